@@ -1,0 +1,1 @@
+"""Allocator models, their settings, and replay."""

@@ -1,0 +1,107 @@
+"""Plays a trace through an allocator, giving a placement."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from dashlab.allocators.caching import CachingAllocator
+from dashlab.allocators.driver import Driver
+from dashlab.allocators.settings import Settings, parse_alloc_conf, parse_torch_version
+from dashlab.allocators.simple import ArenaAllocator, DirectAllocator, HybridAllocator, PoolAllocator, align
+from dashlab.records.errors import InputError
+from dashlab.records.placement import AllocatorChoice, DriverLog, Placement
+from dashlab.records.trace import Ints, Trace, ints
+
+ALLOCATORS = {
+    "caching": "PyTorch's CUDA caching allocator",
+    "direct": "No cache: every request goes to the driver",
+    "pool": "Freed blocks are kept in three size classes: under 1 MiB, 1 to 4 MiB, and above",
+    "hybrid": "Blocks under 1 MiB are pooled; larger ones go straight to the driver",
+    "arena": "One segment, reserved up front and large enough for the largest step",
+}
+_SIMPLE = {"direct": DirectAllocator, "pool": PoolAllocator, "hybrid": HybridAllocator}
+
+
+class Allocator(Protocol):
+    """`allocate` returns a block with an `address` and a `size`, or None when it is out of memory."""
+
+    driver: Driver
+
+    def allocate(self, size: int, stream: int, private_pool: int) -> Any: ...
+    def free(self, block: Any) -> None: ...
+    def empty_cache(self) -> None: ...
+
+
+def check_choice(choice: AllocatorChoice) -> Settings:
+    """Refuses a choice that cannot be replayed, and returns its parsed settings."""
+    if choice.allocator not in ALLOCATORS:
+        raise InputError(f"There is no allocator {choice.allocator!r}. Choose from {', '.join(ALLOCATORS)}.")
+    settings = parse_alloc_conf(choice.alloc_conf, parse_torch_version(choice.torch_version))
+    if settings.backend != "native":
+        raise InputError("backend:cudaMallocAsync leaves placement to the CUDA driver, which cannot be replayed.")
+    return settings
+
+
+def replay(trace: Trace, choice: AllocatorChoice) -> Placement:
+    """Starts from an empty allocator, which is first asked for whatever was live when the recording began."""
+    settings = check_choice(choice)
+    driver = Driver(choice.capacity_bytes)
+    allocator: Allocator
+    if choice.allocator == "caching":
+        allocator = CachingAllocator(driver, settings, parse_torch_version(choice.torch_version))
+    elif choice.allocator == "arena":
+        allocator = ArenaAllocator(driver, min(_arena_bytes(trace), (choice.capacity_bytes or 2**62) // 512 * 512))
+    else:
+        allocator = _SIMPLE[choice.allocator](driver)
+    return play(trace, allocator, choice, settings)
+
+
+def _arena_bytes(trace: Trace) -> int:
+    """A rehearsal in an arena too large to fill shows how large it has to be."""
+    rehearsal = ArenaAllocator(Driver(None), 2**62)
+    play(trace, rehearsal, AllocatorChoice("arena"), Settings())
+    return align(rehearsal.high_water_bytes)
+
+
+def _schedule(trace: Trace, first: int) -> tuple[Ints, Ints]:
+    """The moment of each event, and what it is: `i` allocates row i, `~i` frees it, `len(trace)` empties the cache."""
+    rows = np.arange(len(trace))
+    freed = rows[trace.death <= trace.events]
+    moments = np.concatenate([trace.birth[first:], trace.death[freed], trace.empty_cache])
+    events = np.concatenate([rows[first:], ~freed, np.full(len(trace.empty_cache), len(trace))])
+    order = np.argsort(moments, kind="stable")
+    return moments[order], events[order]
+
+
+def play(
+    trace: Trace, allocator: Allocator, choice: AllocatorChoice, settings: Settings, placed: Sequence[Any] = ()
+) -> Placement:
+    """`placed` holds the blocks of the first rows, where the allocator already has them."""
+    count, driver = len(trace), allocator.driver
+    unplaced = count - len(placed)
+    blocks = [*placed, *[None] * unplaced]
+    addresses = [block.address for block in placed] + [0] * unplaced
+    block_sizes = [block.size for block in placed] + [0] * unplaced
+    sizes, streams, pools = trace.size.tolist(), trace.stream.tolist(), trace.pool.tolist()
+    allocate, free = allocator.allocate, allocator.free
+
+    moments, events = _schedule(trace, first=len(placed))
+    for driver.moment, event in zip(moments.tolist(), events.tolist(), strict=True):  # noqa: B020
+        if event < 0:
+            if block := blocks[~event]:  # a request that failed has nothing to free
+                blocks[~event] = None
+                free(block)
+        elif event == count:
+            allocator.empty_cache()
+        elif block := allocate(sizes[event], streams[event], pools[event]):
+            blocks[event], addresses[event], block_sizes[event] = block, block.address, block.size
+    return Placement(
+        "replayed",
+        choice,
+        ints(addresses),
+        ints(block_sizes),
+        DriverLog.of(driver.calls),
+        retries=ints(driver.retries),
+        large_page_bytes=settings.large_segment_bytes,
+    )

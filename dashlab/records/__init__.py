@@ -1,0 +1,1 @@
+"""Plain typed data that every other layer passes around."""

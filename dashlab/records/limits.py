@@ -1,0 +1,43 @@
+"""The limits on input and on jobs. Each is raised by an environment variable."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import psutil
+
+from dashlab.records.errors import InputError
+from dashlab.records.sizes import GIB, MIB, format_size, parse_size
+
+
+@dataclass(frozen=True)
+class Limit:
+    variable: str
+    default: int
+    parse: Callable[[str], int] = int
+    show: Callable[[int], str] = "{:,}".format
+
+    @property
+    def value(self) -> int:
+        text = os.environ.get(self.variable)
+        try:
+            return self.parse(text) if text else self.default
+        except ValueError:
+            raise InputError(f"{self.variable} is {text!r}; the default is {self.show(self.default)}.") from None
+
+    def refusal(self, what: str) -> str:
+        return f"{what}: the limit is {self.show(self.value)}. Set {self.variable} to raise it."
+
+    def check(self, amount: int, what: str) -> None:
+        if amount > self.value:
+            raise InputError(self.refusal(f"{what} ({self.show(amount)})"))
+
+
+FILE_BYTES = Limit("DASHLAB_MAX_FILE_SIZE", 2 * GIB, parse_size, format_size)
+EVENTS = Limit("DASHLAB_MAX_EVENTS", 20_000_000)
+STEPS = Limit("DASHLAB_MAX_STEPS", 10_000)
+JOB_SECONDS = Limit("DASHLAB_MAX_JOB_SECONDS", 600, show="{:,} s".format)
+JOB_MEMORY_BYTES = Limit("DASHLAB_MAX_JOB_MEMORY", psutil.virtual_memory().total // 2, parse_size, format_size)
+JOB_OUTPUT_BYTES = Limit("DASHLAB_MAX_JOB_OUTPUT", 64 * MIB, parse_size, format_size)
+CACHE_BYTES = Limit("DASHLAB_MAX_CACHE_SIZE", 2 * GIB, parse_size, format_size)
+WORKERS = Limit("DASHLAB_MAX_WORKERS", 2)

@@ -1,0 +1,47 @@
+"""A run: a trace, one placement of it, and where both came from."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from dashlab.records.placement import AllocatorChoice, Placement
+from dashlab.records.trace import Trace
+
+Requests = Literal["measured on CPU", "measured on CUDA"]
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    requests: Requests
+    description: str = ""
+    device: str = ""
+    torch_version: str = ""
+    devices: list[int] = field(default_factory=list)  # all those that a snapshot has memory on
+    device_index: int | None = None
+    labels_inferred: bool = False  # categories and phases were read off stacks, not observed
+
+
+@dataclass(frozen=True)
+class Resident:
+    """The recording process's resident memory, and the part of it that live tensors explain."""
+
+    start_bytes: int
+    after_step_bytes: list[int]
+    tensors_after_step_bytes: list[int]
+    after_trim_bytes: int | None  # at the end, after glibc's malloc_trim; None without glibc
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    source: Source
+    trace: Trace
+    placement: Placement
+    placement_match: float | None = None  # the share of recorded addresses that replay reproduces
+    device_free_bytes: list[int] = field(default_factory=list)  # at each recorded failure
+    resident: Resident | None = None
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def default_choice(self) -> AllocatorChoice:
+        """What a replay starts from: a recording's own settings, or else the caching allocator with no limit."""
+        return self.placement.choice if self.placement.origin == "recorded" else AllocatorChoice()

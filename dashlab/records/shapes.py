@@ -1,0 +1,96 @@
+"""Shape streams: the sizes of each step, drawn from a short specification of each dimension."""
+
+import math
+import random
+import re
+from dataclasses import dataclass, field
+from typing import Literal, get_args
+
+from dashlab.records import limits
+from dashlab.records.errors import InputError
+from dashlab.records.trace import Shape
+
+Order = Literal["given", "random", "rising", "falling"]
+ORDERS: tuple[Order, ...] = get_args(Order)
+DEFAULT_STEPS = 30
+
+_NUMBER = r"\d{1,12}"
+_RANGE = re.compile(rf"({_NUMBER})\s*\.\.\s*({_NUMBER})\s*(:\s*longtail)?", re.IGNORECASE | re.ASCII)
+_LIST = re.compile(rf"{_NUMBER}(\s*,\s*{_NUMBER})*\s*,?", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Range:
+    low: int
+    high: int
+    longtail: bool
+
+    def draw(self, rng: random.Random) -> int:
+        if not self.longtail:
+            return rng.randint(self.low, self.high)
+        # Log-normal with its median a tenth of the way up: most sizes are small and a few are near the top.
+        while (position := rng.lognormvariate(math.log(0.1), 1)) >= 1:
+            pass
+        return self.low + int(position * (self.high - self.low + 1))
+
+
+def parse_dimension(name: str, text: str) -> Range | list[int]:
+    """A range, or a list of sizes. A fixed size is a list of one."""
+    if match := _RANGE.fullmatch(text.strip()):
+        low, high = int(match[1]), int(match[2])
+        if low > high:
+            raise InputError(f"The range of {name} runs backwards. Write {high}..{low}, and choose the order falling.")
+        return Range(low, high, longtail=bool(match[3]))
+    if _LIST.fullmatch(text.strip()):
+        return [int(size) for size in re.findall(_NUMBER, text)]
+    raise InputError(
+        f"Cannot read {text[:60]!r} as the sizes of {name}. "
+        "Write a size (128), a range (32..640 or 32..640:longtail) or a list (8,16,24)."
+    )
+
+
+@dataclass(frozen=True)
+class ShapeStream:
+    dimensions: dict[str, str] = field(default_factory=dict)
+    steps: int | None = None  # by default: the length of the lists, else 30 for a range, else 1
+    order: Order = "given"
+    seed: int = 0
+
+    def shapes(self) -> list[Shape]:
+        """Every order holds the same shapes, so that orders can be compared."""
+        parsed = {name: parse_dimension(name, text) for name, text in self.dimensions.items()}
+        steps = self._count_steps(parsed)
+        columns = {}
+        for name, sizes in parsed.items():
+            # Each dimension has its own generator, so changing one leaves the others' sizes alone.
+            rng = random.Random(f"{self.seed}:{name}")
+            columns[name] = [
+                sizes.draw(rng) if isinstance(sizes, Range) else sizes[i % len(sizes)] for i in range(steps)
+            ]
+        shapes = [{name: column[i] for name, column in columns.items()} for i in range(steps)]
+        if self.order == "random":
+            random.Random(self.seed).shuffle(shapes)
+        elif self.order != "given":
+            shapes.sort(key=lambda shape: math.prod(shape.values()), reverse=self.order == "falling")
+        return shapes
+
+    def _count_steps(self, parsed: dict[str, Range | list[int]]) -> int:
+        lists = {name: len(sizes) for name, sizes in parsed.items() if isinstance(sizes, list) and len(sizes) > 1}
+        if len(set(lists.values())) > 1:
+            counts = ", ".join(f"{name} has {count}" for name, count in lists.items())
+            raise InputError(f"Lists of sizes go in step, so they must be equally long: {counts}.")
+        sampled = any(isinstance(sizes, Range) for sizes in parsed.values())
+        steps = self.steps if self.steps is not None else max(lists.values(), default=DEFAULT_STEPS if sampled else 1)
+        if steps < 1:
+            raise InputError(f"A run needs at least one step, not {steps}.")
+        limits.STEPS.check(steps, "Too many steps")
+        return steps
+
+
+def format_shape(shape: Shape) -> str:
+    return ", ".join(f"{name}={size}" for name, size in shape.items())
+
+
+def varying_dimensions(shapes: list[Shape]) -> list[str]:
+    names = dict.fromkeys(name for shape in shapes for name in shape)
+    return [name for name in names if len({shape[name] for shape in shapes if name in shape}) > 1]

@@ -1,0 +1,113 @@
+"""What a run asked for: one row per allocation, in columns.
+
+Time is counted in *moments*. Moment 0 is the state when recording began, and moment `t` is the state after the
+`t`-th event. An allocation occupies memory at `t` if `birth <= t < death`.
+"""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
+from enum import IntEnum
+from functools import cached_property
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+Bools = NDArray[np.bool_]
+Shape = dict[str, int]
+NO_STEP = -1
+
+T = TypeVar("T", bound=Hashable)
+
+
+def ints(values: Iterable[int] = ()) -> Ints:
+    return np.fromiter(values, dtype=np.int64)
+
+
+class Category(IntEnum):
+    """Saved runs hold these numbers."""
+
+    WEIGHTS = 0
+    GRADIENTS = 1
+    OPTIMIZER_STATE = 2
+    INPUTS = 3
+    ACTIVATIONS = 4
+    SCRATCH = 5
+    UNKNOWN = 6
+
+    @property
+    def label(self) -> str:
+        return self.name.lower().replace("_", " ")
+
+
+class Frame(NamedTuple):
+    file: str
+    line: int
+    function: str
+    code: str = ""
+
+
+Stack = tuple[Frame, ...]  # innermost first
+
+
+class TensorInfo(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: str
+
+    def __str__(self) -> str:
+        return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
+
+
+@dataclass(frozen=True, eq=False)
+class Interned(Generic[T]):
+    """A column with few distinct values: row `i` holds `values[codes[i]]`."""
+
+    codes: Ints
+    values: list[T]
+
+    @classmethod
+    def of(cls, rows: Iterable[T]) -> "Interned[T]":
+        seen: dict[T, int] = {}
+        codes = ints(seen.setdefault(row, len(seen)) for row in rows)
+        return cls(codes, list(seen))
+
+    def take(self, rows: Ints) -> "Interned[T]":
+        return Interned(self.codes[rows], self.values)
+
+    def __getitem__(self, row: int) -> T:
+        return self.values[self.codes[row]]
+
+
+@dataclass(frozen=True, eq=False)
+class Trace:
+    """Allocations in order of birth. Those that outlive the recording die at `events + 1`."""
+
+    events: int
+    size: Ints  # requested bytes
+    birth: Ints
+    release: Ints  # when its owner let go: before `death` only while another stream still uses the block
+    death: Ints
+    stream: Ints  # numbered from 0, the default stream
+    pool: Ints  # 0, or the number of a private pool
+    step: Ints
+    category: Ints
+    phase: Interned[str]
+    operator: Interned[str]
+    module: Interned[str]
+    stack: Interned[Stack]
+    tensor: Interned[TensorInfo | None]
+    shapes: list[Shape] = field(default_factory=list)  # one for each step
+    empty_cache: Ints = field(default_factory=ints)  # the moments at which the program called it
+
+    def __len__(self) -> int:
+        return len(self.size)
+
+    @cached_property
+    def step_bounds(self) -> Ints:
+        """Step `k` covers the moments from `step_bounds[k]` up to `step_bounds[k + 1]`."""
+        first = np.searchsorted(np.maximum.accumulate(self.step), np.arange(len(self.shapes) + 1))
+        return np.append(self.birth, self.events + 1)[first]
+
+    def step_at(self, moment: int) -> int:
+        return int(np.searchsorted(self.step_bounds, moment, side="right")) - 1 if self.shapes else NO_STEP
