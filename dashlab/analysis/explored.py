@@ -1,0 +1,66 @@
+"""A run together with its analyses, each computed on first use."""
+
+from functools import cached_property
+
+import numpy as np
+
+from dashlab.analysis.misses import MISSES_EXPLAINED, Miss, explain_misses
+from dashlab.analysis.spans import Spans, find_spans
+from dashlab.analysis.state import State, state_at
+from dashlab.analysis.summary import Summary, summarise
+from dashlab.analysis.usage import Rectangles, Usage, find_pinned, measure_usage
+from dashlab.records.run import Run
+from dashlab.records.trace import Ints, ints
+
+
+class Explored:
+    def __init__(self, run: Run) -> None:
+        self.run, self.trace, self.placement = run, run.trace, run.placement
+
+    @cached_property
+    def spans(self) -> Spans:
+        return find_spans(self.trace, self.placement)
+
+    @cached_property
+    def summary(self) -> Summary:
+        return summarise(self.run, self.spans)
+
+    @cached_property
+    def pinned(self) -> Rectangles:
+        return find_pinned(self.trace, self.placement, self.spans)
+
+    @cached_property
+    def usage(self) -> Usage:
+        return measure_usage(self.trace, self.placement, self.spans, self.pinned)
+
+    @cached_property
+    def misses(self) -> list[Miss]:
+        """Why the cache could not serve each driver call. Of very many, the largest."""
+        calls = self.placement.acquisitions
+        largest = np.argsort(-self.placement.driver.size[calls], kind="stable")[:MISSES_EXPLAINED]
+        return explain_misses(self.run, self.spans, np.sort(calls[largest]))
+
+    @cached_property
+    def peak_moment(self) -> int:
+        """Of equal requested peaks, the first."""
+        return int(self.usage.requested.argmax())
+
+    @cached_property
+    def worst_moment(self) -> int:
+        return int(self.usage.stranded.argmax())
+
+    @cached_property
+    def step_peaks(self) -> Ints:
+        """For each step, the moment of its requested peak."""
+        bounds, requested = self.trace.step_bounds.tolist(), self.usage.requested
+        return ints(
+            start + int(requested[start:end].argmax()) if end > start else start - 1
+            for start, end in zip(bounds, bounds[1:], strict=False)
+        )
+
+    @property
+    def failure_moments(self) -> Ints:
+        return self.trace.birth[self.placement.failed]
+
+    def state(self, moment: int) -> State:
+        return state_at(self.run, self.spans, moment)

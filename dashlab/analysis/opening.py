@@ -1,0 +1,39 @@
+"""Opens a file of either kind as a run, and places a run's trace anew."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from dashlab.allocators.check import replay_as_recorded
+from dashlab.allocators.replay import check_choice, replay
+from dashlab.analysis.block_sizes import check_placement
+from dashlab.analysis.recorded import run_from_snapshot
+from dashlab.formats.run_reader import load_run
+from dashlab.formats.snapshot import load_snapshot
+from dashlab.records.errors import InconsistentError, InputError
+from dashlab.records.placement import AllocatorChoice
+from dashlab.records.run import Run
+
+
+def open_file(path: Path, name: str, device_index: int | None = None) -> Run:
+    with path.open("rb") as file:
+        signature = file.read(2)
+    if not signature:
+        raise InputError(f"{name} is empty.")
+    if signature != b"PK":
+        return run_from_snapshot(load_snapshot(path, name), name, device_index)
+    run = load_run(path, name)
+    if device_index not in (None, run.source.device_index):
+        raise InputError(f"{name} is a saved run, which holds one device only: {run.source.device}.")
+    try:
+        check_placement(run.trace, run.placement)
+    except InconsistentError as error:
+        raise InputError(f"{name} is a damaged saved run: {error}.") from error
+    return run
+
+
+def with_allocator(run: Run, choice: AllocatorChoice) -> Run:
+    """Under its own settings a recording replays from its own start. Under any others, from an empty allocator."""
+    check_choice(choice)
+    if run.placement.origin == "recorded" and choice == run.placement.choice:
+        return replace(run, placement=replay_as_recorded(run.trace, run.placement, choice.torch_version))
+    return replace(run, placement=replay(run.trace, choice))

@@ -1,0 +1,107 @@
+"""Who holds the memory at a moment: by category, module or source line, and which blocks pin segments."""
+
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import PureWindowsPath
+from typing import Literal
+
+import numpy as np
+
+from dashlab.analysis.state import State
+from dashlab.records.run import Run
+from dashlab.records.trace import Category, Frame, Ints, Stack, Trace
+
+Grouping = Literal["category", "module", "source line", "operator"]
+_LIBRARY_MARKS = ("site-packages/", "dist-packages/", "/lib/python", "<frozen", "<string>")
+
+
+def _is_torch(frame: Frame) -> bool:
+    path = "/" + frame.file.replace("\\", "/")
+    return path.startswith("/torch/") or "-packages/torch/" in path
+
+
+def _is_library(frame: Frame) -> bool:
+    return _is_torch(frame) or any(mark in frame.file.replace("\\", "/") for mark in _LIBRARY_MARKS)
+
+
+def users_first(stack: Stack) -> Stack:
+    """The user's own frames, then other libraries', then torch's; each from the innermost out."""
+    return tuple(sorted(stack, key=lambda frame: (_is_library(frame), _is_torch(frame))))
+
+
+def format_frame(frame: Frame) -> str:
+    return f"{PureWindowsPath(frame.file).name}:{frame.line}"  # which splits on either kind of slash
+
+
+def source_line(stack: Stack) -> str:
+    if not stack:
+        return ""
+    frame = users_first(stack)[0]
+    return f"{format_frame(frame)}  {frame.code or f'in {frame.function}'}"
+
+
+@dataclass(frozen=True)
+class Share:
+    name: str
+    blocks: int
+    bytes_by_category: dict[Category, int]
+
+    @property
+    def bytes(self) -> int:
+        return sum(self.bytes_by_category.values())
+
+
+def shares(trace: Trace, rows: Ints, by: Grouping) -> list[Share]:
+    """The requested bytes of some allocations in groups, the largest first."""
+    columns = {"module": trace.module.codes, "source line": trace.stack.codes, "operator": trace.operator.codes}
+    codes = columns.get(by, trace.category)[rows]
+    pairs, first, inverse = np.unique(
+        codes * len(Category) + trace.category[rows], return_index=True, return_inverse=True
+    )
+    sizes, counts = np.bincount(inverse, trace.size[rows]), np.bincount(inverse)
+    groups: dict[str, Counter[Category]] = {}
+    blocks: Counter[str] = Counter()
+    for i, row in enumerate(rows[first].tolist()):
+        name = _name(trace, row, by) or f"no {by} recorded"
+        groups.setdefault(name, Counter())[Category(pairs[i] % len(Category))] += int(sizes[i])
+        blocks[name] += int(counts[i])
+    return sorted((Share(name, blocks[name], dict(group)) for name, group in groups.items()), key=lambda s: -s.bytes)
+
+
+def _name(trace: Trace, row: int, by: Grouping) -> str:
+    if by == "category":
+        return Category(trace.category[row]).label
+    if by == "source line":
+        return source_line(trace.stack[row])
+    return (trace.module if by == "module" else trace.operator)[row]
+
+
+def holding(trace: Trace, state: State) -> Ints:
+    """The live allocations that count as requested: all but those that only await another stream."""
+    return state.rows[trace.release[state.rows] > state.moment]
+
+
+@dataclass(frozen=True)
+class Pin:
+    """A mostly free segment that a few live bytes keep reserved."""
+
+    segment: int
+    segment_bytes: int
+    stranded_bytes: int
+    live_bytes: int
+    blocks: int
+    row: int  # of its blocks, the one that lives longest
+
+
+def find_pins(run: Run, state: State, limit: int = 50) -> list[Pin]:
+    count = len(state.segments.size)
+    stranded = np.bincount(state.holes.segment, state.holes.stranded, count).astype(np.int64)
+    live = np.bincount(state.row_segment, run.placement.block_size[state.rows], count).astype(np.int64)
+    candidates = np.flatnonzero((live > 0) & (stranded > live))
+    pins = []
+    for segment in candidates[np.argsort(-stranded[candidates], kind="stable")][:limit].tolist():
+        rows = state.rows[state.row_segment == segment]
+        longest = int(rows[run.trace.death[rows].argmax()])
+        size = int(state.segments.size[segment])
+        pins.append(Pin(segment, size, int(stranded[segment]), int(live[segment]), len(rows), longest))
+    return pins

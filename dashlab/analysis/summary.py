@@ -1,0 +1,85 @@
+"""A run's headline figures, with where they came from."""
+
+from dataclasses import dataclass
+
+from dashlab.allocators.settings import parse_alloc_conf
+from dashlab.analysis.spans import Spans
+from dashlab.analysis.state import state_at
+from dashlab.analysis.usage import allocated_over_time, requested_over_time
+from dashlab.records.run import Run
+
+GOOD_MATCH = 0.99
+
+
+@dataclass(frozen=True)
+class Provenance:
+    requests: str
+    placement: str
+    device: str
+    torch_version: str  # that made the recording, where known
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Its fields are the keys of the command line's JSON."""
+
+    peak_requested_bytes: int
+    peak_allocated_bytes: int
+    peak_reserved_bytes: int
+    overhead: float
+    fragmentation: float
+    driver_allocations: int
+    retries: int
+    ooms: int
+    allocations: int
+    steps: int
+    placement_match: float | None
+    provenance: Provenance
+    warnings: list[str]
+
+
+def summarise(run: Run, spans: Spans) -> Summary:
+    trace, placement, source = run.trace, run.placement, run.source
+    requested = requested_over_time(trace, placement)
+    peak_requested = int(requested.max())
+    peak_reserved = int(placement.driver.change.cumsum().max(initial=0))
+    at_peak = state_at(run, spans, int(requested.argmax()))
+    return Summary(
+        peak_requested_bytes=peak_requested,
+        peak_allocated_bytes=int(allocated_over_time(trace, placement).max()),
+        peak_reserved_bytes=peak_reserved,
+        overhead=1 - peak_requested / peak_reserved if peak_reserved else 0.0,
+        fragmentation=int(at_peak.holes.stranded.sum()) / max(1, int(at_peak.segments.size.sum())),
+        driver_allocations=len(placement.acquisitions),
+        retries=len(placement.retries),
+        ooms=len(placement.failed),
+        allocations=int(((trace.birth > 0) & (placement.block_size > 0)).sum()),
+        steps=len(trace.shapes),
+        placement_match=run.placement_match,
+        provenance=Provenance(source.requests, placement.origin, source.device, source.torch_version),
+        warnings=run.warnings + _replay_warnings(run),
+    )
+
+
+def _replay_warnings(run: Run) -> list[str]:
+    warnings = []
+    if run.placement_match is not None and run.placement_match < GOOD_MATCH:
+        warnings.append(
+            f"Under the recording's own settings, replay puts only {run.placement_match:.1%} of allocations at their "
+            "recorded address, so replayed figures for it are estimates."
+        )
+    choice = run.placement.choice
+    if run.placement.origin == "recorded":
+        return warnings
+    if choice.allocator != "caching":
+        return warnings + [f"The {choice.allocator} allocator ignores the allocator settings."] * bool(
+            choice.alloc_conf
+        )
+    settings = parse_alloc_conf(choice.alloc_conf)
+    if settings.memory_fraction < 1 and choice.capacity_bytes is None:
+        warnings.append("per_process_memory_fraction has no effect without a capacity to take the fraction of.")
+    if settings.garbage_collection_threshold and settings.memory_fraction == 1:
+        warnings.append(
+            "garbage_collection_threshold has no effect, here or in torch, without a per_process_memory_fraction below 1."
+        )
+    return warnings

@@ -1,0 +1,129 @@
+"""Opens a saved run as data, checking that it holds together."""
+
+import zipfile
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal, TypeVar
+
+import msgspec
+import numpy as np
+
+from dashlab.formats.run_writer import FORMAT_VERSION, HEADER_NAME
+from dashlab.records import limits
+from dashlab.records.errors import InputError
+from dashlab.records.placement import Action, AllocatorChoice, DriverCall, DriverLog, Placement
+from dashlab.records.run import Resident, Run, Source
+from dashlab.records.trace import NO_STEP, Category, Frame, Interned, Ints, Shape, TensorInfo, Trace
+
+T = TypeVar("T")
+Count = Annotated[int, msgspec.Meta(ge=0)]
+
+
+@dataclass
+class _Version:
+    format_version: int
+
+
+@dataclass
+class _Header:
+    source: Source
+    events: Count
+    shapes: list[Shape]
+    phases: list[str]
+    operators: list[str]
+    modules: list[str]
+    tensors: list[TensorInfo | None]
+    frames: list[Frame]
+    stacks: list[list[Count]]
+    origin: Literal["recorded", "replayed"]
+    choice: AllocatorChoice
+    inherited: Count
+    large_page_bytes: Annotated[int, msgspec.Meta(gt=0)]
+    placement_match: float | None
+    device_free_bytes: list[int]
+    resident: Resident | None
+    warnings: list[str]
+
+
+def load_run(path: Path, name: str | None = None) -> Run:
+    name = name or path.name
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if HEADER_NAME not in archive.namelist():
+                raise InputError(
+                    f"{name} is a zip archive, but not a saved run. "
+                    "Files from torch.save hold weights, not memory history."
+                )
+            limits.FILE_BYTES.check(sum(member.file_size for member in archive.infolist()), f"{name} is too large")
+            text = archive.read(HEADER_NAME)
+            version = msgspec.json.decode(text, type=_Version).format_version
+            if version > FORMAT_VERSION:
+                raise InputError(f"{name} was saved by a newer dashlab (format {version}). Upgrade to open it.")
+            return _read(archive, msgspec.json.decode(text, type=_Header))
+    except InputError:
+        raise
+    except (zipfile.BadZipFile, zlib.error, msgspec.DecodeError, ValueError, LookupError, EOFError, OSError,
+            RuntimeError, MemoryError) as error:  # fmt: skip
+        raise InputError(f"{name} is a damaged or truncated saved run: {error}") from error
+
+
+def _read(archive: zipfile.ZipFile, header: _Header) -> Run:
+    def column(name: str, rows: int | None, low: int = 0, high: int = 2**62) -> Ints:
+        with archive.open(f"{name}.npy") as member:
+            values = np.lib.format.read_array(member, allow_pickle=False)
+        if values.dtype != np.int64 or values.ndim != 1 or rows not in (None, len(values)):
+            raise ValueError(f"{name} has the wrong length or type")
+        if len(values) and not low <= values.min() <= values.max() <= high:
+            raise ValueError(f"{name} is out of range")
+        return values
+
+    def interned(name: str, values: list[T]) -> Interned[T]:
+        return Interned(column(f"trace/{name}", count, high=len(values) - 1), values)
+
+    events = header.events
+    limits.EVENTS.check(events, "The run has too many events")
+    size = column("trace/size", None, low=1)
+    count = len(size)
+    trace = Trace(
+        events=events,
+        size=size,
+        birth=column("trace/birth", count, high=events),
+        release=column("trace/release", count, high=events + 1),
+        death=column("trace/death", count, high=events + 1),
+        stream=column("trace/stream", count),
+        pool=column("trace/pool", count),
+        step=column("trace/step", count, NO_STEP, len(header.shapes) - 1),
+        category=column("trace/category", count, high=max(Category)),
+        phase=interned("phase", header.phases),
+        operator=interned("operator", header.operators),
+        module=interned("module", header.modules),
+        stack=interned("stack", [tuple(header.frames[i] for i in stack) for stack in header.stacks]),
+        tensor=interned("tensor", header.tensors),
+        shapes=header.shapes,
+        empty_cache=column("trace/empty_cache", None, 1, events),
+    )
+    if (np.diff(trace.birth) < 0).any() or ((trace.birth >= trace.death) | (trace.release > trace.death)).any():
+        raise ValueError("its allocations are out of order")
+
+    calls = len(column("driver/moment", None))
+    bounds = {"moment": (0, events), "action": (0, max(Action)), "address": (-(2**63), 2**63 - 1), "size": (1, 2**62)}
+    placement = Placement(
+        origin=header.origin,
+        choice=header.choice,
+        address=column("placement/address", count, *bounds["address"]),
+        block_size=column("placement/block_size", count),
+        driver=DriverLog(*(column(f"driver/{name}", calls, *bounds.get(name, ())) for name in DriverCall._fields)),
+        inherited=min(header.inherited, calls),
+        retries=column("placement/retries", None, high=events),
+        large_page_bytes=header.large_page_bytes,
+    )
+    return Run(
+        header.source,
+        trace,
+        placement,
+        header.placement_match,
+        header.device_free_bytes,
+        header.resident,
+        header.warnings,
+    )
