@@ -1,0 +1,249 @@
+"""Turns the profiler's events into allocations, each with its step, phase, category, operator, site and tensor."""
+
+from array import array
+from bisect import bisect_right
+from collections.abc import Callable
+from typing import Generic, NamedTuple
+
+import numpy as np
+
+from dashlab.engine.call_sites import Site
+from dashlab.engine.profiler import Event, Mark, Memory, OptimizerDone, Scope, Sequence, Use
+from dashlab.records.trace import Category, Interned, Ints, T, TensorInfo, Trace, ints
+
+PHASES = ["setup", "inputs", "forward", "backward", "optimizer", "other"]
+SETUP, INPUTS, FORWARD, BACKWARD, OPTIMIZER, OTHER = range(len(PHASES))
+_NEVER = 2**62
+_LARGEST_SCALAR_BYTES = 16
+_SEQUENCES_KEPT = 200_000
+
+
+class Known(NamedTuple):
+    """What Python knows about a storage, and the profiler does not."""
+
+    address: int
+    size: int
+    device: str
+    tensor: TensorInfo | None
+    category: Category | None = None
+    module: str = ""
+    adopt: bool = False  # list it even if its allocation was not seen
+
+
+class _Numbering(Generic[T]):
+    def __init__(self, first: T) -> None:
+        self.numbers = {first: 0}
+
+    def __call__(self, value: T) -> int:
+        return self.numbers.setdefault(value, len(self.numbers))
+
+
+class Ledger:
+    """Rows are arrays of numbers, so that a long recording adds little to the resident memory that it measures."""
+
+    def __init__(self, sites: list[Site]) -> None:
+        self._columns = [array("q") for _ in range(14)]
+        self.address, self.size, self.device, self.birth, self.death, self.chunk, self.call, *rest = self._columns
+        self.phase, self.category, self.operator, self.module, self.site, self.tensor, self.tensor_size = rest
+        self.events = 0
+        self.current_chunk = 0  # the stretch between two step boundaries
+        self.live_cpu_bytes = 0
+        self.model_chunks: set[int] = set()  # those in which a module or a backward pass ran
+        self.devices, self._operators, self._modules = _Numbering("cpu"), _Numbering(""), _Numbering("")
+        self._tensors: _Numbering[TensorInfo | None] = _Numbering(None)
+        self._sites, self._current_site = sites, sites[0]
+        self._current_phase = OTHER
+        self._live: dict[int, int] = {}
+        self._adopted: set[int] = set()
+        self._settled: set[int] = set()  # live rows whose tensor was seen as its user sees it
+        self._unplaced: list[int] = []  # made outside any phase, since the last one
+        self._made_by_optimizer: list[int] = []
+        self._sequences, self._sequence_sites = array("q"), array("q")
+        self.factories: dict[int, int] = {}  # row by call of torch.empty, for the latest events
+
+    @property
+    def own_bytes(self) -> int:
+        return 8 * (len(self.size) * len(self._columns) + 2 * len(self._sequences))
+
+    def read(self, events: list[Event], notes: dict[int, Callable[[], None]]) -> None:
+        """Marks below zero stand for `notes`, which are run at their place among the events."""
+        self.factories = {}
+        for event in events:
+            match event:
+                case Mark(number=number) if number >= 0:
+                    self._current_site = self._sites[number]
+                case Mark(number=number) if number in notes:
+                    notes.pop(number)()
+                case Use():
+                    self._on_use(event)
+                case Memory() if event.size > 0:
+                    self._on_allocation(event)
+                case Memory():
+                    self._free(event.address, event.scope.call)
+                case Sequence():
+                    self._on_sequence(event.number)
+                case OptimizerDone():
+                    self._on_optimizer_done()
+        del self._sequences[:-_SEQUENCES_KEPT], self._sequence_sites[:-_SEQUENCES_KEPT]
+
+    # Notes
+
+    def end_chunk(self) -> None:
+        self.current_chunk += 1
+        self._current_phase = OTHER
+
+    def begin_forward(self) -> None:
+        """What was made since the last phase, and is still there when the model is called, is its input."""
+        for row in self._unplaced:
+            if self.category[row] == Category.UNKNOWN:
+                self.category[row] = Category.INPUTS if self.death[row] == _NEVER else Category.SCRATCH
+            if self.category[row] == Category.INPUTS:
+                self.phase[row] = INPUTS
+        self._unplaced.clear()
+        self._current_phase = FORWARD
+        self.model_chunks.add(self.current_chunk)
+
+    def learn(self, storages: list[Known], initial: bool = False) -> None:
+        for known in storages:
+            row = self._live.get(known.address)
+            if row is None and known.adopt:
+                row = self._add(known.address, known.size, known.device, OTHER, self._current_site, initial)
+                self._adopted.add(known.address)
+            if row is None:
+                continue
+            if known.tensor:
+                self.describe(row, known.size, known.tensor)
+                self._settled.add(row)
+            if known.category is not None:
+                self.category[row] = known.category
+            if known.module:
+                self.module[row] = self._modules(known.module)
+            if known.category == Category.WEIGHTS and self.phase[row] == OTHER:
+                self.phase[row] = SETUP
+
+    def forget(self, address: int) -> None:
+        if address in self._adopted:
+            self._free(address, call=0)
+
+    def describe(self, row: int, size: int, tensor: TensorInfo) -> None:
+        self.tensor[row], self.tensor_size[row] = self._tensors(tensor), size
+
+    # Events
+
+    def _add(self, address: int, size: int, device: str, phase: int, site: Site, initial: bool = False) -> int:
+        self._free(address, call=0)  # an address that is handed out again was freed where the profiler could not see
+        self.events += not initial
+        row = self._live[address] = len(self.size)
+        values = (address, size, self.devices(device), self.events, _NEVER, self.current_chunk, 0)
+        labels = (phase, Category.UNKNOWN, 0, self._modules(site.module), site.number, 0, 0)
+        for column, value in zip(self._columns, values + labels, strict=True):
+            column.append(value)
+        if device == "cpu":
+            self.live_cpu_bytes += size
+        if phase == OTHER and not initial:
+            self._unplaced.append(row)
+        return row
+
+    def _on_allocation(self, event: Memory) -> None:
+        scope, site = event.scope, self._current_site
+        phase = self._phase_in(scope)
+        operator = scope.operator
+        if scope.backward_node:
+            operator = f"{operator} in {scope.backward_node}" if operator else scope.backward_node
+            # Backward has no lines of its own, so it is charged to the line that it differentiates.
+            if not site.module and (position := bisect_right(self._sequences, scope.forward_sequence)):
+                site = self._sites[self._sequence_sites[position - 1]]
+        row = self._add(event.address, event.size, event.device, phase, site)
+        self.call[row] = scope.call
+        if not operator and event.size <= _LARGEST_SCALAR_BYTES:
+            operator, self.category[row] = "a Python number, as a tensor", Category.SCRATCH
+        elif scope.accumulates_gradient:
+            self.category[row] = Category.GRADIENTS
+        elif phase == OPTIMIZER:
+            self.category[row] = Category.SCRATCH
+            self._made_by_optimizer.append(row)
+        elif phase != OTHER:
+            self.category[row] = Category.ACTIVATIONS
+        self.operator[row] = self._operators(operator)
+        if event.factory:
+            self.factories[event.factory] = row
+
+    def _phase_in(self, scope: Scope) -> int:
+        if scope.backward_node:
+            self._current_phase = OTHER
+            self.model_chunks.add(self.current_chunk)
+            return BACKWARD
+        # An optimizer with a closure calls the model from inside its step.
+        return OPTIMIZER if scope.in_optimizer and not self._current_site.module else self._current_phase
+
+    def _on_optimizer_done(self) -> None:
+        for row in self._made_by_optimizer:
+            if self.death[row] == _NEVER:
+                self.category[row] = Category.OPTIMIZER_STATE
+        self._made_by_optimizer.clear()
+        self._current_phase = OTHER
+
+    def _free(self, address: int, call: int) -> None:
+        if (row := self._live.pop(address, None)) is None:
+            return
+        self.events += 1
+        self.death[row] = self.events
+        self._adopted.discard(address)
+        self._settled.discard(row)
+        if self.device[row] == 0:
+            self.live_cpu_bytes -= self.size[row]
+        if call and call == self.call[row]:  # it never left the operator that made it
+            self.category[row] = Category.SCRATCH
+
+    def _on_use(self, use: Use) -> None:
+        if (row := self._live.get(use.address)) is None:
+            return
+        if use.scope.accumulates_gradient and self.phase[row] == BACKWARD:
+            self.category[row] = Category.GRADIENTS
+        # The best description covers the most of the storage, and is the first seen outside the operator that made it.
+        outside = use.scope.call != self.call[row] or not use.scope.call
+        best = self.tensor_size[row]
+        if best < use.size <= self.size[row] or (use.size == best and outside and row not in self._settled):
+            self.describe(row, use.size, use.tensor)
+            if outside:
+                self._settled.add(row)
+
+    def _on_sequence(self, number: int) -> None:
+        if self._sequences and number <= self._sequences[-1]:
+            self._sequence_sites[-1] = self._current_site.number
+        else:
+            self._sequences.append(number)
+            self._sequence_sites.append(self._current_site.number)
+
+    # The result
+
+    def trace(self, device: str, step_of_chunk: Ints) -> tuple[Trace, Ints, Ints]:
+        """One device's allocations, with their addresses and the bytes that each one's tensor covers."""
+        rows = np.flatnonzero(np.asarray(self.device) == self.devices(device))
+
+        def column(values: "array[int]") -> Ints:
+            return np.asarray(values, dtype=np.int64)[rows]
+
+        birth, death = column(self.birth), column(self.death)
+        moments = np.unique(np.concatenate([[0], birth, death, [_NEVER]]))
+        death = np.searchsorted(moments, death)
+        step, phase = step_of_chunk[column(self.chunk)], column(self.phase)
+        step[birth == 0] = -1
+        used_sites, site_codes = np.unique(column(self.site), return_inverse=True)
+        trace = Trace(
+            events=len(moments) - 2,
+            size=column(self.size),
+            birth=np.searchsorted(moments, birth),
+            release=death,
+            death=death,
+            stream=ints([0] * len(rows)),
+            pool=ints([0] * len(rows)),
+            step=step,
+            category=column(self.category),
+            phase=Interned(np.where((step < 0) & (phase == OTHER), SETUP, phase), PHASES),
+            operator=Interned(column(self.operator), list(self._operators.numbers)),
+            module=Interned(column(self.module), list(self._modules.numbers)),
+            stack=Interned.of(self._sites[site].stack for site in used_sites.tolist()).take(site_codes),
+            tensor=Interned(column(self.tensor), list(self._tensors.numbers)),
+        )
+        return trace, column(self.address), column(self.tensor_size)

@@ -1,0 +1,66 @@
+"""Finds the storages behind Python objects, and says what each is for."""
+
+import gc
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from dashlab.engine.ledger import Known
+from dashlab.engine.profiler import dtype_name
+from dashlab.records.trace import Category, TensorInfo
+
+
+class Found(NamedTuple):
+    tensor: Tensor
+    category: Category | None = None
+    module: str = ""
+
+
+def tensors_in(value: Any) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, Mapping | list | tuple):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from tensors_in(item)
+
+
+def weights_of(root: nn.Module, names: Mapping[nn.Module, str]) -> Iterator[Found]:
+    for module in root.modules():
+        for tensor in (*module.parameters(recurse=False), *module.buffers(recurse=False)):
+            yield Found(tensor, Category.WEIGHTS, names.get(module, ""))
+
+
+def existing_objects() -> tuple[list[Tensor], list[nn.Module], list[Found]]:
+    """The tensors that Python can reach now, the outermost modules, and the gradients and optimizer state."""
+    objects = gc.get_objects()
+    # Not isinstance, which asks lazy proxies for their class and so wakes them.
+    kinds = {kind for kind in set(map(type, objects)) if issubclass(kind, Tensor | nn.Module | torch.optim.Optimizer)}
+    objects = [found for found in objects if type(found) in kinds]
+    tensors = [found for found in objects if isinstance(found, Tensor)]
+    modules = [found for found in objects if isinstance(found, nn.Module) and "_modules" in vars(found)]
+    children = {id(child) for module in modules for child in module.children()}
+
+    labelled = [Found(t, Category.WEIGHTS) for t in tensors if isinstance(t, nn.Parameter)]
+    labelled += [Found(t.grad, Category.GRADIENTS) for t in tensors if t.is_leaf and t.grad is not None]
+    for optimizer in (found for found in objects if isinstance(found, torch.optim.Optimizer)):
+        labelled += [Found(t, Category.OPTIMIZER_STATE) for t in tensors_in(vars(optimizer).get("state"))]
+    return tensors, [module for module in modules if id(module) not in children], labelled
+
+
+def identify(found: Found, adopt: bool) -> tuple[Known, torch.UntypedStorage] | None:
+    """None for a tensor with no memory of its own. Memory that torch did not allocate is always adopted."""
+    tensor = found.tensor
+    if type(tensor) not in (Tensor, nn.Parameter) or tensor.device.type not in ("cpu", "cuda"):
+        return None
+    try:
+        storage = tensor.untyped_storage()
+        address, size = storage.data_ptr(), storage.nbytes()
+        info = TensorInfo(tuple(tensor.shape), dtype_name(tensor.dtype)) if tensor.nbytes == size else None
+    except RuntimeError:  # sparse and nested tensors, and those that only a transform or the compiler sees
+        return None
+    if not (address and size):
+        return None
+    adopt = adopt or not storage.resizable()
+    return Known(address, size, str(tensor.device), info, found.category, found.module, adopt), storage

@@ -1,0 +1,17 @@
+"""The built-in model files. Importing this package does not load them, or torch."""
+
+from pathlib import Path
+
+# The shapes that the dashboard starts each workload with: large enough to fragment, small enough to run in seconds.
+SUGGESTED_SHAPES = {
+    "transformer": {"batch": "4", "seq": "32..640"},
+    "decoder": {"batch": "16", "prompt": "16..256", "new_tokens": "8"},
+    "cnn": {"batch": "4", "height": "64..384", "width": "256"},
+    "lstm": {"batch": "8", "frames": "50..800"},
+}
+BUILT_IN = tuple(SUGGESTED_SHAPES)
+FOLDER = Path(__file__).parent
+
+
+def model_path(model: str) -> Path:
+    return FOLDER / f"{model}.py" if model in BUILT_IN else Path(model)
