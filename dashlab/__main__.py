@@ -1,0 +1,5 @@
+import sys
+
+from dashlab.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,113 @@
+"""Flags that several commands share, and the job specs that they describe."""
+
+import argparse
+from dataclasses import replace
+from pathlib import Path
+from typing import NoReturn
+
+from dashlab.allocators.replay import ALLOCATORS
+from dashlab.allocators.settings import parse_torch_version
+from dashlab.jobs.validation import resolve_model, resolve_path
+from dashlab.records.errors import InputError
+from dashlab.records.placement import DEFAULT_TORCH_VERSION, AllocatorChoice
+from dashlab.records.shapes import ORDERS, ShapeStream
+from dashlab.records.sizes import parse_capacity
+from dashlab.records.specs import Open, Record
+from dashlab.workloads import BUILT_IN
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **options: object) -> None:
+        # An abbreviation that works today would break when a later release adds a similar flag.
+        super().__init__(allow_abbrev=False, **options)  # type: ignore[arg-type]
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See '{self.prog} --help'.")
+
+
+def port(text: str) -> int:
+    if not 0 < int(text) < 2**16:
+        raise ValueError(text)
+    return int(text)
+
+
+def add_common(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
+    parser.add_argument("--no-cache", action="store_true", help="do the work again, even if its result is cached")
+
+
+def add_saving(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="save the run, to open it later")
+
+
+def add_file(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", help="a saved run or a PyTorch memory snapshot")
+    parser.add_argument("--device-index", type=int, metavar="N", help="default: the one that failed, else the busiest")
+
+
+def file_spec(arguments: argparse.Namespace) -> Open:
+    return Open(resolve_path(arguments.file), Path(arguments.file).name, arguments.device_index)
+
+
+def add_model(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("model").add_argument
+    add("model", help=f"{', '.join(BUILT_IN)}, or the path of a model file")
+    add("--option", action="append", default=[], metavar="KEY=VALUE", help="an argument of the file's build()")
+    add("--train", action="store_true", help="run forward, backward and the optimizer")
+    add("--optimizer", type=str.lower, choices=["adamw", "sgd", "none"], default="adamw")
+    add("--dtype", type=str.lower, choices=["float32", "bfloat16"], default="float32")
+    add("--device", type=str.lower, choices=["cpu", "cuda"], default="cpu")
+    add(
+        "--no-kernel-caches", action="store_true", help="turn off oneDNN's per-shape caches, to compare resident memory"
+    )
+    add = parser.add_argument_group("shapes").add_argument
+    add("--shape", action="append", default=[], metavar="NAME=SPEC", help="128, 32..640, 32..640:longtail or 8,16,24")
+    add("--steps", type=int, metavar="N", help="default: 30 for a range, the length of a list, or 1")
+    add("--order", type=str.lower, choices=ORDERS, default="given")
+    add("--seed", type=int, default=0, metavar="S")
+
+
+def model_spec(arguments: argparse.Namespace) -> Record:
+    return Record(
+        model=resolve_model(arguments.model),
+        stream=ShapeStream(_pairs("--shape", arguments.shape), arguments.steps, arguments.order, arguments.seed),
+        options=_pairs("--option", arguments.option),
+        train=arguments.train,
+        optimizer=arguments.optimizer,
+        dtype=arguments.dtype,
+        device=arguments.device,
+        kernel_caches=not arguments.no_kernel_caches,
+    )
+
+
+def _pairs(flag: str, texts: list[str]) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for text in texts:
+        name, equals, value = (part.strip() for part in text.partition("="))
+        if not (name and equals):
+            raise InputError(f"{flag} takes a name, an equals sign and a value, not {text!r}.")
+        if name in pairs:
+            raise InputError(f"{flag} gives {name} twice.")
+        pairs[name] = value
+    return pairs
+
+
+def add_replay(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("replay", "A CUDA recording defaults to its own settings.").add_argument
+    add("--allocator", type=str.lower, choices=list(ALLOCATORS), help="default: caching")
+    add("--alloc-conf", metavar="STR", help="as PYTORCH_CUDA_ALLOC_CONF; replaces the whole string")
+    add("--capacity", metavar="SIZE", help="bytes, a size such as 24GiB, or none")
+    add("--torch-version", metavar="V", help=f"whose allocator to model; default: {DEFAULT_TORCH_VERSION}")
+
+
+def allocator_choice(arguments: argparse.Namespace, default: AllocatorChoice) -> AllocatorChoice:
+    choice = replace(default, allocator=arguments.allocator or default.allocator)
+    if choice.allocator != "caching":
+        choice = replace(choice, alloc_conf="")
+    if arguments.alloc_conf is not None:
+        choice = replace(choice, alloc_conf=arguments.alloc_conf)
+    if arguments.capacity is not None:
+        choice = replace(choice, capacity_bytes=parse_capacity(arguments.capacity))
+    if arguments.torch_version is not None:
+        choice = replace(choice, torch_version=parse_torch_version(arguments.torch_version))
+    return choice

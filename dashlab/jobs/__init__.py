@@ -1,0 +1,1 @@
+"""Runs jobs in worker processes, with a cache, progress, cancellation and limits."""

@@ -1,0 +1,95 @@
+"""Results on disk, keyed by everything that decides them, with the least recently used removed first."""
+
+import hashlib
+import json
+import os
+import platform
+import shutil
+import sys
+import tempfile
+import time
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+from dashlab.jobs.folder import JobFolder, Sources, encode_spec, unchanged
+from dashlab.records import limits
+from dashlab.records.errors import InputError
+from dashlab.records.specs import Spec
+
+_DECIDING_VARIABLES = (
+    "PYTORCH_", "TORCH_", "CUDA_", "CUBLAS_", "ONEDNN_", "DNNL_", "LRU_CACHE_", "OMP_", "MKL_", "MALLOC_", "ATEN_",
+    "LD_PRELOAD", "PYTHONPATH",
+)  # fmt: skip
+_ABANDONED_SECONDS = 24 * 3600
+
+
+@cache
+def _software() -> list[object]:
+    """dashlab's own source, the interpreter, the machine, and when a package was last installed."""
+    source = hashlib.sha256()
+    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+        source.update(path.read_bytes())
+    installs = [
+        Path(entry).stat().st_mtime_ns for entry in sys.path if entry.endswith("-packages") and Path(entry).exists()
+    ]
+    return [source.hexdigest(), version("torch"), sys.prefix, installs, platform.node(), os.cpu_count()]
+
+
+def key_for(spec: Spec) -> str:
+    """The user's files are not in the key, since only running a model shows which it reads. Entries list them."""
+    environment = sorted(item for item in os.environ.items() if item[0].startswith(_DECIDING_VARIABLES))
+    return hashlib.sha256(json.dumps([encode_spec(spec), _software(), environment]).encode()).hexdigest()
+
+
+class ResultCache:
+    def __init__(self) -> None:
+        root = Path(os.environ.get("DASHLAB_CACHE_DIR") or user_cache_path("dashlab")).absolute()
+        self._entries, self._work = root / "results", root / "work"
+        try:
+            for folder in (self._entries, self._work):
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"Cannot keep results in {root}: {error.strerror}. Set DASHLAB_CACHE_DIR.") from error
+
+    def new_folder(self) -> JobFolder:
+        return JobFolder(Path(tempfile.mkdtemp(dir=self._work)))
+
+    def find(self, key: str) -> tuple[Path, Sources] | None:
+        entry = JobFolder(self._entries / key)
+        sources = entry.read("sources", Sources)
+        if sources is None or not unchanged(sources) or not entry.result.exists():
+            return None
+        entry.path.touch()
+        return entry.result, sources
+
+    def store(self, key: str, folder: JobFolder) -> Path:
+        entry = JobFolder(self._entries / key)
+        folder.output.unlink(missing_ok=True)
+        shutil.rmtree(entry.path, ignore_errors=True)
+        try:
+            folder.path.rename(entry.path)
+        except OSError:
+            if not entry.result.exists():  # otherwise another process has just stored the same result
+                raise
+        self._evict(keep=entry.path)
+        return entry.result
+
+    def _evict(self, keep: Path) -> None:
+        total = 0
+        for _, size, entry in sorted(filter(None, map(_measure, self._entries.iterdir())), reverse=True):
+            total += size
+            if total > limits.CACHE_BYTES.value and entry != keep:
+                shutil.rmtree(entry, ignore_errors=True)
+        for used, _, folder in filter(None, map(_measure, self._work.iterdir())):
+            if time.time() - used > _ABANDONED_SECONDS:
+                shutil.rmtree(folder, ignore_errors=True)
+
+
+def _measure(folder: Path) -> tuple[float, int, Path] | None:
+    try:
+        return folder.stat().st_mtime, sum(file.stat().st_size for file in folder.iterdir()), folder
+    except OSError:  # another process removed it
+        return None

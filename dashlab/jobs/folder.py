@@ -1,0 +1,78 @@
+"""A job's folder: the files through which it and its worker talk. All are data; nothing is ever unpickled."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar, get_args
+
+import msgspec
+
+from dashlab.formats.atomic import write_atomically
+from dashlab.records.placement import AllocatorChoice
+from dashlab.records.specs import Replay, Spec
+
+T = TypeVar("T")
+Stamp = tuple[int, int, int]
+Sources = dict[str, Stamp | None]  # the user's files that a result was made from; None for one that was missing
+_KINDS = {kind.__name__: kind for kind in get_args(Spec)}
+
+
+def stamp(path: str | Path) -> Stamp | None:
+    try:
+        status = Path(path).stat()
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def unchanged(sources: Sources) -> bool:
+    return all(stamp(path) == then for path, then in sources.items())
+
+
+def encode_spec(spec: Spec) -> dict[str, Any]:
+    fields = msgspec.to_builtins(spec)
+    if isinstance(spec, Replay):
+        fields["of"] = encode_spec(spec.of)
+    return {"kind": type(spec).__name__, **fields}
+
+
+def decode_spec(fields: dict[str, Any]) -> Spec:
+    if fields["kind"] == "Replay":
+        of: Any = decode_spec(fields["of"])
+        return Replay(of, msgspec.convert(fields["choice"], AllocatorChoice))
+    spec: Spec = msgspec.convert(fields, _KINDS[fields["kind"]])
+    return spec
+
+
+class Progress(NamedTuple):
+    fraction: float
+    text: str
+
+
+@dataclass(frozen=True)
+class Request:
+    spec: dict[str, Any]
+    owner_pid: int
+    input_path: str = ""  # the result of the job that this one builds on
+
+
+@dataclass(frozen=True)
+class JobFolder:
+    path: Path
+
+    @property
+    def result(self) -> Path:
+        return self.path / "result"
+
+    @property
+    def output(self) -> Path:
+        return self.path / "output.log"
+
+    def write(self, name: str, value: object) -> None:
+        with write_atomically(self.path / f"{name}.json") as file:
+            file.write(msgspec.json.encode(value))
+
+    def read(self, name: str, kind: type[T]) -> T | None:
+        try:
+            return msgspec.json.decode((self.path / f"{name}.json").read_bytes(), type=kind)
+        except (OSError, msgspec.DecodeError):
+            return None

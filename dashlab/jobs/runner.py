@@ -1,0 +1,138 @@
+"""Hands out jobs: from the cache, by joining one that is already running, or by starting a worker."""
+
+import os
+import shutil
+import threading
+from pathlib import Path
+
+import msgspec
+
+from dashlab.formats.run_reader import load_run
+from dashlab.jobs.cache import ResultCache, key_for
+from dashlab.jobs.folder import JobFolder, Progress, Request, Sources, encode_spec, unchanged
+from dashlab.jobs.launch import Launcher
+from dashlab.jobs.supervise import supervise
+from dashlab.jobs.validation import validate
+from dashlab.records import limits
+from dashlab.records.errors import CancelledError, DashlabError, WorkerError
+from dashlab.records.run import Run
+from dashlab.records.specs import ModelInfo, Replay, Spec
+
+_POLL_SECONDS = 0.02
+
+
+class Job:
+    """Shared by all who asked for the same thing. It is cancelled when the last of them releases it."""
+
+    def __init__(self, spec: Spec) -> None:
+        self.spec = spec
+        self.progress = Progress(0, "Waiting for a free worker")
+        self.sources: Sources = {}
+        self.path: Path | None = None
+        self.error: DashlabError | None = None
+        self.finished = threading.Event()
+        self.cancelled = threading.Event()
+        self.holders = 1
+
+    @property
+    def outdated(self) -> bool:
+        """Whether a file that it read has changed since."""
+        return self.finished.is_set() and not unchanged(self.sources)
+
+    def result_path(self) -> Path:
+        self.finished.wait()
+        if self.path is None:
+            raise self.error or WorkerError("The job failed unexpectedly. Its error is in the terminal.")
+        return self.path
+
+    def run(self) -> Run:
+        return load_run(self.result_path(), "The job's result")
+
+    def model_info(self) -> ModelInfo:
+        return msgspec.json.decode(self.result_path().read_bytes(), type=ModelInfo)
+
+
+class Runner:
+    def __init__(self, launcher: Launcher) -> None:
+        self._launcher = launcher
+        self._cache = ResultCache()
+        self._slots = threading.Semaphore(max(1, limits.WORKERS.value))
+        self._running: dict[str, Job] = {}
+        self._lock = threading.RLock()
+
+    def submit(self, spec: Spec, use_cache: bool = True) -> Job:
+        validate(spec)
+        key = key_for(spec)
+        with self._lock:
+            if (job := self._running.get(key)) and not job.cancelled.is_set():
+                job.holders += 1
+                return job
+            job = Job(spec)
+            if use_cache and (found := self._cache.find(key)):
+                job.path, job.sources = found
+                job.finished.set()
+                return job
+            earlier = self.submit(spec.of) if isinstance(spec, Replay) else None
+            self._running[key] = job
+        threading.Thread(target=self._see_through, args=(job, key, earlier), daemon=True).start()
+        return job
+
+    def release(self, job: Job) -> None:
+        with self._lock:
+            job.holders -= 1
+            if job.holders == 0:
+                job.cancelled.set()
+
+    def _see_through(self, job: Job, key: str, earlier: Job | None) -> None:
+        try:
+            input_path = str(self._await_earlier(job, earlier)) if earlier else ""
+            while not self._slots.acquire(timeout=_POLL_SECONDS):
+                _stop_if_cancelled(job)
+            try:
+                job.path = self._work(job, key, Request(encode_spec(job.spec), os.getpid(), input_path))
+            finally:
+                self._slots.release()
+        except DashlabError as error:
+            job.error = error
+        except OSError as error:
+            job.error = WorkerError(f"The job could not be run: {error}.")
+        finally:
+            with self._lock:
+                if self._running.get(key) is job:
+                    del self._running[key]
+            job.finished.set()
+
+    def _await_earlier(self, job: Job, earlier: Job) -> Path:
+        try:
+            while not earlier.finished.wait(_POLL_SECONDS):
+                job.progress = earlier.progress
+                _stop_if_cancelled(job)
+            job.sources = earlier.sources
+            return earlier.result_path()
+        finally:
+            self.release(earlier)
+            if earlier.cancelled.is_set():
+                earlier.finished.wait()
+
+    def _work(self, job: Job, key: str, request: Request) -> Path:
+        _stop_if_cancelled(job)
+        job.progress = Progress(0, "Starting a worker")
+        folder = self._cache.new_folder()
+        try:
+            folder.write("request", request)
+            self._supervise(job, folder)
+            folder.write("sources", job.sources)
+            return self._cache.store(key, folder)
+        finally:
+            shutil.rmtree(folder.path, ignore_errors=True)
+
+    def _supervise(self, job: Job, folder: JobFolder) -> None:
+        try:
+            supervise(self._launcher.start(folder), folder, job.cancelled, lambda now: setattr(job, "progress", now))
+        finally:
+            job.sources = job.sources | (folder.read("sources", Sources) or {})
+
+
+def _stop_if_cancelled(job: Job) -> None:
+    if job.cancelled.is_set():
+        raise CancelledError("The job was cancelled.")

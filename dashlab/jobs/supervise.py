@@ -1,0 +1,100 @@
+"""Watches one worker until it ends, and ends it if it is cancelled or passes a limit."""
+
+import contextlib
+import signal
+import threading
+import time
+from collections.abc import Callable
+
+import psutil
+
+from dashlab.jobs.folder import JobFolder, Progress, stamp
+from dashlab.jobs.launch import Worker
+from dashlab.records import limits
+from dashlab.records.errors import CancelledError, InputError, WorkerError
+
+_POLL_SECONDS = 0.025
+_CHILD_SEARCH_SECONDS = 0.5  # searching reads the whole process table
+
+
+def supervise(
+    worker: Worker, folder: JobFolder, cancelled: threading.Event, report: Callable[[Progress], None]
+) -> None:
+    """Returns if the worker left a result, and raises with the reason if not."""
+    family = _Family(worker.pid)
+    started, doing = time.monotonic(), "starting"
+    try:
+        while (status := worker.exit_status()) is None:
+            if progress := folder.read("progress", Progress):
+                report(progress)
+                doing = progress.text[0].lower() + progress.text[1:]
+            if time.monotonic() - started > limits.JOB_SECONDS.value:
+                raise WorkerError(limits.JOB_SECONDS.refusal(f"The job took too long, and was stopped while {doing}"))
+            if family.resident_bytes() > limits.JOB_MEMORY_BYTES.value:
+                raise WorkerError(limits.JOB_MEMORY_BYTES.refusal(f"The job ran out of memory while {doing}"))
+            if (stamp(folder.output) or [0])[0] > limits.JOB_OUTPUT_BYTES.value:
+                raise WorkerError(limits.JOB_OUTPUT_BYTES.refusal(f"The job printed too much while {doing}"))
+            if cancelled.wait(_POLL_SECONDS):
+                raise CancelledError("The job was cancelled.")
+    except BaseException:
+        family.search()
+        raise
+    finally:
+        family.kill()
+        while worker.exit_status() is None:
+            time.sleep(_POLL_SECONDS)
+    if (message := folder.read("error", str)) is not None:
+        raise InputError(message)
+    if status != 0 or not folder.result.exists():
+        if progress := folder.read("progress", Progress):
+            doing = progress.text[0].lower() + progress.text[1:]
+        raise WorkerError(f"The worker {_how_it_ended(status)} while {doing}.{_last_output(folder)}")
+
+
+class _Family:
+    """A worker and its descendants. They are remembered, because an orphan can no longer be found from its parent."""
+
+    def __init__(self, pid: int) -> None:
+        self._members: set[psutil.Process] = set()
+        self._started, self._searched = time.monotonic(), 0.0
+        with contextlib.suppress(psutil.NoSuchProcess):
+            self._root = psutil.Process(pid)
+            self._members.add(self._root)
+
+    def search(self) -> None:
+        self._searched = time.monotonic()
+        with contextlib.suppress(psutil.NoSuchProcess):
+            self._members.update(self._root.children(recursive=True) if self._members else ())
+
+    def resident_bytes(self) -> int:
+        # A forked worker is the launched process's child, and appears a moment after it.
+        young = len(self._members) == 1 and time.monotonic() - self._started < _CHILD_SEARCH_SECONDS
+        if young or time.monotonic() - self._searched > _CHILD_SEARCH_SECONDS:
+            self.search()
+        total = 0
+        for member in self._members:
+            with contextlib.suppress(psutil.Error):
+                total += member.memory_info().rss
+        return total
+
+    def kill(self) -> None:
+        for member in self._members:
+            with contextlib.suppress(psutil.Error):
+                member.kill()
+
+
+def _how_it_ended(status: int) -> str:
+    if status >= 0:
+        return f"exited with status {status}"
+    if status == -9:
+        return "was killed, most likely by the system for want of memory,"
+    return f"crashed ({signal.strsignal(-status)})"
+
+
+def _last_output(folder: JobFolder) -> str:
+    if not (written := stamp(folder.output)):
+        return ""
+    with folder.output.open("rb") as output:
+        output.seek(max(0, written[0] - 600))
+        lines = output.read().decode(errors="replace").strip().splitlines()
+    return f" Its last output: {lines[-1]}" if lines else ""

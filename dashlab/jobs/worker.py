@@ -1,0 +1,99 @@
+"""The worker process: does one job, and leaves its result or its error in the job's folder."""
+
+import gc
+import os
+import sys
+import threading
+import time
+import traceback
+from pathlib import Path
+from typing import NoReturn
+
+import msgspec
+import psutil
+
+from dashlab.analysis.opening import open_file, with_allocator
+from dashlab.formats.run_reader import load_run
+from dashlab.formats.run_writer import save_run
+from dashlab.jobs.folder import JobFolder, Progress, Request, decode_spec
+from dashlab.jobs.sources import SourceWatcher
+from dashlab.records.errors import DashlabError
+from dashlab.records.specs import Describe, Open, Replay
+from dashlab.workloads import BUILT_IN
+
+
+def preload() -> None:
+    """Imports what is slow to import, for workers that are forked from this process."""
+    from dashlab.engine.model_run import preload_optimizers
+
+    preload_optimizers()
+
+
+def work(folder: JobFolder) -> NoReturn:
+    watcher, status = SourceWatcher(), 0
+    try:
+        _redirect_output(folder)
+        request = folder.read("request", Request)
+        assert request is not None
+        threading.Thread(target=_exit_with, args=(request.owner_pid,), daemon=True).start()
+        _do(request, folder, watcher)
+    except DashlabError as error:
+        folder.write("error", str(error).encode(errors="replace").decode())
+    except BaseException:
+        traceback.print_exc()
+        status = 1
+    finally:
+        try:
+            folder.write("sources", watcher.sources())
+            sys.stdout.flush()
+            sys.stderr.flush()
+        finally:
+            os._exit(status)  # tearing down millions of objects, or waiting for a model's threads, would gain nothing
+
+
+def _do(request: Request, folder: JobFolder, watcher: SourceWatcher) -> None:
+    def report(fraction: float, text: str) -> None:
+        folder.write("progress", Progress(fraction, text))
+
+    spec = decode_spec(request.spec)
+    if isinstance(spec, Open | Replay):
+        gc.disable()  # these make millions of objects that stay, and collecting would double their time
+    if isinstance(spec, Open):
+        report(0, f"Reading {spec.name}")
+        watcher.note(spec.path)
+        run = open_file(Path(spec.path), spec.name, spec.device_index)
+    elif isinstance(spec, Replay):
+        report(0, "Replaying")
+        run = with_allocator(load_run(Path(request.input_path)), spec.choice)
+    else:
+        report(0, "Loading torch")
+        from dashlab.engine.model_file import ModelFile
+        from dashlab.engine.model_run import record_model
+
+        if spec.model not in BUILT_IN:
+            watcher.note(spec.model)
+            watcher.watch()
+        report(0, "Loading the model")
+        if isinstance(spec, Describe):
+            folder.result.write_bytes(msgspec.json.encode(ModelFile(spec.model).describe()))
+            return
+        run = record_model(spec, report)
+    save_run(run, folder.result, compress=False)
+
+
+def _redirect_output(folder: JobFolder) -> None:
+    with folder.output.open("ab") as output, Path(os.devnull).open("rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+        os.dup2(output.fileno(), 1)
+        os.dup2(output.fileno(), 2)
+
+
+def _exit_with(owner_pid: int) -> None:
+    """If the dashboard is killed, nobody is left to enforce the limits."""
+    while psutil.pid_exists(owner_pid):
+        time.sleep(1)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    work(JobFolder(Path(sys.argv[1])))
