@@ -1,6 +1,7 @@
 """Small traces written by hand, and random ones."""
 
 import numpy as np
+from hypothesis import settings
 from hypothesis import strategies as st
 
 from dashlab.allocators.replay import ALLOCATORS, replay
@@ -8,6 +9,8 @@ from dashlab.records.placement import AllocatorChoice
 from dashlab.records.run import Run, Source
 from dashlab.records.sizes import MIB
 from dashlab.records.trace import Category, Interned, Trace, ints
+
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
 
 
 def trace_of(events):

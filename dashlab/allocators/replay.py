@@ -87,7 +87,7 @@ def play(
     allocate, free = allocator.allocate, allocator.free
 
     moments, events = _schedule(trace, first=len(placed))
-    for driver.moment, event in zip(moments.tolist(), events.tolist(), strict=True):  # noqa: B020
+    for driver.moment, event in zip(moments.tolist(), events.tolist(), strict=True):
         if event < 0:
             if block := blocks[~event]:  # a request that failed has nothing to free
                 blocks[~event] = None

@@ -3,6 +3,7 @@
 import difflib
 import re
 from dataclasses import dataclass
+from typing import Any
 
 from dashlab.records.errors import InputError
 from dashlab.records.sizes import MIB
@@ -86,40 +87,43 @@ def split_alloc_conf(text: str) -> list[tuple[str, str]]:
 
 def parse_alloc_conf(text: str, torch_version: str = TORCH_VERSIONS[-1]) -> Settings:
     entries = split_alloc_conf(text)
-    for key, _ in entries:
-        _check_key(key, torch_version)
-    flags = {key: _flag(key, value) for key, value in entries if key in _FLAGS}
-    counts = {key: _count(key, value) for key, value in entries if key in _COUNTS}
-    fractions = {key: _fraction(key, value) for key, value in entries if key in _FRACTIONS}
-    others = dict(entries)
-
-    segment_mb = counts.get("large_segment_size_mb", 20)
-    _require(segment_mb > 10, "large_segment_size_mb must be above 10")
-    for key in ("max_split_size_mb", "max_non_split_rounding_mb"):
-        _require(counts.get(key, segment_mb) >= segment_mb, f"{key} must be at least {segment_mb}")
-    threads = counts.get("pinned_num_register_threads", 1)
-    _require(
-        threads.bit_count() == 1 and threads <= 128, "pinned_num_register_threads must be a power of two up to 128"
-    )
-    _require(counts.get("pinned_reserve_segment_size_mb", 1) > 0, "pinned_reserve_segment_size_mb must be above 0")
-    threshold = fractions.get("garbage_collection_threshold")
-    _require(threshold is None or 0 < threshold < 1, "garbage_collection_threshold must be above 0 and below 1")
-    fraction = fractions.get("per_process_memory_fraction", 1)
-    _require(0 <= fraction <= 1, "per_process_memory_fraction must be from 0 to 1")
-    backend = others.get("backend", "native")
-    _require(backend in ("native", "cudaMallocAsync"), "backend must be native or cudaMallocAsync")
-
-    roundup = others.get("roundup_power2_divisions")
+    # Other limits depend on this one, wherever in the string it stands.
+    segment_mb = _count("large_segment_size_mb", dict(entries).get("large_segment_size_mb", "20"))
+    values = {key: _read_entry(key, value, segment_mb, torch_version) for key, value in entries}
     return Settings(
-        max_split_bytes=min(NO_LIMIT, counts.get("max_split_size_mb", NO_LIMIT) * MIB),
-        max_non_split_rounding_bytes=counts.get("max_non_split_rounding_mb", segment_mb) * MIB,
+        max_split_bytes=min(NO_LIMIT, values.get("max_split_size_mb", NO_LIMIT) * MIB),
+        max_non_split_rounding_bytes=values.get("max_non_split_rounding_mb", segment_mb) * MIB,
         large_segment_bytes=segment_mb * MIB,
-        roundup_divisions=(0,) * BANDS if roundup is None else _divisions(roundup),
-        garbage_collection_threshold=threshold or 0,
-        memory_fraction=fraction,
-        expandable_segments=flags.get("expandable_segments", False),
-        backend=backend,
+        roundup_divisions=values.get("roundup_power2_divisions", (0,) * BANDS),
+        garbage_collection_threshold=values.get("garbage_collection_threshold", 0),
+        memory_fraction=values.get("per_process_memory_fraction", 1),
+        expandable_segments=values.get("expandable_segments", False),
+        backend=values.get("backend", "native"),
     )
+
+
+def _read_entry(key: str, text: str, segment_mb: int, torch_version: str) -> Any:
+    _check_key(key, torch_version)
+    if key in _FLAGS:
+        _require(text in ("True", "False"), f"{key} must be exactly True or False")
+        return text == "True"
+    if key == "roundup_power2_divisions":
+        return _divisions(text)
+    if key == "backend":
+        _require(text in ("native", "cudaMallocAsync"), "backend must be native or cudaMallocAsync")
+        return text
+    value = _fraction(key, text) if key in _FRACTIONS else _count(key, text)
+    valid, rule = {
+        "large_segment_size_mb": (10 < value < 2**30, "above 10"),
+        "max_split_size_mb": (value >= segment_mb, f"at least {segment_mb}"),
+        "max_non_split_rounding_mb": (value >= segment_mb, f"at least {segment_mb}"),
+        "garbage_collection_threshold": (0 < value < 1, "above 0 and below 1"),
+        "per_process_memory_fraction": (0 <= value <= 1, "from 0 to 1"),
+        "pinned_num_register_threads": (value in (1, 2, 4, 8, 16, 32, 64, 128), "a power of two up to 128"),
+        "pinned_reserve_segment_size_mb": (value > 0, "above 0"),
+    }.get(key, (True, ""))
+    _require(valid, f"{key} must be {rule}")
+    return value
 
 
 def _require(condition: object, rule: str) -> None:
@@ -133,11 +137,6 @@ def _check_key(key: str, torch_version: str) -> None:
         _require(False, f"there is no key {key[:60]!r}{hint}")
     added_in = _ADDED_IN.get(key, TORCH_VERSIONS[0])
     _require(torch_version >= added_in, f"{key} needs torch {added_in}")
-
-
-def _flag(key: str, value: str) -> bool:
-    _require(value in ("True", "False"), f"{key} must be exactly True or False")
-    return value == "True"
 
 
 # torch reads numbers with C++'s stoull and stod, which ignore whatever follows the number; stoull wraps negatives.

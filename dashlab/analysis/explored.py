@@ -1,6 +1,7 @@
 """A run together with its analyses, each computed on first use."""
 
 from functools import cached_property
+from itertools import count, pairwise
 
 import numpy as np
 
@@ -14,7 +15,10 @@ from dashlab.records.trace import Ints, ints
 
 
 class Explored:
+    _serials = count()
+
     def __init__(self, run: Run) -> None:
+        self.serial = next(self._serials)
         self.run, self.trace, self.placement = run, run.trace, run.placement
 
     @cached_property
@@ -54,8 +58,7 @@ class Explored:
         """For each step, the moment of its requested peak."""
         bounds, requested = self.trace.step_bounds.tolist(), self.usage.requested
         return ints(
-            start + int(requested[start:end].argmax()) if end > start else start - 1
-            for start, end in zip(bounds, bounds[1:], strict=False)
+            start + int(requested[start:end].argmax()) if end > start else start - 1 for start, end in pairwise(bounds)
         )
 
     @property

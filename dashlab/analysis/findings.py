@@ -25,6 +25,7 @@ class Finding:
     title: str
     text: str
     route: str  # the page that shows it
+    view: str
 
 
 def provenance_line(run: Run) -> str:
@@ -120,11 +121,11 @@ def peak_sentence(explored: Explored) -> str:
     sentence = f"Tensors peak at {size(total)}" + f" {when(trace, moment)}" * bool(trace.events) + "."
     category = shares(trace, rows, "category")[0]
     if category.name != Category.UNKNOWN.label:
-        sentence += f" The largest part, {category.bytes / total:.0%}, is {category.name}."
+        sentence = f"{sentence[:-1]}, {category.bytes / total:.0%} of it {category.name}."
     attributed = rows[np.array([bool(stack) for stack in trace.stack.values])[trace.stack.codes[rows]]]
     if len(attributed):
         line = shares(trace, attributed, "source line")[0]
-        sentence += f" The line that holds most, {size(line.bytes)}, is {line.name.split('  ')[0]}."
+        sentence += f" {line.name.split('  ')[0]} holds the most, {size(line.bytes)}."
     return sentence
 
 
@@ -167,7 +168,7 @@ def resident_sentence(run: Run) -> str:
 
 def findings(explored: Explored) -> list[Finding]:
     return [
-        Finding("Why the cache grew", driver_sentence(explored), "fragmentation"),
-        Finding("What fills the peak", peak_sentence(explored), "blocks"),
-        Finding("What cannot be given back", stranded_sentence(explored), "blocks"),
+        Finding("Why the cache grew", driver_sentence(explored), "fragmentation", "Driver calls"),
+        Finding("What fills the peak", peak_sentence(explored), "blocks", "What fills the peak"),
+        Finding("What cannot be given back", stranded_sentence(explored), "blocks", "Pinned segments"),
     ]

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import PureWindowsPath
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from dashlab.records.run import Run
 from dashlab.records.trace import Category, Frame, Ints, Stack, Trace
 
 Grouping = Literal["category", "module", "source line", "operator"]
+GROUPINGS: tuple[Grouping, ...] = get_args(Grouping)
 _LIBRARY_MARKS = ("site-packages/", "dist-packages/", "/lib/python", "<frozen", "<string>")
 
 

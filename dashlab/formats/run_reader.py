@@ -1,7 +1,6 @@
 """Opens a saved run as data, checking that it holds together."""
 
 import zipfile
-import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal, TypeVar
@@ -63,8 +62,7 @@ def load_run(path: Path, name: str | None = None) -> Run:
             return _read(archive, msgspec.json.decode(text, type=_Header))
     except InputError:
         raise
-    except (zipfile.BadZipFile, zlib.error, msgspec.DecodeError, ValueError, LookupError, EOFError, OSError,
-            RuntimeError, MemoryError) as error:  # fmt: skip
+    except Exception as error:  # what zipfile and NumPy raise on damaged bytes is open-ended
         raise InputError(f"{name} is a damaged or truncated saved run: {error}") from error
 
 

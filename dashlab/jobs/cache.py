@@ -1,5 +1,6 @@
 """Results on disk, keyed by everything that decides them, with the least recently used removed first."""
 
+import contextlib
 import hashlib
 import json
 import os
@@ -62,7 +63,7 @@ class ResultCache:
         sources = entry.read("sources", Sources)
         if sources is None or not unchanged(sources) or not entry.result.exists():
             return None
-        entry.path.touch()
+        _mark_used(entry)
         return entry.result, sources
 
     def store(self, key: str, folder: JobFolder) -> Path:
@@ -74,6 +75,7 @@ class ResultCache:
         except OSError:
             if not entry.result.exists():  # otherwise another process has just stored the same result
                 raise
+        _mark_used(entry)
         self._evict(keep=entry.path)
         return entry.result
 
@@ -86,6 +88,12 @@ class ResultCache:
         for used, _, folder in filter(None, map(_measure, self._work.iterdir())):
             if time.time() - used > _ABANDONED_SECONDS:
                 shutil.rmtree(folder, ignore_errors=True)
+
+
+def _mark_used(entry: JobFolder) -> None:
+    now = time.time_ns()  # finer than the file system's own clock
+    with contextlib.suppress(FileNotFoundError):
+        os.utime(entry.path, ns=(now, now))
 
 
 def _measure(folder: Path) -> tuple[float, int, Path] | None:

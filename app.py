@@ -1,0 +1,26 @@
+"""Navigation. Start it with `dashlab`, or with `streamlit run app.py`."""
+
+import streamlit as st
+
+from dashlab.ui.access import require_join_code
+from dashlab.ui.sidebar import draw_sidebar
+from dashlab.ui.site import apply_style, lifespan
+
+
+def main() -> None:
+    apply_style()
+    page = st.navigation(
+        [
+            st.Page("pages/overview.py", title="Overview", icon=":material/home:", default=True),
+            st.Page("pages/blocks.py", title="Blocks", icon=":material/view_comfy:"),
+            st.Page("pages/fragmentation.py", title="Fragmentation", icon=":material/stacked_line_chart:"),
+        ],
+        position="top",
+    )
+    require_join_code()
+    draw_sidebar()
+    page.run()
+
+
+# A callable, because with a plain script a deep link as the first request runs its page without this file.
+app = st.App(main, lifespan=lifespan)

@@ -1,0 +1,104 @@
+"""From letting go of a control to the last painted change of a chart, against a chart of 100 bars."""
+
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from benchmarks.report import Ratio
+from dashlab.engine.model_run import record_model
+from dashlab.records.shapes import ShapeStream
+from dashlab.records.specs import Record
+from dashlab.workloads import SUGGESTED_SHAPES
+from tests.browser import harness
+
+ROUNDS = 9
+Action = Callable[[int], object]
+
+_WATCH = """() => {
+    window.addEventListener('pointerup', () => { window.began = performance.now(); window.painted = 0 }, true)
+    new MutationObserver(changes => {
+        if (changes.some(change => change.target.closest?.('.js-plotly-plot .main-svg')))
+            requestAnimationFrame(() => setTimeout(() => { window.painted = performance.now() }))
+    }).observe(document.body, {subtree: true, childList: true, attributes: true})
+}"""
+_FINISHED = """() => window.painted && performance.now() - window.painted > 700
+    && document.querySelector('[data-testid=stApp]').dataset.testScriptState === 'notRunning'"""
+
+
+def timed(page: Any, action: Action, round_: int) -> float:
+    page.evaluate("window.painted = 0")
+    action(round_)
+    page.wait_for_function(_FINISHED, polling=200)
+    return float(page.evaluate("window.painted - window.began")) / 1000
+
+
+def watched(browser: Any, url: str) -> Any:
+    page = harness.visit(browser, url, ready=".main-svg")
+    page.evaluate(_WATCH)
+    return page
+
+
+def scrub(page: Any, key: str = "moment") -> Action:
+    return lambda round_: harness.click_on(page, page.locator(f"[class*=st-key-{key}]"), 0.1 + 0.08 * round_)
+
+
+def toggle(page: Any, role: str, names: list[str]) -> Action:
+    return lambda round_: page.get_by_role(role, name=names[round_ % 2]).click()
+
+
+def against_floor(name: str, page: Any, action: Action, floor: Any, floor_action: Action, target: float = 2) -> Ratio:
+    """The two take turns, so that whatever else the machine is doing affects both. The first round warms up."""
+    rounds = [(timed(page, action, i), timed(floor, floor_action, i)) for i in range(ROUNDS + 1)][1:]
+    ours, baseline = map(median, zip(*rounds, strict=True))
+    return Ratio(f"{name} ÷ 100 bars", ours, baseline, target)
+
+
+def floor_server(folder: Path) -> Any:
+    command = [sys.executable, "-m", "streamlit", "run", str(Path(__file__).with_name("floor_app.py"))]
+    return harness.serving(folder, command, "--server.port")
+
+
+def measure() -> Iterator[Ratio]:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        harness.serving(Path(folder)) as server,
+        floor_server(Path(folder)) as plain,
+        harness.chromium() as browser,
+    ):
+        floor = watched(browser, plain.url)
+        switch = toggle(floor, "radio", ["second", "first"])
+        page = watched(browser, f"{server.url}/blocks")
+        yield against_floor("Scrubbing the block map", page, scrub(page), floor, scrub(floor))
+        for tab in ("Whole run", "What fills the peak", "At one moment"):
+            page.get_by_role("tab", name="Pinned segments").click()
+            harness.settle(page)
+
+            def open_tab(_: int, tab: str = tab) -> None:
+                page.get_by_role("tab", name="Pinned segments").click()
+                page.get_by_test_id("stDataFrame").wait_for()
+                harness.settle(page)
+                page.get_by_role("tab", name=tab).click()
+
+            yield against_floor(f"Opening the view '{tab}'", page, open_tab, floor, switch)
+        page = watched(browser, f"{server.url}/fragmentation")
+        detail = toggle(page, "radio", ["every event", "each step's peak"])
+        yield against_floor("Changing the timeline's detail", page, detail, floor, switch)
+        yield _changing_shapes(watched(browser, server.url), floor)
+
+
+def _changing_shapes(page: Any, floor: Any) -> Ratio:
+    """Each new seed draws new lengths, so nothing is cached. The same recording is then timed alone."""
+    ours, allowed = [], []
+    seed = page.get_by_role("spinbutton", name="Seed")
+    record_model(Record("transformer"))
+    for round_ in range(1, 6):
+        seed.fill(str(round_))
+        ours.append(timed(page, lambda _: page.locator("h4").click(), round_))
+        start = time.perf_counter()
+        record_model(Record("transformer", ShapeStream(SUGGESTED_SHAPES["transformer"], 30, "rising", round_)))
+        allowed.append(time.perf_counter() - start + 4 * timed(floor, scrub(floor), round_))
+    return Ratio("Changing shapes ÷ (recording + 4 × 100 bars)", median(ours), median(allowed), 1)

@@ -1,0 +1,61 @@
+"""What ten times the steps costs: recording, saving, opening, analysing and drawing."""
+
+import io
+import json
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.report import Ratio
+from dashlab.records.sizes import MIB
+
+STEPS = 100
+
+
+def whole_job(steps: int) -> tuple[float, float]:
+    """Seconds, and the growth of peak resident memory in MiB. Start-up is left out, since it would flatter the ratio."""
+    from dashlab.analysis.explored import Explored
+    from dashlab.analysis.findings import findings
+    from dashlab.analysis.series import by_event
+    from dashlab.charts.address_time import address_time, whole_run
+    from dashlab.charts.timeline import ratios
+    from dashlab.engine.model_run import record_model
+    from dashlab.formats.run_reader import load_run
+    from dashlab.formats.run_writer import save_run
+    from dashlab.records.shapes import ShapeStream
+    from dashlab.records.specs import Record
+
+    def job(count: int) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            # Short sequences, so that the costs are dashlab's rather than the model's.
+            save_run(record_model(Record("transformer", ShapeStream({"seq": "8..64"}, count))), Path(folder, "run"))
+            explored = Explored(load_run(Path(folder, "run")))
+        findings(explored)
+        for figure in (ratios(explored, by_event(explored)), address_time(explored, whole_run(explored))):
+            figure.write_json(io.StringIO())
+
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    job(1)
+    start = time.perf_counter()
+    job(steps)
+    grown = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
+    return time.perf_counter() - start, grown * (1 if sys.platform == "darwin" else 1024) / MIB
+
+
+def measure() -> Iterator[Ratio]:
+    def in_a_new_process(steps: int) -> list[float]:
+        command = [sys.executable, "-m", "benchmarks.scaling", str(steps)]
+        runs = [json.loads(subprocess.check_output(command)) for _ in range(3)]
+        return [sorted(values)[1] for values in zip(*runs, strict=True)]
+
+    (few_seconds, few_mib), (many_seconds, many_mib) = in_a_new_process(STEPS), in_a_new_process(10 * STEPS)
+    yield Ratio(f"{10 * STEPS} steps ÷ {STEPS}: time", many_seconds, few_seconds, 12)
+    yield Ratio(f"{10 * STEPS} steps ÷ {STEPS}: growth of peak memory", many_mib, few_mib, 12, "MiB")
+
+
+if __name__ == "__main__":
+    print(json.dumps(whole_job(int(sys.argv[1]))))

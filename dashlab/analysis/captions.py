@@ -1,0 +1,80 @@
+"""Plain-text descriptions of one allocation, one segment and one moment."""
+
+import numpy as np
+
+from dashlab.analysis.explored import Explored
+from dashlab.analysis.findings import when
+from dashlab.analysis.owners import source_line
+from dashlab.analysis.state import Segments
+from dashlab.records.run import Run
+from dashlab.records.sizes import format_size as size
+from dashlab.records.trace import Category, Trace
+
+
+def allocation_title(trace: Trace, row: int) -> str:
+    category = Category(trace.category[row])
+    return size(trace.size[row]) + f" of {category.label}" * (category != Category.UNKNOWN)
+
+
+def allocation_lines(trace: Trace, row: int) -> list[str]:
+    """The essentials, for a tooltip."""
+    lines = [source_line(trace.stack[row]), str(trace.tensor[row] or ""), trace.operator[row], trace.module[row]]
+    return [allocation_title(trace, row), *filter(None, lines)]
+
+
+def lifetime(trace: Trace, row: int) -> str:
+    birth, death = int(trace.birth[row]), int(trace.death[row])
+    start = f"from event {birth:,}" if birth else "from before the recording"
+    return f"{start} to event {death:,}" if death <= trace.events else f"{start}, never freed"
+
+
+def allocation_facts(run: Run, row: int) -> dict[str, str]:
+    trace, block_size = run.trace, int(run.placement.block_size[row])
+    facts = {
+        "Tensor": str(trace.tensor[row] or ""),
+        "Operator": trace.operator[row],
+        "Module": trace.module[row],
+        "Made": ", ".join(filter(None, [when(trace, int(trace.birth[row])), trace.phase[row]])),
+        "Lives": lifetime(trace, row),
+        "Block": f"{size(block_size)}, of which {size(block_size - trace.size[row])} is rounding",
+    }
+    if run.placement.origin == "recorded":
+        facts["Address"] = f"{int(run.placement.address[row]) % 2**64:#x}, on stream {trace.stream[row]}"
+    return {label: text for label, text in facts.items() if text}
+
+
+def segment_label(segments: Segments, index: int) -> str:
+    traits = ["expandable"] * bool(segments.page_bytes[index]) + ["small pool"] * bool(segments.small[index])
+    traits += [f"stream {segments.stream[index]}"] * bool(segments.stream[index])
+    traits += [f"private pool {segments.pool[index]}"] * bool(segments.pool[index])
+    return ", ".join([size(segments.size[index]), *traits])
+
+
+def event_sentence(explored: Explored, moment: int) -> str:
+    trace, placement = explored.trace, explored.placement
+    if moment == 0:
+        return "The state when recording began." if trace.events else "The state when the snapshot was taken."
+    step = trace.step_at(moment)
+    opening = f"Event {moment:,}" + f", {when(trace, moment)}," * (0 <= step < len(trace.shapes))
+    for column, verb in ((trace.birth, "allocates"), (trace.death, "frees"), (trace.release, "lets go of")):
+        if len(rows := np.flatnonzero(column == moment)):
+            row = int(rows[0])
+            if not placement.block_size[row]:
+                verb = "fails to allocate" if column is trace.birth else "would have freed"
+            taken = placement.driver.change[placement.driver.moment == moment].clip(0).sum()
+            origin = source_line(trace.stack[row]).split("  ")[0]
+            where = f" ({origin})" * bool(origin) + f", taking {size(taken)} from the driver" * bool(taken)
+            return f"{opening} {verb} {allocation_title(trace, row)}{where}."
+    return f"{opening} empties the cache."
+
+
+def moment_sentence(explored: Explored, moment: int) -> str:
+    usage = explored.usage
+    parts = {
+        "stranded": usage.stranded,
+        "releasable": usage.releasable,
+        "rounding": usage.rounding,
+        "pending": usage.pending,
+    }
+    rest = "".join(f" + {size(series[moment])} {name}" for name, series in parts.items() if series[moment])
+    return f"{size(usage.reserved[moment])} reserved = {size(usage.requested[moment])} requested{rest}"

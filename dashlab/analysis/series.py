@@ -1,0 +1,52 @@
+"""A bounded number of moments that stand for a stretch of the run, with every peak kept."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dashlab.analysis.explored import Explored
+from dashlab.analysis.state import states
+from dashlab.records.trace import Ints, ints
+
+FEW_STEPS = 3  # with no more than this, a bar for each step says too little
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """`steps` is set where each moment is the requested peak of a step, and stands for that step."""
+
+    moments: Ints
+    steps: Ints | None = None
+
+
+def thin(series: list[Ints], bins: int) -> Ints:
+    """The positions of each bin's minimum and maximum in every series, and of both ends."""
+    count = len(series[0])
+    if count <= 2 * bins:
+        return np.arange(count)
+    width = -(-count // bins)
+    kept = [np.array([0, count - 1])]
+    for values in series:
+        table = np.pad(values, (0, -count % width), mode="edge").reshape(-1, width)
+        starts = np.arange(len(table)) * width
+        kept += [starts + table.argmin(axis=1), starts + table.argmax(axis=1)]
+    return np.unique(np.concatenate(kept))
+
+
+def by_event(explored: Explored, first: int = 0, last: int | None = None, bins: int = 250) -> Samples:
+    usage, window = explored.usage, slice(first, None if last is None else last + 1)
+    return Samples(first + thin([usage.requested[window], usage.stranded[window], usage.reserved[window]], bins))
+
+
+def by_step(explored: Explored, first: int = 0, last: int | None = None, bins: int = 250) -> Samples:
+    usage, peaks = explored.usage, explored.step_peaks[first : None if last is None else last + 1]
+    kept = thin([usage.requested[peaks], usage.reserved[peaks]], bins)
+    return Samples(peaks[kept], first + kept)
+
+
+def overview(explored: Explored) -> Samples:
+    return by_step(explored) if len(explored.trace.shapes) > FEW_STEPS else by_event(explored)
+
+
+def largest_free_blocks(explored: Explored, moments: Ints) -> Ints:
+    return ints(state.holes.size.max(initial=0) for state in states(explored.run, explored.spans, moments.tolist()))

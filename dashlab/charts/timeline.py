@@ -1,0 +1,152 @@
+"""Memory over time: its parts stacked above each step's shape, and the ratios that follow from them."""
+
+import numpy as np
+import plotly.graph_objects as go
+
+from dashlab.analysis.explored import Explored
+from dashlab.analysis.pieces import Waste
+from dashlab.analysis.series import Samples, largest_free_blocks
+from dashlab.charts import style
+from dashlab.charts.style import Spec
+from dashlab.records.shapes import varying_dimensions
+from dashlab.records.sizes import format_size
+from dashlab.records.trace import Ints
+
+RULE_OF_THUMB = 0.3
+_MOST_BARS = 100
+_DASHES = ("solid", "dot", "dash", "dashdot")
+
+
+def stacked_memory(explored: Explored, samples: Samples, height: int = 400, top_bytes: int = 0) -> go.Figure:
+    """`top_bytes` lets two runs share a scale."""
+    summary, usage = explored.summary, explored.usage
+    top_bytes = max(top_bytes, summary.peak_reserved_bytes)
+    unit, memory_axis = style.size_axis(top_bytes)
+    x, layout = _time_axis(explored, samples)
+    bars = samples.steps is not None and len(x) <= _MOST_BARS
+
+    traces = []
+    for kind in (None, *Waste):
+        name = "requested" if kind is None else kind.label
+        values = getattr(usage, name)[samples.moments]
+        if kind == Waste.PENDING and not values.any():
+            continue
+        paint = {"fillcolor": style.REQUESTED} if kind is None else style.fill(kind)
+        trace: Spec = {"name": name, "x": x, "y": _held(values / unit, x), "hovertemplate": "%{y}"}
+        if bars:
+            trace |= {"type": "bar", "marker": {"color": paint["fillcolor"], "pattern": paint.get("fillpattern", {})}}
+        else:
+            trace |= paint | {"stackgroup": "memory", "mode": "lines", "line": {"width": 0, "shape": "hv"}}
+        traces.append(trace)
+
+    shape_traces = _shape_traces(explored, samples)
+    layout["yaxis"] = memory_axis | {
+        "range": [0, 1.1 * max(1, top_bytes) / unit],
+        "domain": [0.24 * bool(shape_traces), 1],
+    }
+    if shape_traces:
+        names = style.as_text(", ".join(varying_dimensions(explored.trace.shapes)[: len(_DASHES)]), 12)
+        layout["yaxis2"] = {"domain": [0, 0.18], "title": {"text": names}, "rangemode": "tozero", "nticks": 3}
+        layout["xaxis"]["anchor"] = "y2"
+    levels = {"peak reserved": summary.peak_reserved_bytes, "peak requested": summary.peak_requested_bytes}
+    for (name, level), side in zip(
+        levels.items(), ("bottom", "top" if summary.overhead < 0.2 else "bottom"), strict=True
+    ):
+        _add_level(layout, level / unit, f"{name} {format_size(level)}", side)
+    layout |= {"barmode": "stack", "bargap": 0.12, "hovermode": "x unified", "hoversubplots": "axis"}
+    return style.figure(traces + shape_traces, layout, height)
+
+
+def ratios(explored: Explored, samples: Samples, height: int = 360) -> go.Figure:
+    usage, moments = explored.usage, samples.moments
+    x, layout = _time_axis(explored, samples)
+    peak_requested, peak_reserved = (np.maximum.accumulate(s)[moments] for s in (usage.requested, usage.reserved))
+    overhead = (peak_reserved - peak_requested) / np.maximum(1, peak_reserved)
+    fragmentation = usage.stranded[moments] / np.maximum(1, usage.reserved[moments])
+    largest = largest_free_blocks(explored, moments)
+    unit, free_axis = style.size_axis(largest.max(initial=0))
+
+    def line(name: str, values: np.ndarray, colour: str, width: float, **more: object) -> Spec:
+        drawn = {"color": colour, "width": width, "shape": "hv" if samples.steps is None else "hvh"}
+        return {"name": name, "x": x, "y": _held(values, x), "mode": "lines", "line": drawn, **more}
+
+    traces = [
+        line("overhead so far", overhead, style.REQUESTED, 3.5),
+        line("fragmentation", fragmentation, style.STRANDED, 1.5),
+        line("largest free block", largest / unit, style.NEUTRAL, 1.5, yaxis="y2", fill="tozeroy"),
+    ]
+    layout["xaxis"]["anchor"] = "y2"
+    layout["yaxis"] = {"domain": [0.38, 1], "range": [0, 1.02], "tickformat": ".0%"}
+    layout["yaxis2"] = free_axis | {"domain": [0, 0.3], "nticks": 4}
+    _add_level(layout, RULE_OF_THUMB, "30%: a common rule of thumb for fragmentation", "bottom", right=True)
+    return style.figure(traces, layout | {"hovermode": "x unified", "hoversubplots": "axis"}, height)
+
+
+def resident_memory(explored: Explored, height: int = 320) -> go.Figure:
+    resident = explored.run.resident
+    assert resident is not None
+    unit, axis = style.size_axis(max(resident.after_step_bytes))
+    steps = np.arange(1, len(resident.after_step_bytes) + 1)
+    traces: list[Spec] = [
+        {"name": name, "x": steps, "y": np.array(values) / unit, "mode": "lines", "line": {"color": colour, "width": 3}}
+        for name, values, colour in (
+            ("resident memory of the process", resident.after_step_bytes, style.NEUTRAL),
+            ("live tensors", resident.tensors_after_step_bytes, style.REQUESTED),
+        )
+    ]
+    if resident.after_trim_bytes is not None:
+        marker = {"color": style.STRANDED, "size": 12, "symbol": "diamond"}
+        y = [resident.after_trim_bytes / unit]
+        traces.append({"name": "after malloc_trim", "x": steps[-1:], "y": y, "mode": "markers", "marker": marker})
+    layout = {"xaxis": {"title": {"text": "after step"}, "tickformat": ",d"}, "yaxis": axis, "hovermode": "x unified"}
+    return style.figure(traces, layout, height)
+
+
+def _time_axis(explored: Explored, samples: Samples) -> tuple[Ints, Spec]:
+    failures = explored.failure_moments
+    failures = failures[(failures >= samples.moments[0]) | (samples.steps is not None)]
+    if samples.steps is None:
+        x = np.append(samples.moments, samples.moments[-1] + 1)  # so that the last state has a width
+        layout: Spec = {"xaxis": style.event_axis(explored, int(x[0]), int(x[-1]))}
+    else:
+        x = samples.steps + 1
+        failures = np.searchsorted(explored.trace.step_bounds, failures, side="right")
+        axis = {"title": {"text": "step, at its peak"}, "range": [x[0] - 0.5, x[-1] + 0.5], "tickformat": ",d"}
+        layout = {"xaxis": axis | ({"dtick": 1} if len(x) <= 12 else {})}
+    style.mark_failures(layout, failures[(failures >= x[0]) & (failures <= x[-1])])
+    return x, layout
+
+
+def _held(values: np.ndarray, x: Ints) -> np.ndarray:
+    return np.pad(values, (0, len(x) - len(values)), mode="edge")
+
+
+def _shape_traces(explored: Explored, samples: Samples) -> list[Spec]:
+    trace = explored.trace
+    if samples.steps is None:
+        x = np.append(samples.moments, samples.moments[-1] + 1)
+        steps = _held(np.searchsorted(trace.step_bounds, samples.moments, side="right") - 1, x)
+    else:
+        x, steps = samples.steps + 1, samples.steps
+    names = varying_dimensions(trace.shapes)
+    return [
+        {
+            "name": style.as_text(name, 30),
+            "x": x,
+            "y": [trace.shapes[step].get(name) if 0 <= step < len(trace.shapes) else None for step in steps.tolist()],
+            "yaxis": "y2",
+            "mode": "lines",
+            "line": {"color": style.NEUTRAL, "dash": dash, "shape": "hv" if samples.steps is None else "hvh"},
+            "showlegend": len(names) > 1,
+        }
+        for name, dash in zip(names, _DASHES, strict=False)
+    ]
+
+
+def _add_level(layout: Spec, y: float, text: str, label_anchor: str, right: bool = False) -> None:
+    line = {"color": style.NEUTRAL, "width": 1, "dash": "dash"}
+    layout.setdefault("shapes", []).append(
+        {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "y0": y, "y1": y, "line": line}
+    )
+    place = {"xref": "paper", "x": int(right), "y": y, "xanchor": "right" if right else "left", "yanchor": label_anchor}
+    layout.setdefault("annotations", []).append(place | {"text": text, "showarrow": False, "font": {"size": 14}})

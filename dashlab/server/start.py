@@ -1,0 +1,33 @@
+"""Starts Streamlit on our app and settings, from a checkout or an installed copy."""
+
+import os
+from pathlib import Path
+
+from streamlit.web import cli
+
+from dashlab.jobs.validation import resolve_path, validate
+from dashlab.records.specs import Open
+from dashlab.ui.access import is_loopback
+from dashlab.ui.sidebar import OPEN_VARIABLE
+
+
+def site_folder() -> Path:
+    """Holds app.py, pages/ and .streamlit/. Streamlit reads the settings that lie beside the app."""
+    package = Path(__file__).parents[1]
+    return package / "site" if (package / "site").is_dir() else package.parent
+
+
+def start_server(file: str | None, host: str | None, port: int | None) -> None:
+    flags = []
+    if file:
+        path = resolve_path(file)
+        validate(Open(path, Path(path).name))
+        os.environ[OPEN_VARIABLE] = path
+    if host:
+        flags.append(f"--server.address={host}")
+        # Visitors reach a shared server under names that it cannot know. The join code guards it instead.
+        names = ["localhost", "127.0.0.1", host] if is_loopback(host) else ["*"]
+        flags += [f"--server.allowedHosts={name}" for name in names]
+    if port:
+        flags.append(f"--server.port={port}")
+    cli.main(["run", str(site_folder() / "app.py"), *flags], prog_name="dashlab")

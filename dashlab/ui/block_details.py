@@ -1,0 +1,25 @@
+"""Who made a block: the user's own line first, then what it holds and how long it lives."""
+
+import streamlit as st
+
+from dashlab.analysis.captions import allocation_facts, allocation_title
+from dashlab.analysis.explored import Explored
+from dashlab.analysis.owners import format_frame, users_first
+from dashlab.ui.text import escape
+
+
+def block_details(explored: Explored, row: int) -> None:
+    stack = users_first(explored.trace.stack[row])
+    with st.container(gap="xsmall", key="block_details"):
+        st.markdown(f"**{allocation_title(explored.trace, row)}**")
+        if stack:
+            own = stack[0]
+            st.code(f"# {format_frame(own)}, in {own.function}\n{own.code}".strip(), wrap_lines=True)
+        else:
+            st.caption("No Python line was recorded for it.")
+        facts = allocation_facts(explored.run, row)
+        st.markdown("  \n".join(f":small[:gray[{label}]] {escape(text)}" for label, text in facts.items()))
+        if len(stack) > 1:
+            with st.popover("Whole stack", size="small"):
+                lines = [f"{frame.file}:{frame.line} in {frame.function}\n    {frame.code}".rstrip() for frame in stack]
+                st.code("\n".join(lines), language=None)

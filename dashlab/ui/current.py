@@ -1,0 +1,55 @@
+"""The run that the pages show, and the one pinned beside it."""
+
+import streamlit as st
+
+from dashlab.analysis.explored import Explored
+from dashlab.ui.sidebar import chosen_spec
+from dashlab.ui.text import escape
+from dashlab.ui.waiting import slot, wait_for
+
+RUN_SLOT = "run"
+_HOW_TO_RECORD = """\
+with dashlab.record("run.dashlab") as run:
+    for batch in loader:
+        train_on(batch)
+        run.step()"""
+
+
+def current_run() -> Explored:
+    """Waits for the chosen run. If there is none to be had, says why, and falls back on the last one shown."""
+    with st.container(key="status"):
+        if spec := chosen_spec():
+            explored = wait_for(RUN_SLOT, spec, lambda job: Explored(job.run()))
+        else:
+            explored = None
+            slot(RUN_SLOT).drop()
+            st.info("Finish choosing in the sidebar. A run comes from `dashlab run -o FILE`, or from your own loop:")
+            st.code(_HOW_TO_RECORD)
+        if explored is None:
+            if (last := slot(RUN_SLOT).result) is None:
+                st.stop()
+            explored = last[1]
+            st.caption(f"Below is the last result: {escape(run_label(explored))}.")
+    return explored
+
+
+def run_label(explored: Explored) -> str:
+    return f"{explored.run.source.name}: {explored.run.source.description}"
+
+
+def pinned_run(current: Explored) -> Explored | None:
+    """The pinned run, once the current one differs from it."""
+    pinned: Explored | None = st.session_state.get("pinned")
+    return None if pinned is current else pinned
+
+
+def pin(explored: Explored | None) -> None:
+    st.session_state.pinned = explored
+
+
+def is_new(explored: Explored, purpose: str) -> bool:
+    """True once for each run shown, so that a view can drop a selection that belonged to the one before."""
+    key = f"seen:{purpose}"
+    new = st.session_state.get(key) != explored.serial
+    st.session_state[key] = explored.serial
+    return bool(new)

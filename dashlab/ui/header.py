@@ -1,0 +1,132 @@
+"""The top of every page: the sentence, where the figures came from, and what can be done with the run."""
+
+import io
+from collections.abc import Callable
+from pathlib import Path
+
+import plotly.graph_objects as go
+import streamlit as st
+
+from dashlab.analysis.explored import Explored
+from dashlab.formats.run_writer import write_run
+from dashlab.records.sizes import format_size
+from dashlab.records.specs import Open, Replay
+from dashlab.ui.current import RUN_SLOT, pin, pinned_run, run_label
+from dashlab.ui.sidebar import chosen_spec, device_key
+from dashlab.ui.text import TERMS, escape
+from dashlab.ui.waiting import slot
+
+_CPU_HELP = (
+    "Sizes and order are those of a real run on the CPU. On a GPU some operators take other scratch space, and "
+    "cuBLAS adds a workspace."
+)
+
+
+def page_header(explored: Explored, sentence: str) -> None:
+    st.markdown(f"#### {escape(sentence)}", anchors=False)
+    with st.container(horizontal=True, vertical_alignment="center", gap="xsmall"):
+        steps = len(explored.trace.shapes)
+        st.badge(escape(explored.run.source.name[:40]) + f", {steps:,} steps" * (steps > 1), color="gray")
+        badges(explored)
+        st.space("stretch")
+        _device_choice(explored)
+        _actions(explored)
+    with st.container(key="warnings"):
+        for warning in explored.summary.warnings:
+            st.warning(escape(warning))
+
+
+def badges(explored: Explored) -> None:
+    run, source = explored.run, explored.run.source
+    made_with = ", ".join(filter(None, [source.device, source.torch_version and f"torch {source.torch_version}"]))
+    notes = [escape(f"{run_label(explored)}. {made_with}."), _CPU_HELP * (source.requests == "measured on CPU")]
+    notes.append("Categories and phases are inferred from the snapshot's stacks." * source.labels_inferred)
+    st.badge(f"Requests {source.requests}", color="green", help="\n\n".join(filter(None, notes)))
+    if run.placement.origin == "recorded":
+        settings = escape(run.placement.choice.alloc_conf or "default settings")
+        st.badge("Placement recorded", color="green", help=f"The addresses are the real allocator's, with {settings}.")
+    else:
+        st.badge(
+            "Placement replayed", color="blue", help=f"Through a model of the {escape(str(run.placement.choice))}."
+        )
+    if run.placement_match is not None:
+        st.badge(
+            f"Replay check {int(run.placement_match * 1000) / 1000:.1%}",
+            color="green" if run.placement_match == 1 else "orange",
+            help="The share of allocations that land on their recorded address when replayed under the recorded settings.",
+        )
+
+
+def _device_choice(explored: Explored) -> None:
+    spec, source = chosen_spec(), explored.run.source
+    spec = spec.of if isinstance(spec, Replay) else spec
+    if isinstance(spec, Open) and len(source.devices) > 1 and source.device_index in source.devices:
+        st.selectbox(
+            "Device",
+            source.devices,
+            source.devices.index(source.device_index),
+            format_func="cuda:{}".format,
+            key="device",
+            on_change=lambda: st.session_state.update({device_key(spec.path): st.session_state.device}),
+            label_visibility="collapsed",
+            width=110,
+        )
+
+
+def _actions(explored: Explored) -> None:
+    def saved() -> bytes:
+        file = io.BytesIO()
+        write_run(explored.run, file)
+        return file.getvalue()
+
+    if st.session_state.get("pinned"):
+        st.button("Unpin", icon=":material/keep_off:", on_click=pin, args=[None], size="small")
+    if st.session_state.get("pinned") is not explored:
+        compare = "Keep this run, then change anything to see both side by side."
+        st.button("Pin", icon=":material/keep:", on_click=pin, args=[explored], help=compare, size="small")
+    name = f"{Path(explored.run.source.name).stem}.dashlab"
+    st.download_button("Save", saved, name, icon=":material/download:", on_click="ignore", size="small")
+    again = "Measure or read it again, instead of using the cached result."
+    st.button("Rerun", icon=":material/refresh:", on_click=slot(RUN_SLOT).run_again, help=again, size="small")
+
+
+def metrics(explored: Explored, against: Explored | None = None, brief: bool = False) -> None:
+    def figures(of: Explored) -> dict[str, tuple[str, float, Callable[[float], str]]]:
+        summary = of.summary
+        return {
+            "Overhead": ("overhead", summary.overhead, "{:.0%}".format),
+            "Peak requested": ("requested", summary.peak_requested_bytes, format_size),
+            "Peak reserved": ("reserved", summary.peak_reserved_bytes, format_size),
+            "Fragmentation": ("fragmentation", summary.fragmentation, "{:.0%}".format),
+            "Driver calls": ("driver calls", summary.driver_allocations, "{:,.0f}".format),
+        }
+
+    shown = list(figures(explored).items())[: 3 if brief else None]
+    for column, (label, (term, value, show)) in zip(st.columns(len(shown)), shown, strict=True):
+        change = value - figures(against)[label][1] if against else 0
+        delta = f"{'+' if change > 0 else '-'}{show(abs(change))}" if show(abs(change)) != show(0) else None
+        column.metric(label, show(value), delta, delta_color="inverse", help=TERMS[term])
+
+
+def show_chart(figure: go.Figure, key: str, alt: str) -> None:
+    st.plotly_chart(figure, key=key, alt=alt, config={"displayModeBar": False})
+
+
+def side_by_side(explored: Explored, draw: Callable[[Explored, str, int], None], with_metrics: bool = True) -> None:
+    """Calls `draw(run, key, top_bytes)` for the current run, and beside it for the pinned one, on a shared scale."""
+    pinned = pinned_run(explored)
+    if pinned is None:
+        if with_metrics:
+            metrics(explored)
+        draw(explored, "current", 0)
+        return
+    top_bytes = max(run.summary.peak_reserved_bytes for run in (pinned, explored))
+    titles, figures, charts = (st.columns(2, gap="medium") for _ in range(3))
+    for side, (key, run) in enumerate((("pinned", pinned), ("current", explored))):
+        placement = f"{run.run.source.requests}; {run.placement.origin}: {run.placement.choice}"
+        titles[side].caption(f"**{key.capitalize()}:** {escape(run_label(run))} ({escape(placement)})")
+        if with_metrics:
+            with figures[side]:
+                metrics(run, against=pinned, brief=True)
+        with charts[side]:
+            draw(run, key, top_bytes)

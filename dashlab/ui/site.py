@@ -1,0 +1,38 @@
+"""What surrounds every page."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import streamlit as st
+
+from dashlab.ui.access import is_shared, join_code
+from dashlab.ui.waiting import runner
+
+# Streamlit's spacing suits a tall window. This fits the sentence and its picture on a 1280×720 projector.
+_STYLE = """<style>
+[data-testid="stMainBlockContainer"] { padding: 3.8rem 2rem 3rem; }
+[data-testid="stMainBlockContainer"] > [data-testid="stVerticalBlock"] { gap: 0.5rem; }
+[data-testid="stMainBlockContainer"] h4 { padding: 0 0 0.8rem; font-size: 1.35rem; }
+[data-testid="stSidebarHeader"] { height: 2rem; margin-bottom: 0; }
+[data-testid="stSidebarUserContent"] > div > [data-testid="stVerticalBlock"] { gap: 0.6rem; }
+.st-key-order button { padding-inline: 0.55rem; }
+.st-key-block_details p { overflow-wrap: anywhere; }
+</style>"""
+# Drawn here, because Streamlit fetches a named icon from another host.
+_ICON = (
+    '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 16 16">'
+    '<path d="M1 2h9v5H1zM1 9h4v5H1z" fill="#0072B2"/><path d="M11 2h4v5h-4zM6 9h9v5H6z" fill="#D55E00"/></svg>'
+)
+
+
+@asynccontextmanager
+async def lifespan(app: object) -> AsyncIterator[None]:
+    runner()  # so that torch loads in the fork server while the browser opens
+    if is_shared():
+        print(f"\n  This server is shared. Visitors need the join code: {join_code()}\n", flush=True)
+    yield
+
+
+def apply_style() -> None:
+    st.set_page_config(page_title="dashlab", page_icon=_ICON, layout="wide")
+    st.html(_STYLE)

@@ -1,0 +1,69 @@
+"""Tables of driver calls and of pinned segments. Sizes are numbers, so that their columns sort."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+import streamlit as st
+
+from dashlab.analysis.captions import lifetime
+from dashlab.analysis.explored import Explored
+from dashlab.analysis.misses import Miss
+from dashlab.analysis.owners import Pin, source_line
+from dashlab.records.shapes import format_shape
+from dashlab.records.sizes import MIB
+from dashlab.records.trace import Category
+
+
+def _sizes(helps: Mapping[str, str | None]) -> dict[str, Any]:
+    return {name: st.column_config.NumberColumn(format="%,.2f MiB", help=text) for name, text in helps.items()}
+
+
+def misses_table(explored: Explored, misses: list[Miss]) -> None:
+    trace = explored.trace
+
+    def row(miss: Miss) -> dict[str, object]:
+        step = trace.step_at(miss.moment)
+        in_step = 0 <= step < len(trace.shapes)
+        return {
+            "Event": miss.moment,
+            "Step": step + 1 if in_step else None,
+            "Asked for": None if miss.row is None else trace.size[miss.row] / MIB,
+            "Taken": miss.taken_bytes / MIB,
+            "Why the cache could not serve it": miss.reason.value,
+            "Free in all": miss.free_bytes / MIB,
+            "Largest piece": miss.largest_piece_bytes / MIB,
+            "In other pools": miss.other_pool_bytes / MIB,
+            "On other streams": miss.other_stream_bytes / MIB,
+            "Shape": format_shape(trace.shapes[step]) if in_step else None,
+            "Source line": None if miss.row is None else source_line(trace.stack[miss.row]),
+        }
+
+    sizes = {
+        "Asked for": None,
+        "Taken": "From the driver",
+        "Free in all": "In the whole cache, just before the request",
+        "Largest piece": "The largest free block in the request's own pool and stream",
+        "In other pools": "Requests of up to 1 MiB and larger ones never share a segment; nor do private pools",
+        "On other streams": "A block belongs for good to the stream that it was allocated on",
+    }
+    table = pd.DataFrame(map(row, misses)).dropna(axis="columns", how="all")
+    st.dataframe(table, hide_index=True, column_config=_sizes(sizes), placeholder="")
+
+
+def pins_table(explored: Explored, pins: list[Pin], **selection: Any) -> None:
+    trace = explored.trace
+    table = pd.DataFrame(
+        {
+            "Segment": pin.segment_bytes / MIB,
+            "Stranded": pin.stranded_bytes / MIB,
+            "Live": pin.live_bytes / MIB,
+            "Blocks": pin.blocks,
+            "Longest-lived block": source_line(trace.stack[pin.row]) or "no source line recorded",
+            "Category": Category(trace.category[pin.row]).label,
+            "Lives": lifetime(trace, pin.row),
+        }
+        for pin in pins
+    )
+    sizes = _sizes({"Segment": None, "Stranded": None, "Live": "The blocks that keep the segment reserved"})
+    st.dataframe(table, hide_index=True, column_config=sizes, **selection)

@@ -1,0 +1,47 @@
+"""Chooses the stretch of a run that a timeline shows, and how finely."""
+
+from collections.abc import Callable
+
+import streamlit as st
+
+from dashlab.analysis.explored import Explored
+from dashlab.analysis.series import FEW_STEPS, Samples, by_event, by_step
+
+_EVERY_EVENT, _EACH_STEP = "every event", "each step's peak"
+
+
+def time_controls(explored: Explored, help_text: str) -> Callable[[Explored], Samples]:
+    """Returns how to sample a run. A pinned run of another length is shown whole."""
+    in_steps = len(explored.trace.shapes) > 1
+    count = len(explored.trace.shapes) if in_steps else explored.trace.events
+    with st.container(horizontal=True, vertical_alignment="center"):
+        detail = st.segmented_control(
+            "Show",
+            [_EACH_STEP, _EVERY_EVENT],
+            default=_EACH_STEP if len(explored.trace.shapes) > FEW_STEPS else _EVERY_EVENT,
+            required=True,
+            key=f"detail:{len(explored.trace.shapes) > FEW_STEPS}",
+            disabled=not in_steps,
+            label_visibility="collapsed",
+            size="small",
+            persist_state="session",
+        )
+        st.markdown("Steps" if in_steps else "Events", width="content", help=help_text)
+        whole = (1, max(2, count))
+        first, last = st.slider(
+            "Window", *whole, whole, key=f"window:{count}", label_visibility="collapsed", disabled=count < 2
+        )
+
+    def sample(run: Explored) -> Samples:
+        steps = len(run.trace.shapes)
+        zoomed = (first, last) != whole and count == (steps if in_steps else run.trace.events)
+        if in_steps and steps > 1 and detail == _EACH_STEP:
+            return by_step(run, first - 1, last - 1) if zoomed else by_step(run)
+        if not zoomed:
+            return by_event(run)
+        if not in_steps:
+            return by_event(run, first, last)
+        start, end = (min(run.trace.events, int(bound)) for bound in run.trace.step_bounds[[first - 1, last]])
+        return by_event(run, start, max(start, end - 1))
+
+    return sample

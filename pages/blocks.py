@@ -1,0 +1,81 @@
+"""What is in memory at this moment, where, and who put it there?"""
+
+import streamlit as st
+
+from dashlab.analysis.captions import moment_sentence
+from dashlab.analysis.explored import Explored
+from dashlab.analysis.findings import peak_sentence, stranded_sentence
+from dashlab.analysis.owners import GROUPINGS, find_pins, holding, shares
+from dashlab.charts.block_map import block_map
+from dashlab.charts.shares import share_bars
+from dashlab.ui import moment_view
+from dashlab.ui.current import current_run, pinned_run
+from dashlab.ui.header import page_header, show_chart, side_by_side
+from dashlab.ui.run_view import run_view
+from dashlab.ui.tables import pins_table
+from dashlab.ui.text import escape, explain
+
+VIEW = "view"
+TABS = ["At one moment", "Whole run", "What fills the peak", "Pinned segments"]
+
+
+def peak_map(run: Explored, key: str, top_bytes: int) -> None:
+    st.markdown(f"At the peak: {moment_sentence(run, run.peak_moment)}")
+    show_chart(block_map(run, run.state(run.peak_moment), height=340), f"peak_map:{key}", "Blocks at the peak")
+
+
+@st.fragment
+def peak_view(explored: Explored) -> None:
+    by = st.segmented_control("Group by", GROUPINGS, default="source line", required=True, key="group_by", size="small")
+
+    def bars(run: Explored, key: str, top_bytes: int) -> None:
+        groups = shares(run.trace, holding(run.trace, run.state(run.peak_moment)), by or "category")
+        show_chart(share_bars(groups), f"shares:{key}", "Requested bytes at the peak, by owner")
+
+    side_by_side(explored, bars, with_metrics=False)
+
+
+def pins_view(explored: Explored) -> None:
+    st.markdown(escape(stranded_sentence(explored)), help=explain("stranded", "segment"))
+    moments = {
+        "the worst moment": explored.worst_moment,
+        "the peak": explored.peak_moment,
+        "the end": explored.trace.events,
+    }
+    at = st.segmented_control(
+        "At", list(moments), default="the worst moment", required=True, key="pins_at", size="small"
+    )
+    state = explored.state(moments[at or "the peak"])
+    pins = find_pins(explored.run, state)
+
+    def open_in_map() -> None:
+        for index in st.session_state.pins.selection.rows:
+            moment_view.show(state.moment, pins[index].row)
+            st.session_state[VIEW] = TABS[0]
+
+    if pins:
+        st.caption("Segments that are more than half stranded. Tick one to see it on the map.")
+        pins_table(explored, pins, key="pins", on_select=open_in_map, selection_mode="single-row")
+    else:
+        st.caption("At this moment no live block pins a segment that is more than half free.")
+
+
+explored = current_run()
+page_header(explored, peak_sentence(explored))
+moment_view.reset_for(explored)
+
+at_a_moment, whole_run, peak, pinned_segments = st.tabs(TABS, key=VIEW, on_change="rerun", bind="query-params")
+if at_a_moment.open:
+    with at_a_moment:
+        moment_view.moment_view(explored)
+        if pinned_run(explored):
+            side_by_side(explored, peak_map, with_metrics=False)
+if whole_run.open:
+    with whole_run:
+        run_view(explored)
+if peak.open:
+    with peak:
+        peak_view(explored)
+if pinned_segments.open:
+    with pinned_segments:
+        pins_view(explored)

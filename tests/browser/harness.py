@@ -1,0 +1,127 @@
+"""A real server and a real Chromium, shared by the browser tests and the benchmark."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+DASHLAB = [sys.executable, "-m", "dashlab", "serve"]
+_QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-sync"]
+
+
+def find_chromium():
+    names = [os.environ.get("DASHLAB_CHROMIUM", ""), "chromium", "chromium-browser", "google-chrome"]
+    return next(filter(None, map(shutil.which, names)), None)
+
+
+@contextmanager
+def chromium():
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=find_chromium(), args=_QUIET)
+        yield browser
+        browser.close()
+
+
+class Server:
+    def __init__(self, process, port, log):
+        self.process, self.port, self.log = process, port, log
+        self.url = f"http://127.0.0.1:{port}"
+
+
+@contextmanager
+def serving(folder, command=DASHLAB, port_flag="--port", cwd=ROOT, **environment):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    environment = (
+        os.environ | {"STREAMLIT_SERVER_HEADLESS": "true", "DASHLAB_CACHE_DIR": str(folder / "cache")} | environment
+    )
+    log = folder / f"server-{port}.log"
+    with log.open("w") as output:
+        process = subprocess.Popen(
+            [*command, port_flag, str(port)], cwd=cwd, env=environment, stdout=output, stderr=output
+        )
+    try:
+        server = Server(process, port, log)
+        while not _answers(server):
+            assert process.poll() is None, log.read_text()
+            time.sleep(0.1)
+        yield server
+    finally:
+        process.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(10)
+        process.kill()
+        process.wait()
+
+
+def _answers(server):
+    try:
+        return urllib.request.urlopen(f"{server.url}/_stcore/health", timeout=5).status == 200
+    except OSError:
+        return False
+
+
+def settle(page):
+    """Waits until the script has finished and its charts are drawn."""
+    page.wait_for_timeout(250)
+    page.wait_for_function(
+        """() => document.querySelector('[data-testid=stApp]')?.dataset.testScriptState === 'notRunning'
+            && [...document.querySelectorAll('[data-testid=stPlotlyChart]')].every(c => c.querySelector('.main-svg'))
+            && !document.querySelector('[data-testid=stSkeleton]')"""
+    )
+
+
+def visit(browser, url, ready="h4", **context):
+    page = browser.new_context(viewport={"width": 1280, "height": 720}, **context).new_page()
+    page.set_default_timeout(90_000)
+    page.goto(url)
+    page.locator(ready).first.wait_for()
+    settle(page)
+    return page
+
+
+def choose(page, label, option):
+    page.get_by_role("combobox", name=label).click()
+    page.get_by_role("option", name=option, exact=True).click()
+
+
+def type_into(page, label, text):
+    box = page.get_by_label(label, exact=True).and_(page.locator("input"))
+    box.fill(text)
+    box.press("Enter")
+
+
+def metric(page, label):
+    """The current run's figure, which is the last of its name."""
+    return page.get_by_test_id("stMetric").filter(has_text=label).last.get_by_test_id("stMetricValue")
+
+
+def click_on(page, locator, across=0.5, down=0.5):
+    """By position, since Plotly covers its marks with a layer that takes the pointer."""
+    box = locator.bounding_box()
+    page.mouse.move(box["x"] + across * box["width"], box["y"] + down * box["height"], steps=3)
+    page.wait_for_timeout(150)
+    page.mouse.down()
+    page.mouse.up()
+
+
+def drag(page, locator, start, end):
+    box = locator.bounding_box()
+    (x0, y0), (x1, y1) = ((box["x"] + x * box["width"], box["y"] + y * box["height"]) for x, y in (start, end))
+    page.mouse.move(x0, y0)
+    page.mouse.down()
+    page.mouse.move(x1, y1, steps=4)
+    page.mouse.up()
+
+
+def slider_thumbs(page, key):
+    return page.locator(f"[class*='st-key-{key}'] [data-testid=stSliderThumbValue]").locator("..")

@@ -1,0 +1,169 @@
+"""The dashboard, used as a person would."""
+
+import json
+import re
+from dataclasses import replace
+
+import pytest
+
+from dashlab.formats.run_reader import load_run
+from dashlab.formats.run_writer import save_run
+from dashlab.records.sizes import format_size
+from dashlab.records.trace import Interned
+from tests.browser.harness import choose, click_on, drag, metric, settle, slider_thumbs, type_into, visit
+from tests.conftest import DATA
+from tests.test_jobs import is_gone, worker_of
+
+expect = pytest.importorskip("playwright.sync_api").expect
+expect.set_options(timeout=60_000)
+
+
+def upload(page, path):
+    choose(page, "Look at", "a saved run or snapshot")
+    page.locator("input[type=file]").set_input_files(path)
+
+
+def test_the_first_page_shows_a_real_run_and_loads_nothing_from_elsewhere(browser, server, cli):
+    page = browser.new_page()
+    requested = []
+    page.on("request", lambda request: requested.append(request.url))
+    page.goto(server.url)
+    summary = json.loads(cli("run", "transformer", "--shape", "seq=32..640", "--order", "rising", "--json")[1])
+    needed, reserved = (format_size(summary[f"peak_{name}_bytes"]) for name in ("requested", "reserved"))
+    expect(page.locator("h4")).to_contain_text(f"Tensors need {needed}, but {reserved} is reserved: each larger input")
+    expect(page.get_by_text("Requests measured on CPU").first).to_be_visible()
+    expect(page.get_by_text("Placement replayed").first).to_be_visible()
+    settle(page)
+    assert [url for url in requested if not url.startswith((server.url, "data:", "blob:"))] == []
+
+
+def test_dragging_the_range_and_switching_the_order_change_the_figures(browser, server):
+    page = visit(browser, server.url)
+    requested, reserved = metric(page, "Peak requested").inner_text(), metric(page, "Peak reserved").inner_text()
+    bars = page.locator(".barlayer").inner_html()
+    page.get_by_role("radio", name="falling").click()
+    expect(metric(page, "Peak reserved")).not_to_have_text(reserved)
+    expect(metric(page, "Peak requested")).to_have_text(requested)
+    settle(page)
+    assert page.locator(".barlayer").inner_html() != bars
+
+    drag(page, slider_thumbs(page, "transformer-shape-seq-range").last, (0.5, 0.5), (-2, 0.5))
+    expect(metric(page, "Peak requested")).not_to_have_text(requested)
+    shorter = metric(page, "Peak requested").inner_text()
+    page.get_by_role("link", name="Fragmentation").click()
+    expect(page.get_by_role("tab", name="Driver calls")).to_be_visible()
+    expect(metric(page, "Peak requested")).to_have_text(shorter)
+
+
+def test_a_pinned_run_stays_beside_the_changed_one(browser, server):
+    page = visit(browser, f"{server.url}/fragmentation")
+    reserved = metric(page, "Peak reserved").inner_text()
+    page.get_by_role("button", name="Pin").click()
+    page.get_by_text("Allocator", exact=True).first.click()
+    choose(page, "PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
+    expect(page.get_by_test_id("stPlotlyChart")).to_have_count(4)
+    expect(page.get_by_test_id("stMetric").filter(has_text="Peak reserved").first).to_contain_text(reserved)
+    expect(metric(page, "Peak reserved")).not_to_have_text(reserved)
+
+
+def test_scrub_step_jump_play_select_and_zoom(browser, server):
+    page = visit(browser, f"{server.url}/blocks")
+    caption, details = page.get_by_text(re.compile(r"^Event [\d,]+")), page.locator(".st-key-block_details")
+
+    def event():
+        return int(re.match(r"Event ([\d,]+?),? ", caption.inner_text())[1].replace(",", ""))
+
+    peak = event()
+    page.get_by_role("button", name="−1").click()
+    expect(caption).to_contain_text(f"Event {peak - 1:,}")
+    click_on(page, page.locator(".st-key-moment"), across=0.4)
+    expect(caption).not_to_contain_text("step 30")
+    page.get_by_role("button", name="Play").click()
+    expect(caption).to_contain_text("step 30")
+    page.get_by_role("button", name="Worst").click()
+    expect(caption).not_to_contain_text("step 30")
+    page.get_by_role("button", name="Peak", exact=True).click()
+    expect(caption).to_contain_text(f"Event {peak:,}")
+
+    settle(page)
+    click_on(page, page.locator(".textpoint").filter(has_text="float32").first)
+    expect(details).to_contain_text("scores = q @ k.transpose(-1, -2)")
+    expect(details).to_contain_text("Transformer.blocks.0.attention")
+    page.get_by_role("button", name="Zoom to its segment").click()
+    expect(page.locator(".ytick")).to_have_count(1)
+
+
+def test_the_whole_run_zooms_and_names_its_blocks(browser, server):
+    page = visit(browser, f"{server.url}/blocks?view=Whole+run")
+    drag(page, page.locator(".nsewdrag"), (0.965, 0.02), (0.995, 0.4))
+    expect(page.locator(".js-plotly-plot .xtitle")).to_have_text("event")
+    settle(page)
+    click_on(page, page.locator(".barlayer .point").first)
+    expect(page.locator(".st-key-block_details")).to_contain_text("transformer.py")
+    page.get_by_role("button", name="Zoom out").click()
+    expect(page.locator(".js-plotly-plot .xtitle")).to_have_text("step")
+
+
+def test_each_finding_leads_to_its_view(browser, server):
+    for index, tab in enumerate(["Driver calls", "What fills the peak", "Pinned segments"]):
+        page = visit(browser, server.url)
+        page.get_by_role("link", name="Show me").nth(index).click()
+        expect(page.get_by_role("tab", name=tab)).to_have_attribute("aria-selected", "true")
+    settle(page)
+    click_on(page, page.get_by_test_id("stDataFrame"), across=0.018, down=0.4)
+    expect(page.get_by_role("tab", name="At one moment")).to_have_attribute("aria-selected", "true")
+
+
+def test_a_saved_run_opens_again(browser, server, tmp_path):
+    page = visit(browser, server.url)
+    sentence = page.locator("h4").inner_text()
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Save").click()
+    download.value.save_as(tmp_path / "kept.dashlab")
+    page = visit(browser, server.url)
+    upload(page, DATA / "format-1.dashlab")
+    expect(page.locator("h4")).to_contain_text("Tensors need 31.8 MiB")
+    page.locator("input[type=file]").set_input_files(tmp_path / "kept.dashlab")
+    expect(page.locator("h4")).to_have_text(sentence)
+
+
+def test_a_crash_leaves_the_last_result_and_an_edit_runs_again(browser, server, model_file):
+    page = visit(browser, server.url)
+    sentence = page.locator("h4").inner_text()
+    choose(page, "Look at", "your model file")
+    type_into(page, "Path on this machine", model_file("os.abort()"))
+    expect(page.get_by_test_id("stAlertContentError")).to_contain_text("The worker crashed")
+    expect(page.locator("h4")).to_have_text(sentence)
+    model_file()
+    page.get_by_role("button", name="Run again").click()
+    expect(page.locator("h4")).not_to_have_text(sentence)
+    expect(page.get_by_test_id("stAlertContentError")).to_have_count(0)
+
+
+@pytest.mark.parametrize("how", ["cancel", "choose another"])
+def test_an_unwanted_job_is_stopped(browser, server, model_file, how):
+    page = visit(browser, server.url)
+    model = model_file("open(__file__ + '.pid', 'w').write(f'{os.getpid()}\\n'); time.sleep(600)")
+    choose(page, "Look at", "your model file")
+    type_into(page, "Path on this machine", model)
+    expect(page.get_by_text("Running step 1 of 1")).to_be_visible()
+    worker = worker_of(model)
+    if how == "cancel":
+        page.get_by_role("button", name="Cancel").click()
+        expect(page.get_by_text("Cancelled.")).to_be_visible()
+    else:
+        choose(page, "Look at", "transformer")
+    assert is_gone(worker)
+    expect(page.locator("h4")).to_contain_text("Tensors need")
+
+
+def test_text_from_a_file_stays_text(browser, server, tmp_path):
+    name = "<b>x</b> [a](http://localhost/) **b** :red[c] :smile: $d$ www.localhost.test a->b `e`"
+    run = load_run(DATA / "format-1.dashlab")
+    trace = replace(run.trace, module=Interned.of([name] * len(run.trace)))
+    save_run(replace(run, trace=trace, warnings=[name]), tmp_path / "odd.dashlab")
+    page = visit(browser, f"{server.url}/blocks")
+    upload(page, tmp_path / "odd.dashlab")
+    for place in (page.get_by_test_id("stAlertContentWarning"), page.locator(".st-key-block_details")):
+        expect(place).to_contain_text(name)
+        expect(place.locator("a, b, .katex")).to_have_count(0)
