@@ -1,6 +1,8 @@
 """What recording costs, against torch.profiler with stacks and shapes, and against a plain run."""
 
+import gc
 import runpy
+import sys
 import time
 from collections.abc import Callable, Iterator
 from statistics import median
@@ -71,3 +73,9 @@ def measure() -> Iterator[Ratio]:
         ours, profiled, plain = map(median, zip(*rounds, strict=True))
         yield Ratio(f"Recording {name} ÷ profiler", ours, profiled, 1.5)
         yield Ratio(f"Recording {name} ÷ plain", ours, plain)
+
+
+if __name__ == "__main__":
+    default_stream = ShapeStream(SUGGESTED_SHAPES["transformer"], order="rising", seed=int(sys.argv[1]))
+    gc.freeze()  # as in a worker
+    print(seconds(record_model, Record("transformer", default_stream)))

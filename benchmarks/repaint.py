@@ -1,18 +1,14 @@
 """From letting go of a control to the last painted change of a chart, against a chart of 100 bars."""
 
+import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 from benchmarks.report import Ratio
-from dashlab.engine.model_run import record_model
-from dashlab.records.shapes import ShapeStream
-from dashlab.records.specs import Record
-from dashlab.workloads import SUGGESTED_SHAPES
 from tests.browser import harness
 
 ROUNDS = 9
@@ -91,14 +87,12 @@ def measure() -> Iterator[Ratio]:
 
 
 def _changing_shapes(page: Any, floor: Any) -> Ratio:
-    """Each new seed draws new lengths, so nothing is cached. The same recording is then timed alone."""
+    """Each new seed draws new lengths, so nothing is cached. The same recording is then timed in a new process."""
     ours, allowed = [], []
     seed = page.get_by_role("spinbutton", name="Seed")
-    record_model(Record("transformer"))
-    for round_ in range(1, 6):
+    for round_ in range(1, 8):
         seed.fill(str(round_))
         ours.append(timed(page, lambda _: page.locator("h4").click(), round_))
-        start = time.perf_counter()
-        record_model(Record("transformer", ShapeStream(SUGGESTED_SHAPES["transformer"], 30, "rising", round_)))
-        allowed.append(time.perf_counter() - start + 4 * timed(floor, scrub(floor), round_))
+        recording = float(subprocess.check_output([sys.executable, "-m", "benchmarks.recording", str(round_)]))
+        allowed.append(recording + 4 * timed(floor, scrub(floor), round_))
     return Ratio("Changing shapes ÷ (recording + 4 × 100 bars)", median(ours), median(allowed), 1)

@@ -17,7 +17,7 @@ STEPS = 100
 
 
 def whole_job(steps: int) -> tuple[float, float]:
-    """Seconds, and the growth of peak resident memory in MiB. Start-up is left out, since it would flatter the ratio."""
+    """Seconds, and the growth of peak resident memory in MiB. Start-up would flatter the ratio, and is left out."""
     from dashlab.analysis.explored import Explored
     from dashlab.analysis.findings import findings
     from dashlab.analysis.series import by_event

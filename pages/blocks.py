@@ -60,22 +60,26 @@ def pins_view(explored: Explored) -> None:
         st.caption("At this moment no live block pins a segment that is more than half free.")
 
 
+@st.fragment
+def views(explored: Explored) -> None:
+    at_a_moment, whole_run, peak, pinned_segments = st.tabs(TABS, key=VIEW, on_change="rerun", bind="query-params")
+    if at_a_moment.open:
+        with at_a_moment:
+            moment_view.moment_view(explored)
+            if pinned_run(explored):
+                side_by_side(explored, peak_map, with_metrics=False)
+    if whole_run.open:
+        with whole_run:
+            run_view(explored)
+    if peak.open:
+        with peak:
+            peak_view(explored)
+    if pinned_segments.open:
+        with pinned_segments:
+            pins_view(explored)
+
+
 explored = current_run()
 page_header(explored, peak_sentence(explored))
 moment_view.reset_for(explored)
-
-at_a_moment, whole_run, peak, pinned_segments = st.tabs(TABS, key=VIEW, on_change="rerun", bind="query-params")
-if at_a_moment.open:
-    with at_a_moment:
-        moment_view.moment_view(explored)
-        if pinned_run(explored):
-            side_by_side(explored, peak_map, with_metrics=False)
-if whole_run.open:
-    with whole_run:
-        run_view(explored)
-if peak.open:
-    with peak:
-        peak_view(explored)
-if pinned_segments.open:
-    with pinned_segments:
-        pins_view(explored)
+views(explored)

@@ -1,9 +1,13 @@
 """How do live, wasted and reserved memory move as shapes change?"""
 
+from collections.abc import Callable
+
+import plotly.graph_objects as go
 import streamlit as st
 
 from dashlab.analysis.explored import Explored
 from dashlab.analysis.findings import driver_sentence, headline, resident_sentence
+from dashlab.analysis.series import Samples
 from dashlab.charts.timeline import ratios, resident_memory, stacked_memory
 from dashlab.ui.current import current_run
 from dashlab.ui.header import page_header, show_chart, side_by_side
@@ -20,21 +24,13 @@ RESIDENT_ADVICE = """\
 """
 
 
-@st.fragment
-def over_time(explored: Explored) -> None:
-    sample = time_controls(explored, help_text=explain("requested", "rounding", "stranded", "releasable", "event"))
+def over_time(explored: Explored, chart: Callable[[Explored, Samples, int, int], go.Figure], terms: list[str]) -> None:
+    sample = time_controls(explored, help_text=explain(*terms, "event"))
 
-    def charts(run: Explored, key: str, top_bytes: int) -> None:
-        samples = sample(run)
-        show_chart(
-            stacked_memory(run, samples, 350, top_bytes), f"stacked:{key}", "The parts of reserved memory over time"
-        )
-        st.markdown("**Overhead and fragmentation**", help=explain("overhead", "fragmentation"))
-        show_chart(
-            ratios(run, samples), f"ratios:{key}", "Overhead, fragmentation and the largest free block over time"
-        )
+    def draw(run: Explored, key: str, top_bytes: int) -> None:
+        show_chart(chart(run, sample(run), 380, top_bytes), f"timeline:{key}", f"{', '.join(terms)} over the run")
 
-    side_by_side(explored, charts)
+    side_by_side(explored, draw)
 
 
 def driver_calls(run: Explored, key: str, top_bytes: int) -> None:
@@ -52,18 +48,25 @@ def process_memory(run: Explored, key: str, top_bytes: int) -> None:
         st.caption("Resident memory is measured in runs on the CPU only.")
 
 
+@st.fragment
+def views(explored: Explored) -> None:
+    labels = ["Memory over time", "Overhead and fragmentation", "Driver calls", "Process memory"]
+    memory, shares, driver, process = st.tabs(labels, key="view", on_change="rerun", bind="query-params")
+    if memory.open:
+        with memory:
+            over_time(explored, stacked_memory, ["requested", "rounding", "stranded", "releasable"])
+    if shares.open:
+        with shares:
+            over_time(explored, ratios, ["overhead", "fragmentation"])
+    if driver.open:
+        with driver:
+            side_by_side(explored, driver_calls, with_metrics=False)
+    if process.open:
+        with process:
+            side_by_side(explored, process_memory, with_metrics=False)
+            st.markdown(RESIDENT_ADVICE)
+
+
 explored = current_run()
 page_header(explored, headline(explored))
-
-labels = ["Over time", "Driver calls", "Process memory"]
-timeline, driver, process = st.tabs(labels, key="view", on_change="rerun", bind="query-params")
-if timeline.open:
-    with timeline:
-        over_time(explored)
-if driver.open:
-    with driver:
-        side_by_side(explored, driver_calls, with_metrics=False)
-if process.open:
-    with process:
-        side_by_side(explored, process_memory, with_metrics=False)
-        st.markdown(RESIDENT_ADVICE)
+views(explored)

@@ -127,10 +127,12 @@ class _Exporter:
         spans = [(f"ProfilerStep#{step}", bounds[step], bounds[step + 1]) for step in range(len(trace.shapes))]
         changes = np.flatnonzero(np.diff(trace.phase.codes, prepend=-1))
         starts = [*trace.birth[changes].tolist(), trace.events + 1]
-        spans += [(trace.phase[row], starts[i], starts[i + 1]) for i, row in enumerate(changes) if trace.phase[row]]
-        marks = [
+        spans += [
+            (trace.phase[row], starts[i], starts[i + 1]) for i, row in enumerate(changes.tolist()) if trace.phase[row]
+        ]
+        marks: list[Raw] = [
             {"stage": stage, "name": name, "device": self.device, "time_us": time_us}
             for name, start, end in spans
             for stage, time_us in (("START", start), ("END", end))
         ]
-        return sorted(marks, key=lambda mark: mark["time_us"])  # type: ignore[arg-type, return-value]
+        return sorted(marks, key=lambda mark: mark["time_us"])

@@ -31,7 +31,8 @@ class Finding:
 def provenance_line(run: Run) -> str:
     placement = run.placement
     if placement.origin == "recorded":
-        return f"Requests {run.source.requests}. Placement recorded, with {placement.choice.alloc_conf or 'default settings'}."
+        settings = placement.choice.alloc_conf or "default settings"
+        return f"Requests {run.source.requests}. Placement recorded, with {settings}."
     return f"Requests {run.source.requests}. Placement replayed: {placement.choice}."
 
 

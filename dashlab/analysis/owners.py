@@ -97,7 +97,7 @@ class Pin:
 def find_pins(run: Run, state: State, limit: int = 50) -> list[Pin]:
     count = len(state.segments.size)
     stranded = np.bincount(state.holes.segment, state.holes.stranded, count).astype(np.int64)
-    live = np.bincount(state.row_segment, run.placement.block_size[state.rows], count).astype(np.int64)
+    live = np.bincount(state.row_segment, state.block_size, count).astype(np.int64)
     candidates = np.flatnonzero((live > 0) & (stranded > live))
     pins = []
     for segment in candidates[np.argsort(-stranded[candidates], kind="stable")][:limit].tolist():

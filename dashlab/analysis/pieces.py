@@ -39,11 +39,11 @@ class Pieces(NamedTuple):
 def cut_into_pieces(run: Run, state: State, window: tuple[int, int] | None = None) -> Pieces:
     """In order of address. With a window of addresses, only what lies inside it."""
     trace, rows, holes = run.trace, state.rows, state.holes
-    address, block_size = run.placement.address[rows], run.placement.block_size[rows]
+    address, block_size = state.block_address, state.block_size
     pending = trace.release[rows] <= state.moment
     used = np.where(pending, block_size, trace.size[rows])
     after_releasable = holes.releasable_address + holes.releasable
-    parts = [
+    parts: list[tuple[Ints | int, ...]] = [
         (address, used, np.where(pending, Waste.PENDING, trace.category[rows]), state.row_segment, rows),
         (address + used, block_size - used, Waste.ROUNDING, state.row_segment, rows),
     ]

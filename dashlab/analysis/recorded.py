@@ -58,9 +58,14 @@ def _best_reading(snapshot: Raw, source: Source, device: int) -> Run:
         return _complete(read_history(events, segments, annotations), snapshot, source, from_empty=False)
     except InconsistentError as error:
         cause = str(error)
-    for alone, shown in (((events, None), "history"), (([], segments), "final state")):
+    for kept_events, kept_segments, shown in ((events, None, "history"), ([], segments, "final state")):
         try:
-            run = _complete(read_history(*alone, annotations), snapshot, source, from_empty=alone[1] is None)
+            run = _complete(
+                read_history(kept_events, kept_segments, annotations),
+                snapshot,
+                source,
+                from_empty=kept_segments is None,
+            )
         except InconsistentError:
             continue
         warning = f"The snapshot's segments do not match its history: {cause}. Only the {shown} is shown."

@@ -33,12 +33,12 @@ def thin(series: list[Ints], bins: int) -> Ints:
     return np.unique(np.concatenate(kept))
 
 
-def by_event(explored: Explored, first: int = 0, last: int | None = None, bins: int = 250) -> Samples:
+def by_event(explored: Explored, first: int = 0, last: int | None = None, bins: int = 180) -> Samples:
     usage, window = explored.usage, slice(first, None if last is None else last + 1)
     return Samples(first + thin([usage.requested[window], usage.stranded[window], usage.reserved[window]], bins))
 
 
-def by_step(explored: Explored, first: int = 0, last: int | None = None, bins: int = 250) -> Samples:
+def by_step(explored: Explored, first: int = 0, last: int | None = None, bins: int = 180) -> Samples:
     usage, peaks = explored.usage, explored.step_peaks[first : None if last is None else last + 1]
     kept = thin([usage.requested[peaks], usage.reserved[peaks]], bins)
     return Samples(peaks[kept], first + kept)
@@ -49,4 +49,4 @@ def overview(explored: Explored) -> Samples:
 
 
 def largest_free_blocks(explored: Explored, moments: Ints) -> Ints:
-    return ints(state.holes.size.max(initial=0) for state in states(explored.run, explored.spans, moments.tolist()))
+    return ints(state.largest_free_block for state in states(explored.run, explored.spans, moments.tolist()))

@@ -1,7 +1,9 @@
 """Memory at one moment: its segments, its live blocks, and the holes between them."""
 
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -41,22 +43,53 @@ class State:
     moment: int
     segments: Segments
     rows: Ints  # the live allocations
-    row_segment: Ints
-    holes: Holes
+    block_address: Ints
+    block_size: Ints
+
+    @cached_property
+    def row_segment(self) -> Ints:
+        return self._segment_of(self.block_address)
+
+    @property
+    def largest_free_block(self) -> int:
+        starts, ends = self._gaps()
+        return int((ends - starts).max(initial=0))
+
+    @cached_property
+    def holes(self) -> Holes:
+        segments, (starts, ends) = self.segments, self._gaps()
+        starts, ends = starts[ends > starts], ends[ends > starts]
+        segment = self._segment_of(starts)
+        unit = np.where(segments.page_bytes > 0, segments.page_bytes, segments.size)[segment]
+        aligned = starts + (segments.address[segment] - starts) % unit
+        releasable = np.maximum(0, (ends - aligned) // unit * unit) * (segments.pool[segment] == 0)
+        return Holes(starts, ends - starts, segment, np.minimum(aligned, ends), releasable)
+
+    def _gaps(self) -> tuple[Ints, Ints]:
+        """A gap starts where a segment starts or a block ends, and ends where a block starts or a segment ends."""
+        starts = np.concatenate([self.segments.address, self.block_address + self.block_size])
+        ends = np.concatenate([self.block_address, self.segments.address + self.segments.size])
+        starts.sort()
+        ends.sort()
+        return starts, ends
+
+    def _segment_of(self, address: Ints) -> Ints:
+        return np.searchsorted(self.segments.address, address, side="right") - 1
 
 
 def states(run: Run, spans: Spans, moments: Iterable[int]) -> Iterator[State]:
     """The moments are in order, so that each state is found from the one before."""
     trace, placement = run.trace, run.placement
-    live_rows, live_spans = _Living(trace.birth, trace.death), _Living(spans.birth, spans.death)
+    live_rows = _Living(trace.birth, trace.death * (placement.block_size > 0))
+    live_spans = _Living(spans.birth, spans.death)
+    driver_moments, segments_hold_until = [*placement.driver.moment.tolist(), trace.events + 1], 0
     for moment in moments:
-        segments = _segments(spans, live_spans.at(moment))
+        if moment >= segments_hold_until:
+            segments = _segments(spans, live_spans.at(moment))
+            segments_hold_until = driver_moments[bisect_right(driver_moments, moment)]
         rows = live_rows.at(moment)
-        rows = rows[placement.block_size[rows] > 0]
-        rows = rows[np.argsort(placement.address[rows])]
-        address = placement.address[rows]
-        row_segment = np.searchsorted(segments.address, address, side="right") - 1
-        yield State(moment, segments, rows, row_segment, _holes(segments, address, placement.block_size[rows]))
+        rows = rows[placement.address[rows].argsort()]
+        yield State(moment, segments, rows, placement.address[rows], placement.block_size[rows])
 
 
 def state_at(run: Run, spans: Spans, moment: int) -> State:
@@ -69,7 +102,7 @@ class _Living:
         self._rows, self._born = ints(), 0
 
     def at(self, moment: int) -> Ints:
-        born = int(np.searchsorted(self._birth, moment, side="right"))
+        born = int(self._birth.searchsorted(moment, side="right"))
         rows = np.concatenate([self._rows, np.arange(self._born, born)])
         self._rows, self._born = rows[self._death[rows] > moment], born
         return self._rows
@@ -91,16 +124,3 @@ def _segments(spans: Spans, live: Ints) -> Segments:
         spans.small[live][first],
         page_bytes[first],
     )
-
-
-def _holes(segments: Segments, block_address: Ints, block_size: Ints) -> Holes:
-    # A hole starts where a segment starts or a block ends, and ends where a block starts or a segment ends.
-    starts = np.sort(np.concatenate([segments.address, block_address + block_size]))
-    ends = np.sort(np.concatenate([block_address, segments.address + segments.size]))
-    starts, ends = starts[ends > starts], ends[ends > starts]
-    segment = np.searchsorted(segments.address, starts, side="right") - 1
-
-    unit = np.where(segments.page_bytes > 0, segments.page_bytes, segments.size)[segment]
-    aligned = starts + (segments.address[segment] - starts) % unit
-    releasable = np.maximum(0, (ends - aligned) // unit * unit) * (segments.pool[segment] == 0)
-    return Holes(starts, ends - starts, segment, np.minimum(aligned, ends), releasable)

@@ -80,6 +80,6 @@ def _replay_warnings(run: Run) -> list[str]:
         warnings.append("per_process_memory_fraction has no effect without a capacity to take the fraction of.")
     if settings.garbage_collection_threshold and settings.memory_fraction == 1:
         warnings.append(
-            "garbage_collection_threshold has no effect, here or in torch, without a per_process_memory_fraction below 1."
+            "garbage_collection_threshold has no effect in torch without a per_process_memory_fraction below 1."
         )
     return warnings

@@ -15,8 +15,8 @@ from dashlab.charts.raster import Floats
 from dashlab.charts.style import Spec
 from dashlab.records.trace import Ints
 
-_WIDTH, _HEIGHT = 900, 400
-_MOST_TARGETS = 120
+_WIDTH, _HEIGHT = 800, 340
+_MOST_TARGETS = 80
 
 
 class View(NamedTuple):
@@ -61,7 +61,7 @@ def address_time(explored: Explored, view: View, height: int = 420) -> go.Figure
     trace, placement = explored.trace, explored.placement
     rows = np.flatnonzero((placement.block_size > 0) & (trace.birth < view.last) & (trace.death > view.first))
 
-    image = {
+    image: Spec = {
         "source": raster.as_data_uri(paint_run(explored, stacked, rows, view)),
         "sizing": "stretch",
         "layer": "below",
@@ -72,7 +72,8 @@ def address_time(explored: Explored, view: View, height: int = 420) -> go.Figure
     layout: Spec = {
         "images": [image],
         "xaxis": style.event_axis(explored, view.first, view.last) | {"showgrid": False},
-        "yaxis": y_axis | {"automargin": True},
+        "yaxis": y_axis,
+        "margin": {"l": 92, "r": 12, "t": 34, "b": 48},
         "dragmode": "select",
         "selectdirection": "any",
         "hovermode": "closest",

@@ -17,7 +17,8 @@ from dashlab.records.sizes import format_size
 from dashlab.records.trace import Category
 
 _CELLS_IN_A_ROW = 600  # about one for each pixel
-_MOST_TARGETS = 200  # each is an element in the browser, where all the painting of one colour is a single path
+_POINTABLE_CELLS = 5
+_MOST_TARGETS = 150  # each is an element in the browser, where all the painting of one colour is a single path
 _HALF_HEIGHT = 0.4
 _FREE_MEANS = {
     Waste.STRANDED: "Free, but empty_cache cannot give it back",
@@ -67,15 +68,17 @@ def _axes(state: State, layout: Layout, x_axis: Spec, unit: int) -> Spec:
     y_axis: Spec = {"range": [max(layout.rows, 5) - 0.5, -0.5], "showgrid": False, "zeroline": False}
     if layout.row_each:
         labels = [segment_label(state.segments, index) for index in layout.pieces.segment[layout.segment_first]]
-        y_axis |= {"tickvals": list(range(layout.rows)), "ticktext": labels, "automargin": True}
+        y_axis |= {"tickvals": list(range(layout.rows)), "ticktext": labels}
+        left = style.label_margin(labels)
         title = "each row is a segment"
     else:
         y_axis |= {"showticklabels": False}
+        left = 8
         count = len(layout.segment_first)
         title = f"{count:,} segment{'s' * (count > 1)}, running on from row to row"
     x_range = [-0.004 * layout.row_bytes / unit, 1.004 * layout.row_bytes / unit]
     x_axis |= {"range": x_range, "title": {"text": title}, "showgrid": False, "zeroline": False}
-    return {"xaxis": x_axis, "yaxis": y_axis, "margin": {"l": 8, "r": 8, "t": 30, "b": 44}}
+    return {"xaxis": x_axis, "yaxis": y_axis, "margin": {"l": left, "r": 8, "t": 50, "b": 44}}
 
 
 def _polygons(boxes: Boxes, unit: int, half_height: float = _HALF_HEIGHT) -> Spec:
@@ -116,7 +119,7 @@ def _outlines(layout: Layout, unit: int, selected: int | None) -> list[Spec]:
 
 def _targets(explored: Explored, state: State, layout: Layout, unit: int) -> Spec:
     """Invisible bars that take the pointer. Together they cover every piece."""
-    cell = layout.row_bytes / _CELLS_IN_A_ROW
+    cell = _POINTABLE_CELLS * layout.row_bytes / _CELLS_IN_A_ROW
     while len((groups := layout.groups(cell)).first) > _MOST_TARGETS:
         cell *= 1.5
     described = [_describe(explored, state, layout, groups, group) for group in range(len(groups.first))]

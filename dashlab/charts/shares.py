@@ -42,12 +42,12 @@ def share_bars(shares: list[Share]) -> go.Figure:
     layout = {
         "barmode": "stack",
         "showlegend": True,
+        "margin": {"l": style.label_margin(names), "r": 12, "t": 34, "b": 30},
         "xaxis": x_axis | {"range": [0, 1.3 * largest / unit]},
         "yaxis": {
             "tickvals": y,
             "ticktext": names,
             "range": [len(shares) - 0.5, -0.5],
-            "automargin": True,
             "showgrid": False,
             "zeroline": False,
         },

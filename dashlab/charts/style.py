@@ -56,6 +56,11 @@ def tooltip(lines: list[str]) -> str:
     return "<br>".join([f"<b>{as_text(lines[0])}</b>", *map(as_text, lines[1:])])
 
 
+def label_margin(labels: list[str]) -> int:
+    """Room for tick labels. Letting Plotly measure them would make it draw everything twice."""
+    return 14 + round(6.2 * max(map(len, labels), default=0))
+
+
 def size_axis(largest: float) -> tuple[int, Spec]:
     """The unit to divide by, and an axis that is labelled in it."""
     name, unit = ("GiB", GIB) if largest >= 4 * GIB else ("MiB", MIB) if largest >= MIB else ("KiB", KIB)
@@ -88,7 +93,7 @@ def mark_failures(layout: Spec, positions: Ints, xref: str = "x", yref: str = "p
 def figure(traces: list[Spec], layout: Spec, height: int) -> go.Figure:
     shared: Spec = {
         "height": height,
-        "margin": {"l": 72, "r": 12, "t": 34, "b": 44},
+        "margin": {"l": 78, "r": 12, "t": 34, "b": 48},
         "font": {"size": 14},
         "legend": {
             "orientation": "h",
@@ -103,6 +108,7 @@ def figure(traces: list[Spec], layout: Spec, height: int) -> go.Figure:
     for name, axis in layout.items():
         if name.startswith(("xaxis", "yaxis")):
             axis.setdefault("tickfont", {"size": 13})
+            axis["automargin"] = False
             axis.get("title", {}).setdefault("standoff", 4)
     # Validating every property would take longer than drawing. The tests validate instead.
     return go.Figure({"data": traces, "layout": shared | layout}, _validate=False)

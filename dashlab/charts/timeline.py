@@ -39,15 +39,9 @@ def stacked_memory(explored: Explored, samples: Samples, height: int = 400, top_
             trace |= paint | {"stackgroup": "memory", "mode": "lines", "line": {"width": 0, "shape": "hv"}}
         traces.append(trace)
 
-    shape_traces = _shape_traces(explored, samples)
-    layout["yaxis"] = memory_axis | {
-        "range": [0, 1.1 * max(1, top_bytes) / unit],
-        "domain": [0.24 * bool(shape_traces), 1],
-    }
-    if shape_traces:
-        names = style.as_text(", ".join(varying_dimensions(explored.trace.shapes)[: len(_DASHES)]), 12)
-        layout["yaxis2"] = {"domain": [0, 0.18], "title": {"text": names}, "rangemode": "tozero", "nticks": 3}
-        layout["xaxis"]["anchor"] = "y2"
+    layout["yaxis"] = memory_axis | {"range": [0, 1.1 * max(1, top_bytes) / unit]}
+    shape_traces = _add_shapes(explored, samples, layout)
+    layout["yaxis"]["domain"] = [0.24 * bool(shape_traces), 1]
     levels = {"peak reserved": summary.peak_reserved_bytes, "peak requested": summary.peak_requested_bytes}
     for (name, level), side in zip(
         levels.items(), ("bottom", "top" if summary.overhead < 0.2 else "bottom"), strict=True
@@ -57,14 +51,14 @@ def stacked_memory(explored: Explored, samples: Samples, height: int = 400, top_
     return style.figure(traces + shape_traces, layout, height)
 
 
-def ratios(explored: Explored, samples: Samples, height: int = 360) -> go.Figure:
+def ratios(explored: Explored, samples: Samples, height: int = 400, top_bytes: int = 0) -> go.Figure:
     usage, moments = explored.usage, samples.moments
     x, layout = _time_axis(explored, samples)
     peak_requested, peak_reserved = (np.maximum.accumulate(s)[moments] for s in (usage.requested, usage.reserved))
     overhead = (peak_reserved - peak_requested) / np.maximum(1, peak_reserved)
     fragmentation = usage.stranded[moments] / np.maximum(1, usage.reserved[moments])
     largest = largest_free_blocks(explored, moments)
-    unit, free_axis = style.size_axis(largest.max(initial=0))
+    unit, free_axis = style.size_axis(top_bytes or largest.max(initial=0))
 
     def line(name: str, values: np.ndarray, colour: str, width: float, **more: object) -> Spec:
         drawn = {"color": colour, "width": width, "shape": "hv" if samples.steps is None else "hvh"}
@@ -73,13 +67,15 @@ def ratios(explored: Explored, samples: Samples, height: int = 360) -> go.Figure
     traces = [
         line("overhead so far", overhead, style.REQUESTED, 3.5),
         line("fragmentation", fragmentation, style.STRANDED, 1.5),
-        line("largest free block", largest / unit, style.NEUTRAL, 1.5, yaxis="y2", fill="tozeroy"),
+        line("largest free block", largest / unit, style.NEUTRAL, 1.5, yaxis="y3", fill="tozeroy"),
     ]
-    layout["xaxis"]["anchor"] = "y2"
-    layout["yaxis"] = {"domain": [0.38, 1], "range": [0, 1.02], "tickformat": ".0%"}
-    layout["yaxis2"] = free_axis | {"domain": [0, 0.3], "nticks": 4}
+    layout["xaxis"]["anchor"] = "y3"
+    shape_traces = _add_shapes(explored, samples, layout)
+    low = 0.24 * bool(shape_traces)
+    layout["yaxis"] = {"domain": [low + 0.27, 1], "range": [0, 1.02], "tickformat": ".0%"}
+    layout["yaxis3"] = free_axis | {"domain": [low, low + 0.2], "nticks": 3}
     _add_level(layout, RULE_OF_THUMB, "30%: a common rule of thumb for fragmentation", "bottom", right=True)
-    return style.figure(traces, layout | {"hovermode": "x unified", "hoversubplots": "axis"}, height)
+    return style.figure(traces + shape_traces, layout | {"hovermode": "x unified", "hoversubplots": "axis"}, height)
 
 
 def resident_memory(explored: Explored, height: int = 320) -> go.Figure:
@@ -121,14 +117,19 @@ def _held(values: np.ndarray, x: Ints) -> np.ndarray:
     return np.pad(values, (0, len(x) - len(values)), mode="edge")
 
 
-def _shape_traces(explored: Explored, samples: Samples) -> list[Spec]:
+def _add_shapes(explored: Explored, samples: Samples, layout: Spec) -> list[Spec]:
+    """Gives the layout a strip at the bottom for the dimensions that vary, and returns their lines."""
     trace = explored.trace
     if samples.steps is None:
         x = np.append(samples.moments, samples.moments[-1] + 1)
         steps = _held(np.searchsorted(trace.step_bounds, samples.moments, side="right") - 1, x)
     else:
         x, steps = samples.steps + 1, samples.steps
-    names = varying_dimensions(trace.shapes)
+    names = varying_dimensions(trace.shapes)[: len(_DASHES)]
+    if names:
+        title = style.as_text(names[0], 10) if len(names) == 1 else "shape"
+        layout["yaxis2"] = {"domain": [0, 0.17], "title": {"text": title}, "rangemode": "tozero", "nticks": 3}
+        layout["xaxis"]["anchor"] = "y2"
     return [
         {
             "name": style.as_text(name, 30),

@@ -8,7 +8,7 @@ import math
 import os
 from contextlib import AbstractContextManager
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch._C._profiler import _EventType, _RecordFunctionFast, _TensorMetadata
@@ -100,7 +100,7 @@ class Window:
     def stop(self, first_call: int) -> list[Event]:
         """The events in order. Operator calls are numbered from `first_call`, up to `next_call`."""
         self._profile.__exit__(None, None, None)
-        self._results: Any = self._profile.kineto_results
+        self._results = cast(Any, self._profile.kineto_results)
         self.next_call, self._last_allocating_call = first_call, 0
         self._events: list[Event] = []
         roots = self._results.experimental_event_tree()

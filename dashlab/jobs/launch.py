@@ -26,7 +26,8 @@ class Launcher(Protocol):
 
 
 def _python(module: str, *arguments: str, **streams: Any) -> "subprocess.Popen[str]":
-    root, environment = str(Path(__file__).parents[2]), dict(os.environ)
+    # Workers share the cores with a browser and each other, and OpenMP's threads would otherwise spin while they wait.
+    root, environment = str(Path(__file__).parents[2]), {"OMP_WAIT_POLICY": "passive", **os.environ}
     if root != sysconfig.get_path("purelib"):  # a checkout, which need not be installed
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, [root, environment.get("PYTHONPATH")]))
     # -P keeps the files of the user's working folder from shadowing modules.

@@ -53,7 +53,7 @@ def badges(explored: Explored) -> None:
         st.badge(
             f"Replay check {int(run.placement_match * 1000) / 1000:.1%}",
             color="green" if run.placement_match == 1 else "orange",
-            help="The share of allocations that land on their recorded address when replayed under the recorded settings.",
+            help="The share of allocations that replay, under the recorded settings, puts at their recorded address.",
         )
 
 

@@ -20,6 +20,9 @@ def run_view(explored: Explored) -> None:
     # A new key for each view, or the box that led to it would stay drawn.
     key = f"address_time:{explored.serial}:{views[-1:]}"
 
+    def zoom_out() -> None:
+        del views[-1:]
+
     def on_select() -> None:
         selection = session[key].selection
         if selection.box:
@@ -30,7 +33,7 @@ def run_view(explored: Explored) -> None:
             session[_SELECTED] = int(selection.points[0]["customdata"][0])
 
     with st.container(horizontal=True, vertical_alignment="center", gap="xsmall"):
-        st.button("Zoom out", icon=":material/zoom_out:", on_click=views.pop, disabled=not views, size="small")
+        st.button("Zoom out", icon=":material/zoom_out:", on_click=zoom_out, disabled=not views, size="small")
         st.button("Show the whole run", on_click=views.clear, disabled=not views, size="small")
         st.caption(
             "Each rectangle is a block, as long as its life. Drag a box to zoom in; click a block to see who made it."

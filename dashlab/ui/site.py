@@ -1,20 +1,27 @@
 """What surrounds every page."""
 
+import gc
+import importlib
+import pkgutil
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 import streamlit as st
 
+from dashlab import ui
 from dashlab.ui.access import is_shared, join_code
 from dashlab.ui.waiting import runner
 
 # Streamlit's spacing suits a tall window. This fits the sentence and its picture on a 1280×720 projector.
+# Its animations go too: jobs have their own progress bar, and the processor has better things to do.
 _STYLE = """<style>
 [data-testid="stMainBlockContainer"] { padding: 3.8rem 2rem 3rem; }
 [data-testid="stMainBlockContainer"] > [data-testid="stVerticalBlock"] { gap: 0.5rem; }
 [data-testid="stMainBlockContainer"] h4 { padding: 0 0 0.8rem; font-size: 1.35rem; }
 [data-testid="stSidebarHeader"] { height: 2rem; margin-bottom: 0; }
 [data-testid="stSidebarUserContent"] > div > [data-testid="stVerticalBlock"] { gap: 0.6rem; }
+[data-testid="stProgress"] * { transition: none !important; }
+[data-testid="stStatusWidgetRunningIcon"], [data-testid="stStatusWidget"]:has(button) { display: none; }
 .st-key-order button { padding-inline: 0.55rem; }
 .st-key-block_details p { overflow-wrap: anywhere; }
 </style>"""
@@ -28,6 +35,11 @@ _ICON = (
 @asynccontextmanager
 async def lifespan(app: object) -> AsyncIterator[None]:
     runner()  # so that torch loads in the fork server while the browser opens
+    # Streamlit collects garbage after every script run, and going through the libraries' objects would delay each
+    # repaint by 0.1 s. So load them all now, and exempt them.
+    for module in pkgutil.iter_modules(ui.__path__, f"{ui.__name__}."):
+        importlib.import_module(module.name)
+    gc.freeze()
     if is_shared():
         print(f"\n  This server is shared. Visitors need the join code: {join_code()}\n", flush=True)
     yield

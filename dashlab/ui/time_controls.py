@@ -29,7 +29,13 @@ def time_controls(explored: Explored, help_text: str) -> Callable[[Explored], Sa
         st.markdown("Steps" if in_steps else "Events", width="content", help=help_text)
         whole = (1, max(2, count))
         first, last = st.slider(
-            "Window", *whole, whole, key=f"window:{count}", label_visibility="collapsed", disabled=count < 2
+            "Window",
+            *whole,
+            whole,
+            key=f"window:{count}",
+            persist_state="session",
+            label_visibility="collapsed",
+            disabled=count < 2,
         )
 
     def sample(run: Explored) -> Samples:

@@ -74,7 +74,7 @@ def wait_for(name: str, spec: Spec, read: Callable[[Job], T]) -> T | None:
             with place.container(horizontal=True, vertical_alignment="center"):
                 bar = st.progress(0.0)
                 st.button("Cancel", key=f"cancel:{name}", on_click=own.cancel)
-            while not job.finished.wait(0.1):
+            while not job.finished.wait(0.25):
                 bar.progress(min(1.0, max(0.0, job.progress.fraction)), escape(job.progress.text))
             place.empty()
         if own.result is None or own.result[0] is not job:
