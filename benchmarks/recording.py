@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from benchmarks.report import Ratio
-from dashlab.engine.model_run import record_model
+from dashlab.engine.model_run import preload_optimizers, record_model
 from dashlab.records.shapes import ShapeStream
 from dashlab.records.specs import Record
 from dashlab.workloads import BUILT_IN, SUGGESTED_SHAPES, model_path
@@ -57,6 +57,8 @@ def seconds(action: Callable[[Record], object], spec: Record) -> float:
 
 
 def measure() -> Iterator[Ratio]:
+    preload_optimizers()
+    gc.freeze()  # as in a worker
     specs = {
         f"{model} {'training' if train else 'inference'}": Record(
             model, ShapeStream(SUGGESTED_SHAPES[model], steps=10 if train else 30), train=train

@@ -4,6 +4,7 @@ import numpy as np
 import plotly.graph_objects as go
 import pytest
 
+from dashlab.analysis.captions import allocation_facts
 from dashlab.analysis.explored import Explored
 from dashlab.analysis.findings import findings, headline
 from dashlab.analysis.opening import open_file
@@ -41,6 +42,11 @@ def many_segments(count):
     sizes = np.random.default_rng(0).integers(10 * MIB, 30 * MIB, count).tolist()
     events = [("alloc", i, size) for i, size in enumerate(sizes)] + [("free", i) for i in range(0, count, 2)]
     return Explored(run_of(events + [("alloc", -i, 3 * MIB) for i in range(1, count // 2)]))
+
+
+def test_a_failed_request_has_no_block():
+    facts = allocation_facts(run_of(one_a_step([40]), capacity_bytes=MIB), 0)
+    assert facts == {"Block": "None: it ran out of memory in step 1 (size=40)"}
 
 
 def test_a_recorded_run():

@@ -38,7 +38,9 @@ def allocation_facts(run: Run, row: int) -> dict[str, str]:
         "Lives": lifetime(trace, row),
         "Block": f"{size(block_size)}, of which {size(block_size - trace.size[row])} is rounding",
     }
-    if run.placement.origin == "recorded":
+    if not block_size:
+        facts |= {"Made": "", "Lives": "", "Block": f"None: it ran out of memory {when(trace, int(trace.birth[row]))}"}
+    elif run.placement.origin == "recorded":
         facts["Address"] = f"{int(run.placement.address[row]) % 2**64:#x}, on stream {trace.stream[row]}"
     return {label: text for label, text in facts.items() if text}
 

@@ -73,7 +73,7 @@ def address_time(explored: Explored, view: View, height: int = 420) -> go.Figure
         "images": [image],
         "xaxis": style.event_axis(explored, view.first, view.last) | {"showgrid": False},
         "yaxis": y_axis,
-        "margin": {"l": 92, "r": 12, "t": 34, "b": 48},
+        "margin": {"l": 92, "r": 12, "t": 34, "b": 52},
         "dragmode": "select",
         "selectdirection": "any",
         "hovermode": "closest",

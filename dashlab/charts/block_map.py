@@ -78,7 +78,7 @@ def _axes(state: State, layout: Layout, x_axis: Spec, unit: int) -> Spec:
         title = f"{count:,} segment{'s' * (count > 1)}, running on from row to row"
     x_range = [-0.004 * layout.row_bytes / unit, 1.004 * layout.row_bytes / unit]
     x_axis |= {"range": x_range, "title": {"text": title}, "showgrid": False, "zeroline": False}
-    return {"xaxis": x_axis, "yaxis": y_axis, "margin": {"l": left, "r": 8, "t": 50, "b": 44}}
+    return {"xaxis": x_axis, "yaxis": y_axis, "margin": {"l": left, "r": 8, "t": 50, "b": 52}}
 
 
 def _polygons(boxes: Boxes, unit: int, half_height: float = _HALF_HEIGHT) -> Spec:

@@ -93,7 +93,7 @@ def mark_failures(layout: Spec, positions: Ints, xref: str = "x", yref: str = "p
 def figure(traces: list[Spec], layout: Spec, height: int) -> go.Figure:
     shared: Spec = {
         "height": height,
-        "margin": {"l": 78, "r": 12, "t": 34, "b": 48},
+        "margin": {"l": 78, "r": 12, "t": 34, "b": 52},
         "font": {"size": 14},
         "legend": {
             "orientation": "h",
@@ -109,6 +109,6 @@ def figure(traces: list[Spec], layout: Spec, height: int) -> go.Figure:
         if name.startswith(("xaxis", "yaxis")):
             axis.setdefault("tickfont", {"size": 13})
             axis["automargin"] = False
-            axis.get("title", {}).setdefault("standoff", 4)
+            axis.get("title", {}).setdefault("standoff", 12)
     # Validating every property would take longer than drawing. The tests validate instead.
     return go.Figure({"data": traces, "layout": shared | layout}, _validate=False)

@@ -42,11 +42,9 @@ def stacked_memory(explored: Explored, samples: Samples, height: int = 400, top_
     layout["yaxis"] = memory_axis | {"range": [0, 1.1 * max(1, top_bytes) / unit]}
     shape_traces = _add_shapes(explored, samples, layout)
     layout["yaxis"]["domain"] = [0.24 * bool(shape_traces), 1]
-    levels = {"peak reserved": summary.peak_reserved_bytes, "peak requested": summary.peak_requested_bytes}
-    for (name, level), side in zip(
-        levels.items(), ("bottom", "top" if summary.overhead < 0.2 else "bottom"), strict=True
-    ):
-        _add_level(layout, level / unit, f"{name} {format_size(level)}", side)
+    close = summary.peak_reserved_bytes - summary.peak_requested_bytes < 0.2 * top_bytes
+    _add_level(layout, "peak reserved", summary.peak_reserved_bytes, unit, label_above=True)
+    _add_level(layout, "peak requested", summary.peak_requested_bytes, unit, label_above=not close)
     layout |= {"barmode": "stack", "bargap": 0.12, "hovermode": "x unified", "hoversubplots": "axis"}
     return style.figure(traces + shape_traces, layout, height)
 
@@ -74,7 +72,15 @@ def ratios(explored: Explored, samples: Samples, height: int = 400, top_bytes: i
     low = 0.24 * bool(shape_traces)
     layout["yaxis"] = {"domain": [low + 0.27, 1], "range": [0, 1.02], "tickformat": ".0%"}
     layout["yaxis3"] = free_axis | {"domain": [low, low + 0.2], "nticks": 3}
-    _add_level(layout, RULE_OF_THUMB, "30%: a common rule of thumb for fragmentation", "bottom", right=True)
+    rule = {"color": style.STRANDED, "width": 1, "dash": "dash"}
+    guide = {
+        "x": layout["xaxis"]["range"],
+        "y": [RULE_OF_THUMB] * 2,
+        "mode": "lines",
+        "line": rule,
+        "hoverinfo": "skip",
+    }
+    traces.insert(2, guide | {"name": "its 30% rule of thumb"})
     return style.figure(traces + shape_traces, layout | {"hovermode": "x unified", "hoversubplots": "axis"}, height)
 
 
@@ -103,7 +109,7 @@ def _time_axis(explored: Explored, samples: Samples) -> tuple[Ints, Spec]:
     failures = failures[(failures >= samples.moments[0]) | (samples.steps is not None)]
     if samples.steps is None:
         x = np.append(samples.moments, samples.moments[-1] + 1)  # so that the last state has a width
-        layout: Spec = {"xaxis": style.event_axis(explored, int(x[0]), int(x[-1]))}
+        layout: Spec = {"xaxis": style.event_axis(explored, int(x[0]), x[-1] + 0.01 * (x[-1] - x[0]))}
     else:
         x = samples.steps + 1
         failures = np.searchsorted(explored.trace.step_bounds, failures, side="right")
@@ -144,10 +150,10 @@ def _add_shapes(explored: Explored, samples: Samples, layout: Spec) -> list[Spec
     ]
 
 
-def _add_level(layout: Spec, y: float, text: str, label_anchor: str, right: bool = False) -> None:
-    line = {"color": style.NEUTRAL, "width": 1, "dash": "dash"}
-    layout.setdefault("shapes", []).append(
-        {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "y0": y, "y1": y, "line": line}
-    )
-    place = {"xref": "paper", "x": int(right), "y": y, "xanchor": "right" if right else "left", "yanchor": label_anchor}
-    layout.setdefault("annotations", []).append(place | {"text": text, "showarrow": False, "font": {"size": 14}})
+def _add_level(layout: Spec, name: str, size: int, unit: int, label_above: bool) -> None:
+    y, line = size / unit, {"color": style.NEUTRAL, "width": 1, "dash": "dash"}
+    level = {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "y0": y, "y1": y, "line": line}
+    place = {"xref": "paper", "x": 0.45, "y": y, "xanchor": "center", "yanchor": "bottom" if label_above else "top"}
+    label = {"text": f"{name} {format_size(size)}", "showarrow": False, "font": {"size": 14}}
+    layout.setdefault("shapes", []).append(level)
+    layout.setdefault("annotations", []).append(place | label)

@@ -34,6 +34,7 @@ class Site:
     number: int
     stack: Stack
     module: str
+    is_module_call: bool  # rather than a line
     marker: AbstractContextManager[None]
 
 
@@ -123,8 +124,8 @@ class SiteTracker:
         self._handlers[id(code)] = handler
         self._codes.append(code)
 
-    def _add_site(self, stack: Stack, module: str) -> Site:
-        self.sites.append(Site(len(self.sites), stack, module, marker(len(self.sites))))
+    def _add_site(self, stack: Stack, module: str, is_module_call: bool = False) -> Site:
+        self.sites.append(Site(len(self.sites), stack, module, is_module_call, marker(len(self.sites))))
         return self.sites[-1]
 
     def _count_annotation(self, change: int) -> None:
@@ -151,6 +152,9 @@ class SiteTracker:
                 site = self._children[key] = self._add_site(stack, caller.module)
         elif event == "return" and self._callers:
             site = self._callers.pop()
+            if site.is_module_call and frame.f_code.co_name == "forward":
+                self._current = site
+                return self._follow_lines  # the module's own return comes next, and marks that
         else:
             return self._follow_lines
         self._current = site
@@ -166,7 +170,7 @@ class SiteTracker:
             self._on_enter(module, (variables["args"], variables["kwargs"]))
         key = (caller, self.module_names[module])
         if (site := self._children.get(key)) is None:
-            site = self._children[key] = self._add_site(caller.stack, key[1])
+            site = self._children[key] = self._add_site(caller.stack, key[1], is_module_call=True)
         self._callers.append(caller)
         self._current = site
         frame.f_trace_lines = False

@@ -15,6 +15,7 @@ PHASES = ["setup", "inputs", "forward", "backward", "optimizer", "other"]
 SETUP, INPUTS, FORWARD, BACKWARD, OPTIMIZER, OTHER = range(len(PHASES))
 _NEVER = 2**62
 _LARGEST_SCALAR_BYTES = 16
+_NOTABLE_BYTES = 2**18
 _SEQUENCES_KEPT = 200_000
 
 
@@ -85,6 +86,14 @@ class Ledger:
                 case OptimizerDone():
                     self._on_optimizer_done()
         del self._sequences[:-_SEQUENCES_KEPT], self._sequence_sites[:-_SEQUENCES_KEPT]
+
+    def undescribed_factories(self) -> set[int]:
+        """Looking them up means a second pass over all events, which small scratch buffers are not worth."""
+        return {
+            call
+            for call, row in self.factories.items()
+            if not self.tensor[row] and (self.category[row] != Category.SCRATCH or self.size[row] >= _NOTABLE_BYTES)
+        }
 
     # Notes
 

@@ -7,11 +7,13 @@ dispatch or function mode it does not change what runs.
 import math
 import os
 from contextlib import AbstractContextManager
+from functools import cache
+from itertools import count
 from operator import attrgetter
 from typing import Any, NamedTuple, cast
 
 import torch
-from torch._C._profiler import _EventType, _RecordFunctionFast, _TensorMetadata
+from torch._C._profiler import RecordScope, _ExtraFields_TorchOp, _RecordFunctionFast, _TensorMetadata
 from torch.autograd.profiler import profile
 
 from dashlab.records.errors import InputError
@@ -20,10 +22,12 @@ from dashlab.records.trace import TensorInfo
 _MARK = "dashlab@"
 _BACKWARD_NODE = "autograd::engine::evaluate_function: "
 _ACCUMULATE_GRAD = "torch::autograd::AccumulateGrad"
+_OPTIMIZER_STEP = "Optimizer.step#"
 _FACTORIES = ("aten::empty", "aten::empty_strided")
 # By their number in c10's ScalarType, which is how a factory's dtype argument is reported.
 _DTYPES = dict(enumerate(["uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"]))
 _DTYPES |= {9: "complex64", 10: "complex128", 11: "bool", 15: "bfloat16"}
+_calls = count(1)
 
 
 class Scope(NamedTuple):
@@ -83,6 +87,7 @@ def marker(number: int) -> AbstractContextManager[None]:
     return _RecordFunctionFast(f"{_MARK}{number}")
 
 
+@cache
 def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
@@ -97,14 +102,16 @@ class Window:
         self._profile = profile(profile_memory=True, record_shapes=True)
         self._profile.__enter__()
 
-    def stop(self, first_call: int) -> list[Event]:
-        """The events in order. Operator calls are numbered from `first_call`, up to `next_call`."""
+    def stop(self) -> list[Event]:
+        """The events, in order."""
         self._profile.__exit__(None, None, None)
         self._results = cast(Any, self._profile.kineto_results)
-        self.next_call, self._last_allocating_call = first_call, 0
         self._events: list[Event] = []
+        self._sizes: dict[int, int] = {}
+        self._just_allocated: set[int] = set()  # by the current operator, and not yet seen whole
+        self._described: set[int] = set()  # seen whole by a later operator, so further uses add nothing
         roots = self._results.experimental_event_tree()
-        self._walk(roots, Scope(), parent=None)
+        self._walk(roots, Scope())
         if len({root.start_tid for root in roots}) > 1:  # on CUDA, backward has a thread of its own
             self._events.sort(key=attrgetter("time_ns"))
         return self._events
@@ -122,48 +129,65 @@ class Window:
                     tensors[event.correlation_id()] = size, TensorInfo(tuple(shape), dtype)
         return tensors
 
-    def _walk(self, nodes: list[Any], scope: Scope, parent: Any) -> None:
-        events = self._events
+    def _walk(self, nodes: list[Any], scope: Scope, factory: Any = None) -> None:
+        """Every attribute of a node is a call into C++, so no more are read than are needed."""
         for node in nodes:
             name = node.name
-            if name.startswith(_MARK):
-                events.append(Mark(node.start_time_ns, int(name[len(_MARK) :])))
-            elif (tag := node.tag) == _EventType.Allocation:
-                fields = node.extra_fields
-                factory = parent.correlation_id if parent and parent.name in _FACTORIES else 0
-                device, self._last_allocating_call = str(fields.device), scope.call
-                events.append(Memory(node.start_time_ns, fields.ptr, fields.alloc_size, device, scope, factory))
-            elif tag == _EventType.TorchOp:
-                self._walk(node.children, self._enter(node, name, scope), node)
-                if name.startswith("Optimizer.step#"):
-                    events.append(OptimizerDone(node.end_time_ns))
+            if name == "[memory]":
+                self._add_memory(node, scope, factory)
+            elif name.startswith(_MARK):
+                self._events.append(Mark(node.start_time_ns, int(name[len(_MARK) :])))
+            elif scope.call:
+                # Inside an operator, inputs tell something new only of what it has just allocated.
+                if self._just_allocated and name not in _FACTORIES:
+                    self._add_uses(node, getattr(node.extra_fields, "inputs", ()), scope, outermost=False)
+                if children := node.children:
+                    self._walk(children, scope, node if name in _FACTORIES else None)
+            elif isinstance(fields := node.extra_fields, _ExtraFields_TorchOp):
+                inner = self._enter(node, name, fields, scope)
+                self._walk(node.children, inner, node if name in _FACTORIES else None)
+                if name.startswith(_OPTIMIZER_STEP):
+                    self._events.append(OptimizerDone(node.end_time_ns))
 
-    def _enter(self, node: Any, name: str, scope: Scope) -> Scope:
-        if scope.call:
-            # Inside an operator, inputs tell something new only once it has allocated.
-            if self._last_allocating_call == scope.call:
-                self._add_uses(node, scope)
-            return scope
-        fields = node.extra_fields
+    def _enter(self, node: Any, name: str, fields: Any, scope: Scope) -> Scope:
+        sequence = fields.sequence_number
         if name.startswith(_BACKWARD_NODE):
-            return scope._replace(backward_node=name[len(_BACKWARD_NODE) :], forward_sequence=fields.sequence_number)
-        if name.startswith("Optimizer.step#"):
+            return scope._replace(backward_node=name[len(_BACKWARD_NODE) :], forward_sequence=sequence)
+        if name.startswith(_OPTIMIZER_STEP):
             return scope._replace(in_optimizer=True)
-        if fields.sequence_number >= 0 and not scope.backward_node:
-            self._events.append(Sequence(node.start_time_ns, fields.sequence_number))
-        if "::" in name and fields.scope.name == "FUNCTION":
-            self.next_call += 1
-            scope = scope._replace(operator=name, call=self.next_call)
-        self._add_uses(node, scope)
+        if sequence >= 0 and not scope.backward_node:
+            self._events.append(Sequence(node.start_time_ns, sequence))
+        if name.startswith("aten::") or ("::" in name and fields.scope == RecordScope.FUNCTION):
+            scope = Scope(name, next(_calls), *scope[2:])
+        self._just_allocated.clear()
+        self._add_uses(node, fields.inputs, scope, outermost=True)
         return scope
 
-    def _add_uses(self, node: Any, scope: Scope) -> None:
-        for argument in node.extra_fields.inputs:
-            for tensor in argument if isinstance(argument, list) else (argument,):
-                if isinstance(tensor, _TensorMetadata) and (address := tensor.storage_data_ptr):
-                    shape, dtype = tuple(tensor.sizes), tensor.dtype
-                    if 0 not in tensor.strides:
-                        info = TensorInfo(shape, dtype_name(dtype))
-                        self._events.append(
-                            Use(node.start_time_ns, address, math.prod(shape) * dtype.itemsize, info, scope)
-                        )
+    def _add_memory(self, node: Any, scope: Scope, factory: Any) -> None:
+        fields = node.extra_fields
+        address, size = fields.ptr, fields.alloc_size
+        self._described.discard(address)
+        if size > 0:
+            self._sizes[address] = size
+            self._just_allocated.add(address)
+        else:
+            self._just_allocated.discard(address)
+        device = str(fields.device) if size > 0 else ""
+        self._events.append(
+            Memory(node.start_time_ns, address, size, device, scope, factory.correlation_id if factory else 0)
+        )
+
+    def _add_uses(self, node: Any, inputs: Any, scope: Scope, outermost: bool) -> None:
+        for argument in inputs:
+            for tensor in argument if type(argument) is list else (argument,):
+                if type(tensor) is not _TensorMetadata or not (address := tensor.storage_data_ptr):
+                    continue
+                if (address in self._described and not scope.accumulates_gradient) or 0 in tensor.strides:
+                    continue
+                shape, dtype = tuple(tensor.sizes), tensor.dtype
+                size = math.prod(shape) * dtype.itemsize
+                self._events.append(Use(node.start_time_ns, address, size, TensorInfo(shape, dtype_name(dtype)), scope))
+                if size == self._sizes.get(address):
+                    self._just_allocated.discard(address)
+                    if outermost:
+                        self._described.add(address)

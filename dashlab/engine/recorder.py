@@ -40,7 +40,6 @@ class Recorder:
         self._note_numbers = count(-1, -1)
         self._watched: dict[int, weakref.ref[torch.UntypedStorage]] = {}
         self._models_seen: weakref.WeakSet[nn.Module] = weakref.WeakSet()
-        self._calls = 0
         self._resident: list[tuple[int, int]] = []  # at the start and after each chunk: all of it, and live tensors
         self._snapshot: dict[str, Any] = {}
 
@@ -111,12 +110,10 @@ class Recorder:
 
     def _read_window(self) -> None:
         ledger, window = self.ledger, self._window
-        ledger.read(window.stop(self._calls), self._notes)
-        self._calls = window.next_call
+        ledger.read(window.stop(), self._notes)
         for number in list(self._notes):  # made in a thread that the profiler does not follow
             self._notes.pop(number)()
-        unread = {call for call, row in ledger.factories.items() if not ledger.tensor[row]}
-        for call, (size, tensor) in window.factory_tensors(unread).items():
+        for call, (size, tensor) in window.factory_tensors(ledger.undescribed_factories()).items():
             ledger.describe(ledger.factories[call], size, tensor)
 
     def _measure_resident(self) -> None:

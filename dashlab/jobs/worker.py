@@ -70,6 +70,7 @@ def _do(request: Request, folder: JobFolder, watcher: SourceWatcher) -> None:
         from dashlab.engine.model_file import ModelFile
         from dashlab.engine.model_run import record_model
 
+        gc.freeze()  # torch's own objects need not be searched for tensors
         if spec.model not in BUILT_IN:
             watcher.note(spec.model)
             watcher.watch()
