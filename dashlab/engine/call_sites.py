@@ -174,6 +174,8 @@ class SiteTracker:
         self._callers.append(caller)
         self._current = site
         frame.f_trace_lines = False
+        if self._handlers.get(id(getattr(module.forward, "__code__", None))):
+            return self._leave_module  # the first line of its forward comes next, and marks that
         with site.marker:
             return self._leave_module
 
