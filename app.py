@@ -14,6 +14,8 @@ def main() -> None:
             st.Page("pages/overview.py", title="Overview", icon=":material/home:", default=True),
             st.Page("pages/blocks.py", title="Blocks", icon=":material/view_comfy:"),
             st.Page("pages/fragmentation.py", title="Fragmentation", icon=":material/stacked_line_chart:"),
+            st.Page("pages/what_if.py", title="What if", icon=":material/tune:", url_path="what-if"),
+            st.Page("pages/oom.py", title="Out of memory", icon=":material/error:"),
         ],
         position="top",
     )

@@ -1,8 +1,13 @@
 import sys
 
-from benchmarks import recording, repaint, scaling
+from benchmarks import recording, repaint, scaling, snapshot
 
-SUITES = {"recording": recording.measure, "scaling": scaling.measure, "repaint": repaint.measure}
+SUITES = {
+    "recording": recording.measure,
+    "scaling": scaling.measure,
+    "repaint": repaint.measure,
+    "snapshot": snapshot.measure,
+}
 
 missed = 0
 for name in sys.argv[1:] or SUITES:

@@ -70,11 +70,11 @@ def measure() -> Iterator[Ratio]:
         page = watched(browser, f"{server.url}/blocks")
         yield against_floor("Scrubbing the block map", page, scrub(page), floor, scrub(floor))
         for tab in ("Whole run", "What fills the peak", "At one moment"):
-            page.get_by_role("tab", name="Pinned segments").click()
+            page.get_by_role("tab", name="Stranded segments").click()
             harness.settle(page)
 
             def open_tab(_: int, tab: str = tab) -> None:
-                page.get_by_role("tab", name="Pinned segments").click()
+                page.get_by_role("tab", name="Stranded segments").click()
                 page.get_by_test_id("stDataFrame").wait_for()
                 harness.settle(page)
                 page.get_by_role("tab", name=tab).click()

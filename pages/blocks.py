@@ -1,22 +1,25 @@
 """What is in memory at this moment, where, and who put it there?"""
 
+from typing import Any
+
 import streamlit as st
 
 from dashlab.analysis.captions import moment_sentence
 from dashlab.analysis.explored import Explored
 from dashlab.analysis.findings import peak_sentence, stranded_sentence
 from dashlab.analysis.owners import GROUPINGS, find_pins, holding, shares
+from dashlab.analysis.search import search
 from dashlab.charts.block_map import block_map
 from dashlab.charts.shares import share_bars
 from dashlab.ui import moment_view
 from dashlab.ui.current import current_run, pinned_run
 from dashlab.ui.header import page_header, show_chart, side_by_side
 from dashlab.ui.run_view import run_view
-from dashlab.ui.tables import pins_table
+from dashlab.ui.tables import matches_table, pins_table
 from dashlab.ui.text import escape, explain
 
 VIEW = "view"
-TABS = ["At one moment", "Whole run", "What fills the peak", "Pinned segments"]
+TABS = ["At one moment", "Whole run", "What fills the peak", "Stranded segments", "Search stacks"]
 
 
 def peak_map(run: Explored, key: str, top_bytes: int) -> None:
@@ -35,6 +38,30 @@ def peak_view(explored: Explored) -> None:
     side_by_side(explored, bars, with_metrics=False)
 
 
+def opens_in_map(key: str, places: list[tuple[int, int]]) -> dict[str, Any]:
+    """Makes a table's rows lead to a moment and a block."""
+
+    def on_select() -> None:
+        for index in st.session_state[key].selection.rows:
+            moment_view.show(*places[index])
+            st.session_state[VIEW] = TABS[0]
+
+    return {"key": key, "on_select": on_select, "selection_mode": "single-row"}
+
+
+def search_view(explored: Explored) -> None:
+    words = "Words from a file, function, line, operator, module or phase"
+    query = st.text_input(
+        "Search", placeholder=words, key="query", label_visibility="collapsed", persist_state="session"
+    )
+    if matches := search(explored.trace, query, explored.peak_moment):
+        st.caption("Allocations that match, by the user's line. Tick one to see its largest on the map.")
+        places = [(int(explored.trace.birth[match.largest_row]), match.largest_row) for match in matches]
+        matches_table(matches, **opens_in_map("matches", places))
+    else:
+        st.caption("No allocation matches.")
+
+
 def pins_view(explored: Explored) -> None:
     st.markdown(escape(stranded_sentence(explored)), help=explain("stranded", "segment"))
     moments = {
@@ -48,35 +75,34 @@ def pins_view(explored: Explored) -> None:
     state = explored.state(moments[at or "the peak"])
     pins = find_pins(explored.run, state)
 
-    def open_in_map() -> None:
-        for index in st.session_state.pins.selection.rows:
-            moment_view.show(state.moment, pins[index].row)
-            st.session_state[VIEW] = TABS[0]
-
     if pins:
         st.caption("Segments that are more than half stranded. Tick one to see it on the map.")
-        pins_table(explored, pins, key="pins", on_select=open_in_map, selection_mode="single-row")
+        pins_table(explored, pins, **opens_in_map("pins", [(state.moment, pin.row) for pin in pins]))
     else:
         st.caption("At this moment no live block pins a segment that is more than half free.")
 
 
 @st.fragment
 def views(explored: Explored) -> None:
-    at_a_moment, whole_run, peak, pinned_segments = st.tabs(TABS, key=VIEW, on_change="rerun", bind="query-params")
+    at_a_moment, whole_run, peak, stranded, stacks = st.tabs(TABS, key=VIEW, on_change="rerun", bind="query-params")
     if at_a_moment.open:
         with at_a_moment:
+            with st.container():
+                if pinned_run(explored):
+                    side_by_side(explored, peak_map, with_metrics=False)
             moment_view.moment_view(explored)
-            if pinned_run(explored):
-                side_by_side(explored, peak_map, with_metrics=False)
     if whole_run.open:
         with whole_run:
             run_view(explored)
     if peak.open:
         with peak:
             peak_view(explored)
-    if pinned_segments.open:
-        with pinned_segments:
+    if stranded.open:
+        with stranded:
             pins_view(explored)
+    if stacks.open:
+        with stacks:
+            search_view(explored)
 
 
 explored = current_run()

@@ -17,9 +17,9 @@ from dashlab.ui.time_controls import time_controls
 
 RESIDENT_ADVICE = """\
 - **Memory that `malloc_trim` gives back** is no leak: glibc keeps freed memory for reuse.
-- **Growth with each new shape** comes from oneDNN's kernel caches. Switch off *Kernel caches* under *Model and mode*
-  to test that. In your own job, set both `ONEDNN_PRIMITIVE_CACHE_CAPACITY=0` and `LRU_CACHE_CAPACITY=1`, or use fewer
-  distinct shapes.
+- **Growth with each new shape** comes from oneDNN's kernel caches. Use fewer distinct shapes, or set both
+  `ONEDNN_PRIMITIVE_CACHE_CAPACITY=0` and `LRU_CACHE_CAPACITY=1`. For a model run here, *Kernel caches* in the sidebar
+  tests that.
 - **Growth of live tensors** means that your code keeps them.
 """
 

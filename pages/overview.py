@@ -7,7 +7,9 @@ from dashlab.analysis.findings import findings, headline
 from dashlab.analysis.series import overview
 from dashlab.charts.block_map import block_map
 from dashlab.charts.timeline import stacked_memory
-from dashlab.ui.current import current_run, run_label
+from dashlab.records.specs import Record
+from dashlab.ui.advice_view import brief_advice, current_report
+from dashlab.ui.current import current_run, run_label, shown_source
 from dashlab.ui.header import page_header, show_chart, side_by_side
 from dashlab.ui.text import escape, explain
 
@@ -22,6 +24,7 @@ def picture(run: Explored, key: str, top_bytes: int) -> None:
 
 explored = current_run()
 page_header(explored, headline(explored))
+advice_place = st.container(border=True, key="advice", gap="xsmall")
 side_by_side(explored, picture)
 
 for column, finding in zip(st.columns(3, border=True), findings(explored), strict=True):
@@ -33,8 +36,14 @@ for column, finding in zip(st.columns(3, border=True), findings(explored), stric
         query_params={"view": finding.view},
     )
 
+live = isinstance(shown_source(), Record)
+to_try = "drag a range or switch the order" if live else "replay it under other settings"
 st.caption(
-    f"This is {escape(run_label(explored))}. In the sidebar, drag a range, switch the order from rising to falling, or "
-    "try `expandable_segments:True` under Allocator. Pin the run first to compare.",
+    f"This is {escape(run_label(explored))}. Pin it, then {to_try} in the sidebar, to compare.",
     help=explain("requested", "rounding", "stranded", "releasable"),
 )
+
+# Last, though it stands near the top, so that the rest of the page need not wait for it.
+with advice_place:
+    if report := current_report(explored):
+        brief_advice(report)

@@ -63,7 +63,7 @@ def test_a_snapshot_replays_under_its_own_settings_and_capacity(cli, shared):
     path = shared / "snapshots" / "expandable-3gpu-oom.pickle"
     recorded, replayed = as_json(cli, "inspect", path), as_json(cli, "replay", path)
     assert (recorded["provenance"]["placement"], replayed["provenance"]["placement"]) == ("recorded", "replayed")
-    assert {key: replayed[key] for key in SUMMARY - {"provenance"}}.items() <= recorded.items()
+    assert {key: replayed[key] for key in SUMMARY - {"provenance", "warnings"}}.items() <= recorded.items()
     assert (recorded["provenance"]["device"], recorded["ooms"], recorded["placement_match"]) == ("cuda:1", 1, 1)
     assert as_json(cli, "replay", path, "--capacity", "none")["ooms"] == 0
     assert as_json(cli, "inspect", path, "--device-index", 2)["peak_reserved_bytes"] == 21883781120
@@ -99,6 +99,26 @@ def test_bad_input_gets_one_line_and_status_2(cli, arguments, message):
     status, output, errors = cli(*arguments)
     assert (status, output, errors.count("\n")) == (2, "", 1)
     assert message in errors
+
+
+def test_output_never_replaces_the_input(cli, ten_tensors, tmp_path):
+    saved = tmp_path / "run.dashlab"
+    saved.write_bytes((DATA / "format-1.dashlab").read_bytes())
+    for command, path in (("run", ten_tensors), ("replay", saved), ("export", saved)):
+        before = path.read_bytes()
+        assert "Will not overwrite" in cli(command, path, "-o", path)[2]
+        assert path.read_bytes() == before
+
+
+def test_a_script_that_is_no_model_file_is_not_run(cli, tmp_path):
+    (tmp_path / "train.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    assert "dashlab.record()" in cli("run", tmp_path / "train.py")[2]
+    assert not (tmp_path / "ran").exists()
+
+
+def test_skipped_requests_are_pointed_out(cli, ten_tensors):
+    [warning] = as_json(cli, "run", ten_tensors, "--shape", TEN_SIZES, "--capacity", "190MiB")["warnings"]
+    assert "Tensors need 200 MiB in all" in warning
 
 
 def test_a_file_past_the_limit_is_refused(cli, monkeypatch):

@@ -10,7 +10,7 @@ from dashlab.jobs.runner import Runner
 from dashlab.records.errors import CancelledError, InputError, WorkerError
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.shapes import ShapeStream
-from dashlab.records.specs import Describe, Option, Record, Replay
+from dashlab.records.specs import Describe, ModelInfo, Option, Record, Replay
 
 ANNOUNCE_AND_HANG = "open(__file__ + '.pid', 'w').write(f'{os.getpid()}\\n'); time.sleep(600)"
 
@@ -34,7 +34,7 @@ def from_cache(runner, spec):
 
 
 def test_a_model_files_controls_come_from_its_signatures(runner):
-    info = runner.submit(Describe("transformer")).model_info()
+    info = runner.submit(Describe("transformer")).read(ModelInfo)
     assert info.options[:2] == [Option("attention", "unfused", ["unfused", "fused"]), Option("width", 64)]
     assert info.dimensions == {"batch": 4, "seq": 128}
 

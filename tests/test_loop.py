@@ -11,6 +11,8 @@ from torch import nn
 
 import dashlab
 from dashlab.analysis.explored import Explored
+from dashlab.analysis.findings import headline
+from dashlab.analysis.growth import find_growth
 from dashlab.analysis.opening import open_file
 from dashlab.records.errors import InputError
 from dashlab.records.sizes import MIB
@@ -107,6 +109,23 @@ def test_a_training_loop_whose_model_existed_before(path):
     assert "Sequential.0" in {trace.module[row] for row in matrices if trace.category[row] == Category.WEIGHTS}
     labels = [row for row in np.flatnonzero(trace.category == Category.INPUTS) if trace.size[row] == 2 * 103 * 4]
     assert [trace.stack[row][0].code for row in labels] == ["for x, y in loader:"] * 3
+
+
+def test_what_a_loop_keeps_is_named_as_a_leak_and_not_as_input(path):
+    model, kept = nn.Linear(13, 20_000), []
+    with dashlab.record(path, device="cpu") as run:
+        for _ in range(8):
+            output = model(torch.ones(64, 13))
+            output.sum().backward()
+            kept.append(output.detach().softmax(-1))
+            run.step()
+    explored = Explored(load(path))
+    trace, [line] = explored.trace, find_growth(explored).lines
+    assert (line.bytes_per_step, line.live_blocks) == (64 * 20_000 * 4, 7)
+    assert line.line.endswith("kept.append(output.detach().softmax(-1))")
+    assert "pile up by 4.88 MiB a step" in headline(explored)
+    assert set(trace.size[trace.category == Category.INPUTS].tolist()) == {64 * 13 * 4}
+    assert trace.tensor[len(trace) - 1] == TensorInfo((64, 20_000), "float32")
 
 
 def test_it_saves_when_the_loop_raises_and_lets_the_error_through(path):

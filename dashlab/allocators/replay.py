@@ -1,6 +1,7 @@
 """Plays a trace through an allocator, giving a placement."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -40,18 +41,27 @@ def check_choice(choice: AllocatorChoice) -> Settings:
     settings = parse_alloc_conf(choice.alloc_conf, parse_torch_version(choice.torch_version))
     if settings.backend != "native":
         raise InputError("backend:cudaMallocAsync leaves placement to the CUDA driver, which cannot be replayed.")
-    return settings
+    if not 0 < choice.memory_fraction <= 1:
+        raise InputError(f"The memory fraction must be above 0 and at most 1, not {choice.memory_fraction:g}.")
+    if choice.empty_cache_every < 0:
+        raise InputError("The cache can be emptied every 1 or more steps, or with 0 never.")
+    return replace(settings, memory_fraction=min(settings.memory_fraction, choice.memory_fraction))
 
 
 def replay(trace: Trace, choice: AllocatorChoice) -> Placement:
     """Starts from an empty allocator, which is first asked for whatever was live when the recording began."""
     settings = check_choice(choice)
-    driver = Driver(choice.capacity_bytes)
+    # The caching allocator applies a memory fraction itself. To the others it is just a smaller device.
+    fraction = 1 if choice.allocator == "caching" else choice.memory_fraction
+    driver = Driver(choice.capacity_bytes and int(choice.capacity_bytes * fraction))
     allocator: Allocator
     if choice.allocator == "caching":
         allocator = CachingAllocator(driver, settings, parse_torch_version(choice.torch_version))
     elif choice.allocator == "arena":
-        allocator = ArenaAllocator(driver, min(_arena_bytes(trace), (choice.capacity_bytes or 2**62) // 512 * 512))
+        allocator = ArenaAllocator(
+            driver,
+            min(_arena_bytes(trace), (2**62 if driver.capacity_bytes is None else driver.capacity_bytes) // 512 * 512),
+        )
     else:
         allocator = _SIMPLE[choice.allocator](driver)
     return play(trace, allocator, choice, settings)
@@ -64,12 +74,15 @@ def _arena_bytes(trace: Trace) -> int:
     return align(rehearsal.high_water_bytes)
 
 
-def _schedule(trace: Trace, first: int) -> tuple[Ints, Ints]:
+def _schedule(trace: Trace, first: int, empty_cache_every: int) -> tuple[Ints, Ints]:
     """The moment of each event, and what it is: `i` allocates row i, `~i` frees it, `len(trace)` empties the cache."""
     rows = np.arange(len(trace))
     freed = rows[trace.death <= trace.events]
-    moments = np.concatenate([trace.birth[first:], trace.death[freed], trace.empty_cache])
-    events = np.concatenate([rows[first:], ~freed, np.full(len(trace.empty_cache), len(trace))])
+    flushes = trace.empty_cache
+    if empty_cache_every:  # just after the last event of a step
+        flushes = np.append(flushes, trace.step_bounds[empty_cache_every:-1:empty_cache_every] - 1)
+    moments = np.concatenate([trace.birth[first:], trace.death[freed], flushes])
+    events = np.concatenate([rows[first:], ~freed, np.full(len(flushes), len(trace))])
     order = np.argsort(moments, kind="stable")
     return moments[order], events[order]
 
@@ -86,7 +99,7 @@ def play(
     sizes, streams, pools = trace.size.tolist(), trace.stream.tolist(), trace.pool.tolist()
     allocate, free = allocator.allocate, allocator.free
 
-    moments, events = _schedule(trace, first=len(placed))
+    moments, events = _schedule(trace, len(placed), choice.empty_cache_every)
     for driver.moment, event in zip(moments.tolist(), events.tolist(), strict=True):
         if event < 0:
             if block := blocks[~event]:  # a request that failed has nothing to free

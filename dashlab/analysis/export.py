@@ -1,5 +1,7 @@
 """A run as a PyTorch memory snapshot, for torch's own viewer and other tools that read one."""
 
+import pickle
+
 import numpy as np
 
 from dashlab.allocators.settings import NO_LIMIT, parse_alloc_conf
@@ -9,6 +11,10 @@ from dashlab.records.placement import Action
 from dashlab.records.trace import Frame
 
 _REPLAY_BASE = 0x7F0000000000  # replayed addresses count down from 0, and real ones are positive
+
+
+def snapshot_bytes(explored: Explored) -> bytes:
+    return pickle.dumps(as_snapshot(explored), protocol=4)  # the newest that PyTorch's viewer reads
 
 
 def as_snapshot(explored: Explored) -> Raw:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dashlab.analysis.explored import Explored
+from dashlab.analysis.growth import find_growth
 from dashlab.analysis.misses import Miss, Reason
 from dashlab.analysis.owners import find_pins, holding, shares, source_line
 from dashlab.records.run import Run
@@ -55,6 +56,10 @@ def headline(explored: Explored) -> str:
         )
     if not summary.peak_reserved_bytes:
         return "No memory was reserved in this run."
+    growing = find_growth(explored).lines
+    if 4 * sum(line.live_bytes for line in growing) > summary.peak_requested_bytes:
+        per_step = size(sum(line.bytes_per_step for line in growing))
+        return f"Tensors need {needed} and {reserved} is reserved, and live tensors pile up by {per_step} a step."
     if summary.overhead < LITTLE_OVERHEAD:
         return f"Tensors need {needed} and {reserved} is reserved: little is wasted."
     return f"Tensors need {needed}, but {reserved} is reserved: {_cause(explored)}."
@@ -106,6 +111,8 @@ def driver_sentence(explored: Explored) -> str:
     asked = f"The allocator asked the driver for memory {'once' if calls == 1 else f'{calls:,} times'}"
     if not avoidable:
         return f"{asked}, and only when the cache had too little free."
+    if explored.summary.overhead < LITTLE_OVERHEAD:
+        return f"{asked}, and the peak used nearly all that it took."
     taken = _bytes_by_reason(avoidable)
     among = f" Of the largest {len(explored.misses):,} calls," if len(explored.misses) < calls else ""
     return (
@@ -171,5 +178,5 @@ def findings(explored: Explored) -> list[Finding]:
     return [
         Finding("Why the cache grew", driver_sentence(explored), "fragmentation", "Driver calls"),
         Finding("What fills the peak", peak_sentence(explored), "blocks", "What fills the peak"),
-        Finding("What cannot be given back", stranded_sentence(explored), "blocks", "Pinned segments"),
+        Finding("What cannot be given back", stranded_sentence(explored), "blocks", "Stranded segments"),
     ]

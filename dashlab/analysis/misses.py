@@ -71,8 +71,6 @@ def _explain(run: Run, state: State, call: int, row: int, settings: Settings | N
     if own.max(initial=0) >= wanted:
         # Only a split limit makes the caching allocator pass over a fit. For the others it was another size class.
         reason = Reason.SPLIT_LIMIT if settings else Reason.ANOTHER_POOL
-    elif own.sum() >= wanted:
-        reason = Reason.PIECES_TOO_SMALL
     elif holes.size.sum() < wanted:
         reason = Reason.NOT_ENOUGH
     elif own.sum() > max(other_stream.sum(), other_pool.sum()):

@@ -5,6 +5,8 @@ from dashlab.formats.snapshot import Raw
 from dashlab.records.errors import InputError
 from dashlab.records.sizes import MIB
 
+EXPANDABLE_IGNORED = "expandable_segments:True was set, but no segment is expandable: this build of torch ignored it."
+
 
 def recorded_alloc_conf(snapshot: Raw, saw_expandable: bool | None) -> tuple[str, list[str]]:
     """The settings as a string, and any warnings.
@@ -24,6 +26,7 @@ def recorded_alloc_conf(snapshot: Raw, saw_expandable: bool | None) -> tuple[str
     expandable = bool(fields.get("expandable_segments")) if saw_expandable is None else saw_expandable
     if expandable != stated.expandable_segments:
         entries["expandable_segments"] = str(expandable)
+        warnings += [EXPANDABLE_IGNORED] * stated.expandable_segments
     split_bytes = fields.get("max_split_size", -1)
     if stated.max_split_bytes == NO_LIMIT and 0 < split_bytes < 2**62:
         entries["max_split_size_mb"] = str(split_bytes // MIB)

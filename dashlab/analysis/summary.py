@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 
-from dashlab.allocators.settings import parse_alloc_conf
+from dashlab.allocators.replay import check_choice
 from dashlab.analysis.spans import Spans
 from dashlab.analysis.state import state_at
-from dashlab.analysis.usage import allocated_over_time, requested_over_time
+from dashlab.analysis.usage import allocated_over_time, floor_bytes, requested_over_time
 from dashlab.records.run import Run
+from dashlab.records.sizes import KIB, format_size
 
 GOOD_MATCH = 0.99
 
@@ -71,15 +72,20 @@ def _replay_warnings(run: Run) -> list[str]:
     choice = run.placement.choice
     if run.placement.origin == "recorded":
         return warnings
-    if choice.allocator != "caching":
-        return warnings + [f"The {choice.allocator} allocator ignores the allocator settings."] * bool(
-            choice.alloc_conf
-        )
-    settings = parse_alloc_conf(choice.alloc_conf)
-    if settings.memory_fraction < 1 and choice.capacity_bytes is None:
-        warnings.append("per_process_memory_fraction has no effect without a capacity to take the fraction of.")
-    if settings.garbage_collection_threshold and settings.memory_fraction == 1:
-        warnings.append(
-            "garbage_collection_threshold has no effect in torch without a per_process_memory_fraction below 1."
-        )
-    return warnings
+    settings = check_choice(choice)
+    failed, needed = len(run.placement.failed), format_size(floor_bytes(run.trace))
+    doubts = {
+        f"Requests that failed ({failed:,}) were skipped, lowering the peaks. Tensors need {needed} in all.": failed,
+        f"The capacity is only {choice.capacity_bytes} bytes. For gibibytes, write {choice.capacity_bytes}GiB.": (
+            (choice.capacity_bytes or KIB) < KIB
+        ),
+        f"The {choice.allocator} allocator ignores the settings.": choice.allocator != "caching" and choice.alloc_conf,
+        "A memory fraction has no effect without a capacity to take the fraction of.": (
+            settings.memory_fraction < 1 and choice.capacity_bytes is None
+        ),
+        "garbage_collection_threshold has no effect in torch without a memory fraction below 1.": (
+            settings.garbage_collection_threshold and settings.memory_fraction == 1
+        ),
+        "This run has no steps to empty the cache between.": choice.empty_cache_every and len(run.trace.shapes) < 2,
+    }
+    return warnings + [text for text, applies in doubts.items() if applies]

@@ -38,6 +38,16 @@ def total_over_time(size: Ints, birth: Ints, death: Ints, events: int) -> Ints:
     return change.cumsum()[:-1]
 
 
+def wanted_over_time(trace: Trace) -> Ints:
+    """What would be requested if no request failed."""
+    return total_over_time(trace.size, trace.birth, trace.release, trace.events)
+
+
+def floor_bytes(trace: Trace) -> int:
+    """No allocator can run the trace in less."""
+    return int(wanted_over_time(trace).max())
+
+
 def requested_over_time(trace: Trace, placement: Placement) -> Ints:
     return total_over_time(trace.size * (placement.block_size > 0), trace.birth, trace.release, trace.events)
 

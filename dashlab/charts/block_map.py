@@ -182,12 +182,16 @@ def _locator(explored: Explored, moment: int, axes: Spec) -> list[Spec]:
     """A strip of the whole run, with a line at this moment."""
     usage = explored.usage
     moments = thin([usage.requested, usage.reserved], bins=120)
-    axes["yaxis"]["domain"] = [0, 0.88]
+    axes["yaxis"]["domain"] = [0, 0.86]
     axes["xaxis2"] = {"anchor": "y2", "visible": False, "range": [0, explored.trace.events]}
     axes["yaxis2"] = {"anchor": "x2", "visible": False, "domain": [0.9, 1], "rangemode": "tozero"}
     cursor = {"type": "line", "xref": "x2", "yref": "y2 domain", "x0": moment, "x1": moment, "y0": 0, "y1": 1}
     style.mark_failures(axes, explored.failure_moments, xref="x2", yref="y2 domain")
     axes.setdefault("shapes", []).append(cursor | {"line": {"color": "rgb(190,60,220)", "width": 3}})
+    name = {"xref": "x2 domain", "yref": "y2 domain", "x": 0, "y": 1, "xanchor": "left", "yanchor": "top"}
+    axes.setdefault("annotations", []).append(
+        name | {"text": "the whole run", "showarrow": False, "font": {"size": 12}}
+    )
     strip = {"x": moments, "xaxis": "x2", "yaxis": "y2", "mode": "lines", "fill": "tozeroy", "hoverinfo": "skip"}
     return [
         strip | {"y": series[moments], "fillcolor": colour, "line": {"width": 0, "shape": "hv"}, "showlegend": False}

@@ -39,7 +39,7 @@ def stacked_memory(explored: Explored, samples: Samples, height: int = 400, top_
             trace |= paint | {"stackgroup": "memory", "mode": "lines", "line": {"width": 0, "shape": "hv"}}
         traces.append(trace)
 
-    layout["yaxis"] = memory_axis | {"range": [0, 1.1 * max(1, top_bytes) / unit]}
+    layout["yaxis"] = memory_axis | {"range": [0, 1.16 * max(1, top_bytes) / unit]}
     shape_traces = _add_shapes(explored, samples, layout)
     layout["yaxis"]["domain"] = [0.24 * bool(shape_traces), 1]
     close = summary.peak_reserved_bytes - summary.peak_requested_bytes < 0.2 * top_bytes
@@ -80,7 +80,7 @@ def ratios(explored: Explored, samples: Samples, height: int = 400, top_bytes: i
         "line": rule,
         "hoverinfo": "skip",
     }
-    traces.insert(2, guide | {"name": "its 30% rule of thumb"})
+    traces.insert(2, guide | {"name": "30% rule of thumb"})
     return style.figure(traces + shape_traces, layout | {"hovermode": "x unified", "hoversubplots": "axis"}, height)
 
 
@@ -154,6 +154,7 @@ def _add_level(layout: Spec, name: str, size: int, unit: int, label_above: bool)
     y, line = size / unit, {"color": style.NEUTRAL, "width": 1, "dash": "dash"}
     level = {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "y0": y, "y1": y, "line": line}
     place = {"xref": "paper", "x": 0.45, "y": y, "xanchor": "center", "yanchor": "bottom" if label_above else "top"}
-    label = {"text": f"{name} {format_size(size)}", "showarrow": False, "font": {"size": 14}}
+    label: Spec = {"text": f"{name} {format_size(size)}", "showarrow": False, "font": {"size": 13, "color": "white"}}
+    label["bgcolor"] = "rgba(90,94,102,0.85)"
     layout.setdefault("shapes", []).append(level)
     layout.setdefault("annotations", []).append(place | label)

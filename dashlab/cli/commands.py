@@ -3,17 +3,28 @@
 import sys
 from argparse import Namespace
 from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
 
 from dashlab.allocators.replay import check_choice
+from dashlab.allocators.settings import parse_alloc_conf
+from dashlab.analysis.explored import Explored
+from dashlab.analysis.export import snapshot_bytes
+from dashlab.analysis.oom import diagnose
+from dashlab.analysis.what_if import usual_choices
 from dashlab.cli import flags
-from dashlab.cli.output import plain, print_summary
-from dashlab.formats.atomic import check_writable
+from dashlab.cli.output import plain, print_comparison, print_diagnosis, print_report, print_summary
+from dashlab.formats.atomic import check_writable, write_atomically
+from dashlab.formats.oom_message import read_oom
 from dashlab.formats.run_writer import save_run
 from dashlab.jobs.launch import FreshLauncher
-from dashlab.jobs.runner import Runner
+from dashlab.jobs.runner import Job, Runner
+from dashlab.jobs.validation import validate
+from dashlab.records import limits
+from dashlab.records.outcomes import Comparison, Report
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.run import Run
-from dashlab.records.specs import Open, Record, Replay, RunSpec
+from dashlab.records.specs import Advise, Compare, Open, Record, Replay, Spec
 
 Command = Callable[[Namespace], None]
 
@@ -27,12 +38,14 @@ def serve(arguments: Namespace) -> None:
 
 def run(arguments: Namespace) -> None:
     """Run a model over a stream of shapes, and report its memory."""
+    if arguments.optimizer and not arguments.train:
+        print("dashlab: --optimizer has no effect without --train.", file=sys.stderr)
     _record_and_replay(flags.model_spec(arguments), arguments, always_replay=False)
 
 
 def inspect(arguments: Namespace) -> None:
     """Report the memory of a saved run or a snapshot, as it was recorded."""
-    print_summary(_finish(flags.file_spec(arguments), use_cache=not arguments.no_cache), arguments.json)
+    print_summary(_finish(flags.file_spec(arguments), not arguments.no_cache).run(), arguments.json, arguments.search)
 
 
 def replay(arguments: Namespace) -> None:
@@ -40,23 +53,69 @@ def replay(arguments: Namespace) -> None:
     _record_and_replay(flags.file_spec(arguments), arguments, always_replay=True)
 
 
+def compare(arguments: Namespace) -> None:
+    """Replay a saved run or a snapshot under the usual settings and allocators, side by side."""
+    spec, opened, choice = _open_with_choice(arguments)
+    job = _finish(Compare(spec, usual_choices(choice), find_capacity=not arguments.quick), not arguments.no_cache)
+    print_comparison(opened, job.read(Comparison), arguments.json)
+
+
+def advise(arguments: Namespace) -> None:
+    """Search for changes that lower the reserved peak or get past a failure, and rank them by replay."""
+    spec, opened, choice = _open_with_choice(arguments)
+    print_report(opened, _finish(Advise(spec, choice), not arguments.no_cache).read(Report), arguments.json)
+
+
+def export(arguments: Namespace) -> None:
+    """Write a saved run as a PyTorch memory snapshot, for memory_viz and other tools."""
+    check_writable(arguments.output, flags.file_spec(arguments).path)
+    opened = _finish(flags.file_spec(arguments), not arguments.no_cache).run()
+    with write_atomically(arguments.output) as file:
+        file.write(snapshot_bytes(Explored(opened)))
+    print_summary(opened, arguments.json)
+
+
+def oom(arguments: Namespace) -> None:
+    """Explain an out-of-memory error, or the output of torch.cuda.memory_summary()."""
+    if arguments.file == "-":
+        data = sys.stdin.buffer.read(limits.FILE_BYTES.value + 1)
+        limits.FILE_BYTES.check(len(data), "The input is too large")
+    else:
+        validate(Open(arguments.file, arguments.file))
+        data = Path(arguments.file).read_bytes()
+    # Some builds print the device's number as a NUL, and UTF-16 logs are full of them.
+    message = read_oom(data.replace(b"\0", b"").decode("utf-8", errors="ignore"))
+    if arguments.alloc_conf and parse_alloc_conf(arguments.alloc_conf).expandable_segments:
+        message = replace(message, expandable_segments=message.expandable_segments is not False)
+    print_diagnosis(message, diagnose(message), arguments.json)
+
+
+def _open_with_choice(arguments: Namespace) -> tuple[Open, Run, AllocatorChoice]:
+    """Starts from what `replay` would, but with the settings that a run was saved under, since those are on."""
+    check_choice(flags.allocator_choice(arguments, AllocatorChoice()))
+    spec = flags.file_spec(arguments)
+    opened = _finish(spec, not arguments.no_cache).run()
+    default = replace(opened.default_choice, alloc_conf=opened.placement.choice.alloc_conf)
+    return spec, opened, flags.allocator_choice(arguments, default)
+
+
 def _record_and_replay(spec: Record | Open, arguments: Namespace, always_replay: bool) -> None:
     check_choice(flags.allocator_choice(arguments, AllocatorChoice()))
     if arguments.output:
-        check_writable(arguments.output)
+        check_writable(arguments.output, spec.path if isinstance(spec, Open) else spec.model)
     use_cache = not arguments.no_cache
-    original = result = _finish(spec, use_cache)
+    original = result = _finish(spec, use_cache).run()
     choice = flags.allocator_choice(arguments, original.default_choice)
     recorded = original.placement.origin == "recorded"
     if choice != original.placement.choice or (recorded and always_replay):
-        result = _finish(Replay(spec, choice), use_cache)
+        result = _finish(Replay(spec, choice), use_cache).run()
     if arguments.output:
         # Real addresses cannot be had again, and any replay can.
         save_run(original if recorded else result, arguments.output)
     print_summary(result, arguments.json)
 
 
-def _finish(spec: RunSpec, use_cache: bool) -> Run:
+def _finish(spec: Spec, use_cache: bool) -> Job:
     runner = Runner(FreshLauncher())
     job = runner.submit(spec, use_cache)
     try:
@@ -68,4 +127,4 @@ def _finish(spec: RunSpec, use_cache: bool) -> Run:
         job.finished.wait()
         if sys.stderr.isatty():
             print("\r\x1b[K", end="", file=sys.stderr, flush=True)
-    return job.run()
+    return job

@@ -8,10 +8,10 @@ from typing import NoReturn
 from dashlab.allocators.replay import ALLOCATORS
 from dashlab.allocators.settings import parse_torch_version
 from dashlab.jobs.validation import resolve_model, resolve_path
+from dashlab.records.cards import parse_capacity
 from dashlab.records.errors import InputError
 from dashlab.records.placement import DEFAULT_TORCH_VERSION, AllocatorChoice
 from dashlab.records.shapes import ORDERS, ShapeStream
-from dashlab.records.sizes import parse_capacity
 from dashlab.records.specs import Open, Record
 from dashlab.workloads import BUILT_IN
 
@@ -31,8 +31,12 @@ def port(text: str) -> int:
     return int(text)
 
 
-def add_common(parser: argparse.ArgumentParser) -> None:
+def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
+
+
+def add_common(parser: argparse.ArgumentParser) -> None:
+    add_json(parser)
     parser.add_argument("--no-cache", action="store_true", help="do the work again, even if its result is cached")
 
 
@@ -54,7 +58,7 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     add("model", help=f"{', '.join(BUILT_IN)}, or the path of a model file")
     add("--option", action="append", default=[], metavar="KEY=VALUE", help="an argument of the file's build()")
     add("--train", action="store_true", help="run forward, backward and the optimizer")
-    add("--optimizer", type=str.lower, choices=["adamw", "sgd", "none"], default="adamw")
+    add("--optimizer", type=str.lower, choices=["adamw", "sgd", "none"], help="default: adamw")
     add("--dtype", type=str.lower, choices=["float32", "bfloat16"], default="float32")
     add("--device", type=str.lower, choices=["cpu", "cuda"], default="cpu")
     add(
@@ -73,7 +77,7 @@ def model_spec(arguments: argparse.Namespace) -> Record:
         stream=ShapeStream(_pairs("--shape", arguments.shape), arguments.steps, arguments.order, arguments.seed),
         options=_pairs("--option", arguments.option),
         train=arguments.train,
-        optimizer=arguments.optimizer,
+        optimizer=arguments.optimizer or "adamw",
         dtype=arguments.dtype,
         device=arguments.device,
         kernel_caches=not arguments.no_kernel_caches,
@@ -96,7 +100,9 @@ def add_replay(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("replay", "A CUDA recording defaults to its own settings.").add_argument
     add("--allocator", type=str.lower, choices=list(ALLOCATORS), help="default: caching")
     add("--alloc-conf", metavar="STR", help="as PYTORCH_CUDA_ALLOC_CONF; replaces the whole string")
-    add("--capacity", metavar="SIZE", help="bytes, a size such as 24GiB, or none")
+    add("--capacity", metavar="SIZE", help="bytes, a size such as 24GiB, a card such as h100, or none")
+    add("--memory-fraction", type=float, metavar="F", help="the share of the capacity that may be reserved")
+    add("--empty-cache-every", type=int, metavar="N", help="call empty_cache every N steps")
     add("--torch-version", metavar="V", help=f"whose allocator to model; default: {DEFAULT_TORCH_VERSION}")
 
 
@@ -110,4 +116,5 @@ def allocator_choice(arguments: argparse.Namespace, default: AllocatorChoice) ->
         choice = replace(choice, capacity_bytes=parse_capacity(arguments.capacity))
     if arguments.torch_version is not None:
         choice = replace(choice, torch_version=parse_torch_version(arguments.torch_version))
-    return choice
+    given = {name: getattr(arguments, name) for name in ("memory_fraction", "empty_cache_every")}
+    return replace(choice, **{name: value for name, value in given.items() if value is not None})

@@ -1,8 +1,10 @@
 """The `dashlab` command. This is the one place that turns errors into exit statuses."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from dashlab.cli import commands, flags
 from dashlab.cli.output import plain
@@ -24,14 +26,30 @@ def build_parser() -> argparse.ArgumentParser:
     serve.add_argument("--host", help="the address to listen on; any but loopback makes the server shared")
     serve.add_argument("--port", type=flags.port, help="by default the first free one from 8501")
 
+    job_parsers = {}
     for command, groups in (
         (commands.run, [flags.add_model, flags.add_replay, flags.add_saving]),
         (commands.inspect, [flags.add_file]),
         (commands.replay, [flags.add_file, flags.add_replay, flags.add_saving]),
+        (commands.compare, [flags.add_file, flags.add_replay]),
+        (commands.advise, [flags.add_file, flags.add_replay]),
+        (commands.export, [flags.add_file]),
     ):
-        subparser = add(command)
+        subparser = job_parsers[command.__name__] = add(command)
         for add_group in [*groups, flags.add_common]:
             add_group(subparser)
+    job_parsers["inspect"].add_argument(
+        "--search", metavar="WORDS", help="list the lines whose stacks have these words"
+    )
+    job_parsers["compare"].add_argument(
+        "--quick", action="store_true", help="do not search for the smallest capacities"
+    )
+    job_parsers["export"].add_argument("-o", "--output", type=Path, required=True, metavar="FILE")
+
+    oom = add(commands.oom)
+    oom.add_argument("file", help="a log, an error message or a memory_summary(); - for standard input")
+    oom.add_argument("--alloc-conf", metavar="STR", help="the job's PYTORCH_CUDA_ALLOC_CONF, if it had one")
+    flags.add_json(oom)
     return parser
 
 
@@ -44,4 +62,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
         return 130
+    except BrokenPipeError:  # as under `| head`; Python would complain again when it flushes at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return 0

@@ -95,17 +95,28 @@ class Ledger:
             if not self.tensor[row] and (self.category[row] != Category.SCRATCH or self.size[row] >= _NOTABLE_BYTES)
         }
 
+    def has_undescribed_survivors(self) -> bool:
+        return any(not self.tensor[row] for row in self._live.values())
+
     # Notes
 
     def end_chunk(self) -> None:
         self.current_chunk += 1
         self._current_phase = OTHER
 
-    def begin_forward(self) -> None:
-        """What was made since the last phase, and is still there when the model is called, is its input."""
+    def begin_forward(self, arguments: list[Known]) -> None:
+        """Inputs are what the model is passed, and whatever else was made for this step before it ran.
+
+        What the step before made after its own work, and kept, is not: that is how a leak looks.
+        """
+        self.learn(arguments)
+        passed = {self._live.get(known.address) for known in arguments}
         for row in self._unplaced:
             if self.category[row] == Category.UNKNOWN:
-                self.category[row] = Category.INPUTS if self.death[row] == _NEVER else Category.SCRATCH
+                if self.death[row] != _NEVER:
+                    self.category[row] = Category.SCRATCH
+                elif row in passed or self.chunk[row] not in self.model_chunks:
+                    self.category[row] = Category.INPUTS
             if self.category[row] == Category.INPUTS:
                 self.phase[row] = INPUTS
         self._unplaced.clear()
@@ -166,6 +177,8 @@ class Ledger:
         self.call[row] = scope.call
         if not operator and event.size <= _LARGEST_SCALAR_BYTES:
             operator, self.category[row] = "a Python number, as a tensor", Category.SCRATCH
+        elif scope.in_data_loader:
+            self.phase[row], self.category[row] = INPUTS, Category.INPUTS
         elif scope.accumulates_gradient:
             self.category[row] = Category.GRADIENTS
         elif phase == OPTIMIZER:

@@ -29,19 +29,27 @@ class ModelFile:
         sys.modules[_MODULE_NAME] = self.module
         sys.path.insert(0, str(self.path.parent))  # as `python model.py` would, so that it can import its neighbours
         with self.blaming_the_file("while loading"):
-            exec(compile(self.path.read_bytes(), self.path, "exec"), vars(self.module))
-        for name in ("build", "inputs"):
-            if not callable(getattr(self.module, name, None)):
-                raise InputError(
-                    f"{self.path.name} has no function {name}(). A model file defines build(), which returns an "
-                    "nn.Module, and inputs(), whose parameters are the dynamic dimensions."
-                )
+            code = compile(self.path.read_bytes(), self.path, "exec")
+            # A training script must not be run just to learn that it is not a model file.
+            if ("*",) not in code.co_consts:
+                self._require_functions(lambda name: name in code.co_names)
+            exec(code, vars(self.module))
+        self._require_functions(lambda name: callable(getattr(self.module, name, None)))
         self.options = {name: _option(parameter) for name, parameter in _parameters(self.module.build).items()}
         parameters = _parameters(self.module.inputs)
         lengths = parameters.pop("lengths", None)
         self.needs_lengths = lengths is not None and lengths.default is lengths.empty
         self.dimensions = {name: p.default if type(p.default) is int else None for name, p in parameters.items()
                            if type(p.default) is int or p.default is p.empty}  # fmt: skip
+
+    def _require_functions(self, has: Callable[[str], bool]) -> None:
+        for name in ("build", "inputs"):
+            if not has(name):
+                raise InputError(
+                    f"{self.path.name} has no function {name}(). A model file defines build(), which returns an "
+                    "nn.Module, and inputs(), whose parameters are the dynamic dimensions. To record a training "
+                    "script, wrap its loop in dashlab.record() and run it with python."
+                )
 
     def describe(self) -> ModelInfo:
         summary = (self.module.__doc__ or "").strip().split("\n\n")[0]

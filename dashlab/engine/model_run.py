@@ -81,7 +81,7 @@ def describe(spec: Record) -> str:
         spec.dtype,
     ]
     parts += [f"{name}={text}" for name, text in (spec.stream.dimensions | spec.options).items()]
-    parts += [f"{spec.stream.order} order"] * (spec.stream.order != "given")
+    parts += [f"{spec.stream.order} order"] * any(not text.isdigit() for text in spec.stream.dimensions.values())
     parts += [f"seed {spec.stream.seed}"] * (spec.stream.seed != 0)
     return ", ".join(parts + ["kernel caches off"] * (not spec.kernel_caches))
 

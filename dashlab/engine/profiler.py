@@ -38,6 +38,7 @@ class Scope(NamedTuple):
     backward_node: str = ""
     forward_sequence: int = -1  # autograd's number for the operator that the backward node differentiates
     in_optimizer: bool = False
+    in_data_loader: bool = False
 
     @property
     def accumulates_gradient(self) -> bool:
@@ -155,6 +156,8 @@ class Window:
             return scope._replace(backward_node=name[len(_BACKWARD_NODE) :], forward_sequence=sequence)
         if name.startswith(_OPTIMIZER_STEP):
             return scope._replace(in_optimizer=True)
+        if name.startswith("enumerate(DataLoader)"):
+            return scope._replace(in_data_loader=True)
         if sequence >= 0 and not scope.backward_node:
             self._events.append(Sequence(node.start_time_ns, sequence))
         if name.startswith("aten::") or ("::" in name and fields.scope == RecordScope.FUNCTION):

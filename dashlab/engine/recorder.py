@@ -71,6 +71,9 @@ class Recorder:
         self._tracker.stop()
         try:
             self._read_window()
+            if self.ledger.has_undescribed_survivors():  # kept, and never read by an operator
+                found = self._identify(map(Found, existing_objects()[0]), adopt=False)
+                self.ledger.learn([known._replace(adopt=False) for known in found])
         finally:
             self._watched.clear()
             if self._cuda:
@@ -155,8 +158,7 @@ class Recorder:
             self.input_shapes.setdefault(self._chunk, sizes)
         if model not in self._models_seen:
             self.note_model(model)
-        self._note_storages(map(Found, tensors))
-        self._note(self.ledger.begin_forward)
+        self._note(partial(self.ledger.begin_forward, self._identify(map(Found, tensors), adopt=False)))
 
     def _on_model_return(self, model: nn.Module, output: Any) -> None:
         if model not in self._models_seen:

@@ -10,10 +10,12 @@ from typing import BinaryIO
 from dashlab.records.errors import InputError
 
 
-def check_writable(path: Path) -> None:
+def check_writable(path: Path, source: str = "") -> None:
     """Lets a long run fail before it starts rather than when it saves."""
     if path.is_dir():
         raise InputError(f"Cannot write {path}: it is a folder.")
+    if path.exists() and (path.suffix == ".py" or path.resolve() == Path(source)):
+        raise InputError(f"Will not overwrite {path}, which is a program or the input. Choose another name.")
     if not path.parent.is_dir():
         raise InputError(f"Cannot write {path}: there is no folder {path.parent}.")
     if not os.access(path.parent, os.W_OK):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from dashlab.formats.snapshot import Raw
-from dashlab.formats.snapshot_labels import Annotation, StackTable, phases_at, steps_at
+from dashlab.formats.snapshot_labels import Annotation, StackTable, phases_at, steps_at, steps_from_stacks
 from dashlab.records import limits
 from dashlab.records.errors import InconsistentError
 from dashlab.records.placement import Action, DriverCall
@@ -220,7 +220,10 @@ class _Reader:
         handles, handle_codes = np.unique(handle, return_inverse=True)
         readings = self.stacks.readings()
         time_us = np.maximum.accumulate(time_us)
+        stacks = Interned.of(reading.stack for reading in readings).take(stack)
         step = steps_at(time_us, annotations)
+        if step.max(initial=0) < 1:
+            step = steps_from_stacks(stacks, born=birth > 0)
         trace = Trace(
             events=self.moment,
             size=size,
@@ -234,7 +237,7 @@ class _Reader:
             phase=phases_at(time_us, annotations, Interned.of(reading.phase for reading in readings).take(stack)),
             operator=Interned.of(reading.operator for reading in readings).take(stack),
             module=Interned(zeros, [""]),
-            stack=Interned.of(reading.stack for reading in readings).take(stack),
+            stack=stacks,
             tensor=Interned(zeros, [None]),
             shapes=[{} for _ in range(step.max(initial=-1) + 1)],
             empty_cache=ints(self.empty_cache),

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dashlab.formats.snapshot import Raw
-from dashlab.records.trace import NO_STEP, Category, Frame, Interned, Ints, Stack, ints
+from dashlab.records.trace import NO_STEP, Bools, Category, Frame, Interned, Ints, Stack, ints
 
 _OPERATOR = re.compile(r"at::_ops::(\w+?)(?:_(?:Tensor|Scalar|dtype|dim|int|self|default)\w*)?::call")
 _NATIVE_SUFFIXES = (".cpp", ".cc", ".c", ".h", ".cu", ".S", "??")
@@ -104,3 +104,16 @@ def steps_at(times_us: Ints, annotations: list[Annotation]) -> Ints:
     if not starts and (ends := sorted(span.end_us for span in annotations if span.name.startswith("Optimizer.step#"))):
         starts = [1, *ends]
     return np.where(times_us > 0, np.searchsorted(ints(starts), times_us, side="right") - 1, NO_STEP)
+
+
+def steps_from_stacks(stacks: Interned[Stack], born: Bools) -> Ints:
+    """With no annotations, a step begins whenever the outermost `forward` is back at its first line that allocates."""
+    roots = [next((frame for frame in reversed(stack) if frame.function == "forward"), None) for stack in stacks.values]
+    files = Interned.of(root and root.file for root in roots)
+    file, line = files.codes[stacks.codes], ints(root.line if root else 0 for root in roots)[stacks.codes]
+    rows = np.flatnonzero(born & (line > 0))
+    if len(rows):
+        rows = rows[file[rows] == np.bincount(file[rows]).argmax()]
+        at_first_line = line[rows] == line[rows].min()
+        rows = rows[at_first_line & ~np.append(False, at_first_line[:-1])]
+    return np.searchsorted(rows if len(rows) > 1 else ints(), np.arange(len(born)), side="right") - 1

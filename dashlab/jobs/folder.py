@@ -1,14 +1,13 @@
 """A job's folder: the files through which it and its worker talk. All are data; nothing is ever unpickled."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, get_args
 
 import msgspec
 
 from dashlab.formats.atomic import write_atomically
-from dashlab.records.placement import AllocatorChoice
-from dashlab.records.specs import Replay, Spec
+from dashlab.records.specs import FollowUp, Spec
 
 T = TypeVar("T")
 Stamp = tuple[int, int, int]
@@ -29,17 +28,19 @@ def unchanged(sources: Sources) -> bool:
 
 
 def encode_spec(spec: Spec) -> dict[str, Any]:
-    fields = msgspec.to_builtins(spec)
-    if isinstance(spec, Replay):
-        fields["of"] = encode_spec(spec.of)
-    return {"kind": type(spec).__name__, **fields}
+    encoded = msgspec.to_builtins(spec) | {"kind": type(spec).__name__}
+    return encoded | {"of": encode_spec(spec.of)} if isinstance(spec, FollowUp) else encoded
 
 
-def decode_spec(fields: dict[str, Any]) -> Spec:
-    if fields["kind"] == "Replay":
-        of: Any = decode_spec(fields["of"])
-        return Replay(of, msgspec.convert(fields["choice"], AllocatorChoice))
-    spec: Spec = msgspec.convert(fields, _KINDS[fields["kind"]])
+def decode_spec(encoded: dict[str, Any]) -> Spec:
+    kind = _KINDS[encoded["kind"]]
+    values = {
+        field.name: decode_spec(encoded["of"])
+        if field.name == "of"
+        else msgspec.convert(encoded[field.name], field.type)
+        for field in fields(kind)
+    }
+    spec: Spec = kind(**values)
     return spec
 
 

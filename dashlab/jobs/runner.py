@@ -4,6 +4,7 @@ import os
 import shutil
 import threading
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
@@ -16,8 +17,9 @@ from dashlab.jobs.validation import validate
 from dashlab.records import limits
 from dashlab.records.errors import CancelledError, DashlabError, WorkerError
 from dashlab.records.run import Run
-from dashlab.records.specs import ModelInfo, Replay, Spec
+from dashlab.records.specs import FollowUp, Spec
 
+T = TypeVar("T")
 _POLL_SECONDS = 0.02
 
 
@@ -48,8 +50,8 @@ class Job:
     def run(self) -> Run:
         return load_run(self.result_path(), "The job's result")
 
-    def model_info(self) -> ModelInfo:
-        return msgspec.json.decode(self.result_path().read_bytes(), type=ModelInfo)
+    def read(self, kind: type[T]) -> T:
+        return msgspec.json.decode(self.result_path().read_bytes(), type=kind)
 
 
 class Runner:
@@ -72,7 +74,7 @@ class Runner:
                 job.path, job.sources = found
                 job.finished.set()
                 return job
-            earlier = self.submit(spec.of) if isinstance(spec, Replay) else None
+            earlier = self.submit(spec.of) if isinstance(spec, FollowUp) else None
             self._running[key] = job
         threading.Thread(target=self._see_through, args=(job, key, earlier), daemon=True).start()
         return job

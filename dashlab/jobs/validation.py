@@ -5,7 +5,7 @@ from pathlib import Path
 from dashlab.allocators.replay import check_choice
 from dashlab.records import limits
 from dashlab.records.errors import InputError
-from dashlab.records.specs import Open, Record, Replay, Spec
+from dashlab.records.specs import Compare, FollowUp, Open, Record, Spec
 from dashlab.workloads import BUILT_IN
 
 
@@ -22,8 +22,9 @@ def resolve_path(text: str) -> str:
 
 
 def validate(spec: Spec) -> None:
-    if isinstance(spec, Replay):
-        check_choice(spec.choice)
+    if isinstance(spec, FollowUp):
+        for choice in spec.choices if isinstance(spec, Compare) else [spec.choice]:
+            check_choice(choice)
     elif isinstance(spec, Open):
         _check_file(Path(spec.path), spec.name)
     elif spec.model not in BUILT_IN:

@@ -6,19 +6,23 @@ import sys
 import threading
 import time
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
 import msgspec
 import psutil
 
+from dashlab.analysis.advice import advise
 from dashlab.analysis.opening import open_file, with_allocator
+from dashlab.analysis.what_if import compare
 from dashlab.formats.run_reader import load_run
 from dashlab.formats.run_writer import save_run
 from dashlab.jobs.folder import JobFolder, Progress, Request, decode_spec
 from dashlab.jobs.sources import SourceWatcher
 from dashlab.records.errors import DashlabError
-from dashlab.records.specs import Describe, Open, Replay
+from dashlab.records.run import Run
+from dashlab.records.specs import Advise, Compare, Describe, FollowUp, Open, Record
 from dashlab.workloads import BUILT_IN
 
 
@@ -56,30 +60,39 @@ def _do(request: Request, folder: JobFolder, watcher: SourceWatcher) -> None:
         folder.write("progress", Progress(fraction, text))
 
     spec = decode_spec(request.spec)
-    if isinstance(spec, Open | Replay):
-        gc.disable()  # these make millions of objects that stay, and collecting would double their time
-    if isinstance(spec, Open):
+    if isinstance(spec, Describe | Record):
+        result = _run_model(spec, report, watcher)
+    elif isinstance(spec, Open):
+        gc.disable()  # a snapshot is millions of objects that all stay, and collecting would double the time
         report(0, f"Reading {spec.name}")
         watcher.note(spec.path)
-        run = open_file(Path(spec.path), spec.name, spec.device_index)
-    elif isinstance(spec, Replay):
-        report(0, "Replaying")
-        run = with_allocator(load_run(Path(request.input_path)), spec.choice)
+        result = open_file(Path(spec.path), spec.name, spec.device_index)
     else:
-        report(0, "Loading torch")
-        from dashlab.engine.model_file import ModelFile
-        from dashlab.engine.model_run import record_model
+        report(0, "Replaying")
+        result = _follow_up(spec, load_run(Path(request.input_path)), report)
+    if isinstance(result, Run):
+        save_run(result, folder.result, compress=False)
+    else:
+        folder.result.write_bytes(msgspec.json.encode(result))
 
-        gc.freeze()  # torch's own objects need not be searched for tensors
-        if spec.model not in BUILT_IN:
-            watcher.note(spec.model)
-            watcher.watch()
-        report(0, "Loading the model")
-        if isinstance(spec, Describe):
-            folder.result.write_bytes(msgspec.json.encode(ModelFile(spec.model).describe()))
-            return
-        run = record_model(spec, report)
-    save_run(run, folder.result, compress=False)
+
+def _run_model(spec: Describe | Record, report: Callable[[float, str], None], watcher: SourceWatcher) -> object:
+    report(0, "Loading torch")
+    from dashlab.engine.model_file import ModelFile
+    from dashlab.engine.model_run import record_model
+
+    gc.freeze()  # torch's own objects need not be searched for tensors
+    if spec.model not in BUILT_IN:
+        watcher.note(spec.model)
+        watcher.watch()
+    report(0, "Loading the model")
+    return ModelFile(spec.model).describe() if isinstance(spec, Describe) else record_model(spec, report)
+
+
+def _follow_up(spec: FollowUp, run: Run, report: Callable[[float, str], None]) -> object:
+    if isinstance(spec, Compare):
+        return compare(run, spec.choices, spec.find_capacity, report)
+    return advise(run, spec.choice, report) if isinstance(spec, Advise) else with_allocator(run, spec.choice)
 
 
 def _redirect_output(folder: JobFolder) -> None:

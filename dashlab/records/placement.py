@@ -22,13 +22,20 @@ class AllocatorChoice:
     alloc_conf: str = ""
     capacity_bytes: int | None = None
     torch_version: str = DEFAULT_TORCH_VERSION
+    memory_fraction: float = 1.0
+    empty_cache_every: int = 0  # steps; 0 for never
+
+    def habits(self) -> list[str]:
+        every = "step" if self.empty_cache_every == 1 else f"{self.empty_cache_every} steps"
+        fraction = [f"memory fraction {self.memory_fraction:g}"] * (self.memory_fraction < 1)
+        return fraction + [f"empty_cache every {every}"] * bool(self.empty_cache_every)
 
     def __str__(self) -> str:
         parts = [f"{self.allocator} allocator"]
         if self.allocator == "caching":
             parts = [f"caching allocator of torch {self.torch_version}", self.alloc_conf or "default settings"]
         limit = "no memory limit" if self.capacity_bytes is None else f"capacity {format_size(self.capacity_bytes)}"
-        return ", ".join([*parts, limit])
+        return ", ".join([*parts, *self.habits(), limit])
 
 
 class Action(IntEnum):

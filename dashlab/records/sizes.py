@@ -30,7 +30,3 @@ def parse_size(text: str) -> int:
     if not 0 < size <= 1024 * TIB:
         raise InputError(f"{text!r} is not a size between 1 byte and 1,024 TiB. Write bytes, or a size such as 24GiB.")
     return size
-
-
-def parse_capacity(text: str) -> int | None:
-    return None if text.strip().lower() in ("", "none") else parse_size(text)

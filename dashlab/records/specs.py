@@ -47,8 +47,26 @@ class Replay:
     choice: AllocatorChoice
 
 
+@dataclass(frozen=True)
+class Compare:
+    """Replays a trace under each choice. Returns a `Comparison`."""
+
+    of: Record | Open
+    choices: list[AllocatorChoice]
+    find_capacity: bool
+
+
+@dataclass(frozen=True)
+class Advise:
+    """Searches for what would do better than the choice. Returns a `Report`."""
+
+    of: Record | Open
+    choice: AllocatorChoice
+
+
 RunSpec = Record | Open | Replay
-Spec = Describe | RunSpec
+FollowUp = Replay | Compare | Advise
+Spec = Describe | Record | Open | FollowUp
 
 
 @dataclass(frozen=True)

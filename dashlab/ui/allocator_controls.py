@@ -1,13 +1,14 @@
-"""The sidebar's controls for the allocator that a trace is replayed through."""
+"""Controls for the allocator that a trace is replayed through."""
 
+from dataclasses import replace
 from typing import Any
 
 import streamlit as st
 
 from dashlab.allocators.replay import ALLOCATORS
 from dashlab.allocators.settings import TORCH_VERSIONS
+from dashlab.records.cards import CARDS_GIB, parse_capacity
 from dashlab.records.placement import DEFAULT_TORCH_VERSION, AllocatorChoice
-from dashlab.records.sizes import parse_capacity
 
 _SETTINGS = [
     "expandable_segments:True",
@@ -15,35 +16,52 @@ _SETTINGS = [
     "roundup_power2_divisions:8",
     "max_split_size_mb:128",
 ]
-_CAPACITIES = [f"{size}GiB" for size in (8, 12, 16, 24, 40, 48, 80)]
+_KEPT: dict[str, Any] = {"persist_state": "session"}
+_TYPED: dict[str, Any] = _KEPT | {"index": None, "accept_new_options": True}
 
 
 def allocator_controls(has_own_placement: bool) -> AllocatorChoice | None:
-    """None for the placement that the run comes with."""
+    """For the sidebar. None for the placement that the run comes with."""
     with st.expander("Allocator"):
-        if has_own_placement and not st.toggle("Replay under other settings", key="replay", persist_state="session"):
+        if has_own_placement and not st.toggle("Replay under other settings", key="replay", **_KEPT):
             return None
-        meanings = "\n".join(f"- **{name}**: {meaning}" for name, meaning in ALLOCATORS.items())
-        allocator = st.selectbox("Allocator", list(ALLOCATORS), key="allocator", help=meanings, persist_state="session")
-        typed: dict[str, Any] = {"index": None, "accept_new_options": True, "persist_state": "session"}
-        alloc_conf, version = "", DEFAULT_TORCH_VERSION
-        if allocator == "caching":
-            alloc_conf = (
-                st.selectbox(
-                    "PYTORCH_CUDA_ALLOC_CONF", _SETTINGS, placeholder="Choose, or type any", key="alloc_conf", **typed
-                )
-                or ""
-            )
-            version = st.selectbox(
-                "torch version",
-                TORCH_VERSIONS,
-                TORCH_VERSIONS.index(version),
-                key="torch_version",
-                persist_state="session",
-                help="Versions differ in which of several equal free blocks they take.",
-            )
-        capacity = st.selectbox(
-            "Capacity", _CAPACITIES, placeholder="No limit; or type a size", key="capacity", **typed
-        )
-    choice = AllocatorChoice(allocator, alloc_conf, parse_capacity(capacity or ""), version)
+        choice = replace(choice_controls("sidebar"), capacity_bytes=capacity_control("sidebar", "Capacity", "No limit"))
     return choice if has_own_placement or choice != AllocatorChoice() else None
+
+
+def choice_controls(place: str) -> AllocatorChoice:
+    """Everything but the capacity."""
+    meanings = "\n".join(f"- **{name}**: {meaning}" for name, meaning in ALLOCATORS.items())
+    choice = AllocatorChoice(
+        st.selectbox("Allocator", list(ALLOCATORS), key=f"{place}:allocator", help=meanings, **_KEPT)
+    )
+    if choice.allocator == "caching":
+        alloc_conf = st.selectbox(
+            "PYTORCH_CUDA_ALLOC_CONF", _SETTINGS, placeholder="Choose, or type any", key=f"{place}:alloc_conf", **_TYPED
+        )
+        version = st.selectbox(
+            "torch version",
+            TORCH_VERSIONS,
+            TORCH_VERSIONS.index(DEFAULT_TORCH_VERSION),
+            key=f"{place}:torch_version",
+            help="Versions differ in which of several equal free blocks they take.",
+            **_KEPT,
+        )
+        choice = replace(choice, alloc_conf=alloc_conf or "", torch_version=version)
+    every = st.number_input("Empty the cache every N steps", 0, help="0 is never.", key=f"{place}:every", **_KEPT)
+    share = "The share of the capacity that the process may reserve."
+    fraction = st.number_input("Memory fraction", 0.05, 1.0, 1.0, 0.05, help=share, key=f"{place}:fraction", **_KEPT)
+    return replace(choice, empty_cache_every=every, memory_fraction=round(fraction, 4))
+
+
+def capacity_control(place: str, label: str, placeholder: str, default: int | None = None) -> int | None:
+    text = st.selectbox(
+        label,
+        ["none", *CARDS_GIB],
+        format_func=lambda name: f"{name} ({CARDS_GIB[name]} GiB)" if name in CARDS_GIB else name,
+        placeholder=placeholder,
+        help="What PyTorch can use. Type any size, such as `150MiB`. Those of cards are approximate.",
+        key=f"{place}:capacity",
+        **_TYPED,
+    )
+    return parse_capacity(text) if text else default

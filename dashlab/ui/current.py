@@ -3,16 +3,12 @@
 import streamlit as st
 
 from dashlab.analysis.explored import Explored
-from dashlab.ui.sidebar import chosen_spec
+from dashlab.records.specs import Open, Record, Replay
+from dashlab.ui.sidebar import TEMPLATE, chosen_spec
 from dashlab.ui.text import escape
 from dashlab.ui.waiting import slot, wait_for
 
 RUN_SLOT = "run"
-_HOW_TO_RECORD = """\
-with dashlab.record("run.dashlab") as run:
-    for batch in loader:
-        train_on(batch)
-        run.step()"""
 
 
 def current_run() -> Explored:
@@ -23,14 +19,25 @@ def current_run() -> Explored:
         else:
             explored = None
             slot(RUN_SLOT).drop()
-            st.info("Finish choosing in the sidebar. A run comes from `dashlab run -o FILE`, or from your own loop:")
-            st.code(_HOW_TO_RECORD)
+            st.info("Finish choosing in the sidebar.")
+            if template := st.session_state.get(TEMPLATE):
+                st.code(template)
         if explored is None:
             if (last := slot(RUN_SLOT).result) is None:
                 st.stop()
             explored = last[1]
             st.caption(f"Below is the last result: {escape(run_label(explored))}.")
     return explored
+
+
+def shown_source() -> Record | Open:
+    """The job that made the trace now shown, for further jobs to build on."""
+    result = slot(RUN_SLOT).result
+    assert result is not None
+    spec = result[0].spec
+    source = spec.of if isinstance(spec, Replay) else spec
+    assert isinstance(source, Record | Open)
+    return source
 
 
 def run_label(explored: Explored) -> str:

@@ -8,11 +8,12 @@ import plotly.graph_objects as go
 import streamlit as st
 
 from dashlab.analysis.explored import Explored
+from dashlab.analysis.export import snapshot_bytes
 from dashlab.formats.run_writer import write_run
 from dashlab.records.sizes import format_size
-from dashlab.records.specs import Open, Replay
-from dashlab.ui.current import RUN_SLOT, pin, pinned_run, run_label
-from dashlab.ui.sidebar import chosen_spec, device_key
+from dashlab.records.specs import Open
+from dashlab.ui.current import RUN_SLOT, pin, pinned_run, run_label, shown_source
+from dashlab.ui.sidebar import device_key
 from dashlab.ui.text import TERMS, escape
 from dashlab.ui.waiting import slot
 
@@ -58,16 +59,17 @@ def badges(explored: Explored) -> None:
 
 
 def _device_choice(explored: Explored) -> None:
-    spec, source = chosen_spec(), explored.run.source
-    spec = spec.of if isinstance(spec, Replay) else spec
+    spec, source = shown_source(), explored.run.source
     if isinstance(spec, Open) and len(source.devices) > 1 and source.device_index in source.devices:
         st.selectbox(
             "Device",
             source.devices,
             source.devices.index(source.device_index),
             format_func="cuda:{}".format,
-            key="device",
-            on_change=lambda: st.session_state.update({device_key(spec.path): st.session_state.device}),
+            key=f"device:{explored.serial}",
+            on_change=lambda: st.session_state.update(
+                {device_key(spec.path): st.session_state[f"device:{explored.serial}"]}
+            ),
             label_visibility="collapsed",
             width=110,
         )
@@ -84,8 +86,13 @@ def _actions(explored: Explored) -> None:
     if st.session_state.get("pinned") is not explored:
         compare = "Keep this run, then change anything to see both side by side."
         st.button("Pin", icon=":material/keep:", on_click=pin, args=[explored], help=compare, size="small")
-    name = f"{Path(explored.run.source.name).stem}.dashlab"
-    st.download_button("Save", saved, name, icon=":material/download:", on_click="ignore", size="small")
+    name = Path(explored.run.source.name).stem
+    with st.popover("Save", icon=":material/download:", size="small"):
+        st.download_button("As a dashlab run", saved, f"{name}.dashlab", on_click="ignore")
+        viewer = "For PyTorch's memory_viz and other tools. It has no place for modules, shapes or categories."
+        st.download_button(
+            "As a PyTorch snapshot", lambda: snapshot_bytes(explored), f"{name}.pickle", help=viewer, on_click="ignore"
+        )
     again = "Measure or read it again, instead of using the cached result."
     st.button("Rerun", icon=":material/refresh:", on_click=slot(RUN_SLOT).run_again, help=again, size="small")
 
@@ -105,6 +112,7 @@ def metrics(explored: Explored, against: Explored | None = None, brief: bool = F
     for column, (label, (term, value, show)) in zip(st.columns(len(shown)), shown, strict=True):
         change = value - figures(against)[label][1] if against else 0
         delta = f"{'+' if change > 0 else '-'}{show(abs(change))}" if show(abs(change)) != show(0) else None
+        delta = delta and delta.replace("%", " points")
         column.metric(label, show(value), delta, delta_color="inverse", help=TERMS[term])
 
 
@@ -112,7 +120,7 @@ def show_chart(figure: go.Figure, key: str, alt: str) -> None:
     st.plotly_chart(figure, key=key, alt=alt, config={"displayModeBar": False})
 
 
-def side_by_side(explored: Explored, draw: Callable[[Explored, str, int], None], with_metrics: bool = True) -> None:
+def side_by_side(explored: Explored, draw: Callable[[Explored, str, int], object], with_metrics: bool = True) -> None:
     """Calls `draw(run, key, top_bytes)` for the current run, and beside it for the pinned one, on a shared scale."""
     pinned = pinned_run(explored)
     if pinned is None:
@@ -123,10 +131,19 @@ def side_by_side(explored: Explored, draw: Callable[[Explored, str, int], None],
     top_bytes = max(run.summary.peak_reserved_bytes for run in (pinned, explored))
     titles, figures, charts = (st.columns(2, gap="medium") for _ in range(3))
     for side, (key, run) in enumerate((("pinned", pinned), ("current", explored))):
-        placement = f"{run.run.source.requests}; {run.placement.origin}: {run.placement.choice}"
-        titles[side].caption(f"**{key.capitalize()}:** {escape(run_label(run))} ({escape(placement)})")
+        others = _traits(explored if run is pinned else pinned)
+        differing = [trait for trait in _traits(run) if trait not in others] or ["the same settings"]
+        titles[side].markdown(
+            f"**{key.capitalize()}:** {escape(', '.join(differing))}", help=escape(", ".join(_traits(run)))
+        )
         if with_metrics:
             with figures[side]:
                 metrics(run, against=pinned, brief=True)
         with charts[side]:
             draw(run, key, top_bytes)
+
+
+def _traits(explored: Explored) -> list[str]:
+    source, placement = explored.run.source, explored.placement
+    described = f"{source.description}, {len(explored.trace.shapes):,} steps, {source.requests}, {placement.origin}"
+    return [source.name, *f"{described}, {placement.choice}".split(", ")]

@@ -5,8 +5,7 @@ from typing import Any
 
 import streamlit as st
 
-from dashlab.jobs.runner import Job
-from dashlab.records.specs import Describe, Option, Record
+from dashlab.records.specs import Describe, ModelInfo, Option, Record
 from dashlab.ui.shape_controls import shape_controls
 from dashlab.ui.text import escape
 from dashlab.ui.waiting import wait_for
@@ -14,7 +13,7 @@ from dashlab.workloads import BUILT_IN, SUGGESTED_SHAPES, model_path
 
 
 def model_controls(model: str) -> Record | None:
-    info = wait_for("model", Describe(model), Job.model_info)
+    info = wait_for("model", Describe(model), lambda job: job.read(ModelInfo))
     if info is None:
         return None
     spec = Record(model, shape_controls(model, info.dimensions, SUGGESTED_SHAPES.get(model, {})))

@@ -1,5 +1,6 @@
 """The block map with its controls: scrub, play, step, jump, select and zoom."""
 
+import numpy as np
 import streamlit as st
 
 from dashlab.analysis.captions import event_sentence, moment_sentence
@@ -121,16 +122,22 @@ def _next_frame(explored: Explored, moment: int) -> int:
 
 
 def _selected_row(explored: Explored, state: State) -> int | None:
-    """What was clicked; until something is, the request that failed here or else the largest block."""
+    """What was clicked; until something is, the request that failed here or else the largest block in view."""
     if session[_SELECTED] is not None:
         return int(session[_SELECTED])
     if len(failed := explored.placement.failed[explored.failure_moments == state.moment]):
         return int(failed[0])
-    return int(state.rows[explored.trace.size[state.rows].argmax()]) if len(state.rows) else None
+    low, high = session[_WINDOW] or (-np.inf, np.inf)
+    rows = np.sort(state.rows[(state.block_address < high) & (state.block_address + state.block_size > low)])
+    return int(rows[explored.trace.size[rows].argmax()]) if len(rows) else None
 
 
 def _on_click() -> None:
     for point in session[_MAP].selection.points:
         if "customdata" in point:
             target = Target.read(point["customdata"][0])
-            session.update({_WINDOW: (target.low, target.high)} if target.row == NO_ROW else {_SELECTED: target.row})
+            session.update(
+                {_WINDOW: (target.low, target.high), _SELECTED: None}
+                if target.row == NO_ROW
+                else {_SELECTED: target.row}
+            )

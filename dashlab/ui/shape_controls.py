@@ -25,17 +25,17 @@ def shape_controls(model: str, defaults: dict[str, int | None], suggested: dict[
         size="small",
         help="Every order runs the same shapes. *Given* is as listed or drawn.",
     )
-    listed = any("," in text for text in dimensions.values())
+    listed = max((text.strip(" ,").count(",") + 1 for text in dimensions.values() if "," in text), default=0)
     sampled = any(".." in text for text in dimensions.values())
     with st.container(horizontal=True, wrap=False):
         steps = st.number_input(
             "Steps",
             1,
             limits.STEPS.value,
-            DEFAULT_STEPS if sampled else 1,
-            key=f"steps:{sampled}",
+            min(listed, limits.STEPS.value) or (DEFAULT_STEPS if sampled else 1),
+            key=f"steps:{sampled}:{listed}",
             persist_state="session",
-            disabled=listed,
+            disabled=bool(listed),
             help="A step is one call of the model at one shape. A list takes one step for each size.",
         )
         seed = st.number_input("Seed", 0, 2**31, 0, key="seed", persist_state="session")
@@ -62,7 +62,7 @@ def _dimension(name: str, key: str, initial: str) -> str:
             example = ",".join(map(str, sorted({low, (low + high) // 2, high})))
             return st.text_input("Sizes", example, key=f"{key}:typed", help=_TYPED_HELP, persist_state="session")
         # Room to go well past the default. Anything larger can be typed.
-        top = max(32, 1 << (2 * high - 1).bit_length())
+        top = max(32, 1 << ((2 if isinstance(sizes, Range) else 8) * high - 1).bit_length())
         chosen = st.slider(
             label,
             min(1, high),

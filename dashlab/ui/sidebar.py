@@ -18,6 +18,20 @@ from dashlab.workloads import BUILT_IN
 
 OPEN_VARIABLE = "DASHLAB_OPEN"  # how `dashlab serve FILE` names its file
 _MODEL_FILE, _DATA_FILE = "your model file", "a saved run or snapshot"
+TEMPLATE = "template"  # in the session: how to make the kind of file that the sidebar is waiting for
+_TEMPLATES = {
+    _MODEL_FILE: """\
+def build(width=256):  # keyword parameters become controls
+    return torch.nn.Linear(width, width)
+
+def inputs(batch=4, seq=128):  # the parameters are the dynamic dimensions
+    return torch.rand(batch, seq, 256)""",
+    _DATA_FILE: """\
+with dashlab.record("run.dashlab") as run:  # or: dashlab run MODEL -o run.dashlab
+    for batch in loader:
+        train_on(batch)
+        run.step()""",
+}
 
 
 def draw_sidebar() -> None:
@@ -26,6 +40,7 @@ def draw_sidebar() -> None:
     with st.sidebar:
         try:
             source = _source_controls()
+            st.session_state[TEMPLATE] = None if source else _TEMPLATES.get(st.session_state.source)
             choice = allocator_controls(isinstance(source, Open) or source.device == "cuda") if source else None
             spec = Replay(source, choice) if source and choice else source
         except InputError as error:

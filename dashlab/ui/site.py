@@ -22,6 +22,8 @@ _STYLE = """<style>
 [data-testid="stSidebarUserContent"] > div > [data-testid="stVerticalBlock"] { gap: 0.6rem; }
 [data-testid="stProgress"] * { transition: none !important; }
 [data-testid="stStatusWidgetRunningIcon"], [data-testid="stStatusWidget"]:has(button) { display: none; }
+.st-key-advice { padding: 0.4rem 0.8rem; }
+.st-key-advice pre { padding-block: 0.45rem; }
 .st-key-order button { padding-inline: 0.55rem; }
 .st-key-block_details p { overflow-wrap: anywhere; }
 </style>"""

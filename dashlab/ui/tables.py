@@ -10,13 +10,16 @@ from dashlab.analysis.captions import lifetime
 from dashlab.analysis.explored import Explored
 from dashlab.analysis.misses import Miss
 from dashlab.analysis.owners import Pin, source_line
+from dashlab.analysis.search import Match
 from dashlab.records.shapes import format_shape
 from dashlab.records.sizes import MIB
 from dashlab.records.trace import Category
 
 
-def _sizes(helps: Mapping[str, str | None]) -> dict[str, Any]:
-    return {name: st.column_config.NumberColumn(format="%,.2f MiB", help=text) for name, text in helps.items()}
+def size_columns(helps: Mapping[str, str | None], decimals: int = 2) -> dict[str, Any]:
+    return {
+        name: st.column_config.NumberColumn(format=f"%,.{decimals}f MiB", help=text) for name, text in helps.items()
+    }
 
 
 def misses_table(explored: Explored, misses: list[Miss]) -> None:
@@ -48,7 +51,7 @@ def misses_table(explored: Explored, misses: list[Miss]) -> None:
         "On other streams": "A block belongs for good to the stream that it was allocated on",
     }
     table = pd.DataFrame(map(row, misses)).dropna(axis="columns", how="all")
-    st.dataframe(table, hide_index=True, column_config=_sizes(sizes), placeholder="")
+    st.dataframe(table, hide_index=True, column_config=size_columns(sizes), placeholder="")
 
 
 def pins_table(explored: Explored, pins: list[Pin], **selection: Any) -> None:
@@ -65,5 +68,20 @@ def pins_table(explored: Explored, pins: list[Pin], **selection: Any) -> None:
         }
         for pin in pins
     )
-    sizes = _sizes({"Segment": None, "Stranded": None, "Live": "The blocks that keep the segment reserved"})
+    sizes = size_columns({"Segment": None, "Stranded": None, "Live": "The blocks that keep the segment reserved"})
+    st.dataframe(table, hide_index=True, column_config=sizes, **selection)
+
+
+def matches_table(matches: list[Match], **selection: Any) -> None:
+    table = pd.DataFrame(
+        {
+            "Source line": match.line,
+            "Live at the peak": match.at_peak_bytes / MIB,
+            "Largest": match.largest_bytes / MIB,
+            "Allocations": match.allocations,
+            "Total": match.total_bytes / MIB,
+        }
+        for match in matches
+    )
+    sizes = size_columns({"Live at the peak": None, "Largest": None, "Total": "Over the whole run"})
     st.dataframe(table, hide_index=True, column_config=sizes, **selection)

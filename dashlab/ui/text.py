@@ -3,7 +3,10 @@
 import re
 
 TERMS = {
-    "overhead": "1 − peak requested ÷ peak reserved: the share of reserved memory that tensors never needed at once.",
+    "overhead": (
+        "1 − peak requested ÷ peak reserved: the share of reserved memory that tensors never needed at once. At 50%, "
+        "twice the need was reserved."
+    ),
     "requested": "Bytes that live tensors asked for. No allocator can reserve less than their peak.",
     "rounding": "Blocks are at least a little larger than the requests that they hold. This is the excess.",
     "reserved": "Bytes taken from the driver: what `nvidia-smi` shows, less the CUDA context.",

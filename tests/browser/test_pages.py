@@ -105,7 +105,7 @@ def test_the_whole_run_zooms_and_names_its_blocks(browser, server):
 
 
 def test_each_finding_leads_to_its_view(browser, server):
-    for index, tab in enumerate(["Driver calls", "What fills the peak", "Pinned segments"]):
+    for index, tab in enumerate(["Driver calls", "What fills the peak", "Stranded segments"]):
         page = visit(browser, server.url)
         page.get_by_role("link", name="Show me").nth(index).click()
         expect(page.get_by_role("tab", name=tab)).to_have_attribute("aria-selected", "true")
@@ -117,8 +117,9 @@ def test_each_finding_leads_to_its_view(browser, server):
 def test_a_saved_run_opens_again(browser, server, tmp_path):
     page = visit(browser, server.url)
     sentence = page.locator("h4").inner_text()
+    page.get_by_role("button", name="Save").click()
     with page.expect_download() as download:
-        page.get_by_role("button", name="Save").click()
+        page.get_by_role("button", name="As a dashlab run").click()
     download.value.save_as(tmp_path / "kept.dashlab")
     page = visit(browser, server.url)
     upload(page, DATA / "format-1.dashlab")

@@ -13,7 +13,13 @@ from tests.conftest import DATA
 expect = pytest.importorskip("playwright.sync_api").expect
 expect.set_options(timeout=60_000)
 
-ROUTES = {"": "Why the cache grew", "blocks": "At one moment", "fragmentation": "Process memory"}
+ROUTES = {
+    "": "Why the cache grew",
+    "blocks": "At one moment",
+    "fragmentation": "Process memory",
+    "what-if": "Confirm a fix",
+    "oom": "made-up figures",
+}
 STREAMLIT = {"command": [sys.executable, "-m", "streamlit", "run", "app.py"], "port_flag": "--server.port"}
 
 

@@ -1,0 +1,83 @@
+"""Opening and scrubbing a snapshot of a million events, made by repeating one steady step of a real one."""
+
+import json
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from statistics import median
+
+import psutil
+
+from benchmarks import repaint
+from benchmarks.report import Ratio
+from dashlab.formats.snapshot import load_snapshot
+from dashlab.records.sizes import MIB
+from tests.browser import harness
+
+STEADY_STEP = Path(__file__).parents[2] / "shared" / "data" / "snapshots" / "lm-medium-ctx1024-inference.pickle"
+EVENTS = 1_000_000
+ROUNDS = 5
+
+
+def write_large_snapshot(path: Path) -> int:
+    """As in a real file, each event has its own list of frames, and the frames are shared. Returns its allocations."""
+    snapshot = load_snapshot(STEADY_STEP, STEADY_STEP.name)
+    step = snapshot["device_traces"][0]
+    duration_us = step[-1]["time_us"] - step[0]["time_us"] + 1
+    snapshot["device_traces"][0] = events = [
+        event | {"frames": list(event["frames"]), "time_us": event["time_us"] + repeat * duration_us}
+        for repeat in range(-(-EVENTS // len(step)))
+        for event in step
+    ]
+    with path.open("wb") as file:
+        pickle.dump(snapshot, file)
+    return sum(event["action"] == "alloc" for event in events)
+
+
+def whole_process(command: list[str], cache: str) -> tuple[float, float, bytes]:
+    """Seconds, the peak MiB resident in the process and its children together, and its output."""
+    start, peak = time.perf_counter(), 0
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | {"DASHLAB_CACHE_DIR": cache}) as process:
+        root = psutil.Process(process.pid)
+        while process.poll() is None:
+            with suppress(psutil.Error):
+                peak = max(peak, sum(member.memory_info().rss for member in [root, *root.children()]))
+            time.sleep(0.03)
+        return time.perf_counter() - start, peak / MIB, process.communicate()[0]
+
+
+def measure() -> Iterator[Ratio]:
+    if not STEADY_STEP.exists():
+        print("Skipped the snapshot benchmark: it needs the reference data in ../shared.")
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "large.pickle")
+        allocations = write_large_snapshot(path)
+        inspect = [sys.executable, "-m", "dashlab", "inspect", str(path), "--json", "--no-cache"]
+        load = [sys.executable, "-c", "import pickle, sys; snapshot = pickle.load(open(sys.argv[1], 'rb'))", str(path)]
+        ours, plain = zip(
+            *((whole_process(inspect, folder), whole_process(load, folder)) for _ in range(ROUNDS)), strict=True
+        )
+        summary = json.loads(ours[0][2])
+        assert (summary["allocations"], summary["placement_match"]) == (allocations, 1), summary
+        for name, column, target, unit in (("time", 0, 1.2, "s"), ("memory", 1, 1.5, "MiB")):
+            medians = (median(run[column] for run in runs) for runs in (ours, plain))
+            yield Ratio(
+                f"Inspecting a million events ÷ pickle.load: {name}", next(medians), next(medians), target, unit
+            )
+
+        with (
+            harness.serving(Path(folder), [*harness.DASHLAB, str(path)]) as server,
+            repaint.floor_server(Path(folder)) as floor_server,
+            harness.chromium() as browser,
+        ):
+            floor, page = (repaint.watched(browser, url) for url in (floor_server.url, f"{server.url}/blocks"))
+            yield repaint.against_floor(
+                "Scrubbing a million events", page, repaint.scrub(page), floor, repaint.scrub(floor), 3
+            )

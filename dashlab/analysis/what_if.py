@@ -1,0 +1,77 @@
+"""What the same trace would have come to under another allocator, setting or capacity."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from dashlab.allocators.replay import ALLOCATORS, replay
+from dashlab.allocators.settings import parse_alloc_conf, split_alloc_conf
+from dashlab.analysis.explored import Explored
+from dashlab.analysis.opening import with_allocator
+from dashlab.analysis.usage import floor_bytes
+from dashlab.records.outcomes import Comparison, Failure, Outcome
+from dashlab.records.placement import AllocatorChoice
+from dashlab.records.run import Run
+from dashlab.records.sizes import MIB
+from dashlab.records.trace import Trace
+
+Progress = Callable[[float, str], None]
+
+
+def with_setting(choice: AllocatorChoice, key: str, value: str | None) -> AllocatorChoice:
+    """Keeps the other settings. None removes the key."""
+    entries = dict(split_alloc_conf(choice.alloc_conf)) | {key: value}
+    return replace(choice, allocator="caching", alloc_conf=",".join(f"{k}:{v}" for k, v in entries.items() if v))
+
+
+def usual_choices(current: AllocatorChoice) -> list[AllocatorChoice]:
+    """The current choice, the settings that people try first, and the other allocators."""
+    confs = ["", "expandable_segments:True", "roundup_power2_divisions:4", "max_split_size_mb:128"]
+    choices = [current, *(replace(current, allocator="caching", alloc_conf=conf) for conf in confs)]
+    choices += [replace(current, allocator=name, alloc_conf="") for name in ALLOCATORS if name != "caching"]
+    return list(dict.fromkeys(choices))
+
+
+def outcome_of(run: Run) -> Outcome:
+    explored, failure = Explored(run), None
+    summary = explored.summary
+    if summary.ooms:
+        row = run.placement.failed[0]
+        step = int(run.trace.step[row])
+        failure = Failure(int(run.trace.birth[row]), step + 1 if step >= 0 else None, int(run.trace.size[row]))
+    figures = (summary.peak_reserved_bytes, summary.fragmentation, summary.driver_allocations, summary.retries)
+    return Outcome(run.placement.choice, *figures, summary.ooms, failure)
+
+
+def compare(run: Run, choices: list[AllocatorChoice], find_capacity: bool, progress: Progress) -> Comparison:
+    outcomes = []
+    for index, choice in enumerate(choices):
+        progress(index / len(choices), f"Replaying through the {choice}")
+        outcome = outcome_of(with_allocator(run, choice))
+        if find_capacity:
+            outcome = replace(outcome, smallest_capacity_bytes=smallest_capacity(run.trace, choice))
+        outcomes.append(outcome)
+    return Comparison(floor_bytes(run.trace), outcomes)
+
+
+def smallest_capacity(trace: Trace, choice: AllocatorChoice) -> int | None:
+    """A capacity, in whole MiB, at which a replay from empty had no failure, found by bisection to within 0.5%.
+
+    A smaller device can succeed where a larger one fails, since it flushes at other moments. So this is the
+    smallest found, not the smallest there is.
+    """
+    fraction = min(choice.memory_fraction, parse_alloc_conf(choice.alloc_conf).memory_fraction)
+    if not fraction or not len(trace):
+        return None
+
+    def works(mib: int) -> bool:
+        return not len(replay(trace, replace(choice, capacity_bytes=mib * MIB)).failed)
+
+    unlimited = replay(trace, replace(choice, capacity_bytes=None)).driver.change.cumsum().max(initial=0)
+    failing, working = int(floor_bytes(trace) / fraction - 1) // MIB, int(unlimited / fraction - 1) // MIB + 1
+    # With a memory fraction, an expandable request is checked at more than the pages that it needs.
+    while fraction < 1 and not works(working):
+        failing, working = working, 2 * working
+    while working - failing > max(1, working // 200):
+        middle = (failing + working) // 2
+        failing, working = (failing, middle) if works(middle) else (middle, working)
+    return working * MIB

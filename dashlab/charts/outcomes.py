@@ -1,0 +1,50 @@
+"""Reserved peaks side by side, against the floor that no allocator can beat."""
+
+import numpy as np
+import plotly.graph_objects as go
+
+from dashlab.analysis.pieces import Waste
+from dashlab.charts import style
+from dashlab.charts.style import Spec
+from dashlab.records.outcomes import Outcome
+from dashlab.records.sizes import format_size
+
+
+def outcome_bars(named: list[tuple[str, Outcome]], floor_bytes: int) -> go.Figure:
+    peaks = np.array([outcome.peak_reserved_bytes for _, outcome in named])
+    fails = np.array([outcome.ooms > 0 for _, outcome in named])
+    top = max(1, floor_bytes, int(peaks.max()))
+    unit, x_axis = style.size_axis(top)
+    y, needed = np.arange(len(named)), np.minimum(peaks, floor_bytes)
+    parts = [
+        (f"the floor: {format_size(floor_bytes)} requested", needed * ~fails, style.REQUESTED),
+        ("reserved beyond it", (peaks - needed) * ~fails, style.colour(Waste.RELEASABLE)),
+        ("runs out of memory", peaks * fails, style.FAILURE),
+    ]
+    traces: list[Spec] = [
+        {"type": "bar", "orientation": "h", "name": name, "x": sizes / unit, "y": y, "marker": {"color": colour}}
+        for name, sizes, colour in parts
+        if sizes.any()
+    ]
+    labels = [" fails" if fail else f" {format_size(peak)}" for peak, fail in zip(peaks, fails, strict=True)]
+    traces.append(
+        {"x": peaks / unit, "y": y, "mode": "text", "text": labels, "textposition": "middle right", "showlegend": False}
+    )
+    names = [style.as_text(name, 58) for name, _ in named]
+    floor = {"type": "line", "x0": floor_bytes / unit, "x1": floor_bytes / unit, "yref": "paper", "y0": 0, "y1": 1}
+    layout = {
+        "barmode": "stack",
+        "hovermode": False,
+        "showlegend": True,
+        "shapes": [floor | {"line": {"color": style.NEUTRAL, "width": 1, "dash": "dash"}}],
+        "margin": {"l": style.label_margin(names), "r": 12, "t": 34, "b": 28},
+        "xaxis": x_axis | {"range": [0, 1.15 * top / unit]},
+        "yaxis": {
+            "tickvals": y,
+            "ticktext": names,
+            "range": [len(y) - 0.5, -0.5],
+            "showgrid": False,
+            "zeroline": False,
+        },
+    }
+    return style.figure(traces, layout, height=66 + 24 * len(y))

@@ -1,0 +1,50 @@
+"""What does this out-of-memory message mean?"""
+
+from dataclasses import replace
+
+import streamlit as st
+
+from dashlab.analysis.oom import diagnose
+from dashlab.charts.card import card_picture
+from dashlab.formats.oom_message import read_oom
+from dashlab.records.errors import InputError
+from dashlab.ui.header import show_chart
+from dashlab.ui.text import escape
+
+EXAMPLE = (
+    "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 3.00 GiB. GPU 0 has a total capacity of 23.64 GiB "
+    "of which 1.12 GiB is free. Including non-PyTorch memory, this process has 22.51 GiB memory in use. Of the "
+    "allocated memory 15.30 GiB is allocated by PyTorch, and 6.74 GiB is reserved by PyTorch but unallocated."
+)
+
+result = st.container(key="diagnosis")
+pasted = st.text_area(
+    "Paste the error, the log around it, or the output of `torch.cuda.memory_summary()`",
+    placeholder=EXAMPLE,
+    height=120,
+    key="oom_text",
+    persist_state="session",
+)
+with st.container(horizontal=True, vertical_alignment="center"):
+    st.button("Explain it", type="primary")
+    already_on = st.checkbox("`expandable_segments:True` was already set", key="already_on", persist_state="session")
+
+with result:
+    try:
+        message = read_oom(pasted.strip() or EXAMPLE)
+    except InputError as error:
+        st.error(escape(str(error)))
+        st.stop()
+    if already_on and message.expandable_segments is None:
+        message = replace(message, expandable_segments=True)
+    diagnosis = diagnose(message)
+
+    st.markdown(f"#### {escape(diagnosis.text)}", anchors=False)
+    with st.container(horizontal=True, gap="xsmall"):
+        st.badge(escape(diagnosis.name), color="orange")
+        st.badge("Figures from your message" if pasted.strip() else "An example, with made-up figures", color="gray")
+        if message.messages > 1:
+            st.badge(f"The first with figures, of {message.messages} errors in the text", color="gray")
+    if message.allocated_bytes is not None:
+        show_chart(card_picture(message), "card", "The card's memory when the request failed")
+    st.markdown("**Next**\n" + "".join(f"\n1. {escape(step)}" for step in diagnosis.next_steps))

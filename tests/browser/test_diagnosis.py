@@ -1,0 +1,58 @@
+"""From a snapshot or an error message to what to change."""
+
+import pytest
+
+from tests.browser.harness import choose, metric, settle, type_into, visit
+from tests.browser.test_pages import upload
+from tests.test_oom import FRAGMENTED
+
+expect = pytest.importorskip("playwright.sync_api").expect
+
+
+def test_an_uploaded_failure_leads_to_a_line_to_paste(browser, server, shared):
+    page = visit(browser, server.url)
+    upload(page, shared / "snapshots" / "llama8b-fsdp-oom.pickle")
+    expect(page.locator("h4")).to_contain_text("a request for 4,008 MiB failed")
+    advice = page.locator(".st-key-advice")
+    expect(advice).to_contain_text("166 MiB short")
+    expect(advice).to_contain_text("export PYTORCH_CUDA_ALLOC_CONF='expandable_segments:True'")
+    expect(page.locator(".js-plotly-plot").get_by_text("out of memory")).to_be_visible()
+    page.get_by_role("link", name="Blocks").click()
+    page.get_by_role("tab", name="Search stacks").click()
+    type_into(page, "Search", "cross_entropy")
+    expect(page.get_by_test_id("stDataFrame")).to_contain_text("loss.py:21")
+
+
+def test_what_if_takes_a_capacity_and_a_choice_of_ones_own(browser, server):
+    page = visit(browser, f"{server.url}/what-if", ready=".ytick")
+    chart = page.locator(".js-plotly-plot")
+    expect(chart).to_contain_text("arena allocator")
+    page.get_by_role("button", name="Add your own").click()
+    type_into(page.get_by_test_id("stPopoverBody"), "Empty the cache every N steps", "5")
+    settle(page)
+    page.get_by_role("button", name="Add to the comparison").click()
+    expect(chart).to_contain_text("empty_cache every 5 steps")
+    page.keyboard.press("Escape")
+    type_into(page, "Capacity for all", "90MiB")
+    expect(chart).to_contain_text("runs out of memory")
+
+
+def test_two_snapshots_confirm_a_fix_and_devices_can_be_chosen(browser, server, shared):
+    page = visit(browser, f"{server.url}/what-if?view=Confirm+a+fix")
+    upload(page, shared / "snapshots" / "lm-xl-ctx128-nograd.pickle")
+    expect(metric(page, "Peak reserved")).to_have_text("12.9 GiB")
+    page.get_by_role("button", name="Pin").click()
+    page.locator("input[type=file]").set_input_files(shared / "snapshots" / "expandable-lm-xl-ctx128.pickle")
+    expect(page.get_by_test_id("stMetricDelta").last).to_contain_text("124 MiB")
+    page.locator("input[type=file]").set_input_files(shared / "snapshots" / "expandable-3gpu-oom.pickle")
+    expect(metric(page, "Peak reserved")).to_have_text("78.4 GiB")
+    choose(page, "Device", "cuda:2")
+    expect(metric(page, "Peak reserved")).to_have_text("20.4 GiB")
+
+
+def test_a_pasted_error_is_explained(browser, server):
+    page = visit(browser, f"{server.url}/oom")
+    page.locator("textarea").fill(FRAGMENTED.replace("3.00 GiB", "9.00 GiB"))
+    page.get_by_role("button", name="Explain it").click()
+    expect(page.locator("h4")).to_contain_text("The card is full")
+    expect(page.locator(".js-plotly-plot")).to_contain_text("asked for: 9,216 MiB")

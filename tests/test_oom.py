@@ -1,0 +1,112 @@
+import io
+import json
+import textwrap
+
+import pytest
+import torch
+
+from dashlab.analysis.oom import diagnose
+from dashlab.charts.card import card_picture
+from dashlab.formats.oom_message import read_oom
+from dashlab.records.errors import InputError
+from dashlab.records.sizes import GIB, MIB
+
+FRAGMENTED = (
+    "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 3.00 GiB. GPU 1 has a total capacity of 23.64 GiB "
+    "of which 1.12 GiB is free. Of the allocated memory 15.30 GiB is allocated by PyTorch, and 6.74 GiB is reserved "
+    "by PyTorch but unallocated. If reserved but unallocated memory is large try setting "
+    "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True to avoid fragmentation."
+)
+
+
+def prefixed(prefix, suffix=""):
+    return lambda text: "\n".join(f"{prefix}{line}{suffix}" for line in textwrap.wrap(text, 47))
+
+
+AS_PASTED = {
+    "alone": str,
+    "in a log": lambda text: (
+        f"epoch 3: 4.00 GiB free\nTraceback (most recent call last):\n  x = f(x)\n{text}\nexit 1\n"
+    ),
+    "wrapped at words": prefixed(""),
+    "wrapped anywhere": lambda text: "\r\n".join(text[i : i + 31] for i in range(0, len(text), 31)),
+    "coloured": lambda text: " ".join(f"\x1b[1;31m{word}\x1b[0m" for word in text.split(" ")),
+    "by rank": prefixed("[rank3]: "),
+    "timestamped": prefixed("2031-01-02 03:04:05,678 ERROR "),
+    "in a box": prefixed("│ ", " │"),
+    "inside JSON": lambda text: json.dumps({"error": text}),
+    "upper case": str.upper,
+}
+
+
+@pytest.mark.parametrize("pasted", AS_PASTED.values(), ids=AS_PASTED)
+def test_every_known_message_is_read_correctly(shared, pasted):
+    examples = json.loads((shared / "oom-messages.json").read_text())["examples"]
+    assert len(examples) == 14
+    for example in examples:
+        message, fields, derived = read_oom(pasted(example["message"])), example["fields"], example["derived"]
+        expected = {f"{name}_bytes": fields[name] for name in ("requested", "total", "free", "allocated", "allowed")}
+        expected |= {f"{name}_bytes": fields[name] for name in ("private_pools", "this_process")}
+        expected |= {"reserved_bytes": derived.get("reserved"), "cached_bytes": derived.get("cached_unused")}
+        expected |= {"outside_bytes": derived.get("outside_allocator")}
+        assert {name: getattr(message, name) for name in expected} == pytest.approx(expected, abs=2), example["id"]
+        assert (message.backend, message.device) == (fields["backend"], fields["device"]), example["id"]
+        assert [vars(process) for process in message.processes] == fields["listed_processes"]
+        assert diagnose(message).name == example["diagnosis"], example["id"]
+        assert card_picture(message).layout.height
+
+
+def test_a_setting_cannot_help_a_full_card():
+    text = "CUDA out of memory. Tried to allocate 1500.00 MiB (GPU 0; 7000.00 MiB total capacity; 6200.00 MiB already "
+    diagnosis = diagnose(read_oom(f"{text}allocated; 410.00 MiB free; 6320.00 MiB reserved in total by PyTorch)"))
+    assert (diagnosis.name, diagnosis.short_by_bytes) == ("truly_full", 970 * MIB)
+    assert "No allocator setting can help" in diagnosis.next_steps[0]
+
+
+def test_expandable_segments_are_suggested_only_where_they_may_be_off(cli, tmp_path):
+    def suggests(log, *flags):
+        (tmp_path / "log").write_text(log)
+        return "try PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True" in cli("oom", tmp_path / "log", *flags)[1]
+
+    assert suggests(FRAGMENTED)
+    assert not suggests(FRAGMENTED, "--alloc-conf", "expandable_segments:True")
+    assert not suggests(f"+ export PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True\n{FRAGMENTED}")
+    assert not suggests(f"UserWarning: expandable_segments not supported on this platform\n{FRAGMENTED}")
+
+
+def test_of_several_errors_the_first_with_figures_is_read():
+    message = read_oom(f"CUDA error: out of memory\n{FRAGMENTED}\n{FRAGMENTED.replace('3.00', '9.00')}")
+    assert (message.requested_bytes, message.device, message.messages) == (3 * GIB, 1, 3)
+
+
+def test_torchs_own_memory_summary(monkeypatch):
+    class Stats(dict):
+        def __missing__(self, key):
+            return 0
+
+    sizes = {"allocated_bytes": 5 * GIB, "reserved_bytes": 9 * GIB, "inactive_split_bytes": 3 * GIB}
+    stats = Stats({f"{name}.all.{which}": size for name, size in sizes.items() for which in ("current", "peak")})
+    stats.update(num_ooms=1, num_alloc_retries=2)
+    monkeypatch.setattr(torch.cuda.memory, "memory_stats", lambda device: stats)
+    message = read_oom(torch.cuda.memory_summary(0))
+    assert [message.allocated_bytes, message.reserved_bytes, message.stranded_bytes] == list(sizes.values())
+    assert diagnose(message).name == "fragmentation"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_standard_input(cli, monkeypatch, encoding):
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(FRAGMENTED.encode(encoding))))
+    result = json.loads(cli("oom", "-", "--json")[1])
+    assert (result["diagnosis"], result["requested_bytes"]) == ("fragmentation", 3 * GIB)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "Found no out-of-memory"),
+        ("DefaultCPUAllocator: can't allocate memory: you tried to allocate 9 bytes", "host's"),
+    ],
+)
+def test_other_text_is_refused(text, message):
+    with pytest.raises(InputError, match=message):
+        read_oom(text)
