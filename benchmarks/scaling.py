@@ -2,7 +2,7 @@
 
 import io
 import json
-import resource
+import re
 import subprocess
 import sys
 import tempfile
@@ -11,9 +11,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.report import Ratio
-from dashlab.records.sizes import MIB
+from dashlab.records.sizes import KIB
 
 STEPS = 100
+
+
+def peak_resident_mib() -> float:
+    """Not getrusage, whose peak a process inherits from its parent."""
+    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / KIB
 
 
 def whole_job(steps: int) -> tuple[float, float]:
@@ -38,12 +43,11 @@ def whole_job(steps: int) -> tuple[float, float]:
         for figure in (ratios(explored, by_event(explored)), address_time(explored, whole_run(explored))):
             figure.write_json(io.StringIO())
 
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    before = peak_resident_mib()
     job(1)
     start = time.perf_counter()
     job(steps)
-    grown = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
-    return time.perf_counter() - start, grown * (1 if sys.platform == "darwin" else 1024) / MIB
+    return time.perf_counter() - start, peak_resident_mib() - before
 
 
 def measure() -> Iterator[Ratio]:

@@ -17,34 +17,33 @@ EXAMPLE = (
     "allocated memory 15.30 GiB is allocated by PyTorch, and 6.74 GiB is reserved by PyTorch but unallocated."
 )
 
-result = st.container(key="diagnosis")
-pasted = st.text_area(
+headline = st.container(key="diagnosis")
+box, buttons = st.columns([7, 3], vertical_alignment="bottom")
+pasted = box.text_area(
     "Paste the error, the log around it, or the output of `torch.cuda.memory_summary()`",
     placeholder=EXAMPLE,
-    height=120,
+    height=100,
     key="oom_text",
     persist_state="session",
 )
-with st.container(horizontal=True, vertical_alignment="center"):
-    st.button("Explain it", type="primary")
-    already_on = st.checkbox("`expandable_segments:True` was already set", key="already_on", persist_state="session")
+already_on = buttons.checkbox("Expandable segments were on", key="already_on", persist_state="session")
+buttons.button("Explain it", type="primary")
 
-with result:
-    try:
-        message = read_oom(pasted.strip() or EXAMPLE)
-    except InputError as error:
-        st.error(escape(str(error)))
-        st.stop()
-    if already_on and message.expandable_segments is None:
-        message = replace(message, expandable_segments=True)
-    diagnosis = diagnose(message)
+try:
+    message = read_oom(pasted.strip() or EXAMPLE)
+except InputError as error:
+    st.error(escape(str(error)))
+    st.stop()
+if already_on and message.expandable_segments is None:
+    message = replace(message, expandable_segments=True)
+diagnosis = diagnose(message)
 
-    st.markdown(f"#### {escape(diagnosis.text)}", anchors=False)
-    with st.container(horizontal=True, gap="xsmall"):
-        st.badge(escape(diagnosis.name), color="orange")
-        st.badge("Figures from your message" if pasted.strip() else "An example, with made-up figures", color="gray")
-        if message.messages > 1:
-            st.badge(f"The first with figures, of {message.messages} errors in the text", color="gray")
-    if message.allocated_bytes is not None:
-        show_chart(card_picture(message), "card", "The card's memory when the request failed")
-    st.markdown("**Next**\n" + "".join(f"\n1. {escape(step)}" for step in diagnosis.next_steps))
+headline.markdown(f"#### {escape(diagnosis.text)}", anchors=False)
+with headline.container(horizontal=True, gap="xsmall"):
+    st.badge(escape(diagnosis.name), color="orange")
+    st.badge("Figures from your message" if pasted.strip() else "An example, with made-up figures", color="gray")
+    if message.messages > 1:
+        st.badge(f"The first with figures, of {message.messages} errors in the text", color="gray")
+if message.allocated_bytes is not None:
+    show_chart(card_picture(message), "card", "The card's memory when the request failed")
+st.markdown("**Next**\n" + "".join(f"\n1. {escape(step)}" for step in diagnosis.next_steps))

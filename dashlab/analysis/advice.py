@@ -160,12 +160,12 @@ def _verdict(current: Explored, advice: list[Advice], tried: int, restart_passes
                 f"the recording began had a part in it.{ends}"
             )
         if advice:
-            return f"{advice[0].change}: in replay that gets past the failure.{ends}"
+            return f"{advice[0].change}. In replay that gets past the failure.{ends}"
         return f"None of the {tried} changes tried gets past the failure. {peak_sentence(current)}"
     if not advice:
         return f"None of the {tried} changes tried lowers the reserved peak. {peak_sentence(current)}"
     first = advice[0]
-    text = f"{first.change}: in replay, {size(first.peak_reserved_bytes)} is reserved, {size(first.saved_bytes)} less."
+    text = f"{first.change}. In replay, {size(first.peak_reserved_bytes)} is reserved, {size(first.saved_bytes)} less."
     if first.saved_bytes < _SMALL_SAVING_SHARE * summary.peak_reserved_bytes:
         text += f" That is little, so look to the tensors. {peak_sentence(current)}"
     return text

@@ -53,7 +53,7 @@ def whole_run(explored: Explored) -> View:
     return View(0, explored.trace.events + 1)
 
 
-def address_time(explored: Explored, view: View, height: int = 420) -> go.Figure:
+def address_time(explored: Explored, view: View, zooming: bool = True, height: int = 420) -> go.Figure:
     """Its `layout.meta` is the y value of the top of all addresses, for turning a selected box into a `View`."""
     stacked = StackedAddresses(explored.spans)
     unit, y_axis = style.size_axis(stacked.total_bytes)
@@ -79,6 +79,9 @@ def address_time(explored: Explored, view: View, height: int = 420) -> go.Figure
         "hovermode": "closest",
         "meta": stacked.total_bytes / unit,
     }
+    if not zooming:  # Streamlit reports clicks or dragged boxes, never both
+        layout["dragmode"] = "pan"
+        layout["xaxis"]["fixedrange"] = layout["yaxis"]["fixedrange"] = True
     failures = explored.failure_moments
     style.mark_failures(layout, failures[(failures >= view.first) & (failures <= view.last)])
     present = {*np.unique(trace.category[rows]).tolist(), Waste.ROUNDING, Waste.STRANDED, Waste.RELEASABLE}

@@ -43,11 +43,13 @@ def comparison_view(explored: Explored) -> None:
 
     usual = usual_choices(base)
     own_choices = [replace(choice, capacity_bytes=base.capacity_bytes) for choice in added]
-    comparisons = [
-        wait_for(name, Compare(shown_source(), choices, find_capacity), lambda job: job.read(Comparison))
-        for name, choices in (("usual", usual), ("added", [choice for choice in own_choices if choice not in usual]))
-        if choices
-    ]
+    groups = {"usual": usual, "added": [choice for choice in own_choices if choice not in usual]}
+    with st.container(gap=None):  # so that the chart keeps its place when a group is added
+        comparisons = [
+            wait_for(name, Compare(shown_source(), choices, find_capacity), lambda job: job.read(Comparison))
+            for name, choices in groups.items()
+            if choices
+        ]
     if not (finished := [comparison for comparison in comparisons if comparison]):
         return
     named = [(_name(o.settings, current), o) for comparison in finished for o in comparison.outcomes]

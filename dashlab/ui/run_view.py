@@ -8,6 +8,7 @@ from dashlab.ui.block_details import block_details
 from dashlab.ui.current import is_new
 
 _VIEWS, _SELECTED = "zoomed_views", "selected_lifetime"
+_POINTERS = ["Drag to zoom", "Click to select"]
 session = st.session_state
 
 
@@ -16,9 +17,13 @@ def run_view(explored: Explored) -> None:
     if is_new(explored, "whole run"):
         session.update({_VIEWS: [], _SELECTED: None})
     views: list[View] = session[_VIEWS]
-    figure = address_time(explored, views[-1] if views else whole_run(explored))
+    controls = st.container(horizontal=True, vertical_alignment="center", gap="xsmall")
+    pointer = controls.segmented_control(
+        "Pointer", _POINTERS, default=_POINTERS[0], required=True, label_visibility="collapsed", size="small"
+    )
+    figure = address_time(explored, views[-1] if views else whole_run(explored), zooming=pointer == _POINTERS[0])
     # A new key for each view, or the box that led to it would stay drawn.
-    key = f"address_time:{explored.serial}:{views[-1:]}"
+    key = f"address_time:{explored.serial}:{views[-1:]}:{pointer}"
 
     def zoom_out() -> None:
         del views[-1:]
@@ -32,12 +37,10 @@ def run_view(explored: Explored) -> None:
         elif selection.points and "customdata" in selection.points[0]:
             session[_SELECTED] = int(selection.points[0]["customdata"][0])
 
-    with st.container(horizontal=True, vertical_alignment="center", gap="xsmall"):
+    with controls:
         st.button("Zoom out", icon=":material/zoom_out:", on_click=zoom_out, disabled=not views, size="small")
         st.button("Show the whole run", on_click=views.clear, disabled=not views, size="small")
-        st.caption(
-            "Each rectangle is a block, as long as its life. Drag a box to zoom in; click a block to see who made it."
-        )
+        st.caption("Each rectangle is a block, as long as its life.")
     selected = session[_SELECTED]
     picture, *details = st.columns([1] if selected is None else [7, 3])
     picture.plotly_chart(

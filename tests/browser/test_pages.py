@@ -61,7 +61,7 @@ def test_a_pinned_run_stays_beside_the_changed_one(browser, server):
     page.get_by_role("button", name="Pin").click()
     page.get_by_text("Allocator", exact=True).first.click()
     choose(page, "PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
-    expect(page.get_by_test_id("stPlotlyChart")).to_have_count(4)
+    expect(page.get_by_test_id("stPlotlyChart")).to_have_count(2)
     expect(page.get_by_test_id("stMetric").filter(has_text="Peak reserved").first).to_contain_text(reserved)
     expect(metric(page, "Peak reserved")).not_to_have_text(reserved)
 
@@ -97,6 +97,7 @@ def test_the_whole_run_zooms_and_names_its_blocks(browser, server):
     page = visit(browser, f"{server.url}/blocks?view=Whole+run")
     drag(page, page.locator(".nsewdrag"), (0.965, 0.02), (0.995, 0.4))
     expect(page.locator(".js-plotly-plot .xtitle")).to_have_text("event")
+    page.get_by_role("radio", name="Click to select").click()
     settle(page)
     click_on(page, page.locator(".barlayer .point").first)
     expect(page.locator(".st-key-block_details")).to_contain_text("transformer.py")
