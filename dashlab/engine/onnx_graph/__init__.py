@@ -1,0 +1,1 @@
+"""Converts an ONNX file into an ordinary `nn.Module`."""
