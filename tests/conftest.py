@@ -73,7 +73,7 @@ def cli(capsys, launcher, monkeypatch):
     """Runs the command line in this process, and returns its status, standard output and standard error."""
     from dashlab.cli.main import main
 
-    monkeypatch.setattr("dashlab.cli.commands.FreshLauncher", lambda: launcher)
+    monkeypatch.setattr("dashlab.cli.waiting.FreshLauncher", lambda: launcher)
 
     def run(*arguments):
         status = main([str(argument) for argument in arguments])

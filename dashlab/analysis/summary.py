@@ -58,7 +58,7 @@ def summarise(run: Run, spans: Spans) -> Summary:
         steps=len(trace.shapes),
         placement_match=run.placement_match,
         provenance=Provenance(source.requests, placement.origin, source.device, source.torch_version),
-        warnings=run.warnings + _replay_warnings(run),
+        warnings=[f"{source.error} The run ends there."] * bool(source.error) + run.warnings + _replay_warnings(run),
     )
 
 

@@ -13,18 +13,18 @@ from dashlab.analysis.export import snapshot_bytes
 from dashlab.analysis.oom import diagnose
 from dashlab.analysis.what_if import usual_choices
 from dashlab.cli import flags
-from dashlab.cli.output import plain, print_comparison, print_diagnosis, print_report, print_summary
+from dashlab.cli.output import print_comparison, print_diagnosis, print_report, print_summary
+from dashlab.cli.waiting import finish
 from dashlab.formats.atomic import check_writable, write_atomically
 from dashlab.formats.oom_message import read_oom
 from dashlab.formats.run_writer import save_run
-from dashlab.jobs.launch import FreshLauncher
-from dashlab.jobs.runner import Job, Runner
 from dashlab.jobs.validation import validate
 from dashlab.records import limits
+from dashlab.records.errors import InputError
 from dashlab.records.outcomes import Comparison, Report
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.run import Run
-from dashlab.records.specs import Advise, Compare, Open, Record, Replay, Spec
+from dashlab.records.specs import Advise, Compare, Open, Record, Replay
 
 Command = Callable[[Namespace], None]
 
@@ -38,14 +38,12 @@ def serve(arguments: Namespace) -> None:
 
 def run(arguments: Namespace) -> None:
     """Run a model over a stream of shapes, and report its memory."""
-    if arguments.optimizer and not arguments.train:
-        print("dashlab: --optimizer has no effect without --train.", file=sys.stderr)
     _record_and_replay(flags.model_spec(arguments), arguments, always_replay=False)
 
 
 def inspect(arguments: Namespace) -> None:
     """Report the memory of a saved run or a snapshot, as it was recorded."""
-    print_summary(_finish(flags.file_spec(arguments), not arguments.no_cache).run(), arguments.json, arguments.search)
+    print_summary(finish(flags.file_spec(arguments), not arguments.no_cache).run(), arguments.json, arguments.search)
 
 
 def replay(arguments: Namespace) -> None:
@@ -56,20 +54,20 @@ def replay(arguments: Namespace) -> None:
 def compare(arguments: Namespace) -> None:
     """Replay a saved run or a snapshot under the usual settings and allocators, side by side."""
     spec, opened, choice = _open_with_choice(arguments)
-    job = _finish(Compare(spec, usual_choices(choice), find_capacity=not arguments.quick), not arguments.no_cache)
+    job = finish(Compare(spec, usual_choices(choice), find_capacity=not arguments.quick), not arguments.no_cache)
     print_comparison(opened, job.read(Comparison), arguments.json)
 
 
 def advise(arguments: Namespace) -> None:
     """Search for changes that lower the reserved peak or get past a failure, and rank them by replay."""
     spec, opened, choice = _open_with_choice(arguments)
-    print_report(opened, _finish(Advise(spec, choice), not arguments.no_cache).read(Report), arguments.json)
+    print_report(opened, finish(Advise(spec, choice), not arguments.no_cache).read(Report), arguments.json)
 
 
 def export(arguments: Namespace) -> None:
     """Write a saved run as a PyTorch memory snapshot, for memory_viz and other tools."""
     check_writable(arguments.output, flags.file_spec(arguments).path)
-    opened = _finish(flags.file_spec(arguments), not arguments.no_cache).run()
+    opened = finish(flags.file_spec(arguments), not arguments.no_cache).run()
     with write_atomically(arguments.output) as file:
         file.write(snapshot_bytes(Explored(opened)))
     print_summary(opened, arguments.json)
@@ -94,7 +92,7 @@ def _open_with_choice(arguments: Namespace) -> tuple[Open, Run, AllocatorChoice]
     """Starts from what `replay` would, but with the settings that a run was saved under, since those are on."""
     check_choice(flags.allocator_choice(arguments, AllocatorChoice()))
     spec = flags.file_spec(arguments)
-    opened = _finish(spec, not arguments.no_cache).run()
+    opened = finish(spec, not arguments.no_cache).run()
     default = replace(opened.default_choice, alloc_conf=opened.placement.choice.alloc_conf)
     return spec, opened, flags.allocator_choice(arguments, default)
 
@@ -104,27 +102,14 @@ def _record_and_replay(spec: Record | Open, arguments: Namespace, always_replay:
     if arguments.output:
         check_writable(arguments.output, spec.path if isinstance(spec, Open) else spec.model)
     use_cache = not arguments.no_cache
-    original = result = _finish(spec, use_cache).run()
+    original = result = finish(spec, use_cache).run()
     choice = flags.allocator_choice(arguments, original.default_choice)
     recorded = original.placement.origin == "recorded"
     if choice != original.placement.choice or (recorded and always_replay):
-        result = _finish(Replay(spec, choice), use_cache).run()
+        result = finish(Replay(spec, choice), use_cache).run()
     if arguments.output:
         # Real addresses cannot be had again, and any replay can.
         save_run(original if recorded else result, arguments.output)
     print_summary(result, arguments.json)
-
-
-def _finish(spec: Spec, use_cache: bool) -> Job:
-    runner = Runner(FreshLauncher())
-    job = runner.submit(spec, use_cache)
-    try:
-        while not job.finished.wait(0.2):
-            if sys.stderr.isatty():
-                print(f"\r\x1b[K{plain(job.progress.text)[:78]}", end="", file=sys.stderr, flush=True)
-    finally:
-        runner.release(job)
-        job.finished.wait()
-        if sys.stderr.isatty():
-            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
-    return job
+    if isinstance(spec, Record) and result.source.error:
+        raise InputError(result.source.error)

@@ -1,18 +1,20 @@
 """Flags that several commands share, and the job specs that they describe."""
 
 import argparse
+import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
 from dashlab.allocators.replay import ALLOCATORS
 from dashlab.allocators.settings import parse_torch_version
+from dashlab.formats.model_kind import FORMATS
 from dashlab.jobs.validation import resolve_model, resolve_path
-from dashlab.records.cards import parse_capacity
+from dashlab.records.cards import CARDS, card_name, parse_capacity
 from dashlab.records.errors import InputError
 from dashlab.records.placement import DEFAULT_TORCH_VERSION, AllocatorChoice
 from dashlab.records.shapes import ORDERS, ShapeStream
-from dashlab.records.specs import Open, Record
+from dashlab.records.specs import Open, Record, Setup
 from dashlab.workloads import BUILT_IN
 
 
@@ -27,6 +29,12 @@ class Parser(argparse.ArgumentParser):
 
 def port(text: str) -> int:
     if not 0 < int(text) < 2**16:
+        raise ValueError(text)
+    return int(text)
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
         raise ValueError(text)
     return int(text)
 
@@ -55,11 +63,25 @@ def file_spec(arguments: argparse.Namespace) -> Open:
 
 def add_model(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("model").add_argument
-    add("model", help=f"{', '.join(BUILT_IN)}, or the path of a model file")
-    add("--option", action="append", default=[], metavar="KEY=VALUE", help="an argument of the file's build()")
+    add("model", help=f"{', '.join(BUILT_IN)}, a file ({FORMATS}), or a Hugging Face model's name")
+    add("--class", dest="class_name", default="", metavar="NAME", help="which nn.Module of an ordinary .py file or zip")
+    add("--input", action="append", default=[], metavar="SIZES", help="batch,3,height,width or ids=batch,seq:int64")
+    add(
+        "--option",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="an argument of build() or of the class, or a key of the config",
+    )
     add("--train", action="store_true", help="run forward, backward and the optimizer")
     add("--optimizer", type=str.lower, choices=["adamw", "sgd", "none"], help="default: adamw")
-    add("--dtype", type=str.lower, choices=["float32", "bfloat16"], default="float32")
+    add("--dtype", type=str.lower, choices=["float32", "bfloat16", "float16"], default="float32")
+    add(
+        "--autocast", type=str.lower, nargs="?", choices=["off", "bfloat16", "float16"], const="bfloat16", default="off"
+    )
+    add("--checkpoint", action="store_true", help="in training, checkpoint the activations of each repeated block")
+    add("--predict", action="store_true", help="predict a run on a GPU, without running it")
+    add("--target", default="", metavar="CARD", help=f"the card to predict for: {', '.join(CARDS)}")
     add("--device", type=str.lower, choices=["cpu", "cuda"], default="cpu")
     add(
         "--no-kernel-caches", action="store_true", help="turn off oneDNN's per-shape caches, to compare resident memory"
@@ -72,6 +94,12 @@ def add_model(parser: argparse.ArgumentParser) -> None:
 
 
 def model_spec(arguments: argparse.Namespace) -> Record:
+    predict = arguments.predict or bool(arguments.target)
+    if predict and arguments.device == "cuda":
+        arguments.device = "cpu"  # a prediction is for CUDA, and needs none
+    for flag in ("optimizer", "checkpoint"):
+        if getattr(arguments, flag) and not arguments.train:
+            print(f"dashlab: --{flag} has no effect without --train.", file=sys.stderr)
     return Record(
         model=resolve_model(arguments.model),
         stream=ShapeStream(_pairs("--shape", arguments.shape), arguments.steps, arguments.order, arguments.seed),
@@ -81,6 +109,11 @@ def model_spec(arguments: argparse.Namespace) -> Record:
         dtype=arguments.dtype,
         device=arguments.device,
         kernel_caches=not arguments.no_kernel_caches,
+        setup=Setup(arguments.class_name, arguments.input),
+        autocast=arguments.autocast,
+        checkpoint=arguments.checkpoint,
+        predict=predict,
+        target=arguments.target and card_name(arguments.target),
     )
 
 

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from dashlab.cli import commands, flags
+from dashlab.cli import commands, flags, model_commands
 from dashlab.cli.output import plain
 from dashlab.records.errors import DashlabError, InputError
 
@@ -34,6 +34,8 @@ def build_parser() -> argparse.ArgumentParser:
         (commands.compare, [flags.add_file, flags.add_replay]),
         (commands.advise, [flags.add_file, flags.add_replay]),
         (commands.export, [flags.add_file]),
+        (model_commands.shapes, [flags.add_model]),
+        (model_commands.fit, [flags.add_model, flags.add_replay, model_commands.add_fit_flags]),
     ):
         subparser = job_parsers[command.__name__] = add(command)
         for add_group in [*groups, flags.add_common]:

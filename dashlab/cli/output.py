@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict
+from typing import Any
 
 from dashlab.analysis.advice import price
 from dashlab.analysis.explored import Explored
@@ -17,6 +18,11 @@ from dashlab.records.sizes import format_size
 def plain(text: str) -> str:
     """Names and messages from users' files must not steer the terminal."""
     return "".join(char if char.isprintable() or char == "\n" else " " for char in text)
+
+
+def print_result(result: dict[str, Any], lines: list[str], as_json: bool) -> None:
+    warnings = [f"Warning: {warning}" for warning in result.get("warnings", ())]
+    print(json.dumps(result) if as_json else plain("\n".join(lines + warnings)))
 
 
 def print_summary(run: Run, as_json: bool, query: str | None = None) -> None:

@@ -24,6 +24,7 @@ from dashlab.records.trace import Frame, Stack
 
 Tracer = Callable[[FrameType, str, Any], Any]
 
+UNPACKED = "dashlab-unpacked"  # the folder that a zip of source files is unpacked into
 _TORCH = Path(torch.__file__).parent
 _OURS = Path(__file__).parents[1]
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
@@ -61,6 +62,8 @@ def frame_at(file: str, line: int, function: str) -> Frame:
         shown = path.relative_to(_TORCH.parent).as_posix()
     elif path.parent == workloads.FOLDER:
         shown = path.name
+    elif UNPACKED in path.parts:
+        shown = file.partition(UNPACKED)[2][1:]
     return Frame(shown, line, function, linecache.getline(file, line).strip()[:200])
 
 

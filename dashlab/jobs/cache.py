@@ -45,9 +45,13 @@ def key_for(spec: Spec) -> str:
     return hashlib.sha256(json.dumps([encode_spec(spec), _software(), environment]).encode()).hexdigest()
 
 
+def cache_root() -> Path:
+    return Path(os.environ.get("DASHLAB_CACHE_DIR") or user_cache_path("dashlab")).absolute()
+
+
 class ResultCache:
     def __init__(self) -> None:
-        root = Path(os.environ.get("DASHLAB_CACHE_DIR") or user_cache_path("dashlab")).absolute()
+        root = cache_root()
         self._entries, self._work = root / "results", root / "work"
         try:
             for folder in (self._entries, self._work):
@@ -66,13 +70,15 @@ class ResultCache:
         _mark_used(entry)
         return entry.result, sources
 
-    def store(self, key: str, folder: JobFolder) -> Path:
-        entry = JobFolder(self._entries / key)
-        folder.output.unlink(missing_ok=True)
+    def store(self, key: str, result: Path, sources: Sources) -> Path:
+        entry, folder = JobFolder(self._entries / key), self.new_folder()
+        result.rename(folder.result)
+        folder.write("sources", sources)
         shutil.rmtree(entry.path, ignore_errors=True)
         try:
             folder.path.rename(entry.path)
         except OSError:
+            shutil.rmtree(folder.path)
             if not entry.result.exists():  # otherwise another process has just stored the same result
                 raise
         _mark_used(entry)

@@ -1,5 +1,8 @@
 """A job's folder: the files through which it and its worker talk. All are data; nothing is ever unpickled."""
 
+import contextlib
+import os
+import stat
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, get_args
@@ -12,6 +15,7 @@ from dashlab.records.specs import FollowUp, Spec
 T = TypeVar("T")
 Stamp = tuple[int, int, int]
 Sources = dict[str, Stamp | None]  # the user's files that a result was made from; None for one that was missing
+_MOST_MESSAGE_BYTES = 2**24
 _KINDS = {kind.__name__: kind for kind in get_args(Spec)}
 
 
@@ -49,10 +53,15 @@ class Progress(NamedTuple):
     text: str
 
 
+class Refusal(NamedTuple):
+    kind: str  # the name of an error's class
+    message: str
+
+
 @dataclass(frozen=True)
 class Request:
     spec: dict[str, Any]
-    owner_pid: int
+    owner_pid: int  # 0 in a sandbox, which ends with its owner anyway
     input_path: str = ""  # the result of the job that this one builds on
 
 
@@ -74,6 +83,32 @@ class JobFolder:
 
     def read(self, name: str, kind: type[T]) -> T | None:
         try:
-            return msgspec.json.decode((self.path / f"{name}.json").read_bytes(), type=kind)
-        except (OSError, msgspec.DecodeError):
+            return msgspec.json.decode(self.tail(self.path / f"{name}.json", _MOST_MESSAGE_BYTES), type=kind)
+        except msgspec.DecodeError:
             return None
+
+    def tail(self, path: Path, size: int) -> bytes:
+        """A sandboxed worker could leave a link to one of the host's files, or a pipe that never ends."""
+        try:
+            with open(
+                path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
+            ) as file:
+                status = os.fstat(file.fileno())
+                return (
+                    os.pread(file.fileno(), min(size, status.st_size), max(0, status.st_size - size))
+                    if stat.S_ISREG(status.st_mode)
+                    else b""
+                )
+        except OSError:
+            return b""
+
+    def has_result(self) -> bool:
+        return bool(self.tail(self.result, 1))
+
+    def bytes_used(self) -> int:
+        total = 0
+        for folder, _, names in os.walk(self.path):
+            for name in names:
+                with contextlib.suppress(OSError):
+                    total += max(4096, Path(folder, name).lstat().st_size)
+        return total

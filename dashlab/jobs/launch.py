@@ -15,6 +15,9 @@ import psutil
 from dashlab.jobs.folder import JobFolder
 from dashlab.records.errors import WorkerError
 
+# Workers share the cores with a browser and each other, and OpenMP's threads would otherwise spin while they wait.
+WORKER_SETTINGS = {"OMP_WAIT_POLICY": "passive"}
+
 
 class Worker(NamedTuple):
     pid: int
@@ -26,8 +29,7 @@ class Launcher(Protocol):
 
 
 def _python(module: str, *arguments: str, **streams: Any) -> "subprocess.Popen[str]":
-    # Workers share the cores with a browser and each other, and OpenMP's threads would otherwise spin while they wait.
-    root, environment = str(Path(__file__).parents[2]), {"OMP_WAIT_POLICY": "passive", **os.environ}
+    root, environment = str(Path(__file__).parents[2]), WORKER_SETTINGS | dict(os.environ)
     if root != sysconfig.get_path("purelib"):  # a checkout, which need not be installed
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, [root, environment.get("PYTHONPATH")]))
     # -P keeps the files of the user's working folder from shadowing modules.

@@ -8,16 +8,19 @@ from typing import TypeVar
 
 import msgspec
 
+from dashlab.formats.model_kind import model_kind
 from dashlab.formats.run_reader import load_run
 from dashlab.jobs.cache import ResultCache, key_for
 from dashlab.jobs.folder import JobFolder, Progress, Request, Sources, encode_spec, unchanged
 from dashlab.jobs.launch import Launcher
+from dashlab.jobs.sandbox import NO_SANDBOX, SandboxLauncher, sandbox_works
 from dashlab.jobs.supervise import supervise
 from dashlab.jobs.validation import validate
 from dashlab.records import limits
-from dashlab.records.errors import CancelledError, DashlabError, WorkerError
+from dashlab.records.errors import CancelledError, DashlabError, InputError, WorkerError
 from dashlab.records.run import Run
-from dashlab.records.specs import FollowUp, Spec
+from dashlab.records.specs import FollowUp, Spec, model_of
+from dashlab.workloads import BUILT_IN
 
 T = TypeVar("T")
 _POLL_SECONDS = 0.02
@@ -51,12 +54,16 @@ class Job:
         return load_run(self.result_path(), "The job's result")
 
     def read(self, kind: type[T]) -> T:
-        return msgspec.json.decode(self.result_path().read_bytes(), type=kind)
+        try:
+            return msgspec.json.decode(self.result_path().read_bytes(), type=kind)
+        except msgspec.DecodeError as error:
+            raise WorkerError(f"The worker's result is damaged: {error}.") from error
 
 
 class Runner:
-    def __init__(self, launcher: Launcher) -> None:
-        self._launcher = launcher
+    def __init__(self, launcher: Launcher, shared: bool = False) -> None:
+        """When `shared`, every model but the built-in ones runs in a sandbox."""
+        self._launcher, self._shared = launcher, shared
         self._cache = ResultCache()
         self._slots = threading.Semaphore(max(1, limits.WORKERS.value))
         self._running: dict[str, Job] = {}
@@ -64,7 +71,7 @@ class Runner:
 
     def submit(self, spec: Spec, use_cache: bool = True) -> Job:
         validate(spec)
-        key = key_for(spec)
+        launcher, key = self._launcher_for(spec), key_for(spec)
         with self._lock:
             if (job := self._running.get(key)) and not job.cancelled.is_set():
                 job.holders += 1
@@ -76,7 +83,7 @@ class Runner:
                 return job
             earlier = self.submit(spec.of) if isinstance(spec, FollowUp) else None
             self._running[key] = job
-        threading.Thread(target=self._see_through, args=(job, key, earlier), daemon=True).start()
+        threading.Thread(target=self._see_through, args=(job, key, launcher, earlier), daemon=True).start()
         return job
 
     def release(self, job: Job) -> None:
@@ -85,13 +92,24 @@ class Runner:
             if job.holders == 0:
                 job.cancelled.set()
 
-    def _see_through(self, job: Job, key: str, earlier: Job | None) -> None:
+    def _launcher_for(self, spec: Spec) -> Launcher:
+        model = model_of(spec)
+        if not self._shared or model is None or model in BUILT_IN:
+            return self._launcher
+        if sandbox_works():
+            return SandboxLauncher([Path(model).parent])
+        if model_kind(Path(model)).is_program:
+            raise InputError(NO_SANDBOX)
+        return self._launcher
+
+    def _see_through(self, job: Job, key: str, launcher: Launcher, earlier: Job | None) -> None:
         try:
             input_path = str(self._await_earlier(job, earlier)) if earlier else ""
             while not self._slots.acquire(timeout=_POLL_SECONDS):
                 _stop_if_cancelled(job)
             try:
-                job.path = self._work(job, key, Request(encode_spec(job.spec), os.getpid(), input_path))
+                owner_pid = 0 if isinstance(launcher, SandboxLauncher) else os.getpid()
+                job.path = self._work(job, key, launcher, Request(encode_spec(job.spec), owner_pid, input_path))
             finally:
                 self._slots.release()
         except DashlabError as error:
@@ -116,21 +134,20 @@ class Runner:
             if earlier.cancelled.is_set():
                 earlier.finished.wait()
 
-    def _work(self, job: Job, key: str, request: Request) -> Path:
+    def _work(self, job: Job, key: str, launcher: Launcher, request: Request) -> Path:
         _stop_if_cancelled(job)
         job.progress = Progress(0, "Starting a worker")
         folder = self._cache.new_folder()
         try:
             folder.write("request", request)
-            self._supervise(job, folder)
-            folder.write("sources", job.sources)
-            return self._cache.store(key, folder)
+            self._supervise(job, launcher, folder)
+            return self._cache.store(key, folder.result, job.sources)
         finally:
             shutil.rmtree(folder.path, ignore_errors=True)
 
-    def _supervise(self, job: Job, folder: JobFolder) -> None:
+    def _supervise(self, job: Job, launcher: Launcher, folder: JobFolder) -> None:
         try:
-            supervise(self._launcher.start(folder), folder, job.cancelled, lambda now: setattr(job, "progress", now))
+            supervise(launcher.start(folder), folder, job.cancelled, lambda now: setattr(job, "progress", now))
         finally:
             job.sources = job.sources | (folder.read("sources", Sources) or {})
 

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import tempfile
 from importlib.util import source_from_cache
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ class SourceWatcher:
         self._skipped += ("/usr/lib/", "/usr/local/lib/")
 
     def watch(self) -> None:
+        self._skipped += (tempfile.gettempdir(),)  # the job's own, which goes when it ends
         sys.addaudithook(self._on_event)
 
     def note(self, path: str) -> None:

@@ -8,12 +8,13 @@ from collections.abc import Callable
 
 import psutil
 
-from dashlab.jobs.folder import JobFolder, Progress, stamp
+from dashlab.jobs.folder import JobFolder, Progress, Refusal, stamp
 from dashlab.jobs.launch import Worker
 from dashlab.records import limits
-from dashlab.records.errors import CancelledError, InputError, WorkerError
+from dashlab.records.errors import CancelledError, InputError, NeedsValuesError, TooLargeError, WorkerError
 
 _POLL_SECONDS = 0.025
+_REFUSALS = {kind.__name__: kind for kind in (TooLargeError, NeedsValuesError)}
 _CHILD_SEARCH_SECONDS = 0.5  # searching reads the whole process table
 
 
@@ -27,13 +28,15 @@ def supervise(
         while (status := worker.exit_status()) is None:
             if progress := folder.read("progress", Progress):
                 report(progress)
-                doing = progress.text[0].lower() + progress.text[1:]
+                doing = progress.text[:1].lower() + progress.text[1:]
             if time.monotonic() - started > limits.JOB_SECONDS.value:
                 raise WorkerError(limits.JOB_SECONDS.refusal(f"The job took too long, and was stopped while {doing}"))
             if family.resident_bytes() > limits.JOB_MEMORY_BYTES.value:
                 raise WorkerError(limits.JOB_MEMORY_BYTES.refusal(f"The job ran out of memory while {doing}"))
             if (stamp(folder.output) or [0])[0] > limits.JOB_OUTPUT_BYTES.value:
                 raise WorkerError(limits.JOB_OUTPUT_BYTES.refusal(f"The job printed too much while {doing}"))
+            if folder.bytes_used() > 2 * limits.FILE_BYTES.value + limits.JOB_OUTPUT_BYTES.value:
+                raise WorkerError(limits.FILE_BYTES.refusal(f"The job wrote too many large files while {doing}"))
             if cancelled.wait(_POLL_SECONDS):
                 raise CancelledError("The job was cancelled.")
     except BaseException:
@@ -43,11 +46,11 @@ def supervise(
         family.kill()
         while worker.exit_status() is None:
             time.sleep(_POLL_SECONDS)
-    if (message := folder.read("error", str)) is not None:
-        raise InputError(message)
-    if status != 0 or not folder.result.exists():
+    if refusal := folder.read("error", Refusal):
+        raise _REFUSALS.get(refusal.kind, InputError)(refusal.message[:4000])
+    if status != 0 or not folder.has_result():
         if progress := folder.read("progress", Progress):
-            doing = progress.text[0].lower() + progress.text[1:]
+            doing = progress.text[:1].lower() + progress.text[1:]
         raise WorkerError(f"The worker {_how_it_ended(status)} while {doing}.{_last_output(folder)}")
 
 
@@ -68,7 +71,7 @@ class _Family:
 
     def resident_bytes(self) -> int:
         # A forked worker is the launched process's child, and appears a moment after it.
-        young = len(self._members) == 1 and time.monotonic() - self._started < _CHILD_SEARCH_SECONDS
+        young = len(self._members) < 4 and time.monotonic() - self._started < _CHILD_SEARCH_SECONDS
         if young or time.monotonic() - self._searched > _CHILD_SEARCH_SECONDS:
             self.search()
         total = 0
@@ -92,9 +95,5 @@ def _how_it_ended(status: int) -> str:
 
 
 def _last_output(folder: JobFolder) -> str:
-    if not (written := stamp(folder.output)):
-        return ""
-    with folder.output.open("rb") as output:
-        output.seek(max(0, written[0] - 600))
-        lines = output.read().decode(errors="replace").strip().splitlines()
+    lines = folder.tail(folder.output, 600).decode(errors="replace").strip().splitlines()
     return f" Its last output: {lines[-1]}" if lines else ""

@@ -1,17 +1,31 @@
 """What can be refused at once, before a worker is started."""
 
+import os
 from pathlib import Path
 
 from dashlab.allocators.replay import check_choice
+from dashlab.formats.model_kind import model_kind
+from dashlab.jobs.hub import fetch_config, hub_name
 from dashlab.records import limits
 from dashlab.records.errors import InputError
-from dashlab.records.specs import Compare, FollowUp, Open, Record, Spec
+from dashlab.records.inputs import parse_inputs
+from dashlab.records.specs import Compare, Fit, FollowUp, MapFit, Open, Record, Spec, Study, model_of
 from dashlab.workloads import BUILT_IN
 
 
 def resolve_model(text: str) -> str:
-    """A built-in name as it is, or a path made absolute."""
-    return text.lower() if text.lower() in BUILT_IN else resolve_path(text)
+    """A built-in name as it is, a path made absolute, or the config of a Hugging Face model."""
+    if text.lower() in BUILT_IN:
+        return text.lower()
+    path, name = Path(resolve_path(text)), hub_name(text)
+    if os.path.isfile(path / "config.json"):  # noqa: PTH113 (pathlib's raises where a name is too long)
+        return str(path / "config.json")
+    if os.path.exists(path) or not name:  # noqa: PTH110
+        return str(path)
+    try:
+        return str(fetch_config(name))
+    except InputError as error:
+        raise InputError(f"There is no file {text}. {error} The built-in models are {', '.join(BUILT_IN)}.") from None
 
 
 def resolve_path(text: str) -> str:
@@ -22,18 +36,17 @@ def resolve_path(text: str) -> str:
 
 
 def validate(spec: Spec) -> None:
-    if isinstance(spec, FollowUp):
+    if isinstance(spec, FollowUp | Fit | MapFit):
         for choice in spec.choices if isinstance(spec, Compare) else [spec.choice]:
             check_choice(choice)
-    elif isinstance(spec, Open):
+    if isinstance(spec, Open):
         _check_file(Path(spec.path), spec.name)
-    elif spec.model not in BUILT_IN:
-        path = Path(spec.model)
-        _check_file(path, path.name, hint=f" The built-in models are {', '.join(BUILT_IN)}.")
-        if path.suffix.lower() != ".py":
-            raise InputError(f"{path.name} is not a model file: a .py file with the functions build() and inputs().")
-    if isinstance(spec, Record):
-        spec.stream.shapes()
+    if (model := model_of(spec)) and model not in BUILT_IN:
+        _check_file(Path(model), Path(model).name, hint=f" The built-in models are {', '.join(BUILT_IN)}.")
+        model_kind(Path(model))
+    if isinstance(run := spec.run if isinstance(spec, Study) else spec, Record):
+        run.stream.shapes()
+        parse_inputs(run.setup.inputs)
 
 
 def _check_file(path: Path, name: str, hint: str = "") -> None:

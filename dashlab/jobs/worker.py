@@ -1,8 +1,10 @@
 """The worker process: does one job, and leaves its result or its error in the job's folder."""
 
 import gc
+import importlib
 import os
 import sys
+import tempfile
 import threading
 import time
 import traceback
@@ -18,19 +20,18 @@ from dashlab.analysis.opening import open_file, with_allocator
 from dashlab.analysis.what_if import compare
 from dashlab.formats.run_reader import load_run
 from dashlab.formats.run_writer import save_run
-from dashlab.jobs.folder import JobFolder, Progress, Request, decode_spec
+from dashlab.jobs.folder import JobFolder, Progress, Refusal, Request, decode_spec
 from dashlab.jobs.sources import SourceWatcher
 from dashlab.records.errors import DashlabError
 from dashlab.records.run import Run
-from dashlab.records.specs import Advise, Compare, Describe, FollowUp, Open, Record
+from dashlab.records.specs import Advise, Compare, FollowUp, Open, Spec, model_of
 from dashlab.workloads import BUILT_IN
 
 
 def preload() -> None:
     """Imports what is slow to import, for workers that are forked from this process."""
-    from dashlab.engine.model_run import preload_optimizers
-
-    preload_optimizers()
+    for module in ("dashlab.engine.model_run", "dashlab.engine.prediction.preflight", "torch._dynamo"):
+        importlib.import_module(module)
 
 
 def work(folder: JobFolder) -> NoReturn:
@@ -39,10 +40,12 @@ def work(folder: JobFolder) -> NoReturn:
         _redirect_output(folder)
         request = folder.read("request", Request)
         assert request is not None
-        threading.Thread(target=_exit_with, args=(request.owner_pid,), daemon=True).start()
+        if request.owner_pid:
+            threading.Thread(target=_exit_with, args=(request.owner_pid,), daemon=True).start()
+        tempfile.tempdir = tempfile.mkdtemp(dir=folder.path)  # so that it is removed however the worker ends
         _do(request, folder, watcher)
     except DashlabError as error:
-        folder.write("error", str(error).encode(errors="replace").decode())
+        folder.write("error", Refusal(type(error).__name__, str(error).encode(errors="replace").decode()))
     except BaseException:
         traceback.print_exc()
         status = 1
@@ -60,14 +63,15 @@ def _do(request: Request, folder: JobFolder, watcher: SourceWatcher) -> None:
         folder.write("progress", Progress(fraction, text))
 
     spec = decode_spec(request.spec)
-    if isinstance(spec, Describe | Record):
-        result = _run_model(spec, report, watcher)
+    if model := model_of(spec):
+        result = _run_model(spec, model, report, watcher)
     elif isinstance(spec, Open):
         gc.disable()  # a snapshot is millions of objects that all stay, and collecting would double the time
         report(0, f"Reading {spec.name}")
         watcher.note(spec.path)
         result = open_file(Path(spec.path), spec.name, spec.device_index)
     else:
+        assert isinstance(spec, FollowUp)
         report(0, "Replaying")
         result = _follow_up(spec, load_run(Path(request.input_path)), report)
     if isinstance(result, Run):
@@ -76,17 +80,15 @@ def _do(request: Request, folder: JobFolder, watcher: SourceWatcher) -> None:
         folder.result.write_bytes(msgspec.json.encode(result))
 
 
-def _run_model(spec: Describe | Record, report: Callable[[float, str], None], watcher: SourceWatcher) -> object:
+def _run_model(spec: Spec, model: str, report: Callable[[float, str], None], watcher: SourceWatcher) -> object:
     report(0, "Loading torch")
-    from dashlab.engine.model_file import ModelFile
-    from dashlab.engine.model_run import record_model
+    from dashlab.engine.dispatch import do_with_torch
 
     gc.freeze()  # torch's own objects need not be searched for tensors
-    if spec.model not in BUILT_IN:
-        watcher.note(spec.model)
+    if model not in BUILT_IN:
+        watcher.note(model)
         watcher.watch()
-    report(0, "Loading the model")
-    return ModelFile(spec.model).describe() if isinstance(spec, Describe) else record_model(spec, report)
+    return do_with_torch(spec, report)
 
 
 def _follow_up(spec: FollowUp, run: Run, report: Callable[[float, str], None]) -> object:

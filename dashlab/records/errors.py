@@ -13,6 +13,14 @@ class InconsistentError(InputError):
     """A recording that contradicts itself."""
 
 
+class TooLargeError(InputError):
+    """A real run would not fit this machine, but it can be predicted."""
+
+
+class NeedsValuesError(InputError):
+    """A model cannot be predicted, but it can be run for real."""
+
+
 class WorkerError(DashlabError):
     """A worker process crashed or passed a limit."""
 

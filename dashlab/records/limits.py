@@ -41,3 +41,8 @@ JOB_MEMORY_BYTES = Limit("DASHLAB_MAX_JOB_MEMORY", psutil.virtual_memory().total
 JOB_OUTPUT_BYTES = Limit("DASHLAB_MAX_JOB_OUTPUT", 64 * MIB, parse_size, format_size)
 CACHE_BYTES = Limit("DASHLAB_MAX_CACHE_SIZE", 2 * GIB, parse_size, format_size)
 WORKERS = Limit("DASHLAB_MAX_WORKERS", 2)
+
+
+def in_force() -> dict[str, str]:
+    """As environment variables, for a worker that inherits no others."""
+    return {limit.variable: str(limit.value) for limit in globals().values() if isinstance(limit, Limit)}

@@ -3,10 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from dashlab.records.cards import CARDS
 from dashlab.records.placement import AllocatorChoice, Placement
 from dashlab.records.trace import Trace
 
-Requests = Literal["measured on CPU", "measured on CUDA"]
+Requests = Literal["measured on CPU", "measured on CUDA", "predicted"]
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Source:
     devices: list[int] = field(default_factory=list)  # all those that a snapshot has memory on
     device_index: int | None = None
     labels_inferred: bool = False  # categories and phases were read off stacks, not observed
+    error: str = ""  # in the model's code; the run holds the steps before it
 
 
 @dataclass(frozen=True)
@@ -43,5 +45,10 @@ class Run:
 
     @property
     def default_choice(self) -> AllocatorChoice:
-        """What a replay starts from: a recording's own settings, or else the caching allocator with no limit."""
+        """What a replay starts from: a recording's own settings, or else the caching allocator with no limit.
+
+        A prediction for a card has that card's capacity.
+        """
+        if self.source.requests == "predicted" and self.source.device in CARDS:
+            return AllocatorChoice(capacity_bytes=CARDS[self.source.device].capacity_bytes)
         return self.placement.choice if self.placement.origin == "recorded" else AllocatorChoice()

@@ -7,27 +7,71 @@ from dashlab.records.placement import AllocatorChoice
 from dashlab.records.shapes import ShapeStream
 
 OptionValue = bool | int | float | str | None
+Bounds = tuple[int, int | None]  # both included; None for no upper bound
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a file that was not written for dashlab leaves unsaid. Empty fields are worked out from it."""
+
+    class_name: str = ""
+    inputs: list[str] = field(default_factory=list)  # such as "batch,3,height,width"
 
 
 @dataclass(frozen=True)
 class Describe:
-    """Reads a model file's options and dimensions. Returns a `ModelInfo`."""
+    """Reads a model's options and dimensions. Returns a `ModelInfo`."""
 
     model: str  # a built-in name or an absolute path
+    setup: Setup = field(default_factory=Setup)
 
 
 @dataclass(frozen=True)
 class Record:
-    """Runs a model over a shape stream. Returns a run."""
+    """Runs or predicts a model over a shape stream. Returns a run."""
 
     model: str
     stream: ShapeStream = field(default_factory=ShapeStream)
     options: dict[str, str] = field(default_factory=dict)
     train: bool = False
     optimizer: Literal["adamw", "sgd", "none"] = "adamw"
-    dtype: Literal["float32", "bfloat16"] = "float32"
+    dtype: Literal["float32", "bfloat16", "float16"] = "float32"
     device: Literal["cpu", "cuda"] = "cpu"
     kernel_caches: bool = True  # oneDNN's, which keep something for every shape seen
+    setup: Setup = field(default_factory=Setup)
+    autocast: Literal["off", "bfloat16", "float16"] = "off"
+    checkpoint: bool = False
+    predict: bool = False
+    target: str = ""  # the card that a prediction is for
+
+
+@dataclass(frozen=True)
+class Study:
+    """A job that puts its own question to a model. `run` says which model, in what mode and on which shapes."""
+
+    run: Record
+
+
+@dataclass(frozen=True)
+class InferShapes(Study):
+    """Returns a `ShapeReport`."""
+
+
+@dataclass(frozen=True)
+class Fit(Study):
+    """Finds the largest size of one dimension that fits the choice's capacity. Returns a `LargestFit`."""
+
+    vary: str
+    choice: AllocatorChoice
+    multiple_of: int = 1
+
+
+@dataclass(frozen=True)
+class MapFit(Study):
+    """Predicts every combination of the sizes. Returns a list of `FitCell`."""
+
+    sizes: dict[str, list[int]]
+    choice: AllocatorChoice
 
 
 @dataclass(frozen=True)
@@ -66,7 +110,14 @@ class Advise:
 
 RunSpec = Record | Open | Replay
 FollowUp = Replay | Compare | Advise
-Spec = Describe | Record | Open | FollowUp
+Spec = Describe | Record | Open | FollowUp | InferShapes | Fit | MapFit
+
+
+def model_of(spec: Spec) -> str | None:
+    """The model whose code the job runs, if it runs any."""
+    if isinstance(spec, Study):
+        return spec.run.model
+    return spec.model if isinstance(spec, Describe | Record) else None
 
 
 @dataclass(frozen=True)
@@ -82,3 +133,7 @@ class ModelInfo:
     options: list[Option]
     dimensions: dict[str, int | None]  # with their default sizes
     cuda_available: bool
+    ranges: dict[str, Bounds]  # those that the file states
+    classes: list[str]  # to choose from
+    setup: Setup  # as worked out
+    takes_inputs: bool  # whether its inputs are described by the user

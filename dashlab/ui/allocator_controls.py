@@ -7,8 +7,9 @@ import streamlit as st
 
 from dashlab.allocators.replay import ALLOCATORS
 from dashlab.allocators.settings import TORCH_VERSIONS
-from dashlab.records.cards import CARDS_GIB, parse_capacity
+from dashlab.records.cards import CARDS, parse_capacity
 from dashlab.records.placement import DEFAULT_TORCH_VERSION, AllocatorChoice
+from dashlab.records.specs import Open, Record
 
 _SETTINGS = [
     "expandable_segments:True",
@@ -20,13 +21,18 @@ _KEPT: dict[str, Any] = {"persist_state": "session"}
 _TYPED: dict[str, Any] = _KEPT | {"index": None, "accept_new_options": True}
 
 
-def allocator_controls(has_own_placement: bool) -> AllocatorChoice | None:
+def allocator_controls(source: Record | Open) -> AllocatorChoice | None:
     """For the sidebar. None for the placement that the run comes with."""
+    has_own_placement = isinstance(source, Open) or source.device == "cuda"
+    target = source.target if isinstance(source, Record) else ""
+    own = AllocatorChoice(capacity_bytes=parse_capacity(target))
     with st.expander("Allocator"):
         if has_own_placement and not st.toggle("Replay under other settings", key="replay", **_KEPT):
             return None
-        choice = replace(choice_controls("sidebar"), capacity_bytes=capacity_control("sidebar", "Capacity", "No limit"))
-    return choice if has_own_placement or choice != AllocatorChoice() else None
+        choice = choice_controls("sidebar")
+        capacity = capacity_control("sidebar", "Capacity", card_label(target) or "No limit", own.capacity_bytes)
+        choice = replace(choice, capacity_bytes=capacity)
+    return choice if has_own_placement or choice != own else None
 
 
 def choice_controls(place: str) -> AllocatorChoice:
@@ -54,11 +60,15 @@ def choice_controls(place: str) -> AllocatorChoice:
     return replace(choice, empty_cache_every=every, memory_fraction=round(fraction, 4))
 
 
+def card_label(name: str) -> str:
+    return f"{name} ({CARDS[name].usable_gib} GiB)" if name in CARDS else name
+
+
 def capacity_control(place: str, label: str, placeholder: str, default: int | None = None) -> int | None:
     text = st.selectbox(
         label,
-        ["none", *CARDS_GIB],
-        format_func=lambda name: f"{name} ({CARDS_GIB[name]} GiB)" if name in CARDS_GIB else name,
+        ["none", *CARDS],
+        format_func=card_label,
         placeholder=placeholder,
         help="What PyTorch can use. Type any size, such as `150MiB`. Those of cards are approximate.",
         key=f"{place}:capacity",

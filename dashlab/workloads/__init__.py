@@ -15,3 +15,11 @@ FOLDER = Path(__file__).parent
 
 def model_path(model: str) -> Path:
     return FOLDER / f"{model}.py" if model in BUILT_IN else Path(model)
+
+
+def is_known_to_be_small(model: str, options: dict[str, str], shapes: list[dict[str, int]]) -> bool:
+    """A built-in workload at its own width and depth, on shapes of up to twice those suggested."""
+    if model not in BUILT_IN or any(text.isdigit() for text in options.values()):
+        return False
+    tops = {name: 2 * int(text.rpartition(".")[2]) for name, text in SUGGESTED_SHAPES[model].items()}
+    return all(size <= tops.get(name, 0) for shape in shapes for name, size in shape.items())

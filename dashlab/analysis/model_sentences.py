@@ -1,0 +1,31 @@
+"""What shape inference and the search for a fit found, in plain sentences."""
+
+from dashlab.records.model_studies import LargestFit, ShapeReport
+from dashlab.records.shapes import format_shape
+from dashlab.records.sizes import format_size as size
+from dashlab.records.specs import Bounds
+
+
+def format_range(bounds: Bounds) -> str:
+    low, high = bounds
+    return f"{low:,} or more" if high is None else f"only {low:,}" if low == high else f"{low:,} to {high:,}"
+
+
+def trials_sentence(report: ShapeReport) -> str:
+    failed = [trial for trial in report.trials if trial.error]
+    if not failed:
+        how = "In prediction it" if any(trial.provenance == "predicted" for trial in report.trials) else "It"
+        return f"{how} runs at the smallest, a middle, an odd and the largest shape."
+    which = " and ".join(trial.which for trial in failed)
+    return f"It fails at the {which} shape{'s' * (len(failed) > 1)}, first at {format_shape(failed[0].shape)}."
+
+
+def fit_sentence(found: LargestFit) -> str:
+    name, capacity, needed = found.dimension, size(found.capacity_bytes), size(found.peak_requested_bytes)
+    if not found.largest:
+        return f"No {name} fits in {capacity}: at the smallest, tensors need {needed}."
+    limit = {"memory": "", "the model": " The model takes no more.", "the search": " The search stops there."}
+    return (
+        f"The largest {name} that fits in {capacity} is {found.largest:,}, with {needed} in tensors and "
+        f"{size(found.peak_reserved_bytes)} reserved.{limit[found.limited_by]}"
+    )

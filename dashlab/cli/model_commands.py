@@ -1,0 +1,45 @@
+"""Commands that ask about a model's shapes: what they are, and which fit. Each docstring is its command's help."""
+
+import argparse
+from dataclasses import asdict, replace
+
+from dashlab.analysis.model_sentences import fit_sentence, format_range, trials_sentence
+from dashlab.cli import flags
+from dashlab.cli.output import print_result
+from dashlab.cli.waiting import finish
+from dashlab.records.cards import parse_capacity
+from dashlab.records.errors import InputError
+from dashlab.records.model_studies import LargestFit, ShapeReport
+from dashlab.records.placement import AllocatorChoice
+from dashlab.records.shapes import format_shape
+from dashlab.records.specs import Fit, InferShapes
+
+
+def shapes(arguments: argparse.Namespace) -> None:
+    """Give each layer's output shape as a formula of the input's dimensions, and try some shapes for real."""
+    report = finish(InferShapes(flags.model_spec(arguments)), not arguments.no_cache).read(ShapeReport)
+    width = max((len(layer.name) + len(layer.type) for layer in report.layers), default=0) + 5
+    lines = [f"{f'{layer.name} ({layer.type})':<{width}}[{', '.join(layer.shape)}]" for layer in report.layers]
+    lines += ["", *(f"{name}: {format_range(bounds)}" for name, bounds in report.ranges.items())]
+    lines += [f"These hold where {' and '.join(report.conditions)}."] * bool(report.conditions)
+    lines += ["", trials_sentence(report)]
+    lines += [f"  {t.which:<10}{format_shape(t.shape)} ({t.provenance}): {t.error or 'runs'}" for t in report.trials]
+    print_result(asdict(report), lines, arguments.json)
+
+
+def add_fit_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--vary", required=True, metavar="NAME", help="the dimension whose largest size to find")
+    parser.add_argument("--multiple-of", type=flags.positive, default=1, metavar="M", help="try only such sizes")
+
+
+def fit(arguments: argparse.Namespace) -> None:
+    """Find the largest batch or length that fits a card, by prediction."""
+    run = replace(flags.model_spec(arguments), predict=True, device="cpu")
+    choice = flags.allocator_choice(arguments, AllocatorChoice(capacity_bytes=parse_capacity(run.target)))
+    if choice.capacity_bytes is None:
+        raise InputError("Say what it must fit in: --capacity 24GiB, or a card, as in --target h100.")
+    spec = Fit(run, arguments.vary, choice, arguments.multiple_of)
+    found = finish(spec, not arguments.no_cache).read(LargestFit)
+    provenance = {"requests": "predicted", "placement": "replayed"}
+    lines = [fit_sentence(found), "", f"Requests predicted. Placement replayed: {choice}."]
+    print_result(asdict(found) | {"provenance": provenance}, lines, arguments.json)

@@ -1,0 +1,23 @@
+"""Runs one job to its end, with its progress on the terminal."""
+
+import sys
+
+from dashlab.cli.output import plain
+from dashlab.jobs.launch import FreshLauncher
+from dashlab.jobs.runner import Job, Runner
+from dashlab.records.specs import Spec
+
+
+def finish(spec: Spec, use_cache: bool) -> Job:
+    runner = Runner(FreshLauncher())
+    job = runner.submit(spec, use_cache)
+    try:
+        while not job.finished.wait(0.2):
+            if sys.stderr.isatty():
+                print(f"\r\x1b[K{plain(job.progress.text)[:78]}", end="", file=sys.stderr, flush=True)
+    finally:
+        runner.release(job)
+        job.finished.wait()
+        if sys.stderr.isatty():
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+    return job

@@ -1,0 +1,1 @@
+"""Every format that a model can come in, behind one interface."""

@@ -1,0 +1,108 @@
+"""What the engine needs of a model, whatever its format."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from dashlab.engine.models.blame import explain
+from dashlab.engine.storages import tensors_in
+from dashlab.records.errors import DashlabError, InputError
+from dashlab.records.formulas import evaluate
+from dashlab.records.inputs import TensorSpec
+from dashlab.records.specs import Bounds, ModelInfo, Option, Setup
+from dashlab.records.trace import Shape
+
+
+class Call(NamedTuple):
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+
+class Model:
+    predictable = True
+    stored_weights = False  # whether `build` reads them from the file
+    build_is_recorded = True  # False where building makes copies that are no part of running it
+    takes_inputs = False
+
+    def __init__(self, path: Path, option_texts: dict[str, str]) -> None:
+        self.path, self.name, self.option_texts = path, path.name, option_texts
+        self.code_folder = path.parent
+        self.summary = ""
+        self.options: list[Option] = []
+        self.dimensions: dict[str, int | None] = {}
+        self.ranges: dict[str, Bounds] = {}
+        self.classes: list[str] = []
+        self.setup = Setup()
+        self.warnings: list[str] = []
+        self.unready = ""  # what the user must still say before it can run
+
+    def build(self) -> nn.Module:
+        raise NotImplementedError
+
+    def inputs(self, shape: Shape, train: bool) -> Call:
+        raise NotImplementedError
+
+    def loss(self, output: Any) -> Tensor:
+        for tensor in tensors_in(output if isinstance(output, Tensor | Mapping | list | tuple) else vars(output)):
+            if tensor.is_floating_point():
+                return tensor.mean()
+        raise InputError("The model returns no floating-point tensor to train on. Define loss(output) in a model file.")
+
+    def describe(self) -> ModelInfo:
+        cuda = torch.cuda.is_available()
+        return ModelInfo(
+            self.summary, self.options, self.dimensions, cuda, self.ranges, self.classes, self.setup, self.takes_inputs
+        )
+
+    def refuse_options(self) -> None:
+        if self.option_texts:
+            raise InputError(f"{self.name} has no options: its layers are fixed in the file.")
+
+    def complete_dimensions(self, given: dict[str, str]) -> dict[str, str]:
+        if self.unready:
+            raise InputError(self.unready)
+        for name in given:
+            if name not in self.dimensions:
+                listed = ", ".join(self.dimensions) or "none, as its shapes are fixed"
+                raise InputError(f"{self.name} has no dimension {name!r}. Its dimensions: {listed}.")
+        for name, default in self.dimensions.items():
+            if default is None and name not in given:
+                raise InputError(f"The dimension {name} of {self.name} has no default, so it needs a size.")
+        return {name: given.get(name, str(default)) for name, default in self.dimensions.items()}
+
+    def check_ranges(self, shape: Shape) -> None:
+        """Fake tensors would pass an index past the end of a table of positions."""
+        for name, (low, high) in self.ranges.items():
+            if shape[name] < low or (high is not None and shape[name] > high):
+                allowed = f"from {low} up" if high is None else f"from {low} to {high}"
+                raise InputError(f"{self.name} takes {name} {allowed}, not {shape[name]}.")
+
+    @contextmanager
+    def blamed(self, when: str) -> Iterator[None]:
+        """Turns an error in the model's code into a message with the user's own line."""
+        try:
+            yield
+        except DashlabError:
+            raise
+        except (Exception, SystemExit) as error:
+            raise explain(error, self.name, self.code_folder, when) from None
+
+
+def make_tensor(spec: TensorSpec, shape: Shape) -> Tensor:
+    """With values that any model accepts: indices are 0 or 1, and masks hide nothing."""
+    size, dtype, name = [_size(dim, shape) for dim in spec.dims], getattr(torch, spec.dtype), spec.name.lower()
+    if "pad" in name or "type" in name:
+        return torch.zeros(size, dtype=dtype)
+    if "mask" in name or dtype == torch.bool:
+        return torch.ones(size, dtype=dtype)
+    if dtype == torch.float32:
+        return torch.rand(size)  # in the default type, which follows the run's
+    return torch.rand(size, dtype=dtype) if dtype.is_floating_point else torch.randint(2, size, dtype=dtype)
+
+
+def _size(formula: str, shape: Shape) -> int:
+    return shape[formula] if formula in shape else evaluate(formula, shape)

@@ -1,0 +1,97 @@
+"""Which sizes fit a card, by prediction and replay."""
+
+import itertools
+from dataclasses import replace
+from functools import cache
+
+from dashlab.allocators.replay import replay
+from dashlab.analysis.usage import floor_bytes
+from dashlab.analysis.what_if import smallest_capacity
+from dashlab.engine.prediction.predictor import Predictor
+from dashlab.engine.stepper import Progress, open_model
+from dashlab.engine.steps import makes_state_in_first_step
+from dashlab.records.errors import InputError, NeedsValuesError
+from dashlab.records.model_studies import FitCell, LargestFit
+from dashlab.records.run import Run
+from dashlab.records.shapes import format_shape
+from dashlab.records.specs import Fit, MapFit, Record
+
+_SEARCH_LIMIT = 2**30
+
+
+def find_largest(spec: Fit, progress: Progress) -> LargestFit:
+    """A size that fits while the next does not. Caching is not monotonic, so one further up may fit again."""
+    name, unit, capacity = spec.vary, spec.multiple_of, spec.choice.capacity_bytes
+    assert capacity is not None
+    model, shapes = open_model(_with_enough_steps(spec.run), unsized=name)
+    predictor, errors = Predictor(model, spec.run), {}
+    low, high = model.ranges.get(name, (1, None))
+    first, last = -(-low // unit), (high or _SEARCH_LIMIT) // unit  # in units
+
+    @cache
+    def predicted(units: int) -> Run | None:
+        progress(1 - 0.88 ** predicted.cache_info().currsize, f"Predicting {name}={units * unit}")
+        try:
+            run = predictor.predict([shape | {name: units * unit} for shape in shapes])
+        except NeedsValuesError:
+            raise
+        except InputError as error:
+            errors[units] = str(error)
+            return None
+        return replace(run, placement=replay(run.trace, spec.choice))
+
+    start = min(last, max(first, shapes[0][name] // unit))
+    if predicted(start) is None:
+        raise InputError(errors[start])
+
+    def fits(units: int) -> bool:
+        run = predicted(units)
+        return run is not None and not run.source.error and not len(run.placement.failed)
+
+    fitting, failing = (start, last + 1) if fits(start) else (first - 1, start)
+    while failing - fitting > 1:
+        size = min(4 * fitting, last) if failing > last else (fitting + failing) // 2
+        fitting, failing = (size, failing) if fits(size) else (fitting, size)
+
+    shown = predicted(max(first, fitting)) or predicted(start)
+    assert shown is not None
+    warnings = shown.warnings + [f"{errors[failing]} If it takes only some sizes, search in multiples."
+                                 for _ in range(failing in errors)]  # fmt: skip
+    return LargestFit(
+        fitting * unit if fitting >= first else 0,
+        name,
+        "the model" if failing in errors or (high and failing > last) else "the search" if failing > last else "memory",
+        capacity,
+        floor_bytes(shown.trace),
+        int(shown.placement.driver.change.cumsum().max(initial=0)),
+        len(shapes),
+        warnings,
+    )
+
+
+def map_fit(spec: MapFit, progress: Progress) -> list[FitCell]:
+    """Each cell is a run of that shape alone. The dimensions that are not mapped stay at their largest."""
+    model, shapes = open_model(spec.run)
+    largest = {name: max(shape[name] for shape in shapes) for name in shapes[0]}
+    grid = [largest | dict(zip(spec.sizes, sizes, strict=True)) for sizes in itertools.product(*spec.sizes.values())]
+    predictor, cells, error = Predictor(model, spec.run), [], None
+    for index, shape in enumerate(grid):
+        progress(index / len(grid), f"Predicting {format_shape(shape)}")
+        try:
+            trace = predictor.predict([shape] * (1 + makes_state_in_first_step(spec.run))).trace
+            cells.append(FitCell(shape, floor_bytes(trace), smallest_capacity(trace, spec.choice) or 0))
+        except NeedsValuesError:
+            raise
+        except InputError as failure:
+            error = failure
+            cells.append(FitCell(shape, None, None))
+    if error and all(cell.peak_requested_bytes is None for cell in cells):
+        raise error
+    return cells
+
+
+def _with_enough_steps(run: Record) -> Record:
+    """One step would leave out the optimizer's state while the activations are live."""
+    if run.stream.steps is None and len(run.stream.shapes()) == 1 and makes_state_in_first_step(run):
+        return replace(run, stream=replace(run.stream, steps=2))
+    return run

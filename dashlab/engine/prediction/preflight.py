@@ -1,0 +1,59 @@
+"""Refuses a real run that would not fit this machine, by predicting its largest step first."""
+
+import math
+import os
+import signal
+from typing import NoReturn
+
+from dashlab.engine.prediction.predictor import Predictor
+from dashlab.engine.resident import resident_bytes
+from dashlab.engine.stepper import open_model
+from dashlab.engine.steps import makes_state_in_first_step
+from dashlab.records import limits
+from dashlab.records.errors import TooLargeError
+from dashlab.records.sizes import format_size
+from dashlab.records.specs import Record
+from dashlab.workloads import is_known_to_be_small
+
+_MOST_SECONDS = 30
+
+
+def check_fits_here(spec: Record) -> None:
+    """In a child process, since fake tensors could stay in the caches of the model's libraries.
+
+    Whatever else goes wrong there is left for the real run to report.
+    """
+    if spec.device != "cpu" or is_known_to_be_small(spec.model, spec.options, spec.stream.shapes()):
+        return
+    reader, writer = os.pipe()
+    if not (child := os.fork()):
+        _weigh(spec, writer, room_bytes=limits.JOB_MEMORY_BYTES.value - resident_bytes())
+    os.close(writer)
+    os.waitpid(child, 0)
+    os.set_blocking(reader, False)  # a process that the model started may hold the other end
+    with os.fdopen(reader, "rb", buffering=0) as answer:
+        needed = answer.read(32)
+    if needed:
+        refusal = limits.JOB_MEMORY_BYTES.refusal(
+            f"A real run would not fit this machine, as its tensors need at least {format_size(int(needed))}"
+        )
+        raise TooLargeError(f"{refusal} A prediction (--predict) needs no memory for them.")
+
+
+def _weigh(spec: Record, writer: int, room_bytes: int) -> NoReturn:
+    def watch(live_bytes: int) -> None:
+        if live_bytes > room_bytes:
+            os.write(writer, str(live_bytes).encode())
+            os._exit(0)
+
+    try:
+        signal.alarm(_MOST_SECONDS)
+        nothing = os.open(os.devnull, os.O_WRONLY)
+        for stream in (1, 2):
+            os.dup2(nothing, stream)
+        model, shapes = open_model(spec)
+        largest = max(shapes, key=lambda shape: math.prod(shape.values()))
+        steps = min(len(shapes), 1 + makes_state_in_first_step(spec))
+        Predictor(model, spec).predict([largest] * steps, watch=watch)
+    finally:
+        os._exit(0)

@@ -1,0 +1,126 @@
+"""Each layer's output shape as a formula, from one forward pass over symbolic sizes."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import nn
+from torch._dispatch.python import enable_python_dispatcher
+from torch._dynamo.source import ConstantSource
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
+
+from dashlab.engine.formula_printer import format_size_formula
+from dashlab.engine.hollow import CudaIsCpu
+from dashlab.engine.models.base import Model
+from dashlab.engine.prediction.predictor import hollow_stepper, replace_weights
+from dashlab.engine.profiler import dtype_name
+from dashlab.engine.shape_trials import Trials
+from dashlab.engine.stepper import Progress, Stepper, open_model
+from dashlab.engine.storages import tensors_in
+from dashlab.records.errors import InputError
+from dashlab.records.model_studies import Layer, ShapeReport
+from dashlab.records.shapes import format_shape
+from dashlab.records.specs import Bounds, InferShapes
+from dashlab.records.trace import Shape
+
+# torch asks these to choose strides and kernels. They say nothing about which sizes the model takes.
+_INCIDENTAL = re.compile(r"!= [01]\b|\d{5}| or ")
+
+
+def infer_shapes(spec: InferShapes, progress: Progress) -> ShapeReport:
+    model, shapes = open_model(spec.run)
+    trials = Trials(model, spec.run, progress)
+    example = _example(model, shapes, trials.runs)
+    progress(0.1, "Tracing with symbolic sizes")
+    warnings = list(model.warnings)
+    try:
+        layers, traced, conditions = _trace(hollow_stepper(model, spec.run), example)
+        provenance = "predicted"
+    except InputError as error:
+        stepper = trials.real_stepper(example, otherwise=error)
+        with _watching(stepper.module, {}) as seen:
+            _forward(stepper, example)
+        layers, traced, conditions = list(seen.values()), {}, [f"{name} == {size}" for name, size in example.items()]
+        provenance = f"measured on {spec.run.device.upper()}"
+        warnings.append(
+            f"There are no formulas, so these are the sizes of a real run. {str(error).split('. Run it')[0]}"
+        )
+    ranges = {name: _valid_range(name, example, traced, model, trials.runs) for name in example}
+    return ShapeReport(layers, example, ranges, conditions, trials.try_ends(shapes, ranges), provenance, warnings)
+
+
+def _example(model: Model, shapes: list[Shape], runs: Callable[[Shape], bool]) -> Shape:
+    """A size of 1 would be taken for a constant."""
+    given = sorted(shapes, key=lambda shape: list(shape.values()))[len(shapes) // 2]
+    raised = {name: max(2, size) for name, size in given.items()}
+    return next(filter(runs, [raised, given, *shapes[:5]]), raised) if model.predictable else given
+
+
+def _forward(stepper: Stepper, shape: dict[str, Any], shown: Shape | None = None) -> None:
+    with stepper.model.blamed(f"at {format_shape(shown or shape)}"), stepper.mode():
+        call = stepper.inputs(shape)
+        stepper.module(*call.args, **call.kwargs)
+
+
+def _trace(stepper: Stepper, example: Shape) -> tuple[list[Layer], dict[str, Bounds], list[str]]:
+    environment = ShapeEnv(allow_scalar_outputs=False, allow_dynamic_output_shape_ops=False)
+    symbols = {
+        name: environment.create_symbol(size, ConstantSource(f"dimension{index}"), DimDynamic.DYNAMIC)
+        for index, (name, size) in enumerate(example.items())
+    }
+    names = {symbol: name for name, symbol in symbols.items() if symbol.is_Symbol}
+    sizes = {name: environment.create_symintnode(symbol, hint=example[name]) for name, symbol in symbols.items()}
+    with enable_python_dispatcher(), CudaIsCpu(), FakeTensorMode(allow_non_fake_inputs=True, shape_env=environment):
+        replace_weights(stepper, lambda old, dtype, _: torch.empty(old.shape, dtype=dtype))
+        with _watching(stepper.module, names) as seen:
+            _forward(stepper, sizes, example)
+    guards = (format_size_formula(guard.expr, names) for guard in environment.guards)
+    conditions = [guard for guard in dict.fromkeys(guards) if not _INCIDENTAL.search(guard)]
+    conditions += [f"{name} == 1" for name in example if name not in names.values()]
+    ranges = {name: environment.var_to_range[symbol] for symbol, name in names.items()}
+    bounds = {name: (int(r.lower), int(r.upper) if r.upper < 2**20 else None) for name, r in ranges.items()}
+    return list(seen.values()), bounds, conditions
+
+
+@contextmanager
+def _watching(root: nn.Module, symbol_names: dict[Any, str]) -> Iterator[dict[str, Layer]]:
+    """Yields the layers by name, in the order of their first return."""
+    seen: dict[str, Layer] = {}
+    names = {module: name for name, module in root.named_modules(prefix=type(root).__name__)}
+
+    def note(module: nn.Module, _: Any, output: Any) -> None:
+        name, tensor = names.get(module), next(tensors_in(output), None)
+        if name in seen:
+            seen[name] = replace(seen[name], calls=seen[name].calls + 1)
+        elif name and tensor is not None:
+            kind = getattr(module, "_ty", None) or getattr(module, "original_name", type(module).__name__)
+            shape = [format_size_formula(size, symbol_names) for size in tensor.shape]
+            own = sum(parameter.numel() for parameter in module.parameters(recurse=False))
+            seen[name] = Layer(name, str(kind).rpartition(".")[2], shape, dtype_name(tensor.dtype), own, 1)
+
+    with nn.modules.module.register_module_forward_hook(note):
+        yield seen
+
+
+def _valid_range(
+    name: str, example: Shape, traced: dict[str, Bounds], model: Model, runs: Callable[[Shape], bool]
+) -> Bounds:
+    """A traced bound may be only one side of a branch, so it stands if the size just past it fails."""
+    least, most = model.ranges.get(name, (1, None))
+    if name not in traced:
+        return least, most
+    low, high = traced[name]
+    if low <= least or runs(example | {name: least}):
+        low = least
+    else:
+        failing, low = least, example[name] if low > example[name] or not runs(example | {name: low}) else low
+        while low - failing > 1:
+            middle = (failing + low) // 2
+            failing, low = (failing, middle) if runs(example | {name: middle}) else (middle, low)
+    if high is None or any(runs(example | {name: size}) for size in (high + 1, 2 * high)):
+        high = most
+    return low, high

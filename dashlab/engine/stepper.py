@@ -1,0 +1,127 @@
+"""One step of a model, the same whether it is recorded, predicted, inspected or compiled."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
+from torch.utils.checkpoint import checkpoint
+
+from dashlab.engine.models.base import Call, Model
+from dashlab.engine.models.load import load_model
+from dashlab.records.errors import InputError
+from dashlab.records.shapes import format_shape
+from dashlab.records.specs import Record
+from dashlab.records.trace import Shape
+
+Progress = Callable[[float, str], None]
+_OPTIMIZERS = {"adamw": torch.optim.AdamW, "sgd": torch.optim.SGD}
+
+
+def open_model(spec: Record, unsized: str = "") -> tuple[Model, list[Shape]]:
+    """`unsized` names a dimension that the caller chooses sizes for, so that it needs no default."""
+    if spec.device == "cuda" and not torch.cuda.is_available():
+        raise InputError(
+            "torch finds no CUDA device here. Run on the CPU, or predict: both replay through the CUDA allocator."
+        )
+    model = load_model(spec.model, spec.setup, spec.options)
+    torch.manual_seed(spec.stream.seed % 2**63)
+    given = ({unsized: str(model.dimensions.get(unsized) or 8)} if unsized else {}) | spec.stream.dimensions
+    return model, replace(spec.stream, dimensions=model.complete_dimensions(given)).shapes()
+
+
+def name_step(index: int, shapes: list[Shape]) -> str:
+    return f"step {index + 1} of {len(shapes)}" + f" ({format_shape(shapes[index])})" * bool(shapes[index])
+
+
+class Stepper:
+    def __init__(self, model: Model, spec: Record) -> None:
+        """Builds the module on the host. `place` then moves it to the device."""
+        self.model, self.spec = model, spec
+        self.device = torch.device(spec.device)
+        # float32 leaves a file's own choice of dtypes alone.
+        self.dtype = None if spec.dtype == "float32" else getattr(torch, spec.dtype)
+        self.optimizer: torch.optim.Optimizer | None = None
+        with model.blamed("while the model was built"), self._default_dtype():
+            module = model.build()
+            if not isinstance(module, nn.Module):
+                raise InputError(f"{model.name} must build an nn.Module, not {type(module).__name__}.")
+            self.module = module.train(spec.train)
+        if spec.checkpoint and spec.train:
+            for block in _repeated_blocks(module):
+                block.forward = partial(checkpoint, block.forward, use_reentrant=False)
+
+    def place(self) -> "Stepper":
+        with self.model.blamed("while the model was moved"):
+            self.module.to(self.device, self.dtype)
+        self.make_optimizer()
+        return self
+
+    def make_optimizer(self, foreach: bool | None = None) -> None:
+        parameters = list(self.module.parameters())
+        kind = _OPTIMIZERS.get(self.spec.optimizer) if self.spec.train and parameters else None
+        self.optimizer = kind(parameters, lr=1e-4, foreach=foreach) if kind else None
+
+    def inputs(self, shape: Shape) -> Call:
+        with self._default_dtype():
+            return Call(*tree_map_only(Tensor, self._moved, tuple(self.model.inputs(shape, self.spec.train))))
+
+    @contextmanager
+    def mode(self) -> Iterator[None]:
+        lower = getattr(torch, self.spec.autocast, None)
+        with torch.set_grad_enabled(self.spec.train), torch.autocast(self.device.type, lower, enabled=bool(lower)):
+            yield
+
+    def step(self, call: Call, forward: Callable[..., Any] | None = None) -> Any:
+        """Returns the output, and releases all else that it made. `forward` stands in for the module."""
+        spec = self.spec
+        try:
+            with self.mode():
+                output = (forward or self.module)(*call.args, **call.kwargs)
+                loss = self.model.loss(output) if spec.train else None
+            if loss is not None:
+                loss.backward()
+                del loss
+                if self.optimizer:
+                    self.optimizer.step()
+            return output
+        finally:
+            if spec.train:
+                self.module.zero_grad()
+
+    def _moved(self, tensor: Tensor) -> Tensor:
+        dtype = self.dtype if self.dtype and tensor.is_floating_point() else tensor.dtype
+        if (tensor.device.type, tensor.dtype) == (self.device.type, dtype):
+            return tensor
+        return tensor.detach().to(self.device, dtype).requires_grad_(tensor.requires_grad)
+
+    @contextmanager
+    def _default_dtype(self) -> Iterator[None]:
+        """Tensors are born in the chosen dtype, so that no float32 copy of them shows in the peak."""
+        before = torch.get_default_dtype()
+        torch.set_default_dtype(self.dtype or before)
+        try:
+            yield
+        finally:
+            if self.dtype:
+                torch.set_default_dtype(before)
+
+
+def _repeated_blocks(root: nn.Module) -> list[nn.Module]:
+    """The members of the outermost lists of layers."""
+
+    def members(module: nn.Module, kind: type[nn.Module]) -> list[nn.Module]:
+        if isinstance(module, kind):
+            return [child for child in module.children() if next(child.parameters(), None) is not None]
+        return [block for child in module.children() for block in members(child, kind)]
+
+    if blocks := members(root, nn.ModuleList) or members(root, nn.Sequential):
+        return blocks
+    raise InputError(
+        "Checkpointing wraps the members of an nn.ModuleList or nn.Sequential, and this model has none. "
+        "Call torch.utils.checkpoint in its forward instead."
+    )

@@ -1,0 +1,55 @@
+"""What shape inference and the search for a fit return. The fields are keys of the command line's JSON."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from dashlab.records.specs import Bounds
+from dashlab.records.trace import Shape
+
+
+@dataclass(frozen=True)
+class Layer:
+    name: str
+    type: str
+    shape: list[str]  # of its first output in its first call, as formulas
+    dtype: str
+    parameters: int  # its own, without those of its children
+    calls: int
+
+
+@dataclass(frozen=True)
+class Trial:
+    which: Literal["smallest", "middle", "odd", "largest"]
+    shape: Shape
+    provenance: str
+    error: str | None
+
+
+@dataclass(frozen=True)
+class ShapeReport:
+    layers: list[Layer]
+    traced_at: Shape
+    ranges: dict[str, Bounds]
+    conditions: list[str]  # that the code relied on or branched on; the formulas hold where all do
+    trials: list[Trial]
+    provenance: str
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class LargestFit:
+    largest: int  # 0 if no size fits
+    dimension: str
+    limited_by: Literal["memory", "the model", "the search"]
+    capacity_bytes: int
+    peak_requested_bytes: int  # at the largest size, or at the smallest if none fits
+    peak_reserved_bytes: int
+    steps: int
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class FitCell:
+    shape: Shape
+    peak_requested_bytes: int | None  # None where the model does not run
+    smallest_capacity_bytes: int | None
