@@ -16,6 +16,10 @@ def main() -> None:
             st.Page("pages/fragmentation.py", title="Fragmentation", icon=":material/stacked_line_chart:"),
             st.Page("pages/what_if.py", title="What if", icon=":material/tune:", url_path="what-if"),
             st.Page("pages/oom.py", title="Out of memory", icon=":material/error:"),
+            st.Page("pages/models.py", title="Your model", icon=":material/upload_file:"),
+            st.Page("pages/strides.py", title="Strides", icon=":material/grid_on:"),
+            st.Page("pages/fusion.py", title="Fusion", icon=":material/merge:"),
+            st.Page("pages/padding.py", title="Padding", icon=":material/format_align_left:"),
         ],
         position="top",
     )

@@ -1,17 +1,11 @@
+import importlib
 import sys
 
-from benchmarks import recording, repaint, scaling, snapshot
-
-SUITES = {
-    "recording": recording.measure,
-    "scaling": scaling.measure,
-    "repaint": repaint.measure,
-    "snapshot": snapshot.measure,
-}
+SUITES = ("recording", "scaling", "repaint", "snapshot", "prediction", "strides", "fusion", "padding")
 
 missed = 0
 for name in sys.argv[1:] or SUITES:
-    for ratio in SUITES[name]():
+    for ratio in importlib.import_module(f"benchmarks.{name}").measure():
         print(ratio, flush=True)
         missed += ratio.missed
 sys.exit(f"{missed} targets were missed." if missed else 0)

@@ -1,8 +1,7 @@
 """One function for each command. Its docstring is its help."""
 
 import sys
-from argparse import Namespace
-from collections.abc import Callable
+from argparse import ArgumentParser, Namespace
 from dataclasses import replace
 from pathlib import Path
 
@@ -25,8 +24,6 @@ from dashlab.records.outcomes import Comparison, Report
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.run import Run
 from dashlab.records.specs import Advise, Compare, Open, Record, Replay
-
-Command = Callable[[Namespace], None]
 
 
 def serve(arguments: Namespace) -> None:
@@ -113,3 +110,38 @@ def _record_and_replay(spec: Record | Open, arguments: Namespace, always_replay:
     print_summary(result, arguments.json)
     if isinstance(spec, Record) and result.source.error:
         raise InputError(result.source.error)
+
+
+def _add_serve_flags(parser: ArgumentParser) -> None:
+    parser.add_argument("file", nargs="?", help="a saved run, a memory snapshot or a model file to open")
+    parser.add_argument("--host", help="the address to listen on; any but loopback makes the server shared")
+    parser.add_argument("--port", type=flags.port, help="by default the first free one from 8501")
+
+
+def _add_search(parser: ArgumentParser) -> None:
+    parser.add_argument("--search", metavar="WORDS", help="list the lines whose stacks have these words")
+
+
+def _add_quick(parser: ArgumentParser) -> None:
+    parser.add_argument("--quick", action="store_true", help="do not search for the smallest capacities")
+
+
+def _add_export_flags(parser: ArgumentParser) -> None:
+    parser.add_argument("-o", "--output", type=Path, required=True, metavar="FILE")
+
+
+def _add_oom_flags(parser: ArgumentParser) -> None:
+    parser.add_argument("file", help="a log, an error message or a memory_summary(); - for standard input")
+    parser.add_argument("--alloc-conf", metavar="STR", help="the job's PYTORCH_CUDA_ALLOC_CONF, if it had one")
+
+
+COMMANDS = [
+    flags.Command(serve, [_add_serve_flags]),
+    flags.Command(run, [flags.add_model, flags.add_replay, flags.add_saving, flags.add_common]),
+    flags.Command(inspect, [flags.add_file, _add_search, flags.add_common]),
+    flags.Command(replay, [flags.add_file, flags.add_replay, flags.add_saving, flags.add_common]),
+    flags.Command(compare, [flags.add_file, flags.add_replay, _add_quick, flags.add_common]),
+    flags.Command(advise, [flags.add_file, flags.add_replay, flags.add_common]),
+    flags.Command(export, [flags.add_file, _add_export_flags, flags.add_common]),
+    flags.Command(oom, [_add_oom_flags, flags.add_json]),
+]

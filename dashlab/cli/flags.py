@@ -2,9 +2,10 @@
 
 import argparse
 import sys
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from dashlab.allocators.replay import ALLOCATORS
 from dashlab.allocators.settings import parse_torch_version
@@ -16,6 +17,13 @@ from dashlab.records.placement import DEFAULT_TORCH_VERSION, AllocatorChoice
 from dashlab.records.shapes import ORDERS, ShapeStream
 from dashlab.records.specs import Open, Record, Setup
 from dashlab.workloads import BUILT_IN
+
+
+class Command(NamedTuple):
+    """The function's name and docstring are the command's name and help."""
+
+    function: Callable[[argparse.Namespace], None]
+    flag_groups: list[Callable[[argparse.ArgumentParser], None]]
 
 
 class Parser(argparse.ArgumentParser):
@@ -80,6 +88,7 @@ def add_model(parser: argparse.ArgumentParser) -> None:
         "--autocast", type=str.lower, nargs="?", choices=["off", "bfloat16", "float16"], const="bfloat16", default="off"
     )
     add("--checkpoint", action="store_true", help="in training, checkpoint the activations of each repeated block")
+    add("--compile", type=str.lower, choices=["off", "static", "dynamic", "auto"], default="off", help="torch.compile")
     add("--predict", action="store_true", help="predict a run on a GPU, without running it")
     add("--target", default="", metavar="CARD", help=f"the card to predict for: {', '.join(CARDS)}")
     add("--device", type=str.lower, choices=["cpu", "cuda"], default="cpu")
@@ -114,6 +123,7 @@ def model_spec(arguments: argparse.Namespace) -> Record:
         checkpoint=arguments.checkpoint,
         predict=predict,
         target=arguments.target and card_name(arguments.target),
+        compile=arguments.compile,
     )
 
 

@@ -43,3 +43,9 @@ def fit(arguments: argparse.Namespace) -> None:
     provenance = {"requests": "predicted", "placement": "replayed"}
     lines = [fit_sentence(found), "", f"Requests predicted. Placement replayed: {choice}."]
     print_result(asdict(found) | {"provenance": provenance}, lines, arguments.json)
+
+
+COMMANDS = [
+    flags.Command(shapes, [flags.add_model, flags.add_common]),
+    flags.Command(fit, [flags.add_model, flags.add_replay, add_fit_flags, flags.add_common]),
+]

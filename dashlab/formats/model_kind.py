@@ -47,6 +47,6 @@ def model_kind(path: Path) -> Kind:
     if "data.pkl" in names or suffix in _WEIGHT_SUFFIXES:
         raise InputError(
             f"{path.name} holds weights, but not the code that says how they are used. Give the .py file that defines "
-            "the nn.Module, its config.json, or an export (.pt2 or ONNX). Memory does not depend on the weights' values."
+            "the nn.Module, its config.json, or an export (.pt2 or ONNX). Their values do not affect memory."
         )
     raise InputError(f"{path.name} is not a model file. dashlab takes {FORMATS}.")

@@ -2,10 +2,11 @@
 
 import contextlib
 import os
+import pkgutil
 import stat
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar, get_args
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
@@ -16,7 +17,6 @@ T = TypeVar("T")
 Stamp = tuple[int, int, int]
 Sources = dict[str, Stamp | None]  # the user's files that a result was made from; None for one that was missing
 _MOST_MESSAGE_BYTES = 2**24
-_KINDS = {kind.__name__: kind for kind in get_args(Spec)}
 
 
 def stamp(path: str | Path) -> Stamp | None:
@@ -32,12 +32,12 @@ def unchanged(sources: Sources) -> bool:
 
 
 def encode_spec(spec: Spec) -> dict[str, Any]:
-    encoded = msgspec.to_builtins(spec) | {"kind": type(spec).__name__}
+    encoded = msgspec.to_builtins(spec) | {"kind": f"{type(spec).__module__}:{type(spec).__name__}"}
     return encoded | {"of": encode_spec(spec.of)} if isinstance(spec, FollowUp) else encoded
 
 
 def decode_spec(encoded: dict[str, Any]) -> Spec:
-    kind = _KINDS[encoded["kind"]]
+    kind = pkgutil.resolve_name(encoded["kind"])
     values = {
         field.name: decode_spec(encoded["of"])
         if field.name == "of"

@@ -9,7 +9,7 @@ from dashlab.jobs.hub import fetch_config, hub_name
 from dashlab.records import limits
 from dashlab.records.errors import InputError
 from dashlab.records.inputs import parse_inputs
-from dashlab.records.specs import Compare, Fit, FollowUp, MapFit, Open, Record, Spec, Study, model_of
+from dashlab.records.specs import Compare, Fit, FollowUp, MapFit, Open, Record, Spec, Study, Task, model_of
 from dashlab.workloads import BUILT_IN
 
 
@@ -41,6 +41,8 @@ def validate(spec: Spec) -> None:
             check_choice(choice)
     if isinstance(spec, Open):
         _check_file(Path(spec.path), spec.name)
+    for path in map(Path, spec.files() if isinstance(spec, Task) else ()):
+        _check_file(path, path.name)
     if (model := model_of(spec)) and model not in BUILT_IN:
         _check_file(Path(model), Path(model).name, hint=f" The built-in models are {', '.join(BUILT_IN)}.")
         model_kind(Path(model))

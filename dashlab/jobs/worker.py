@@ -3,6 +3,7 @@
 import gc
 import importlib
 import os
+import pkgutil
 import sys
 import tempfile
 import threading
@@ -24,13 +25,13 @@ from dashlab.jobs.folder import JobFolder, Progress, Refusal, Request, decode_sp
 from dashlab.jobs.sources import SourceWatcher
 from dashlab.records.errors import DashlabError
 from dashlab.records.run import Run
-from dashlab.records.specs import Advise, Compare, FollowUp, Open, Spec, model_of
+from dashlab.records.specs import Advise, Compare, Describe, FollowUp, Open, Record, Task, model_of
 from dashlab.workloads import BUILT_IN
 
 
 def preload() -> None:
     """Imports what is slow to import, for workers that are forked from this process."""
-    for module in ("dashlab.engine.model_run", "dashlab.engine.prediction.preflight", "torch._dynamo"):
+    for module in ("dashlab.engine.model_jobs", "torch._dynamo"):
         importlib.import_module(module)
 
 
@@ -63,15 +64,14 @@ def _do(request: Request, folder: JobFolder, watcher: SourceWatcher) -> None:
         folder.write("progress", Progress(fraction, text))
 
     spec = decode_spec(request.spec)
-    if model := model_of(spec):
-        result = _run_model(spec, model, report, watcher)
+    if isinstance(spec, Describe | Record | Task):
+        result = _run_code(spec, report, watcher)
     elif isinstance(spec, Open):
         gc.disable()  # a snapshot is millions of objects that all stay, and collecting would double the time
         report(0, f"Reading {spec.name}")
         watcher.note(spec.path)
         result = open_file(Path(spec.path), spec.name, spec.device_index)
     else:
-        assert isinstance(spec, FollowUp)
         report(0, "Replaying")
         result = _follow_up(spec, load_run(Path(request.input_path)), report)
     if isinstance(result, Run):
@@ -80,15 +80,17 @@ def _do(request: Request, folder: JobFolder, watcher: SourceWatcher) -> None:
         folder.result.write_bytes(msgspec.json.encode(result))
 
 
-def _run_model(spec: Spec, model: str, report: Callable[[float, str], None], watcher: SourceWatcher) -> object:
-    report(0, "Loading torch")
-    from dashlab.engine.dispatch import do_with_torch
-
+def _run_code(spec: Describe | Record | Task, report: Callable[[float, str], None], watcher: SourceWatcher) -> object:
+    report(0, "Loading libraries")
+    function = pkgutil.resolve_name(spec.done_by)
     gc.freeze()  # torch's own objects need not be searched for tensors
-    if model not in BUILT_IN:
+    for path in spec.files() if isinstance(spec, Task) else ():
+        watcher.note(path)
+    if (model := model_of(spec)) and model not in BUILT_IN:
         watcher.note(model)
         watcher.watch()
-    return do_with_torch(spec, report)
+    report(0, "Loading the model" if model else "Working")
+    return function(spec, report)
 
 
 def _follow_up(spec: FollowUp, run: Run, report: Callable[[float, str], None]) -> object:

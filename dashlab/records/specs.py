@@ -1,7 +1,7 @@
 """Jobs, as serialisable descriptions, and the small records that they return."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import ClassVar, Literal
 
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.shapes import ShapeStream
@@ -22,6 +22,7 @@ class Setup:
 class Describe:
     """Reads a model's options and dimensions. Returns a `ModelInfo`."""
 
+    done_by: ClassVar[str] = "dashlab.engine.model_jobs:describe_model"
     model: str  # a built-in name or an absolute path
     setup: Setup = field(default_factory=Setup)
 
@@ -30,6 +31,7 @@ class Describe:
 class Record:
     """Runs or predicts a model over a shape stream. Returns a run."""
 
+    done_by: ClassVar[str] = "dashlab.engine.model_jobs:run_or_predict"
     model: str
     stream: ShapeStream = field(default_factory=ShapeStream)
     options: dict[str, str] = field(default_factory=dict)
@@ -43,11 +45,24 @@ class Record:
     checkpoint: bool = False
     predict: bool = False
     target: str = ""  # the card that a prediction is for
+    compile: Literal["off", "static", "dynamic", "auto"] = "off"
 
 
 @dataclass(frozen=True)
-class Study:
-    """A job that puts its own question to a model. `run` says which model, in what mode and on which shapes."""
+class Task:
+    """A job that names the function that does it. The worker calls that with the task and a way to report progress."""
+
+    done_by: ClassVar[str]  # as "module:function", since only a worker may import the engine
+    timed: ClassVar[bool] = False  # whether it measures time, which other jobs would disturb
+
+    def files(self) -> list[str]:
+        """The data files that it reads. A change to one outdates its result."""
+        return []
+
+
+@dataclass(frozen=True)
+class Study(Task):
+    """A task that puts its own question to a model. `run` says which model, in what mode and on which shapes."""
 
     run: Record
 
@@ -56,11 +71,14 @@ class Study:
 class InferShapes(Study):
     """Returns a `ShapeReport`."""
 
+    done_by = "dashlab.engine.shape_inference:infer_shapes"
+
 
 @dataclass(frozen=True)
 class Fit(Study):
     """Finds the largest size of one dimension that fits the choice's capacity. Returns a `LargestFit`."""
 
+    done_by = "dashlab.engine.prediction.fit:find_largest"
     vary: str
     choice: AllocatorChoice
     multiple_of: int = 1
@@ -70,6 +88,7 @@ class Fit(Study):
 class MapFit(Study):
     """Predicts every combination of the sizes. Returns a list of `FitCell`."""
 
+    done_by = "dashlab.engine.prediction.fit:map_fit"
     sizes: dict[str, list[int]]
     choice: AllocatorChoice
 
@@ -110,7 +129,7 @@ class Advise:
 
 RunSpec = Record | Open | Replay
 FollowUp = Replay | Compare | Advise
-Spec = Describe | Record | Open | FollowUp | InferShapes | Fit | MapFit
+Spec = Describe | Record | Open | FollowUp | Task
 
 
 def model_of(spec: Spec) -> str | None:

@@ -3,10 +3,12 @@
 import streamlit as st
 
 from dashlab.analysis.explored import Explored
+from dashlab.records.shapes import ShapeStream
 from dashlab.records.specs import Open, Record, Replay
 from dashlab.ui.sidebar import TEMPLATE, chosen_spec
 from dashlab.ui.text import escape
 from dashlab.ui.waiting import slot, wait_for
+from dashlab.workloads import BUILT_IN, SUGGESTED_SHAPES
 
 RUN_SLOT = "run"
 
@@ -38,6 +40,17 @@ def shown_source() -> Record | Open:
     source = spec.of if isinstance(spec, Replay) else spec
     assert isinstance(source, Record | Open)
     return source
+
+
+def current_model() -> Record:
+    """The model chosen in the sidebar, for pages that put their own questions to it. A recording holds none."""
+    spec = chosen_spec()
+    source = spec.of if isinstance(spec, Replay) else spec
+    if isinstance(source, Record):
+        return source
+    name = BUILT_IN[0]
+    st.info(f"This needs a model, and none is chosen in the sidebar. It shows the built-in {name}.")
+    return Record(name, ShapeStream(SUGGESTED_SHAPES[name]))
 
 
 def run_label(explored: Explored) -> str:

@@ -41,7 +41,7 @@ def draw_sidebar() -> None:
         try:
             source = _source_controls()
             st.session_state[TEMPLATE] = None if source else _TEMPLATES.get(st.session_state.source)
-            choice = allocator_controls(isinstance(source, Open) or source.device == "cuda") if source else None
+            choice = allocator_controls(source) if source else None
             spec = Replay(source, choice) if source and choice else source
         except InputError as error:
             st.error(escape(str(error)))

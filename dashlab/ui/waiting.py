@@ -11,6 +11,7 @@ from dashlab.jobs.launch import fastest_launcher
 from dashlab.jobs.runner import Job, Runner
 from dashlab.records.errors import CancelledError, DashlabError
 from dashlab.records.specs import Spec
+from dashlab.ui.access import is_shared
 from dashlab.ui.text import escape
 
 T = TypeVar("T")
@@ -19,7 +20,7 @@ _QUIET_SECONDS = 0.3  # quicker jobs show no progress, which would only flicker
 
 @cache
 def runner() -> Runner:
-    return Runner(fastest_launcher())
+    return Runner(fastest_launcher(), shared=is_shared())
 
 
 class Slot(Generic[T]):

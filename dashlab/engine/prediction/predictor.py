@@ -93,9 +93,13 @@ class Predictor:
     @contextmanager
     def _tracing(self) -> Iterator[Tracer]:
         capability = self._card.compute_capability if self._card else 8
-        with cuda_paths(capability) as kernels, CudaIsCpu(), self._fake_mode:
-            with Tracer(Locator(self._stepper.module), capability, kernels) as tracer:
-                yield tracer
+        with (
+            cuda_paths(capability) as kernels,
+            CudaIsCpu(),
+            self._fake_mode,
+            Tracer(Locator(self._stepper.module), capability, kernels) as tracer,
+        ):
+            yield tracer
 
     def _place_weights(self, tracer: Tracer) -> None:
         originals, self._originals = self._originals, {}

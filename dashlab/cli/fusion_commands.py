@@ -1,0 +1,5 @@
+"""Commands about what the compiler fuses."""
+
+from dashlab.cli import flags
+
+COMMANDS: list[flags.Command] = []

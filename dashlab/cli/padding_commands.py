@@ -1,0 +1,5 @@
+"""Commands about padding and buckets."""
+
+from dashlab.cli import flags
+
+COMMANDS: list[flags.Command] = []

@@ -1,0 +1,5 @@
+"""Commands about strides and copies."""
+
+from dashlab.cli import flags
+
+COMMANDS: list[flags.Command] = []

@@ -1,0 +1,26 @@
+"""The jobs that describe a model, and that run or predict it."""
+
+from dashlab.engine.model_run import record_model
+from dashlab.engine.models.load import load_model
+from dashlab.engine.prediction.predictor import Predictor
+from dashlab.engine.prediction.preflight import check_fits_here
+from dashlab.engine.stepper import Progress, open_model
+from dashlab.records.errors import InputError
+from dashlab.records.run import Run
+from dashlab.records.specs import Describe, ModelInfo, Record
+
+
+def describe_model(spec: Describe, progress: Progress) -> ModelInfo:
+    return load_model(spec.model, spec.setup, {}).describe()
+
+
+def run_or_predict(spec: Record, progress: Progress) -> Run:
+    if not spec.predict:
+        progress(0, "Checking that the model fits this machine")
+        check_fits_here(spec)
+        return record_model(spec, progress)
+    if spec.compile != "off":
+        raise InputError("A compiled run cannot be predicted. Run it for real, or predict it without compiling.")
+    model, shapes = open_model(spec)
+    progress(0, "Building the model, without its weights")
+    return Predictor(model, spec).predict(shapes, progress)

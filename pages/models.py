@@ -1,0 +1,1 @@
+"""How do I analyse my own model, and will it fit?"""

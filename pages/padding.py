@@ -1,0 +1,1 @@
+"""What does padding cost and save, and which buckets suit my traffic?"""
