@@ -14,7 +14,7 @@ from torch.utils.checkpoint import checkpoint
 from dashlab.engine.models.base import Call, Model
 from dashlab.engine.models.load import load_model
 from dashlab.records.errors import InputError
-from dashlab.records.shapes import format_shape
+from dashlab.records.shapes import PaddedShape, format_shape
 from dashlab.records.specs import Record
 from dashlab.records.trace import Shape
 
@@ -29,6 +29,7 @@ def open_model(spec: Record, unsized: str = "") -> tuple[Model, list[Shape]]:
             "torch finds no CUDA device here. Run on the CPU, or predict: both replay through the CUDA allocator."
         )
     model = load_model(spec.model, spec.setup, spec.options)
+    model.warnings = model.warnings + spec.stream.notes
     torch.manual_seed(spec.stream.seed % 2**63)
     given = ({unsized: str(model.dimensions.get(unsized) or 8)} if unsized else {}) | spec.stream.dimensions
     return model, replace(spec.stream, dimensions=model.complete_dimensions(given)).shapes()
@@ -68,7 +69,11 @@ class Stepper:
 
     def inputs(self, shape: Shape) -> Call:
         with self._default_dtype():
-            return Call(*tree_map_only(Tensor, self._moved, tuple(self.model.inputs(shape, self.spec.train))))
+            if isinstance(shape, PaddedShape):
+                call = self.model.padded_inputs(shape, self.spec.train, torch.tensor(shape.lengths))
+            else:
+                call = self.model.inputs(shape, self.spec.train)
+            return Call(*tree_map_only(Tensor, self._moved, tuple(call)))
 
     @contextmanager
     def mode(self) -> Iterator[None]:

@@ -35,6 +35,7 @@ class Limit:
 
 FILE_BYTES = Limit("DASHLAB_MAX_FILE_SIZE", 2 * GIB, parse_size, format_size)
 EVENTS = Limit("DASHLAB_MAX_EVENTS", 20_000_000)
+LOG_ROWS = Limit("DASHLAB_MAX_LOG_ROWS", 10_000_000)
 STEPS = Limit("DASHLAB_MAX_STEPS", 10_000)
 JOB_SECONDS = Limit("DASHLAB_MAX_JOB_SECONDS", 600, show="{:,} s".format)
 JOB_MEMORY_BYTES = Limit("DASHLAB_MAX_JOB_MEMORY", psutil.virtual_memory().total // 2, parse_size, format_size)

@@ -34,6 +34,18 @@ class Range:
         return self.low + int(position * (self.high - self.low + 1))
 
 
+class PaddedShape(dict[str, int]):
+    """The shape of a padded batch, which also knows the true length of each of its samples."""
+
+    def __init__(self, sizes: Shape, lengths: list[int]) -> None:
+        super().__init__(sizes)
+        self.lengths = lengths
+
+
+def is_log(text: str) -> bool:
+    return text.lstrip().startswith("@")
+
+
 def parse_dimension(name: str, text: str) -> Range | list[int]:
     """A range, or a list of sizes. A fixed size is a list of one."""
     if match := _RANGE.fullmatch(text.strip()):
@@ -43,6 +55,8 @@ def parse_dimension(name: str, text: str) -> Range | list[int]:
         return Range(low, high, longtail=bool(match[3]))
     if _LIST.fullmatch(text.strip()):
         return [int(size) for size in re.findall(_NUMBER, text)]
+    if is_log(text):
+        raise InputError(f"A log cannot be typed in as the sizes of {name}. Choose 'log' as the way that it varies.")
     raise InputError(
         f"Cannot read {text[:60]!r} as the sizes of {name}. "
         "Write a size (128), a range (32..640 or 32..640:longtail) or a list (8,16,24)."
@@ -55,10 +69,19 @@ class ShapeStream:
     steps: int | None = None  # by default: the length of the lists, else 30 for a range, else 1
     order: Order = "given"
     seed: int = 0
+    # The sizes of each dimension written as `@log:column`. They are read before a job is made, so that a changed log
+    # is a different job, and a worker needs no access to it.
+    logged: dict[str, list[int]] = field(default_factory=dict)
+    lengths: list[list[int]] = field(default_factory=list)  # for padded batches: each step's true lengths
+    notes: list[str] = field(default_factory=list)  # on how a log was read and sampled, for the run's warnings
+
+    def sizes_of(self, name: str) -> Range | list[int]:
+        text = self.dimensions[name]
+        return self.logged[name] if is_log(text) and name in self.logged else parse_dimension(name, text)
 
     def shapes(self) -> list[Shape]:
         """Every order holds the same shapes, so that orders can be compared."""
-        parsed = {name: parse_dimension(name, text) for name, text in self.dimensions.items()}
+        parsed = {name: self.sizes_of(name) for name in self.dimensions}
         steps = self._count_steps(parsed)
         columns = {}
         for name, sizes in parsed.items():
@@ -68,6 +91,8 @@ class ShapeStream:
                 sizes.draw(rng) if isinstance(sizes, Range) else sizes[i % len(sizes)] for i in range(steps)
             ]
         shapes = [{name: column[i] for name, column in columns.items()} for i in range(steps)]
+        if self.lengths:
+            shapes = [PaddedShape(shape, self.lengths[i % len(self.lengths)]) for i, shape in enumerate(shapes)]
         if self.order == "random":
             random.Random(self.seed).shuffle(shapes)
         elif self.order != "given":

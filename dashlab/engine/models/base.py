@@ -46,6 +46,10 @@ class Model:
     def inputs(self, shape: Shape, train: bool) -> Call:
         raise NotImplementedError
 
+    def padded_inputs(self, shape: Shape, train: bool, lengths: Tensor) -> Call:
+        """`lengths` are the samples' true lengths. A model that cannot be told them runs on its padding unmasked."""
+        return self.inputs(shape, train)
+
     def loss(self, output: Any) -> Tensor:
         for tensor in tensors_in(output if isinstance(output, Tensor | Mapping | list | tuple) else vars(output)):
             if tensor.is_floating_point():

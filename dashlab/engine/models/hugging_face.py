@@ -108,6 +108,12 @@ class HuggingFace(Model):
                 inputs["labels"] = list(inputs.values())[-1]
         return Call((), inputs | ({"use_cache": False} if train and "use_cache" in self._arguments else {}))
 
+    def padded_inputs(self, shape: Shape, train: bool, lengths: Tensor) -> Call:
+        call = self.inputs(shape, train)
+        if "seq" in shape and "attention_mask" in self._arguments:
+            call.kwargs["attention_mask"] = (torch.arange(shape["seq"]) < lengths[:, None]).long()
+        return call
+
     def loss(self, output: Any) -> Tensor:
         return super().loss(output.get("loss", output))
 

@@ -77,6 +77,7 @@ class ModelFile(Model):
         self.options = options_of(module.build)
         parameters = parameters_of(module.inputs)
         lengths = parameters.pop("lengths", None)
+        self._takes_lengths = lengths is not None
         self._needs_lengths = lengths is not None and lengths.default is lengths.empty
         self.dimensions = {name: p.default if type(p.default) is int else None for name, p in parameters.items()
                            if type(p.default) is int or p.default is p.empty}  # fmt: skip
@@ -85,11 +86,17 @@ class ModelFile(Model):
         return self._module.build(**arguments_for(self._module.build, self.option_texts, self.name))
 
     def inputs(self, shape: Shape, train: bool) -> Call:
-        extra = {}
-        if self._needs_lengths:  # with no padding, every sample of the batch is as long as the last dimension
-            sizes = list(shape.values()) or [1]
-            extra["lengths"] = torch.full((shape.get("batch", sizes[0]),), sizes[-1])
-        value = self._module.inputs(**shape, **extra)
+        if not self._needs_lengths:
+            return self._call(**shape)
+        # With no padding, every sample of the batch is as long as the last dimension.
+        sizes = list(shape.values()) or [1]
+        return self._call(**shape, lengths=torch.full((shape.get("batch", sizes[0]),), sizes[-1]))
+
+    def padded_inputs(self, shape: Shape, train: bool, lengths: Tensor) -> Call:
+        return self._call(**shape, lengths=lengths) if self._takes_lengths else self.inputs(shape, train)
+
+    def _call(self, /, **arguments: Any) -> Call:
+        value = self._module.inputs(**arguments)
         if hasattr(value, "keys"):
             return Call((), dict(value))
         return Call(tuple(value) if type(value) in (tuple, list) else (value,), {})
