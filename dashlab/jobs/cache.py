@@ -13,10 +13,9 @@ from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
-from platformdirs import user_cache_path
-
 from dashlab.jobs.folder import JobFolder, Sources, encode_spec, unchanged
 from dashlab.records import limits
+from dashlab.records.cache_folder import cache_root
 from dashlab.records.errors import InputError
 from dashlab.records.specs import Spec
 
@@ -43,10 +42,6 @@ def key_for(spec: Spec) -> str:
     """The user's files are not in the key, since only running a model shows which it reads. Entries list them."""
     environment = sorted(item for item in os.environ.items() if item[0].startswith(_DECIDING_VARIABLES))
     return hashlib.sha256(json.dumps([encode_spec(spec), _software(), environment]).encode()).hexdigest()
-
-
-def cache_root() -> Path:
-    return Path(os.environ.get("DASHLAB_CACHE_DIR") or user_cache_path("dashlab")).absolute()
 
 
 class ResultCache:

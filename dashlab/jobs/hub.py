@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from dashlab.formats.atomic import write_atomically
-from dashlab.jobs.cache import cache_root
+from dashlab.records.cache_folder import cache_root
 from dashlab.records.errors import InputError
 
 _NAME = re.compile(r"(?:https://huggingface\.co/|hf:)?((?:\w[\w.-]*/)?\w[\w.-]*)/?", re.ASCII)

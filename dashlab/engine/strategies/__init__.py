@@ -1,0 +1,1 @@
+"""Ways to serve changing shapes with torch.compile, really run."""

@@ -1,0 +1,65 @@
+"""What a real compile needs from this machine: a compiler, and a place for its kernels."""
+
+import contextlib
+import fcntl
+import os
+import shutil
+import sys
+import sysconfig
+import tempfile
+from importlib.util import find_spec
+from pathlib import Path
+
+from torch._inductor import codecache, config
+
+from dashlab.records import limits
+from dashlab.records.cache_folder import kernel_folder
+
+_INSTALL = {"darwin": "`xcode-select --install`"}.get(
+    sys.platform, "`apt install g++`, `dnf install gcc-c++` or `conda install cxx-compiler`"
+)
+
+
+def missing_compiler(device: str) -> str:
+    """What to install before Inductor can build kernels for the device, or nothing if it can."""
+    compiler = config.cpp.cxx[-1]
+    if device == "cuda":
+        if not find_spec("triton"):
+            return "Compiling for a GPU needs Triton. Install it with `pip install triton`."
+        if not any(map(shutil.which, (os.environ.get("CC", "gcc"), "clang"))):
+            return f"Triton needs a C compiler, and none was found. Install one with {_INSTALL}, or name one in CC."
+    elif not shutil.which(compiler):
+        return (
+            f"Compiling for the CPU needs a C++ compiler, and {compiler} was not found. "
+            f"Install one with {_INSTALL}, or name one in CXX."
+        )
+    if not Path(sysconfig.get_path("include"), "Python.h").exists():
+        return "Compiling needs Python's headers. Install them with `apt install python3-dev` or the like."
+    return ""
+
+
+def use_kernel_cache() -> None:
+    """Keeps Inductor's work from one job to the next, where dashlab's cache can be written."""
+    folder = kernel_folder()
+    try:
+        _hold(folder)
+    except OSError:
+        folder = Path(tempfile.gettempdir(), "kernels")
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(folder)
+    # The precompiled header ignores that variable. Left in the job's temporary folder, it would be built every time.
+    codecache._HEADER_DIR = str(folder / "headers")
+    codecache._HEADER_LOCK_DIR = str(folder / "headers" / "locks")
+    if not shutil.which("openssl"):  # which Inductor runs to name the header
+        config.cpp_cache_precompile_headers = False
+
+
+def _hold(folder: Path) -> None:
+    """Inductor's files refer to each other, so a full cache is emptied whole, and only while no job is using it."""
+    folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    lock = os.open(folder.with_suffix(".lock"), os.O_RDWR | os.O_CREAT, 0o600)  # stays open until the job ends
+    with contextlib.suppress(BlockingIOError):
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        if sum(file.lstat().st_size for file in folder.rglob("*")) > limits.CACHE_BYTES.value:
+            shutil.rmtree(folder)
+    fcntl.flock(lock, fcntl.LOCK_SH)
+    folder.mkdir(mode=0o700, exist_ok=True)
