@@ -11,15 +11,15 @@ def main() -> None:
     apply_style()
     page = st.navigation(
         [
-            st.Page("pages/overview.py", title="Overview", icon=":material/home:", default=True),
-            st.Page("pages/blocks.py", title="Blocks", icon=":material/view_comfy:"),
-            st.Page("pages/fragmentation.py", title="Fragmentation", icon=":material/stacked_line_chart:"),
-            st.Page("pages/what_if.py", title="What if", icon=":material/tune:", url_path="what-if"),
-            st.Page("pages/oom.py", title="Out of memory", icon=":material/error:"),
-            st.Page("pages/models.py", title="Your model", icon=":material/upload_file:"),
-            st.Page("pages/strides.py", title="Strides", icon=":material/grid_on:"),
-            st.Page("pages/fusion.py", title="Fusion", icon=":material/merge:"),
-            st.Page("pages/padding.py", title="Padding", icon=":material/format_align_left:"),
+            st.Page("pages/overview.py", title="Overview", default=True),
+            st.Page("pages/blocks.py", title="Blocks"),
+            st.Page("pages/fragmentation.py", title="Fragmentation"),
+            st.Page("pages/what_if.py", title="What if", url_path="what-if"),
+            st.Page("pages/oom.py", title="Out of memory"),
+            st.Page("pages/models.py", title="Your model"),
+            st.Page("pages/strides.py", title="Strides"),
+            st.Page("pages/fusion.py", title="Fusion"),
+            st.Page("pages/padding.py", title="Padding"),
         ],
         position="top",
     )

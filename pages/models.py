@@ -1,1 +1,20 @@
 """How do I analyse my own model, and will it fit?"""
+
+import streamlit as st
+
+from dashlab.ui.current import current_model
+from dashlab.ui.fit_view import fit_view
+from dashlab.ui.layers_view import layers_view
+from dashlab.ui.own_model import model_loader
+
+with st.container(border=True, key="model_loader"):
+    model_loader()
+run = current_model()
+
+layers, fit = st.tabs(["Layer shapes", "Will it fit?"], key="view", on_change="rerun", bind="query-params")
+if layers.open:
+    with layers:
+        layers_view(run)
+if fit.open:
+    with fit:
+        fit_view(run)

@@ -3,7 +3,7 @@
 from dashlab.records.model_studies import LargestFit, ShapeReport
 from dashlab.records.shapes import format_shape
 from dashlab.records.sizes import format_size as size
-from dashlab.records.specs import Bounds
+from dashlab.records.specs import Bounds, Record
 
 
 def format_range(bounds: Bounds) -> str:
@@ -18,6 +18,17 @@ def trials_sentence(report: ShapeReport) -> str:
         return f"{how} runs at the smallest, a middle, an odd and the largest shape."
     which = " and ".join(trial.which for trial in failed)
     return f"It fails at the {which} shape{'s' * (len(failed) > 1)}, first at {format_shape(failed[0].shape)}."
+
+
+def layers_sentence(report: ShapeReport) -> str:
+    name = report.layers[0].name.partition(".")[0] if report.layers else "The model"
+    return f"{name} has {report.parameters:,} parameters. {trials_sentence(report)}"
+
+
+def mode_phrase(run: Record) -> str:
+    parts = [f"training with {run.optimizer}".replace("none", "no optimizer") if run.train else "inference", run.dtype]
+    parts += [f"autocast to {run.autocast}"] * (run.autocast != "off")
+    return ", ".join(parts + ["checkpointed"] * (run.checkpoint and run.train))
 
 
 def fit_sentence(found: LargestFit) -> str:

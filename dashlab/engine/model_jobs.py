@@ -11,7 +11,7 @@ from dashlab.records.specs import Describe, ModelInfo, Record
 
 
 def describe_model(spec: Describe, progress: Progress) -> ModelInfo:
-    return load_model(spec.model, spec.setup, {}).describe()
+    return load_model(spec.model, spec.setup, spec.options).describe()
 
 
 def run_or_predict(spec: Record, progress: Progress) -> Run:

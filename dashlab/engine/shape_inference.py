@@ -7,11 +7,12 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch._dispatch.python import enable_python_dispatcher
 from torch._dynamo.source import ConstantSource
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
+from torch.utils._pytree import tree_map_only
 
 from dashlab.engine.formula_printer import format_size_formula
 from dashlab.engine.hollow import CudaIsCpu
@@ -29,6 +30,7 @@ from dashlab.records.trace import Shape
 
 # torch asks these to choose strides and kernels. They say nothing about which sizes the model takes.
 _INCIDENTAL = re.compile(r"!= [01]\b|\d{5}| or ")
+_CONVOLUTIONS = {getattr(torch, f"conv{kind}{rank}d") for kind in ("", "_transpose") for rank in (1, 2, 3)}
 
 
 def infer_shapes(spec: InferShapes, progress: Progress) -> ShapeReport:
@@ -38,7 +40,8 @@ def infer_shapes(spec: InferShapes, progress: Progress) -> ShapeReport:
     progress(0.1, "Tracing with symbolic sizes")
     warnings = list(model.warnings)
     try:
-        layers, traced, conditions = _trace(hollow_stepper(model, spec.run), example)
+        stepper = hollow_stepper(model, spec.run)
+        layers, traced, conditions = _trace(stepper, example)
         provenance = "predicted"
     except InputError as error:
         stepper = trials.real_stepper(example, otherwise=error)
@@ -50,7 +53,9 @@ def infer_shapes(spec: InferShapes, progress: Progress) -> ShapeReport:
             f"There are no formulas, so these are the sizes of a real run. {str(error).split('. Run it')[0]}"
         )
     ranges = {name: _valid_range(name, example, traced, model, trials.runs) for name in example}
-    return ShapeReport(layers, example, ranges, conditions, trials.try_ends(shapes, ranges), provenance, warnings)
+    parameters = sum(parameter.numel() for parameter in stepper.module.parameters())
+    tried = trials.try_ends(shapes, ranges)
+    return ShapeReport(layers, parameters, example, ranges, conditions, tried, provenance, warnings)
 
 
 def _example(model: Model, shapes: list[Shape], runs: Callable[[Shape], bool]) -> Shape:
@@ -66,6 +71,19 @@ def _forward(stepper: Stepper, shape: dict[str, Any], shown: Shape | None = None
         stepper.module(*call.args, **call.kwargs)
 
 
+class _ShapesAlone(CudaIsCpu):
+    """Keeps the CPU's choice of a convolution kernel, as by `batch < 16`, from becoming a condition on the sizes."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        args, kwargs = tree_map_only(torch.SymBool, bool, (args, kwargs))  # as in is_causal=seq > 1
+        if func not in _CONVOLUTIONS:
+            return super().__torch_function__(func, types, args, kwargs)
+        args, kwargs = tree_map_only(Tensor, lambda tensor: tensor.to("meta"), (args, kwargs))
+        output = func(*args, **kwargs or {})
+        autocast = torch.is_autocast_enabled("cpu")
+        return torch.empty(output.shape, dtype=torch.get_autocast_dtype("cpu") if autocast else output.dtype)
+
+
 def _trace(stepper: Stepper, example: Shape) -> tuple[list[Layer], dict[str, Bounds], list[str]]:
     environment = ShapeEnv(allow_scalar_outputs=False, allow_dynamic_output_shape_ops=False)
     symbols = {
@@ -74,7 +92,8 @@ def _trace(stepper: Stepper, example: Shape) -> tuple[list[Layer], dict[str, Bou
     }
     names = {symbol: name for name, symbol in symbols.items() if symbol.is_Symbol}
     sizes = {name: environment.create_symintnode(symbol, hint=example[name]) for name, symbol in symbols.items()}
-    with enable_python_dispatcher(), CudaIsCpu(), FakeTensorMode(allow_non_fake_inputs=True, shape_env=environment):
+    fake_mode = FakeTensorMode(allow_non_fake_inputs=True, shape_env=environment)
+    with enable_python_dispatcher(), _ShapesAlone(), fake_mode:
         replace_weights(stepper, lambda old, dtype, _: torch.empty(old.shape, dtype=dtype))
         with _watching(stepper.module, names) as seen:
             _forward(stepper, sizes, example)

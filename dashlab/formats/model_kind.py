@@ -25,6 +25,13 @@ class Kind(Enum):
         return self not in (Kind.ONNX, Kind.CONFIG)
 
 
+def holds_a_model(path: Path) -> bool:
+    try:
+        return bool(model_kind(path))
+    except (InputError, OSError):
+        return False
+
+
 def model_kind(path: Path) -> Kind:
     suffix = path.suffix.lower()
     if kind := {".py": Kind.PYTHON, ".onnx": Kind.ONNX, ".json": Kind.CONFIG}.get(suffix):

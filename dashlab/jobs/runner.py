@@ -11,11 +11,11 @@ import msgspec
 from dashlab.formats.model_kind import model_kind
 from dashlab.formats.run_reader import load_run
 from dashlab.jobs.cache import ResultCache, key_for
-from dashlab.jobs.folder import JobFolder, Progress, Request, Sources, encode_spec, unchanged
+from dashlab.jobs.folder import JobFolder, Progress, Request, Sources, encode_spec, stamp, unchanged
 from dashlab.jobs.launch import Launcher
 from dashlab.jobs.sandbox import NO_SANDBOX, SandboxLauncher, sandbox_works
 from dashlab.jobs.supervise import supervise
-from dashlab.jobs.validation import validate
+from dashlab.jobs.validation import files_of, validate
 from dashlab.records import limits
 from dashlab.records.errors import CancelledError, DashlabError, InputError, WorkerError
 from dashlab.records.run import Run
@@ -32,7 +32,7 @@ class Job:
     def __init__(self, spec: Spec) -> None:
         self.spec = spec
         self.progress = Progress(0, "Waiting for a free worker")
-        self.sources: Sources = {}
+        self.sources: Sources = {path: stamp(path) for path in files_of(spec)}
         self.path: Path | None = None
         self.error: DashlabError | None = None
         self.finished = threading.Event()
@@ -42,7 +42,7 @@ class Job:
     @property
     def outdated(self) -> bool:
         """Whether a file that it read has changed since."""
-        return self.finished.is_set() and not unchanged(self.sources)
+        return not unchanged(self.sources)
 
     def result_path(self) -> Path:
         self.finished.wait()
@@ -73,7 +73,7 @@ class Runner:
         validate(spec)
         launcher, key = self._launcher_for(spec), key_for(spec)
         with self._lock:
-            if (job := self._running.get(key)) and not job.cancelled.is_set():
+            if (job := self._running.get(key)) and not job.cancelled.is_set() and not job.outdated:
                 job.holders += 1
                 return job
             job = Job(spec)
@@ -127,9 +127,9 @@ class Runner:
             while not earlier.finished.wait(_POLL_SECONDS):
                 job.progress = earlier.progress
                 _stop_if_cancelled(job)
-            job.sources = earlier.sources
             return earlier.result_path()
         finally:
+            job.sources = earlier.sources
             self.release(earlier)
             if earlier.cancelled.is_set():
                 earlier.finished.wait()
@@ -149,7 +149,8 @@ class Runner:
         try:
             supervise(launcher.start(folder), folder, job.cancelled, lambda now: setattr(job, "progress", now))
         finally:
-            job.sources = job.sources | (folder.read("sources", Sources) or {})
+            if not isinstance(launcher, SandboxLauncher):  # whose paths are not the host's
+                job.sources = (folder.read("sources", Sources) or {}) | job.sources
 
 
 def _stop_if_cancelled(job: Job) -> None:

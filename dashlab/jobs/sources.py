@@ -24,7 +24,7 @@ class SourceWatcher:
         self._skipped += (tempfile.gettempdir(),)  # the job's own, which goes when it ends
         sys.addaudithook(self._on_event)
 
-    def note(self, path: str) -> None:
+    def _note(self, path: str) -> None:
         self._read.setdefault(path, stamp(path))
 
     def sources(self) -> Sources:
@@ -41,6 +41,6 @@ class SourceWatcher:
         if arguments[2] & (os.O_WRONLY | os.O_RDWR):
             self._written.add(path)
         elif path.endswith(".pyc") and "__pycache__" in path:
-            self.note(source_from_cache(path))
+            self._note(source_from_cache(path))
         else:
-            self.note(path)
+            self._note(path)

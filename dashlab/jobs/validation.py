@@ -35,6 +35,14 @@ def resolve_path(text: str) -> str:
         raise InputError(f"{text!r} is not a usable path.") from error
 
 
+def files_of(spec: Spec) -> list[str]:
+    """The user's files that the job is known to read before it has run."""
+    if isinstance(spec, FollowUp):
+        return files_of(spec.of)
+    data = [spec.path] if isinstance(spec, Open) else spec.files() if isinstance(spec, Task) else []
+    return data + [model for model in [model_of(spec)] if model and model not in BUILT_IN]
+
+
 def validate(spec: Spec) -> None:
     if isinstance(spec, FollowUp | Fit | MapFit):
         for choice in spec.choices if isinstance(spec, Compare) else [spec.choice]:

@@ -69,7 +69,6 @@ def _do(request: Request, folder: JobFolder, watcher: SourceWatcher) -> None:
     elif isinstance(spec, Open):
         gc.disable()  # a snapshot is millions of objects that all stay, and collecting would double the time
         report(0, f"Reading {spec.name}")
-        watcher.note(spec.path)
         result = open_file(Path(spec.path), spec.name, spec.device_index)
     else:
         report(0, "Replaying")
@@ -84,10 +83,7 @@ def _run_code(spec: Describe | Record | Task, report: Callable[[float, str], Non
     report(0, "Loading libraries")
     function = pkgutil.resolve_name(spec.done_by)
     gc.freeze()  # torch's own objects need not be searched for tensors
-    for path in spec.files() if isinstance(spec, Task) else ():
-        watcher.note(path)
     if (model := model_of(spec)) and model not in BUILT_IN:
-        watcher.note(model)
         watcher.watch()
     report(0, "Loading the model" if model else "Working")
     return function(spec, report)

@@ -28,6 +28,7 @@ class Trial:
 @dataclass(frozen=True)
 class ShapeReport:
     layers: list[Layer]
+    parameters: int
     traced_at: Shape
     ranges: dict[str, Bounds]
     conditions: list[str]  # that the code relied on or branched on; the formulas hold where all do

@@ -25,6 +25,7 @@ class Describe:
     done_by: ClassVar[str] = "dashlab.engine.model_jobs:describe_model"
     model: str  # a built-in name or an absolute path
     setup: Setup = field(default_factory=Setup)
+    options: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,18 @@ import streamlit as st
 from dashlab.analysis.explored import Explored
 from dashlab.records.shapes import ShapeStream
 from dashlab.records.specs import Open, Record, Replay
-from dashlab.ui.sidebar import TEMPLATE, chosen_spec
+from dashlab.ui.own_model import OWN_MODEL, own_model
+from dashlab.ui.sidebar import DATA_FILE, chosen_spec
 from dashlab.ui.text import escape
 from dashlab.ui.waiting import slot, wait_for
 from dashlab.workloads import BUILT_IN, SUGGESTED_SHAPES
 
 RUN_SLOT = "run"
+_HOW_TO_RECORD = """\
+with dashlab.record("run.dashlab") as run:  # or: dashlab run MODEL -o run.dashlab
+    for batch in loader:
+        train_on(batch)
+        run.step()"""
 
 
 def current_run() -> Explored:
@@ -22,8 +28,8 @@ def current_run() -> Explored:
             explored = None
             slot(RUN_SLOT).drop()
             st.info("Finish choosing in the sidebar.")
-            if template := st.session_state.get(TEMPLATE):
-                st.code(template)
+            if st.session_state.source == DATA_FILE:
+                st.code(_HOW_TO_RECORD)
         if explored is None:
             if (last := slot(RUN_SLOT).result) is None:
                 st.stop()
@@ -48,6 +54,9 @@ def current_model() -> Record:
     source = spec.of if isinstance(spec, Replay) else spec
     if isinstance(source, Record):
         return source
+    if st.session_state.source == OWN_MODEL and own_model():
+        st.info("The sidebar says what is wrong with your model.")
+        st.stop()
     name = BUILT_IN[0]
     st.info(f"This needs a model, and none is chosen in the sidebar. It shows the built-in {name}.")
     return Record(name, ShapeStream(SUGGESTED_SHAPES[name]))

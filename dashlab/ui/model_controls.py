@@ -5,38 +5,44 @@ from typing import Any
 
 import streamlit as st
 
-from dashlab.records.specs import Describe, ModelInfo, Option, Record
+from dashlab.records.cards import CARDS
+from dashlab.records.specs import Describe, ModelInfo, Option, Record, Setup
+from dashlab.ui.allocator_controls import card_label
 from dashlab.ui.shape_controls import shape_controls
 from dashlab.ui.text import escape
-from dashlab.ui.waiting import wait_for
+from dashlab.ui.waiting import RUN_ON, wait_for
 from dashlab.workloads import BUILT_IN, SUGGESTED_SHAPES, model_path
+
+_KEPT: dict[str, Any] = {"persist_state": "session"}
+_RUN_ON_HELP = (
+    "**cpu** measures a real run, and replays it through the CUDA allocator. **cuda**, where torch finds a GPU, records "
+    "the real allocator. **predicted** traces what a GPU would be asked for, with no GPU and no memory for the tensors."
+)
+_INPUTS_HELP = (
+    "Sizes and names, as in `batch,3,height,width`. Add a type as in `batch,seq:int64`, a keyword as in "
+    "`mask=batch,seq:bool`, and more inputs after semicolons."
+)
 
 
 def model_controls(model: str) -> Record | None:
-    info = wait_for("model", Describe(model), lambda job: job.read(ModelInfo))
+    spec = Record(model)
+    info = _describe(spec, "model")
+    if info and info.takes_inputs:
+        spec, info = _setup_controls(spec, info)
     if info is None:
         return None
-    spec = Record(model, shape_controls(model, info.dimensions, SUGGESTED_SHAPES.get(model, {})))
+    spec = replace(spec, stream=shape_controls(model, info.dimensions, SUGGESTED_SHAPES.get(model, {})))
+    run_on = _choose("Run on", ["cpu", *["cuda"] * info.cuda_available, "predicted"], RUN_ON, help=_RUN_ON_HELP)
+    if run_on == "predicted":
+        spec = replace(spec, predict=True, target=_target())
+    else:
+        spec = replace(spec, device=run_on)
     with st.expander("Model and mode"):
         if info.summary:
             st.caption(escape(info.summary))
-        texts = {option.name: _option(model, option) for option in info.options}
-        spec = replace(spec, options={name: text for name, text in texts.items() if text is not None})
-        if _choose("Mode", ["inference", "training"]) == "training":
-            spec = replace(spec, train=True, optimizer=_choose("Optimizer", ["adamw", "sgd", "none"]))
-        spec = replace(spec, dtype=_choose("Data type", ["float32", "bfloat16"]))
-        no_gpu = "torch finds no GPU here, so requests are measured on the CPU and replayed through the CUDA allocator."
-        available = info.cuda_available
-        spec = replace(
-            spec, device=_choose("Run on", ["cpu", "cuda"], disabled=not available, help=None if available else no_gpu)
-        )
-        if spec.device == "cpu":
-            caches = (
-                "oneDNN keeps a compiled kernel for every shape it has seen. Turn that off to compare resident memory."
-            )
-            spec = replace(
-                spec, kernel_caches=st.toggle("Kernel caches", True, key="caches", help=caches, persist_state="session")
-            )
+        spec = _mode_controls(spec)
+        if not info.takes_inputs:
+            spec = replace(spec, options=_options(model, info))
         if model in BUILT_IN:
             source = model_path(model)
             st.download_button(
@@ -45,23 +51,83 @@ def model_controls(model: str) -> Record | None:
     return spec
 
 
-def _choose(label: str, options: list[str], **more: Any) -> Any:
-    return st.segmented_control(
-        label,
-        options,
-        default=options[0],
-        required=True,
-        key=f"run:{label}",
-        persist_state="session",
-        size="small",
-        **more,
+def _describe(spec: Record, purpose: str) -> ModelInfo | None:
+    return wait_for(purpose, Describe(spec.model, spec.setup, spec.options), lambda job: job.read(ModelInfo))
+
+
+def _setup_controls(spec: Record, first: ModelInfo) -> tuple[Record, ModelInfo | None]:
+    """The class decides which arguments there are, and those and the inputs decide the dimensions."""
+    name, info = first.setup.class_name, first
+    if len(first.classes) > 1:
+        name = st.selectbox("Class", first.classes, first.classes.index(name), key=f"{spec.model}:class", **_KEPT)
+        spec = replace(spec, setup=Setup(name))
+    if name != first.setup.class_name:
+        if (chosen := _describe(spec, "class")) is None:
+            return spec, None
+        info = chosen
+    owner = f"{spec.model}:{name}"
+    if info.options:
+        with st.expander("Arguments", expanded=any(option.default is None for option in info.options)):
+            spec = replace(spec, options=_options(owner, info))
+    suggested = "; ".join(info.setup.inputs) or "such as batch,3,height,width"
+    text = st.text_input("Inputs", placeholder=suggested, help=_INPUTS_HELP, key=f"{owner}:inputs", **_KEPT).strip()
+    spec = replace(spec, setup=replace(spec.setup, inputs=[text] * bool(text)))
+    return spec, _describe(spec, "inputs") if text or spec.options else info
+
+
+def _target() -> str:
+    card = st.selectbox(
+        "Card",
+        list(CARDS),
+        None,
+        card_label,
+        placeholder="Before Hopper, no limit",
+        help="It sets the capacity, cuBLAS's workspace and which attention kernels there are.",
+        key="target",
+        **_KEPT,
     )
+    return card or ""
 
 
-def _option(model: str, option: Option) -> str | None:
+def _mode_controls(spec: Record) -> Record:
+    if _choose("Mode", ["inference", "training"]) == "training":
+        again = "Keep only each repeated block's input, and compute its activations again in the backward pass."
+        spec = replace(
+            spec,
+            train=True,
+            optimizer=_choose("Optimizer", ["adamw", "sgd", "none"]),
+            checkpoint=st.toggle("Checkpoint activations", key="checkpoint", help=again, **_KEPT),
+        )
+    spec = replace(
+        spec,
+        dtype=_choose("Data type", ["float32", "bfloat16", "float16"], help="Of the weights and the inputs."),
+        autocast=_choose("Autocast", ["off", "bfloat16", "float16"], help="Mixed precision, by `torch.autocast`."),
+    )
+    if spec.predict:
+        return spec
+    compiled = "Record the run under `torch.compile`, to see what fusion saves. Compiling takes a while."
+    spec = replace(spec, compile=_choose("Compile", ["off", "static", "dynamic", "auto"], help=compiled))
+    if spec.device == "cpu":
+        caches = "oneDNN keeps a compiled kernel for every shape it has seen. Turn that off to compare resident memory."
+        spec = replace(spec, kernel_caches=st.toggle("Kernel caches", True, key="caches", help=caches, **_KEPT))
+    return spec
+
+
+def _choose(label: str, options: list[str], key: str = "", help: str | None = None) -> Any:
+    key = key or f"run:{label}"
+    st.session_state.setdefault(key, options[0])  # not `default`, which Streamlit warns of if a button sets the key
+    return st.segmented_control(label, options, required=True, key=key, size="small", help=help, **_KEPT)
+
+
+def _options(owner: str, info: ModelInfo) -> dict[str, str]:
+    texts = {option.name: _option(owner, option) for option in info.options}
+    return {name: text for name, text in texts.items() if text is not None}
+
+
+def _option(owner: str, option: Option) -> str | None:
     """None while it is at its default."""
     label, default = escape(option.name), option.default
-    state: dict[str, Any] = {"key": f"{model}:option:{option.name}:{default!r}", "persist_state": "session"}
+    state = _KEPT | {"key": f"{owner}:option:{option.name}:{default!r}"}
     value: object
     if option.choices:
         value = st.selectbox(

@@ -24,6 +24,9 @@ _STYLE = """<style>
 [data-testid="stStatusWidgetRunningIcon"], [data-testid="stStatusWidget"]:has(button) { display: none; }
 .st-key-advice { padding: 0.4rem 0.8rem; }
 .st-key-advice pre { padding-block: 0.45rem; }
+.st-key-model_loader { padding: 0.5rem 0.8rem; }
+.st-key-model_upload section { padding: 0.2rem 0.5rem; min-height: 0; }
+.st-key-model_code textarea { font-family: monospace; white-space: pre; }
 .st-key-order button { padding-inline: 0.55rem; }
 .st-key-block_details p { overflow-wrap: anywhere; }
 </style>"""

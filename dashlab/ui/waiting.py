@@ -1,5 +1,6 @@
 """Runs a job for one visitor: shows its progress, lets them cancel it, and drops it when they ask for another."""
 
+import re
 import threading
 from collections.abc import Callable
 from functools import cache
@@ -9,12 +10,14 @@ import streamlit as st
 
 from dashlab.jobs.launch import fastest_launcher
 from dashlab.jobs.runner import Job, Runner
-from dashlab.records.errors import CancelledError, DashlabError
-from dashlab.records.specs import Spec
+from dashlab.records.errors import CancelledError, DashlabError, NeedsValuesError, TooLargeError
+from dashlab.records.specs import Record, Replay, Spec
 from dashlab.ui.access import is_shared
 from dashlab.ui.text import escape
 
 T = TypeVar("T")
+RUN_ON = "run_on"  # the key of the sidebar's choice between a real run and a prediction
+_OFFERS = {TooLargeError: ("Predict it instead", "predicted"), NeedsValuesError: ("Run it for real", "cpu")}
 _QUIET_SECONDS = 0.3  # quicker jobs show no progress, which would only flicker
 
 
@@ -84,6 +87,15 @@ def wait_for(name: str, spec: Spec, read: Callable[[Job], T]) -> T | None:
         return result
     except DashlabError as error:
         with place.container(horizontal=True, vertical_alignment="center"):
-            (st.info if isinstance(error, CancelledError) else st.error)(escape(str(error)))
-            st.button("Run again", key=f"again:{name}", on_click=own.run_again)
+            (st.info if isinstance(error, CancelledError) else st.error)(for_page(str(error)))
+            label, run_on = _OFFERS.get(type(error), ("", ""))
+            if label and isinstance(spec, Record | Replay):
+                st.button(label, f"offer:{name}", on_click=st.session_state.update, args=[{RUN_ON: run_on}])
+            else:
+                st.button("Run again", key=f"again:{name}", on_click=own.run_again)
         return None
+
+
+def for_page(message: str) -> str:
+    """Messages name the command line's flags in brackets, and a page has controls instead."""
+    return escape(re.sub(r" \((?:without )?--[^()]*\)", "", message))

@@ -18,11 +18,11 @@ def explain(error: BaseException, name: str, code_folder: Path, when: str) -> In
     if type(error).__name__ in _NEEDS_VALUES:
         return NeedsValuesError(
             f"{place} depends on the values in a tensor {when}, and a prediction has only shapes. "
-            "Run it for real instead, without --predict."
+            "Run it for real instead (without --predict)."
         )
     if any(sign in cause for sign in _NO_FAKE_KERNEL):
         return NeedsValuesError(
-            f"{place} needs real tensors {when} ({cause[:200]}). Run it for real instead, without --predict."
+            f"{place} needs real tensors {when} ({cause[:200]}). Run it for real instead (without --predict)."
         )
     if isinstance(error, SyntaxError):
         place, cause = f"{Path(error.filename or name).name}, line {error.lineno}", f"SyntaxError: {error.msg}"

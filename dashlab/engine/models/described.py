@@ -22,7 +22,9 @@ class DescribedModel(Model):
     def describe_inputs(self, texts: list[str], class_name: str = "") -> None:
         self._specs = parse_inputs(texts)
         if not self._specs:
-            self.unready = f"Describe the inputs of {self.name}, as in --input batch,3,height,width or batch,seq:int64."
+            self.unready = (
+                f"Describe the inputs of {self.name} (--input), as in batch,3,height,width or batch,seq:int64."
+            )
             with suppress(InputError), self.blamed("in its constructor"), hollow_weights():
                 self._specs = parse_inputs([_suggest_input(self.build())])
             if self._specs:

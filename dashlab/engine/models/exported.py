@@ -55,7 +55,8 @@ class ExportedProgram(Model):
         dims = []
         for axis, size in enumerate(value.shape):
             expression = size.node.expr if isinstance(size, torch.SymInt) else None
-            for symbol in expression.free_symbols - set(self._names) if expression is not None else ():
+            symbols: set[Any] = set() if expression is None else expression.free_symbols
+            for symbol in symbols - set(self._names):
                 name = self._names[symbol] = usual_name(axis, value.dim(), set(self._names.values()))
                 bounds = program.range_constraints[symbol]
                 # Export starts its ranges at 2, though 1 runs.

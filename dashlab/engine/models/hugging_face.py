@@ -46,7 +46,7 @@ class HuggingFace(Model):
     def _make_config(self, stated: dict[str, Any]) -> Any:
         from transformers import CONFIG_MAPPING
 
-        if (kind := stated.get("model_type")) not in CONFIG_MAPPING:
+        if (kind := stated["model_type"]) not in CONFIG_MAPPING:
             raise InputError(
                 f"transformers has no model of type {kind!r}, and code from the Hub is never run. Give the .py file "
                 "that defines the model, or upgrade transformers."

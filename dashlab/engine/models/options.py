@@ -37,7 +37,7 @@ def arguments_for(function: Callable[..., Any], texts: dict[str, str], owner: st
             raise InputError(f"{owner} has no option {name!r}. Its options: {', '.join(options) or 'none'}.")
     parameters = parameters_of(function)
     if missing := [name for name, p in parameters.items() if p.default is p.empty and name not in texts]:
-        raise InputError(f"{owner} needs a value for {', '.join(missing)}: an option, as in --option {missing[0]}=64.")
+        raise InputError(f"{owner} needs a value for {', '.join(missing)} (--option {missing[0]}=VALUE).")
     arguments = {name: parse_option(options.get(name, Option(name, None)), text) for name, text in texts.items()}
     return {name: _as_annotated(value, parameters.get(name)) for name, value in arguments.items()}
 

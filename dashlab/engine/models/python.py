@@ -122,7 +122,7 @@ class PlainModule(DescribedModel):
         self.describe_inputs(setup.inputs, chosen.name)
         if not name and len(others := likely or candidates) > 1:
             names = ", ".join(candidate.name for candidate in others)
-            self.unready = f"{self.name} defines several models: {names}. Choose one with --class."
+            self.unready = f"{self.name} defines several models: {names}. Choose one (--class)."
 
     def build(self) -> Any:
         return self._make(**arguments_for(self._make, self.option_texts, self._class_name))

@@ -24,7 +24,8 @@ def find_largest(spec: Fit, progress: Progress) -> LargestFit:
     name, unit, capacity = spec.vary, spec.multiple_of, spec.choice.capacity_bytes
     assert capacity is not None
     model, shapes = open_model(_with_enough_steps(spec.run), unsized=name)
-    predictor, errors = Predictor(model, spec.run), {}
+    predictor = Predictor(model, spec.run)
+    errors: dict[int, str] = {}
     low, high = model.ranges.get(name, (1, None))
     first, last = -(-low // unit), (high or _SEARCH_LIMIT) // unit  # in units
 

@@ -32,19 +32,23 @@ def check_fits_here(spec: Record) -> None:
     os.waitpid(child, 0)
     os.set_blocking(reader, False)  # a process that the model started may hold the other end
     with os.fdopen(reader, "rb", buffering=0) as answer:
-        needed = answer.read(32)
+        needed = (answer.read(64) or b"").split()
     if needed:
         refusal = limits.JOB_MEMORY_BYTES.refusal(
-            f"A real run would not fit this machine, as its tensors need at least {format_size(int(needed))}"
+            f"A real run would not fit this machine, as its tensors need at least {format_size(int(needed[-1]))}"
         )
         raise TooLargeError(f"{refusal} A prediction (--predict) needs no memory for them.")
 
 
 def _weigh(spec: Record, writer: int, room_bytes: int) -> NoReturn:
+    """Answers as soon as the room is passed, in case time runs out, and again with the peak."""
+    peak_bytes = 0
+
     def watch(live_bytes: int) -> None:
-        if live_bytes > room_bytes:
-            os.write(writer, str(live_bytes).encode())
-            os._exit(0)
+        nonlocal peak_bytes
+        if peak_bytes <= room_bytes < live_bytes:
+            os.write(writer, b"%d " % live_bytes)
+        peak_bytes = max(peak_bytes, live_bytes)
 
     try:
         signal.alarm(_MOST_SECONDS)
@@ -56,4 +60,6 @@ def _weigh(spec: Record, writer: int, room_bytes: int) -> NoReturn:
         steps = min(len(shapes), 1 + makes_state_in_first_step(spec))
         Predictor(model, spec).predict([largest] * steps, watch=watch)
     finally:
+        if peak_bytes > room_bytes:
+            os.write(writer, b"%d " % peak_bytes)
         os._exit(0)

@@ -1,0 +1,69 @@
+"""What a symbolic trace assumed about its sizes, without what torch asks only to choose strides and kernels."""
+
+import re
+from contextlib import ExitStack
+from typing import Any, Self
+from unittest.mock import patch
+
+import torch
+from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.utils._pytree import tree_map_only
+
+from dashlab.engine.formula_printer import format_size_formula
+from dashlab.engine.hollow import CudaIsCpu
+
+_INCIDENTAL = re.compile(r"!= [01]\b|\d{5}| or ")
+_CONVOLUTIONS = {getattr(torch, f"conv{kind}{rank}d") for kind in ("", "_transpose") for rank in (1, 2, 3)}
+_LARGE_SIZE = 2**20
+_attention = torch.nn.functional.scaled_dot_product_attention
+
+
+class ConditionWatcher(CudaIsCpu):
+    def __init__(self, environment: ShapeEnv) -> None:
+        super().__init__()
+        self._environment = environment
+        self._asked_by_torch: set[int] = set()
+        self._patches = ExitStack()
+
+    def __enter__(self) -> Self:
+        self._patches.enter_context(patch.object(torch.nn.functional, "scaled_dot_product_attention", _any_attention))
+        super().__enter__()
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        super().__exit__(*error)
+        self._patches.close()
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        before = len(self._environment.guards)
+        if func in _CONVOLUTIONS:
+            result = _convolve_on_meta(func, args, kwargs or {})
+        else:
+            result = super().__torch_function__(func, types, args, kwargs)
+        self._asked_by_torch.update(range(before, len(self._environment.guards)))
+        return result
+
+    def conditions(self, names: dict[Any, str]) -> list[str]:
+        """Leaves out torch's own checks that a size is not too small, which the valid ranges cover."""
+        large = dict.fromkeys(names, _LARGE_SIZE)
+        kept = (
+            format_size_formula(guard.expr, names)
+            for index, guard in enumerate(self._environment.guards)
+            if index not in self._asked_by_torch or guard.expr.is_Equality or not guard.expr.xreplace(large)
+        )
+        return [text for text in dict.fromkeys(kept) if not _INCIDENTAL.search(text)]
+
+
+def _any_attention(*args: Any, **kwargs: Any) -> Any:
+    """torch's own refuses a symbolic truth value, as in `is_causal=seq > 1`."""
+    args, kwargs = tree_map_only(torch.SymBool, bool, (args, kwargs))
+    return _attention(*args, **kwargs)
+
+
+def _convolve_on_meta(func: Any, args: Any, kwargs: Any) -> Tensor:
+    """The CPU chooses its kernel by conditions such as `batch < 16`."""
+    args, kwargs = tree_map_only(Tensor, lambda tensor: tensor.to("meta"), (args, kwargs))
+    output = func(*args, **kwargs)
+    dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else output.dtype
+    return torch.empty(output.shape, dtype=dtype)

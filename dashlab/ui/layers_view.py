@@ -1,0 +1,88 @@
+"""Each layer's output shape as a formula, worked out as the sliders move."""
+
+from dataclasses import replace
+
+import pandas as pd
+import streamlit as st
+
+from dashlab.analysis.layers import broken_conditions, size_layers
+from dashlab.analysis.model_sentences import format_range, layers_sentence
+from dashlab.charts.model_charts import layer_bars
+from dashlab.records.model_studies import ShapeReport
+from dashlab.records.shapes import format_shape
+from dashlab.records.sizes import MIB
+from dashlab.records.specs import InferShapes, Record
+from dashlab.records.trace import Shape
+from dashlab.ui.header import show_chart
+from dashlab.ui.tables import size_columns
+from dashlab.ui.text import escape
+from dashlab.ui.waiting import for_page, wait_for
+
+
+def layers_view(run: Record) -> None:
+    spec = InferShapes(replace(run, predict=False, target="", compile="off"))
+    if not (report := wait_for("layers", spec, lambda job: job.read(ShapeReport))):
+        return
+    st.markdown(f"#### {escape(layers_sentence(report))}", anchors=False)
+    with st.container(horizontal=True, vertical_alignment="center", gap="xsmall"):
+        traced = report.provenance == "predicted"
+        how = f"From one forward pass {'over symbolic sizes' * traced}, at {escape(format_shape(report.traced_at))}."
+        st.badge(f"Shapes {report.provenance}", color="orange" if traced else "green", help=how)
+        for trial in report.trials:
+            st.badge(
+                f"{trial.which} {'fails' if trial.error else 'runs'}",
+                color="red" if trial.error else "gray",
+                help=escape(f"{format_shape(trial.shape)}, {trial.provenance}"),
+            )
+        st.space("stretch")
+        st.page_link("pages/blocks.py", label="See its memory", icon=":material/arrow_forward:")
+    for error in dict.fromkeys(trial.error for trial in report.trials if trial.error):
+        st.error(for_page(error))
+    for warning in report.warnings:
+        st.warning(for_page(warning))
+    _at_a_shape(report, run.model)
+
+
+@st.fragment
+def _at_a_shape(report: ShapeReport, model: str) -> None:
+    controls, picture = st.columns([2, 7], gap="medium")
+    with controls:
+        shape = _sliders(report, model)
+    layers = size_layers(report, shape)
+    with picture:
+        show_chart(layer_bars(layers), "layers", "The bytes of each layer's output")
+        if broken := broken_conditions(report, shape):
+            st.warning(
+                f"The formulas hold where {escape(' and '.join(broken))}. At this shape the model fails or takes "
+                "another path: set the shape in the sidebar to trace it there."
+            )
+        table = pd.DataFrame(
+            {
+                "Layer": layer.name,
+                "Type": layer.type,
+                "Output shape": f"[{', '.join(layer.shape)}]",
+                "At this shape": sizes and str(sizes),
+                "Output": output_bytes / MIB if sizes is not None else None,
+                "Parameters": layer.parameters,
+                "Calls": layer.calls,
+            }
+            for layer, sizes, output_bytes in layers
+        )
+        columns = size_columns({"Output": "Of its first output tensor, which may be a view"})
+        columns["Parameters"] = st.column_config.NumberColumn(format="%,d", help="Without those of its children")
+        st.dataframe(table, hide_index=True, column_config=columns, placeholder="")
+
+
+def _sliders(report: ShapeReport, model: str) -> Shape:
+    shape = dict(report.traced_at)
+    for name, size in report.traced_at.items():
+        low, high = report.ranges[name]
+        top = min(high or 2**31, max(32, 8 * size))
+        label = f"**{escape(name)}**, valid at {format_range((low, high))}"
+        if low < top and report.provenance == "predicted":
+            shape[name] = st.slider(label, min(low, size), max(top, size), size, key=f"layers:{model}:{name}:{size}")
+        else:
+            st.markdown(f"**{escape(name)}** is {size:,}")
+    if report.conditions:
+        st.caption(f"The formulas hold where {escape(' and '.join(report.conditions))}.")
+    return shape
