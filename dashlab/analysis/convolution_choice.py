@@ -1,0 +1,87 @@
+"""Which convolution a rule of thumb picks, which one won, and how the two compare."""
+
+from collections import Counter
+
+from dashlab.records.convolutions import Algorithm, Case, ConvolutionReport, Entry, Race
+from dashlab.records.sizes import format_size
+
+TITLES = {"direct": "Direct", "im2col": "im2col", "winograd": "Winograd", "fft": "FFT", "torch": "torch's conv2d"}
+RULE = (
+    "Direct below a million multiply-adds, Winograd up to ten million, and above that FFT for images of 128 pixels "
+    "or more and im2col for smaller ones."
+)
+CAVEAT = (
+    "The four are written in torch operators, so this ranks these implementations. A library's tuned kernels can "
+    "rank differently."
+)
+
+
+def rule_of_thumb(case: Case) -> Algorithm:
+    if case.operations < 10**6:
+        return "direct"
+    if case.operations <= 10**7:
+        return "winograd"
+    return "fft" if case.size >= 128 else "im2col"
+
+
+def fastest(entries: list[Entry]) -> tuple[Algorithm | None, list[Algorithm]]:
+    """The winner among the four, and those that are not clearly slower."""
+    times = {entry.algorithm: entry.time for entry in entries if entry.time and entry.algorithm != "torch"}
+    if not times:
+        return None, []
+    winner = min(times, key=lambda name: times[name].median_s)
+    return winner, [name for name in times if name != winner and not times[winner].clearly_below(times[name])]
+
+
+def rule_is_right(race: Race) -> bool:
+    return race.rule == race.winner or race.rule in race.tied
+
+
+def behind_winner(race: Race, algorithm: str) -> float | None:
+    """How many times as long it takes."""
+    own, best = race.entry(algorithm).time, race.winner and race.entry(race.winner).time
+    return own.median_s / best.median_s if own and best else None
+
+
+def where(race: Race) -> str:
+    return f"{race.size} px with a {race.filter}×{race.filter} filter"
+
+
+def convolution_sentence(report: ConvolutionReport) -> str:
+    return _planned(report.races) if report.provenance == "computed" else _measured(report.races)
+
+
+def _planned(races: list[Race]) -> str:
+    (rule, by_rule), (backend, by_torch) = (
+        Counter(getattr(race, choice) for race in races).most_common(1)[0] for choice in ("rule", "backend")
+    )
+    needs = [(entry.workspace_bytes or 0, entry.algorithm, where(race)) for race in races for entry in race.entries]
+    most, algorithm, place = max(needs)
+    return (
+        f"Counting operations picks {TITLES[rule]} in {by_rule} of {len(races)} cases, and torch picks its {backend} "
+        f"back end in {by_torch}. {TITLES[algorithm]} needs the most workspace: {format_size(most)} at {place}."
+    )
+
+
+def _measured(races: list[Race]) -> str:
+    if not (run := [race for race in races if race.winner]):
+        return "Every algorithm was skipped. The reasons are below."
+    right = sum(map(rule_is_right, run))
+    text = f"The rule of thumb picks the fastest algorithm, or one as fast, in {right} of {len(run)} cases"
+    worst = max(run, key=lambda race: behind_winner(race, race.rule) or 0)
+    if not rule_is_right(worst) and (ratio := behind_winner(worst, worst.rule)):
+        text += f", and at worst takes {ratio:,.1f} times as long"
+    beaten = 0
+    for race in run:
+        own, best = race.entry("torch").time, race.entry(str(race.winner)).time
+        beaten += bool(own and best and own.clearly_below(best))
+    return f"{text}. torch's own conv2d beats all four in {beaten}."
+
+
+def skips(report: ConvolutionReport) -> list[str]:
+    return [
+        f"{TITLES[entry.algorithm]} at {where(race)}: {entry.skipped}"
+        for race in report.races
+        for entry in race.entries
+        if entry.skipped
+    ]

@@ -1,0 +1,128 @@
+"""Which convolution is picked, or wins, at each size and filter, and what each one costs."""
+
+import plotly.graph_objects as go
+
+from dashlab.analysis.convolution_choice import TITLES, behind_winner, rule_is_right, where
+from dashlab.charts import style
+from dashlab.charts.style import Spec
+from dashlab.records.convolutions import ALGORITHMS, Entry, Race
+from dashlab.records.sizes import format_size
+from dashlab.records.timings import format_seconds
+
+_HUES = {"direct": "86,180,233", "im2col": "230,159,0", "winograd": "0,158,115", "fft": "204,121,167"}
+_ROOMY_COLUMNS = 7  # with more, a cell has room for a name alone
+
+
+def choice_map(races: list[Race], timed: bool) -> go.Figure:
+    """Coloured by the winner, or before any timing by the rule of thumb."""
+    sizes, filters = (sorted({getattr(race, name) for race in races}) for name in ("size", "filter"))
+    traces = []
+    for name in (*ALGORITHMS, None):
+        if not (own := [race for race in races if (race.winner if timed else race.rule) == name]):
+            continue
+        lines = [_timed_lines(race) if timed else _planned_lines(race) for race in own]
+        traces.append(
+            {
+                "type": "bar",
+                "name": TITLES[name] if name else "skipped",
+                "x": [sizes.index(race.size) for race in own],
+                "base": [filters.index(race.filter) - 0.48 for race in own],
+                "y": [0.96] * len(own),
+                "width": 0.98,
+                "marker": {"color": f"rgba({_HUES.get(str(name), '140,140,140')},0.4)"},
+                "hovertext": [style.tooltip([where(race), *map(_entry_line, race.entries)]) for race in own],
+                "hoverinfo": "text",
+            }
+        )
+        texts = ["<br>".join(cell[: None if len(sizes) <= _ROOMY_COLUMNS else 1]) for cell in lines]
+        place = {"x": traces[-1]["x"], "y": [filters.index(race.filter) for race in own], "showlegend": False}
+        traces.append(place | {"mode": "text", "text": texts, "textfont": {"size": 13}, "hoverinfo": "skip"})
+    layout = {
+        "barmode": "overlay",
+        "showlegend": False,
+        "margin": {"l": 78, "r": 12, "t": 4, "b": 50},
+        "xaxis": _cells([f"{size} px" for size in sizes], "image"),
+        "yaxis": _cells([f"{size}×{size}" for size in filters], "filter"),
+    }
+    return style.figure(traces, layout, height=54 + 76 * len(filters))
+
+
+def _cells(labels: list[str], title: str) -> Spec:
+    ticks = {"tickvals": list(range(len(labels))), "ticktext": labels, "range": [-0.5, len(labels) - 0.5]}
+    return ticks | {"showgrid": False, "zeroline": False, "title": {"text": title}}
+
+
+def _planned_lines(race: Race) -> list[str]:
+    return [f"<b>rule: {TITLES[race.rule]}</b>", f"torch: {style.as_text(race.backend)}"]
+
+
+def _timed_lines(race: Race) -> list[str]:
+    def time(algorithm: str) -> str:
+        return format_seconds(found.median_s) if (found := race.entry(algorithm).time) else "skipped"
+
+    if not race.winner:
+        return ["<b>skipped</b>"]
+    ratio = behind_winner(race, race.rule)
+    judged = "✓" if rule_is_right(race) else f"{ratio:,.1f}×" if ratio else "(skipped)"
+    return [
+        f"<b>{TITLES[race.winner]}{'*' * bool(race.tied)} {time(race.winner)}</b>",
+        f"rule: {TITLES[race.rule]} {judged}",
+        f"{style.as_text(race.backend)} {time('torch')}",
+    ]
+
+
+def _entry_line(entry: Entry) -> str:
+    workspace = "" if entry.workspace_bytes is None else f"{format_size(entry.workspace_bytes)} of workspace"
+    parts = [str(entry.time or ""), workspace, "skipped" * bool(entry.skipped)]
+    return f"{TITLES[entry.algorithm]}: {', '.join(filter(None, parts)) or 'not timed yet'}"
+
+
+def time_lines(races: list[Race]) -> go.Figure:
+    traces = []
+    for name in TITLES:
+        if timed := [(race.size, time) for race in races if (time := race.entry(name).time)]:
+            sizes, times = zip(*timed, strict=True)
+            spread = {
+                "array": [t.high_s - t.median_s for t in times],
+                "arrayminus": [t.median_s - t.low_s for t in times],
+            }
+            values = {
+                "x": sizes,
+                "y": [t.median_s for t in times],
+                "error_y": spread,
+                "hovertext": list(map(str, times)),
+            }
+            traces.append(_line(name) | values)
+    ticks = [10.0**power for power in range(-6, 3)]
+    return _by_size(traces, races, "time", ticks, list(map(format_seconds, ticks)))
+
+
+def workspace_lines(races: list[Race], timed: bool) -> go.Figure:
+    """Once timed, only what was measured is drawn."""
+    traces = []
+    for name in TITLES:
+        entries = [(race.size, race.entry(name)) for race in races]
+        if known := [(size, e.workspace_bytes) for size, e in entries if e.workspace_bytes and (e.time or not timed)]:
+            sizes, needs = zip(*known, strict=True)
+            traces.append(_line(name) | {"x": sizes, "y": needs, "hovertext": list(map(format_size, needs))})
+    ticks = [float(step * 1024**power) for power in range(5) for step in (1, 10, 100)]
+    return _by_size(
+        traces, races, "workspace", ticks, [format_size(tick).replace("1,024 MiB", "1 GiB") for tick in ticks]
+    )
+
+
+def _line(name: str) -> Spec:
+    line = {"color": f"rgb({_HUES[name]})"} if name in _HUES else {"color": style.NEUTRAL, "dash": "dash"}
+    shown = TITLES[name] if name in _HUES else name
+    return {"mode": "lines+markers", "name": shown, "line": line, "hovertemplate": "%{hovertext}"}
+
+
+def _by_size(traces: list[Spec], races: list[Race], title: str, ticks: list[float], labels: list[str]) -> go.Figure:
+    layout = {
+        "hovermode": "x unified",
+        "showlegend": True,
+        "margin": {"l": 92, "r": 12, "t": 34, "b": 52},
+        "xaxis": {"type": "log", "tickvals": [race.size for race in races], "title": {"text": "image, in pixels"}},
+        "yaxis": {"type": "log", "tickvals": ticks, "ticktext": labels, "title": {"text": title}},
+    }
+    return style.figure(traces, layout, height=320)

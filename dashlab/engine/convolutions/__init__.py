@@ -1,0 +1,1 @@
+"""Convolution algorithms, really run against each other."""

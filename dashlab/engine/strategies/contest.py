@@ -1,0 +1,171 @@
+"""Runs each strategy on the same stream, and measures its compiles, its steady time and its memory."""
+
+import time
+from functools import partial
+
+from dashlab.analysis.payback import mixed, with_payback
+from dashlab.analysis.strategy_plan import Plan
+from dashlab.analysis.strategy_sample import Sample, sample_of
+from dashlab.engine.peak import peak_bytes
+from dashlab.engine.prediction.preflight import check_fits_here
+from dashlab.engine.shape_trials import telling_shapes
+from dashlab.engine.stepper import Progress, Stepper, open_model
+from dashlab.engine.storages import tensors_in
+from dashlab.engine.strategies import inductor
+from dashlab.engine.strategies.checks import check_paths
+from dashlab.engine.strategies.paths import Budget, OutOfTimeError, Path
+from dashlab.engine.strategies.serving import Served, Server
+from dashlab.engine.strategies.toolchain import missing_compiler, use_kernel_cache
+from dashlab.engine.timing import seconds_for, time_interleaved
+from dashlab.records import limits
+from dashlab.records.errors import InputError
+from dashlab.records.shapes import format_shape
+from dashlab.records.strategies import CacheState, Check, Measured, Strategy, StrategyReport, TimeStrategies
+from dashlab.records.timings import Timing, format_seconds
+from dashlab.records.trace import Shape
+
+# Those with the fewest compiles come first, in case time runs out.
+_ORDER: tuple[Strategy, ...] = ("dynamic", "conservative", "hybrid", "adaptive", "jit")
+_TIMING_S = 1.5  # for each shape
+_PASSES = 11  # over the timed shapes, for each strategy: to time it, weigh it and check it
+_COMPILING = 0.8  # its share of the progress bar
+
+
+def time_strategies(spec: TimeStrategies, progress: Progress) -> StrategyReport:
+    deadline = time.monotonic() + 0.85 * limits.JOB_SECONDS.value
+    if spec.run.predict:
+        raise InputError("A prediction has no times. Strategies are timed in a real run, so leave out --predict.")
+    if missing := missing_compiler(spec.run.device):
+        raise InputError(missing)
+    check_fits_here(spec.run)
+    use_kernel_cache()
+    model, shapes = open_model(spec.run)
+    for shape in shapes:
+        model.check_ranges(shape)
+    plan = Plan(shapes, spec.tuning)
+    with inductor.without_recompile_limit():
+        return _Contest(spec, Stepper(model, spec.run).place(), plan, sample_of(plan), progress).hold(deadline)
+
+
+class _Contest:
+    def __init__(self, spec: TimeStrategies, stepper: Stepper, plan: Plan, sample: Sample, progress: Progress) -> None:
+        self._spec, self._stepper, self._plan, self._sample, self._progress = spec, stepper, plan, sample, progress
+        self._device = spec.run.device
+        self._served: dict[Strategy, Served] = {"eager": Served()}
+
+    def hold(self, deadline: float) -> StrategyReport:
+        spec, plan, sample = self._spec, self._plan, self._sample
+        budget = Budget(deadline - self._seconds_to_measure(deadline))
+        self._server = Server(self._stepper, plan, sample, budget, cold=not spec.reuse_kernels)
+        startup_s = self._start_compiler()
+        skipped = self._compile()
+        with self._stepper.model.blamed("while it was timed"):
+            timings, peaks = zip(*map(self._measure, range(len(sample.shapes))), strict=True)
+        budget.deadline = deadline
+        checks = self._check()
+        results = [
+            self._result(name, [t[name] for t in timings], max(p[name] for p in peaks), checks.get(name, []))
+            for name in ("eager", *spec.strategies)
+            if name in self._served
+        ]
+        results[1:] = [with_payback(result, results[0].steady, plan) for result in results[1:]]
+        return StrategyReport(
+            results,
+            skipped,
+            sample.shapes,
+            len(sample.steps),
+            len(plan.counts),
+            len(plan.shapes),
+            startup_s,
+            f"measured on {self._device.upper()}",
+            self._stepper.model.warnings,
+        )
+
+    def _seconds_to_measure(self, deadline: float) -> float:
+        """Runs every shape in eager first, so that a later error is the compiler's and not the model's."""
+        stepper, passes, total_s = self._stepper, _PASSES * (1 + len(self._spec.strategies)), 0.0
+        for shape in self._sample.shapes:
+            self._progress(0, f"Running {format_shape(shape)} without compiling")
+            with stepper.model.blamed(f"at {format_shape(shape)}"):
+                step_s = min(seconds_for(lambda: stepper.step(stepper.inputs(shape)), self._device) for _ in range(2))  # noqa: B023
+            total_s += max(_TIMING_S, passes * step_s)
+            if time.monotonic() + total_s > deadline:
+                problem = f"A step takes {format_seconds(step_s)}, so timing these strategies would take too long"
+                raise InputError(f"{limits.JOB_SECONDS.refusal(problem)} Or choose fewer, or smaller shapes.")
+        return total_s
+
+    def _start_compiler(self) -> float:
+        self._progress(0.02, "Starting the compiler, which takes longest the first time")
+        try:
+            return seconds_for(partial(inductor.start_compiler, self._device), self._device)
+        except Exception:  # each path will meet the same failure, report it and fall back
+            return 0
+
+    def _compile(self) -> dict[Strategy, str]:
+        names, skipped = [name for name in _ORDER if name in self._spec.strategies], {}
+
+        def report(name: Strategy, fraction: float, path: Path) -> None:
+            done = _COMPILING * (names.index(name) + fraction) / len(names)
+            self._progress(done, f"Compiling {name} ({names.index(name) + 1} of {len(names)}): {path.label}")
+
+        for name in names:
+            try:
+                with self._stepper.model.blamed(f"under the {name} strategy"):
+                    self._served[name] = self._server.serve(name, partial(report, name))
+            except OutOfTimeError:
+                skipped[name] = limits.JOB_SECONDS.refusal("There was no time left to compile it")
+        return skipped
+
+    def _paths_at(self, shape: Shape) -> dict[Strategy, Path]:
+        return {name: self._server.path_for(name, shape) for name in self._served}
+
+    def _measure(self, index: int) -> tuple[dict[Strategy, Timing], dict[Strategy, int]]:
+        stepper, shape = self._stepper, self._sample.shapes[index]
+        self._progress(_COMPILING + 0.15 * index / len(self._sample.shapes), f"Timing {format_shape(shape)}")
+        paths, call = self._paths_at(shape), stepper.inputs(shape)
+        # A path that compiled nothing is eager, and timing it apart would only show noise as a difference.
+        paths = {name: path if path.is_compiled else paths["eager"] for name, path in paths.items()}
+        actions = {path: partial(path.run, call) for path in paths.values()}
+        timings = time_interleaved(actions, self._device, _TIMING_S)
+        held = [stepper.module.state_dict(), stepper.optimizer and stepper.optimizer.state, tuple(call)]
+        held_bytes = sum(
+            {t.untyped_storage().data_ptr(): t.untyped_storage().nbytes() for t in tensors_in(held)}.values()
+        )
+        peaks = {path: held_bytes + peak_bytes(action, self._device) for path, action in actions.items()}
+        return {name: timings[path] for name, path in paths.items()}, {n: peaks[path] for n, path in paths.items()}
+
+    def _check(self) -> dict[Strategy, list[Check]]:
+        self._stepper.optimizer = None
+        checks: dict[Strategy, list[Check]] = {name: [] for name in self._served if name != "eager"}
+        for which, made_up in telling_shapes(self._plan.shapes, self._stepper.model.ranges).items():
+            shape = self._sample.telling.get(which, made_up)
+            self._progress(0.95, f"Checking the outputs at the {which} shape, {format_shape(shape)}")
+            paths = [self._server.path_for(name, shape) for name in checks]
+            for found, check in zip(checks.values(), check_paths(self._stepper, which, shape, paths), strict=True):
+                found.append(check)
+        return checks
+
+    def _result(self, name: Strategy, timings: list[Timing], peak: int, checks: list[Check]) -> Measured:
+        served = self._served[name]
+        failed = [path for path in served.paths if path.failure]
+        notes = list(dict.fromkeys(f"Compiling failed, so it ran in eager. {path.failure}" for path in failed))
+        if name == "conservative" and self._plan.varying:
+            parts = self._server.fixed_parts
+            listed = ", ".join(parts[:5]) + f" and {len(parts) - 5} more" * (len(parts) > 5)
+            notes.append(f"Compiled only {listed}." if parts else "No submodule has fixed shapes, so this is eager.")
+        if served.compiles and not any(compile.graphs for compile in served.compiles):
+            notes.append("Dynamo found no graph to compile, so this is eager.")
+        states: set[CacheState] = {compile.cache for compile in served.compiles}
+        return Measured(
+            name=name,
+            compile_s=sum(compile.seconds for compile in served.compiles),
+            cache="partly warm" if len(states) > 1 else next(iter(states), None),
+            compiles=served.compiles,
+            steady=mixed(timings, self._sample.weights),
+            by_shape=timings,
+            peak_requested_bytes=peak,
+            hit_rate=served.hit_rate,
+            checks=checks,
+            fell_back=bool(failed),
+            notes=notes,
+        )

@@ -1,0 +1,134 @@
+"""Kernel choice by size: what a rule of thumb and torch pick, and on request which algorithm really wins."""
+
+from typing import Any
+
+import pandas as pd
+import streamlit as st
+
+from dashlab.analysis import convolution_choice as choice
+from dashlab.charts.convolutions import choice_map, time_lines, workspace_lines
+from dashlab.records import convolutions as records
+from dashlab.records.convolutions import ConvolutionReport, Grid, PlanConvolutions, TimeConvolutions
+from dashlab.records.errors import InputError
+from dashlab.records.sizes import GIB, MIB, format_size
+from dashlab.records.specs import Record
+from dashlab.ui.header import show_chart
+from dashlab.ui.tables import size_columns
+from dashlab.ui.text import escape
+from dashlab.ui.timing_request import timed_result, timing_button
+from dashlab.ui.waiting import wait_for
+
+_SLOT = "convolutions"
+_SIZES, _FILTERS = (32, 48, 64, 96, 128, 224, 256, 384, 512, 768, 1024), (1, 3, 5, 7, 11, 15, 31)
+_WORKSPACES = (64 * MIB, 256 * MIB, GIB, 4 * GIB, None)
+
+
+def convolution_view(run: Record) -> None:
+    """Only the device is taken from the run."""
+    sentence, bar = st.empty(), st.container(horizontal=True, vertical_alignment="center", gap="xsmall")
+    try:
+        with bar:
+            badges = st.empty()
+            grid = _settings(run)
+    except InputError as error:
+        st.error(escape(str(error)))
+        return
+    with bar:
+        slow = "Runs each one for real and checks it against conv2d, which takes about a minute. The result is cached."
+        asked = timing_button(_SLOT, TimeConvolutions(grid), "Time the convolutions", slow)
+    status, picture = st.container(key="convolution_status"), st.empty()
+
+    def lead_with(report: ConvolutionReport, timed: bool) -> None:
+        sentence.markdown(f"#### {escape(choice.convolution_sentence(report))}", anchors=False)
+        with badges.container(horizontal=True, gap="xsmall"):
+            _badges(report, grid)
+        with picture:
+            show_chart(choice_map(report.races, timed), f"choices:{timed}", "The convolution for each size and filter")
+
+    with status:
+        planned = wait_for("convolution_plan", PlanConvolutions(grid), lambda job: job.read(ConvolutionReport))
+    if planned:
+        lead_with(planned, timed=False)
+        with status:
+            measured = timed_result(_SLOT, TimeConvolutions(grid), ConvolutionReport) if asked else None
+        if measured:
+            lead_with(measured, timed=True)
+        _details(measured or planned, timed=bool(measured))
+
+
+def _state(name: str) -> dict[str, Any]:
+    return {"key": f"convolutions:{name}", "persist_state": "session"}
+
+
+def _settings(run: Record) -> Grid:
+    usual = Grid()
+    with st.popover("Settings", icon=":material/tune:"):
+        sizes = st.pills("Image sizes", _SIZES, selection_mode="multi", default=usual.sizes, **_state("sizes"))
+        filters = st.pills("Filter sizes", _FILTERS, selection_mode="multi", default=usual.filters, **_state("filters"))
+        with st.container(horizontal=True):
+            batch = st.number_input("Batch", 1, records.MOST_BATCH, usual.batch, **_state("batch"))
+            channels = st.number_input("Channels", 1, records.MOST_CHANNELS, usual.channels, **_state("channels"))
+        limit = st.selectbox(
+            "Skip what needs more workspace than",
+            range(len(_WORKSPACES)),
+            _WORKSPACES.index(usual.max_workspace_bytes),
+            format_func=lambda index: format_size(size) if (size := _WORKSPACES[index]) else "is free",
+            **_state("workspace"),
+        )
+        once = "Winograd and FFT transform the filters. Inference can do that once, and training cannot."
+        keep = st.toggle("Keep the transformed filters", help=once, **_state("keep"))
+    return Grid(sorted(sizes), sorted(filters), batch, channels, run.device, keep, _WORKSPACES[limit])
+
+
+def _badges(report: ConvolutionReport, grid: Grid) -> None:
+    if times := [entry.time for race in report.races for entry in race.entries if entry.time]:
+        st.badge(f"Times and workspace {report.provenance}", color="green", help=escape(times[0].device))
+    else:
+        st.badge("Computed, not timed", color="blue", help="The back end is torch's own answer for each size.")
+    st.badge(f"Batch {grid.batch}, {grid.channels} channels, float32", color="gray")
+
+
+def _details(report: ConvolutionReport, timed: bool) -> None:
+    reading = (
+        "Each cell gives the fastest of the four (\\* if another is as fast), the rule's pick with how many times as "
+        f"long it takes, and torch's own back end. {choice.CAVEAT} "
+    )
+    st.caption(f"{reading * timed}**The rule of thumb:** {choice.RULE}")
+    filters = sorted({race.filter for race in report.races})
+    shown = st.segmented_control(
+        "Filter", filters, default=filters[0], required=True, format_func="{0}×{0}".format, **_state(f"shown:{filters}")
+    )
+    races = [race for race in report.races if race.filter == shown]
+    *left, right = st.columns(1 + timed)
+    for column in left:
+        with column:
+            show_chart(time_lines(races), "convolution_times", "Each algorithm's time against the image's size")
+    with right:
+        show_chart(workspace_lines(races, timed), "workspaces", "Each algorithm's workspace against the image's size")
+    if skips := choice.skips(report):
+        st.markdown(f"**{'Skipped' if timed else 'To be skipped'}**" + "".join(f"\n- {escape(text)}" for text in skips))
+    if timed:
+        with st.expander("Every measurement"):
+            _table(report)
+
+
+def _table(report: ConvolutionReport) -> None:
+    table = pd.DataFrame(
+        {
+            "Image": race.size,
+            "Filter": race.filter,
+            "Multiply-adds": race.operations,
+            "Algorithm": choice.TITLES[entry.algorithm],
+            "Time (quartiles)": str(entry.time),
+            "Workspace": (entry.workspace_bytes or 0) / MIB,
+            "Error": entry.error,
+        }
+        for race in report.races
+        for entry in race.entries
+        if entry.time
+    )
+    columns = size_columns({"Workspace": "The most held at once, beyond the input, the weights and the output"}) | {
+        "Multiply-adds": st.column_config.NumberColumn(format="%,d"),
+        "Error": st.column_config.NumberColumn(format="%.1e", help="The largest difference ÷ conv2d's largest value"),
+    }
+    st.dataframe(table, hide_index=True, column_config=columns)
