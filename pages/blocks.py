@@ -6,7 +6,7 @@ import streamlit as st
 
 from dashlab.analysis.captions import moment_sentence
 from dashlab.analysis.explored import Explored
-from dashlab.analysis.findings import peak_sentence, stranded_sentence
+from dashlab.analysis.findings import peak_sentence, peak_title, stranded_sentence
 from dashlab.analysis.owners import GROUPINGS, find_pins, holding, shares
 from dashlab.analysis.search import search
 from dashlab.charts.block_map import block_map
@@ -19,11 +19,11 @@ from dashlab.ui.tables import matches_table, pins_table
 from dashlab.ui.text import escape, explain
 
 VIEW = "view"
-TABS = ["At one moment", "Whole run", "What fills the peak", "Stranded segments", "Search stacks"]
+MAP_TAB = "At one moment"
 
 
 def peak_map(run: Explored, key: str, top_bytes: int) -> None:
-    st.markdown(f"At the peak: {moment_sentence(run, run.peak_moment)}")
+    st.markdown("At the peak: " * run.has_history + moment_sentence(run, run.peak_moment))
     show_chart(block_map(run, run.state(run.peak_moment), height=340), f"peak_map:{key}", "Blocks at the peak")
 
 
@@ -44,7 +44,7 @@ def opens_in_map(key: str, places: list[tuple[int, int]]) -> dict[str, Any]:
     def on_select() -> None:
         for index in st.session_state[key].selection.rows:
             moment_view.show(*places[index])
-            st.session_state[VIEW] = TABS[0]
+            st.session_state[VIEW] = MAP_TAB
 
     return {"key": key, "on_select": on_select, "selection_mode": "single-row"}
 
@@ -57,7 +57,7 @@ def search_view(explored: Explored) -> None:
     if matches := search(explored.trace, query, explored.peak_moment):
         st.caption("Allocations that match, by the user's line. Tick one to see its largest on the map.")
         places = [(int(explored.trace.birth[match.largest_row]), match.largest_row) for match in matches]
-        matches_table(matches, **opens_in_map("matches", places))
+        matches_table(explored, matches, **opens_in_map("matches", places))
     else:
         st.caption("No allocation matches.")
 
@@ -69,22 +69,23 @@ def pins_view(explored: Explored) -> None:
         "the peak": explored.peak_moment,
         "the end": explored.trace.events,
     }
-    at = st.segmented_control(
+    at = explored.has_history and st.segmented_control(
         "At", list(moments), default="the worst moment", required=True, key="pins_at", size="small"
     )
     state = explored.state(moments[at or "the peak"])
     pins = find_pins(explored.run, state)
 
     if pins:
-        st.caption("Segments that are more than half stranded. Tick one to see it on the map.")
+        st.caption("The segments that strand the most. Tick one to see it on the map.")
         pins_table(explored, pins, **opens_in_map("pins", [(state.moment, pin.row) for pin in pins]))
     else:
-        st.caption("At this moment no live block pins a segment that is more than half free.")
+        st.caption("At this moment no live block strands any memory.")
 
 
 @st.fragment
 def views(explored: Explored) -> None:
-    at_a_moment, whole_run, peak, stranded, stacks = st.tabs(TABS, key=VIEW, on_change="rerun", bind="query-params")
+    labels = [MAP_TAB, "Whole run", peak_title(explored), "Stranded segments", "Search stacks"]
+    at_a_moment, whole_run, peak, stranded, stacks = st.tabs(labels, key=VIEW, on_change="rerun", bind="query-params")
     if at_a_moment.open:
         with at_a_moment:
             with st.container():

@@ -6,8 +6,10 @@ import plotly.graph_objects as go
 import streamlit as st
 
 from dashlab.analysis.explored import Explored
-from dashlab.analysis.findings import driver_sentence, headline, resident_sentence
+from dashlab.analysis.findings import driver_sentence, headline
+from dashlab.analysis.resident import resident_sentence
 from dashlab.analysis.series import Samples
+from dashlab.charts.block_map import block_map
 from dashlab.charts.timeline import ratios, resident_memory, stacked_memory
 from dashlab.ui.current import current_run
 from dashlab.ui.header import page_header, show_chart, side_by_side
@@ -28,7 +30,10 @@ def over_time(explored: Explored, chart: Callable[[Explored, Samples, int, int],
     sample = time_controls(explored, help_text=explain(*terms, "event"))
 
     def draw(run: Explored, key: str, top_bytes: int) -> None:
-        show_chart(chart(run, sample(run), 380, top_bytes), f"timeline:{key}", f"{', '.join(terms)} over the run")
+        if run.has_history:
+            show_chart(chart(run, sample(run), 380, top_bytes), f"timeline:{key}", f"{', '.join(terms)} over the run")
+        else:
+            show_chart(block_map(run, run.state(run.peak_moment)), f"timeline:{key}", "Segments and their blocks")
 
     side_by_side(explored, draw)
 

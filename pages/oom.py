@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import streamlit as st
 
-from dashlab.analysis.oom import diagnose
+from dashlab.analysis.oom import diagnose, where_sentence
 from dashlab.charts.card import card_picture
 from dashlab.formats.oom_message import read_oom
 from dashlab.records.errors import InputError
@@ -42,8 +42,10 @@ headline.markdown(f"#### {escape(diagnosis.text)}", anchors=False)
 with headline.container(horizontal=True, gap="xsmall"):
     st.badge(escape(diagnosis.name), color="orange")
     st.badge("Figures from your message" if pasted.strip() else "An example, with made-up figures", color="gray")
-    if message.messages > 1:
-        st.badge(f"The first with figures, of {message.messages} errors in the text", color="gray")
+    if message.device is not None:
+        st.badge(f"GPU {message.device}", color="gray")
+if message.others:
+    headline.caption(where_sentence(message))
 if message.allocated_bytes is not None:
     show_chart(card_picture(message), "card", "The card's memory when the request failed")
 st.markdown("**Next**\n" + "".join(f"\n1. {escape(step)}" for step in diagnosis.next_steps))

@@ -4,9 +4,11 @@ import streamlit as st
 
 from dashlab.analysis.explored import Explored
 from dashlab.analysis.findings import findings, headline
+from dashlab.analysis.holders import by_line, holders_title, main_holders
 from dashlab.analysis.series import overview
 from dashlab.charts.block_map import block_map
 from dashlab.charts.timeline import stacked_memory
+from dashlab.records.sizes import format_size
 from dashlab.records.specs import Record
 from dashlab.ui.advice_view import brief_advice, current_report
 from dashlab.ui.current import current_run, run_label, shown_source
@@ -15,11 +17,13 @@ from dashlab.ui.text import escape, explain
 
 
 def picture(run: Explored, key: str, top_bytes: int) -> None:
-    if run.trace.events:
+    if run.has_history:
         figure = stacked_memory(run, overview(run), height=300, top_bytes=top_bytes)
         show_chart(figure, f"overview:{key}", "Requested, stranded and releasable memory over the run")
     else:
-        show_chart(block_map(run, run.state(0), height=300), f"overview:{key}", "Segments and their blocks")
+        show_chart(
+            block_map(run, run.state(run.peak_moment), height=300), f"overview:{key}", "Segments and their blocks"
+        )
 
 
 explored = current_run()
@@ -36,6 +40,10 @@ for column, finding in zip(st.columns(3, border=True), findings(explored), stric
         query_params={"view": finding.view},
     )
 
+if holders := by_line(main_holders(explored)):
+    listed = "".join(f"\n- **{format_size(holder.bytes)}** {escape(holder.name)}" for holder in holders)
+    st.container(key="holders").markdown(f"**{holders_title(explored)}**\n{listed}")
+
 live = isinstance(shown_source(), Record)
 to_try = "drag a range or switch the order" if live else "replay it under other settings"
 st.caption(
@@ -45,5 +53,5 @@ st.caption(
 
 # Last, though it stands near the top, so that the rest of the page need not wait for it.
 with advice_place:
-    if report := current_report(explored):
+    if report := current_report(explored.placement.choice):
         brief_advice(report)

@@ -2,28 +2,57 @@
 
 import streamlit as st
 
+from dashlab.analysis.comparing import fix_verdict
+from dashlab.analysis.explored import Explored
 from dashlab.analysis.findings import headline
+from dashlab.records.errors import InputError
 from dashlab.ui.advice_view import current_report, full_advice
-from dashlab.ui.comparison_view import comparison_view
-from dashlab.ui.current import current_run
+from dashlab.ui.comparison_view import chosen_capacity, comparison_controls, comparison_view
+from dashlab.ui.current import current_run, pinned_run
 from dashlab.ui.header import page_header, side_by_side
 from dashlab.ui.text import escape
 
-explored = current_run()
-with st.container(key="advice_status"):
-    report = current_report(explored)
-page_header(explored, report.verdict if report else headline(explored))
 
+def confirm_a_fix(explored: Explored) -> None:
+    if pinned := pinned_run(explored):
+        helped, text = fix_verdict(pinned, explored)
+        with st.container(key="fix_verdict"):
+            {True: st.success, False: st.error, None: st.info}[helped](escape(text))
+    elif st.session_state.get("pinned"):
+        st.markdown("This run is pinned. Now open the one from after the change, or change a setting, in the sidebar.")
+    else:
+        st.markdown("Pin the run or snapshot from before a change, then open the one from after it in the sidebar.")
+    side_by_side(explored, lambda run, key, top_bytes: st.markdown(escape(headline(run))))
+
+
+explored = current_run()
+status, heading = st.container(key="advice_status"), st.container(gap="xsmall")
 comparison, advice, two_runs = st.tabs(
     ["Side by side", "Advice", "Confirm a fix"], key="view", on_change="rerun", bind="query-params"
 )
-if comparison.open:
+
+# The controls come first, though they stand under the heading, because the heading is about the capacity chosen.
+choice, find_capacity, refused = explored.placement.choice, None, False
+if not two_runs.open:
+    with comparison if comparison.open else advice:
+        try:
+            with st.container(horizontal=True, vertical_alignment="bottom"):
+                choice = chosen_capacity(explored)
+                find_capacity = comparison.open and comparison_controls(explored)
+        except InputError as error:
+            st.error(escape(str(error)))
+            refused = True
+with status:
+    report = current_report(choice)
+with heading:
+    page_header(explored, report.verdict if report else headline(explored))
+
+if comparison.open and not refused:
     with comparison:
-        comparison_view(explored)
-if advice.open and report:
+        comparison_view(explored, choice, bool(find_capacity))
+if advice.open and report and not refused:
     with advice:
         full_advice(report)
 if two_runs.open:
     with two_runs:
-        st.markdown("Pin the run or snapshot from before a change, then open the one from after it in the sidebar.")
-        side_by_side(explored, lambda run, key, top_bytes: st.markdown(escape(headline(run))))
+        confirm_a_fix(explored)

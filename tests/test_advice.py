@@ -89,7 +89,8 @@ def test_a_recorded_failure_that_a_setting_gets_past(shared):
     assert failure.stranded_bytes == 37073453056 - 36227704832  # its final reserved and allocated bytes
     assert (failure.short_by_bytes, failure.short_even_if_compacted_bytes) == (4008 * MIB - 4028760064, 0)
     assert report.advice[0].alloc_conf == "expandable_segments:True"
-    assert "gets past the failure. The recording cannot show" in report.verdict
+    assert (failure.line, failure.operator) == ("loss.py:21  in cross_entropy_loss", "aten::cross_entropy_loss")
+    assert "gets past the failure, with 538 MiB to spare. The recording ends there" in report.verdict
 
 
 def test_a_recorded_failure_that_nothing_gets_past(shared):

@@ -46,7 +46,7 @@ def many_segments(count):
 
 def test_a_failed_request_has_no_block():
     facts = allocation_facts(run_of(one_a_step([40]), capacity_bytes=MIB), 0)
-    assert facts == {"Block": "None: it ran out of memory in step 1 (size=40)"}
+    assert facts == {"Failed": "out of memory in step 1 (size=40)"}
 
 
 def test_a_recorded_run():

@@ -1,11 +1,13 @@
 import io
 import json
+import pickle
 import textwrap
 
 import pytest
 import torch
 
 from dashlab.analysis.oom import diagnose
+from dashlab.analysis.opening import open_file
 from dashlab.charts.card import card_picture
 from dashlab.formats.oom_message import read_oom
 from dashlab.records.errors import InputError
@@ -61,6 +63,40 @@ def test_a_setting_cannot_help_a_full_card():
     diagnosis = diagnose(read_oom(f"{text}allocated; 410.00 MiB free; 6320.00 MiB reserved in total by PyTorch)"))
     assert (diagnosis.name, diagnosis.short_by_bytes) == ("truly_full", 970 * MIB)
     assert "No allocator setting can help" in diagnosis.next_steps[0]
+
+
+@pytest.mark.parametrize(
+    ("allocated_gib", "name", "short_gib"), [(11, "truly_full", 1), (6, "insufficient_information", None)]
+)
+def test_a_cache_of_unknown_size_is_not_taken_for_an_empty_one(allocated_gib, name, short_gib):
+    message = read_oom(
+        "Allocation on device 0 would exceed allowed memory. (out of memory)\n"
+        f"Currently allocated : {allocated_gib} GiB\nRequested : 2.00 GiB\n"
+        "Device limit : 12.00 GiB\nFree (according to CUDA): 0 bytes"
+    )
+    diagnosis = diagnose(message)
+    assert (diagnosis.name, diagnosis.short_by_bytes) == (name, short_gib and short_gib * GIB)
+    assert card_picture(message).data[0].name.startswith("cached or outside the allocator")
+
+
+def test_the_command_names_the_gpu_and_the_other_errors(cli, tmp_path):
+    (tmp_path / "log").write_text(f"{FRAGMENTED}\n{FRAGMENTED.replace('GPU 1', 'GPU 2').replace('3.00', '1.50')}")
+    expected = "This is GPU 1. The log has 1 other out-of-memory error (GPU 2 asking for 1,536 MiB)"
+    assert expected in cli("oom", tmp_path / "log")[1]
+
+
+@pytest.mark.parametrize("protocol", range(6))
+def test_a_snapshot_given_to_oom_is_sent_to_inspect(cli, tmp_path, protocol):
+    (tmp_path / "file").write_bytes(pickle.dumps({"segments": []}, protocol))
+    status, _, errors = cli("oom", tmp_path / "file")
+    assert (status, "'dashlab inspect'" in errors) == (2, True)
+
+
+@pytest.mark.parametrize("start", ["", "computing\nloss\n", "step\n" * 500_000], ids=["bare", "like a pickle", "long"])
+def test_a_log_given_to_inspect_is_sent_to_oom(tmp_path, start):
+    (tmp_path / "log").write_text(start + FRAGMENTED)
+    with pytest.raises(InputError, match="'dashlab oom'"):
+        open_file(tmp_path / "log", "log")
 
 
 def test_expandable_segments_are_suggested_only_where_they_may_be_off(cli, tmp_path):

@@ -9,8 +9,8 @@ import pytest
 import torch
 
 from dashlab.analysis.explored import Explored
-from dashlab.analysis.findings import resident_sentence
 from dashlab.analysis.owners import users_first
+from dashlab.analysis.resident import resident_sentence
 from dashlab.records.shapes import ShapeStream
 from dashlab.records.sizes import MIB
 from dashlab.records.specs import Record

@@ -6,24 +6,24 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dashlab.allocators.replay import replay
 from dashlab.allocators.settings import parse_alloc_conf, split_alloc_conf
 from dashlab.analysis.explored import Explored
 from dashlab.analysis.failure import failure_figures, failure_sentence
-from dashlab.analysis.findings import peak_sentence
 from dashlab.analysis.growth import find_growth
+from dashlab.analysis.holders import main_holders
 from dashlab.analysis.oom import EXPANDABLE_CAVEAT
 from dashlab.analysis.opening import with_allocator
 from dashlab.analysis.recorded_settings import EXPANDABLE_IGNORED
+from dashlab.analysis.remedies import fit_command, remedies
 from dashlab.analysis.reordering import with_steps
 from dashlab.analysis.usage import wanted_over_time
-from dashlab.analysis.what_if import Progress, outcome_of, with_setting
+from dashlab.analysis.verdict import verdict
+from dashlab.analysis.what_if import Progress, from_empty, outcome_of, with_setting
 from dashlab.records.outcomes import Advice, Outcome, Report
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.run import Run
 from dashlab.records.shapes import format_shape, varying_dimensions
 from dashlab.records.sizes import MIB
-from dashlab.records.sizes import format_size as size
 from dashlab.records.trace import Trace
 
 _SEARCHED = {
@@ -32,7 +32,6 @@ _SEARCHED = {
     "max_split_size_mb": ["32", "128", "512"],
 }
 _LEAST_SAVING_SHARE, _LEAST_SAVING_BYTES = 0.005, 2 * MIB
-_SMALL_SAVING_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -49,15 +48,17 @@ def advise(run: Run, choice: AllocatorChoice, progress: Progress = lambda fracti
     current = Explored(run if choice == run.placement.choice else with_allocator(run, choice))
     actual = outcome_of(current.run)
     # Starting from an empty allocator tidies a recording by itself, and no change deserves the credit for that.
-    tidy = _replayed(run, run.trace, choice) if current.placement.origin == "recorded" else actual
-    changes = [*_settings(run, choice), *_habits(run.trace, choice)] if run.trace.events else []
+    recorded = current.placement.origin == "recorded" and current.has_history
+    tidy = from_empty(run, run.trace, choice) if recorded else actual
+    changes = [*_settings(run, choice), *_habits(run.trace, choice)] if current.has_history else []
 
     best: dict[str, tuple[_Change, Outcome]] = {}
     for index, change in enumerate(changes):
         progress(index / len(changes), f"Trying: {change.text}")
-        outcome = _replayed(run, with_steps(run.trace, change.steps) if change.steps else run.trace, change.choice)
+        trace = with_steps(run.trace, change.steps) if change.steps else run.trace
+        outcome = from_empty(run, trace, change.choice, with_headroom=actual.ooms > 0)
         if _helps(outcome, actual, tidy) and (
-            change.family not in best or _rank(outcome) < _rank(best[change.family][1])
+            change.family not in best or _rank_in_family(outcome) < _rank_in_family(best[change.family][1])
         ):
             best[change.family] = change, outcome
     advice = [
@@ -71,28 +72,33 @@ def advise(run: Run, choice: AllocatorChoice, progress: Progress = lambda fracti
             outcome.ooms,
             change.choice.alloc_conf if change.choice.alloc_conf != choice.alloc_conf else None,
             change.caveat,
+            outcome.headroom_bytes,
         )
         for change, outcome in sorted(best.values(), key=lambda pair: _rank(pair[1]))
     ]
-    failure = failure_figures(current)
-    verdict = _verdict(current, advice, len(changes), restart_passes=actual.ooms > 0 and not tidy.ooms)
+    failure, holders = failure_figures(current), main_holders(current)
     return Report(
-        verdict,
+        verdict(run, current, advice, len(changes), restart_passes=actual.ooms > 0 and not tidy.ooms),
         advice,
         actual,
         len(changes),
         find_growth(current),
         failure,
         failure_sentence(failure) if failure else "",
+        tidy if recorded else None,
+        holders,
+        remedies(current, failure, holders) if failure else [],
+        fit_command(current) if failure else "",
     )
-
-
-def _replayed(run: Run, trace: Trace, choice: AllocatorChoice) -> Outcome:
-    return outcome_of(replace(run, trace=trace, placement=replay(trace, choice)))
 
 
 def _rank(outcome: Outcome) -> tuple[int, int, int]:
     return outcome.ooms, outcome.peak_reserved_bytes, outcome.driver_allocations
+
+
+def _rank_in_family(outcome: Outcome) -> tuple[int, ...]:
+    """On a full card every value of one setting reserves nearly the capacity, so the room left says more."""
+    return -(outcome.headroom_bytes or 0), *_rank(outcome)
 
 
 def _helps(outcome: Outcome, actual: Outcome, tidy: Outcome) -> bool:
@@ -144,37 +150,3 @@ def _habits(trace: Trace, choice: AllocatorChoice) -> Iterator[_Change]:
         shape = format_shape(trace.shapes[largest])
         paste = f"step(largest_batch)  # {shape}; once, before the loop"
         yield _Change("warm-up", f"Warm up with one step at {shape}", paste, choice, [largest, *steps])
-
-
-def _verdict(current: Explored, advice: list[Advice], tried: int, restart_passes: bool) -> str:
-    summary = current.summary
-    if not current.trace.events:
-        return "With no history there is nothing to replay, so no change can be tested."
-    if summary.ooms:
-        ends = " The recording cannot show what the program would have asked for next." * (
-            current.placement.origin == "recorded"
-        )
-        if restart_passes:
-            return (
-                "Replayed from an empty allocator, the same settings get past the failure, so what was cached before "
-                f"the recording began had a part in it.{ends}"
-            )
-        if advice:
-            return f"{advice[0].change}. In replay that gets past the failure.{ends}"
-        return f"None of the {tried} changes tried gets past the failure. {peak_sentence(current)}"
-    if not advice:
-        return f"None of the {tried} changes tried lowers the reserved peak. {peak_sentence(current)}"
-    first = advice[0]
-    text = f"{first.change}. In replay, {size(first.peak_reserved_bytes)} is reserved, {size(first.saved_bytes)} less."
-    if first.saved_bytes < _SMALL_SAVING_SHARE * summary.peak_reserved_bytes:
-        text += f" That is little, so look to the tensors. {peak_sentence(current)}"
-    return text
-
-
-def price(advice: Advice) -> str:
-    extra = advice.extra_driver_allocations
-    return (
-        f"{abs(extra):,} {'more' if extra > 0 else 'fewer'} driver call{'s' * (abs(extra) > 1)}"
-        if extra
-        else "no more driver calls"
-    )

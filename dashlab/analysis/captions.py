@@ -6,6 +6,7 @@ from dashlab.analysis.explored import Explored
 from dashlab.analysis.findings import when
 from dashlab.analysis.owners import source_line
 from dashlab.analysis.state import Segments
+from dashlab.analysis.summary import has_history
 from dashlab.records.run import Run
 from dashlab.records.sizes import format_size as size
 from dashlab.records.trace import Category, Trace
@@ -38,8 +39,10 @@ def allocation_facts(run: Run, row: int) -> dict[str, str]:
         "Lives": lifetime(trace, row),
         "Block": f"{size(block_size)}, of which {size(block_size - trace.size[row])} is rounding",
     }
+    if not has_history(run):
+        facts |= {"Made": trace.phase[row], "Lives": ""}
     if not block_size:
-        facts |= {"Made": "", "Lives": "", "Block": f"None: it ran out of memory {when(trace, int(trace.birth[row]))}"}
+        facts |= {"Made": "", "Lives": "", "Block": "", "Failed": f"out of memory {when(trace, int(trace.birth[row]))}"}
     elif run.placement.origin == "recorded":
         facts["Address"] = f"{int(run.placement.address[row]) % 2**64:#x}, on stream {trace.stream[row]}"
     return {label: text for label, text in facts.items() if text}
@@ -54,8 +57,10 @@ def segment_label(segments: Segments, index: int) -> str:
 
 def event_sentence(explored: Explored, moment: int) -> str:
     trace, placement = explored.trace, explored.placement
+    if not explored.has_history:
+        return "The state when the snapshot was taken."
     if moment == 0:
-        return "The state when recording began." if trace.events else "The state when the snapshot was taken."
+        return "The state when recording began."
     step = trace.step_at(moment)
     opening = f"Event {moment:,}" + f", {when(trace, moment)}," * (0 <= step < len(trace.shapes))
     for column, verb in ((trace.birth, "allocates"), (trace.death, "frees"), (trace.release, "lets go of")):

@@ -8,8 +8,8 @@ import numpy as np
 from dashlab.analysis.misses import MISSES_EXPLAINED, Miss, explain_misses
 from dashlab.analysis.spans import Spans, find_spans
 from dashlab.analysis.state import State, state_at
-from dashlab.analysis.summary import Summary, summarise
-from dashlab.analysis.usage import Rectangles, Usage, find_pinned, measure_usage
+from dashlab.analysis.summary import Summary, has_history, summarise
+from dashlab.analysis.usage import Rectangles, Usage, find_pinned, measure_usage, requested_over_time
 from dashlab.records.run import Run
 from dashlab.records.trace import Ints, ints
 
@@ -20,6 +20,7 @@ class Explored:
     def __init__(self, run: Run) -> None:
         self.serial = next(self._serials)
         self.run, self.trace, self.placement = run, run.trace, run.placement
+        self.has_history = has_history(run)
 
     @cached_property
     def spans(self) -> Spans:
@@ -47,11 +48,11 @@ class Explored:
     @cached_property
     def peak_moment(self) -> int:
         """Of equal requested peaks, the first."""
-        return int(self.usage.requested.argmax())
+        return int(requested_over_time(self.trace, self.placement).argmax())
 
     @cached_property
     def worst_moment(self) -> int:
-        return int(self.usage.stranded.argmax())
+        return int(self.usage.stranded.argmax()) if self.has_history else self.peak_moment
 
     @cached_property
     def step_peaks(self) -> Ints:

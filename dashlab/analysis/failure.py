@@ -3,7 +3,10 @@
 from dashlab.allocators.caching import SMALL_REQUEST_BYTES, segment_size_for
 from dashlab.allocators.settings import parse_alloc_conf
 from dashlab.analysis.explored import Explored
+from dashlab.analysis.holders import short_name
+from dashlab.analysis.owners import source_line
 from dashlab.records.outcomes import FailureFigures
+from dashlab.records.placement import AllocatorChoice
 from dashlab.records.sizes import format_size as size
 
 
@@ -17,8 +20,7 @@ def failure_figures(explored: Explored) -> FailureFigures | None:
     if placement.origin == "recorded" and explored.run.device_free_bytes:
         free = explored.run.device_free_bytes[0]
     else:
-        allowed = int((choice.capacity_bytes or 0) * min(choice.memory_fraction, settings.memory_fraction))
-        free = max(0, allowed - int(segments.size.sum()))
+        free = max(0, allowed_bytes(choice) - int(segments.size.sum()))
 
     usable = (segments.stream == trace.stream[row]) & (segments.pool == trace.pool[row])
     usable &= segments.small == (asked <= SMALL_REQUEST_BYTES)
@@ -27,14 +29,44 @@ def failure_figures(explored: Explored) -> FailureFigures | None:
     needed = segment_size_for(settings.round_request(asked), settings) if takes_a_segment else asked
     cached = int(holes.size.sum())
     return FailureFigures(
-        state.moment, asked, free, int(holes.stranded.sum()), hole, max(0, needed - free), max(0, asked - free - cached)
+        event=state.moment,
+        requested_bytes=asked,
+        device_free_bytes=free,
+        stranded_bytes=int(holes.stranded.sum()),
+        largest_hole_bytes=hole,
+        short_by_bytes=max(0, needed - free),
+        short_even_if_compacted_bytes=max(0, asked - free - cached),
+        step=int(trace.step[row]) + 1 if trace.step[row] >= 0 else None,
+        line=source_line(trace.stack[row]),
+        operator=trace.operator[row],
     )
 
 
+def allowed_bytes(choice: AllocatorChoice) -> int:
+    fraction = min(choice.memory_fraction, parse_alloc_conf(choice.alloc_conf).memory_fraction)
+    return int((choice.capacity_bytes or 0) * fraction)
+
+
+def headroom_bytes(explored: Explored) -> int | None:
+    """What the driver could still give at the tightest moment, after a flush. None with no limit, or a failure."""
+    choice = explored.placement.choice
+    if choice.capacity_bytes is None or len(explored.placement.failed):
+        return None
+    return max(0, allowed_bytes(choice) - int((explored.usage.reserved - explored.usage.releasable).max()))
+
+
+def spare_room(explored: Explored) -> str:
+    """To end a sentence about getting past a failure."""
+    headroom = headroom_bytes(explored)
+    return ", with no limit on memory" if headroom is None else f", with {size(headroom)} to spare"
+
+
 def failure_sentence(figures: FailureFigures) -> str:
+    who = (short_name(figures.line) or "It") + f" ({figures.operator})" * bool(figures.operator)
     text = (
-        f"It asked for {size(figures.requested_bytes)} with {size(figures.device_free_bytes)} free on the device and "
-        f"{size(figures.stranded_bytes)} stranded, the largest usable hole being {size(figures.largest_hole_bytes)}. "
+        f"{who} asked for {size(figures.requested_bytes)} with {size(figures.device_free_bytes)} free on the device "
+        f"and {size(figures.stranded_bytes)} stranded, the largest usable hole being "
+        f"{size(figures.largest_hole_bytes)}. "
     )
     if not figures.short_by_bytes:
         return f"{text}The device had room, so a memory fraction or the driver itself refused it."

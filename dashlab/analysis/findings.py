@@ -4,20 +4,22 @@ import math
 from collections import Counter
 from dataclasses import dataclass
 
-import numpy as np
-
 from dashlab.analysis.explored import Explored
+from dashlab.analysis.failure import spare_room
 from dashlab.analysis.growth import find_growth
+from dashlab.analysis.holders import holders_at, largest_line_sentence, short_name
 from dashlab.analysis.misses import Miss, Reason
-from dashlab.analysis.owners import find_pins, holding, shares, source_line
+from dashlab.analysis.owners import find_pins, source_line
+from dashlab.analysis.summary import has_history
+from dashlab.analysis.usage import floor_bytes
+from dashlab.records.outcomes import Holders
 from dashlab.records.run import Run
 from dashlab.records.shapes import format_shape
-from dashlab.records.sizes import MIB
 from dashlab.records.sizes import format_size as size
 from dashlab.records.trace import Category, Trace
 
 LITTLE_OVERHEAD = 0.1
-_NOTABLE_GROWTH_BYTES = 16 * MIB
+_TYPICAL_PIN_SHARE = 0.1
 _NEEDED = (Reason.NOT_ENOUGH, Reason.AT_START)
 
 
@@ -34,7 +36,15 @@ def provenance_line(run: Run) -> str:
     if placement.origin == "recorded":
         settings = placement.choice.alloc_conf or "default settings"
         return f"Requests {run.source.requests}. Placement recorded, with {settings}."
-    return f"Requests {run.source.requests}. Placement replayed: {placement.choice}."
+    return f"Requests {run.source.requests}. Placement replayed: {allocator_words(run)}."
+
+
+def allocator_words(run: Run) -> str:
+    """A snapshot shows its torch version only through the ties in its history."""
+    choice = run.placement.choice
+    if choice.allocator != "caching":
+        return f"{choice}, a teaching model that PyTorch cannot use"
+    return str(choice) if has_history(run) else str(choice).replace(f" of torch {choice.torch_version}", "")
 
 
 def when(trace: Trace, moment: int) -> str:
@@ -50,12 +60,23 @@ def headline(explored: Explored) -> str:
     if summary.ooms:
         row = explored.placement.failed[0]
         moment, usage = int(trace.birth[row]), explored.usage
+        line = short_name(source_line(trace.stack[row]))
         return (
-            f"Out of memory {when(trace, moment)}: a request for {size(trace.size[row])} failed, with "
+            f"Out of memory {when(trace, moment)}: a request for {size(trace.size[row])} failed"
+            f"{f' at {line}' * bool(line)}, with "
             f"{size(usage.requested[moment])} in tensors and {size(usage.reserved[moment])} reserved."
         )
+    if not explored.has_history:
+        if explored.placement.origin == "replayed":
+            return f"In replay, the snapshot's {needed} of tensors sit in {reserved}. The peak is unknown."
+        return f"When the snapshot was taken, tensors held {needed} of {reserved} reserved. The peak is unknown."
     if not summary.peak_reserved_bytes:
         return "No memory was reserved in this run."
+    if explored.run.device_free_bytes:
+        return (
+            f"In replay it gets past the recorded failure{spare_room(explored)}: counting that request, tensors need "
+            f"{needed}, and {reserved} is reserved."
+        )
     growing = find_growth(explored).lines
     if 4 * sum(line.live_bytes for line in growing) > summary.peak_requested_bytes:
         per_step = size(sum(line.bytes_per_step for line in growing))
@@ -106,6 +127,8 @@ def _sets_a_record(trace: Trace, moment: int) -> bool:
 
 def driver_sentence(explored: Explored) -> str:
     calls, avoidable = explored.summary.driver_allocations, _avoidable(explored)
+    if not explored.has_history:
+        return "A snapshot with no history does not show when or why memory was taken from the driver."
     if not calls:
         return "The allocator never went to the driver: everything fitted in what was already reserved."
     asked = f"The allocator asked the driver for memory {'once' if calls == 1 else f'{calls:,} times'}"
@@ -122,61 +145,49 @@ def driver_sentence(explored: Explored) -> str:
 
 
 def peak_sentence(explored: Explored) -> str:
-    trace, moment = explored.trace, explored.peak_moment
-    rows, total = holding(trace, explored.state(moment)), int(explored.usage.requested[moment])
-    if not total:
-        return "No tensor is live at any moment of this run."
-    sentence = f"Tensors peak at {size(total)}" + f" {when(trace, moment)}" * bool(trace.events) + "."
-    category = shares(trace, rows, "category")[0]
-    if category.name != Category.UNKNOWN.label:
-        sentence = f"{sentence[:-1]}, {category.bytes / total:.0%} of it {category.name}."
-    attributed = rows[np.array([bool(stack) for stack in trace.stack.values])[trace.stack.codes[rows]]]
-    if len(attributed):
-        line = shares(trace, attributed, "source line")[0]
-        sentence += f" {line.name.split('  ')[0]} holds the most, {size(line.bytes)}."
-    return sentence
+    holders = holders_at(explored, explored.peak_moment)
+    if not holders.requested_bytes:
+        return "No tensor is live at any moment of this run." if explored.has_history else "No tensor was live."
+    total = size(holders.requested_bytes)
+    if not explored.has_history:
+        return holders_sentence(f"When the snapshot was taken, tensors held {total}", holders)
+    needed = floor_bytes(explored.trace)
+    failed = f" ({size(needed)} counting what failed)" * (needed > holders.requested_bytes)
+    return holders_sentence(f"Tensors peak at {total}{failed} {when(explored.trace, holders.event)}", holders)
+
+
+def holders_sentence(opening: str, holders: Holders) -> str:
+    if holders.categories and (category := holders.categories[0]).name != Category.UNKNOWN.label:
+        opening += f", {category.bytes / holders.requested_bytes:.0%} of it {category.name}"
+    return f"{opening}. {largest_line_sentence(holders)}".rstrip()
 
 
 def stranded_sentence(explored: Explored) -> str:
-    trace, usage, moment = explored.trace, explored.usage, explored.worst_moment
-    if not usage.stranded[moment]:
-        return "No memory is stranded at any moment: whatever is free could be given back."
-    sentence = (
-        f"At worst {size(usage.stranded[moment])} is stranded" + f", {when(trace, moment)}" * bool(trace.events) + "."
-    )
-    if pins := find_pins(explored.run, explored.state(moment), limit=1):
-        pin, origin = pins[0], source_line(trace.stack[pins[0].row]).split("  ")[0]
-        sentence += f" There {size(pin.live_bytes)}{f' from {origin}' * bool(origin and pin.blocks == 1)} keeps a "
-        sentence += f"segment of {size(pin.segment_bytes)} reserved."
-    return sentence
-
-
-def resident_sentence(run: Run) -> str:
-    """Separates tensors that are kept, freed memory that glibc holds on to, and what libraries keep for themselves."""
-    resident = run.resident
-    if not resident or len(resident.after_step_bytes) < 2:
-        return "Resident memory is compared between steps, and this run has fewer than two."
-    first, last = resident.after_step_bytes[0], resident.after_step_bytes[-1]
-    kept = resident.tensors_after_step_bytes[-1] - resident.tensors_after_step_bytes[0]
-    distinct = len({tuple(shape.items()) for shape in run.trace.shapes})
-    course = f"from {size(first)} after the first step to {size(last)} after the last"
-    if last - first < _NOTABLE_GROWTH_BYTES:
-        return f"The process's resident memory did not grow notably: it went {course}."
-    sentence = f"The process's resident memory grew {course}, over {distinct:,} distinct shape{'s' * (distinct > 1)}"
-    sentence += f", and live tensors grew by {size(kept)}." if kept > 0 else ", while live tensors did not grow."
-    if resident.after_trim_bytes is None:
+    trace, moment = explored.trace, explored.worst_moment
+    if not (stranded := int(explored.usage.stranded[moment])):
+        return f"No memory is stranded{' at any moment' * explored.has_history}: whatever is free could be given back."
+    sentence = f"{size(stranded)} is stranded."
+    if explored.has_history:
+        sentence = f"At worst {size(stranded)} is stranded, {when(trace, moment)}."
+    if not (pins := find_pins(explored.run, explored.state(moment), limit=1)):
         return sentence
-    sentence += (
-        f" malloc_trim gave back {size(max(0, last - resident.after_trim_bytes))}: freed memory that glibc had kept."
+    pin, origin = pins[0], short_name(source_line(trace.stack[pins[0].row]))
+    if pin.stranded_bytes < _TYPICAL_PIN_SHARE * stranded:
+        return f"{sentence} It is spread thinly: no segment has more than {size(pin.stranded_bytes)} of it."
+    part = "It" if pin.stranded_bytes == stranded else f"The largest part, {size(pin.stranded_bytes)},"
+    keeper = size(pin.live_bytes) + (
+        f" in {pin.blocks:,} blocks" if pin.blocks > 1 else f" from {origin}" * bool(origin)
     )
-    if (rest := resident.after_trim_bytes - first - max(0, kept)) >= _NOTABLE_GROWTH_BYTES:
-        sentence += f" The other {size(rest)} is held outside tensors, as oneDNN's per-shape kernel caches are."
-    return sentence
+    return f"{sentence} {part} is in a segment of {size(pin.segment_bytes)}, kept reserved by {keeper}."
+
+
+def peak_title(explored: Explored) -> str:
+    return "What fills the peak" if explored.has_history else "What holds the memory"
 
 
 def findings(explored: Explored) -> list[Finding]:
     return [
         Finding("Why the cache grew", driver_sentence(explored), "fragmentation", "Driver calls"),
-        Finding("What fills the peak", peak_sentence(explored), "blocks", "What fills the peak"),
+        Finding(peak_title(explored), peak_sentence(explored), "blocks", peak_title(explored)),
         Finding("What cannot be given back", stranded_sentence(explored), "blocks", "Stranded segments"),
     ]

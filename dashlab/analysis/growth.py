@@ -20,7 +20,7 @@ _NOTABLE_CACHE_GROWTH = 1.1
 def find_growth(explored: Explored) -> Growth:
     trace = explored.trace
     if len(trace.shapes) < _FEWEST_STEPS:
-        return Growth("unknown", f"Telling a leak from a growing cache takes at least {_FEWEST_STEPS} steps.", [])
+        return Growth("unknown", _too_few_steps(explored), [])
     # Just before each step from the second on: the first makes optimizer state, and the last may be cut short.
     steps = np.arange(1, len(trace.shapes), -(-len(trace.shapes) // _MOST_SAMPLES))
     moments = trace.step_bounds[steps] - 1
@@ -35,6 +35,17 @@ def find_growth(explored: Explored) -> Growth:
         course = f"from {size(first)} after the first step to {size(last)}"
         return Growth("cache", f"No leak: reserved memory grows {course}, but live tensors do not pile up.", [])
     return Growth("steady", "No leak: live tensors do not pile up from step to step.", [])
+
+
+def _too_few_steps(explored: Explored) -> str:
+    steps = len(explored.trace.shapes)
+    found = f"this run has only {steps}" if steps else "none is marked in this recording"
+    how = (
+        "Record several passes that each call optimizer.step(), or mark each with step() of dashlab.record()."
+        if explored.run.source.labels_inferred
+        else "Run more steps (--steps), or in your own loop mark each pass with step() of dashlab.record()."
+    )
+    return f"Not checked for leaks: that compares {_FEWEST_STEPS} or more steps (passes of a loop), and {found}. {how}"
 
 
 def _growing_lines(trace: Trace, steps: Ints, moments: Ints) -> list[GrowingLine]:

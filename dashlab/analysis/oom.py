@@ -16,9 +16,14 @@ _LARGE_SHARE_OUTSIDE = 0.25
 _LARGE_SHARE_STRANDED = 0.25
 _RECORD = (
     "Record the job with dashlab.record(), or save a snapshot with torch.cuda.memory._record_memory_history() and "
-    "_dump_snapshot(), and open it here: that names the lines that hold the memory, and tests settings by replay."
+    "_dump_snapshot(), and open it in dashlab: that names the lines that hold the memory, and tests settings by replay."
 )
-_USE_LESS = "Use less at once: a smaller batch or length, activation checkpointing, bfloat16, or no_grad for inference."
+_NO_SETTING = "No allocator setting can help, nor can empty_cache()."
+_USE_LESS = (
+    "Use less at once: a smaller batch or length, activation checkpointing, bfloat16, or no_grad for inference. "
+    "dashlab fit finds the largest batch or length that a card holds."
+)
+_OTHERS_LISTED = 4
 
 
 @dataclass(frozen=True)
@@ -26,7 +31,9 @@ class Diagnosis:
     name: str
     text: str
     next_steps: list[str]
-    short_by_bytes: int | None = None  # even with all free and cached memory usable
+    short_by_bytes: int | None = (
+        None  # even with all free and cached memory usable; a lower bound if the cache is unknown
+    )
 
 
 def diagnose(message: OomMessage) -> Diagnosis:
@@ -42,7 +49,6 @@ def diagnose(message: OomMessage) -> Diagnosis:
     if asked is None or total is None or free is None or message.allocated_bytes is None:
         return _without_the_request(message)
 
-    cached, outside = message.cached_bytes or 0, message.outside_bytes or 0
     held = message.reserved_bytes or message.allocated_bytes
     if message.allowed_bytes is not None and held + asked > message.allowed_bytes and free >= asked:
         return Diagnosis(
@@ -56,6 +62,9 @@ def diagnose(message: OomMessage) -> Diagnosis:
             f"{size(free)} was free and only {size(asked)} was asked for, so the card was neither full nor fragmented.",
             ["Suspect the driver or platform: a container or WSL limit, or a process that held memory only briefly."],
         )
+    cached, outside = message.cached_bytes, message.outside_bytes
+    if cached is None or outside is None:
+        return _without_the_cache(asked, total, free, message.allocated_bytes)
     if outside > _LARGE_SHARE_OUTSIDE * total and outside + free >= asked:
         return _outside_the_allocator(message, outside)
     if cached + free >= asked:
@@ -85,8 +94,43 @@ def diagnose(message: OomMessage) -> Diagnosis:
         "truly_full",
         f"The card is full: the request for {size(asked)} is {size(short)} more than all free and cached memory "
         f"together.{spilled}",
-        ["No allocator setting can help, nor can empty_cache().", _USE_LESS, _RECORD],
+        [_NO_SETTING, _USE_LESS, _RECORD],
         short,
+    )
+
+
+def where_sentence(message: OomMessage) -> str:
+    """Which GPU the figures describe, and what else failed in the same log."""
+    text = "The message does not name its GPU." if message.device is None else f"This is GPU {message.device}."
+    if not message.others:
+        return text
+    described = [
+        ("an unnamed GPU" if other.device is None else f"GPU {other.device}")
+        + (f" asking for {size(other.requested_bytes)}" if other.requested_bytes else "")
+        for other in message.others
+    ]
+    distinct, count = list(dict.fromkeys(described)), max(len(described), message.messages - 1)
+    listed = "; ".join(distinct[:_OTHERS_LISTED]) + "; and more" * (len(distinct) > _OTHERS_LISTED)
+    errors = f"{count:,} other out-of-memory error{'s' * (count > 1)}"
+    return f"{text} The log has {errors} ({listed}). The first with full figures is the one explained."
+
+
+def _without_the_cache(asked: int, total: int, free: int, allocated: int) -> Diagnosis:
+    """cudaMallocAsync's message does not say how much of the rest is its own cache, so only a bound is known."""
+    if (short := allocated + asked - total) > 0:
+        return Diagnosis(
+            "truly_full",
+            f"The card is full: with {size(allocated)} of its {size(total)} allocated, the request for {size(asked)} "
+            f"is at least {size(short)} short. The message does not say how much is cached.",
+            [_NO_SETTING, _USE_LESS],
+            short,
+        )
+    return Diagnosis(
+        "insufficient_information",
+        f"{size(allocated)} is allocated and {size(asked)} was asked for, which together fit in {size(total)}. The "
+        f"message does not say whether the other {size(max(0, total - allocated - free))} in use is cached or held "
+        "outside the allocator.",
+        ["Check nvidia-smi for other jobs, and compare torch.cuda.memory_reserved() with its figure.", _USE_LESS],
     )
 
 

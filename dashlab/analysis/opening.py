@@ -7,8 +7,9 @@ from dashlab.allocators.check import replay_as_recorded
 from dashlab.allocators.replay import check_choice, replay
 from dashlab.analysis.block_sizes import check_placement
 from dashlab.analysis.recorded import run_from_snapshot
+from dashlab.formats.oom_message import is_oom_log
 from dashlab.formats.run_reader import load_run
-from dashlab.formats.snapshot import load_snapshot
+from dashlab.formats.snapshot import Raw, load_snapshot
 from dashlab.records.errors import InconsistentError, InputError
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.run import Run
@@ -20,7 +21,7 @@ def open_file(path: Path, name: str, device_index: int | None = None) -> Run:
     if not signature:
         raise InputError(f"{name} is empty.")
     if signature != b"PK":
-        return run_from_snapshot(load_snapshot(path, name), name, device_index)
+        return run_from_snapshot(_load_unless_a_log(path, name), name, device_index)
     run = load_run(path, name)
     if device_index not in (None, run.source.device_index):
         raise InputError(f"{name} is a saved run, which holds one device only: {run.source.device}.")
@@ -29,6 +30,18 @@ def open_file(path: Path, name: str, device_index: int | None = None) -> Run:
     except InconsistentError as error:
         raise InputError(f"{name} is a damaged saved run: {error}.") from error
     return run
+
+
+def _load_unless_a_log(path: Path, name: str) -> Raw:
+    try:
+        return load_snapshot(path, name)
+    except InputError as error:
+        if not is_oom_log(path):
+            raise
+        raise InputError(
+            f"{name} is a log with an out-of-memory message, not a snapshot or a saved run. Use 'dashlab oom' on it, "
+            "or paste it into the Out of memory page."
+        ) from error
 
 
 def with_allocator(run: Run, choice: AllocatorChoice) -> Run:

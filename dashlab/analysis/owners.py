@@ -84,7 +84,7 @@ def holding(trace: Trace, state: State) -> Ints:
 
 @dataclass(frozen=True)
 class Pin:
-    """A mostly free segment that a few live bytes keep reserved."""
+    """A segment with stranded bytes, and the live ones that keep it reserved."""
 
     segment: int
     segment_bytes: int
@@ -95,10 +95,11 @@ class Pin:
 
 
 def find_pins(run: Run, state: State, limit: int = 50) -> list[Pin]:
+    """Those that strand the most come first."""
     count = len(state.segments.size)
     stranded = np.bincount(state.holes.segment, state.holes.stranded, count).astype(np.int64)
     live = np.bincount(state.row_segment, state.block_size, count).astype(np.int64)
-    candidates = np.flatnonzero((live > 0) & (stranded > live))
+    candidates = np.flatnonzero((live > 0) & (stranded > 0))
     pins = []
     for segment in candidates[np.argsort(-stranded[candidates], kind="stable")][:limit].tolist():
         rows = state.rows[state.row_segment == segment]

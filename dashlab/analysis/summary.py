@@ -10,6 +10,7 @@ from dashlab.records.run import Run
 from dashlab.records.sizes import KIB, format_size
 
 GOOD_MATCH = 0.99
+RECORDING_ENDS = "The recording ends there, so it cannot show what the program would have asked for next."
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,11 @@ class Summary:
     placement_match: float | None
     provenance: Provenance
     warnings: list[str]
+
+
+def has_history(run: Run) -> bool:
+    """False for a snapshot that records no allocation. Its peaks, driver calls and failures are then unknown."""
+    return run.source.requests != "measured on CUDA" or bool(run.trace.birth.any())
 
 
 def summarise(run: Run, spans: Spans) -> Summary:
@@ -76,6 +82,7 @@ def _replay_warnings(run: Run) -> list[str]:
     failed, needed = len(run.placement.failed), format_size(floor_bytes(run.trace))
     doubts = {
         f"Requests that failed ({failed:,}) were skipped, lowering the peaks. Tensors need {needed} in all.": failed,
+        f"This replay gets past the recorded failure. {RECORDING_ENDS}": run.device_free_bytes and not failed,
         f"The capacity is only {choice.capacity_bytes} bytes. For gibibytes, write {choice.capacity_bytes}GiB.": (
             (choice.capacity_bytes or KIB) < KIB
         ),

@@ -6,6 +6,7 @@ from dataclasses import replace
 from dashlab.allocators.replay import ALLOCATORS, replay
 from dashlab.allocators.settings import parse_alloc_conf, split_alloc_conf
 from dashlab.analysis.explored import Explored
+from dashlab.analysis.failure import headroom_bytes
 from dashlab.analysis.opening import with_allocator
 from dashlab.analysis.usage import floor_bytes
 from dashlab.records.outcomes import Comparison, Failure, Outcome
@@ -31,7 +32,7 @@ def usual_choices(current: AllocatorChoice) -> list[AllocatorChoice]:
     return list(dict.fromkeys(choices))
 
 
-def outcome_of(run: Run) -> Outcome:
+def outcome_of(run: Run, with_headroom: bool = False) -> Outcome:
     explored, failure = Explored(run), None
     summary = explored.summary
     if summary.ooms:
@@ -39,18 +40,25 @@ def outcome_of(run: Run) -> Outcome:
         step = int(run.trace.step[row])
         failure = Failure(int(run.trace.birth[row]), step + 1 if step >= 0 else None, int(run.trace.size[row]))
     figures = (summary.peak_reserved_bytes, summary.fragmentation, summary.driver_allocations, summary.retries)
-    return Outcome(run.placement.choice, *figures, summary.ooms, failure)
+    headroom = headroom_bytes(explored) if with_headroom else None
+    return Outcome(run.placement.choice, *figures, summary.ooms, failure, headroom_bytes=headroom)
+
+
+def from_empty(run: Run, trace: Trace, choice: AllocatorChoice, with_headroom: bool = False) -> Outcome:
+    return outcome_of(replace(run, trace=trace, placement=replay(trace, choice)), with_headroom)
 
 
 def compare(run: Run, choices: list[AllocatorChoice], find_capacity: bool, progress: Progress) -> Comparison:
     outcomes = []
     for index, choice in enumerate(choices):
         progress(index / len(choices), f"Replaying through the {choice}")
-        outcome = outcome_of(with_allocator(run, choice))
+        outcome = outcome_of(with_allocator(run, choice), with_headroom=bool(run.device_free_bytes))
         if find_capacity:
             outcome = replace(outcome, smallest_capacity_bytes=smallest_capacity(run.trace, choice))
         outcomes.append(outcome)
-    return Comparison(floor_bytes(run.trace), outcomes)
+    own = run.placement.choice
+    fresh_start = from_empty(run, run.trace, own) if run.placement.origin == "recorded" and own in choices else None
+    return Comparison(floor_bytes(run.trace), outcomes, fresh_start)
 
 
 def smallest_capacity(trace: Trace, choice: AllocatorChoice) -> int | None:

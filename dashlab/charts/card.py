@@ -19,7 +19,11 @@ def card_picture(message: OomMessage) -> go.Figure:
     allocated, free = message.allocated_bytes or 0, message.free_bytes or 0
     outside = max(0, (message.total_bytes or 0) - free - allocated - cached)
     parts: list[tuple[str, int, Spec]] = [
-        ("outside the allocator", outside, {"color": style.colour(Category.UNKNOWN)}),
+        (
+            "cached or " * (message.cached_bytes is None) + "outside the allocator",
+            outside,
+            {"color": style.colour(Category.UNKNOWN)},
+        ),
         ("in private pools", private, {"color": style.colour(Waste.PENDING)}),
         ("allocated", max(0, allocated - private), {"color": style.REQUESTED}),
         ("cached, but stranded", stranded, {"color": style.colour(Waste.STRANDED), "pattern": style.HATCH}),

@@ -1,5 +1,7 @@
 """Reserved peaks side by side, against the floor that no allocator can beat."""
 
+from typing import NamedTuple
+
 import numpy as np
 import plotly.graph_objects as go
 
@@ -7,17 +9,38 @@ from dashlab.analysis.pieces import Waste
 from dashlab.charts import style
 from dashlab.charts.style import Spec
 from dashlab.records.outcomes import Outcome
-from dashlab.records.sizes import format_size
+
+
+class Scale(NamedTuple):
+    """One unit for the chart's axis, its labels and the table beneath."""
+
+    name: str
+    unit: int
+    decimals: int
+
+    def format(self, size: int) -> str:
+        return f"{size / self.unit:,.{self.decimals}f} {self.name}"
+
+
+def _length(outcome: Outcome) -> int:
+    """Skipping a failed request lowers the peak, so a bar that fails runs to the capacity instead."""
+    return max(outcome.peak_reserved_bytes, (outcome.settings.capacity_bytes or 0) * (outcome.ooms > 0))
+
+
+def outcome_scale(named: list[tuple[str, Outcome]], floor_bytes: int) -> Scale:
+    top = max(floor_bytes, *(_length(outcome) for _, outcome in named))
+    name, unit = style.size_unit(top)
+    return Scale(name, unit, 0 if top >= 200 * unit else 2 if name == "GiB" else 1)
 
 
 def outcome_bars(named: list[tuple[str, Outcome]], floor_bytes: int) -> go.Figure:
-    peaks = np.array([outcome.peak_reserved_bytes for _, outcome in named])
+    peaks, scale = np.array([_length(outcome) for _, outcome in named]), outcome_scale(named, floor_bytes)
     fails = np.array([outcome.ooms > 0 for _, outcome in named])
     top = max(1, floor_bytes, int(peaks.max()))
     unit, x_axis = style.size_axis(top)
     y, needed = np.arange(len(named)), np.minimum(peaks, floor_bytes)
     parts = [
-        (f"the floor: {format_size(floor_bytes)} requested", needed * ~fails, style.REQUESTED),
+        ("the floor: what tensors need", needed * ~fails, style.REQUESTED),
         ("reserved beyond it", (peaks - needed) * ~fails, style.colour(Waste.RELEASABLE)),
         ("runs out of memory", peaks * fails, style.FAILURE),
     ]
@@ -26,7 +49,7 @@ def outcome_bars(named: list[tuple[str, Outcome]], floor_bytes: int) -> go.Figur
         for name, sizes, colour in parts
         if sizes.any()
     ]
-    labels = [" fails" if fail else f" {format_size(peak)}" for peak, fail in zip(peaks, fails, strict=True)]
+    labels = [" fails" if fail else f" {scale.format(peak)}" for peak, fail in zip(peaks, fails, strict=True)]
     traces.append(
         {"x": peaks / unit, "y": y, "mode": "text", "text": labels, "textposition": "middle right", "showlegend": False}
     )

@@ -61,9 +61,13 @@ def label_margin(labels: list[str]) -> int:
     return 14 + round(6.2 * max(map(len, labels), default=0))
 
 
+def size_unit(largest: float) -> tuple[str, int]:
+    return ("GiB", GIB) if largest >= 4 * GIB else ("MiB", MIB) if largest >= MIB else ("KiB", KIB)
+
+
 def size_axis(largest: float) -> tuple[int, Spec]:
     """The unit to divide by, and an axis that is labelled in it."""
-    name, unit = ("GiB", GIB) if largest >= 4 * GIB else ("MiB", MIB) if largest >= MIB else ("KiB", KIB)
+    name, unit = size_unit(largest)
     return unit, {"ticksuffix": f" {name}", "tickformat": ",~r", "hoverformat": ",.4~r", "rangemode": "tozero"}
 
 

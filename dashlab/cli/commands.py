@@ -12,10 +12,11 @@ from dashlab.analysis.export import snapshot_bytes
 from dashlab.analysis.oom import diagnose
 from dashlab.analysis.what_if import usual_choices
 from dashlab.cli import flags
-from dashlab.cli.output import print_comparison, print_diagnosis, print_report, print_summary
+from dashlab.cli.advice_output import print_comparison, print_report
+from dashlab.cli.output import print_diagnosis, print_summary
 from dashlab.cli.waiting import finish
 from dashlab.formats.atomic import check_writable, write_atomically
-from dashlab.formats.oom_message import read_oom
+from dashlab.formats.oom_message import read_oom_file
 from dashlab.formats.run_writer import save_run
 from dashlab.jobs.validation import validate
 from dashlab.records import limits
@@ -78,8 +79,7 @@ def oom(arguments: Namespace) -> None:
     else:
         validate(Open(arguments.file, arguments.file))
         data = Path(arguments.file).read_bytes()
-    # Some builds print the device's number as a NUL, and UTF-16 logs are full of them.
-    message = read_oom(data.replace(b"\0", b"").decode("utf-8", errors="ignore"))
+    message = read_oom_file(data, "The input" if arguments.file == "-" else Path(arguments.file).name)
     if arguments.alloc_conf and parse_alloc_conf(arguments.alloc_conf).expandable_segments:
         message = replace(message, expandable_segments=message.expandable_segments is not False)
     print_diagnosis(message, diagnose(message), arguments.json)

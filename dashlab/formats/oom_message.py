@@ -5,9 +5,10 @@ Terminals wrap lines anywhere, even inside a number, so patterns are matched wit
 
 import re
 from dataclasses import replace
+from pathlib import Path
 
 from dashlab.records.errors import InputError
-from dashlab.records.oom import OomMessage, Process
+from dashlab.records.oom import OomMessage, OtherError, Process
 
 _COLOUR = re.compile(r"(?:\x1b|\\x1b|\\u001b|\\033|\^\[|␛)\[[0-9;]*[A-Za-z]")
 _LINE_PREFIX = re.compile(
@@ -21,6 +22,8 @@ _START = re.compile(
 )
 _SIZE = r"(\d{1,20}(?:\.\d{1,4})?(?:bytes|[kmgt]i?b|b))"
 _LONGEST_MESSAGE = 8000
+_SAMPLE_BYTES = 2**20
+_RECORDING_SIGNATURES = (b"PK\x03\x04", b"\x80", b"(dp0", b"(lp0", b"}q\0", b"]q\0")  # a zip, or any pickle
 _UNAVAILABLE = 2**63  # drivers report 2^64 bytes for a figure that they do not have
 _FIELDS = {
     "requested_bytes": f"triedtoallocate{_SIZE}|requested:{_SIZE}",
@@ -40,17 +43,42 @@ def read_oom(text: str) -> OomMessage:
     packed = re.sub(r"[\s│┃]+", "", _LINE_PREFIX.sub("", text)).lower()
     starts = list(_START.finditer(packed))
     ends = [match.start() for match in starts[1:]] + [len(packed)]
-    messages = [
+    errors = [
         _read_error(packed[match.start() : min(end, match.start() + _LONGEST_MESSAGE)], match[1] or match[2] or "cuda")
         for match, end in list(zip(starts, ends, strict=False))[:1000]
     ]
-    messages += _read_summary(packed)
+    messages = errors + _read_summary(packed)
     if not messages:
         raise InputError(_why_not(packed))
     best = max(
         messages, key=lambda m: (m.total_bytes is not None, m.reserved_bytes is not None, bool(m.requested_bytes))
     )
-    return replace(best, messages=max(1, len(starts)), expandable_segments=_expandable(packed))
+    others = [OtherError(error.device, error.requested_bytes) for error in errors if error is not best]
+    return replace(best, messages=max(1, len(starts)), others=others, expandable_segments=_expandable(packed))
+
+
+def read_oom_file(data: bytes, name: str) -> OomMessage:
+    if data.startswith(b"\x1f\x8b"):
+        raise InputError(f"{name} is compressed. Unpack a log first; open a snapshot with 'dashlab inspect'.")
+    if data.startswith(_RECORDING_SIGNATURES):
+        raise InputError(
+            f"{name} looks like a snapshot or a saved run, not a log. Use 'dashlab inspect' or 'dashlab advise' on it."
+        )
+    # Some builds print the device's number as a NUL, and UTF-16 logs are full of them.
+    return read_oom(data.replace(b"\0", b"").decode("utf-8", errors="ignore"))
+
+
+def is_oom_log(path: Path) -> bool:
+    """Looks at the file's two ends only."""
+    with path.open("rb") as file:
+        data = file.read(_SAMPLE_BYTES)
+        file.seek(max(len(data), path.stat().st_size - _SAMPLE_BYTES))
+        data += file.read()
+    try:
+        read_oom_file(data, path.name)
+    except InputError:
+        return False
+    return True
 
 
 def _size(pattern: str, text: str) -> int | None:

@@ -10,6 +10,12 @@ class Process:
 
 
 @dataclass(frozen=True)
+class OtherError:
+    device: int | None
+    requested_bytes: int | None
+
+
+@dataclass(frozen=True)
 class OomMessage:
     backend: str = "CUDA"
     device: int | None = None
@@ -26,6 +32,7 @@ class OomMessage:
     malloc_async: bool = False
     expandable_segments: bool | None = None  # whether the log shows it to be on; False if it shows it unsupported
     messages: int = 1  # in the whole log
+    others: list[OtherError] = field(default_factory=list)  # the log's other out-of-memory errors, in order
 
     @property
     def cached_bytes(self) -> int | None:

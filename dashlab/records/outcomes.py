@@ -23,12 +23,14 @@ class Outcome:
     ooms: int
     first_failure: Failure | None
     smallest_capacity_bytes: int | None = None  # found to work; None if it was not searched for
+    headroom_bytes: int | None = None  # under a capacity, where it gets past a failure that the run had
 
 
 @dataclass(frozen=True)
 class Comparison:
     floor_bytes: int  # the peak of requested bytes, with no request failing
     outcomes: list[Outcome]
+    fresh_start: Outcome | None = None  # of a recording: its own settings, replayed from an empty allocator
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class Advice:
     ooms: int
     alloc_conf: str | None = None  # the whole string, for a change of settings
     caveat: str = ""
+    headroom_bytes: int | None = None  # where it gets past a failure
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,27 @@ class FailureFigures:
     largest_hole_bytes: int  # that the request could have used
     short_by_bytes: int  # what the driver lacked
     short_even_if_compacted_bytes: int  # with every free byte usable; 0 if that would have been enough
+    step: int | None  # counted from 1
+    line: str  # that asked; empty if none was recorded
+    operator: str
+
+
+@dataclass(frozen=True)
+class Holder:
+    name: str
+    bytes: int
+
+
+@dataclass(frozen=True)
+class Holders:
+    """The requested bytes at one event, the largest holders first."""
+
+    event: int
+    requested_bytes: int
+    categories: list[Holder]
+    lines: list[Holder]  # the largest few
+    earlier_bytes: int  # with no line, because they were allocated before the recording began
+    no_line_bytes: int  # with none for any other reason
 
 
 @dataclass(frozen=True)
@@ -81,3 +105,7 @@ class Report:
     growth: Growth
     failure: FailureFigures | None
     failure_text: str
+    fresh_start: Outcome | None  # of a recording: its own settings, replayed from an empty allocator
+    holders: Holders  # at the failure, or else at the peak
+    remedies: list[str]  # after a failure: ways to ask for less, which replay cannot test
+    fit_command: str  # after a failure

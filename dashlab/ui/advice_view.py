@@ -3,9 +3,12 @@
 import pandas as pd
 import streamlit as st
 
-from dashlab.analysis.advice import price
-from dashlab.analysis.explored import Explored
+from dashlab.analysis.comparing import fresh_start_sentence
+from dashlab.analysis.holders import by_line, listing
+from dashlab.analysis.remedies import FIT_PURPOSE
+from dashlab.analysis.verdict import gain, price
 from dashlab.records.outcomes import Advice, Report
+from dashlab.records.placement import AllocatorChoice
 from dashlab.records.sizes import format_size
 from dashlab.records.specs import Advise
 from dashlab.ui.current import shown_source
@@ -13,21 +16,21 @@ from dashlab.ui.text import escape
 from dashlab.ui.waiting import wait_for
 
 
-def current_report(explored: Explored) -> Report | None:
-    return wait_for("advice", Advise(shown_source(), explored.placement.choice), lambda job: job.read(Report))
+def current_report(choice: AllocatorChoice) -> Report | None:
+    return wait_for("advice", Advise(shown_source(), choice), lambda job: job.read(Report))
 
 
 def brief_advice(report: Report) -> None:
-    if report.failure_text:
-        st.markdown(escape(report.failure_text))
+    _failure(report)
     if report.growth.kind == "leak":
         st.markdown(f":orange-badge[Growing] {escape(report.growth.text)}")
     with st.container(horizontal=True, vertical_alignment="center", gap="xsmall"):
         best = report.advice[0] if report.advice else None
-        cost = f" It takes {price(best)}." if best else ""
+        cost = f" The change takes {price(best)}." if best else ""
+        notes = [best.caveat, fresh_start_sentence(report.baseline, report.fresh_start)] if best else []
         st.markdown(
-            f"**What to change.** {escape(report.verdict)}{cost}",
-            help=best.caveat or None if best else None,
+            f"**What to change.** {escape(report.verdict + cost)}",
+            help="\n\n".join(filter(None, notes)) or None,
             width="stretch",
         )
         st.page_link(
@@ -35,20 +38,26 @@ def brief_advice(report: Report) -> None:
         )
     if best:
         _paste(best)
+    elif report.remedies:
+        st.markdown(escape(report.remedies[0]))
 
 
 def full_advice(report: Report) -> None:
-    if report.failure_text:
-        st.markdown(f"**The failure.** {escape(report.failure_text)}")
+    _failure(report)
     for rank, advice in enumerate(report.advice, 1):
         with st.container(border=True, gap="xsmall"):
-            gain = "no failure" if report.baseline.ooms else f"{format_size(advice.saved_bytes)} less"
-            result = f"{format_size(advice.peak_reserved_bytes)} reserved: {gain}, with {price(advice)}."
+            result = f"{format_size(advice.peak_reserved_bytes)} reserved: {gain(advice)}, with {price(advice)}."
             st.markdown(f"**{rank}\\. {escape(advice.change)}.** {result}", help=advice.caveat or None)
             _paste(advice)
-    st.caption(
-        f"Each of {report.changes_tried} changes was replayed alone; the best of each kind is listed if it helps."
-    )
+    if report.changes_tried:
+        how = f"Each of {report.changes_tried} changes was replayed alone; the best of each kind is listed if it helps."
+        st.caption(f"{how} {fresh_start_sentence(report.baseline, report.fresh_start) * bool(report.advice)}")
+    if report.remedies:
+        listed = "".join(f"\n- {escape(remedy)}" for remedy in report.remedies)
+        st.markdown(f"**To ask for less** (not tested by replay)\n{listed}")
+    if report.fit_command:
+        st.markdown(f"{FIT_PURPOSE}:")
+        st.code(report.fit_command, language="bash")
     st.markdown(f"**Leak or cache?** {escape(report.growth.text)}")
     if report.growth.lines:
         table = pd.DataFrame(
@@ -60,6 +69,13 @@ def full_advice(report: Report) -> None:
             for line in report.growth.lines
         )
         st.dataframe(table, hide_index=True)
+
+
+def _failure(report: Report) -> None:
+    if report.failure:
+        holders = by_line(report.holders)[:3]
+        held = f"  \n**Held then.** {escape(listing(holders))}." * bool(holders)
+        st.markdown(f"**The failure.** {escape(report.failure_text)}{held}")
 
 
 def _paste(advice: Advice) -> None:

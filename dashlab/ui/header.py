@@ -3,12 +3,14 @@
 import io
 from collections.abc import Callable
 from pathlib import Path
+from typing import Literal
 
 import plotly.graph_objects as go
 import streamlit as st
 
 from dashlab.analysis.explored import Explored
 from dashlab.analysis.export import snapshot_bytes
+from dashlab.analysis.findings import allocator_words
 from dashlab.formats.run_writer import write_run
 from dashlab.records.sizes import format_size
 from dashlab.records.specs import Open
@@ -21,20 +23,26 @@ _CPU_HELP = (
     "Sizes and order are those of a real run on the CPU. On a GPU some operators take other scratch space, and "
     "cuBLAS adds a workspace."
 )
+_PREDICTED_HELP = (
+    "Traced with fake tensors for {}, and never run. It leaves out the CUDA context, cuDNN's workspaces and some "
+    "kernels' scratch space."
+)
 
 
 def page_header(explored: Explored, sentence: str) -> None:
+    source = explored.run.source
     st.markdown(f"#### {escape(sentence)}", anchors=False)
     with st.container(horizontal=True, vertical_alignment="center", gap="xsmall"):
         steps = len(explored.trace.shapes)
-        st.badge(escape(explored.run.source.name[:40]) + f", {steps:,} steps" * (steps > 1), color="gray")
+        st.badge(escape(source.name[:40]) + f", {steps:,} steps" * (steps > 1), color="gray")
         badges(explored)
         st.space("stretch")
         _device_choice(explored)
         _actions(explored)
     with st.container(key="warnings"):
         for warning in explored.summary.warnings:
-            st.warning(escape(warning))
+            is_the_error = source.error and warning.startswith(source.error)
+            (st.error if is_the_error else st.warning)(escape(warning))
 
 
 def badges(explored: Explored) -> None:
@@ -42,14 +50,15 @@ def badges(explored: Explored) -> None:
     made_with = ", ".join(filter(None, [source.device, source.torch_version and f"torch {source.torch_version}"]))
     notes = [escape(f"{run_label(explored)}. {made_with}."), _CPU_HELP * (source.requests == "measured on CPU")]
     notes.append("Categories and phases are inferred from the snapshot's stacks." * source.labels_inferred)
-    st.badge(f"Requests {source.requests}", color="green", help="\n\n".join(filter(None, notes)))
+    predicted = source.requests == "predicted"
+    notes.append(_PREDICTED_HELP.format(escape(source.device or "a GPU")) * predicted)
+    colour: Literal["orange", "green"] = "orange" if predicted else "green"
+    st.badge(f"Requests {source.requests}", color=colour, help="\n\n".join(filter(None, notes)))
     if run.placement.origin == "recorded":
         settings = escape(run.placement.choice.alloc_conf or "default settings")
         st.badge("Placement recorded", color="green", help=f"The addresses are the real allocator's, with {settings}.")
     else:
-        st.badge(
-            "Placement replayed", color="blue", help=f"Through a model of the {escape(str(run.placement.choice))}."
-        )
+        st.badge("Placement replayed", color="blue", help=f"Through a model of the {escape(allocator_words(run))}.")
     if run.placement_match is not None:
         st.badge(
             f"Replay check {int(run.placement_match * 1000) / 1000:.1%}",
@@ -100,6 +109,12 @@ def _actions(explored: Explored) -> None:
 def metrics(explored: Explored, against: Explored | None = None, brief: bool = False) -> None:
     def figures(of: Explored) -> dict[str, tuple[str, float, Callable[[float], str]]]:
         summary = of.summary
+        if not of.has_history:
+            return {
+                "Requested": ("requested", summary.peak_requested_bytes, format_size),
+                "Reserved": ("reserved", summary.peak_reserved_bytes, format_size),
+                "Fragmentation": ("fragmentation", summary.fragmentation, "{:.0%}".format),
+            }
         return {
             "Overhead": ("overhead", summary.overhead, "{:.0%}".format),
             "Peak requested": ("requested", summary.peak_requested_bytes, format_size),
@@ -108,11 +123,14 @@ def metrics(explored: Explored, against: Explored | None = None, brief: bool = F
             "Driver calls": ("driver calls", summary.driver_allocations, "{:,.0f}".format),
         }
 
+    # A failure cuts the peaks short, and a final state has none, so differences from either would mislead.
+    if against and not all(run.has_history and not run.summary.ooms for run in (explored, against)):
+        against = None
     shown = list(figures(explored).items())[: 3 if brief else None]
     for column, (label, (term, value, show)) in zip(st.columns(len(shown)), shown, strict=True):
         change = value - figures(against)[label][1] if against else 0
         delta = f"{'+' if change > 0 else '-'}{show(abs(change))}" if show(abs(change)) != show(0) else None
-        delta = delta and delta.replace("%", " points")
+        delta = delta and delta.replace("%", " point" if delta[1:] == "1%" else " points")
         column.metric(label, show(value), delta, delta_color="inverse", help=TERMS[term])
 
 
@@ -146,4 +164,4 @@ def side_by_side(explored: Explored, draw: Callable[[Explored, str, int], object
 def _traits(explored: Explored) -> list[str]:
     source, placement = explored.run.source, explored.placement
     described = f"{source.description}, {len(explored.trace.shapes):,} steps, {source.requests}, {placement.origin}"
-    return [source.name, *f"{described}, {placement.choice}".split(", ")]
+    return [source.name, *f"{described}, {allocator_words(explored.run)}".split(", ")]

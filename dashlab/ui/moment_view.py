@@ -40,7 +40,7 @@ def _draw(explored: Explored, timer_is_on: bool) -> None:
         session[_MOMENT] = _next_frame(explored, session[_MOMENT])
     if session[_PLAYING] != timer_is_on:
         st.rerun()  # only a run of the whole page starts or stops a fragment's timer
-    if events:
+    if explored.has_history:
         _controls(explored)
     state = explored.state(session[_MOMENT])
     row = _selected_row(explored, state)

@@ -16,10 +16,9 @@ from dashlab.records.sizes import MIB
 from dashlab.records.trace import Category
 
 
-def size_columns(helps: Mapping[str, str | None], decimals: int = 2) -> dict[str, Any]:
-    return {
-        name: st.column_config.NumberColumn(format=f"%,.{decimals}f MiB", help=text) for name, text in helps.items()
-    }
+def size_columns(helps: Mapping[str, str | None], decimals: int = 2, unit: str = "MiB") -> dict[str, Any]:
+    pattern = f"%,.{decimals}f {unit}"
+    return {name: st.column_config.NumberColumn(format=pattern, help=text) for name, text in helps.items()}
 
 
 def misses_table(explored: Explored, misses: list[Miss]) -> None:
@@ -64,24 +63,25 @@ def pins_table(explored: Explored, pins: list[Pin], **selection: Any) -> None:
             "Blocks": pin.blocks,
             "Longest-lived block": source_line(trace.stack[pin.row]) or "no source line recorded",
             "Category": Category(trace.category[pin.row]).label,
-            "Lives": lifetime(trace, pin.row),
+            "Lives": lifetime(trace, pin.row) if explored.has_history else None,
         }
         for pin in pins
     )
     sizes = size_columns({"Segment": None, "Stranded": None, "Live": "The blocks that keep the segment reserved"})
-    st.dataframe(table, hide_index=True, column_config=sizes, **selection)
+    st.dataframe(table.dropna(axis="columns", how="all"), hide_index=True, column_config=sizes, **selection)
 
 
-def matches_table(matches: list[Match], **selection: Any) -> None:
+def matches_table(explored: Explored, matches: list[Match], **selection: Any) -> None:
+    live = "Live at the peak" if explored.has_history else "Live"
     table = pd.DataFrame(
         {
             "Source line": match.line,
-            "Live at the peak": match.at_peak_bytes / MIB,
+            live: match.at_peak_bytes / MIB,
             "Largest": match.largest_bytes / MIB,
             "Allocations": match.allocations,
             "Total": match.total_bytes / MIB,
         }
         for match in matches
     )
-    sizes = size_columns({"Live at the peak": None, "Largest": None, "Total": "Over the whole run"})
+    sizes = size_columns({live: None, "Largest": None, "Total": "Over the whole run"})
     st.dataframe(table, hide_index=True, column_config=sizes, **selection)

@@ -12,9 +12,10 @@ expect = pytest.importorskip("playwright.sync_api").expect
 def test_an_uploaded_failure_leads_to_a_line_to_paste(browser, server, shared):
     page = visit(browser, server.url)
     upload(page, shared / "snapshots" / "llama8b-fsdp-oom.pickle")
-    expect(page.locator("h4")).to_contain_text("a request for 4,008 MiB failed")
+    expect(page.locator("h4")).to_contain_text("a request for 4,008 MiB failed at loss.py:21")
     advice = page.locator(".st-key-advice")
     expect(advice).to_contain_text("166 MiB short")
+    expect(advice).to_contain_text("model.py:340, 14 GiB")
     expect(advice).to_contain_text("export PYTORCH_CUDA_ALLOC_CONF='expandable_segments:True'")
     expect(page.locator(".js-plotly-plot").get_by_text("out of memory")).to_be_visible()
     page.get_by_role("link", name="Blocks").click()
@@ -26,7 +27,7 @@ def test_an_uploaded_failure_leads_to_a_line_to_paste(browser, server, shared):
 def test_what_if_takes_a_capacity_and_a_choice_of_ones_own(browser, server):
     page = visit(browser, f"{server.url}/what-if", ready=".ytick")
     chart = page.locator(".js-plotly-plot")
-    expect(chart).to_contain_text("arena allocator")
+    expect(chart).to_contain_text("arena allocator (not in PyTorch)")
     page.get_by_role("button", name="Add your own").click()
     type_into(page.get_by_test_id("stPopoverBody"), "Empty the cache every N steps", "5")
     settle(page)
@@ -35,6 +36,7 @@ def test_what_if_takes_a_capacity_and_a_choice_of_ones_own(browser, server):
     page.keyboard.press("Escape")
     type_into(page, "Capacity for all", "90MiB")
     expect(chart).to_contain_text("runs out of memory")
+    expect(page.locator("h4")).to_contain_text("In 90 MiB it runs out of memory")
 
 
 def test_two_snapshots_confirm_a_fix_and_devices_can_be_chosen(browser, server, shared):
@@ -44,6 +46,9 @@ def test_two_snapshots_confirm_a_fix_and_devices_can_be_chosen(browser, server, 
     page.get_by_role("button", name="Pin").click()
     page.locator("input[type=file]").set_input_files(shared / "snapshots" / "expandable-lm-xl-ctx128.pickle")
     expect(page.get_by_test_id("stMetricDelta").last).to_contain_text("124 MiB")
+    expect(page.get_by_test_id("stMetricDelta").first).to_have_text("-1 point")
+    expect(page.locator(".st-key-fix_verdict")).to_contain_text("Better: the reserved peak falls by 124 MiB")
+    expect(page.get_by_text("Pin the run or snapshot")).to_have_count(0)
     page.locator("input[type=file]").set_input_files(shared / "snapshots" / "expandable-3gpu-oom.pickle")
     expect(metric(page, "Peak reserved")).to_have_text("78.4 GiB")
     choose(page, "Device", "cuda:2")

@@ -1,0 +1,112 @@
+"""Words for runs and replays that stand side by side."""
+
+from dashlab.analysis.explored import Explored
+from dashlab.analysis.failure import spare_room
+from dashlab.analysis.findings import when
+from dashlab.analysis.summary import RECORDING_ENDS
+from dashlab.analysis.usage import floor_bytes
+from dashlab.records.outcomes import Comparison, Outcome
+from dashlab.records.placement import AllocatorChoice
+from dashlab.records.sizes import format_size as size
+
+TEACHING_ALLOCATORS = "Direct, pool, hybrid and arena are teaching models: PyTorch has no setting that selects them."
+_SAME_WITHIN = 0.005
+_SAME_WORK_WITHIN = 0.02
+
+
+def choice_name(choice: AllocatorChoice, current: AllocatorChoice) -> str:
+    """Leaves out the capacity, which a whole comparison shares."""
+    caching = choice.allocator == "caching"
+    parts = [choice.alloc_conf or "default settings" if caching else f"{choice.allocator} allocator"]
+    parts += [f"torch {choice.torch_version}"] * (choice.torch_version != current.torch_version)
+    is_current = vars(choice) | {"capacity_bytes": None} == vars(current) | {"capacity_bytes": None}
+    return ", ".join(parts + choice.habits()) + " (not in PyTorch)" * (not caching) + " (now)" * is_current
+
+
+def ranked(outcomes: list[Outcome]) -> list[Outcome]:
+    """PyTorch's own first. A failure lowers the peak, so those that fail come last, by how far they got."""
+
+    def rank(outcome: Outcome) -> tuple[bool, bool, int]:
+        failure = outcome.first_failure
+        teaching = outcome.settings.allocator != "caching"
+        return teaching, failure is not None, -failure.event if failure else outcome.peak_reserved_bytes
+
+    return sorted(outcomes, key=rank)
+
+
+def first_failure(outcome: Outcome) -> str:
+    if not (failure := outcome.first_failure):
+        return "none"
+    place = f"in step {failure.step}" if failure.step else f"at event {failure.event:,}"
+    return f"{size(failure.requested_bytes)} {place if failure.event else 'at the start'}"
+
+
+def floor_sentence(explored: Explored, floor: int) -> str:
+    if not explored.has_history:
+        return f"No allocator can hold the snapshot's tensors in less than {size(floor)}."
+    text, served = f"No allocator can reserve less than the {size(floor)} that tensors need", explored.summary
+    if floor == served.peak_requested_bytes:
+        return f"{text}."
+    return f"{text}, counting what failed. Without that they peak at {size(served.peak_requested_bytes)}."
+
+
+def fresh_start_sentence(recorded: Outcome, fresh: Outcome | None) -> str:
+    """Why a change is not measured against the figures that `inspect` gives."""
+    if fresh is None:
+        return ""
+    figures = []
+    if fresh.driver_allocations != recorded.driver_allocations:
+        figures.append(f"make {fresh.driver_allocations:,} driver calls (recorded: {recorded.driver_allocations:,})")
+    if size(fresh.peak_reserved_bytes) != size(recorded.peak_reserved_bytes) and not (fresh.ooms or recorded.ooms):
+        figures.append(f"reserve {size(fresh.peak_reserved_bytes)} (recorded: {size(recorded.peak_reserved_bytes)})")
+    return (
+        "A changed setting is replayed from an empty allocator, which must first take what was reserved before the "
+        f"recording began. Replayed that way, the present settings {' and '.join(figures)}."
+    ) * bool(figures)
+
+
+def comparison_notes(explored: Explored, comparison: Comparison) -> list[str]:
+    outcomes, run = comparison.outcomes, explored.run
+    recorded = next((outcome for outcome in outcomes if outcome.settings == run.placement.choice), None)
+    notes = [TEACHING_ALLOCATORS]
+    if not explored.has_history:
+        return [*notes, "With no history, a replay only packs the live tensors anew: it says nothing of the peak."]
+    if run.device_free_bytes and not all(outcome.ooms for outcome in outcomes):
+        notes.append(f"A row with no failure gets past the recorded one. {RECORDING_ENDS}")
+    if recorded and (baseline := fresh_start_sentence(recorded, comparison.fresh_start)):
+        notes.append(baseline)
+    return notes
+
+
+def fix_verdict(before: Explored, after: Explored) -> tuple[bool | None, str]:
+    """Whether the change helped, or None where the two runs cannot show it, and why."""
+    old, new = before.summary, after.summary
+    if not (before.has_history and after.has_history):
+        return None, "No verdict: a snapshot with no history shows neither its peak nor a failure."
+    if new.ooms:
+        place = when(after.trace, int(after.failure_moments[0]))
+        if old.ooms:
+            earlier = when(before.trace, int(before.failure_moments[0]))
+            return False, f"Not fixed: it still runs out of memory, {place}. Before, it did {earlier}."
+        return False, f"Worse: it now runs out of memory, {place}."
+    if old.ooms:
+        if after.run.device_free_bytes:
+            return True, f"In replay it gets past the failure{spare_room(after)}. {RECORDING_ENDS}"
+        reserved, limit = new.peak_reserved_bytes, before.placement.choice.capacity_bytes
+        if limit and reserved > limit:
+            return None, f"No failure, but {size(reserved)} is reserved, and the run that failed had {size(limit)}."
+        return True, f"Fixed: this run has no failure, and reserves {size(reserved)}.{_other_work(before, after)}"
+    saved = old.peak_reserved_bytes - new.peak_reserved_bytes
+    course = f"from {size(old.peak_reserved_bytes)} to {size(new.peak_reserved_bytes)}.{_other_work(before, after)}"
+    if abs(saved) <= _SAME_WITHIN * old.peak_reserved_bytes:
+        return None, f"No real change: the reserved peak goes {course}"
+    if saved > 0:
+        return True, f"Better: the reserved peak falls by {size(saved)}, {course}"
+    return False, f"Worse: the reserved peak rises by {size(-saved)}, {course}"
+
+
+def _other_work(before: Explored, after: Explored) -> str:
+    old, new = floor_bytes(before.trace), floor_bytes(after.trace)
+    if abs(new - old) <= _SAME_WORK_WITHIN * old:
+        return ""
+    return f" The work differs too: tensors need {size(new)} instead of {size(old)}."

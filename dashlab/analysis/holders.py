@@ -1,0 +1,68 @@
+"""The few lines and categories that hold most of the memory at a moment."""
+
+import numpy as np
+
+from dashlab.analysis.explored import Explored
+from dashlab.analysis.owners import holding, shares
+from dashlab.records.outcomes import Holder, Holders
+from dashlab.records.sizes import format_size as size
+
+BEFORE_THE_HISTORY, NO_LINE = "allocated before the recording began", "no source line recorded"
+_LINES_LISTED = 5
+
+
+def holders_at(explored: Explored, moment: int) -> Holders:
+    trace = explored.trace
+    rows = holding(trace, explored.state(moment))
+    has_line = np.array([bool(stack) for stack in trace.stack.values], dtype=bool)[trace.stack.codes[rows]]
+    earlier = ~has_line & (trace.birth[rows] == 0) & explored.has_history
+    return Holders(
+        moment,
+        int(trace.size[rows].sum()),
+        [Holder(share.name, share.bytes) for share in shares(trace, rows, "category")],
+        [Holder(share.name, share.bytes) for share in shares(trace, rows[has_line], "source line")[:_LINES_LISTED]],
+        int(trace.size[rows[earlier]].sum()),
+        int(trace.size[rows[~has_line & ~earlier]].sum()),
+    )
+
+
+def main_holders(explored: Explored) -> Holders:
+    """At the first failure, or else at the peak."""
+    failures = explored.failure_moments
+    return holders_at(explored, int(failures[0]) if len(failures) else explored.peak_moment)
+
+
+def holders_title(explored: Explored) -> str:
+    if not explored.has_history:
+        return "Held when the snapshot was taken"
+    return "Held at the failure" if explored.summary.ooms else "Held at the peak"
+
+
+def by_line(holders: Holders) -> list[Holder]:
+    """The largest lines, with what has no line in its place among them."""
+    lineless = [Holder(BEFORE_THE_HISTORY, holders.earlier_bytes), Holder(NO_LINE, holders.no_line_bytes)]
+    listed = sorted([*holders.lines, *lineless], key=lambda holder: -holder.bytes)
+    return [holder for holder in listed if holder.bytes][:_LINES_LISTED]
+
+
+def short_name(line: str) -> str:
+    """`model.py:12`, without the code."""
+    return line.split("  ")[0]
+
+
+def listing(holders: list[Holder]) -> str:
+    return "; ".join(f"{short_name(holder.name)}, {size(holder.bytes)}" for holder in holders)
+
+
+def largest_line_sentence(holders: Holders) -> str:
+    """A line is said to hold the most only if what has no line cannot outweigh it."""
+    lineless, reason = holders.earlier_bytes + holders.no_line_bytes, "has no recorded line"
+    if not holders.lines:
+        return "No source line was recorded for any of it." * bool(lineless)
+    line, held = short_name(holders.lines[0].name), holders.lines[0].bytes
+    if held >= lineless:
+        return f"{line} holds the most, {size(held)}."
+    if holders.earlier_bytes >= 0.9 * lineless:
+        lineless, reason = holders.earlier_bytes, "predates the recording, so it has no line"
+    amount = f"Most of it, {size(lineless)}," if 2 * lineless > holders.requested_bytes else f"{size(lineless)} of it"
+    return f"{amount} {reason}; of the rest, {line} holds {size(held)}."

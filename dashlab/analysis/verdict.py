@@ -1,0 +1,71 @@
+"""Advice in words: the verdict, and what each change gains and costs."""
+
+from dashlab.analysis.explored import Explored
+from dashlab.analysis.failure import spare_room
+from dashlab.analysis.findings import holders_sentence, peak_sentence, when
+from dashlab.analysis.holders import main_holders
+from dashlab.analysis.summary import RECORDING_ENDS
+from dashlab.records.outcomes import Advice
+from dashlab.records.run import Run
+from dashlab.records.sizes import format_size as size
+
+_SMALL_SAVING_SHARE = 0.05
+
+
+def verdict(original: Run, current: Explored, advice: list[Advice], tried: int, restart_passes: bool) -> str:
+    if not current.has_history:
+        return "With no history, the peak is unknown and no change can be tested."
+    if current.summary.ooms:
+        return _at_this_capacity(original, current) + _after_a_failure(current, advice, tried, restart_passes)
+    return _at_this_capacity(original, current) + _with_no_failure(current, advice, tried)
+
+
+def _at_this_capacity(original: Run, current: Explored) -> str:
+    """What came of a capacity other than the run's own, or of any choice that avoids a recorded failure."""
+    capacity, failures = current.placement.choice.capacity_bytes, current.failure_moments
+    if original.device_free_bytes and not len(failures):
+        subject = "It" if capacity is None else f"In {size(capacity)} it"
+        return f"{subject} gets past the recorded failure{spare_room(current)}. {RECORDING_ENDS} "
+    if capacity is None or capacity == original.placement.choice.capacity_bytes:
+        return ""
+    if len(failures):
+        return f"In {size(capacity)} it runs out of memory {when(current.trace, int(failures[0]))}. "
+    return f"It fits in {size(capacity)}{spare_room(current)}. "
+
+
+def _after_a_failure(current: Explored, advice: list[Advice], tried: int, restart_passes: bool) -> str:
+    ends = f" {RECORDING_ENDS}" * bool(current.run.device_free_bytes)
+    if restart_passes:
+        return (
+            "Replayed from an empty allocator, the same settings get past the failure, so what was cached before "
+            f"the recording began had a part in it.{ends}"
+        )
+    if advice:
+        return f"{advice[0].change}. In replay that gets past the failure, with {gain(advice[0])}.{ends}"
+    holders = main_holders(current)
+    held = holders_sentence(f"Tensors held {size(holders.requested_bytes)} then", holders)
+    return f"None of the {tried} changes tried gets past the failure, so the job must ask for less. {held}"
+
+
+def _with_no_failure(current: Explored, advice: list[Advice], tried: int) -> str:
+    if not advice:
+        return f"None of the {tried} changes tried lowers the reserved peak. {peak_sentence(current)}"
+    first = advice[0]
+    text = f"{first.change}. In replay, {size(first.peak_reserved_bytes)} is reserved, {gain(first)}."
+    if first.saved_bytes < _SMALL_SAVING_SHARE * current.summary.peak_reserved_bytes:
+        text += f" That is little, so look to the tensors. {peak_sentence(current)}"
+    return text
+
+
+def gain(advice: Advice) -> str:
+    if advice.headroom_bytes is None:
+        return f"{size(advice.saved_bytes)} less"
+    return f"{size(advice.headroom_bytes)} to spare"
+
+
+def price(advice: Advice) -> str:
+    calls, extra = advice.driver_allocations, advice.extra_driver_allocations
+    if not extra:
+        return "no more driver calls"
+    change = f"{abs(extra):,} {'more' if extra > 0 else 'fewer'} driver call{'s' * (abs(extra) > 1)}"
+    return f"{change} ({calls:,} against {calls - extra:,})"
