@@ -1,6 +1,7 @@
 """Flags that several commands share, and the job specs that they describe."""
 
 import argparse
+import os
 import sys
 from collections.abc import Callable
 from dataclasses import replace
@@ -9,12 +10,15 @@ from typing import NamedTuple, NoReturn
 
 from dashlab.allocators.replay import ALLOCATORS
 from dashlab.allocators.settings import parse_torch_version
+from dashlab.analysis.logged_stream import truncated, with_logs
+from dashlab.formats.length_log import LogFile
 from dashlab.formats.model_kind import FORMATS
 from dashlab.jobs.validation import resolve_model, resolve_path
 from dashlab.records.cards import CARDS, card_name, parse_capacity
 from dashlab.records.errors import InputError
+from dashlab.records.lengths import LengthLog
 from dashlab.records.placement import DEFAULT_TORCH_VERSION, AllocatorChoice
-from dashlab.records.shapes import ORDERS, ShapeStream
+from dashlab.records.shapes import ORDERS, ShapeStream, is_log
 from dashlab.records.specs import Open, Record, Setup
 from dashlab.workloads import BUILT_IN
 
@@ -69,9 +73,10 @@ def file_spec(arguments: argparse.Namespace) -> Open:
     return Open(resolve_path(arguments.file), Path(arguments.file).name, arguments.device_index)
 
 
-def add_model(parser: argparse.ArgumentParser) -> None:
+def add_model(parser: argparse.ArgumentParser, name: str = "model") -> None:
+    """With the name `--model`, the model is optional."""
     add = parser.add_argument_group("model").add_argument
-    add("model", help=f"{', '.join(BUILT_IN)}, a file ({FORMATS}), or a Hugging Face model's name")
+    add(name, help=f"{', '.join(BUILT_IN)}, a file ({FORMATS}), or a Hugging Face model's name")
     add("--class", dest="class_name", default="", metavar="NAME", help="which nn.Module of an ordinary .py file or zip")
     add("--input", action="append", default=[], metavar="SIZES", help="batch,3,height,width or ids=batch,seq:int64")
     add(
@@ -96,8 +101,15 @@ def add_model(parser: argparse.ArgumentParser) -> None:
         "--no-kernel-caches", action="store_true", help="turn off oneDNN's per-shape caches, to compare resident memory"
     )
     add = parser.add_argument_group("shapes").add_argument
-    add("--shape", action="append", default=[], metavar="NAME=SPEC", help="128, 32..640, 32..640:longtail or 8,16,24")
-    add("--steps", type=int, metavar="N", help="default: 30 for a range, the length of a list, or 1")
+    add(
+        "--shape",
+        action="append",
+        default=[],
+        metavar="NAME=SPEC",
+        help="128, 32..640, 32..640:longtail, 8,16,24 or @lengths.csv:tokens",
+    )
+    add("--steps", type=int, metavar="N", help="default: 30 for a range or a log, the length of a list, or 1")
+    add("--truncate", type=positive, metavar="N", help="cut the lengths in a log to at most this")
     add("--order", type=str.lower, choices=ORDERS, default="given")
     add("--seed", type=int, default=0, metavar="S")
 
@@ -111,8 +123,8 @@ def model_spec(arguments: argparse.Namespace) -> Record:
             print(f"dashlab: --{flag} has no effect without --train.", file=sys.stderr)
     return Record(
         model=resolve_model(arguments.model),
-        stream=ShapeStream(_pairs("--shape", arguments.shape), arguments.steps, arguments.order, arguments.seed),
-        options=_pairs("--option", arguments.option),
+        stream=shape_stream(arguments),
+        options=pairs("--option", arguments.option),
         train=arguments.train,
         optimizer=arguments.optimizer or "adamw",
         dtype=arguments.dtype,
@@ -127,16 +139,45 @@ def model_spec(arguments: argparse.Namespace) -> Record:
     )
 
 
-def _pairs(flag: str, texts: list[str]) -> dict[str, str]:
-    pairs: dict[str, str] = {}
+def shape_stream(arguments: argparse.Namespace) -> ShapeStream:
+    stream = ShapeStream(pairs("--shape", arguments.shape), arguments.steps, arguments.order, arguments.seed)
+    if not (logs := shape_logs(arguments)):
+        return stream
+    short = {
+        name: f"@{log.name}:{column}" for names, log in logs for name, column in zip(names, log.columns, strict=True)
+    }
+    return with_logs(replace(stream, dimensions=stream.dimensions | short), logs)
+
+
+def shape_logs(arguments: argparse.Namespace) -> list[tuple[list[str], LengthLog]]:
+    """Each log that `--shape` names, with the dimensions that it feeds. Its columns are read together, row by row."""
+    wanted: dict[str, dict[str, str]] = {}
+    for name, text in pairs("--shape", arguments.shape).items():
+        if is_log(text):
+            path, colon, column = text[1:].rpartition(":")
+            if not colon or os.path.isfile(resolve_path(text[1:])):  # noqa: PTH113 (pathlib's raises on a long name)
+                path, column = text[1:], ""
+            wanted.setdefault(resolve_path(path), {})[name] = column
+    logs = []
+    for path, columns in wanted.items():
+        file = LogFile(Path(path))
+        log = file.read(list(columns.values()) if any(columns.values()) else ())
+        if len(log.columns) != len(columns):
+            raise InputError(f"Name a column of {file.name}, as in @{file.name}:{file.layout.numeric[0]}.")
+        logs.append((list(columns), truncated(log, arguments.truncate)))
+    return logs
+
+
+def pairs(flag: str, texts: list[str]) -> dict[str, str]:
+    found: dict[str, str] = {}
     for text in texts:
         name, equals, value = (part.strip() for part in text.partition("="))
         if not (name and equals):
             raise InputError(f"{flag} takes a name, an equals sign and a value, not {text!r}.")
-        if name in pairs:
+        if name in found:
             raise InputError(f"{flag} gives {name} twice.")
-        pairs[name] = value
-    return pairs
+        found[name] = value
+    return found
 
 
 def add_replay(parser: argparse.ArgumentParser) -> None:

@@ -1,5 +1,147 @@
-"""Commands about padding and buckets."""
+"""Commands about padding, buckets and alignment. Each docstring is its command's help."""
 
-from dashlab.cli import flags
+import json
+from argparse import Namespace
+from dataclasses import asdict, replace
+from functools import partial
+from typing import Any
 
-COMMANDS: list[flags.Command] = []
+from dashlab.analysis import padding_sentences as say
+from dashlab.analysis.alignment import (
+    RULE,
+    concerns_cublas,
+    judge,
+    misses,
+    rule_sentence,
+    sweep_job,
+    throughput_sentence,
+)
+from dashlab.analysis.policy_streams import memory_job, time_job
+from dashlab.cli import flags, padding_flags
+from dashlab.cli.output import print_result
+from dashlab.cli.waiting import finish
+from dashlab.formats.atomic import check_writable, write_atomically
+from dashlab.records.alignment import ListProducts, Products, SweepSquares, TimedSize
+from dashlab.records.cards import parse_capacity
+from dashlab.records.errors import InputError
+from dashlab.records.padding_studies import PolicyTimes, Weighing
+from dashlab.records.placement import AllocatorChoice
+from dashlab.records.shapes import DEFAULT_STEPS
+from dashlab.records.sizes import format_size
+
+
+def buckets(arguments: Namespace) -> None:
+    """Find the bucket boundaries that waste least on a log of lengths."""
+    if arguments.output:
+        check_writable(arguments.output, arguments.log)
+    traffic, settings, _ = padding_flags.read_traffic(arguments)
+    policy = settings.planned(traffic.log.is_images)
+    result, python = say.plan_as_json(traffic, policy), say.plan_as_python(traffic, policy)
+    if arguments.output:
+        with write_atomically(arguments.output) as file:
+            file.write((python if arguments.output.suffix == ".py" else json.dumps(result, indent=2) + "\n").encode())
+    log = traffic.log
+    lines = [f"{log.name}: {' × '.join(log.columns)}, {say.count_of(len(log), 'request')}"]
+    lines += [say.plan_sentence(traffic, policy), "", f"  {', '.join(map(say.format_bucket, traffic.buckets(policy)))}"]
+    print_result(result, [*lines, "", "Computed from the log."], arguments.json)
+
+
+def padding(arguments: Namespace) -> None:
+    """Compare padding policies on a log or a stream: their waste, their shapes, and a model's memory and time."""
+    if (arguments.memory or arguments.time) and not arguments.model:
+        raise InputError("--memory and --time need a model, as in --model transformer.")
+    traffic, settings, fed = padding_flags.read_traffic(arguments)
+    policies, cached = traffic.policies(settings), not arguments.no_cache
+    rows: dict[str, dict[str, Any]] = {
+        p.name: {"name": p.name, "kind": p.kind, **asdict(traffic.waste(p))} for p in policies
+    }
+    table = {
+        "Padding": [f"{row['padding_fraction']:.1%}" for row in rows.values()],
+        **({"Of FLOPs": [f"{row['wasted_flops_fraction']:.1%}" for row in rows.values()]} if traffic.cost else {}),
+        "Shapes": [f"{row['distinct_shapes']:,}" for row in rows.values()],
+        "Top three": [f"{row['top_three_share']:.0%}" for row in rows.values()],
+        "Worst batch": [str(traffic.waste(policy).worst_batch) for policy in policies],
+    }
+    warnings = traffic.log.warnings + [w for p in policies if p.kind == "own" for w in say.list_warnings(traffic, p)]
+    provenance, errors = {"waste": "computed"}, {}
+    notes = [f"Computed from {say.count_of(len(traffic.log), 'request')}, in batches of {settings.batch:,}."]
+    notes += [say.cost_sentence(traffic.cost, traffic.log.is_images)] if traffic.cost else []
+    if fed and arguments.memory:
+        choice = flags.allocator_choice(arguments, AllocatorChoice(capacity_bytes=parse_capacity(fed[0].target)))
+        steps = fed[0].stream.steps or DEFAULT_STEPS
+        weighing = finish(memory_job(*fed, traffic, policies, steps, choice), cached).read(Weighing)
+        memory = [weighing.memory.get(name) for name in rows]
+        table["Reserved"] = [
+            "-" if not m else "fails" if m.ooms else format_size(m.peak_reserved_bytes) for m in memory
+        ]
+        table["Frag."] = [f"{m.fragmentation:.0%}" if m else "-" for m in memory]
+        for row, figures in zip(rows.values(), memory, strict=True):
+            row["memory"] = figures and asdict(figures)
+        provenance |= {"requests": weighing.requests, "placement": "replayed"}
+        notes += [say.memory_sentence(traffic, policies, weighing)]
+        notes += [f"Requests {weighing.requests}. Placement replayed: {choice}."]
+        warnings += weighing.warnings
+        sampling = say.sampling_sentence(traffic, policies, steps, fed[0].stream.order)
+        (warnings if any(row["batches"] > steps for row in rows.values()) else notes).append(sampling)
+        errors |= weighing.errors
+    if fed and arguments.time:
+        times = finish(time_job(*fed, traffic, policies), cached).read(PolicyTimes)
+        table["Time per request"] = [str(times.per_request.get(name, "-")) for name in rows]
+        for name, row in rows.items():
+            row["time_per_request"] = asdict(times.per_request[name]) if name in times.per_request else None
+        provenance["time"] = f"measured on {next(iter(times.per_request.values())).device}"
+        notes.append(f"Time {provenance['time']}, on batches that stand for the rest; quartiles in brackets.")
+        errors |= times.errors
+    warnings += [f"{name}: {error}" for name, error in errors.items()]
+    result = say.log_as_json(traffic) | {"policies": [*rows.values()], "provenance": provenance, "warnings": warnings}
+    lines = [say.policies_sentence(traffic, settings), "", *_aligned({"Policy": list(rows)} | table), "", *notes]
+    print_result(result, lines, arguments.json)
+
+
+def alignment(arguments: Namespace) -> None:
+    """Measure whether padding a size to a multiple pays on this device, and list a model's unaligned products."""
+    run, cached = arguments.model and flags.model_spec(arguments), not arguments.no_cache
+    dtype = arguments.dtype if arguments.autocast == "off" else arguments.autocast
+    sizes, multiple = padding_flags.operation_sizes(arguments), arguments.multiple_of
+    sweep = sweep_job(arguments.op, sizes, arguments.vary, multiple, dtype, arguments.device)
+    times = finish(sweep, cached).read(list[TimedSize])
+    squares = finish(SweepSquares(dtype, arguments.device), cached).read(list[TimedSize])
+    verdict = judge(times, sweep.vary, sweep.fixed[sweep.vary], multiple)
+    provenance = {"time": f"measured on {times[0].time.device}"}
+    result: dict[str, Any] = {"verdict": verdict.name, "provenance": provenance}
+    result |= {"sizes": list(map(asdict, times)), "squares": list(map(asdict, squares))}
+    table = {sweep.vary: [str(t.size) for t in times], "Time (quartiles)": [str(t.time) for t in times]}
+    lines = [verdict.text, "", *_aligned(table | {"GFLOP/s": [f"{t.flops_per_s / 1e9:,.1f}" for t in times]}), ""]
+    lines += [throughput_sentence(squares), f"In {dtype}, {provenance['time']}."]
+    if run:
+        found = finish(ListProducts(replace(run, compile="off")), cached).read(Products)
+        missing = [product for product in found.products if misses(product)]
+        result["unaligned"] = [asdict(product) | {"misses": misses(product)} for product in missing]
+        provenance["unaligned"] = "a documented rule, not a measurement"
+        lines += ["", rule_sentence(found)]
+        lines += [
+            f"  {p.op} m={p.m} k={p.k} n={p.n} {p.dtype}: misses in {', '.join(misses(p))}"
+            f"{'' if concerns_cublas(p) else ', which cuBLAS does not mind'}; {p.module} {p.file}:{p.line}"
+            for p in missing[:20]
+        ]
+        lines += ["", f"That is a rule, not a measurement. {RULE}"]
+    print_result(result, lines, arguments.json)
+
+
+def _aligned(columns: dict[str, list[str]]) -> list[str]:
+    widths = [max(map(len, [title, *cells])) for title, cells in columns.items()]
+    return [
+        "  ".join(
+            cell.rjust(width) if i else cell.ljust(width)
+            for i, (cell, width) in enumerate(zip(row, widths, strict=True))
+        )
+        for row in [list(columns), *zip(*columns.values(), strict=True)]
+    ]
+
+
+_add_optional_model = partial(flags.add_model, name="--model")
+COMMANDS = [
+    flags.Command(buckets, [padding_flags.add_buckets, _add_optional_model, flags.add_common]),
+    flags.Command(padding, [padding_flags.add_policies, _add_optional_model, flags.add_replay, flags.add_common]),
+    flags.Command(alignment, [padding_flags.add_sweep, _add_optional_model, flags.add_common]),
+]

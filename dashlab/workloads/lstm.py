@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 MEL_BANDS, LETTERS = 80, 29
 
@@ -14,8 +15,13 @@ class Recogniser(nn.Module):
         self.lstm = nn.LSTM(MEL_BANDS, hidden, layers, batch_first=True, bidirectional=bidirectional)
         self.head = nn.Linear(2 * hidden if bidirectional else hidden, LETTERS)
 
-    def forward(self, spectrogram: Tensor) -> Tensor:
-        states, _ = self.lstm(self.norm(spectrogram))
+    def forward(self, spectrogram: Tensor, lengths: Tensor | None = None) -> Tensor:
+        # Padding comes after the real frames, so it reaches them only when they are also read backwards.
+        if lengths is not None and self.lstm.bidirectional:
+            packed = pack_padded_sequence(self.norm(spectrogram), lengths.cpu(), batch_first=True, enforce_sorted=False)
+            states, _ = pad_packed_sequence(self.lstm(packed)[0], batch_first=True, total_length=spectrogram.shape[1])
+        else:
+            states, _ = self.lstm(self.norm(spectrogram))
         return self.head(states)
 
 
@@ -23,8 +29,10 @@ def build(hidden: int = 128, layers: int = 2, bidirectional: bool = False) -> nn
     return Recogniser(hidden, layers, bidirectional)
 
 
-def inputs(batch: int = 8, frames: int = 200) -> Tensor:
-    return torch.rand(batch, frames, MEL_BANDS)
+def inputs(batch: int = 8, frames: int = 200, lengths: Tensor | None = None) -> Tensor | tuple[Tensor, Tensor]:
+    """In a padded batch, `lengths` holds each sample's true length."""
+    spectrogram = torch.rand(batch, frames, MEL_BANDS)
+    return spectrogram if lengths is None else (spectrogram, lengths)
 
 
 def loss(logits: Tensor) -> Tensor:

@@ -16,14 +16,16 @@ class Attention(nn.Module):
         self.qkv = nn.Linear(width, 3 * width)
         self.out = nn.Linear(width, width)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, real: Tensor | None) -> Tensor:
         batch, seq, width = x.shape
         q, k, v = self.qkv(x).view(batch, seq, 3, self.heads, -1).permute(2, 0, 3, 1, 4)
         if self.fused:
-            mixed = F.scaled_dot_product_attention(q, k, v)
+            mixed = F.scaled_dot_product_attention(q, k, v, real)
         else:
             scores = q @ k.transpose(-1, -2)  # batch × heads × seq × seq
             scaled = scores * q.shape[-1] ** -0.5
+            if real is not None:
+                scaled.masked_fill_(~real, -torch.inf)
             weights = scaled.softmax(-1)
             mixed = weights @ v
         return self.out(mixed.transpose(1, 2).reshape(batch, seq, width))
@@ -36,8 +38,8 @@ class Block(nn.Module):
         self.attention = Attention(width, heads, fused)
         self.mlp = nn.Sequential(nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width))
 
-    def forward(self, x: Tensor) -> Tensor:
-        x = x + self.attention(self.norm1(x))
+    def forward(self, x: Tensor, real: Tensor | None) -> Tensor:
+        x = x + self.attention(self.norm1(x), real)
         return x + self.mlp(self.norm2(x))
 
 
@@ -50,11 +52,12 @@ class Transformer(nn.Module):
         self.norm = nn.LayerNorm(width)
         self.head = nn.Linear(width, CLASSES)
 
-    def forward(self, tokens: Tensor) -> Tensor:
+    def forward(self, tokens: Tensor, lengths: Tensor | None = None) -> Tensor:
         positions = torch.arange(tokens.shape[1], device=tokens.device)
         x = self.embedding(tokens) + (positions[:, None] * self.frequencies).sin()
+        real = None if lengths is None else positions < lengths.view(-1, 1, 1, 1)  # the keys that are not padding
         for block in self.blocks:
-            x = block(x)
+            x = block(x, real)
         return self.head(self.norm(x))
 
 
@@ -66,8 +69,10 @@ def build(
     return Transformer(width, layers, heads, fused=attention == "fused")
 
 
-def inputs(batch: int = 4, seq: int = 128) -> Tensor:
-    return torch.randint(VOCABULARY, (batch, seq))
+def inputs(batch: int = 4, seq: int = 128, lengths: Tensor | None = None) -> Tensor | tuple[Tensor, Tensor]:
+    """In a padded batch, `lengths` holds each sample's true length."""
+    tokens = torch.randint(VOCABULARY, (batch, seq))
+    return tokens if lengths is None else (tokens, lengths)
 
 
 def loss(logits: Tensor) -> Tensor:

@@ -1,0 +1,144 @@
+"""What the figures on padding come to, in words, and a plan as text to take away."""
+
+from dashlab.analysis.buckets import gaps
+from dashlab.analysis.policies import Policy, Settings
+from dashlab.analysis.traffic import Bucket, Traffic
+from dashlab.records.padding_studies import FlopCost, Weighing
+from dashlab.records.sizes import format_size
+
+
+def unit_of(traffic: Traffic) -> str:
+    return "pixels" if traffic.log.is_images else "tokens" if "token" in traffic.log.columns[0].lower() else "elements"
+
+
+def count_of(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('h') else 's'}"
+
+
+def format_bucket(bucket: Bucket) -> str:
+    return "×".join(map(str, bucket))
+
+
+def policies_sentence(traffic: Traffic, settings: Settings) -> str:
+    by_kind = {policy.kind: policy for policy in traffic.policies(settings)}
+    waste = {kind: f"{traffic.waste(by_kind[kind]).padding_fraction:.1%}" for kind in by_kind}
+    start = f"Padding to the maximum wastes {waste['maximum']} of {unit_of(traffic)}"
+    if traffic.log.is_images:
+        return (
+            f"{start}. Resized to {settings.long_side:,}, squares waste {waste['resize']} and the best "
+            f"{count_of(settings.count, 'aspect ratio')} {waste['aspect']}."
+        )
+    powers, best = by_kind["powers"].name, count_of(settings.count, "bucket")
+    return (
+        f"{start}, {powers} waste{'s' * (settings.count == 1)} {waste['powers']}, and the best {best} {waste['best']}."
+    )
+
+
+def policy_sentence(traffic: Traffic, policy: Policy) -> str:
+    waste = traffic.waste(policy)
+    flops = "" if waste.wasted_flops_fraction is None else f" and {waste.wasted_flops_fraction:.1%} of FLOPs"
+    return (
+        f"{policy.name}: padding is {waste.padding_fraction:.1%} of {unit_of(traffic)}{flops}, in "
+        f"{count_of(waste.distinct_shapes, 'distinct shape')}. The worst batch is {waste.worst_batch}."
+    )
+
+
+def plan_sentence(traffic: Traffic, policy: Policy) -> str:
+    waste, found = traffic.waste(policy), len(traffic.buckets(policy))
+    share, unit = waste.padding_fraction, unit_of(traffic)
+    if policy.by_flops and waste.wasted_flops_fraction is not None:
+        share, unit = waste.wasted_flops_fraction, "FLOPs"
+    if found < policy.count:
+        return f"More than {count_of(found, 'bucket')} would gain nothing: padding is then {share:.1%} of {unit}."
+    one = f", against {traffic.curve(policy, policy.count)[0]:.1%} with one" * (found > 1)
+    return f"With the best {count_of(found, 'bucket')}, padding is {share:.1%} of {unit}{one}."
+
+
+def list_warnings(traffic: Traffic, policy: Policy) -> list[str]:
+    """The weak spots of a list of boundaries that the user wrote."""
+    lengths, _, counts = traffic.distinct
+    sizes, warnings = [size for (size,) in traffic.buckets(policy)], []
+    if beyond := int(counts[lengths > policy.boundaries[-1]].sum()):
+        warnings.append(
+            f"Your last bucket, {policy.boundaries[-1]:,}, is too short for {count_of(beyond, 'request')}, so one of "
+            f"{sizes[-1]:,} is added."
+        )
+    for low, high in gaps(sizes)[:5]:
+        requests = count_of(int(counts[(low <= lengths) & (lengths <= high)].sum()), "request")
+        warnings.append(f"Your buckets more than double every length from {low:,} to {high:,} ({requests}).")
+    return warnings
+
+
+def cost_sentence(cost: FlopCost, images: bool) -> str:
+    terms = ((cost.constant, ""), (cost.linear, " × n"), (cost.quadratic, " × n²"))
+    formula = " + ".join(f"{weight:,.0f}{power}" for weight, power in terms if round(weight))
+    fit = f"to within {cost.misfit:.1%}" if cost.misfit >= 1e-3 else "exactly"
+    return (
+        f"A request of {'n pixels' if images else 'length n'} takes {formula} FLOPs in matrix products, convolutions "
+        f"and attention. That fits the counts at {'sides of ' * images}{', '.join(map(str, cost.counted_at))} {fit}."
+    )
+
+
+def memory_sentence(traffic: Traffic, policies: list[Policy], weighing: Weighing) -> str:
+    """No padding means no batching, which needs less memory for another reason, so it is not the one to beat."""
+    fitting = {p: m.peak_reserved_bytes for p in policies if (m := weighing.memory.get(p.name)) and not m.ooms}
+    batched = [policy for policy in fitting if policy.kind != "none"] or list(fitting)
+    if not batched:
+        return "Every policy that could be run runs out of memory."
+    waste = {policy: traffic.waste(policy).padding_fraction for policy in batched}
+    least = min(batched, key=lambda policy: (fitting[policy], waste[policy]))
+    other = next((p for p in batched if p.kind == "longest" and p != least), max(batched, key=fitting.__getitem__))
+    first = f"“{least.name}” reserves the least, {format_size(fitting[least])}, with {waste[least]:.0%} padding."
+    second = f" “{other.name}” reserves {format_size(fitting[other])}, with {waste[other]:.0%}."
+    return first + second * (other != least)
+
+
+def sampling_sentence(traffic: Traffic, policies: list[Policy], steps: int, order: str) -> str:
+    ordered = "in the order in which they form" if order == "given" else f"in {order} order"
+    if (most := max(traffic.waste(policy).batches for policy in policies)) <= steps:
+        return f"Every batch of each policy is run, {ordered}."
+    return (
+        f"Sampled: each policy runs {steps:,} of its up to {most:,} batches, evenly spaced and with its worst, "
+        f"{ordered}. Over all of them, a policy with many shapes can reserve more."
+    )
+
+
+def plan_as_python(traffic: Traffic, policy: Policy) -> str:
+    buckets = traffic.buckets(policy)
+    if not traffic.log.is_images:
+        return (
+            f"from bisect import bisect_left\n\nBUCKETS = {[size for (size,) in buckets]}\n\n\n"
+            "def padded_length(length):\n"
+            "    index = bisect_left(BUCKETS, length)\n"
+            "    return BUCKETS[index] if index < len(BUCKETS) else length\n"
+        )
+    return (
+        f"LONG_SIDE = {policy.long_side}\nBUCKETS = {list(map(tuple, buckets))}\n\n\n"
+        "def resized_and_padded(size):\n"
+        "    new = [max(1, round(side * (LONG_SIDE / max(size)))) for side in size]\n"
+        "    holding = [b for b in BUCKETS if b[0] >= new[0] and b[1] >= new[1]]\n"
+        "    return new, min(holding, key=lambda b: b[0] * b[1], default=(LONG_SIDE, LONG_SIDE))\n"
+    )
+
+
+def plan_as_json(traffic: Traffic, policy: Policy) -> dict[str, object]:
+    waste, log = traffic.waste(policy), traffic.log
+    return {
+        "boundaries": [bucket if log.is_images else bucket[0] for bucket in traffic.buckets(policy)],
+        "padding_fraction": waste.padding_fraction,
+        "wasted_flops_fraction": waste.wasted_flops_fraction,
+        "curve": traffic.curve(policy, policy.count),
+        **({"long_side": policy.long_side} if log.is_images else {}),
+        **log_as_json(traffic),
+    }
+
+
+def log_as_json(traffic: Traffic) -> dict[str, object]:
+    log = traffic.log
+    return {
+        "columns": log.columns,
+        "rows": len(log),
+        "skipped_rows": log.skipped_rows,
+        "skipped": [vars(kind) for kind in log.skipped],
+        "warnings": log.warnings,
+    }

@@ -1,0 +1,95 @@
+"""Padding policies, and the settings that decide which are compared."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Kind = Literal[
+    "none", "longest", "multiple", "powers", "maximum", "own", "best", "sorted", "budget", "resize", "aspect"
+]
+DESCRIPTIONS: dict[Kind, str] = {
+    "none": "Each request runs alone, at its own size.",
+    "longest": "Requests are batched as they arrive, and padded to the longest in their batch.",
+    "multiple": "Requests are batched as they arrive, and the longest in the batch is rounded up.",
+    "powers": "Each request is padded to the next power of two.",
+    "maximum": "Every request is padded to the longest of them all.",
+    "own": "Each request is padded to the next size in your list.",
+    "best": "Each request is padded to the next boundary. No other boundaries as few waste less.",
+    "sorted": "Each window of requests is sorted, then batched and padded to the longest in the batch.",
+    "budget": "Each window of requests is sorted, and a batch grows while its padded size is within the budget.",
+    "resize": "Each image is scaled to one long side, keeping its aspect ratio, and padded to a square.",
+    "aspect": "Each image is scaled to one long side, and padded to the smallest of the best buckets that holds it.",
+}
+
+
+@dataclass(frozen=True)
+class Policy:
+    """Fields that its kind does not use stay at their defaults, so that equal policies share their results."""
+
+    kind: Kind
+    batch: int = 1
+    count: int = 0
+    multiple: int = 1
+    boundaries: tuple[int, ...] = ()
+    window: int = 0
+    budget: int = 0
+    long_side: int = 0
+    by_flops: bool = False
+    mixed: bool = False  # batched on arrival and padded to the bucket of the longest, rather than queued by bucket
+
+    @property
+    def name(self) -> str:
+        buckets = "bucket" if self.count == 1 else "buckets"
+        return {
+            "none": "No padding",
+            "longest": "Longest in the batch",
+            "multiple": f"Multiple of {self.multiple:,}",
+            "powers": f"{self.count} power{'s' * (self.count > 1)} of two" if self.count else "Powers of two",
+            "maximum": "The maximum",
+            "own": "Your buckets",
+            "best": f"Best {self.count} {buckets}",
+            "sorted": f"Sorted within {self.window:,}",
+            "budget": f"Budget of {self.budget:,}",
+            "resize": f"Long side {self.long_side:,}, square",
+            "aspect": f"Long side {self.long_side:,}, {self.count} {buckets}",
+        }[self.kind]
+
+    @property
+    def description(self) -> str:
+        mixing = " Batches form on arrival, and take the bucket of their longest request."
+        queueing = " It is batched with others of its bucket."
+        is_bucketed = self.kind in ("powers", "own", "best", "aspect")
+        return DESCRIPTIONS[self.kind] + (mixing if self.mixed else queueing) * is_bucketed
+
+
+@dataclass(frozen=True)
+class Settings:
+    batch: int = 16
+    count: int = 8
+    multiple_of: int = 1  # of the planned boundaries
+    by_flops: bool = False  # what the planner minimises
+    mixed: bool = False
+    multiples: tuple[int, ...] = (8, 64)
+    boundaries: tuple[int, ...] = ()
+    window: int = 256
+    budget: int = 0  # 0 for the power of two that holds a batch of average requests
+    long_side: int = 224
+
+    def planned(self, images: bool) -> Policy:
+        if images:
+            return Policy(
+                "aspect", self.batch, self.count, self.multiple_of, long_side=self.long_side, by_flops=self.by_flops
+            )
+        return Policy("best", self.batch, self.count, self.multiple_of, by_flops=self.by_flops, mixed=self.mixed)
+
+    def policies(self, images: bool, mean_elements: float) -> list[Policy]:
+        batch = self.batch
+        budget = self.budget or 1 << (round(batch * mean_elements) - 1).bit_length()
+        found = [Policy("none"), Policy("longest", batch)]
+        found += [Policy("multiple", batch, multiple=multiple) for multiple in dict.fromkeys(self.multiples)]
+        found += [Policy("maximum", batch), Policy("powers", batch, 0 if images else self.count, mixed=self.mixed)]
+        if images:
+            found.append(Policy("resize", batch, long_side=self.long_side))
+        elif self.boundaries:
+            found.append(Policy("own", batch, boundaries=self.boundaries, mixed=self.mixed))
+        found += [self.planned(images), Policy("sorted", batch, window=self.window)]
+        return [*found, Policy("budget", window=self.window, budget=budget)]

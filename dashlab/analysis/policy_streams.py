@@ -1,0 +1,134 @@
+"""Joins requests to a model: which of its dimensions they feed, and the batches that it is run on."""
+
+import re
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dashlab.analysis.batching import Batches
+from dashlab.analysis.buckets import Cost
+from dashlab.analysis.policies import Policy
+from dashlab.analysis.traffic import Traffic
+from dashlab.analysis.waste import batch_costs, worst_index
+from dashlab.records import limits
+from dashlab.records.errors import InputError
+from dashlab.records.lengths import LengthLog
+from dashlab.records.padding_studies import CountFlops, TimedSample, TimePolicies, WeighPolicies
+from dashlab.records.placement import AllocatorChoice
+from dashlab.records.shapes import DEFAULT_STEPS, Range, ShapeStream
+from dashlab.records.specs import Record
+from dashlab.records.trace import Ints
+
+TIMED_BATCHES = 5
+_BATCH = re.compile(r".*batch.*|b|bs|n", re.IGNORECASE)
+_SIDES = [re.compile(side, re.IGNORECASE) for side in (r".*height.*|h", r".*width.*|w")]
+
+
+@dataclass(frozen=True)
+class Feed:
+    lengths: list[str]  # one dimension, or the two of an image
+    batch: str | None
+    largest: dict[str, int]  # of every dimension in the model's own stream
+
+    def others(self) -> dict[str, str]:
+        return {name: str(size) for name, size in self.largest.items() if name not in (*self.lengths, self.batch)}
+
+
+def find_feed(stream: ShapeStream, columns: list[str] | None = None, wanted: str | None = None) -> Feed:
+    """The stream names all of the model's dimensions. `columns` are those of the log, if there is one."""
+    sizes = {name: _ends(stream.sizes_of(name)) for name in stream.dimensions}
+    if not sizes:
+        raise InputError("This model's shapes are fixed, so there is nothing to pad.")
+    if wanted and wanted not in sizes:
+        raise InputError(f"The model has no dimension {wanted!r}. Its dimensions: {', '.join(sizes)}.")
+    batch = next(filter(_BATCH.fullmatch, sizes), None)
+    names = sorted((name for name in sizes if name != batch), key=lambda name: sizes[name][0] == sizes[name][1])
+    varying = [name for name in names if sizes[name][0] < sizes[name][1]]
+    lengths = [wanted] if wanted else names[:1] or list(sizes)
+    sides = [name for side in _SIDES for name in names if side.fullmatch(name)]
+    if columns and len(columns) == 2:
+        if len(names) < 2 or (len(sides) != 2 and len(names) > 2):
+            raise InputError("Image sizes need a model with a height and a width, such as the built-in cnn.")
+        lengths = (sides if len(sides) == 2 else names)[:: -1 if _SIDES[1].fullmatch(columns[0]) else 1]
+    elif not columns and not wanted and len(sides) == 2 and len(set(sides) & set(varying)) != 1:
+        lengths = sides
+    return Feed(lengths, None if batch in lengths else batch, {name: high for name, (_, high) in sizes.items()})
+
+
+def _ends(sizes: Range | list[int]) -> tuple[int, int]:
+    return (sizes.low, sizes.high) if isinstance(sizes, Range) else (min(sizes), max(sizes))
+
+
+def stream_requests(stream: ShapeStream, feed: Feed) -> LengthLog:
+    """A list gives a request for each size. A range gives as many as the stream's batches hold, in the order drawn."""
+    texts, notes = {name: stream.dimensions[name] for name in feed.lengths}, []
+    if all(len(set(_ends(stream.sizes_of(name)))) == 1 for name in texts):
+        texts = {name: f"{max(1, feed.largest[name] // 8)}..{max(1, feed.largest[name])}" for name in texts}
+        notes.append(f"The stream does not vary {' or '.join(texts)}, so sizes of up to its own are drawn.")
+    own = replace(stream, dimensions=texts, order="given", steps=None)
+    if all(isinstance(sizes := own.sizes_of(name), Range) or len(sizes) == 1 for name in texts):
+        steps = stream.steps if stream.steps and stream.steps > 1 else DEFAULT_STEPS
+        own = replace(own, steps=min(limits.STEPS.value, steps * max(1, feed.largest.get(feed.batch or "", 1))))
+    sizes = np.array([list(shape.values()) for shape in own.shapes()], np.int64).clip(min=1)
+    return LengthLog(", ".join(f"{name}={text[:24]}" for name, text in texts.items()), feed.lengths, sizes, [], notes)
+
+
+def flops_job(run: Record, feed: Feed) -> CountFlops:
+    """It leaves out whatever cannot change the count, so that one result serves every stream."""
+    return CountFlops(_bare(run, feed), feed.lengths, feed.batch)
+
+
+def memory_job(
+    run: Record, feed: Feed, traffic: Traffic, policies: list[Policy], steps: int, choice: AllocatorChoice
+) -> WeighPolicies:
+    streams = {}
+    for policy in policies:
+        batches = traffic.batches(policy)
+        stream = _stream(batches, sample_batches(batches, traffic.cost, steps), feed, policy)
+        streams[policy.name] = replace(stream, order=run.stream.order, seed=run.stream.seed)
+    return WeighPolicies(_bare(run, feed), streams, choice)
+
+
+def time_job(run: Record, feed: Feed, traffic: Traffic, policies: list[Policy]) -> TimePolicies:
+    samples = {}
+    for policy in policies:
+        batches = traffic.batches(policy)
+        chosen, counts = representatives(batches, traffic.cost)
+        samples[policy.name] = TimedSample(_stream(batches, chosen, feed, policy), (counts / len(traffic.log)).tolist())
+    return TimePolicies(replace(_bare(run, feed), predict=False), samples)
+
+
+def sample_batches(batches: Batches, cost: Cost | None, steps: int) -> Ints:
+    """Evenly spaced, with the worst: the one of most work, of most elements, and of most attention scores."""
+    if len(batches) <= steps:
+        return np.arange(len(batches))
+    worst = list(dict.fromkeys(worst_index(batches, of) for of in (cost, None, np.square)))
+    others = np.delete(np.arange(len(batches)), worst)
+    room = max(0, steps - len(worst))
+    return np.sort(np.r_[worst, others[(2 * np.arange(room) + 1) * len(others) // max(1, 2 * room)]])
+
+
+def representatives(batches: Batches, cost: Cost | None) -> tuple[Ints, Ints]:
+    """Sorted by their work, the batches form groups of equal total. Each group's most average one stands for it."""
+    costs = batch_costs(batches, cost)
+    order = np.argsort(costs, kind="stable")
+    running = costs[order].cumsum()
+    cuts = np.searchsorted(running, np.linspace(0, running[-1], TIMED_BATCHES + 1)[1:-1])
+    groups = [group for group in np.split(order, cuts if len(order) > TIMED_BATCHES else len(order)) if len(group)]
+    chosen = [group[np.abs(costs[group] - costs[group].mean()).argmin()] for group in groups]
+    return np.array(chosen), np.array(list(map(len, groups)))
+
+
+def _bare(run: Record, feed: Feed) -> Record:
+    return replace(run, stream=ShapeStream(feed.others()), compile="off")
+
+
+def _stream(batches: Batches, chosen: Ints, feed: Feed, policy: Policy) -> ShapeStream:
+    columns = dict(zip(feed.lengths, batches.padded[chosen].T, strict=True))
+    if feed.batch:
+        columns[feed.batch] = batches.rows[chosen]
+    masked = feed.batch and len(feed.lengths) == 1 and policy.kind != "none"
+    return ShapeStream(
+        {name: ",".join(map(str, sizes)) for name, sizes in columns.items()} | feed.others(),
+        lengths=[batches.members(index)[:, 0].tolist() for index in chosen] if masked else [],
+    )

@@ -1,0 +1,162 @@
+"""Counts a model's FLOPs and notes its matrix products, by watching a predicted step."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.flop_counter import flop_registry
+
+from dashlab.analysis.owners import users_first
+from dashlab.engine.locator import Locator
+from dashlab.engine.models.base import Model
+from dashlab.engine.prediction.predictor import Predictor
+from dashlab.engine.profiler import dtype_name
+from dashlab.engine.stepper import Progress, Stepper, open_model
+from dashlab.records.alignment import ListProducts, Product, Products
+from dashlab.records.errors import InputError, NeedsValuesError
+from dashlab.records.padding_studies import CountFlops, FlopCost
+from dashlab.records.shapes import format_shape
+from dashlab.records.specs import Record
+from dashlab.records.trace import Shape
+
+aten = torch.ops.aten
+_PRODUCTS = {aten.mm, aten.addmm, aten.bmm, aten.baddbmm}
+_PROBED_BATCH = 2  # batch normalisation cannot train on one
+
+
+def _recurrent_flops(steps: Tensor, input_weights: Tensor, hidden_weights: Tensor, *_: Any, **__: Any) -> int:
+    return 2 * math.prod(steps.shape[:2]) * (input_weights.numel() + hidden_weights.numel())
+
+
+def _attention_flops(query: Tensor, key: Tensor, value: Tensor, *_: Any, **__: Any) -> int:
+    return 2 * math.prod(query.shape[:-1]) * key.shape[-2] * (query.shape[-1] + value.shape[-1])
+
+
+# torch's own formulas, and those for the CPU's fused kernels, which it lacks.
+_FORMULAS: dict[Any, Callable[..., int]] = {
+    aten.mkldnn_rnn_layer: _recurrent_flops,
+    aten.mkldnn_rnn_layer_backward: lambda *args, **_: 2 * _recurrent_flops(*args),
+    aten._scaled_dot_product_flash_attention_for_cpu: _attention_flops,
+    aten._scaled_dot_product_flash_attention_for_cpu_backward: lambda *args, **_: 5 * _attention_flops(*args[1:]) // 2,
+} | flop_registry
+
+
+class _Work(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.flops = 0
+        self.calls: Counter[tuple[Any, ...]] = Counter()
+        self.product_flops: Counter[tuple[Any, ...]] = Counter()
+        self.modules: dict[tuple[Any, ...], str] = {}
+        self.locator: Locator | None = None
+
+    def meet(self, module: nn.Module, _: object) -> None:
+        self.locator = self.locator or Locator(module)
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if formula := _FORMULAS.get(func.overloadpacket):
+            self.flops += (flops := formula(*args, **(kwargs or {}), out_val=result))
+            if func.overloadpacket in _PRODUCTS and self.locator:
+                self._note_product(func, *[arg for arg in args if isinstance(arg, Tensor)][-2:], flops, self.locator)
+        return result
+
+    def _note_product(self, func: Any, left: Tensor, right: Tensor, flops: int, locator: Locator) -> None:
+        site = locator.here()
+        lies_along = {"m" if _is_transposed(left) else "k", "k" if _is_transposed(right) else "n", "n"}
+        place = users_first(site.stack)[0][:2] if site.stack else ("", 0)
+        sizes = (*left.shape[-2:], right.shape[-1])
+        key = (func.overloadpacket.__name__, *sizes, dtype_name(left.dtype), tuple(sorted(lies_along)), *place)
+        self.calls[key] += 1
+        self.product_flops[key] += flops
+        self.modules.setdefault(key, site.module)
+
+
+def _is_transposed(matrix: Tensor) -> bool:
+    return matrix.stride(-2) == 1 != matrix.stride(-1)
+
+
+def _watcher(model: Model, spec: Record) -> Callable[[Shape], _Work]:
+    """A model that cannot be predicted is run for real, unless only a prediction was asked for."""
+    predictor, stepper = Predictor(model, spec) if model.predictable or spec.predict else None, None
+
+    def watch(shape: Shape) -> _Work:
+        nonlocal predictor, stepper
+        if not predictor:
+            stepper = stepper or Stepper(model, spec).place()
+            model.check_ranges(shape)
+        work = _Work()
+        try:
+            with nn.modules.module.register_module_forward_pre_hook(work.meet), work:
+                if predictor:
+                    predictor.predict([shape])
+                elif stepper:
+                    with model.blamed(f"at {format_shape(shape)}"):
+                        stepper.step(stepper.inputs(shape))
+        except NeedsValuesError:
+            if spec.predict or not predictor:
+                raise
+            predictor = None
+            return watch(shape)
+        return work
+
+    return watch
+
+
+def fit_cost(spec: CountFlops, progress: Progress) -> FlopCost:
+    given = dict.fromkeys(spec.lengths, "1") | ({spec.batch: str(_PROBED_BATCH)} if spec.batch else {})
+    stream = replace(spec.run.stream, dimensions=spec.run.stream.dimensions | given)
+    model, (shape, *_) = open_model(replace(spec.run, stream=stream))
+    watch, counted, failure = _watcher(model, spec.run), {}, None
+    for index, size in enumerate(sizes := _probed_sizes(model, spec.lengths[0])):
+        progress(index / len(sizes), f"Counting FLOPs at {spec.lengths[0]}={size}")
+        try:
+            counted[size] = watch(shape | dict.fromkeys(spec.lengths, size)).flops / shape.get(spec.batch or "", 1)
+        except InputError as error:
+            failure = error
+    if failure and len(counted) < 3:
+        raise failure
+    if not all(counted.values()):
+        raise InputError(f"{model.name} has no matrix product, convolution or attention, so it has no FLOPs to count.")
+    elements = np.array(list(counted), float) ** len(spec.lengths)
+    terms, misfit = _fit_quadratic(elements, np.array(list(counted.values())))
+    return FlopCost(terms[0], terms[1], terms[2], list(counted), misfit)
+
+
+def _probed_sizes(model: Model, name: str) -> list[int]:
+    """Multiples of 32 around the model's own default, which suit strides and patches, unless its range is narrower."""
+    low, high = model.ranges.get(name, (1, None))
+    unit = max(32, (model.dimensions[name] or 0) // 64 * 32)
+    sizes = [max(0, low - 1) // unit * unit + unit * step for step in (1, 2, 3, 4)]
+    return sizes if high is None or sizes[-1] <= high else sorted({high - (high - low) * i // 4 for i in range(4)})
+
+
+def _fit_quadratic(elements: Any, flops: Any) -> tuple[list[float], float]:
+    """Least relative squares, with no negative term, and with the fewest terms that fit as well."""
+    fits = []
+    for powers in (powers for count in (1, 2, 3) for powers in itertools.combinations((1, 0, 2), count)):
+        basis = (elements[:, None] / elements.max()) ** np.array(powers) / (flops[:, None] / flops.max())
+        weights = np.linalg.lstsq(basis, np.ones(len(flops)), rcond=None)[0]
+        if (weights >= 0).all():
+            terms = {power: w * flops.max() / elements.max() ** power for power, w in zip(powers, weights, strict=True)}
+            misfit = round(float(np.abs(basis @ weights - 1).max()), 9)
+            fits.append(([float(terms.get(power, 0)) for power in range(3)], misfit))
+    return min(fits, key=lambda fit: fit[1])
+
+
+def list_products(spec: ListProducts, progress: Progress) -> Products:
+    model, (shape, *_) = open_model(spec.run)
+    progress(0, f"Tracing {format_shape(shape)}")
+    work = _watcher(model, spec.run)(shape)
+    products = []
+    for key, flops in work.product_flops.most_common():
+        op, m, k, n, dtype, along, file, line = key
+        products.append(Product(op, m, k, n, dtype, list(along), work.calls[key], flops, work.modules[key], file, line))
+    return Products(shape, products)

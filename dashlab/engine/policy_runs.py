@@ -1,0 +1,113 @@
+"""Takes one model through the batches of several padding policies, for their memory or their time."""
+
+import gc
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import torch
+
+from dashlab.analysis.explored import Explored
+from dashlab.analysis.opening import with_allocator
+from dashlab.engine.model_run import record_model
+from dashlab.engine.prediction.predictor import Predictor
+from dashlab.engine.prediction.preflight import check_fits_here
+from dashlab.engine.stepper import Progress, Stepper, open_model
+from dashlab.engine.timing import time_interleaved
+from dashlab.records.errors import InputError, NeedsValuesError
+from dashlab.records.padding_studies import PolicyMemory, PolicyTimes, TimePolicies, Weighing, WeighPolicies
+from dashlab.records.run import Run
+from dashlab.records.shapes import ShapeStream, format_shape
+from dashlab.records.specs import Record
+from dashlab.records.timings import Timing
+
+
+def weigh_policies(spec: WeighPolicies, progress: Progress) -> Weighing:
+    errors = {} if spec.run.predict else _too_large(spec.run, spec.streams, progress)
+    make_run, memory, requests, warnings = _run_maker(spec), {}, "", []
+    for index, (name, stream) in enumerate(spec.streams.items()):
+        if name in errors:
+            continue
+
+        def report(fraction: float, text: str, index: int = index, name: str = name) -> None:
+            progress((index + fraction) / len(spec.streams), f"{name}: {text[:1].lower()}{text[1:]}")
+
+        try:
+            run = make_run(stream, report)
+            if run.source.error:
+                raise InputError(run.source.error)
+        except NeedsValuesError:
+            raise
+        except InputError as error:
+            errors[name] = str(error)
+            continue
+        summary = Explored(with_allocator(run, spec.choice)).summary
+        peaks = summary.peak_requested_bytes, summary.peak_reserved_bytes
+        memory[name] = PolicyMemory(*peaks, summary.fragmentation, summary.ooms, summary.steps)
+        requests, warnings = run.source.requests, warnings + run.warnings
+    if not memory:
+        raise InputError(next(iter(errors.values())))
+    return Weighing(memory, errors, requests, list(dict.fromkeys(warnings)))
+
+
+def _run_maker(spec: WeighPolicies) -> Callable[[ShapeStream, Progress], Run]:
+    def record(stream: ShapeStream, progress: Progress) -> Run:
+        gc.collect()
+        torch.cuda.empty_cache()
+        return record_model(replace(spec.run, stream=stream), progress)
+
+    if not spec.run.predict:
+        return record
+    predictor = Predictor(open_model(replace(spec.run, stream=next(iter(spec.streams.values()))))[0], spec.run)
+    return lambda stream, progress: predictor.predict(stream.shapes(), progress)
+
+
+def _too_large(run: Record, streams: dict[str, ShapeStream], progress: Progress) -> dict[str, str]:
+    """All are checked before any runs, since the check forks, which is unsafe once torch has started its threads."""
+    errors = {}
+    for name, stream in streams.items():
+        progress(0, f"{name}: checking that it fits this machine")
+        try:
+            check_fits_here(replace(run, stream=stream))
+        except InputError as error:
+            errors[name] = str(error)
+    return errors
+
+
+def time_policies(spec: TimePolicies, progress: Progress) -> PolicyTimes:
+    streams = {name: sample.stream for name, sample in spec.samples.items()}
+    errors = _too_large(spec.run, streams, progress)
+    if len(errors) == len(streams):
+        raise InputError(next(iter(errors.values())))
+    model, _ = open_model(replace(spec.run, stream=next(iter(streams.values()))))
+    stepper = Stepper(model, spec.run).place()
+    actions: dict[tuple[str, bool], Callable[[], object]] = {}  # policies that have a shape in common share its time
+    keys: dict[str, list[tuple[str, bool]]] = {}
+    for index, (name, stream) in enumerate(streams.items()):
+        progress(0.2 * index / len(streams), f"{name}: warming up")
+        try:
+            for shape in stream.shapes() if name not in errors else ():
+                keys.setdefault(name, []).append(key := (format_shape(shape), bool(stream.lengths)))
+                if key not in actions:
+                    model.check_ranges(shape)
+                    with model.blamed(f"at {format_shape(shape)}"):
+                        (action := partial(stepper.step, stepper.inputs(shape)))()
+                    actions[key] = action
+        except InputError as error:
+            errors[name] = str(error)
+            del keys[name]
+    if not keys:
+        raise InputError(next(iter(errors.values())))
+    progress(0.2, f"Timing {len(actions)} shapes in turn, several times each")
+    times = time_interleaved(actions, spec.run.device, budget_s=3)
+    return PolicyTimes(
+        {name: _weighted([times[key] for key in own], spec.samples[name].weights) for name, own in keys.items()}, errors
+    )
+
+
+def _weighted(times: list[Timing], weights: list[float]) -> Timing:
+    median, low, high = (
+        sum(weight * getattr(time, part) for time, weight in zip(times, weights, strict=True))
+        for part in ("median_s", "low_s", "high_s")
+    )
+    return replace(times[0], median_s=median, low_s=low, high_s=high)

@@ -1,0 +1,84 @@
+"""What a cell of a log means: a length, or a reason why it is none."""
+
+import math
+import re
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import Any
+
+from dashlab.records.errors import InputError
+from dashlab.records.lengths import LONGEST
+
+EMPTY, FRACTION = "empty", "not a whole number"
+_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "-", "–", "—", "?", "\\n"}
+_NUMBER = re.compile(r"[+-]?(\d[\d.,]{0,30}|[.,]\d{1,30})(e[+-]?\d{1,2})?", re.IGNORECASE)
+_SPACED_THOUSANDS = re.compile(r"(?<=\d)[\s'’_](?=\d{3}(\D|$))")
+_THOUSANDS = {mark: re.compile(rf"[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ",."}
+
+
+def _clean(cell: Any) -> str:
+    """Without what spreadsheets put around a number that they keep as text, or between its thousands."""
+    text = "" if cell is None else str(cell).strip()
+    return _SPACED_THOUSANDS.sub("", text.lstrip("='").strip('"').replace("−", "-"))
+
+
+def is_missing(cell: Any) -> bool:
+    return _clean(cell).lower() in _MISSING
+
+
+def is_number(cell: Any) -> bool:
+    return bool(_NUMBER.fullmatch(_clean(cell)))
+
+
+def read_cells(cells: Sequence[Any], where: str) -> tuple[list[int | str], list[str]]:
+    """For a column's distinct cells, each one's length or the reason that it has none; and what was assumed."""
+    thousands = _thousands_mark([cell for cell in cells if isinstance(cell, str)], where)
+    note = f"In {where}, {thousands!r} was read as separating thousands."
+    return [_length(cell, thousands) for cell in cells], [note] * bool(thousands)
+
+
+def _thousands_mark(cells: list[str], where: str) -> str:
+    """1,024 and 1.024 are each a length in one country and a fraction in another, so the rest of the column decides."""
+    texts = [_clean(cell) for cell in cells if not cell.isdigit()]
+    for mark, pattern in _THOUSANDS.items():
+        marked = [text for text in texts if mark in text and _NUMBER.fullmatch(text)]
+        if not marked or not all(map(pattern.fullmatch, marked)):
+            continue
+        plain = [cell for cell in cells if cell.strip().isdigit()]
+        if any(len(cell.strip()) > 3 for cell in plain) or (not plain and all(t.endswith("000") for t in marked)):
+            continue
+        if mark == "." and not plain:
+            raise InputError(
+                f"In {where}, {marked[0]} could be a fraction or {marked[0].replace('.', '')}. Lengths are whole "
+                "numbers: save them without separators, and durations as frames or milliseconds."
+            )
+        return mark
+    return ""
+
+
+def _length(cell: Any, thousands: str) -> int | str:
+    value: float
+    if type(cell) is str and cell.isdecimal() and len(cell) < 20:
+        value = int(cell)
+    elif type(cell) in (int, float, Decimal):
+        value = cell
+    elif _NUMBER.fullmatch(text := _clean(cell)):
+        try:
+            value = float(_with_decimal_point(text, thousands))
+        except ValueError:
+            return "not a number"
+    else:
+        return EMPTY if is_missing(cell) else "not a number"
+    if value > LONGEST:
+        return f"over {LONGEST:,}"
+    if value <= 0:
+        return "zero or negative"
+    return EMPTY if math.isnan(value) else int(value) if value == int(value) else FRACTION
+
+
+def _with_decimal_point(text: str, thousands: str) -> str:
+    if "," in text and "." in text:
+        thousands = min(",.", key=text.index)
+    elif _THOUSANDS[","].fullmatch(text) and text.count(",") > 1:
+        thousands = ","
+    return text.replace(thousands, "").replace(",", ".")

@@ -1,0 +1,166 @@
+"""A log of any format as rows of cells. Which row is the header and what the cells mean is decided elsewhere."""
+
+import gzip
+import io
+import itertools
+import warnings
+import zipfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from dashlab.formats.log_text import text_rows
+from dashlab.records import limits
+from dashlab.records.errors import InputError
+
+FORMATS = "CSV, TSV, JSON Lines, Parquet, xlsx or a plain list of numbers"
+SAMPLED_ROWS = 2000  # from which the layout is worked out
+_MOST_COLUMNS = 256
+Row = Sequence[Any]
+
+
+@dataclass(frozen=True)
+class Rows:
+    read: Callable[[], Iterator[Row]]  # from the start, as often as it is called
+    names: list[str] | None = None  # where the format states them, rather than having a header among the rows
+    notes: list[str] = field(default_factory=list)
+
+
+@contextmanager
+def reading(name: str) -> Iterator[None]:
+    """Each format's library has its own many errors for a damaged file."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    except InputError:
+        raise
+    except Exception as error:
+        reason = getattr(error, "strerror", None) or str(error)[:200] or type(error).__name__
+        raise InputError(f"Cannot read {name}: {reason.rstrip('.')}.") from error
+
+
+def open_rows(path: Path) -> Rows:
+    """Goes by the content, since names mislead."""
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path} is not a file.")
+    limits.FILE_BYTES.check(path.stat().st_size, f"{path.name} is too large")
+    data = path.read_bytes()
+    if data.startswith(b"\x1f\x8b"):
+        data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(limits.FILE_BYTES.value + 1)
+        limits.FILE_BYTES.check(len(data), f"{path.name} is too large once unpacked")
+    if data.startswith(b"PAR1"):
+        return _parquet(data, path.name)
+    if data.startswith(b"PK\x03\x04"):
+        return _workbook(data, path.name)
+    if data.startswith(b"\xd0\xcf\x11\xe0"):
+        raise InputError(f"{path.name} is an old or encrypted Excel workbook. Save it as xlsx or CSV.")
+    return _text(data, path.name)
+
+
+def _check_rows(count: int, name: str) -> None:
+    limits.LOG_ROWS.check(count, f"{name} has too many rows")
+
+
+def _text(data: bytes, name: str) -> Rows:
+    from charset_normalizer import from_bytes
+
+    _check_rows(data.count(b"\n") - 1, name)  # less a header
+    if (decoded := from_bytes(data).best()) is None:
+        raise InputError(f"{name} is not a log of lengths, which is {FORMATS}.")
+    data = decoded.output().removeprefix(b"\xef\xbb\xbf")
+    start = data[:4096].lstrip()
+    if start.startswith(b"{") or (start.startswith(b"[") and start[1:].lstrip().startswith((b"{", b"["))):
+        return _json(data, name)
+    return Rows(text_rows(data, name))
+
+
+def _json(data: bytes, name: str) -> Rows:
+    try:
+        whole = msgspec.json.decode(data)
+    except msgspec.DecodeError:
+        return _records(lambda: map(_json_line, io.BytesIO(data)))
+    if isinstance(whole, dict) and whole and all(isinstance(column, list) for column in whole.values()):
+        columns = whole
+        if len(columns) > 1:
+            return Rows(lambda: itertools.zip_longest(*columns.values()), list(columns))
+        ((key, items),) = columns.items()
+        whole = [item if isinstance(item, dict | list) else {key: item} for item in items]
+    records = whole if isinstance(whole, list) else [whole]
+    _check_rows(len(records), name)
+    return _records(lambda: iter(records))
+
+
+def _json_line(line: bytes) -> Any:
+    try:
+        return msgspec.json.decode(line)
+    except msgspec.DecodeError:
+        return line.decode().strip()  # to be counted among the rows that hold no length
+
+
+def _records(read: Callable[[], Iterator[Any]]) -> Rows:
+    """Nested fields are named as in `usage.prompt_tokens`."""
+    sample = itertools.islice(read(), SAMPLED_ROWS)
+    paths = list(dict.fromkeys(path for record in sample for path in _paths(record)))[:_MOST_COLUMNS]
+    if not paths:
+        return Rows(lambda: (record if isinstance(record, list) else [record] for record in read()))
+    return Rows(lambda: ([_follow(record, path) for path in paths] for record in read()), list(map(".".join, paths)))
+
+
+def _paths(record: Any) -> Iterator[tuple[str, ...]]:
+    for key, value in record.items() if isinstance(record, dict) else ():
+        if isinstance(value, dict):
+            yield from ((key, *rest) for rest in _paths(value))
+        elif not isinstance(value, list):
+            yield (key,)
+
+
+def _follow(value: Any, path: tuple[str, ...]) -> Any:
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else value
+    return value
+
+
+def _parquet(data: bytes, name: str) -> Rows:
+    import pyarrow.parquet
+
+    file = pyarrow.parquet.ParquetFile(io.BytesIO(data))
+    _check_rows(file.metadata.num_rows, name)
+    # Lists and long texts are no lengths, and can be most of the file.
+    head = next(file.iter_batches(100), None)
+    names = [name for name in file.schema_arrow.names if head and _may_hold_numbers(head[name].to_pylist())]
+
+    def read() -> Iterator[Row]:
+        for batch in pyarrow.parquet.ParquetFile(io.BytesIO(data)).iter_batches(columns=names):
+            yield from zip(*(batch[name].to_pylist() for name in names), strict=True)
+
+    return Rows(read, names)
+
+
+def _may_hold_numbers(values: list[Any]) -> bool:
+    return all(
+        not isinstance(value, list | dict | bytes) and not hasattr(value, "year") and len(str(value)) < 40
+        for value in values
+    )
+
+
+def _workbook(data: bytes, name: str) -> Rows:
+    import openpyxl
+
+    members = zipfile.ZipFile(io.BytesIO(data)).infolist()
+    if not any(member.filename.startswith("xl/") for member in members):
+        raise InputError(f"{name} is an archive, not a log of lengths, which is {FORMATS}.")
+    limits.FILE_BYTES.check(sum(member.file_size for member in members), f"{name} is too large once unpacked")
+    sheets = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True).worksheets
+
+    def rows_of(sheet: Any, most: int) -> list[Row]:
+        sheet.reset_dimensions()  # which some writers state wrongly
+        return [row[:_MOST_COLUMNS] for row in itertools.islice(sheet.iter_rows(values_only=True), most)]
+
+    fullest = max(sheets, key=lambda sheet: sum(map(any, rows_of(sheet, SAMPLED_ROWS))))
+    rows = rows_of(fullest, limits.LOG_ROWS.value + 2)
+    note = f"Of the {len(sheets)} sheets of {name}, {fullest.title!r} was read."
+    return Rows(lambda: iter(rows), notes=[note] * (len(sheets) > 1))

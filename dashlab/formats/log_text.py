@@ -1,0 +1,79 @@
+"""Splits a text log into cells, whether it is a table with any usual separator or only a list of numbers."""
+
+import csv
+import io
+import itertools
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+from dashlab.records import limits
+from dashlab.records.errors import InputError
+
+_SEPARATORS = "\t;|, "  # in order of preference, since commas and spaces also occur inside numbers
+_SAMPLED_LINES = 300
+_LISTED = re.compile(r"[^\s,;\[\]()]+")
+_ONLY_NUMBERS = re.compile(r"[\d\s,;.eE+-]*")
+_ONE_NUMBER = re.compile(r"\d{1,3}([, ]\d{3})+(\.0+)?|\d+,0+")
+
+
+def text_rows(data: bytes, name: str) -> Callable[[], Iterator[list[str]]]:
+    """`data` is UTF-8."""
+
+    def lines() -> Iterator[str]:
+        return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8", newline="")
+
+    sample = [line.strip("\r\n") for line in itertools.islice(filter(str.strip, lines()), _SAMPLED_LINES)]
+    sample = [line for line in sample if not line.startswith("#")]
+    separator = _separator(sample)
+    if _is_list(sample):
+        return lambda: ([item[0]] for line in lines() for item in _LISTED.finditer(line))
+    if separator is None:
+        return lambda: ([line.strip().strip('"')] for line in lines())
+
+    def read() -> Iterator[list[str]]:
+        csv.field_size_limit(min(limits.FILE_BYTES.value, 2**31 - 1))  # a cell can hold a whole prompt
+        # Unless it is strict, an unclosed quote swallows the rows after it.
+        source = map(str.strip, lines()) if separator == " " else lines()
+        reader = csv.reader(source, delimiter=separator, skipinitialspace=True, strict=True)
+        try:
+            yield from reader
+        except csv.Error as error:
+            raise InputError(f"{name} has a misplaced quote at or before line {reader.line_num:,}: {error}.") from None
+
+    return read
+
+
+def _widths(sample: list[str], separator: str) -> list[int]:
+    lines = map(str.strip, sample) if separator == " " else sample
+    csv.field_size_limit(min(limits.FILE_BYTES.value, 2**31 - 1))
+    return [len(row) for row in csv.reader(lines, delimiter=separator, skipinitialspace=True)]
+
+
+def _separator(sample: list[str]) -> str | None:
+    """The first that splits most lines. None for a single column."""
+    for separator in _SEPARATORS:
+        widths = _widths(sample, separator)
+        if 2 * sum(width > 1 for width in widths) > len(widths) and not _is_inside_numbers(sample, separator):
+            return separator
+    return None
+
+
+def _is_inside_numbers(sample: list[str], mark: str) -> bool:
+    """As in a column of 1,024 and 512, which is not two columns as 640,480 and 800,600 are."""
+    marked = [line.strip() for line in sample if mark in line.strip()]
+    numbers = [line for line in marked if line[0].isdigit()]
+    if not numbers or not all(map(_ONE_NUMBER.fullmatch, numbers)):
+        return False
+    has_header_of_two = mark == "," and len(numbers) < len(marked)
+    return not has_header_of_two and (len(marked) < len(sample) or any(f"{mark}0" in line for line in numbers))
+
+
+def _is_list(sample: list[str]) -> bool:
+    """Numbers in brackets, on one line, or wrapped over lines of unequal length."""
+    if sample and sample[0].lstrip().startswith(("[", "(")):
+        return bool(_ONLY_NUMBERS.fullmatch(sample[0].strip().strip("[]()")))
+    if not all(map(_ONLY_NUMBERS.fullmatch, sample)):
+        return False
+    counts = Counter(len(_LISTED.findall(line)) for line in sample)
+    return len(sample) == 1 or (len(counts) > 1 and max(counts) > 4 and not any(",," in line for line in sample))

@@ -1,0 +1,79 @@
+"""Jobs about what padding costs a model, and their results. The results' fields are keys of the command line's JSON."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from dashlab.records.placement import AllocatorChoice
+from dashlab.records.shapes import ShapeStream
+from dashlab.records.specs import Study
+from dashlab.records.timings import Timing
+
+
+@dataclass(frozen=True)
+class CountFlops(Study):
+    """Returns a `FlopCost`."""
+
+    done_by = "dashlab.engine.flop_counts:fit_cost"
+    lengths: list[str]  # the dimension that lengths feed, or the two that image sides do
+    batch: str | None
+
+
+@dataclass(frozen=True)
+class FlopCost:
+    """The FLOPs of one request of n elements: constant + linear × n + quadratic × n². No term is negative."""
+
+    constant: float
+    linear: float
+    quadratic: float
+    counted_at: list[int] = field(default_factory=list)  # lengths, or sides of square images
+    misfit: float = 0  # the largest relative error at those
+
+    def __call__(self, elements: Any) -> Any:
+        return self.constant + (self.linear + self.quadratic * elements) * elements
+
+
+@dataclass(frozen=True)
+class WeighPolicies(Study):
+    """Runs or predicts the model on each stream in place of its own, and replays. Returns a `Weighing`."""
+
+    done_by = "dashlab.engine.policy_runs:weigh_policies"
+    streams: dict[str, ShapeStream]
+    choice: AllocatorChoice
+
+
+@dataclass(frozen=True)
+class PolicyMemory:
+    peak_requested_bytes: int
+    peak_reserved_bytes: int
+    fragmentation: float
+    ooms: int
+    steps: int
+
+
+@dataclass(frozen=True)
+class Weighing:
+    memory: dict[str, PolicyMemory]
+    errors: dict[str, str]  # of the policies that could not be run
+    requests: str  # where they came from
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class TimedSample:
+    stream: ShapeStream
+    weights: list[float]  # for each step: the batches that it stands for, over the requests in the log
+
+
+@dataclass(frozen=True)
+class TimePolicies(Study):
+    """Returns `PolicyTimes`."""
+
+    done_by = "dashlab.engine.policy_runs:time_policies"
+    timed = True
+    samples: dict[str, TimedSample]
+
+
+@dataclass(frozen=True)
+class PolicyTimes:
+    per_request: dict[str, Timing]
+    errors: dict[str, str]
