@@ -77,7 +77,9 @@ def print_summary(run: Run, as_json: bool, query: str | None = None) -> None:
         lines += [
             f"  {format_size(m.at_peak_bytes):>10}  {m.line} ({m.allocations:,} allocations)" for m in matches[:20]
         ]
-    lines += ["", "For what to change, run 'dashlab advise' on the recording."] if failure else []
+    if failure:
+        flags = ", with the same replay flags" * (run.placement.origin == "replayed")
+        lines += ["", f"For what to change, run 'dashlab advise' on the recording{flags}."]
     print_result(result, [*lines, "", provenance_line(run)], as_json=False)
 
 
