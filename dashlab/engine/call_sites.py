@@ -23,8 +23,10 @@ from dashlab.engine.profiler import marker
 from dashlab.records.trace import Frame, Stack
 
 Tracer = Callable[[FrameType, str, Any], Any]
+Origin = tuple[str, list[tuple[str, int, str]]]  # a submodule's path, and file, line and function from the innermost
 
 UNPACKED = "dashlab-unpacked"  # the folder that a zip of source files is unpacked into
+ORIGINS = "dashlab_origins"  # in the compiler's generated code: each buffer's `Origin`, by its name
 _TORCH = Path(torch.__file__).parent
 _OURS = Path(__file__).parents[1]
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
@@ -65,6 +67,15 @@ def frame_at(file: str, line: int, function: str) -> Frame:
     elif UNPACKED in path.parts:
         shown = file.partition(UNPACKED)[2][1:]
     return Frame(shown, line, function, linecache.getline(file, line).strip()[:200])
+
+
+def _generated_place(frame: FrameType, caller: Site, root: str) -> tuple[Stack, str]:
+    """A line such as `buf3 = empty_strided(...)` is charged to the line and module that the buffer was made for."""
+    own = frame_at(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
+    path, frames = frame.f_globals[ORIGINS].get(own.code.partition(" = ")[0], ("", []))
+    stack = [frame_at(*place) for place in frames if is_model_code(place[0], {"torch": torch})]
+    callers = [outer for outer in caller.stack if not outer.file.startswith("<")]  # not the compiler's wrappers
+    return (own._replace(file="torch/_inductor/generated.py"), *stack, *callers), (caller.module or root) + path
 
 
 class SiteTracker:
@@ -151,8 +162,11 @@ class SiteTracker:
             key = (caller, id(code), frame.f_lineno)
             if (site := self._children.get(key)) is None:
                 self._codes.append(code)
-                stack = (frame_at(code.co_filename, frame.f_lineno, code.co_name), *caller.stack)
-                site = self._children[key] = self._add_site(stack, caller.module)
+                if ORIGINS in frame.f_globals:
+                    place = _generated_place(frame, caller, root=next(iter(self.module_names.values()), ""))
+                else:
+                    place = (frame_at(code.co_filename, frame.f_lineno, code.co_name), *caller.stack), caller.module
+                site = self._children[key] = self._add_site(*place)
         elif event == "return" and self._callers:
             site = self._callers.pop()
             if site.is_module_call and frame.f_code.co_name == "forward":

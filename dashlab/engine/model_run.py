@@ -3,6 +3,7 @@
 import gc
 import importlib
 import os
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -27,7 +28,9 @@ def record_model(spec: Record, progress: Progress = lambda fraction, text: None)
 
     recorder, out_of_memory = Recorder(cuda=spec.device == "cuda"), []
     progress(0, "Building the model")
-    loaded = None if model.build_is_recorded else Stepper(model, spec).place()
+    compiles = spec.compile != "off"
+    loaded = Stepper(model, spec).place() if compiles or not model.build_is_recorded else None
+    compile_warnings = _compile(loaded, shapes, progress) if loaded and compiles else []
     gc.collect()  # or garbage from loading would be counted as live
     recorder.start()
     try:
@@ -47,7 +50,9 @@ def record_model(spec: Record, progress: Progress = lambda fraction, text: None)
             recorder.boundary()
             limits.EVENTS.check(recorder.ledger.events, "The run has too many events")
 
-        shapes, error = run_steps(model, shapes, "Running", progress, step, after_step)
+        # Dynamo would otherwise compile the line tracer, and whatever the rehearsal did not reach.
+        with torch.compiler.set_stance("eager_on_recompile") if compiles else nullcontext():
+            shapes, error = run_steps(model, shapes, "Running", progress, step, after_step)
     finally:
         recorder.stop()
 
@@ -55,8 +60,14 @@ def record_model(spec: Record, progress: Progress = lambda fraction, text: None)
     device = "cpu" if spec.device == "cpu" else f"cuda:{torch.cuda.current_device()}"
     # The first chunk built the model, and the last is empty.
     run = recorder.result(model.name, describe(spec), device, np.arange(-1, len(shapes) + 1), shapes)
-    warnings = run.warnings + out_of_memory[:5] + run_warnings(model, spec, shapes)
+    warnings = run.warnings + out_of_memory[:5] + compile_warnings + run_warnings(model, spec, shapes)
     return replace(run, source=replace(run.source, error=error), warnings=warnings)
+
+
+def _compile(stepper: Stepper, shapes: list[Shape], progress: Progress) -> list[str]:
+    from dashlab.engine.strategies.compiled_run import Compilation  # Inductor is slow to import
+
+    return Compilation(stepper, shapes, progress).warnings
 
 
 def preload_optimizers() -> None:

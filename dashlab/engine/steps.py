@@ -43,6 +43,7 @@ def describe(spec: Record) -> str:
         spec.dtype,
     ]
     parts += [f"autocast to {spec.autocast}"] * (spec.autocast != "off")
+    parts += [f"{spec.compile} compile"] * (spec.compile != "off")
     parts += ["checkpointed"] * (spec.checkpoint and spec.train)
     parts += [f"{name}={text}" for name, text in (spec.stream.dimensions | spec.options).items()]
     parts += [f"{spec.stream.order} order"] * any(not text.isdigit() for text in spec.stream.dimensions.values())

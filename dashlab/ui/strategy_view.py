@@ -20,7 +20,7 @@ from dashlab.ui.text import escape
 from dashlab.ui.timing_request import timed_result, timing_button
 
 _SLOT = "strategies"
-_CACHE_HELP = "*Cold*: Inductor's cache was empty. *Warm*: it held the whole graph. *Partly warm*: it held some graphs or kernels."
+_CACHE_HELP = "*Cold*: Inductor's cache was empty. *Warm*: it held the whole graph. *Partly warm*: it may have helped."
 
 
 def strategy_view(run: Record) -> None:

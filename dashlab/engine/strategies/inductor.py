@@ -35,6 +35,10 @@ def kernels_in(folder: str) -> Iterator[None]:
         yield
 
 
+def recompile_limit() -> int:
+    return torch._dynamo.config.recompile_limit
+
+
 def without_recompile_limit() -> AbstractContextManager[None]:
     """Dynamo counts versions for each function, and all paths share the model's functions."""
     return torch._dynamo.config.patch(recompile_limit=2**20, accumulated_recompile_limit=2**20)

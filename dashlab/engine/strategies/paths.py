@@ -77,8 +77,9 @@ class Path:
     def _serve_compiled(self, build: Callable[[Callable[..., Any]], Forward], call: Call) -> None:
         def backend(graph: GraphModule, inputs: list[Any]) -> Callable[..., Any]:
             self._budget.check()
-            self._graphs += 1
-            return inductor.compile_graph(graph, inputs)
+            compiled = inductor.compile_graph(graph, inputs)
+            self._graphs += 1  # only now, since Inductor can have Dynamo start again
+            return compiled
 
         if is_new := self._forward is None:
             self._budget.check()

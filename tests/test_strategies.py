@@ -1,0 +1,199 @@
+"""Strategies and compiled recordings, really run. Most put a quick back end of their own in Inductor's place."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+
+from dashlab.analysis.owners import source_line
+from dashlab.analysis.usage import floor_bytes
+from dashlab.records.errors import InputError
+from dashlab.records.shapes import ShapeStream
+from dashlab.records.specs import Record
+from dashlab.records.strategies import StrategyReport, TimeStrategies, Tuning
+from dashlab.records.trace import Category
+from tests.conftest import need
+
+CHAIN = "return (x.repeat(1, 512).sin() * 2).cos().sum(1)"  # fused, it needs none of its four large intermediates
+
+
+def backend(body="return graph.forward"):
+    return (
+        "from dashlab.engine.strategies import inductor\n"
+        f"def backend(graph, inputs):\n    {body}\n"
+        "inductor.compile_graph = backend"
+    )
+
+
+def run_of(model, rows, **more):
+    return Record(model, ShapeStream({"rows": rows}), **more)
+
+
+def timed(runner, run, *strategies, **more):
+    spec = TimeStrategies(run, **more)
+    report = runner.submit(replace(spec, strategies=list(strategies or spec.strategies))).read(StrategyReport)
+    return {result.name: result for result in report.strategies}
+
+
+@pytest.fixture(autouse=True)
+def _compiler():
+    need(shutil.which("g++") or sys.platform == "darwin", "needs a C++ compiler")
+
+
+def test_each_strategy_compiles_what_it_should(runner, model_file, tmp_path):
+    log = tmp_path / "graphs"
+    note = f"print([tuple(map(str, x.shape)) for x in inputs if hasattr(x, 'shape')], file=open({str(log)!r}, 'a'))"
+    model = model_file("return self.linear(x.sum(0))", backend(f"{note}; return graph.forward"))
+    results = timed(runner, run_of(model, "4,5,4,6,7,4,5,6,1"), tuning=Tuning(ranges=2, cache_size=2))
+    paths = {name: [compile.path for compile in result.compiles] for name, result in results.items()}
+    assert paths == {
+        "eager": [],
+        "conservative": ["fixed parts"],
+        "dynamic": ["dynamic", "dynamic"],  # once more for size 1
+        "adaptive": ["rows 4 to 5", "rows 6 to 7"],
+        "jit": ["rows=4"] * 2 + ["rows=5"] * 2 + ["rows=6"] * 2 + ["rows=7", "rows=1"],
+        "hybrid": ["rows=4", "rows=5", "rows=6", "dynamic", "dynamic"],
+    }
+    graphs = sum(c.graphs for name in results if name != "hybrid" for c in results[name].compiles)
+    assert len(log.read_text().splitlines()) == graphs + 1  # and one that starts the compiler
+    assert results["jit"].hit_rate == pytest.approx(1 / 9)
+    assert results["conservative"].notes == ["Compiled only linear."]
+    assert results["adaptive"].checks[0].path == "eager"
+    for result in list(results.values())[1:]:
+        assert [(c.which, c.verdict) for c in result.checks] == [
+            (which, "matches") for which in ("smallest", "middle", "odd", "largest")
+        ]
+
+
+def test_the_jit_is_not_stopped_by_the_recompile_limit(runner, model_file):
+    run = run_of(model_file(top=backend()), ",".join(map(str, range(2, 12))))
+    jit = timed(runner, run, "jit", tuning=Tuning(cache_size=10, timed_shapes=10))["jit"]
+    assert [compile.graphs for compile in jit.compiles] == [1] * 10
+
+
+def test_a_kernel_that_is_wrong_at_odd_sizes_is_caught(runner, model_file):
+    wrong = backend("return lambda *args: [out + len(out) % 2 for out in graph(*args)]")
+    checks = timed(runner, run_of(model_file(top=wrong), "4,8,16"), "dynamic")["dynamic"].checks
+    assert [check.which for check in checks if check.verdict == "differs"] == ["odd"]
+
+
+def test_wrong_gradients_are_caught(runner, model_file):
+    wrong = backend("return lambda *args: [2 * out - out.detach() for out in graph(*args)]")
+    result = timed(runner, run_of(model_file(top=wrong), "5", train=True), "dynamic")["dynamic"]
+    assert {check.verdict for check in result.checks} == {"differs"}
+
+
+def test_other_random_numbers_are_not_called_wrong(runner, model_file):
+    other_draws = backend("return lambda *args: (torch.rand(1), graph(*args))[1]")
+    model = model_file("return x * torch.rand_like(x)", other_draws)
+    (check, *_) = timed(runner, run_of(model, "5"), "dynamic")["dynamic"].checks
+    assert check.verdict == "not compared"
+    assert "random" in check.note
+
+
+def test_a_failed_compile_falls_back_and_says_so(cli, runner, model_file):
+    model = model_file(top=backend("raise ValueError('no kernel for this')"))
+    status, out, _ = cli("strategies", model, "--shape", "rows=4,5", "--json")
+    for result in json.loads(out)["strategies"][2:]:
+        assert (status, result["fell_back"], result["payback_requests"]) == (0, True, None)
+        assert result["notes"] == ["Compiling failed, so it ran in eager. ValueError: no kernel for this"]
+    assert cli("strategies", model, "--shape", "rows=4,5")[1].startswith("Compiling failed, so the model ran in eager")
+    recorded = runner.submit(run_of(model, "4,5", compile="auto")).run()
+    assert recorded.warnings == ["Compiling failed, so this run is eager. ValueError: no kernel for this"]
+
+
+def test_the_models_own_error_is_not_blamed_on_the_compiler(runner, model_file):
+    run = run_of(model_file("return x.view(2, -1, 8)", backend()), "4,5")
+    with pytest.raises(InputError, match=r"model.py, line \d+ .* failed at rows=5"):
+        timed(runner, run)
+    recorded = runner.submit(replace(run, compile="dynamic")).run()
+    assert "model.py, line" in recorded.source.error
+    assert recorded.warnings == []
+
+
+def test_strategies_that_would_pass_the_time_limit_are_skipped(runner, model_file):
+    # Each compile after the first moves the job's clock on, by most of what the job is allowed.
+    clock = "from dashlab.engine.strategies import paths\nreal, lost = time.monotonic, []\n"
+    clock += "paths.time = type('Clock', (), {'monotonic': lambda: real() + 600 * (len(lost) > 1)})\n"
+    model = model_file(top=clock + backend("lost.append(1); return graph.forward"))
+    report = runner.submit(TimeStrategies(run_of(model, "4,5"), ["dynamic", "jit"])).read(StrategyReport)
+    assert [result.name for result in report.strategies] == ["eager", "dynamic"]
+    assert "DASHLAB_MAX_JOB_SECONDS" in report.skipped["jit"]
+
+
+@pytest.mark.parametrize("command", [["strategies"], ["run", "--compile", "dynamic"]])
+def test_without_a_compiler_it_says_what_to_install(cli, monkeypatch, command):
+    from dashlab.jobs.launch import FreshLauncher
+
+    monkeypatch.setattr("dashlab.cli.waiting.FreshLauncher", FreshLauncher)
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    status, _, error = cli(*command, "cnn")
+    assert status == 2
+    assert "needs a C++ compiler, and no-such-compiler was not found. Install" in error
+
+
+def test_a_recording_says_how_many_steps_passed_the_recompile_limit(runner, model_file):
+    run = run_of(model_file(top=backend()), ",".join(map(str, range(10, 22))), compile="static")
+    assert runner.submit(run).run().warnings[0].startswith("4 of the steps ran in eager")
+
+
+def test_compiling_leaves_nothing_of_its_own_in_a_recording(runner, model_file):
+    """With a back end that changes nothing, and across a graph break, the steps ask for what eager's do."""
+    body = "y = self.linear(x); y.max().item(); return y.sin()"
+    run = run_of(model_file(body, backend("torch.ones(10**6); return graph.forward")), "4,5,6", train=True)
+    eager, compiled = (runner.submit(replace(run, compile=mode)).run().trace for mode in ("off", "auto"))
+
+    def requests(trace):
+        rows = trace.step >= 0
+        return sorted(zip(trace.step[rows], trace.size[rows], trace.category[rows], strict=True))
+
+    assert requests(compiled) == requests(eager)
+    assert floor_bytes(compiled) == floor_bytes(eager)
+
+
+def test_inductor_saves_memory_and_its_buffers_keep_their_source_lines(runner, model_file):
+    run = run_of(model_file(CHAIN.replace("x.", "self.linear(x).")), "64,65")
+    eager, compiled = (runner.submit(replace(run, compile=mode)).run() for mode in ("off", "dynamic"))
+    trace = compiled.trace
+    assert compiled.warnings == []
+    assert floor_bytes(trace) < 65 * 4096 * 4 < floor_bytes(eager.trace) / 2
+    made = [row for row in range(len(trace.size)) if trace.category[row] == Category.ACTIVATIONS]
+    assert {trace.module[row] for row in made} == {"Model", "Model.linear"}
+    assert all(source_line(trace.stack[row]).startswith("model.py:8") for row in made)
+
+
+def test_inductor_is_timed_with_the_state_of_its_cache(runner, model_file):
+    run = run_of(model_file(CHAIN), "65")
+    states = []
+    for reuse in (True, True, False):
+        job = runner.submit(TimeStrategies(run, ["jit"], reuse_kernels=reuse), use_cache=False)
+        eager, jit = job.read(StrategyReport).strategies
+        assert not job.outdated  # by Inductor writing to its cache
+        states.append(jit.cache)
+    assert states == ["partly warm", "warm", "cold"]
+    assert {check.verdict for check in jit.checks} == {"matches"}
+    assert jit.peak_requested_bytes < 65 * 4096 * 4 < eager.peak_requested_bytes / 2
+    assert floor_bytes(runner.submit(run).run().trace) == pytest.approx(eager.peak_requested_bytes, abs=64)
+
+
+def test_a_full_kernel_cache_is_emptied_unless_it_is_in_use(tmp_path):
+    script = f"""
+import os, pathlib
+from dashlab.engine.strategies.toolchain import use_kernel_cache
+old = pathlib.Path({str(tmp_path)!r}, "kernels", "old")
+old.parent.mkdir()
+for in_use in (False, True):
+    old.write_bytes(bytes(4096))
+    use_kernel_cache()
+    assert old.exists() == in_use
+os.environ["DASHLAB_CACHE_DIR"] = str(old)  # which no folder can be made in
+use_kernel_cache()
+assert os.environ["TORCHINDUCTOR_CACHE_DIR"] == os.path.join(os.environ["TMPDIR"], "kernels")
+"""
+    (tmp_path / "job").mkdir()
+    settings = {"DASHLAB_CACHE_DIR": str(tmp_path), "DASHLAB_MAX_CACHE_SIZE": "1KiB", "TMPDIR": str(tmp_path / "job")}
+    subprocess.run([sys.executable, "-c", script], env=os.environ | settings, check=True)
