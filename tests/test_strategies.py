@@ -167,14 +167,13 @@ def test_inductor_saves_memory_and_its_buffers_keep_their_source_lines(runner, m
 
 
 def test_inductor_is_timed_with_the_state_of_its_cache(runner, model_file):
-    run = run_of(model_file(CHAIN), "65")
-    states = []
-    for reuse in (True, True, False):
-        job = runner.submit(TimeStrategies(run, ["jit"], reuse_kernels=reuse), use_cache=False)
-        eager, jit = job.read(StrategyReport).strategies
-        assert not job.outdated  # by Inductor writing to its cache
-        states.append(jit.cache)
-    assert states == ["partly warm", "warm", "cold"]
+    run = run_of(model_file(CHAIN), "65,64,65")
+    eager, jit = timed(runner, run, "jit", tuning=Tuning(cache_size=1)).values()
+    assert [(compile.path, compile.cache) for compile in jit.compiles] == [
+        ("rows=65", "cold"),
+        ("rows=65", "warm"),
+        ("rows=64", "cold"),
+    ]
     assert {check.verdict for check in jit.checks} == {"matches"}
     assert jit.peak_requested_bytes < 65 * 4096 * 4 < eager.peak_requested_bytes / 2
     assert floor_bytes(runner.submit(run).run().trace) == pytest.approx(eager.peak_requested_bytes, abs=64)

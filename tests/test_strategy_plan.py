@@ -16,7 +16,8 @@ from dashlab.charts.strategy_routes import routing_chart
 from dashlab.records.strategies import STRATEGIES, Check, Compile, Measured, StrategyReport, Tuning
 from dashlab.records.timings import Timing
 
-streams = st.lists(st.fixed_dictionaries({"batch": st.integers(0, 4), "seq": st.integers(1, 30)}), min_size=1)
+sizes = st.tuples(st.integers(0, 4), st.integers(1, 30))
+streams = st.lists(sizes.map(lambda pair: {"batch": pair[0], "seq": pair[1]}), min_size=1)
 quick = settings(derandomize=True, deadline=None, max_examples=60)
 
 
