@@ -20,7 +20,7 @@ Bucket = list[int]  # a length, or the two sides of an image
 class Traffic:
     def __init__(self, log: LengthLog, cost: FlopCost | None = None, planned_ahead: int = 0) -> None:
         """One plan holds the answer for every smaller count, so `planned_ahead` makes changing the count free."""
-        self.log, self.cost, self._planned_ahead = log, cost, planned_ahead
+        self.log, self.cost, self._planned_ahead = log, cost or None, planned_ahead
         self.waste = lru_cache(256)(self._waste)
         self.batches = lru_cache(2)(self._batches)
         self._plan = lru_cache(4)(self._make_plan)

@@ -91,13 +91,15 @@ def read_traffic(arguments: Namespace) -> tuple[Traffic, Settings, tuple[Record,
             )
         return Traffic(truncated(log, arguments.truncate)), settings, None
     run, cached = flags.model_spec(arguments), not arguments.no_cache
-    known = finish(Describe(run.model, run.setup), cached).read(ModelInfo).dimensions
+    known = finish(Describe(run.model, run.setup, run.options), cached).read(ModelInfo).dimensions
     if unknown := [name for name in run.stream.dimensions if name not in known]:
         raise InputError(f"The model has no dimension {unknown[0]!r}. Its dimensions: {', '.join(known) or 'none'}.")
     stream = replace(run.stream, dimensions={name: str(n or 1) for name, n in known.items()} | run.stream.dimensions)
     feed = find_feed(stream, log.columns if log else None, arguments.dimension)
     batch = (arguments.batch or feed.largest[feed.batch]) if feed.batch else 1
     cost = finish(flops_job(run, feed), cached).read(FlopCost)
+    if settings.by_flops and not cost:
+        raise InputError("The model has no matrix product, convolution or attention, so it has no FLOPs to minimise.")
     traffic = Traffic(truncated(log or stream_requests(stream, feed), arguments.truncate), cost)
     return traffic, replace(settings, batch=max(1, batch)), (run, feed)
 

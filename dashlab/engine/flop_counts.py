@@ -5,6 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -83,38 +84,43 @@ def _is_transposed(matrix: Tensor) -> bool:
     return matrix.stride(-2) == 1 != matrix.stride(-1)
 
 
-def _watcher(model: Model, spec: Record) -> Callable[[Shape], _Work]:
+class _Watcher:
     """A model that cannot be predicted is run for real, unless only a prediction was asked for."""
-    predictor, stepper = Predictor(model, spec) if model.predictable or spec.predict else None, None
 
-    def watch(shape: Shape) -> _Work:
-        nonlocal predictor, stepper
-        if not predictor:
-            stepper = stepper or Stepper(model, spec).place()
-            model.check_ranges(shape)
-        work = _Work()
-        try:
-            with nn.modules.module.register_module_forward_pre_hook(work.meet), work:
-                if predictor:
-                    predictor.predict([shape])
-                elif stepper:
-                    with model.blamed(f"at {format_shape(shape)}"):
-                        stepper.step(stepper.inputs(shape))
-        except NeedsValuesError:
-            if spec.predict or not predictor:
-                raise
-            predictor = None
-            return watch(shape)
-        return work
+    def __init__(self, model: Model, spec: Record) -> None:
+        self._model, self._spec = model, spec
+        self.predictor = Predictor(model, spec) if model.predictable or spec.predict else None
 
-    return watch
+    @cached_property
+    def _stepper(self) -> Stepper:
+        return Stepper(self._model, self._spec).place()
+
+    def __call__(self, shape: Shape) -> _Work:
+        if predictor := self.predictor:
+            try:
+                return _watched(lambda: predictor.predict([shape]))
+            except NeedsValuesError:
+                if self._spec.predict:
+                    raise
+                self.predictor = None
+        self._model.check_ranges(shape)
+        stepper = self._stepper
+        with self._model.blamed(f"at {format_shape(shape)}"):
+            return _watched(lambda: stepper.step(stepper.inputs(shape)))
+
+
+def _watched(step: Callable[[], object]) -> _Work:
+    work = _Work()
+    with nn.modules.module.register_module_forward_pre_hook(work.meet), work:
+        step()
+    return work
 
 
 def fit_cost(spec: CountFlops, progress: Progress) -> FlopCost:
     given = dict.fromkeys(spec.lengths, "1") | ({spec.batch: str(_PROBED_BATCH)} if spec.batch else {})
     stream = replace(spec.run.stream, dimensions=spec.run.stream.dimensions | given)
     model, (shape, *_) = open_model(replace(spec.run, stream=stream))
-    watch, counted, failure = _watcher(model, spec.run), {}, None
+    watch, counted, failure = _Watcher(model, spec.run), {}, None
     for index, size in enumerate(sizes := _probed_sizes(model, spec.lengths[0])):
         progress(index / len(sizes), f"Counting FLOPs at {spec.lengths[0]}={size}")
         try:
@@ -124,10 +130,10 @@ def fit_cost(spec: CountFlops, progress: Progress) -> FlopCost:
     if failure and len(counted) < 3:
         raise failure
     if not all(counted.values()):
-        raise InputError(f"{model.name} has no matrix product, convolution or attention, so it has no FLOPs to count.")
+        return FlopCost(0, 0, 0, predictable=bool(watch.predictor))
     elements = np.array(list(counted), float) ** len(spec.lengths)
     terms, misfit = _fit_quadratic(elements, np.array(list(counted.values())))
-    return FlopCost(terms[0], terms[1], terms[2], list(counted), misfit)
+    return FlopCost(terms[0], terms[1], terms[2], list(counted), misfit, bool(watch.predictor))
 
 
 def _probed_sizes(model: Model, name: str) -> list[int]:
@@ -154,7 +160,7 @@ def _fit_quadratic(elements: Any, flops: Any) -> tuple[list[float], float]:
 def list_products(spec: ListProducts, progress: Progress) -> Products:
     model, (shape, *_) = open_model(spec.run)
     progress(0, f"Tracing {format_shape(shape)}")
-    work = _watcher(model, spec.run)(shape)
+    work = _Watcher(model, spec.run)(shape)
     products = []
     for key, flops in work.product_flops.most_common():
         op, m, k, n, dtype, along, file, line = key

@@ -27,6 +27,11 @@ class FlopCost:
     quadratic: float
     counted_at: list[int] = field(default_factory=list)  # lengths, or sides of square images
     misfit: float = 0  # the largest relative error at those
+    predictable: bool = True  # if not, it was counted in a real run
+
+    def __bool__(self) -> bool:
+        """False for a model with no matrix product, convolution or attention."""
+        return any((self.constant, self.linear, self.quadratic))
 
     def __call__(self, elements: Any) -> Any:
         return self.constant + (self.linear + self.quadratic * elements) * elements

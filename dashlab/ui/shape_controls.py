@@ -1,32 +1,85 @@
 """The sidebar's controls for a shape stream."""
 
+from dataclasses import replace
+from typing import NamedTuple
+
 import streamlit as st
 
+from dashlab.analysis.logged_stream import truncated, with_logs
 from dashlab.records import limits
-from dashlab.records.shapes import DEFAULT_STEPS, ORDERS, Range, ShapeStream, parse_dimension
+from dashlab.records.errors import InputError
+from dashlab.records.lengths import LONGEST
+from dashlab.records.shapes import DEFAULT_STEPS, ORDERS, Range, ShapeStream, is_log, parse_dimension
+from dashlab.ui.log_controls import OpenLog, current_log, log_path_input, log_uploader
 from dashlab.ui.text import escape
 
-_KINDS = ("fixed", "range", "long tail", "typed")
+_KINDS = ("fixed", "range", "long tail", "typed", "log")
 _TYPED_HELP = "A list such as `8,16,24`, one step each; a size; or a range such as `32..4096` or `32..4096:longtail`."
+_SHOWN, _LOAN, _CUT = "shapes_shown", "shapes_lent", "log_cut"
+
+
+class _Loan(NamedTuple):
+    """A stream that a page has put in place of the one that the controls describe."""
+
+    model: str
+    own: ShapeStream
+    name: str
+    lent: ShapeStream
+
+
+def lend_stream(name: str, stream: ShapeStream) -> None:
+    if shown := st.session_state.get(_SHOWN):
+        st.session_state[_LOAN] = _Loan(shown[0], shown[1], name, stream)
+
+
+def own_stream(stream: ShapeStream) -> ShapeStream:
+    loan: _Loan | None = st.session_state.get(_LOAN)
+    return loan.own if loan and loan.lent == stream else stream
+
+
+def stream_from_log(columns: dict[str, str], longest: int | None) -> None:
+    """Sets the controls so that each dimension takes its column of the visitor's log."""
+    if (shown := st.session_state.get(_SHOWN)) and (log := current_log()):
+        st.session_state.pop(_LOAN, None)
+        st.session_state[_CUT] = longest
+        for name, column in columns.items():
+            st.session_state[f"{shown[0]}:shape:{name}:kind"] = "log"
+            st.session_state[f"{shown[0]}:shape:{name}:column:{log.key}"] = column
 
 
 def shape_controls(model: str, defaults: dict[str, int | None], suggested: dict[str, str]) -> ShapeStream:
-    dimensions = {
-        name: _dimension(name, f"{model}:shape:{name}", suggested.get(name, str(1 if default is None else default)))
-        for name, default in defaults.items()
-    }
-    order = st.segmented_control(
-        "Order",
-        ORDERS,
-        default="rising",
-        required=True,
-        key="order",
-        persist_state="session",
-        size="small",
-        help="Every order runs the same shapes. *Given* is as listed or drawn.",
-    )
-    listed = max((text.strip(" ,").count(",") + 1 for text in dimensions.values() if "," in text), default=0)
-    sampled = any(".." in text for text in dimensions.values())
+    loan: _Loan | None = st.session_state.get(_LOAN)
+    if loan and loan.model == model and set(loan.lent.dimensions) == set(defaults):
+        st.info(f"The shapes are the batches of the padding policy “{loan.name}”.")
+        st.button("Back to my own shapes", on_click=st.session_state.pop, args=[_LOAN])
+        return loan.lent
+    stream = _stream_controls(model, defaults, suggested)
+    st.session_state[_SHOWN] = model, stream
+    return stream
+
+
+def _stream_controls(model: str, defaults: dict[str, int | None], suggested: dict[str, str]) -> ShapeStream:
+    initial = {name: suggested.get(name, str(1 if default is None else default)) for name, default in defaults.items()}
+    chosen = {name: _dimension(name, f"{model}:shape:{name}", text) for name, text in initial.items()}
+    logged = [name for name, text in chosen.items() if text is None]
+    log, columns, longest = _log_controls(model, logged) if logged else (None, {}, None)
+    dimensions = {name: initial[name] if text is None else text for name, text in chosen.items()}
+    if log:
+        dimensions |= {name: f"@{log.file.name}:{column}" for name, column in columns.items()}
+    with st.container(key="order" if log else "own_order"):  # the style that fits its buttons in goes by this key
+        order = st.segmented_control(
+            "Order",
+            ORDERS,
+            default="given" if log else "rising",
+            required=True,
+            key="order_of_log" if log else "order",
+            persist_state="session",
+            size="small",
+            help="Every order runs the same shapes. *Given* is as listed, drawn or logged.",
+        )
+    lists = [text for text in dimensions.values() if "," in text and not is_log(text)]
+    listed = max((text.strip(" ,").count(",") + 1 for text in lists), default=0)
+    sampled = bool(log) or any(".." in text for text in dimensions.values())
     with st.container(horizontal=True, wrap=False):
         steps = st.number_input(
             "Steps",
@@ -39,10 +92,42 @@ def shape_controls(model: str, defaults: dict[str, int | None], suggested: dict[
             help="A step is one call of the model at one shape. A list takes one step for each size.",
         )
         seed = st.number_input("Seed", 0, 2**31, 0, key="seed", persist_state="session")
-    return ShapeStream(dimensions, None if listed else steps, order or "given", seed)
+    stream = ShapeStream(dimensions, None if listed else steps, order or "given", seed)
+    if not log:
+        return stream
+    stream = with_logs(stream, [(logged, truncated(log.read(tuple(columns.values())), longest))])
+    for note in stream.notes:  # here rather than among the run's warnings, which would crowd every page
+        st.caption(escape(note))
+    return replace(stream, steps=len(stream.logged[logged[0]]), notes=[])
 
 
-def _dimension(name: str, key: str, initial: str) -> str:
+def _log_controls(model: str, names: list[str]) -> tuple[OpenLog | None, dict[str, str], int | None]:
+    """Until there is a log that can be read, the dimensions keep the sizes that they started with."""
+    log_uploader("sidebar", "Log of lengths")
+    log_path_input("sidebar")
+    try:
+        log = current_log()
+    except InputError as error:
+        st.error(escape(str(error)))
+        log = None
+    if not log:
+        return None, {}, None
+    numeric, columns = log.file.layout.numeric, {}
+    for name in names:
+        usual = next((column for column in numeric if name.lower() in column.lower()), None)
+        columns[name] = st.selectbox(
+            escape(f"Column of {log.file.name} for {name}"),
+            numeric,
+            numeric.index(usual or (log.file.layout.likely() or numeric)[0]),
+            key=f"{model}:shape:{name}:column:{log.key}",
+            persist_state="session",
+        )
+    longest = st.number_input("Cut at", 1, LONGEST, None, placeholder="no limit", key=_CUT, persist_state="session")
+    return log, columns, longest
+
+
+def _dimension(name: str, key: str, initial: str) -> str | None:
+    """None if it comes from the log."""
     sizes = parse_dimension(name, initial)
     low, high = (sizes.low, sizes.high) if isinstance(sizes, Range) else (max(1, sizes[0] // 4), sizes[0])
     label = escape(name)
@@ -58,6 +143,8 @@ def _dimension(name: str, key: str, initial: str) -> str:
                 label_visibility="collapsed",
                 width=115,
             )
+        if kind == "log":
+            return None
         if kind == "typed":
             example = ",".join(map(str, sorted({low, (low + high) // 2, high})))
             return st.text_input("Sizes", example, key=f"{key}:typed", help=_TYPED_HELP, persist_state="session")

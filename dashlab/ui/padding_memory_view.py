@@ -1,0 +1,153 @@
+"""What each padding policy does to the current model's memory and, on request, to its time."""
+
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+import streamlit as st
+
+from dashlab.analysis import padding_sentences as say
+from dashlab.analysis.policy_streams import TIMED_BATCHES, Feed, memory_job, time_job
+from dashlab.charts.policies import time_bars, trade_off
+from dashlab.records import limits
+from dashlab.records.cards import parse_capacity
+from dashlab.records.padding_studies import PolicyTimes, TimePolicies, Weighing, WeighPolicies
+from dashlab.records.placement import AllocatorChoice
+from dashlab.records.sizes import MIB
+from dashlab.records.specs import Replay
+from dashlab.ui.header import show_chart
+from dashlab.ui.padding_controls import Scene, kept
+from dashlab.ui.padding_views import Badge, lead_with_waste, percent_column
+from dashlab.ui.shape_controls import lend_stream
+from dashlab.ui.sidebar import chosen_spec
+from dashlab.ui.tables import size_columns
+from dashlab.ui.text import TERMS, escape
+from dashlab.ui.timing_request import timed_result, timing_button
+from dashlab.ui.waiting import wait_for
+
+_USUAL_STEPS = 12
+_TIMES = "policy times"
+
+
+def memory_view(scene: Scene, header: Any) -> None:
+    traffic, feed = scene.traffic, scene.feed
+    status, picture, controls = (
+        st.container(gap="xsmall"),
+        st.container(),
+        st.container(horizontal=True, vertical_alignment="bottom"),
+    )
+    weighing = None
+    if feed:
+        job, steps = _job(scene, feed, controls)
+        with status:
+            weighing = wait_for("policy memory", job, lambda done: done.read(Weighing))
+    if not (feed and weighing):
+        lead_with_waste(header, say.policies_sentence(traffic, scene.settings), scene)
+        return
+
+    sampling = say.sampling_sentence(traffic, scene.policies, steps, scene.run.stream.order)
+    badges: list[Badge] = [
+        (f"Requests {weighing.requests}", "blue" if job.run.predict else "green", " ".join(weighing.warnings)),
+        ("Placement replayed", "blue", f"Through a model of the {job.choice}."),
+    ]
+    badges += [("Sampled", "orange", sampling)] * any(traffic.waste(p).batches > steps for p in scene.policies)
+    lead_with_waste(header, say.memory_sentence(traffic, scene.policies, weighing), scene, badges)
+    with picture:
+        chosen = _pick_on_chart(scene, weighing)
+    timing = time_job(scene.run, feed, traffic, scene.policies)
+    with controls:
+        timed = timing_button(
+            _TIMES, timing, "Measure time", "Runs the model for real, several times under each policy."
+        )
+    lent = "The other pages then show these batches, in the sidebar's mode, until you give them back there."
+    controls.button(
+        f"Explore “{chosen}” on the other pages", help=lent, on_click=lend_stream, args=[chosen, job.streams[chosen]]
+    )
+    st.caption(f"Click a point to pick it. {sampling}")
+    times = _times(timing) if timed else None
+    _table(scene, weighing, times)
+    for name, error in ((times.errors if times else {}) | weighing.errors).items():
+        st.warning(f"**{name}:** {escape(error)}")
+
+
+def _job(scene: Scene, feed: Feed, controls: Any) -> tuple[WeighPolicies, int]:
+    real = f"run on {scene.run.device.upper()}"
+    usual = "predicted" if scene.predictable else real
+    how = "A prediction needs no memory for the tensors, so it suits long requests and large models."
+    mode = controls.segmented_control(
+        "Requests", ["predicted", real], default=usual, required=True, help=how, **kept(f"mode:{real}:{usual}")
+    )
+    steps = controls.number_input(
+        "Batches for each policy", 3, limits.STEPS.value, _USUAL_STEPS, width=170, **kept("steps")
+    )
+    run = (
+        replace(scene.run, predict=True, device="cpu") if mode != real else replace(scene.run, predict=False, target="")
+    )
+    spec = chosen_spec()
+    choice = (
+        spec.choice if isinstance(spec, Replay) else AllocatorChoice(capacity_bytes=parse_capacity(scene.run.target))
+    )
+    return memory_job(run, feed, scene.traffic, scene.policies, steps, choice), steps
+
+
+def _pick_on_chart(scene: Scene, weighing: Weighing) -> str:
+    traffic = scene.traffic
+    wastes = {policy.name: traffic.waste(policy) for policy in scene.policies if policy.name in weighing.memory}
+    points = {
+        name: (w.wasted_flops_fraction or w.padding_fraction, weighing.memory[name]) for name, w in wastes.items()
+    }
+
+    def pick() -> None:
+        for point in st.session_state.trade_off.selection.points:
+            st.session_state.picked_policy = point.get("customdata")
+
+    chosen: str = st.session_state.get("picked_policy", "")
+    if chosen not in points:
+        planned = scene.settings.planned(traffic.log.is_images).name
+        chosen = planned if planned in points else next(iter(points))
+    st.plotly_chart(
+        trade_off(points, "FLOPs" if traffic.cost else say.unit_of(traffic), chosen, 320),
+        key="trade_off",
+        alt="Each policy's waste against its peak of reserved memory",
+        on_select=pick,
+        selection_mode="points",
+        config={"displayModeBar": False},
+    )
+    return chosen
+
+
+def _times(job: TimePolicies) -> PolicyTimes | None:
+    if times := timed_result(_TIMES, job, PolicyTimes):
+        how = f"Each policy's batches are sorted into {TIMED_BATCHES} groups of equal work, and one of each is timed."
+        st.badge(escape(f"Time measured on {next(iter(times.per_request.values())).device}"), color="green", help=how)
+        show_chart(time_bars(times.per_request), "policy_times", "The measured time per request under each policy")
+    return times
+
+
+def _table(scene: Scene, weighing: Weighing, times: PolicyTimes | None) -> None:
+    table = pd.DataFrame(
+        {
+            "Policy": policy.name,
+            "Padding": 100 * scene.traffic.waste(policy).padding_fraction,
+            "Peak requested": memory.peak_requested_bytes / MIB,
+            "Peak reserved": memory.peak_reserved_bytes / MIB,
+            "Fragmentation": 100 * memory.fragmentation,
+            "Failures": memory.ooms or None,
+            "Worst batch": str(scene.traffic.waste(policy).worst_batch),
+            "Time per request": str(times.per_request.get(policy.name, "")) if times else None,
+        }
+        for policy in scene.policies
+        if (memory := weighing.memory.get(policy.name))
+    )
+    columns = size_columns({"Peak requested": TERMS["requested"], "Peak reserved": TERMS["reserved"]}, decimals=0)
+    columns |= {
+        "Padding": percent_column("Padding ÷ padded size"),
+        "Fragmentation": percent_column(TERMS["fragmentation"]),
+    }
+    st.dataframe(
+        table.dropna(axis="columns", how="all"),
+        hide_index=True,
+        column_config=columns,
+        height="content",
+        placeholder="",
+    )

@@ -1,0 +1,160 @@
+"""The padding page's views that are computed from the requests alone: policies, their batches, and the best buckets."""
+
+import json
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+import streamlit as st
+
+from dashlab.analysis import padding_sentences as say
+from dashlab.analysis.policies import Policy
+from dashlab.analysis.waste import worst_index
+from dashlab.charts.padded_batches import batch_cells, image_sizes, length_histogram
+from dashlab.charts.policies import waste_bars, waste_curve
+from dashlab.ui.header import show_chart
+from dashlab.ui.padding_controls import MOST_BUCKETS, Scene, kept, log_actions
+from dashlab.ui.text import escape
+
+Badge = tuple[str, Literal["gray", "green", "blue", "orange"], str]  # its text, colour and help
+_MOST_LINES = 64
+
+
+def lead_with(header: Any, sentence: str, badges: Sequence[Badge], scene: Scene | None = None) -> None:
+    header.markdown(f"#### {escape(sentence)}", anchors=False)
+    with header.container(horizontal=True, vertical_alignment="center", gap="xsmall"):
+        for text, colour, help_text in badges:
+            st.badge(escape(text), color=colour, help=escape(help_text) or None)
+        if scene:
+            st.space("stretch")
+            log_actions(scene)
+    for warning in scene.traffic.log.warnings if scene else ():
+        header.warning(escape(warning))
+
+
+def lead_with_waste(header: Any, sentence: str, scene: Scene, more: Sequence[Badge] = ()) -> None:
+    log, cost = scene.traffic.log, scene.traffic.cost
+    requests = say.count_of(len(log), "request")
+    drawn = "From the sidebar's shapes, in the order drawn. Upload a log to see your own traffic."
+    badges: list[Badge] = [
+        (f"{log.name[:40]}: {requests}", "gray", "")
+        if scene.is_log
+        else (f"{requests} from {log.name}", "gray", drawn),
+        ("Waste computed", "blue", "Padding ÷ padded size, over every request. Nothing is sampled."),
+    ]
+    if cost:
+        model = scene.run.model.rpartition("/")[2][:24]
+        badges.append((f"FLOPs computed for {model}", "blue", say.cost_sentence(cost, log.is_images)))
+    lead_with(header, sentence, [*badges[: 1 if more else None], *more], scene)
+
+
+def percent_column(help_text: str) -> Any:
+    return st.column_config.NumberColumn(format="%.1f%%", help=help_text)
+
+
+def policies_view(scene: Scene, header: Any) -> None:
+    traffic, unit = scene.traffic, say.unit_of(scene.traffic)
+    with st.spinner("Batching the requests"):
+        wastes = {policy.name: traffic.waste(policy) for policy in scene.policies}
+    lead_with_waste(header, say.policies_sentence(traffic, scene.settings), scene)
+    show_chart(waste_bars(wastes, unit), "waste", "The waste and the distinct shapes of each policy")
+    for warning in (w for policy in scene.policies if policy.kind == "own" for w in say.list_warnings(traffic, policy)):
+        st.warning(escape(warning))
+    table = pd.DataFrame(
+        {
+            "Policy": policy.name,
+            "Padding": 100 * waste.padding_fraction,
+            f"Wasted {unit}": float(waste.wasted_elements),
+            "Wasted GFLOPs": None if waste.wasted_flops is None else waste.wasted_flops / 1e9,
+            "Shapes": waste.distinct_shapes,
+            "Top three": 100 * waste.top_three_share,
+            "Worst batch": str(waste.worst_batch),
+            "What it does": policy.description,
+        }
+        for policy, waste in zip(scene.policies, wastes.values(), strict=True)
+    )
+    columns = {
+        "Padding": percent_column("Padding ÷ padded size"),
+        f"Wasted {unit}": st.column_config.NumberColumn(format="%,.0f"),
+        "Wasted GFLOPs": st.column_config.NumberColumn(
+            format="%,.1f", help="What the padding adds to the model's work"
+        ),
+        "Shapes": st.column_config.NumberColumn(
+            format="%,d", help="Each needs its own static compilation or CUDA graph"
+        ),
+        "Top three": percent_column("The share of requests that the three commonest shapes serve"),
+        "Worst batch": st.column_config.TextColumn(help="Rows × padded size, of the batch that is the most work"),
+    }
+    st.dataframe(table.dropna(axis="columns", how="all"), hide_index=True, column_config=columns, height="content")
+
+
+def choose_policy(place: Any, policies: list[Policy], usual: str, name: str) -> Policy:
+    """By kind, so that the choice outlives a change of K."""
+    named = {f"{policy.kind}:{policy.multiple * (policy.kind == 'multiple')}": policy for policy in policies}
+    first = next((i for i, policy in enumerate(policies) if policy.kind == usual), 0)
+    chosen = place.selectbox(
+        "Policy", named, first, lambda key: named[key].name, label_visibility="collapsed", **kept(name)
+    )
+    return named[chosen]
+
+
+def batches_view(scene: Scene, header: Any) -> None:
+    traffic = scene.traffic
+    choice, start, worst, _ = st.columns([3, 1.7, 2.3, 3], vertical_alignment="center")
+    policy = choose_policy(choice, scene.policies, "longest", "drawn")
+    batches = traffic.batches(policy)
+    to_worst = worst.toggle("Start at the worst batch", **kept("worst"))
+    first = start.number_input(
+        "First batch",
+        1,
+        None,
+        None,
+        placeholder="from batch 1",
+        label_visibility="collapsed",
+        disabled=to_worst,
+        **kept("first"),
+    )
+    first = worst_index(batches, traffic.cost) if to_worst else min(first or 1, len(batches)) - 1
+    lead_with_waste(header, say.policy_sentence(traffic, policy), scene)
+    cells, sizes = st.columns(2)
+    with cells:
+        show_chart(batch_cells(batches, first, 350), "cells", "Batches, with their real and padded cells")
+    with sizes:
+        _sizes_chart(scene, policy, 350)
+    st.caption(f"{policy.description} Drawn from batch {first + 1:,} of {len(batches):,}; of a large batch, some rows.")
+
+
+def _sizes_chart(scene: Scene, policy: Policy, height: int) -> None:
+    traffic, log = scene.traffic, scene.traffic.log
+    if not (buckets := traffic.buckets(policy)) and traffic.waste(policy).distinct_shapes <= _MOST_LINES:
+        buckets = np.unique(traffic.batches(policy).padded, axis=0).tolist()
+    if log.is_images:
+        figure = image_sizes(traffic.batches(policy).sizes, buckets, log.columns, height)
+    else:
+        lengths, _, counts = traffic.distinct
+        figure = length_histogram(lengths, counts, [size for (size,) in buckets], log.columns[0], height)
+    show_chart(figure, "sizes", "The sizes of the requests, and the sizes that they are padded to")
+
+
+def planner_view(scene: Scene, header: Any) -> None:
+    traffic = scene.traffic
+    policy = scene.settings.planned(traffic.log.is_images)
+    with st.spinner("Planning the buckets"):
+        curve = traffic.curve(policy, MOST_BUCKETS // 2 if policy.count <= MOST_BUCKETS // 2 else MOST_BUCKETS)
+    lead_with_waste(header, say.plan_sentence(traffic, policy), scene)
+    sizes, against = st.columns([3, 2])
+    with sizes:
+        _sizes_chart(scene, policy, 330)
+    with against:
+        unit = "FLOPs" if policy.by_flops else say.unit_of(traffic)
+        show_chart(waste_curve(curve, policy.count, unit, 330), "curve", "The least waste for each number of buckets")
+    st.markdown("**Buckets:** " + ", ".join(map(say.format_bucket, traffic.buckets(policy))))
+    python = say.plan_as_python(traffic, policy)
+    with st.container(horizontal=True, vertical_alignment="center"):
+        exported = json.dumps(say.plan_as_json(traffic, policy), indent=2)
+        download: dict[str, Any] = {"on_click": "ignore", "icon": ":material/download:"}
+        st.download_button("Buckets as JSON", exported, "buckets.json", type="primary", **download)
+        st.download_button("As Python", python, "buckets.py", **download)
+        st.caption("Exactly optimal. Under **More**: plan for FLOPs, or only on multiples.")
+    st.code(python, wrap_lines=True)
