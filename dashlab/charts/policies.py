@@ -46,7 +46,7 @@ def waste_bars(wastes: dict[str, Waste], unit: str) -> go.Figure:
         | {"range": [-0.15, 1.3 * math.log10(max(shapes)) + 0.3]},
         "yaxis": _rows(list(wastes)),
     }
-    return style.figure(traces, layout, height=66 + 34 * len(wastes))
+    return style.figure(traces, layout, height=max(380, 66 + 30 * len(wastes)))
 
 
 def waste_curve(curve: list[float], count: int, unit: str, height: int) -> go.Figure:

@@ -20,7 +20,7 @@ from dashlab.ui.current import current_model
 from dashlab.ui.log_controls import current_log, forget_log, has_log, log_path_input, log_uploader
 from dashlab.ui.shape_controls import own_stream, stream_from_log
 from dashlab.ui.text import escape
-from dashlab.ui.waiting import wait_for
+from dashlab.ui.waiting import RUN_ON, wait_for
 from dashlab.workloads import BUILT_IN, SUGGESTED_SHAPES
 
 MOST_BUCKETS = 64
@@ -93,7 +93,16 @@ def log_actions(scene: Scene) -> None:
     if scene.is_log and scene.feed:
         columns = dict(zip(scene.feed.lengths, scene.traffic.log.columns, strict=True))
         sets = f"Makes this log the sidebar's {escape(' and '.join(columns))}."
-        st.button("Use on every page", help=sets, on_click=stream_from_log, args=[columns, scene.cut_at], size="small")
+        longer = scene.traffic.distinct[0][-1] > 2 * scene.feed.largest[scene.feed.lengths[0]]
+        if predict := bool(longer and scene.predictable and scene.run.device == "cpu"):
+            sets += " Its requests are much longer than the present ones, so runs will be predicted."
+
+        def use() -> None:
+            stream_from_log(columns, scene.cut_at)
+            if predict:
+                st.session_state[RUN_ON] = "predicted"
+
+        st.button("Use on every page", help=sets, on_click=use, size="small")
     if has_log():
         st.button("Remove log", on_click=forget_log, size="small")
 

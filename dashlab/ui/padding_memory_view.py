@@ -23,7 +23,7 @@ from dashlab.ui.sidebar import chosen_spec
 from dashlab.ui.tables import size_columns
 from dashlab.ui.text import TERMS, escape
 from dashlab.ui.timing_request import timed_result, timing_button
-from dashlab.ui.waiting import wait_for
+from dashlab.ui.waiting import for_page, wait_for
 
 _USUAL_STEPS = 12
 _TIMES = "policy times"
@@ -67,7 +67,7 @@ def memory_view(scene: Scene, header: Any) -> None:
     times = _times(timing) if timed else None
     _table(scene, weighing, times)
     for name, error in ((times.errors if times else {}) | weighing.errors).items():
-        st.warning(f"**{name}:** {escape(error)}")
+        st.warning(f"**{name}:** {for_page(error)}")
 
 
 def _job(scene: Scene, feed: Feed, controls: Any) -> tuple[WeighPolicies, int]:

@@ -18,7 +18,7 @@ from dashlab.ui.padding_controls import MOST_BUCKETS, Scene, kept, log_actions
 from dashlab.ui.text import escape
 
 Badge = tuple[str, Literal["gray", "green", "blue", "orange"], str]  # its text, colour and help
-_MOST_LINES = 64
+_MOST_LINES = {False: 64, True: 16}  # on lengths, and on images
 
 
 def lead_with(header: Any, sentence: str, badges: Sequence[Badge], scene: Scene | None = None) -> None:
@@ -127,7 +127,7 @@ def batches_view(scene: Scene, header: Any) -> None:
 
 def _sizes_chart(scene: Scene, policy: Policy, height: int) -> None:
     traffic, log = scene.traffic, scene.traffic.log
-    if not (buckets := traffic.buckets(policy)) and traffic.waste(policy).distinct_shapes <= _MOST_LINES:
+    if not (buckets := traffic.buckets(policy)) and traffic.waste(policy).distinct_shapes <= _MOST_LINES[log.is_images]:
         buckets = np.unique(traffic.batches(policy).padded, axis=0).tolist()
     if log.is_images:
         figure = image_sizes(traffic.batches(policy).sizes, buckets, log.columns, height)

@@ -103,20 +103,22 @@ def _stream_controls(model: str, defaults: dict[str, int | None], suggested: dic
 
 def _log_controls(model: str, names: list[str]) -> tuple[OpenLog | None, dict[str, str], int | None]:
     """Until there is a log that can be read, the dimensions keep the sizes that they started with."""
-    log_uploader("sidebar", "Log of lengths")
-    log_path_input("sidebar")
+    place = st.container()
     try:
         log = current_log()
     except InputError as error:
         st.error(escape(str(error)))
         log = None
+    with place.expander(escape(log.file.name), icon=":material/description:") if log else place:
+        log_uploader("sidebar", "Another log" if log else "Log of lengths")
+        log_path_input("sidebar")
     if not log:
         return None, {}, None
     numeric, columns = log.file.layout.numeric, {}
     for name in names:
         usual = next((column for column in numeric if name.lower() in column.lower()), None)
         columns[name] = st.selectbox(
-            escape(f"Column of {log.file.name} for {name}"),
+            escape(f"Column for {name}"),
             numeric,
             numeric.index(usual or (log.file.layout.likely() or numeric)[0]),
             key=f"{model}:shape:{name}:column:{log.key}",
