@@ -12,7 +12,8 @@ from dashlab.records.placement import AllocatorChoice
 from dashlab.records.shapes import ShapeStream
 from dashlab.records.specs import Describe, ModelInfo, Option, Record, Replay
 
-ANNOUNCE_AND_HANG = "open(__file__ + '.pid', 'w').write(f'{os.getpid()}\\n'); time.sleep(600)"
+WHEN_REAL = "if type(x) is torch.Tensor: "  # and not in the check beforehand that the model fits
+ANNOUNCE_AND_HANG = WHEN_REAL + "open(__file__ + '.pid', 'w').write(f'{os.getpid()}\\n'); time.sleep(600)"
 
 
 def worker_of(model):
@@ -85,6 +86,16 @@ def test_a_job_is_shared_reports_progress_and_ends_when_nobody_wants_it(runner, 
     assert is_gone(worker)
 
 
+def test_editing_a_model_outdates_its_running_job(runner, model_file):
+    hanging = runner.submit(Record(model_file(ANNOUNCE_AND_HANG)))
+    worker_of(hanging.spec.model)
+    assert not hanging.outdated
+    edited = runner.submit(Record(model_file()))
+    assert hanging.outdated
+    assert edited.run().trace.events
+    runner.release(hanging)
+
+
 def test_changing_the_allocator_keeps_the_recording_that_is_under_way(runner, model_file):
     model = model_file(ANNOUNCE_AND_HANG)
     first = runner.submit(Replay(Record(model), AllocatorChoice("pool")))
@@ -106,7 +117,7 @@ def test_changing_the_allocator_keeps_the_recording_that_is_under_way(runner, mo
         ("sys.exit(3)", {}, InputError, r"line 8 .* called exit\(3\)"),
         ("while True: pass", {"DASHLAB_MAX_JOB_SECONDS": "2"}, WorkerError, "took too long.*DASHLAB_MAX_JOB_SECONDS"),
         (
-            "[torch.ones(2**22) for _ in range(400)]; time.sleep(60)",
+            WHEN_REAL + "[torch.ones(2**22) for _ in range(400)]; time.sleep(60)",
             {"DASHLAB_MAX_JOB_MEMORY": "1500MiB"},
             WorkerError,
             "ran out of memory.*1,500 MiB.*DASHLAB_MAX_JOB_MEMORY",

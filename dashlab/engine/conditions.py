@@ -6,7 +6,7 @@ from typing import Any, Self
 from unittest.mock import patch
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._pytree import tree_map_only
 
@@ -20,14 +20,18 @@ _attention = torch.nn.functional.scaled_dot_product_attention
 
 
 class ConditionWatcher(CudaIsCpu):
-    def __init__(self, environment: ShapeEnv) -> None:
+    def __init__(self, environment: ShapeEnv, root: nn.Module) -> None:
         super().__init__()
-        self._environment = environment
+        self._environment, self._root = environment, root
         self._asked_by_torch: set[int] = set()
         self._patches = ExitStack()
 
     def __enter__(self) -> Self:
         self._patches.enter_context(patch.object(torch.nn.functional, "scaled_dot_product_attention", _any_attention))
+        scopes = (getattr(type(module).forward, "__globals__", {}) for module in self._root.modules())
+        for scope in {id(scope): scope for scope in scopes if "len" not in scope}.values():
+            scope["len"] = _symbolic_len
+            self._patches.callback(scope.pop, "len")
         super().__enter__()
         return self
 
@@ -53,6 +57,11 @@ class ConditionWatcher(CudaIsCpu):
             if index not in self._asked_by_torch or guard.expr.is_Equality or not guard.expr.xreplace(large)
         )
         return [text for text in dict.fromkeys(kept) if not _INCIDENTAL.search(text)]
+
+
+def _symbolic_len(value: Any) -> Any:
+    """Python's own must return a number, which would fix the dimension."""
+    return value.shape[0] if isinstance(value, Tensor) and value.dim() else len(value)
 
 
 def _any_attention(*args: Any, **kwargs: Any) -> Any:

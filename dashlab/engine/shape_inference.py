@@ -1,21 +1,19 @@
 """Each layer's output shape as a formula, from one forward pass over symbolic sizes."""
 
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch._dispatch.python import enable_python_dispatcher
 from torch._dynamo.source import ConstantSource
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
-from torch.utils._pytree import tree_map_only
 
+from dashlab.engine.conditions import ConditionWatcher
 from dashlab.engine.formula_printer import format_size_formula
-from dashlab.engine.hollow import CudaIsCpu
 from dashlab.engine.models.base import Model
 from dashlab.engine.prediction.predictor import hollow_stepper, replace_weights
 from dashlab.engine.profiler import dtype_name
@@ -27,10 +25,6 @@ from dashlab.records.model_studies import Layer, ShapeReport
 from dashlab.records.shapes import format_shape
 from dashlab.records.specs import Bounds, InferShapes
 from dashlab.records.trace import Shape
-
-# torch asks these to choose strides and kernels. They say nothing about which sizes the model takes.
-_INCIDENTAL = re.compile(r"!= [01]\b|\d{5}| or ")
-_CONVOLUTIONS = {getattr(torch, f"conv{kind}{rank}d") for kind in ("", "_transpose") for rank in (1, 2, 3)}
 
 
 def infer_shapes(spec: InferShapes, progress: Progress) -> ShapeReport:
@@ -71,19 +65,6 @@ def _forward(stepper: Stepper, shape: dict[str, Any], shown: Shape | None = None
         stepper.module(*call.args, **call.kwargs)
 
 
-class _ShapesAlone(CudaIsCpu):
-    """Keeps the CPU's choice of a convolution kernel, as by `batch < 16`, from becoming a condition on the sizes."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        args, kwargs = tree_map_only(torch.SymBool, bool, (args, kwargs))  # as in is_causal=seq > 1
-        if func not in _CONVOLUTIONS:
-            return super().__torch_function__(func, types, args, kwargs)
-        args, kwargs = tree_map_only(Tensor, lambda tensor: tensor.to("meta"), (args, kwargs))
-        output = func(*args, **kwargs or {})
-        autocast = torch.is_autocast_enabled("cpu")
-        return torch.empty(output.shape, dtype=torch.get_autocast_dtype("cpu") if autocast else output.dtype)
-
-
 def _trace(stepper: Stepper, example: Shape) -> tuple[list[Layer], dict[str, Bounds], list[str]]:
     environment = ShapeEnv(allow_scalar_outputs=False, allow_dynamic_output_shape_ops=False)
     symbols = {
@@ -93,12 +74,11 @@ def _trace(stepper: Stepper, example: Shape) -> tuple[list[Layer], dict[str, Bou
     names = {symbol: name for name, symbol in symbols.items() if symbol.is_Symbol}
     sizes = {name: environment.create_symintnode(symbol, hint=example[name]) for name, symbol in symbols.items()}
     fake_mode = FakeTensorMode(allow_non_fake_inputs=True, shape_env=environment)
-    with enable_python_dispatcher(), _ShapesAlone(), fake_mode:
+    with enable_python_dispatcher(), ConditionWatcher(environment, stepper.module) as watcher, fake_mode:
         replace_weights(stepper, lambda old, dtype, _: torch.empty(old.shape, dtype=dtype))
         with _watching(stepper.module, names) as seen:
             _forward(stepper, sizes, example)
-    guards = (format_size_formula(guard.expr, names) for guard in environment.guards)
-    conditions = [guard for guard in dict.fromkeys(guards) if not _INCIDENTAL.search(guard)]
+    conditions = watcher.conditions(names)
     conditions += [f"{name} == 1" for name in example if name not in names.values()]
     ranges = {name: environment.var_to_range[symbol] for symbol, name in names.items()}
     bounds = {name: (int(r.lower), int(r.upper) if r.upper < 2**20 else None) for name, r in ranges.items()}

@@ -45,32 +45,34 @@ def layers_view(run: Record) -> None:
 
 @st.fragment
 def _at_a_shape(report: ShapeReport, model: str) -> None:
-    controls, picture = st.columns([2, 7], gap="medium")
-    with controls:
+    controls, picture = st.columns([4, 5], gap="medium")
+    with controls, st.container(horizontal=True, gap="medium"):
         shape = _sliders(report, model)
     layers = size_layers(report, shape)
     with picture:
         show_chart(layer_bars(layers), "layers", "The bytes of each layer's output")
-        if broken := broken_conditions(report, shape):
-            st.warning(
-                f"The formulas hold where {escape(' and '.join(broken))}. At this shape the model fails or takes "
-                "another path: set the shape in the sidebar to trace it there."
-            )
-        table = pd.DataFrame(
-            {
-                "Layer": layer.name,
-                "Type": layer.type,
-                "Output shape": f"[{', '.join(layer.shape)}]",
-                "At this shape": sizes and str(sizes),
-                "Output": output_bytes / MIB if sizes is not None else None,
-                "Parameters": layer.parameters,
-                "Calls": layer.calls,
-            }
-            for layer, sizes, output_bytes in layers
+    if broken := broken_conditions(report, shape):
+        st.warning(
+            f"The formulas hold where {escape(' and '.join(broken))}. At this shape the model fails or takes "
+            "another path: set the shape in the sidebar to trace it there."
         )
-        columns = size_columns({"Output": "Of its first output tensor, which may be a view"})
-        columns["Parameters"] = st.column_config.NumberColumn(format="%,d", help="Without those of its children")
-        st.dataframe(table, hide_index=True, column_config=columns, placeholder="")
+    elif report.conditions:
+        st.caption(f"The formulas hold where {escape(' and '.join(report.conditions))}.")
+    table = pd.DataFrame(
+        {
+            "Layer": layer.name,
+            "Type": layer.type,
+            "Output shape": f"[{', '.join(layer.shape)}]",
+            "At this shape": None if sizes is None else str(sizes),
+            "Output": None if sizes is None else output_bytes / MIB,
+            "Parameters": layer.parameters,
+            "Calls": layer.calls,
+        }
+        for layer, sizes, output_bytes in layers
+    )
+    columns = size_columns({"Output": "Of its first output tensor, which may be a view"})
+    columns["Parameters"] = st.column_config.NumberColumn(format="%,d", help="Without those of its children")
+    st.dataframe(table, hide_index=True, column_config=columns, placeholder="")
 
 
 def _sliders(report: ShapeReport, model: str) -> Shape:
@@ -78,11 +80,10 @@ def _sliders(report: ShapeReport, model: str) -> Shape:
     for name, size in report.traced_at.items():
         low, high = report.ranges[name]
         top = min(high or 2**31, max(32, 8 * size))
-        label = f"**{escape(name)}**, valid at {format_range((low, high))}"
+        label = f"**{escape(name)}**: {format_range((low, high))}"
         if low < top and report.provenance == "predicted":
-            shape[name] = st.slider(label, min(low, size), max(top, size), size, key=f"layers:{model}:{name}:{size}")
+            key = f"layers:{model}:{name}:{size}"
+            shape[name] = st.slider(label, min(low, size), max(top, size), size, key=key, width=180)
         else:
             st.markdown(f"**{escape(name)}** is {size:,}")
-    if report.conditions:
-        st.caption(f"The formulas hold where {escape(' and '.join(report.conditions))}.")
     return shape

@@ -15,7 +15,7 @@ from dashlab.workloads import BUILT_IN, SUGGESTED_SHAPES, model_path
 
 _KEPT: dict[str, Any] = {"persist_state": "session"}
 _RUN_ON_HELP = (
-    "**cpu** measures a real run, and replays it through the CUDA allocator. **cuda**, where torch finds a GPU, records "
+    "**cpu** measures a real run, and replays it through the CUDA allocator. **cuda**, where there is a GPU, records "
     "the real allocator. **predicted** traces what a GPU would be asked for, with no GPU and no memory for the tensors."
 )
 _INPUTS_HELP = (
@@ -33,10 +33,7 @@ def model_controls(model: str) -> Record | None:
         return None
     spec = replace(spec, stream=shape_controls(model, info.dimensions, SUGGESTED_SHAPES.get(model, {})))
     run_on = _choose("Run on", ["cpu", *["cuda"] * info.cuda_available, "predicted"], RUN_ON, help=_RUN_ON_HELP)
-    if run_on == "predicted":
-        spec = replace(spec, predict=True, target=_target())
-    else:
-        spec = replace(spec, device=run_on)
+    spec = replace(spec, predict=True, target=_target()) if run_on == "predicted" else replace(spec, device=run_on)
     with st.expander("Model and mode"):
         if info.summary:
             st.caption(escape(info.summary))

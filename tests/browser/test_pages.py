@@ -12,7 +12,7 @@ from dashlab.records.sizes import format_size
 from dashlab.records.trace import Interned
 from tests.browser.harness import choose, click_on, drag, metric, settle, slider_thumbs, type_into, visit
 from tests.conftest import DATA
-from tests.test_jobs import is_gone, worker_of
+from tests.test_jobs import ANNOUNCE_AND_HANG, is_gone, worker_of
 
 expect = pytest.importorskip("playwright.sync_api").expect
 expect.set_options(timeout=60_000)
@@ -132,8 +132,7 @@ def test_a_saved_run_opens_again(browser, server, tmp_path):
 def test_a_crash_leaves_the_last_result_and_an_edit_runs_again(browser, server, model_file):
     page = visit(browser, server.url)
     sentence = page.locator("h4").inner_text()
-    choose(page, "Look at", "your model file")
-    type_into(page, "Path on this machine", model_file("os.abort()"))
+    use_model(page, model_file("os.abort()"))
     expect(page.get_by_test_id("stAlertContentError")).to_contain_text("The worker crashed")
     expect(page.locator("h4")).to_have_text(sentence)
     model_file()
@@ -145,9 +144,8 @@ def test_a_crash_leaves_the_last_result_and_an_edit_runs_again(browser, server, 
 @pytest.mark.parametrize("how", ["cancel", "choose another"])
 def test_an_unwanted_job_is_stopped(browser, server, model_file, how):
     page = visit(browser, server.url)
-    model = model_file("open(__file__ + '.pid', 'w').write(f'{os.getpid()}\\n'); time.sleep(600)")
-    choose(page, "Look at", "your model file")
-    type_into(page, "Path on this machine", model)
+    model = model_file(ANNOUNCE_AND_HANG)
+    use_model(page, model)
     expect(page.get_by_text("Running step 1 of 1")).to_be_visible()
     worker = worker_of(model)
     if how == "cancel":

@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.browser.harness import DASHLAB, ROOT, serving, type_into, visit
+from tests.browser.harness import DASHLAB, ROOT, choose, serving, type_into, visit
 from tests.conftest import DATA
 
 expect = pytest.importorskip("playwright.sync_api").expect
@@ -19,6 +19,7 @@ ROUTES = {
     "fragmentation": "Process memory",
     "what-if": "Confirm a fix",
     "oom": "made-up figures",
+    "models": "Will it fit?",
 }
 STREAMLIT = {"command": [sys.executable, "-m", "streamlit", "run", "app.py"], "port_flag": "--server.port"}
 
@@ -69,18 +70,24 @@ def test_a_copy_installed_from_a_wheel_serves_the_same(browser, folder, tmp_path
         check_private_and_light(server)
 
 
-def test_another_host_name_makes_the_server_shared(browser, folder):
+def test_another_host_name_makes_the_server_shared(browser, folder, model_file):
     # It still listens on loopback alone: accepting any host name is enough.
     command = [*STREAMLIT["command"], "--server.allowedHosts=*"]
     with serving(folder, command, "--server.port", DASHLAB_JOIN_CODE="orchid") as server:
         page = visit(browser, f"{server.url}/blocks", ready="input")
         type_into(page, "Join code", "tulip")
         expect(page.get_by_text("That is not the join code.")).to_be_visible()
-        expect(page.locator("h4")).to_have_count(0)
+        expect(page.locator("h4, [data-testid=stSidebar]")).to_have_count(0)
+        assert not psutil.Process(server.process.pid).children()[0].children()  # the fork server has started no job
         type_into(page, "Join code", "Orchid")
         expect(page.locator("h4")).to_contain_text("Tensors peak")
-        page.get_by_role("combobox", name="Look at").click()
-        expect(page.get_by_role("option", name="your model file")).to_have_count(0)
-        page.get_by_role("option", name="a saved run or snapshot").click()
+        choose(page, "Look at", "a saved run or snapshot")
         expect(page.get_by_test_id("stFileUploader")).to_be_visible()
         expect(page.get_by_text("Path on this machine")).to_have_count(0)
+
+        choose(page, "Look at", "your model")
+        page.get_by_role("link", name="Add it").click()
+        expect(page.get_by_role("radio", name="Editor")).to_be_visible()
+        expect(page.get_by_role("radio", name="Path")).to_have_count(0)
+        page.locator("input[type=file]").set_input_files(model_file(top=f"open({str(server.log)!r})"))
+        expect(page.get_by_test_id("stAlertContentError")).to_contain_text("FileNotFoundError")

@@ -1,6 +1,5 @@
 """Models that say nothing of their inputs: the user describes them, or the first layer suggests them."""
 
-from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -22,16 +21,21 @@ class DescribedModel(Model):
     def describe_inputs(self, texts: list[str], class_name: str = "") -> None:
         self._specs = parse_inputs(texts)
         if not self._specs:
-            self.unready = (
-                f"Describe the inputs of {self.name} (--input), as in batch,3,height,width or batch,seq:int64."
-            )
-            with suppress(InputError), self.blamed("in its constructor"), hollow_weights():
-                self._specs = parse_inputs([_suggest_input(self.build())])
-            if self._specs:
-                self.unready = ""
-                self.warnings.append(f"Its input is taken to be {self._specs[0]}, going by its first layer.")
+            self._guess_inputs()
         self.dimensions = dimensions_of(self._specs)
         self.setup = Setup(class_name, [str(spec) for spec in self._specs])
+
+    def _guess_inputs(self) -> None:
+        try:
+            with self.blamed("in its constructor"), hollow_weights():
+                self._specs = parse_inputs([_suggest_input(self.build())])
+        except InputError as error:
+            self.unready = str(error)
+            return
+        if self._specs:
+            self.warnings.append(f"Its input is taken to be {self._specs[0]}, going by its first layer.")
+        else:
+            self.unready = f"Describe {self.name}'s inputs (--input), as in batch,3,height,width or batch,seq:int64."
 
     def inputs(self, shape: Shape, train: bool) -> Call:
         positional = tuple(make_tensor(spec, shape) for spec in self._specs if not spec.name)

@@ -1,6 +1,7 @@
 """Which sizes fit a card, by prediction and replay."""
 
 import itertools
+from bisect import bisect_left
 from dataclasses import replace
 from functools import cache
 
@@ -12,11 +13,14 @@ from dashlab.engine.stepper import Progress, open_model
 from dashlab.engine.steps import makes_state_in_first_step
 from dashlab.records.errors import InputError, NeedsValuesError
 from dashlab.records.model_studies import FitCell, LargestFit
+from dashlab.records.placement import AllocatorChoice
 from dashlab.records.run import Run
 from dashlab.records.shapes import format_shape
 from dashlab.records.specs import Fit, MapFit, Record
+from dashlab.records.trace import Trace
 
 _SEARCH_LIMIT = 2**30
+_MOST_GUESSES = 12
 
 
 def find_largest(spec: Fit, progress: Progress) -> LargestFit:
@@ -26,6 +30,7 @@ def find_largest(spec: Fit, progress: Progress) -> LargestFit:
     model, shapes = open_model(_with_enough_steps(spec.run), unsized=name)
     predictor = Predictor(model, spec.run)
     errors: dict[int, str] = {}
+    traces: dict[int, Trace] = {}
     low, high = model.ranges.get(name, (1, None))
     first, last = -(-low // unit), (high or _SEARCH_LIMIT) // unit  # in units
 
@@ -39,6 +44,7 @@ def find_largest(spec: Fit, progress: Progress) -> LargestFit:
         except InputError as error:
             errors[units] = str(error)
             return None
+        traces[units] = run.trace
         return replace(run, placement=replay(run.trace, spec.choice))
 
     start = min(last, max(first, shapes[0][name] // unit))
@@ -51,7 +57,9 @@ def find_largest(spec: Fit, progress: Progress) -> LargestFit:
 
     fitting, failing = (start, last + 1) if fits(start) else (first - 1, start)
     while failing - fitting > 1:
-        size = min(4 * fitting, last) if failing > last else (fitting + failing) // 2
+        ceiling = min(failing, 16 * max(1, fitting) + 1) if failing > last else failing
+        guess = _guess(traces, range(fitting + 1, ceiling), spec.choice) if not errors else None
+        size = guess or (min(4 * fitting, last) if failing > last else (fitting + failing) // 2)
         fitting, failing = (size, failing) if fits(size) else (fitting, size)
 
     shown = predicted(max(first, fitting)) or predicted(start)
@@ -68,6 +76,24 @@ def find_largest(spec: Fit, progress: Progress) -> LargestFit:
         len(shapes),
         warnings,
     )
+
+
+def _guess(traces: dict[int, Trace], sizes: range, choice: AllocatorChoice) -> int | None:
+    """Where the last two traces, with each allocation scaled along the line through them, would stop fitting.
+
+    Predicting a large model takes seconds and replaying does not. This only chooses which size to predict next.
+    """
+    if not 2 <= len(traces) <= _MOST_GUESSES:
+        return None
+    (a, first), (b, second) = list(traces.items())[-2:]
+    if len(first) != len(second):
+        return None
+
+    def fails(size: int) -> bool:
+        scaled = first.size + (second.size - first.size) * ((size - a) / (b - a))
+        return len(replay(replace(first, size=scaled.clip(1).astype(first.size.dtype)), choice).failed) > 0
+
+    return sizes[max(0, bisect_left(sizes, True, key=fails) - 1)]
 
 
 def map_fit(spec: MapFit, progress: Progress) -> list[FitCell]:

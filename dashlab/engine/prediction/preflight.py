@@ -52,9 +52,6 @@ def _weigh(spec: Record, writer: int, room_bytes: int) -> NoReturn:
 
     try:
         signal.alarm(_MOST_SECONDS)
-        nothing = os.open(os.devnull, os.O_WRONLY)
-        for stream in (1, 2):
-            os.dup2(nothing, stream)
         model, shapes = open_model(spec)
         largest = max(shapes, key=lambda shape: math.prod(shape.values()))
         steps = min(len(shapes), 1 + makes_state_in_first_step(spec))

@@ -19,6 +19,7 @@ from torch.utils._pytree import tree_map_only
 from dashlab.engine.storages import tensors_in
 
 _MOST_BYTES = 2**22
+_MOST_MATRIX_BYTES = 2**26  # room for the positions of eight million tokens
 
 
 class KnownValues:
@@ -49,16 +50,20 @@ class KnownValues:
             self._for_real(func, args, kwargs)
         else:
             for output, real in zip(outputs, tensors_in(self._for_real(func, args, kwargs)), strict=True):
-                self.remember(output, real)
+                self._keep(output, real)
         return result
 
     def fake_of(self, real: Tensor) -> Tensor:
         fake = torch.empty(real.shape, dtype=real.dtype)
-        self.remember(fake, real)
+        self._keep(fake, real)
         return fake
 
     def remember(self, fake: Tensor, source: Tensor) -> None:
-        if _is_kept(fake) and self._knows(source):
+        if self._knows(source):
+            self._keep(fake, source)
+
+    def _keep(self, fake: Tensor, source: Tensor) -> None:
+        if _is_kept(fake):
             with unset_fake_temporarily(), torch._C._DisableTorchDispatch():
                 value = torch.empty_strided(fake.shape, fake.stride(), dtype=fake.dtype).copy_(self._real(source))
             self._storages[fake.untyped_storage()] = value.untyped_storage()
@@ -81,6 +86,5 @@ class KnownValues:
 
 
 def _is_kept(tensor: Tensor) -> bool:
-    return (
-        not tensor.is_floating_point() and not tensor.is_complex() and tensor.untyped_storage().nbytes() <= _MOST_BYTES
-    )
+    most_bytes = _MOST_MATRIX_BYTES if tensor.dim() <= 2 else _MOST_BYTES
+    return not (tensor.is_floating_point() or tensor.is_complex()) and tensor.untyped_storage().nbytes() <= most_bytes

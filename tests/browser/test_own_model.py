@@ -1,0 +1,52 @@
+import pytest
+
+from tests.browser.harness import choose, settle, type_into, visit
+from tests.test_model_formats import NET
+
+expect = pytest.importorskip("playwright.sync_api").expect
+expect.set_options(timeout=60_000)
+
+
+def test_an_uploaded_module_shows_its_layers_what_fits_and_its_blocks(browser, server, tmp_path):
+    (tmp_path / "net.py").write_text(NET)
+    page = visit(browser, f"{server.url}/models")
+    page.locator("input[type=file]").set_input_files(tmp_path / "net.py")
+    expect(page.locator("h4")).to_contain_text("Net has 224 parameters")
+    expect(page.get_by_test_id("stDataFrame")).to_contain_text("[batch, 8, (height - 1)//2 + 1, (width - 1)//2 + 1]")
+    type_into(page, "Inputs", "2,3,side,side")
+    expect(page.get_by_test_id("stDataFrame")).to_contain_text("[2, 8, (side - 1)//2 + 1, (side - 1)//2 + 1]")
+
+    page.get_by_role("tab", name="Will it fit?").click()
+    expect(page.locator("h4")).to_contain_text("The largest side that fits in 14.1 GiB")
+    settle(page)
+    choose(page, "Card or capacity", "h100 (78.6 GiB)")
+    expect(page.locator(".legend")).to_contain_text("the limit, 78.6 GiB")
+
+    page.get_by_role("link", name="Blocks").click()
+    expect(page.locator(".st-key-block_details")).to_contain_text("net.py")
+
+
+def test_the_editor_keeps_its_text_and_each_kind_of_run_offers_the_other(browser, server):
+    page = visit(browser, f"{server.url}/models")
+    page.get_by_role("radio", name="Editor").click()
+
+    def use(forward):
+        code = NET.replace("self.conv(image).relu()", forward)
+        page.get_by_role("textbox", name="A model file").fill(code)
+        page.locator("h4, [data-testid=stAlert]").first.click()
+        settle(page)
+        page.get_by_role("button", name="Use this model").click()
+        return code
+
+    code = use("self.conv(image) +")
+    expect(page.get_by_test_id("stAlertContentError")).to_contain_text("model.py, line 9")
+    expect(page.get_by_role("textbox", name="A model file")).to_have_value(code)
+
+    use("image.repeat(2**20, 1, 1, 1).sum().item()")
+    expect(page.get_by_role("textbox", name="Inputs")).to_be_visible()
+    page.get_by_role("link", name="Overview").click()
+    expect(page.get_by_text("A real run would not fit this machine")).to_be_visible()
+    page.get_by_role("button", name="Predict it instead").click()
+    expect(page.get_by_text("depends on the values in a tensor")).to_be_visible()
+    page.get_by_role("button", name="Run it for real").click()
+    expect(page.get_by_text("A real run would not fit this machine")).to_be_visible()

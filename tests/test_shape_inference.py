@@ -1,0 +1,75 @@
+import json
+
+import pytest
+
+from dashlab.analysis.layers import broken_conditions, size_layers
+from dashlab.engine.shape_inference import infer_shapes
+from dashlab.engine.stepper import Stepper, open_model
+from dashlab.engine.storages import tensors_in
+from dashlab.records.shapes import ShapeStream
+from dashlab.records.specs import InferShapes, Record
+
+
+def infer(model, **dimensions):
+    return infer_shapes(InferShapes(Record(model, ShapeStream(dimensions))), lambda *_: None)
+
+
+def real_outputs(model, shape):
+    spec, outputs = Record(model), {}
+    stepper = Stepper(open_model(spec)[0], spec)
+    for name, module in stepper.module.named_modules(prefix=type(stepper.module).__name__):
+
+        def note(module, inputs, output, name=name):
+            outputs.setdefault(name, next(tensors_in(output)))
+
+        module.register_forward_hook(note)
+    stepper.step(stepper.inputs(shape))
+    return {name: (list(tensor.shape), tensor.nbytes) for name, tensor in outputs.items()}
+
+
+@pytest.mark.parametrize(
+    ("model", "shape"),
+    [
+        ("cnn", {"batch": 17, "height": 37, "width": 50}),
+        ("transformer", {"batch": 1, "seq": 77}),
+        ("lstm", {"batch": 3, "frames": 13}),
+        ("decoder", {"batch": 3, "prompt": 5, "new_tokens": 8}),
+    ],
+)
+def test_formulas_give_the_real_sizes_at_another_shape(model, shape):
+    report = infer(model)
+    assert (report.provenance, broken_conditions(report, shape)) == ("predicted", [])
+    worked_out = {sized.layer.name: (sized.sizes, sized.output_bytes) for sized in size_layers(report, shape)}
+    assert worked_out == real_outputs(model, shape)
+
+
+def test_the_command_prints_formulas(cli):
+    layers = json.loads(cli("shapes", "cnn", "--json")[1])["layers"]
+    assert "(height - 1)//2 + 1" in {size for layer in layers for size in layer["shape"]}
+
+
+def test_the_valid_range_ends_where_the_model_does(model_file):
+    model = model_file("return torch.max_pool1d((x + torch.ones(40, 8)[: len(x)]).t(), 5)")
+    assert infer(model, rows="16").ranges == {"rows": (5, 40)}
+
+
+def test_a_branch_is_a_condition_and_not_a_limit(model_file):
+    report = infer(model_file("return x if len(x) > 32 else x.repeat(2, 1)"), rows="64")
+    assert (report.ranges, report.conditions) == ({"rows": (1, None)}, ["rows > 32"])
+    assert broken_conditions(report, {"rows": 32}) == ["rows > 32"]
+
+
+def test_the_shapes_that_fail_are_reported(model_file):
+    report = infer(model_file("return x.view(2, -1, 8)"), rows="2,4,10")
+    assert {trial.which: bool(trial.error) for trial in report.trials} == {
+        "smallest": False,
+        "middle": False,
+        "odd": True,
+        "largest": False,
+    }
+    assert {trial.provenance for trial in report.trials} == {"measured on CPU"}
+
+
+def test_a_model_that_reads_values_gets_measured_sizes(model_file):
+    report = infer(model_file("return self.linear(x) if self.linear(x).abs().sum() >= 0 else x"))
+    assert (report.provenance, report.layers[0].shape) == ("measured on CPU", ["4", "8"])
