@@ -20,6 +20,7 @@ def main() -> None:
             st.Page("pages/strides.py", title="Strides"),
             st.Page("pages/fusion.py", title="Fusion"),
             st.Page("pages/padding.py", title="Padding"),
+            st.Page("pages/lessons.py", title="Lessons"),
         ],
         position="top",
     )

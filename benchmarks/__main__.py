@@ -1,7 +1,7 @@
 import importlib
 import sys
 
-SUITES = ("recording", "scaling", "repaint", "snapshot", "prediction", "strides", "fusion", "padding")
+SUITES = ("recording", "scaling", "repaint", "snapshot", "prediction", "strides", "fusion", "padding", "room")
 
 missed = 0
 for name in sys.argv[1:] or SUITES:

@@ -11,18 +11,31 @@ from dashlab.cli import (
     fusion_commands,
     model_commands,
     padding_commands,
+    report_commands,
+    room_commands,
     strategy_commands,
     stride_commands,
 )
 from dashlab.cli.output import plain
 from dashlab.records.errors import DashlabError, InputError
 
+_MODULES = (
+    commands,
+    model_commands,
+    stride_commands,
+    fusion_commands,
+    strategy_commands,
+    padding_commands,
+    report_commands,
+    room_commands,
+)
+
 
 def build_parser() -> argparse.ArgumentParser:
     parser = flags.Parser(prog="dashlab", description="See where PyTorch's memory goes when input shapes change.")
     parser.set_defaults(command=commands.serve, file=None, host=None, port=None)
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND")
-    for module in (commands, model_commands, stride_commands, fusion_commands, strategy_commands, padding_commands):
+    for module in _MODULES:
         for function, flag_groups in module.COMMANDS:
             subparser = subparsers.add_parser(function.__name__, help=function.__doc__, description=function.__doc__)
             subparser.set_defaults(command=function)

@@ -1,0 +1,1 @@
+"""Teach me, with experiments that I can change."""
