@@ -62,10 +62,10 @@ def test_each_strategy_compiles_what_it_should(runner, model_file, tmp_path):
     assert len(log.read_text().splitlines()) == graphs + 1  # and one that starts the compiler
     assert results["jit"].hit_rate == pytest.approx(1 / 9)
     assert results["conservative"].notes == ["Compiled only linear."]
-    assert results["adaptive"].checks[0].path == "eager"
-    for result in list(results.values())[1:]:
-        assert [(c.which, c.verdict) for c in result.checks] == [
-            (which, "matches") for which in ("smallest", "middle", "odd", "largest")
+    for name, result in list(results.items())[1:]:
+        assert [(check.shape["rows"], check.verdict) for check in result.checks] == [
+            (1, "ran in eager" if name == "adaptive" else "matches"),
+            *((rows, "matches") for rows in (5, 5, 7)),
         ]
 
 

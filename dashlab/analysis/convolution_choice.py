@@ -10,6 +10,7 @@ RULE = (
     "Direct below a million multiply-adds, Winograd up to ten million, and above that FFT for images of 128 pixels "
     "or more and im2col for smaller ones."
 )
+BACKENDS = "Among torch's back ends, Mkldnn is the oneDNN library, and Slow2d is im2col."
 CAVEAT = (
     "The four are written in torch operators, so this ranks these implementations. A library's tuned kernels can "
     "rank differently."
@@ -75,7 +76,7 @@ def _measured(races: list[Race]) -> str:
     for race in run:
         own, best = race.entry("torch").time, race.entry(str(race.winner)).time
         beaten += bool(own and best and own.clearly_below(best))
-    return f"{text}. torch's own conv2d beats all four in {beaten}."
+    return f"{text}. torch's own conv2d beats all four in {beaten} of them."
 
 
 def skips(report: ConvolutionReport) -> list[str]:

@@ -1,6 +1,9 @@
 """Strategies, planned or measured, in words."""
 
+from collections import Counter
+
 from dashlab.analysis.strategy_plan import Plan
+from dashlab.records.sizes import format_size
 from dashlab.records.strategies import Measured, Strategy, StrategyReport
 from dashlab.records.timings import Timing, format_seconds
 
@@ -53,7 +56,11 @@ def verdict(report: StrategyReport) -> str:
     fastest = min(paying, key=lambda result: result.steady.median_s + result.recompile_s)
     text = (
         f"{caution}{TITLES[first.name]} pays back first, after about {rounded(first.payback_requests or 0)} requests: "
-        f"{format_seconds(first.upfront_s)} of compiling takes a request from {_each(eager)} to {_each(first)}."
+        f"{format_seconds(first.upfront_s)} of compiling takes a request from {_each(eager)} to {_each(first)}"
+    )
+    peaks = eager.peak_requested_bytes, first.peak_requested_bytes
+    text += (
+        ", and peak memory from {} to {}.".format(*map(format_size, peaks)) if max(peaks) > 1.1 * min(peaks) else "."
     )
     if fastest.steady.clearly_below(first.steady):
         text += f" {TITLES[fastest.name]} is fastest in the long run, at {_each(fastest)}."
@@ -83,10 +90,10 @@ def payback_text(result: Measured, eager: Timing) -> str:
 
 def checks_text(result: Measured) -> str:
     differing = [check.which for check in result.checks if check.verdict == "differs"]
-    matching = sum(check.verdict == "matches" for check in result.checks)
     if differing:
         return f"DIFFER at the {', '.join(differing)} shape"
-    return f"{matching} of {len(result.checks)} match" if matching else "not compared" * bool(result.checks)
+    verdicts = Counter(check.verdict.replace("matches", "match") for check in result.checks)
+    return ", ".join(f"{count} of {len(result.checks)} {verdict}" for verdict, count in verdicts.items())
 
 
 def notes_of(report: StrategyReport) -> list[str]:

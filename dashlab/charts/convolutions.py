@@ -36,7 +36,7 @@ def choice_map(races: list[Race], timed: bool) -> go.Figure:
         )
         texts = ["<br>".join(cell[: None if len(sizes) <= _ROOMY_COLUMNS else 1]) for cell in lines]
         place = {"x": traces[-1]["x"], "y": [filters.index(race.filter) for race in own], "showlegend": False}
-        traces.append(place | {"mode": "text", "text": texts, "textfont": {"size": 13}, "hoverinfo": "skip"})
+        traces.append(place | {"mode": "text", "text": texts, "textfont": {"size": 12.5}, "hoverinfo": "skip"})
     layout = {
         "barmode": "overlay",
         "showlegend": False,
@@ -67,7 +67,7 @@ def _timed_lines(race: Race) -> list[str]:
     return [
         f"<b>{TITLES[race.winner]}{'*' * bool(race.tied)} {time(race.winner)}</b>",
         f"rule: {TITLES[race.rule]} {judged}",
-        f"{style.as_text(race.backend)} {time('torch')}",
+        f"torch: {style.as_text(race.backend)} {time('torch')}",
     ]
 
 

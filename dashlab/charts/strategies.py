@@ -28,10 +28,7 @@ def named_rows(names: list[str]) -> Spec:
 def cost_bars(report: StrategyReport) -> go.Figure:
     results, eager_s = report.strategies, report.strategies[0].steady.median_s
     panels: dict[str, list[tuple[float, float, str]]] = {
-        "Compiling": [
-            (r.compile_s, r.compile_s, f"{format_seconds(r.compile_s)}, {r.cache}" if r.cache else "none")
-            for r in results
-        ],
+        "Compiling": [(r.compile_s, r.compile_s, _compile_label(r, report)) for r in results],
         "A request, and its speed-up": [
             (
                 r.steady.median_s,
@@ -69,13 +66,19 @@ def cost_bars(report: StrategyReport) -> go.Figure:
         traces.append(on_panel | labels | {"x": ends, "cliponaxis": False})
         layout[f"xaxis{suffix}"] = {
             "domain": [left, left + 0.31],
-            "range": [0, 1.9 * (max(ends) or 1)],
+            "range": [0, 2.1 * (max(ends) or 1)],
             "visible": False,
         }
         heading = {"xref": "paper", "yref": "paper", "x": left, "y": 1, "xanchor": "left", "yanchor": "bottom"}
         layout["annotations"].append(heading | {"text": f"<b>{title}</b>", "showarrow": False})
     layout["yaxis"] = named_rows([TITLES[result.name] for result in results])
     return style.figure(traces, layout, height=36 + 29 * len(results))
+
+
+def _compile_label(result: Measured, report: StrategyReport) -> str:
+    sampled = result.name == "jit" and len(report.timed_shapes) < report.stream_shapes
+    label = f"{format_seconds(result.compile_s)}, {result.cache}" + f", {len(report.timed_shapes)} shapes" * sampled
+    return label if result.cache else "none"
 
 
 def payback_chart(report: StrategyReport) -> go.Figure:

@@ -11,12 +11,12 @@ from dashlab.charts import style
 from dashlab.charts.strategies import COLOURS, named_rows
 from dashlab.charts.style import Spec
 from dashlab.records.shapes import format_shape
-from dashlab.records.strategies import Strategy
+from dashlab.records.strategies import Routing, Strategy
 
 STEPS_DRAWN = 120
 _PATHS = {
     "eager": ("eager", COLOURS["eager"]),
-    "parts": ("eager, with fixed parts compiled", COLOURS["conservative"]),
+    "parts": ("eager, but for any fixed parts", COLOURS["conservative"]),
     "dynamic": ("dynamic graph", COLOURS["dynamic"]),
     "range": ("graph for a range", COLOURS["adaptive"]),
     "static": ("graph for one shape", COLOURS["jit"]),
@@ -57,10 +57,9 @@ def routing_chart(plan: Plan, strategies: list[Strategy]) -> go.Figure:
     at_right = {"xref": "paper", "x": 1, "xanchor": "left", "showarrow": False}
     layout = {
         "barmode": "overlay",
-        "margin": {"l": 100, "r": 112, "t": 34, "b": 48},
+        "margin": {"l": 100, "r": 124, "t": 34, "b": 48},
         "annotations": [
-            at_right | {"y": row, "text": counted(len(routing.compile_steps), "compile")}
-            for row, routing in enumerate(routings)
+            at_right | {"y": row, "text": _compiles(plan, routing), "xshift": 6} for row, routing in enumerate(routings)
         ],
         "xaxis": {"range": [0.5 - len(shapes) / 40, len(shapes) + 0.5], "title": {"text": "step"}, "tickformat": "d"}
         | {"zeroline": False, "tick0": 0, "dtick": max(1, len(shapes) // 30 * 5)},
@@ -68,6 +67,12 @@ def routing_chart(plan: Plan, strategies: list[Strategy]) -> go.Figure:
         "yaxis2": {"domain": [0.8, 1], "title": {"text": style.as_text(along, 12)}, "nticks": 3},
     }
     return style.figure(traces, layout, height=170 + 42 * len(strategies))
+
+
+def _compiles(plan: Plan, routing: Routing) -> str:
+    if routing.name == "conservative" and plan.varying:  # only running the model shows which parts are fixed
+        return "1 for each part"
+    return counted(len(routing.compile_steps), "compile")
 
 
 def _stretch_bars(kind: str, stretches: list[tuple[int, int, int, str]], steps: int) -> Spec:

@@ -65,7 +65,7 @@ class Check:
     which: Which
     shape: Shape
     path: str
-    verdict: Literal["matches", "differs", "not compared"]
+    verdict: Literal["matches", "differs", "ran in eager", "not compared"]
     error: float | None = None  # the largest difference from eager, as a share of eager's largest value
     note: str = ""
 

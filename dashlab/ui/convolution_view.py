@@ -15,7 +15,7 @@ from dashlab.records.specs import Record
 from dashlab.ui.header import show_chart
 from dashlab.ui.tables import size_columns
 from dashlab.ui.text import escape
-from dashlab.ui.timing_request import timed_result, timing_button
+from dashlab.ui.timing_request import timed_on_request
 from dashlab.ui.waiting import wait_for
 
 _SLOT = "convolutions"
@@ -33,27 +33,25 @@ def convolution_view(run: Record) -> None:
     except InputError as error:
         st.error(escape(str(error)))
         return
-    with bar:
-        slow = "Runs each one for real and checks it against conv2d, which takes about a minute. The result is cached."
-        asked = timing_button(_SLOT, TimeConvolutions(grid), "Time the convolutions", slow)
-    status, picture = st.container(key="convolution_status"), st.empty()
+    button, status, body = bar.empty(), st.container(key="convolution_status"), st.empty()
 
-    def lead_with(report: ConvolutionReport, timed: bool) -> None:
+    def show(report: ConvolutionReport, timed: bool) -> None:
         sentence.markdown(f"#### {escape(choice.convolution_sentence(report))}", anchors=False)
         with badges.container(horizontal=True, gap="xsmall"):
             _badges(report, grid)
-        with picture:
+        with body.container():
             show_chart(choice_map(report.races, timed), f"choices:{timed}", "The convolution for each size and filter")
+            _details(report, timed)
 
+    def show_plan() -> None:
+        if planned := wait_for("convolution_plan", PlanConvolutions(grid), lambda job: job.read(ConvolutionReport)):
+            show(planned, timed=False)
+
+    label, spec = "Time the convolutions", TimeConvolutions(grid)
+    slow = "Runs each one for real and checks it against conv2d, which takes a minute or two. The result is cached."
     with status:
-        planned = wait_for("convolution_plan", PlanConvolutions(grid), lambda job: job.read(ConvolutionReport))
-    if planned:
-        lead_with(planned, timed=False)
-        with status:
-            measured = timed_result(_SLOT, TimeConvolutions(grid), ConvolutionReport) if asked else None
-        if measured:
-            lead_with(measured, timed=True)
-        _details(measured or planned, timed=bool(measured))
+        if measured := timed_on_request(_SLOT, spec, ConvolutionReport, button, label, slow, show_plan):
+            show(measured, timed=True)
 
 
 def _state(name: str) -> dict[str, Any]:
@@ -93,10 +91,15 @@ def _details(report: ConvolutionReport, timed: bool) -> None:
         "Each cell gives the fastest of the four (\\* if another is as fast), the rule's pick with how many times as "
         f"long it takes, and torch's own back end. {choice.CAVEAT} "
     )
-    st.caption(f"{reading * timed}**The rule of thumb:** {choice.RULE}")
+    st.caption(f"{reading * timed}**The rule of thumb:** {choice.RULE} {choice.BACKENDS}")
     filters = sorted({race.filter for race in report.races})
     shown = st.segmented_control(
-        "Filter", filters, default=filters[0], required=True, format_func="{0}×{0}".format, **_state(f"shown:{filters}")
+        "Filter",
+        filters,
+        default=filters[0],
+        required=True,
+        format_func="{0}×{0}".format,
+        **_state(f"shown:{filters}:{timed}"),
     )
     races = [race for race in report.races if race.filter == shown]
     *left, right = st.columns(1 + timed)
@@ -104,7 +107,9 @@ def _details(report: ConvolutionReport, timed: bool) -> None:
         with column:
             show_chart(time_lines(races), "convolution_times", "Each algorithm's time against the image's size")
     with right:
-        show_chart(workspace_lines(races, timed), "workspaces", "Each algorithm's workspace against the image's size")
+        show_chart(
+            workspace_lines(races, timed), f"workspaces:{timed}", "Each algorithm's workspace against the image's size"
+        )
     if skips := choice.skips(report):
         st.markdown(f"**{'Skipped' if timed else 'To be skipped'}**" + "".join(f"\n- {escape(text)}" for text in skips))
     if timed:

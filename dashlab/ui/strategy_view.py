@@ -17,7 +17,7 @@ from dashlab.records.specs import Record
 from dashlab.records.strategies import STRATEGIES, StrategyReport, TimeStrategies, Tuning
 from dashlab.ui.header import show_chart
 from dashlab.ui.text import escape
-from dashlab.ui.timing_request import timed_result, timing_button
+from dashlab.ui.timing_request import timed_on_request
 
 _SLOT = "strategies"
 _CACHE_HELP = "*Cold*: Inductor's cache was empty. *Warm*: it held the whole graph. *Partly warm*: it may have helped."
@@ -33,16 +33,16 @@ def strategy_view(run: Record) -> None:
     except InputError as error:
         st.error(escape(str(error)))
         return
-    with bar:
-        slow = "Compiles and runs each one for real, which takes a few minutes. The result is cached."
-        asked = timing_button(_SLOT, spec, "Time the strategies", slow)
-    sentence.markdown(f"#### {escape(words.plan_sentence(plan))}", anchors=False)
-    badges.badge("Computed from the shapes", color="blue", help="Nothing has been compiled.", width="stretch")
-
-    results = st.container(key="strategy_results")
+    button, results = bar.empty(), st.container(key="strategy_results")
     _routes(plan, spec)
+
+    def lead_with_plan() -> None:
+        sentence.markdown(f"#### {escape(words.plan_sentence(plan))}", anchors=False)
+        badges.badge("Computed from the shapes", color="blue", help="Nothing has been compiled.", width="stretch")
+
+    slow = "Compiles and runs each one for real, which takes a few minutes. The result is cached."
     with results:
-        if asked and (report := timed_result(_SLOT, spec, StrategyReport)):
+        if report := timed_on_request(_SLOT, spec, StrategyReport, button, "Time the strategies", slow, lead_with_plan):
             sentence.markdown(f"#### {escape(words.verdict(report))}", anchors=False)
             with badges.container(horizontal=True, gap="xsmall"):
                 _badges(report)
@@ -112,7 +112,7 @@ def _results(report: StrategyReport) -> None:
     )
     st.dataframe(table, hide_index=True, height="content")
     st.markdown("\n".join(f"- {escape(note)}" for note in words.notes_of(report)))
-    blocks = "To see which tensors fusion removed, pin a run on a memory page, then turn on compiling in the sidebar."
+    blocks = "To see which tensors fusion removed, pin a run on a memory page, then choose a mode under Compile in the sidebar."
     st.caption(f"{escape(words.method_text(report))} {blocks}")
     with st.expander("Each shape, each compile and each check"):
         _details(report)

@@ -34,18 +34,22 @@ def check_paths(stepper: Stepper, which: Which, shape: Shape, paths: list[Path])
     tolerance = tolerance_for([*dtypes, *(tensor.dtype for tensor in expected)])
 
     def check(path: Path) -> Check:
+        failed_before = path.failure
         try:
             path.serve(stepper.inputs(shape))
         except OutOfTimeError:
             return unchecked(path, "There was no time left to compile for this shape.")
+        if not path.is_compiled:
+            note = f"Compiling failed at {format_shape(shape)}. {path.failure}" * (path.failure != failed_before)
+            return Check(which, shape, path.label, "ran in eager", note=note)
         if not expected:
             return unchecked(path, "The model returns no tensor.")
         error = relative_error(_results(stepper, shape, path)[0], expected)
         if error > tolerance and is_random:
             return unchecked(path, _RANDOM)
-        verdict = "matches" if error <= tolerance else "differs"
-        label = "eager" if path.failure else path.label
-        return Check(which, shape, label, verdict, error if math.isfinite(error) else None)  # type: ignore[arg-type]
+        if error <= tolerance:
+            return Check(which, shape, path.label, "matches", error)
+        return Check(which, shape, path.label, "differs", error if math.isfinite(error) else None)
 
     checks = {path: check(path) for path in dict.fromkeys(paths)}
     return [checks[path] for path in paths]
@@ -71,4 +75,5 @@ def _results(stepper: Stepper, shape: Shape, path: Path | None) -> tuple[list[Te
         output = path.run(call) if path else stepper.step(call, forward)
     # As one tensor, since a gradient that should be zero is all rounding error when taken alone.
     gradients = [torch.stack([norms[weight].float() for weight in weights if weight in norms])] if norms else []
-    return [tensor.detach().clone() for tensor in tensors_in(output)] + gradients, any(drew)
+    outputs = list(tensors_in(output)) or tensors_in(getattr(output, "__dict__", None))
+    return [tensor.detach().clone() for tensor in outputs] + gradients, any(drew)

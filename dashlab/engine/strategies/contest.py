@@ -1,6 +1,7 @@
 """Runs each strategy on the same stream, and measures its compiles, its steady time and its memory."""
 
 import time
+from dataclasses import replace
 from functools import partial
 
 from dashlab.analysis.payback import mixed, with_payback
@@ -61,14 +62,14 @@ class _Contest:
         skipped = self._compile()
         with self._stepper.model.blamed("while it was timed"):
             timings, peaks = zip(*map(self._measure, range(len(sample.shapes))), strict=True)
-        budget.deadline = deadline
-        checks = self._check()
         results = [
-            self._result(name, [t[name] for t in timings], max(p[name] for p in peaks), checks.get(name, []))
+            self._result(name, [t[name] for t in timings], max(p[name] for p in peaks))
             for name in ("eager", *spec.strategies)
             if name in self._served
         ]
-        results[1:] = [with_payback(result, results[0].steady, plan) for result in results[1:]]
+        budget.deadline, eager = deadline, results[0].steady
+        checks = self._check()
+        results[1:] = [with_payback(replace(result, checks=checks[result.name]), eager, plan) for result in results[1:]]
         return StrategyReport(
             results,
             skipped,
@@ -145,7 +146,7 @@ class _Contest:
                 found.append(check)
         return checks
 
-    def _result(self, name: Strategy, timings: list[Timing], peak: int, checks: list[Check]) -> Measured:
+    def _result(self, name: Strategy, timings: list[Timing], peak: int) -> Measured:
         served = self._served[name]
         failed = [path for path in served.paths if path.failure]
         notes = list(dict.fromkeys(f"Compiling failed, so it ran in eager. {path.failure}" for path in failed))
@@ -165,7 +166,7 @@ class _Contest:
             by_shape=timings,
             peak_requested_bytes=peak,
             hit_rate=served.hit_rate,
-            checks=checks,
+            checks=[],
             fell_back=bool(failed),
             notes=notes,
         )

@@ -47,7 +47,7 @@ class Path:
         self._stepper, self._build, self._budget = stepper, build, budget
         self._folder = tempfile.mkdtemp() if cold and build else ""
         self._forward: Forward | None = None
-        self._graphs = 0
+        self._graphs, self._evicted = 0, False
 
     @property
     def is_compiled(self) -> bool:
@@ -55,7 +55,7 @@ class Path:
 
     def evict(self) -> None:
         """The next request compiles again, though it finds the kernels on disk."""
-        self._forward = None
+        self._evicted = True
 
     def run(self, call: Call) -> Any:
         """With no accounts and no fallback, for a shape that has been served."""
@@ -65,11 +65,13 @@ class Path:
         if self._build is None or self.failure:
             self.run(call)
             return
+        before = self._forward
         try:
             with inductor.kernels_in(self._folder) if self._folder else nullcontext():
                 self._serve_compiled(self._build, call)
         except Exception as error:
             if isinstance(getattr(error, "inner_exception", error), OutOfTimeError):
+                self._forward = before  # which another strategy may still be timed with
                 raise OutOfTimeError from None
             self._forward, self.failure = None, inductor.cause_of(error)
             self.run(call)
@@ -81,9 +83,9 @@ class Path:
             self._graphs += 1  # only now, since Inductor can have Dynamo start again
             return compiled
 
-        if is_new := self._forward is None:
+        if is_new := self._evicted or self._forward is None:
             self._budget.check()
-            self._forward = build(backend)
+            self._forward, self._evicted = build(backend), False
         graphs, misses, device = self._graphs, inductor.graph_cache_misses(), self._stepper.spec.device
         seconds = seconds_for(lambda: self.run(call), device)
         if is_new or self._graphs > graphs:
