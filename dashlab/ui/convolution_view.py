@@ -15,7 +15,7 @@ from dashlab.records.specs import Record
 from dashlab.ui.header import show_chart
 from dashlab.ui.tables import size_columns
 from dashlab.ui.text import escape
-from dashlab.ui.timing_request import timed_on_request
+from dashlab.ui.timing_request import is_cached, timed_result, timing_button
 from dashlab.ui.waiting import wait_for
 
 _SLOT = "convolutions"
@@ -33,7 +33,11 @@ def convolution_view(run: Record) -> None:
     except InputError as error:
         st.error(escape(str(error)))
         return
-    button, status, body = bar.empty(), st.container(key="convolution_status"), st.empty()
+    spec = TimeConvolutions(grid)
+    with bar:
+        slow = "Runs each one for real and checks it against conv2d, which takes a minute or two. The result is cached."
+        asked = timing_button(_SLOT, spec, "Time the convolutions", slow)
+    status, body = st.container(key="convolution_status"), st.empty()
 
     def show(report: ConvolutionReport, timed: bool) -> None:
         sentence.markdown(f"#### {escape(choice.convolution_sentence(report))}", anchors=False)
@@ -43,14 +47,12 @@ def convolution_view(run: Record) -> None:
             show_chart(choice_map(report.races, timed), f"choices:{timed}", "The convolution for each size and filter")
             _details(report, timed)
 
-    def show_plan() -> None:
-        if planned := wait_for("convolution_plan", PlanConvolutions(grid), lambda job: job.read(ConvolutionReport)):
-            show(planned, timed=False)
-
-    label, spec = "Time the convolutions", TimeConvolutions(grid)
-    slow = "Runs each one for real and checks it against conv2d, which takes a minute or two. The result is cached."
     with status:
-        if measured := timed_on_request(_SLOT, spec, ConvolutionReport, button, label, slow, show_plan):
+        if not is_cached(spec):  # or it would flash by on every rerun
+            planned = wait_for("convolution_plan", PlanConvolutions(grid), lambda job: job.read(ConvolutionReport))
+            if planned:
+                show(planned, timed=False)
+        if asked and (measured := timed_result(_SLOT, spec, ConvolutionReport)):
             show(measured, timed=True)
 
 

@@ -17,10 +17,10 @@ from dashlab.records.specs import Record
 from dashlab.records.strategies import STRATEGIES, StrategyReport, TimeStrategies, Tuning
 from dashlab.ui.header import show_chart
 from dashlab.ui.text import escape
-from dashlab.ui.timing_request import timed_on_request
+from dashlab.ui.timing_request import is_cached, timed_result, timing_button
 
 _SLOT = "strategies"
-_CACHE_HELP = "*Cold*: Inductor's cache was empty. *Warm*: it held the whole graph. *Partly warm*: it may have helped."
+_CACHE_HELP = "*Cold*: the path began with an empty cache. *Warm*: its graph was cached. *Partly warm*: in between."
 
 
 def strategy_view(run: Record) -> None:
@@ -33,16 +33,17 @@ def strategy_view(run: Record) -> None:
     except InputError as error:
         st.error(escape(str(error)))
         return
-    button, results = bar.empty(), st.container(key="strategy_results")
-    _routes(plan, spec)
-
-    def lead_with_plan() -> None:
+    with bar:
+        slow = "Compiles and runs each one for real, which takes a few minutes. The result is cached."
+        asked = timing_button(_SLOT, spec, "Time the strategies", slow)
+    if not is_cached(spec):  # or it would flash by on every rerun
         sentence.markdown(f"#### {escape(words.plan_sentence(plan))}", anchors=False)
         badges.badge("Computed from the shapes", color="blue", help="Nothing has been compiled.", width="stretch")
 
-    slow = "Compiles and runs each one for real, which takes a few minutes. The result is cached."
+    results = st.container(key="strategy_results")
+    _routes(plan, spec)
     with results:
-        if report := timed_on_request(_SLOT, spec, StrategyReport, button, "Time the strategies", slow, lead_with_plan):
+        if asked and (report := timed_result(_SLOT, spec, StrategyReport)):
             sentence.markdown(f"#### {escape(words.verdict(report))}", anchors=False)
             with badges.container(horizontal=True, gap="xsmall"):
                 _badges(report)

@@ -1,10 +1,8 @@
 """Timings take long and disturb other work, so they start only when asked for."""
 
-from collections.abc import Callable
 from typing import TypeVar
 
 import streamlit as st
-from streamlit.delta_generator import DeltaGenerator
 
 from dashlab.jobs.cache import ResultCache, key_for
 from dashlab.records.specs import Task
@@ -13,32 +11,29 @@ from dashlab.ui.waiting import slot, wait_for
 T = TypeVar("T")
 
 
-def timed_on_request(
-    name: str,
-    spec: Task,
-    kind: type[T],
-    button: DeltaGenerator,
-    label: str,
-    help_text: str,
-    meanwhile: Callable[[], None],
-) -> T | None:
-    """The result, if it is cached or was asked for. Until there is one, `meanwhile` draws what is known without it."""
-    key, cached = f"asked:{name}", ResultCache().find(key_for(spec))
+def is_cached(spec: Task) -> bool:
+    return ResultCache().find(key_for(spec)) is not None
+
+
+def timing_button(name: str, spec: Task, label: str, help_text: str) -> bool:
+    """Whether there is a result to wait for: one that was asked for, or one that is cached."""
+    key = f"asked:{name}"
+    if st.session_state.get(key) != spec and is_cached(spec):
+        st.session_state[key] = spec
+    if st.session_state.get(key) == spec:
+        again = "Measure again, instead of using the cached result."
+        st.button(
+            "Time again", key=f"retime:{name}", icon=":material/refresh:", on_click=slot(name).run_again, help=again
+        )
+        return True
+    slot(name).drop()
 
     def ask() -> None:
         st.session_state[key] = spec
 
-    if cached:
-        ask()
-    else:
-        meanwhile()
-    if st.session_state.get(key) != spec:
-        slot(name).drop()
-        button.button(label, key=f"time:{name}", type="primary", icon=":material/timer:", on_click=ask, help=help_text)
-        return None
-    if result := wait_for(name, spec, lambda job: job.read(kind)):
-        again = "Measure again, instead of using the cached result."
-        button.button("Time again", f"retime:{name}", again, slot(name).run_again, icon=":material/refresh:")
-    elif cached:  # measuring again failed, or was cancelled
-        meanwhile()
-    return result
+    st.button(label, key=f"time:{name}", type="primary", icon=":material/timer:", on_click=ask, help=help_text)
+    return False
+
+
+def timed_result(name: str, spec: Task, kind: type[T]) -> T | None:
+    return wait_for(name, spec, lambda job: job.read(kind))

@@ -21,7 +21,7 @@ def compile_whole(function: Forward, backend: Callable[..., Any], dynamic: bool 
     def forward(*args: Any, **kwargs: Any) -> Any:  # Dynamo would not start tracing in one of torch's own layers
         return function(*args, **kwargs)
 
-    return torch.compile(forward, backend=backend, dynamic=dynamic)
+    return _compile(forward, backend, dynamic)
 
 
 def compile_range(module: nn.Module, backend: Callable[..., Any], lowest: Call, highest: Call) -> Forward:
@@ -34,7 +34,13 @@ def compile_range(module: nn.Module, backend: Callable[..., Any], lowest: Call, 
             torch._check(size == low if low == high else (size >= low) & (size <= high))
         return module(*args, **kwargs)
 
-    return torch.compile(forward, backend=backend, dynamic=True)
+    return _compile(forward, backend, dynamic=True)
+
+
+def _compile(forward: Forward, backend: Callable[..., Any], dynamic: bool | None) -> Forward:
+    # Dynamo keeps its graphs, and its decision to give up, on the code object, which closures would share.
+    forward.__code__ = forward.__code__.replace()
+    return torch.compile(forward, backend=backend, dynamic=dynamic)
 
 
 def _sizes(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[int]:

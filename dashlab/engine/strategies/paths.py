@@ -95,6 +95,6 @@ class Path:
             self.compiles.append(Compile(self.label, seconds, self._graphs - graphs, cache))
 
     def _cache_state(self, missed: bool) -> CacheState:
-        if self._folder and not self.compiles:
+        if self._folder and (missed or not self.compiles):
             return "cold"
         return "partly warm" if missed else "warm"
