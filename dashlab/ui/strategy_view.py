@@ -113,7 +113,7 @@ def _results(report: StrategyReport) -> None:
     )
     st.dataframe(table, hide_index=True, height="content")
     st.markdown("\n".join(f"- {escape(note)}" for note in words.notes_of(report)))
-    blocks = "To see which tensors fusion removed, pin a run on a memory page, then choose a mode under Compile in the sidebar."
+    blocks = "To see what fusion removed, pin a run on a memory page, then set Compile in the sidebar."
     st.caption(f"{escape(words.method_text(report))} {blocks}")
     with st.expander("Each shape, each compile and each check"):
         _details(report)

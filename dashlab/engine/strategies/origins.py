@@ -28,14 +28,15 @@ def naming_origins() -> Iterator[None]:
 
 
 def _write(wrapper: PythonWrapperCodegen, code: Any) -> None:
-    origins = {buffer.get_name(): _origin(buffer) for buffer in V.graph.buffers if buffer.get_origins()}
+    buffers: list[Any] = V.graph.buffers
+    origins = {buffer.get_name(): _origin(buffer) for buffer in buffers if buffer.get_origins()}
     code.writeline(f"{ORIGINS} = {origins!r}")
 
 
 def _origin(buffer: Any) -> Origin:
     """Of the last operator that was fused into it, or for a copy of an input, of an operator that reads that."""
     last = buffer.get_origin_node() or max(buffer.get_origins())
-    meta = next((node.meta for node in (last, *last.users) if node.meta.get("stack_trace")), {})
+    meta: dict[str, Any] = next((node.meta for node in (last, *last.users) if node.meta.get("stack_trace")), {})
     modules = meta.get("nn_module_stack") or meta.get("fwd_nn_module_stack") or {}
     path = next(reversed(modules.values()), ("",))[0]
     frames = [(file, int(line), function) for file, line, function in _FRAME.findall(meta.get("stack_trace") or "")]
