@@ -1,8 +1,11 @@
 import statistics
 
+import numpy as np
 import pytest
 
+from dashlab.analysis.logged_stream import with_logs
 from dashlab.records.errors import InputError
+from dashlab.records.lengths import LengthLog
 from dashlab.records.shapes import ORDERS, ShapeStream
 from dashlab.records.sizes import GIB, MIB, format_size, parse_size
 
@@ -42,11 +45,29 @@ def test_a_long_tail_is_mostly_small_and_stays_in_range():
     assert statistics.median(drawn) < 220 < statistics.mean(drawn)
 
 
+def test_a_long_log_is_sampled_in_order_with_its_rows_whole_and_its_largest_kept():
+    rows = np.c_[np.arange(1, 1001), np.arange(1, 1001) % 7 + 1]
+    rows[3] = 4, 9999
+    log = LengthLog("log", ["height", "width"], rows)
+    stream = with_logs(ShapeStream({"h": "@log:height", "w": "@log:width", "batch": "2"}), [(["h", "w"], log)])
+    taken = [[shape["h"], shape["w"]] for shape in stream.shapes()]
+    assert len(taken) == 30
+    assert taken == sorted(taken) == [rows[height - 1].tolist() for height, _ in taken]
+    assert [4, 9999] in taken
+    assert "samples 30 of the 1,000 rows" in stream.notes[0]
+
+
+def test_true_lengths_stay_with_their_batch_in_any_order():
+    shapes = ShapeStream({"seq": "9,4"}, order="rising", lengths=[[9, 2], [3, 4]]).shapes()
+    assert [(shape["seq"], shape.lengths) for shape in shapes] == [(4, [3, 4]), (9, [9, 2])]
+
+
 @pytest.mark.parametrize(
     ("stream", "message"),
     [
         (ShapeStream({"n": "640..32"}), "runs backwards"),
         (ShapeStream({"n": "-3"}), "Cannot read '-3'"),
+        (ShapeStream({"n": "@log.csv:n"}), "A log cannot be typed in"),
         (ShapeStream({"n": "1.5"}), "Cannot read"),
         (ShapeStream({"a": "1,2", "b": "1,2,3"}), "a has 2, b has 3"),
         (ShapeStream({"n": "1"}, steps=0), "at least one step"),

@@ -39,7 +39,8 @@ class LogFile:
             sample = list(itertools.islice(self._rows.read(), SAMPLED_ROWS))
         self.layout = find_layout(sample, self._rows.names, self.name)
         if not self.layout.numeric:
-            raise InputError(f"{self.name} has no column of numbers. A log of lengths is {FORMATS}.")
+            problem = "no rows of data" if len(sample) <= (self._rows.names is None) else "no column of numbers"
+            raise InputError(f"{self.name} has {problem}. A log of lengths is {FORMATS}.")
 
     def read(self, wanted: Sequence[str] = ()) -> LengthLog:
         """The rows in which every wanted column holds a length. By default, the likeliest columns."""

@@ -11,8 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
+from dashlab.formats.log_json import is_json, json_rows
 from dashlab.formats.log_text import text_rows
 from dashlab.records import limits
 from dashlab.records.errors import InputError
@@ -72,56 +71,9 @@ def _text(data: bytes, name: str) -> Rows:
     if (decoded := from_bytes(data).best()) is None:
         raise InputError(f"{name} is not a log of lengths, which is {FORMATS}.")
     data = decoded.output().removeprefix(b"\xef\xbb\xbf")
-    start = data[:4096].lstrip()
-    if start.startswith(b"{") or (start.startswith(b"[") and start[1:].lstrip().startswith((b"{", b"["))):
-        return _json(data, name)
-    return Rows(text_rows(data, name))
-
-
-def _json(data: bytes, name: str) -> Rows:
-    try:
-        whole = msgspec.json.decode(data)
-    except msgspec.DecodeError:
-        return _records(lambda: map(_json_line, io.BytesIO(data)))
-    if isinstance(whole, dict) and whole and all(isinstance(column, list) for column in whole.values()):
-        columns = whole
-        if len(columns) > 1:
-            return Rows(lambda: itertools.zip_longest(*columns.values()), list(columns))
-        ((key, items),) = columns.items()
-        whole = [item if isinstance(item, dict | list) else {key: item} for item in items]
-    records = whole if isinstance(whole, list) else [whole]
-    _check_rows(len(records), name)
-    return _records(lambda: iter(records))
-
-
-def _json_line(line: bytes) -> Any:
-    try:
-        return msgspec.json.decode(line)
-    except msgspec.DecodeError:
-        return line.decode().strip()  # to be counted among the rows that hold no length
-
-
-def _records(read: Callable[[], Iterator[Any]]) -> Rows:
-    """Nested fields are named as in `usage.prompt_tokens`."""
-    sample = itertools.islice(read(), SAMPLED_ROWS)
-    paths = list(dict.fromkeys(path for record in sample for path in _paths(record)))[:_MOST_COLUMNS]
-    if not paths:
-        return Rows(lambda: (record if isinstance(record, list) else [record] for record in read()))
-    return Rows(lambda: ([_follow(record, path) for path in paths] for record in read()), list(map(".".join, paths)))
-
-
-def _paths(record: Any) -> Iterator[tuple[str, ...]]:
-    for key, value in record.items() if isinstance(record, dict) else ():
-        if isinstance(value, dict):
-            yield from ((key, *rest) for rest in _paths(value))
-        elif not isinstance(value, list):
-            yield (key,)
-
-
-def _follow(value: Any, path: tuple[str, ...]) -> Any:
-    for key in path:
-        value = value.get(key) if isinstance(value, dict) else value
-    return value
+    if not data.strip():
+        raise InputError(f"{name} is empty.")
+    return Rows(*json_rows(data)) if is_json(data) else Rows(text_rows(data, name))
 
 
 def _parquet(data: bytes, name: str) -> Rows:
