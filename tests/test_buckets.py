@@ -175,8 +175,8 @@ def test_the_timed_batches_stand_for_the_whole_log(chat):
         batches = chat.batches(policy)
         chosen, counts = representatives(batches, ATTENTION)
         work = batches.rows * ATTENTION(batches.padded_elements)
-        assert counts.sum() == len(batches)
-        assert work[chosen] @ counts == pytest.approx(work.sum(), rel=0.15)
+        assert counts.sum() == pytest.approx(len(batches))
+        assert work[chosen] @ counts == pytest.approx(work.sum())
 
 
 def test_the_exported_python_pads_as_planned():

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dashlab.analysis.batching import Batches
+from dashlab.analysis.batching import Batches, Floats
 from dashlab.analysis.buckets import Cost
 from dashlab.analysis.policies import Policy
 from dashlab.analysis.traffic import Traffic
@@ -108,15 +108,20 @@ def sample_batches(batches: Batches, cost: Cost | None, steps: int) -> Ints:
     return np.sort(np.r_[worst, others[(2 * np.arange(room) + 1) * len(others) // max(1, 2 * room)]])
 
 
-def representatives(batches: Batches, cost: Cost | None) -> tuple[Ints, Ints]:
-    """Sorted by their work, the batches form groups of equal total. Each group's most average one stands for it."""
+def representatives(batches: Batches, cost: Cost | None) -> tuple[Ints, Floats]:
+    """A few batches, from the least work to the most, and how many each stands for.
+
+    Any other counts partly as the one below it and partly as the one above, so the number of batches and their total
+    work both come out exactly.
+    """
+    if len(batches) <= TIMED_BATCHES:
+        return np.arange(len(batches)), np.ones(len(batches))
     costs = batch_costs(batches, cost)
     order = np.argsort(costs, kind="stable")
     running = costs[order].cumsum()
-    cuts = np.searchsorted(running, np.linspace(0, running[-1], TIMED_BATCHES + 1)[1:-1])
-    groups = [group for group in np.split(order, cuts if len(order) > TIMED_BATCHES else len(order)) if len(group)]
-    chosen = [group[np.abs(costs[group] - costs[group].mean()).argmin()] for group in groups]
-    return np.array(chosen), np.array(list(map(len, groups)))
+    spread = order[np.searchsorted(running, np.linspace(0, running[-1], TIMED_BATCHES))]
+    knots, first = np.unique(costs[spread], return_index=True)
+    return spread[first], np.array([np.interp(costs, knots, only).sum() for only in np.eye(len(knots))])
 
 
 def _bare(run: Record, feed: Feed) -> Record:

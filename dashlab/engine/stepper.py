@@ -1,5 +1,6 @@
 """One step of a model, the same whether it is recorded, predicted, inspected or compiled."""
 
+from array import array
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -70,7 +71,9 @@ class Stepper:
     def inputs(self, shape: Shape) -> Call:
         with self._default_dtype():
             if isinstance(shape, PaddedShape):
-                call = self.model.padded_inputs(shape, self.spec.train, torch.tensor(shape.lengths))
+                # Unlike torch.tensor, this leaves the values known to a prediction, for models that read them.
+                lengths = torch.frombuffer(array("q", shape.lengths), dtype=torch.int64).clone()
+                call = self.model.padded_inputs(shape, self.spec.train, lengths)
             else:
                 call = self.model.inputs(shape, self.spec.train)
             return Call(*tree_map_only(Tensor, self._moved, tuple(call)))

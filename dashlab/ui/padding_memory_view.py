@@ -118,7 +118,7 @@ def _pick_on_chart(scene: Scene, weighing: Weighing) -> str:
 
 def _times(job: TimePolicies) -> PolicyTimes | None:
     if times := timed_result(_TIMES, job, PolicyTimes):
-        how = f"Each policy's batches are sorted into {TIMED_BATCHES} groups of equal work, and one of each is timed."
+        how = f"Up to {TIMED_BATCHES} batches of each policy are timed, from least work to most. The rest are interpolated."
         st.badge(escape(f"Time measured on {next(iter(times.per_request.values())).device}"), color="green", help=how)
         show_chart(time_bars(times.per_request), "policy_times", "The measured time per request under each policy")
     return times
