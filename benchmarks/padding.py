@@ -47,7 +47,7 @@ def seconds(action: Callable[[Path], object], path: Path) -> float:
 def measure() -> Iterator[Ratio]:
     with tempfile.TemporaryDirectory() as folder:
         write_log(path := Path(folder, "lengths.csv"))
-        rounds = [(seconds(plan, path), seconds(pd.read_csv, path)) for _ in range(3)]
+        rounds = [(seconds(plan, path), seconds(pd.read_csv, path)) for _ in range(5)]
         ours, baseline = map(median, zip(*rounds, strict=True))
         yield Ratio(f"Planning {BUCKETS} buckets for a million rows ÷ read_csv", ours, baseline, 10)
         yield from _changing_the_count(path)

@@ -120,6 +120,17 @@ def test_every_row_is_used_or_accounted_for(read):
     assert read('{"n": 1}\n{"n": true}\n{"n": 2}\n{"n": [3]}\n{"n":').skipped_rows == 3
 
 
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("name", ["", "a,"])
+def test_the_quick_way_and_the_row_by_row_way_agree(read, ending, name):
+    lines = ["Title", "", *(name + cell for cell in ["n", "5", " 6 ", "", "x", "7.0", "-1", "5"]), "", name + "8", ""]
+    quick = read(ending.join(lines), "n")
+    quoted = read(ending.join(lines).replace("8", '"8"'), "n")
+    assert quick.sizes.tolist() == quoted.sizes.tolist() == [[5], [6], [7], [5], [8]]
+    assert quick.skipped == quoted.skipped
+    assert quick.skipped_rows == 4
+
+
 def test_an_image_needs_both_sides(read):
     log = read("Width,Height\n640,480\n800,\n,\n300,200\n")
     assert (log.columns, log.sizes.tolist(), log.skipped_rows) == (["Height", "Width"], [[480, 640], [200, 300]], 2)

@@ -16,6 +16,14 @@ def elements(sizes: Ints) -> Floats:
     return sizes[:, 0] * (sizes[:, 1].astype(float) if sizes.shape[1] == 2 else 1.0)
 
 
+def distinct(values: Ints) -> tuple[Ints, Ints, Ints]:
+    """The distinct values, each value's index among them, and their counts. Small values are counted, not sorted."""
+    if values.max() > 8 * len(values):
+        return np.unique(values, return_inverse=True, return_counts=True)
+    counts = np.bincount(values)
+    return np.flatnonzero(counts), ((counts > 0).cumsum() - 1)[values], counts[counts > 0]
+
+
 @dataclass(frozen=True, eq=False)
 class Batches:
     """In the order in which they run. Batch i holds the requests `order[starts[i] : starts[i] + rows[i]]`."""

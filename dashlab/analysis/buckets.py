@@ -58,26 +58,49 @@ class BucketPlan:
 
 
 def _add_bucket(before: NDArray[Any], costs: NDArray[Any], below: Ints) -> tuple[NDArray[Any], Ints]:
-    """The best i never falls as j rises, so the i of a middle j bounds those on both sides of it.
+    """The best i minimises before[i] − cost[j] × below[i].
 
-    Each pass settles all the middles of one level at once, in linear time and space.
+    It need not be held below j: one beyond never wins, since the requests between them cost at least cost[j] each.
     """
-    last = len(before) - 1
-    least, split = np.zeros_like(before), np.zeros(last + 2, np.int64)
-    split[-1] = last
-    for level in reversed(range(last.bit_length())):
-        step = 1 << level
-        j = np.arange(step, last + 1, 2 * step)
-        low = split[j - step]
-        widths = np.minimum(split[np.minimum(j + step, last + 1)], j - 1) - low + 1
+    kept = _near_lower_hull(below, before)
+    split = kept[_lowest_lines(before[kept], below[kept], costs)]
+    split[1:] = np.minimum(split[1:], np.arange(len(split) - 1))  # or a rounding error could leave a bucket empty
+    return before[split] + costs * (below - below[split]), split
+
+
+def _near_lower_hull(x: Ints, y: NDArray[Any]) -> Ints:
+    """A point that is not below its neighbours' chord can never win. Those are dropped, for as long as that pays."""
+    kept = np.flatnonzero(np.diff(x, prepend=-1))
+    while len(kept) > 2:
+        slopes = np.diff(y[kept]) / np.diff(x[kept])
+        bends_up = np.flatnonzero(np.r_[True, slopes[:-1] < slopes[1:], True])
+        if len(bends_up) > 0.85 * len(kept):
+            break
+        kept = kept[bends_up]
+    return kept
+
+
+def _lowest_lines(heights: NDArray[Any], slopes: Ints, at: NDArray[Any]) -> Ints:
+    """For each of the rising values `at`, the first i with the least heights[i] − at × slopes[i].
+
+    That i never falls, so the answer for a middle value bounds those on both sides of it. Each pass settles the
+    middles of all the spans whose ends still differ.
+    """
+    best = np.zeros(len(at), np.int64)
+    first, last = np.array([0]), np.array([len(at) - 1])
+    low, high = np.array([0]), np.array([len(heights) - 1])
+    while len(first):
+        middle, widths = (first + last) // 2, high - low + 1
         starts = widths.cumsum() - widths
         i = np.arange(widths.sum()) + np.repeat(low - starts, widths)
-        tried = before[i] - np.repeat(costs[j], widths) * below[i]
-        best = np.minimum.reduceat(tried, starts)
-        winners = np.flatnonzero(tried == np.repeat(best, widths))
-        split[j] = i[winners[np.searchsorted(winners, starts)]]
-        least[j] = best + costs[j] * below[j]
-    return least, split[:-1]
+        tried = heights[i] - np.repeat(at[middle], widths) * slopes[i]
+        winners = np.flatnonzero(tried == np.repeat(np.minimum.reduceat(tried, starts), widths))
+        best[middle] = found = i[winners[np.searchsorted(winners, starts)]]
+        halves = np.c_[first, middle - 1, low, found, middle + 1, last, found, high].reshape(-1, 4)
+        settled = halves[(halves[:, 0] <= halves[:, 1]) & (halves[:, 2] == halves[:, 3])]
+        best[settled[:, 0]] = settled[:, 2]
+        first, last, low, high = halves[(halves[:, 0] <= halves[:, 1]) & (halves[:, 2] < halves[:, 3])].T
+    return np.maximum.accumulate(best)
 
 
 def powers_of_two(longest: int, count: int) -> list[int]:

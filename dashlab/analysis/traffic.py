@@ -5,7 +5,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from dashlab.analysis.batching import Batches, by_bucket, elements, in_order, sorted_in_windows, within_budget
+from dashlab.analysis.batching import Batches, by_bucket, distinct, elements, in_order, sorted_in_windows, within_budget
 from dashlab.analysis.buckets import BucketPlan, powers_of_two, round_up
 from dashlab.analysis.image_buckets import AspectPlan, resized, smallest_holding
 from dashlab.analysis.policies import Policy, Settings
@@ -32,7 +32,7 @@ class Traffic:
     @cached_property
     def distinct(self) -> tuple[Ints, Ints, Ints]:
         """Of the first side: its distinct sizes, each request's index among them, and how many have each."""
-        return np.unique(self.log.sizes[:, 0], return_inverse=True, return_counts=True)
+        return distinct(self.log.sizes[:, 0])
 
     def policies(self, settings: Settings) -> list[Policy]:
         return settings.policies(self.log.is_images, self._real(0)[0] / len(self.log))
@@ -70,7 +70,7 @@ class Traffic:
         lengths, _, counts = self.distinct
         if policy.mixed:  # only the longest of each batch needs a bucket
             arrivals = self._arrivals(policy.batch)
-            lengths, counts = np.unique(np.repeat(arrivals.padded[:, 0], arrivals.rows), return_counts=True)
+            lengths, _, counts = distinct(np.repeat(arrivals.padded[:, 0], arrivals.rows))
         return BucketPlan(lengths, counts, policy.count, policy.multiple, cost)
 
     def _batches(self, policy: Policy) -> Batches:

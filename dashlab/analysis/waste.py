@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dashlab.analysis.batching import Batches, Floats, elements
+from dashlab.analysis.batching import Batches, Floats, distinct, elements
 from dashlab.analysis.buckets import Cost
 
 
@@ -67,6 +67,5 @@ def _requests_by_shape(batches: Batches) -> Floats:
     """A batch that is short only because the log ends counts as a full one, since traffic does not end."""
     key = batches.padded[:, 0]
     for column in [*batches.padded.T[1:], *[batches.rows] * (batches.full_rows is None)]:
-        key = np.unique(key, return_inverse=True)[1] * (int(column.max()) + 1) + column
-    distinct = np.unique(key)
-    return np.bincount(np.searchsorted(distinct, key), weights=batches.rows).astype(float)
+        key = distinct(key)[1] * (int(column.max()) + 1) + column
+    return np.bincount(distinct(key)[1], weights=batches.rows).astype(float)

@@ -10,6 +10,12 @@ from dashlab.records.errors import InputError
 from dashlab.records.lengths import LONGEST
 
 EMPTY, FRACTION = "empty", "not a whole number"
+TOTALS = frozenset(
+    spell(word) + colon
+    for word in ("total", "totals", "grand total", "subtotal", "sum", "mean", "average")
+    for spell in (str.lower, str.upper, str.title, str.capitalize)
+    for colon in ("", ":")
+)
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "-", "–", "—", "?", "\\n"}
 _NUMBER = re.compile(r"[+-]?(\d[\d.,]{0,30}|[.,]\d{1,30})(e[+-]?\d{1,2})?", re.IGNORECASE)
 _SPACED_THOUSANDS = re.compile(r"(?<=\d)[\s'’_](?=\d{3}(\D|$))")
@@ -57,10 +63,9 @@ def _thousands_mark(cells: list[str], where: str) -> str:
 
 
 def _length(cell: Any, thousands: str) -> int | str:
-    value: float
-    if type(cell) is str and cell.isdecimal() and len(cell) < 20:
-        value = int(cell)
-    elif type(cell) in (int, float, Decimal):
+    if type(cell) is str and len(cell) < 10 and cell.isdecimal() and (length := int(cell)):
+        return length
+    if type(cell) in (int, float, Decimal):
         value = cell
     elif _NUMBER.fullmatch(text := _clean(cell)):
         try:

@@ -8,20 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from dashlab.formats.length_cells import FRACTION, read_cells
+from dashlab.formats.length_cells import FRACTION, TOTALS, read_cells
 from dashlab.formats.log_files import FORMATS, SAMPLED_ROWS, Row, open_rows, reading
 from dashlab.formats.log_layout import find_layout
+from dashlab.formats.log_text import Coded
 from dashlab.records import limits
 from dashlab.records.errors import InputError
 from dashlab.records.lengths import LengthLog, Skipped
 from dashlab.records.trace import Ints
-
-_TOTALS = frozenset(
-    spell(word) + colon
-    for word in ("total", "totals", "grand total", "subtotal", "sum", "mean", "average")
-    for spell in (str.lower, str.upper, str.title, str.capitalize)
-    for colon in ("", ":")
-)
 
 
 class _Unusable(str):
@@ -64,21 +58,26 @@ class LogFile:
             notes.append(f"The last row of {self.name} is the sum of the others. If it is a total, remove it.")
         return LengthLog(self.name, [self.layout.names[i] for i in positions], sizes, skipped, notes)
 
-    def _cells(self, position: int) -> tuple[list[Any], Ints]:
-        """The distinct cells, and each row's index among them, so that each is parsed once."""
+    def _cells(self, position: int) -> Coded:
+        """So that each distinct cell is parsed once."""
         width, start = len(self.layout.names), self.layout.start
-        distinct: dict[Any, int] = {}
-        codes = array("q")
         with reading(self.name):
-            for row in itertools.islice(self._rows.read(), start, start + limits.LOG_ROWS.value + 1):
-                cell = row[position] if len(row) == width else _cell_of_ragged(row, position, width)
-                if type(cell) is not str and type(cell) is not _Unusable:
-                    cell = (type(cell), str(cell) if isinstance(cell, list | dict) else cell)  # as True equals 1
-                if row and type(row[0]) is str and row[0] in _TOTALS:
-                    cell = _TOTAL
-                codes.append(distinct.setdefault(cell, len(distinct)))
+            coded = self._rows.column and self._rows.column(position, start, width)
+            cells, codes = coded or self._row_by_row(position, start, width)
         if len(codes) > limits.LOG_ROWS.value:
             raise InputError(limits.LOG_ROWS.refusal(f"{self.name} has too many rows"))
+        return cells, codes
+
+    def _row_by_row(self, position: int, start: int, width: int) -> Coded:
+        distinct: dict[Any, int] = {}
+        codes = array("q")
+        for row in itertools.islice(self._rows.read(), start, start + limits.LOG_ROWS.value + 1):
+            cell = row[position] if len(row) == width else _cell_of_ragged(row, position, width)
+            if type(cell) is not str and type(cell) is not _Unusable:
+                cell = (type(cell), str(cell) if isinstance(cell, list | dict) else cell)  # as True equals 1
+            if row and type(row[0]) is str and row[0] in TOTALS:
+                cell = _TOTAL
+            codes.append(distinct.setdefault(cell, len(distinct)))
         return [cell[1] if type(cell) is tuple else cell for cell in distinct], np.frombuffer(codes, np.int64)
 
 

@@ -3,7 +3,6 @@
 import gzip
 import io
 import itertools
-import warnings
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from dashlab.formats.log_json import is_json, json_rows
-from dashlab.formats.log_text import text_rows
+from dashlab.formats.log_text import ColumnReader, text_rows
 from dashlab.records import limits
 from dashlab.records.errors import InputError
 
@@ -27,14 +26,14 @@ class Rows:
     read: Callable[[], Iterator[Row]]  # from the start, as often as it is called
     names: list[str] | None = None  # where the format states them, rather than having a header among the rows
     notes: list[str] = field(default_factory=list)
+    column: ColumnReader | None = None
 
 
 @contextmanager
 def reading(name: str) -> Iterator[None]:
     """Each format's library has its own many errors for a damaged file."""
     try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
+        yield
     except InputError:
         raise
     except Exception as error:
@@ -68,12 +67,16 @@ def _text(data: bytes, name: str) -> Rows:
     from charset_normalizer import from_bytes
 
     _check_rows(data.count(b"\n") - 1, name)  # less a header
-    if (decoded := from_bytes(data).best()) is None:
-        raise InputError(f"{name} is not a log of lengths, which is {FORMATS}.")
-    data = decoded.output().removeprefix(b"\xef\xbb\xbf")
-    if not data.strip():
+    if not data.isascii():  # which is UTF-8 already, and converting would copy a large log several times
+        if (decoded := from_bytes(data).best()) is None:
+            raise InputError(f"{name} is not a log of lengths, which is {FORMATS}.")
+        data = decoded.output().removeprefix(b"\xef\xbb\xbf")
+    if not data or data.isspace():
         raise InputError(f"{name} is empty.")
-    return Rows(*json_rows(data)) if is_json(data) else Rows(text_rows(data, name))
+    if is_json(data):
+        return Rows(*json_rows(data))
+    read, column = text_rows(data, name)
+    return Rows(read, column=column)
 
 
 def _parquet(data: bytes, name: str) -> Rows:

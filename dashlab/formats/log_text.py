@@ -6,9 +6,16 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
 
+from dashlab.formats.length_cells import TOTALS
 from dashlab.records import limits
 from dashlab.records.errors import InputError
+from dashlab.records.trace import Ints
+
+Coded = tuple[list[Any], Ints]  # a column's distinct cells, and each row's index among them
+ColumnReader = Callable[[int, int, int], Coded | None]  # given its position, the rows to skip and the table's width
 
 _SEPARATORS = "\t;|, "  # in order of preference, since commas and spaces also occur inside numbers
 _SAMPLED_LINES = 300
@@ -17,22 +24,23 @@ _ONLY_NUMBERS = re.compile(r"[\d\s,;.eE+-]*")
 _ONE_NUMBER = re.compile(r"\d{1,3}([, ]\d{3})+(\.0+)?|\d+,0+")
 
 
-def text_rows(data: bytes, name: str) -> Callable[[], Iterator[list[str]]]:
-    """`data` is UTF-8."""
+def text_rows(data: bytes, name: str) -> tuple[Callable[[], Iterator[list[str]]], ColumnReader | None]:
+    """`data` is UTF-8. Gives a way to read its rows and, if it has no quoting, a quicker way to read a column."""
 
     def lines() -> Iterator[str]:
         return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8", newline="")
 
     sample = [line.strip("\r\n") for line in itertools.islice(filter(str.strip, lines()), _SAMPLED_LINES)]
     sample = [line for line in sample if not line.startswith("#")]
+    csv.field_size_limit(min(limits.FILE_BYTES.value, 2**31 - 1))  # a cell can hold a whole prompt
     separator = _separator(sample)
+    quick = None if b'"' in data or separator == " " else partial(_plain_column, data, separator or "\x1f")
     if _is_list(sample):
-        return lambda: ([item[0]] for line in lines() for item in _LISTED.finditer(line))
+        return lambda: ([item[0]] for line in lines() for item in _LISTED.finditer(line)), None
     if separator is None:
-        return lambda: ([line.strip().strip('"')] for line in lines())
+        return lambda: ([line.strip().strip('"')] for line in lines()), quick
 
     def read() -> Iterator[list[str]]:
-        csv.field_size_limit(min(limits.FILE_BYTES.value, 2**31 - 1))  # a cell can hold a whole prompt
         # Unless it is strict, an unclosed quote swallows the rows after it.
         source = map(str.strip, lines()) if separator == " " else lines()
         reader = csv.reader(source, delimiter=separator, skipinitialspace=True, strict=True)
@@ -41,12 +49,34 @@ def text_rows(data: bytes, name: str) -> Callable[[], Iterator[list[str]]]:
         except csv.Error as error:
             raise InputError(f"{name} has a misplaced quote at or before line {reader.line_num:,}: {error}.") from None
 
-    return read
+    return read, quick
+
+
+def _plain_column(data: bytes, separator: str, position: int, start: int, width: int) -> Coded | None:
+    """Ten times as fast as going row by row, which is left to account for rows of another width, and for totals."""
+    import pyarrow
+    from pyarrow import compute
+    from pyarrow import csv as arrow_csv
+
+    names = list(map(str, range(width)))
+    types = dict.fromkeys([names[0], names[position]], pyarrow.string())
+    try:
+        table = arrow_csv.read_csv(
+            pyarrow.BufferReader(data),
+            arrow_csv.ReadOptions(skip_rows=start, column_names=names),
+            arrow_csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
+            arrow_csv.ConvertOptions(include_columns=list(types), column_types=types),
+        )
+    except pyarrow.ArrowInvalid:
+        return None
+    if compute.any(compute.is_in(table[names[0]], pyarrow.array(sorted(TOTALS)))).as_py():
+        return None
+    coded = table[names[position]].combine_chunks().dictionary_encode()
+    return coded.dictionary.to_pylist(), coded.indices.to_numpy()
 
 
 def _widths(sample: list[str], separator: str) -> list[int]:
     lines = map(str.strip, sample) if separator == " " else sample
-    csv.field_size_limit(min(limits.FILE_BYTES.value, 2**31 - 1))
     return [len(row) for row in csv.reader(lines, delimiter=separator, skipinitialspace=True)]
 
 
