@@ -69,6 +69,24 @@ def test_each_strategy_compiles_what_it_should(runner, model_file, tmp_path):
         ]
 
 
+def test_parts_that_cannot_be_compiled_do_not_stop_the_others(runner, tmp_path):
+    model = tmp_path / "parts.py"
+    model.write_text(
+        f"import torch\nfrom torch import nn\n{backend()}\n"
+        "class Model(nn.Module):\n"
+        "    def __init__(self):\n"
+        "        super().__init__()\n"
+        "        self.script, self.lstm, self.head = torch.jit.script(nn.ReLU()), nn.LSTM(8, 8), nn.Linear(8, 8)\n"
+        "    def forward(self, x):\n"
+        "        return self.head(self.lstm(self.script(x).sum(0, keepdim=True))[0])\n"
+        "def build(): return Model()\n"
+        "def inputs(rows=4): return torch.ones(rows, 8)\n"
+    )
+    result = timed(runner, run_of(str(model), "4,5"), "conservative")["conservative"]
+    assert result.notes == ["Compiled only lstm, head."]
+    assert {check.verdict for check in result.checks} == {"matches"}
+
+
 def test_the_jit_is_not_stopped_by_the_recompile_limit(runner, model_file):
     run = run_of(model_file(top=backend()), ",".join(map(str, range(2, 12))))
     jit = timed(runner, run, "jit", tuning=Tuning(cache_size=10, timed_shapes=10))["jit"]

@@ -110,9 +110,15 @@ def payback_chart(report: StrategyReport) -> go.Figure:
         texts = [f"{TITLES[r.name]} pays back after {rounded(r.payback_requests or 0)} requests" for r in paying]
         marker = {"size": 12, "color": [COLOURS[result.name] for result in paying]}
         place = {"x": [result.payback_requests for result in paying], "y": [1] * len(paying), "showlegend": False}
-        traces.append(place | {"mode": "markers", "marker": marker, "hovertext": texts, "hoverinfo": "text"})
+        place |= {"text": [rounded(result.payback_requests or 0) for result in paying], "textposition": "top right"}
+        traces.append(place | {"mode": "markers+text", "marker": marker, "hovertext": texts, "hoverinfo": "text"})
     layout = {
-        "xaxis": {"type": "log", "dtick": 1, "title": {"text": "requests served"}, "tickformat": ",d"},
+        "xaxis": {
+            "type": "log",
+            "dtick": 1,
+            "title": {"text": "requests served; a dot is where compiling has paid back"},
+            "tickformat": ",d",
+        },
         "yaxis": {"range": [0, 2], "ticksuffix": "×", "title": {"text": "total time ÷ eager's"}},
     }
     return style.figure(traces, layout, height=270)

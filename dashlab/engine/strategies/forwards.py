@@ -64,7 +64,8 @@ def fixed_parts(stepper: Stepper, calls: Iterable[Call]) -> list[str]:
 
     with ExitStack() as hooks:
         for name, module in stepper.module.named_modules():
-            hooks.enter_context(module.register_forward_pre_hook(watch(name), with_kwargs=True))
+            if not isinstance(module, torch.jit.ScriptModule):  # which takes no hooks, and which Dynamo cannot trace
+                hooks.enter_context(module.register_forward_pre_hook(watch(name), with_kwargs=True))
         for call in calls:
             stepper.step(call)
     changing = [name for name, signatures in seen.items() if len(signatures) > 1]
