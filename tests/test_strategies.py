@@ -61,7 +61,7 @@ def test_each_strategy_compiles_what_it_should(runner, model_file, tmp_path):
     graphs = sum(c.graphs for name in results if name != "hybrid" for c in results[name].compiles)
     assert len(log.read_text().splitlines()) == graphs + 1  # and one that starts the compiler
     assert results["jit"].hit_rate == pytest.approx(1 / 9)
-    assert results["conservative"].notes == ["Compiled only linear."]
+    assert results["conservative"].notes == ["The parts with fixed shapes: linear."]
     for name, result in list(results.items())[1:]:
         assert [(check.shape["rows"], check.verdict) for check in result.checks] == [
             (1, "ran in eager" if name == "adaptive" else "matches"),
@@ -83,7 +83,7 @@ def test_parts_that_cannot_be_compiled_do_not_stop_the_others(runner, tmp_path):
         "def inputs(rows=4): return torch.ones(rows, 8)\n"
     )
     result = timed(runner, run_of(str(model), "4,5"), "conservative")["conservative"]
-    assert result.notes == ["Compiled only lstm, head."]
+    assert result.notes == ["The parts with fixed shapes: lstm, head."]
     assert {check.verdict for check in result.checks} == {"matches"}
 
 

@@ -153,7 +153,11 @@ class _Contest:
         if name == "conservative" and self._plan.varying:
             parts = self._server.fixed_parts
             listed = ", ".join(parts[:5]) + f" and {len(parts) - 5} more" * (len(parts) > 5)
-            notes.append(f"Compiled only {listed}." if parts else "No submodule has fixed shapes, so this is eager.")
+            notes.append(
+                f"The parts with fixed shapes: {listed}."
+                if parts
+                else "No submodule has fixed shapes, so this is eager."
+            )
         if served.compiles and not any(compile.graphs for compile in served.compiles):
             notes.append("Dynamo found no graph to compile, so this is eager.")
         states: set[CacheState] = {compile.cache for compile in served.compiles}
