@@ -8,6 +8,10 @@ SUGGESTED_SHAPES = {
     "decoder": {"batch": "16", "prompt": "16..256", "new_tokens": "8"},
     "cnn": {"batch": "4", "height": "64..384", "width": "256"},
     "lstm": {"batch": "8", "frames": "50..800"},
+    # Small ones, in which the compiler's decisions change with the shape.
+    "branching": {"batch": "1..64"},
+    "reductions": {"batch": "1024", "width": "2..256"},
+    "matmul_relu": {"batch": "128", "rows": "1..48"},
 }
 BUILT_IN = tuple(SUGGESTED_SHAPES)
 FOLDER = Path(__file__).parent

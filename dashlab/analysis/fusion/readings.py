@@ -1,0 +1,67 @@
+"""What the compiler's decisions mean, in dashlab's words. They explain a decision, and never make one."""
+
+from dashlab.records.fusion import Graph, Guard
+from dashlab.records.plans import Kernel, Plan, Refusal
+from dashlab.records.trace import Shape
+
+# By a phrase of Inductor's reason.
+_REFUSALS = {
+    "memory deps did not match": (
+        "The second reads the first's result in another order than it is written, or reads each element many times, "
+        "so the first must finish before the second starts."
+    ),
+    "no shared data": "They do not go through any buffer in the same order, so one loop would save no memory traffic.",
+    "intermediate nodes": "The second also needs a result that can only be computed after the first.",
+    "score_fusion_memory_threshold": "They share too few bytes for fusing to be worth it.",
+    "exceeds max fusion": "Together they would hold more loops than Inductor allows in one kernel.",
+    "peak memory": "Fusing them would keep more tensors alive at once.",
+    "cycle": "The fused kernel would need its own result, by way of another kernel.",
+    "numel": "They loop over different numbers of elements, so they cannot share a grid of threads.",
+    "tiling": "Each is fastest with another tiling of its loops, and a kernel has only one.",
+    "register spilling": "The kernel would need more registers than a thread has.",
+    "device mismatch": "They run on different devices.",
+    "must go before": "They cannot be put in this order.",
+}
+LIBRARY_CALLS = (
+    "A library call runs code that was built beforehand, so the scheduler never tries to fuse anything with it and "
+    "logs no reason. Only a rewrite of the graph, as under freezing, can put an activation inside one."
+)
+ABSORBED = "A rewrite of the graph merged them into another operator, folded them into weights, or found them needless."
+
+
+def operator_names(plan: Plan, kernel: Kernel) -> list[str]:
+    return [plan.operators[index].name for index in kernel.operators] or [kernel.function.rpartition(".")[2]]
+
+
+def read_refusal(plan: Plan, refusal: Refusal) -> str:
+    if refusal.reason:
+        return next((reading for phrase, reading in _REFUSALS.items() if phrase in refusal.reason), "")
+    first, second = plan.kernels[refusal.first], plan.kernels[refusal.second]
+    return (
+        "The back end declined, as it does when it cannot line the loops up. "
+        f"The first ends with a loop over {first.loops[-1]}; the second begins with one over {second.loops[0]}."
+    )
+
+
+def special_sizes(graph: Graph, varying: list[str]) -> list[str]:
+    """Such as "batch=1". Torch never lets a size of 0 or 1 be a symbol, so these get a graph of their own."""
+    conditions = {guard.condition for guard in graph.guards}
+    return [f"{name}={size}" for name in varying for size in (0, 1) if f"{name} == {size}" in conditions]
+
+
+def read_failure(guard: Guard, shape: Shape) -> str:
+    """Why a shape could not use the graph that has this guard."""
+    left, equals, right = guard.condition.partition(" == ")
+    if ".stride(" in guard.condition:
+        return "The sizes fit, but the input lies differently in memory."
+    if equals and left in shape and right in shape:
+        return f"{left} and {right} were equal when that graph was traced, so torch gave them one symbol."
+    if equals and left in shape and right.isdigit():
+        fixed = " It was meant to be dynamic, but the code needed its value." * bool(guard.source)
+        return f"That graph is for {left}={right} alone, and {left} is now {shape[left]}.{fixed}"
+    named = [name for name in shape if name in guard.condition]
+    if special := [f"{name}={shape[name]}" for name in named if shape[name] < 2]:
+        return f"Sizes of 0 and 1 always get a graph of their own, and here {', '.join(special)}."
+    if guard.source.startswith("torch/"):
+        return "The compiler chose its code for one side of this threshold."
+    return "The model's code depends on this condition." if guard.source else ""

@@ -1,0 +1,125 @@
+"""The sentences that lead the page and the command's output."""
+
+from collections import Counter
+
+from dashlab.analysis.fusion.difference import Difference, plans_of
+from dashlab.records.fusion import FusionReport, Graph, GraphBreak
+from dashlab.records.plans import Plan
+from dashlab.records.shapes import format_shape
+from dashlab.records.sizes import format_size
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + "s" * (number != 1)
+
+
+def kernel_counts(plans: list[Plan]) -> str:
+    kinds = Counter(kernel.kind for plan in plans for kernel in plan.kernels)
+    parts = [count(kinds["generated"], "generated kernel"), count(kinds["library"], "library call")]
+    return " and ".join(part for part in parts if not part.startswith("0")) or "no kernel"
+
+
+def plan_sentence(report: FusionReport) -> str:
+    if not report.graphs:
+        return _nothing_compiled(report)
+    plans = plans_of(report)
+    operators = [operator for plan in plans for operator in plan.operators]
+    removed = [operator.result_bytes for operator in operators if not operator.stored]
+    graphs = f", in {len(report.graphs)} graphs" * (len(report.graphs) > 1)
+    saved = "every result still goes through memory"
+    if removed:
+        saved = f"{count(len(removed), 'intermediate')} ({format_size(sum(removed))}) never reach"
+        saved += "es memory" if len(removed) == 1 else " memory"
+    verb = "becomes" if len(operators) == 1 else "become"
+    return f"{count(len(operators), 'operator')} {verb} {kernel_counts(plans)}{graphs}; {saved}."
+
+
+def _nothing_compiled(report: FusionReport) -> str:
+    if not report.graph_breaks:
+        return "Nothing is compiled: torch.compile made no graph of this model, so it runs eagerly."
+    found = report.graph_breaks[0]
+    return f"Nothing is compiled, so the model runs eagerly. At {place(found)}: {found.explanation or found.cause}"
+
+
+def place(found: GraphBreak) -> str:
+    return f"{found.file.rpartition('/')[2]}:{found.line}"
+
+
+def breaks_by_cause(report: FusionReport) -> list[GraphBreak]:
+    """Those of the commonest cause first."""
+    causes = Counter(found.cause for found in report.graph_breaks)
+    return sorted(report.graph_breaks, key=lambda found: (-causes[found.cause], found.cause))
+
+
+def stream_sentence(report: FusionReport) -> str:
+    if not report.graphs:
+        return _nothing_compiled(report)
+    steps, graphs = len(report.steps), count(len(report.graphs), "graph")
+    if hit := report.limit_hit:
+        wholly = report.eager_steps
+        partly = sum(step.past_limit and bool(step.graphs) for step in report.steps)
+        how = " and ".join([f"{wholly:,} eagerly"] * bool(wholly) + [f"{partly:,} partly eagerly"] * bool(partly))
+        return (
+            f"At step {hit.step + 1} torch reached its limit of {count(hit.limit, 'graph')} for one function, and "
+            f"stopped compiling new shapes: of {steps:,} steps it ran {how}."
+        )
+    served = f"{graphs} served {count(steps - report.eager_steps, 'step')}"
+    served += f" of {steps:,}" * bool(report.eager_steps)
+    breaks = f" The model is cut by {count(len(report.graph_breaks), 'graph break')}." * bool(report.graph_breaks)
+    again = [graph for graph in report.graphs if graph.failed_guards]
+    if not again:
+        return f"{served}, with no recompile.{breaks}"
+    which = "The one recompile" if len(again) == 1 else f"The first of {len(again)} recompiles"
+    failed = again[0].failed_guards[0].condition
+    return f"{served}. {which} came at step {again[0].step + 1}, when “{failed}” no longer held.{breaks}"
+
+
+def side_names(first: FusionReport, second: FusionReport) -> tuple[str, str]:
+    """By what sets the two apart."""
+
+    def traits(report: FusionReport) -> list[str]:
+        return [
+            *format_shape(report.steps[0].shape).split(", "),
+            report.mode,
+            "not " * (not report.freezing) + "frozen",
+        ]
+
+    one, other = traits(first), traits(second)
+    return (
+        ", ".join(trait for trait in one if trait not in other) or "the first",
+        ", ".join(trait for trait in other if trait not in one) or "the second",
+    )
+
+
+def comparison_sentence(first: FusionReport, second: FusionReport, difference: Difference) -> str:
+    (one, other), counts = side_names(first, second), [kernel_counts(plans_of(side)) for side in (first, second)]
+    if not (first.graphs or second.graphs):
+        return _nothing_compiled(first)
+    if difference.same:
+        return f"The plan is the same for {one} and {other}: {counts[0]}, each with the same operators."
+    if not difference.regrouped:
+        changed = f"{len(difference.first):,} of them"
+        return f"Both {one} and {other} get {counts[0]} with the same operators, but the loops inside {changed} differ."
+    if counts[0] == counts[1]:
+        return (
+            f"The plan changes: {one} and {other} both get {counts[0]}, but {len(difference.first):,} of them differ."
+        )
+    return f"The plan changes: {counts[0]} for {one}, against {counts[1]} for {other}."
+
+
+def plan_titles(graphs: list[Graph]) -> list[str]:
+    """One for each of the graphs' plans. A lone plan needs none."""
+    titles = []
+    for number, graph in enumerate(graphs, 1):
+        name = [f"Graph {number}: {graph.function}"] * (len(graphs) > 1)
+        titles += [", ".join(name + [plan.part] * (len(graph.plans) > 1)) for plan in graph.plans]
+    return titles
+
+
+def serves(graph: Graph) -> str:
+    return " and ".join(guard.condition for guard in graph.guards) or "any sizes that reach it"
+
+
+def provenance(report: FusionReport) -> str:
+    how = "previewed: no kernel was built" if report.provenance == "previewed" else "compiled and run"
+    return f"Decisions of torch {report.torch_version} for the {report.device}, in {report.mode} mode, {how}."

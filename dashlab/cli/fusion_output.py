@@ -1,0 +1,88 @@
+"""The compiler's decisions as readable lines."""
+
+from collections.abc import Iterator
+from itertools import groupby
+
+from dashlab.analysis.fusion import sentences
+from dashlab.analysis.fusion.difference import Difference, plans_of
+from dashlab.analysis.fusion.folding import fold, repeated_layers
+from dashlab.analysis.fusion.readings import operator_names, read_failure, read_refusal
+from dashlab.records.fusion import FusionReport, Guard
+from dashlab.records.plans import Plan
+from dashlab.records.shapes import format_shape
+from dashlab.records.sizes import format_size
+from dashlab.records.trace import Shape
+
+_RUNS_LISTED = 40
+
+
+def report_lines(report: FusionReport, with_code: bool) -> list[str]:
+    """One shape gets its whole plan, and a stream a summary of each graph."""
+    one_step = len(report.steps) == 1
+    lines = [(sentences.plan_sentence if one_step else sentences.stream_sentence)(report)]
+    for number, graph in enumerate(report.graphs, 1):
+        when = f"at step {graph.step + 1} ({format_shape(graph.shape)})" * (not one_step)
+        lines += ["", f"Graph {number}, {graph.function} {when}".rstrip() + f": {sentences.kernel_counts(graph.plans)}"]
+        lines += [f"  Serves {sentences.serves(graph)}", *_failure_lines(graph.failed_guards, graph.shape)]
+        for plan in graph.plans:
+            if one_step:
+                lines += [f"  {plan.part.capitalize()}:"] * (len(graph.plans) > 1) + list(_plan_lines(plan))
+            if with_code:
+                lines += [f"\n// {name}\n{code}" for name, code in plan.kernel_code.items()] + ["", plan.host_code]
+    if hit := report.limit_hit:
+        shape = report.steps[hit.step].shape
+        lines += ["", f"Step {hit.step + 1} ({format_shape(shape)}) reached the recompile limit of {hit.function}"]
+        lines += _failure_lines(hit.failed_guards, shape)
+    for found in sentences.breaks_by_cause(report):
+        lines += ["", f"Graph break at {sentences.place(found)}: {found.code}", f"  {found.cause}. {found.explanation}"]
+    return [*lines, *_step_lines(report) * (not one_step), "", sentences.provenance(report)]
+
+
+def comparison_lines(first: FusionReport, second: FusionReport, difference: Difference) -> list[str]:
+    lines = []
+    names = sentences.side_names(first, second)
+    for name, side, places in zip(names, (first, second), (difference.first, difference.second), strict=True):
+        plans = plans_of(side)
+        lines += ["", f"Only for {name}:"] * bool(places)
+        for plan, index in places:
+            lines.append(_kernel_line(plans[plan], index))
+            lines += [f"{'':<17}a loop over {loop}" for loop in plans[plan].kernels[index].loops]
+    return [*lines, "", sentences.provenance(first)]
+
+
+def _kernel_line(plan: Plan, index: int) -> str:
+    kernel = plan.kernels[index]
+    where = f"{kernel.module}: " * bool(kernel.module)
+    traffic = f"reads {format_size(kernel.read_bytes)}, writes {format_size(kernel.written_bytes)}"
+    return f"{index + 1:>5} {kernel.kind:<11}{where}{' + '.join(operator_names(plan, kernel))} ({traffic})"
+
+
+def _plan_lines(plan: Plan) -> Iterator[str]:
+    for row in fold([plan], repeated_layers([plan])):
+        if row.folded:
+            yield f"{'':<6}{'folded':<11}{row.title}: {sentences.count(len(row.kernels), 'kernel')}"
+            continue
+        yield _kernel_line(plan, row.kernels[0])
+        for refusal in plan.refusals:
+            if refusal.second == row.kernels[0]:
+                reason = f"“{refusal.reason}”" if refusal.reason else "no reason logged"
+                yield f"{'':<17}Not fused with {refusal.first + 1}, {reason}. {read_refusal(plan, refusal)}"
+    if plan.absorbed:
+        yield f"  Rewritten away before scheduling: {', '.join(dict.fromkeys(o.name for o in plan.absorbed))}"
+
+
+def _failure_lines(failed: list[Guard], shape: Shape) -> list[str]:
+    return [
+        f"  Failed guard: {guard.condition}{f' ({guard.source})' * bool(guard.source)}. {read_failure(guard, shape)}"
+        for guard in failed[:1]
+    ]
+
+
+def _step_lines(report: FusionReport) -> list[str]:
+    lines = []
+    for (graphs, past_limit), run in groupby(enumerate(report.steps, 1), lambda s: (s[1].graphs, s[1].past_limit)):
+        numbers = [number for number, _ in run]
+        span = f"Steps {numbers[0]} to {numbers[-1]}" if len(numbers) > 1 else f"Step {numbers[0]}"
+        served = [f"graph {index + 1}" for index in graphs] + ["eager"] * (past_limit or not graphs)
+        lines.append(f"{span}: {', '.join(served)}")
+    return ["", *lines[:_RUNS_LISTED], *["--json lists the rest."] * (len(lines) > _RUNS_LISTED)]

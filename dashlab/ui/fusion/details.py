@@ -1,0 +1,155 @@
+"""One kernel in full, the tables of a plan, and the code of a graph."""
+
+import pandas as pd
+import streamlit as st
+
+from dashlab.analysis.fusion.guards import substitute
+from dashlab.analysis.fusion.readings import ABSORBED, LIBRARY_CALLS, operator_names, read_refusal
+from dashlab.analysis.fusion.sentences import count, serves
+from dashlab.records.fusion import FusionReport
+from dashlab.records.plans import Operator, Plan
+from dashlab.records.sizes import MIB, format_size
+from dashlab.ui.tables import size_columns
+from dashlab.ui.text import escape
+
+_ESTIMATE = (
+    "Computed: Inductor's own estimate of the memory traffic at this shape, which ignores the processor's caches."
+)
+_LINES_SHOWN = 12
+
+
+def _source(operator: Operator) -> str:
+    return f"{operator.file.rpartition('/')[2]}:{operator.line}" if operator.line else "no source line"
+
+
+def _language(code: str) -> str:
+    return "python" if "@triton" in code else "cpp"
+
+
+def kernel_details(plan: Plan, index: int) -> None:
+    kernel = plan.kernels[index]
+    kind = "Generated kernel" if kernel.kind == "generated" else "Library call"
+    st.markdown(f"**{kind} {index + 1}**" + f" in {escape(kernel.module)}" * bool(kernel.module))
+    with st.container(horizontal=True, vertical_alignment="center", horizontal_alignment="distribute"):
+        traffic = f"Reads {format_size(kernel.read_bytes)}, writes {format_size(kernel.written_bytes)}"
+        st.markdown(traffic, help=_ESTIMATE, width="content")
+        if st.button("Its code", icon=":material/code:", size="small"):
+            _code_dialog(plan, index)
+    by_line: dict[tuple[str, str], list[str]] = {}
+    for operator in map(plan.operators.__getitem__, kernel.operators):
+        by_line.setdefault((_source(operator), operator.code), []).append(operator.name)
+    lines = [f"# {source}: {', '.join(names)}\n{code}" for (source, code), names in by_line.items()]
+    st.code("\n".join(lines[-_LINES_SHOWN:]) or kernel.function, wrap_lines=True)
+    if kernel.kind == "library":
+        st.markdown(f"It calls {escape(kernel.function)}.")
+        st.caption(LIBRARY_CALLS)
+    else:
+        st.caption(escape(f"Made of {count(len(kernel.loops), 'loop')}: {'; '.join(kernel.loops)}."))
+    for refusal in plan.refusals:
+        if index in (refusal.first, refusal.second):
+            other = refusal.first + refusal.second - index
+            reason = f"Inductor says “{escape(refusal.reason)}”." if refusal.reason else "Inductor logged no reason."
+            reading = read_refusal(plan, refusal)
+            st.markdown(
+                f"**Not fused with {other + 1}.** {reason}" + f" *Our reading:* {escape(reading)}" * bool(reading)
+            )
+
+
+@st.dialog("Generated code", width="large")
+def _code_dialog(plan: Plan, index: int) -> None:
+    kernel = plan.kernels[index]
+    st.caption("The host code calls:")
+    st.code(kernel.call or kernel.function, wrap_lines=True)
+    if code := plan.kernel_code.get(kernel.function):
+        sharing = [str(i + 1) for i, other in enumerate(plan.kernels) if other.function == kernel.function]
+        if len(sharing) > 1:
+            st.caption(f"Kernels {', '.join(sharing)} are all in this function. Sharing a function is not fusion.")
+        st.code(code, _language(code), line_numbers=True)
+
+
+def _table(rows: list[dict[str, object]], **options: object) -> None:
+    table = pd.DataFrame(rows).replace("", None).dropna(axis="columns", how="all")
+    st.dataframe(table, hide_index=True, placeholder="", **options)  # type: ignore[call-overload]
+
+
+def removed_table(plans: list[Plan], titles: list[str]) -> None:
+    rows: list[dict[str, object]] = []
+    for plan, title in zip(plans, titles, strict=True):
+        inside: dict[int, list[str]] = {}
+        for number, kernel in enumerate(plan.kernels, 1):
+            for index in kernel.operators:
+                inside.setdefault(index, []).append(str(number))
+        fates = [(o, f"inside {', '.join(inside[i])}") for i, o in enumerate(plan.operators) if not o.stored]
+        rows += [
+            {
+                "Operator": operator.name,
+                "Result": operator.result,
+                "Size": operator.result_bytes / MIB,
+                "Computed": fate,
+                "Part": title,
+                "Module": operator.module,
+                "Source line": f"{_source(operator)}  {operator.code}",
+            }
+            for operator, fate in fates + [(operator, "rewritten away") for operator in plan.absorbed]
+        ]
+    if not rows:
+        st.markdown("Fusion removed no intermediate: every operator's result is written to memory.")
+        return
+    st.caption(
+        "Eager code writes each of these to memory. Here they stay inside a kernel, and one that several kernels "
+        "need is computed again in each." + f" Others were rewritten away. {ABSORBED}" * any(p.absorbed for p in plans)
+    )
+    _table(rows, column_config=size_columns({"Size": "Computed from its shape"}, decimals=3))
+
+
+def refusals_table(plans: list[Plan], titles: list[str]) -> None:
+    def name(plan: Plan, index: int) -> str:
+        return f"{index + 1}: {' + '.join(operator_names(plan, plan.kernels[index])[-3:])}"
+
+    rows: list[dict[str, object]] = [
+        {
+            "Part": title,
+            "First": name(plan, refusal.first),
+            "Second": name(plan, refusal.second),
+            "Inductor's reason": refusal.reason or "none logged",
+            "Our reading": read_refusal(plan, refusal),
+        }
+        for plan, title in zip(plans, titles, strict=True)
+        for refusal in plan.refusals
+    ]
+    st.caption(f"Only neighbours that stayed apart are listed. {LIBRARY_CALLS}")
+    if rows:
+        _table(rows, row_height=60, column_config={"Our reading": st.column_config.TextColumn(width="large")})
+    else:
+        st.markdown("No two neighbouring generated kernels were refused.")
+
+
+def host_and_kernels(report: FusionReport) -> None:
+    places = [(number, plan) for number, graph in enumerate(report.graphs) for plan in graph.plans]
+    names = [f"Graph {number + 1}, {plan.part}" for number, plan in places]
+    # The first graph with symbols is the one that has the most to show.
+    first = next((i for i, (number, _) in enumerate(places) if report.graphs[number].symbols), 0)
+    name = st.selectbox("Graph", names, first, width=320, label_visibility="collapsed") if names[1:] else names[0]
+    number, plan = places[names.index(name)]
+    graph, steps = report.graphs[number], sum(number in step.graphs for step in report.steps)
+    host, kernels = st.columns(2)
+    with host:
+        st.markdown("**On the host, at every step**")
+        st.caption("Guards check the shape. Then Python works out sizes, allocates, and calls the kernels.")
+        named = {symbol: formula for symbol, formula in graph.symbols.items() if not formula.isdigit()}
+        guards = f"# Checked first: {serves(graph)}\n" + f"# Symbols renamed: {', '.join(named)}\n" * bool(named)
+        st.code(guards + substitute(plan.host_code, named), height=420)
+    with kernels:
+        st.markdown(
+            f"**{count(len(plan.kernel_code), 'generated function')}, made once and used at {count(steps, 'step')}**"
+        )
+        if not plan.kernel_code:
+            st.caption("This graph needs no generated code.")
+            return
+        passed = "Sizes arrive as arguments (`ks0`, `ks1`), so the same code serves every shape that passes the guards."
+        code_of = plan.kernel_code
+        st.caption(
+            passed if any("ks0" in code for code in code_of.values()) else "The sizes are constants in the code."
+        )
+        function = st.selectbox("Function", list(code_of), label_visibility="collapsed")
+        st.code(code_of[function], _language(code_of[function]), height=364)
