@@ -1,5 +1,161 @@
-"""Commands about strides and copies."""
+"""Commands about strides and copies. Each docstring is its command's help."""
 
+import argparse
+import math
+from dataclasses import asdict
+from typing import Any
+
+from dashlab.analysis.strides import access
+from dashlab.analysis.strides.copy_sentences import (
+    copies_sentence,
+    failure_text,
+    name_place,
+    name_shape,
+    parse_shape,
+)
+from dashlab.analysis.strides.cost_sentences import cost_sentence, payback_uses, traffic_sentence, verdict
+from dashlab.analysis.strides.sentences import (
+    address_formula,
+    describe_layout,
+    effects_sentence,
+    failure_sentence,
+    fix_cost,
+    link_facts,
+    link_notes,
+    link_sentence,
+    merge_reasons,
+)
 from dashlab.cli import flags
+from dashlab.cli.output import print_result
+from dashlab.cli.waiting import finish
+from dashlab.formats.chain import parse_chain, parse_sizes
+from dashlab.records.copies import CopyReport, FindCopies, Survey
+from dashlab.records.errors import InputError
+from dashlab.records.sizes import format_size
+from dashlab.records.strides import DTYPES, Chain, ChainReport, LayoutTimes, LinkResult, RunChain, TimeLayout
 
-COMMANDS: list[flags.Command] = []
+_ROWS_PRINTED = 20
+
+
+def add_chain(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("expression", help="a chain of operations on x, such as 'x.t().reshape(-1)'")
+    add("--size", default="4,6", help="of x; default: 4,6")
+    add("--dtype", type=str.lower, choices=DTYPES, default="float32")
+    add("--memory-format", type=str.lower, choices=["contiguous", "channels_last"], default="contiguous")
+    add("--time", action="store_true", help="time operators on the result's layout, against a contiguous one")
+    add("--enlarge", action="store_true", help="with --time, grow a small layout to a million elements first")
+    add("--device", type=str.lower, choices=["cpu", "cuda"], default="cpu", help="to time on")
+
+
+def strides(arguments: argparse.Namespace) -> None:
+    """Run a chain of views in torch: each link's shape and strides, what it copies, and why a view fails."""
+    chain = Chain(arguments.expression, parse_sizes(arguments.size), arguments.dtype, arguments.memory_format)
+    parse_chain(chain)  # refuses before a worker is started
+    report = finish(RunChain(chain), not arguments.no_cache).read(ChainReport)
+    if report.failure:
+        raise InputError("\n".join(_failure_lines(report)))
+    last = report.links[-1]
+    lines = [*_link_table(report), "", link_sentence(report, len(report.links) - 1), *link_notes(last)]
+    lines += [f"Element {address_formula(last.layout)}.", *_effect_lines(report)]
+    result = _link_keys(last) | {"copied_bytes": report.copied_bytes, "links": list(map(_link_keys, report.links))}
+    if last.layout.elements:
+        lines += [f"{traffic_sentence(last.layout)} (Computed.)"]
+        result |= asdict(access.traffic(last.layout))
+    lines += [f"Copied in all: {format_size(report.copied_bytes)}, {report.provenance}."]
+    if arguments.time:
+        spec = TimeLayout(access.sized_for_timing(last.layout, arguments.enlarge), arguments.device)
+        times = finish(spec, not arguments.no_cache).read(LayoutTimes)
+        lines += _time_lines(times)
+        operators = [asdict(op) | {"pays_after_uses": payback_uses(times, op)} for op in times.operators]
+        result |= {"times": asdict(times) | {"operators": operators}, "warnings": times.warnings}
+    print_result(result | {"provenance": report.provenance}, lines, arguments.json)
+
+
+def _link_keys(link: LinkResult) -> dict[str, Any]:
+    names = ("text", "copied", "copied_bytes", "storage_bytes", "used_bytes", "overlaps")
+    return asdict(link.layout) | {name: getattr(link, name) for name in names}
+
+
+def _link_table(report: ChainReport) -> list[str]:
+    facts = [{"Link": link.text} | link_facts(link) for link in report.links]
+    rows = [list(facts[0]), *(list(row.values()) for row in facts)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def _effect_lines(report: ChainReport) -> list[str]:
+    return [effects_sentence(report, report.size_effects)] * bool(report.size_effects)
+
+
+def _failure_lines(report: ChainReport) -> list[str]:
+    failure, given = report.failure, report.links[-1].layout
+    assert failure
+    lines = [failure_sentence(report), f"Its input is {describe_layout(given)}."]
+    lines += [*merge_reasons(given, failure.unmergeable), *_effect_lines(report)]
+    return lines + [f"- {fix.change} ({fix_cost(fix)}): {fix.expression}" for fix in failure.fixes]
+
+
+def _time_lines(times: LayoutTimes) -> list[str]:
+    lines = ["", cost_sentence(times), f"Measured on {times.conversion.device}, at {describe_layout(times.layout)}:"]
+    return lines + [
+        f"  {op.name}: {op.as_it_lies}, against {op.contiguous}; {verdict(times, op)}" for op in times.operators
+    ]
+
+
+def add_survey(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--against", metavar="NAME=SIZE,...", help="compare with a step at these sizes; default: the stream's smallest")
+    add("--channels-last", action="store_true", help="convert the weights and the inputs to channels_last first")
+    add("--operators", action="store_true", help="also list each operator's input and output layouts")
+
+
+def copies(arguments: argparse.Namespace) -> None:
+    """Find the copies that a model makes only to change a layout, and the operators that made those layouts."""
+    run = flags.model_spec(arguments)
+    shapes = sorted(run.stream.shapes(), key=lambda shape: math.prod(shape.values()))
+    against = shapes[0] if shapes[0] != shapes[-1] else None
+    if arguments.against is not None:
+        against = parse_shape(arguments.against)
+    spec = FindCopies(run, shapes[-1], against, arguments.channels_last)
+    report = finish(spec, not arguments.no_cache).read(CopyReport)
+    if report.at.error:
+        raise InputError(failure_text(report.at))
+    lines = [copies_sentence(report)]
+    for survey in filter(None, [report.at, report.against]):
+        lines += _survey_lines(survey, arguments.operators)
+    result = _survey_keys(report.at, arguments.operators) | {
+        "against": report.against and _survey_keys(report.against, arguments.operators),
+        "provenance": report.provenance,
+        "warnings": report.warnings,
+    }
+    print_result(result, [*lines, "", f"Copies {report.provenance}."], arguments.json)
+
+
+def _survey_keys(survey: Survey, with_operators: bool) -> dict[str, Any]:
+    keys = asdict(survey) | {"copied_bytes": survey.copied_bytes}
+    return {key: value for key, value in keys.items() if with_operators or key != "operators"}
+
+
+def _survey_lines(survey: Survey, with_operators: bool) -> list[str]:
+    lines = ["", f"At {name_shape(survey)}: {failure_text(survey) or format_size(survey.copied_bytes) + ' copied'}"]
+    sections = {"": survey.copies, "Kept alive by small views:": survey.kept_alive}
+    for title, findings in (sections | {"Where channels_last is lost:": survey.channels_last_lost}).items():
+        lines += [title] * bool(title and findings)
+        for found in findings[:_ROWS_PRINTED]:
+            calls = f", {found.count:,} calls" * (found.count > 1)
+            lines += [
+                f"{format_size(found.bytes):>11}  {name_place(found)}{calls}: {found.code}",
+                " " * 13 + found.reason,
+            ]
+        lines += [f"  and {len(findings) - _ROWS_PRINTED} more, which --json lists"] * (len(findings) > _ROWS_PRINTED)
+    for call in survey.operators if with_operators else ():
+        given, made = ("; ".join(map(describe_layout, layouts)) for layouts in (call.inputs, call.outputs))
+        lines.append(f"  {name_place(call)}: {given} → {made}")
+    return lines
+
+
+COMMANDS = [
+    flags.Command(strides, [add_chain, flags.add_common]),
+    flags.Command(copies, [flags.add_model, add_survey, flags.add_common]),
+]

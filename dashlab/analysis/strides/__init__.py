@@ -1,0 +1,1 @@
+"""Stride arithmetic, and the words for what torch did with a layout."""

@@ -1,0 +1,57 @@
+"""Regroups the operators that were seen into the calls that the model made."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from dashlab.analysis.owners import users_first
+from dashlab.engine.call_sites import Site
+from dashlab.engine.strides.lineage import Node
+from dashlab.engine.strides.nesting import Surroundings
+from dashlab.engine.strides.watcher import Seen
+from dashlab.records.copies import Place
+
+
+@dataclass(eq=False)
+class Call:
+    name: str
+    site: Site
+    phase: Literal["forward", "backward"]
+    parts: list[tuple[Seen, Surroundings]] = field(default_factory=list)
+
+    @property
+    def place(self) -> Place:
+        if not self.site.stack:
+            return Place(self.name, "", 0, "")
+        frame = users_first(self.site.stack)[0]
+        return Place(self.name, frame.file, frame.line, frame.code)
+
+    @property
+    def inputs(self) -> list[Node]:
+        inputs: dict[Node, None] = {}
+        made: set[Node] = set()
+        for seen, _ in self.parts:
+            inputs |= dict.fromkeys(node for node in seen.inputs if node not in made)
+            made.update(seen.outputs)
+        return list(inputs)
+
+    @property
+    def outputs(self) -> list[Node]:
+        return self.parts[-1][0].outputs
+
+
+def calls_by_operator(operators: list[Seen], surroundings: dict[int, Surroundings]) -> list[Call]:
+    """For each operator, the call that it is part of."""
+    calls: dict[int, Call] = {}
+    forward_sites: dict[int, Site] = {}
+    owners = []
+    for number, seen in enumerate(operators):
+        around = surroundings.get(number) or Surroundings(-1 - number)
+        if not around.backward and around.sequence >= 0:
+            forward_sites[around.sequence] = seen.site  # operators that need no gradient have the next one's number
+        if around.call not in calls:
+            name = around.names[0] if around.names else seen.name
+            site = forward_sites.get(around.sequence) if around.backward else None
+            calls[around.call] = Call(name, site or seen.site, "backward" if around.backward else "forward")
+        calls[around.call].parts.append((seen, around))
+        owners.append(calls[around.call])
+    return owners

@@ -1,0 +1,70 @@
+"""Picks out, among a call's operators, the copies that change a layout and nothing else."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from dashlab.analysis.strides.arithmetic import same_steps
+from dashlab.engine.strides.calls import Call
+from dashlab.engine.strides.lineage import Node
+from dashlab.engine.strides.watcher import Seen
+from dashlab.formats.chain import Link, method, with_sizes
+from dashlab.formats.chain_values import Constant
+
+_COPIERS = ("aten::clone", "aten::_to_copy")
+_ACCUMULATE_GRAD = "torch::autograd::AccumulateGrad"  # which copies a gradient into its weight's layout
+# Their purpose is new data, and a copy is only how they make it.
+_MAKE_DATA = ("aten::repeat_interleave", "aten::repeat", "aten::tile", "aten::pixel_shuffle", "aten::pixel_unshuffle")
+
+
+class LayoutCopy(NamedTuple):
+    source: Node
+    bytes: int
+    link: Link  # which would make the same copy in the playground
+    of_temporary: bool = False  # of a tensor that a kernel made for itself; `source` is then the kernel's result
+
+
+def layout_copies(call: Call) -> Iterator[LayoutCopy]:
+    if call.name in _MAKE_DATA:
+        return
+    for position, (seen, around) in enumerate(call.parts):
+        if not (seen.inputs and seen.outputs):
+            continue
+        if seen.name in _COPIERS or (seen.name, call.name) == ("aten::copy_", _ACCUMULATE_GRAD):
+            source, result = seen.inputs[-1], seen.outputs[0]
+            if _changes_only_layout(source, result):
+                following = [later for later, _ in call.parts[position + 1 : position + 2]]
+                yield LayoutCopy(source, result.layout.bytes, _link(result, following))
+            continue
+        yield from (LayoutCopy(node, node.layout.bytes, method("contiguous")) for node in seen.predicted_copies)
+        # A batched product may copy an operand one matrix at a time.
+        sizes: Counter[Node | None] = Counter()
+        for inner in around.inner_copies if seen.addresses else ():  # those of fake kernels mean nothing
+            sharing = [
+                node for node, at in zip(seen.inputs, seen.addresses, strict=False) if at == inner.storage_address
+            ]
+            unspent = (node for node in sharing if sizes[node] < node.layout.bytes and not node.layout.contiguous)
+            sizes[next(unspent, sharing[0] if sharing else None)] += inner.bytes
+        for node, size in sizes.items():
+            link = _to_channels_last(node) if node and node.layout.contiguous else method("contiguous")
+            yield LayoutCopy(node or seen.outputs[0], size, link, of_temporary=node is None)
+
+
+def _changes_only_layout(source: Node, result: Node) -> bool:
+    given, made = source.layout, result.layout
+    alike = (given.dtype, given.shape) == (made.dtype, made.shape) and made.elements > 0
+    return alike and not same_steps(made.shape, given.stride, made.stride)
+
+
+def _link(result: Node, following: list[Seen]) -> Link:
+    for seen in following:
+        if seen.name == "aten::_unsafe_view" and seen.inputs == [result]:  # how reshape ends when it has copied
+            return with_sizes("reshape", seen.outputs[0].layout.shape)
+    if result.layout.contiguous:
+        return method("contiguous")
+    return _to_channels_last(result) if result.layout.channels_last else method("clone")
+
+
+def _to_channels_last(node: Node) -> Link:
+    name = {4: "channels_last", 5: "channels_last_3d"}.get(len(node.layout.shape))
+    return method("contiguous", memory_format=Constant(name)) if name else method("clone")

@@ -1,0 +1,148 @@
+"""Watches a step of a model, for real or on fake tensors, at one shape or two."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.utils._pytree import tree_map_only
+
+from dashlab.engine.hollow import CudaIsCpu
+from dashlab.engine.models.base import Call, Model
+from dashlab.engine.prediction.cuda_paths import cuda_paths
+from dashlab.engine.prediction.predictor import hollow_stepper, replace_weights
+from dashlab.engine.prediction.preflight import check_fits_here
+from dashlab.engine.prediction.values import KnownValues
+from dashlab.engine.stepper import Progress, Stepper, open_model
+from dashlab.engine.strides.calls import calls_by_operator
+from dashlab.engine.strides.findings import Findings
+from dashlab.engine.strides.links import CHANNELS_LAST
+from dashlab.engine.strides.nesting import surroundings_of_marks
+from dashlab.engine.strides.watcher import Watcher
+from dashlab.records.cards import CARDS
+from dashlab.records.copies import CopyReport, FindCopies, Survey
+from dashlab.records.errors import InputError, NeedsValuesError
+from dashlab.records.shapes import ShapeStream, format_shape
+from dashlab.records.specs import Record
+from dashlab.records.trace import Shape
+
+_MOST_OPERATORS = 3000
+_PREDICTED = (
+    "A prediction runs no kernels. It sees the copies around them, and knows those inside CUDA's matrix products, "
+    "softmax and layer norm, but not what a convolution copies or which format it returns."
+)
+_EAGER = "The model was watched without torch.compile, which chooses layouts of its own."
+
+
+class _Subject(NamedTuple):
+    stepper: Stepper
+    values: KnownValues | None = None  # of a prediction, as are the kernels
+    kernels: dict[Any, Callable[..., Any]] | None = None
+
+
+def find_copies(spec: FindCopies, progress: Progress = lambda fraction, text: None) -> CopyReport:
+    run = replace(spec.run, optimizer="none", compile="off")
+    at = max(run.stream.shapes(), key=lambda shape: math.prod(shape.values())) | spec.at
+    if not run.predict:
+        progress(0, "Checking that the model fits this machine")
+        check_fits_here(
+            _at(run, {name: max(at.get(name, 0), size) for name, size in (at | (spec.against or {})).items()})
+        )
+    model, (at,) = open_model(_at(run, at))
+    shapes = [at, *_second_shape(model, at, spec.against)]
+    progress(0.1, "Building the model")
+    surveys = []
+    with (_predicted if run.predict else _real)(model, run) as subject:
+        if spec.channels_last:
+            for weight in (*subject.stepper.module.parameters(), *subject.stepper.module.buffers()):
+                weight.data = _channels_last(weight.data)
+        for number, shape in enumerate(shapes):
+            progress(0.3 + 0.4 * number, f"Watching a step at {format_shape(shape) or 'its one shape'}")
+            surveys.append(_survey(subject, shape, spec.channels_last))
+    warnings = model.warnings + [_PREDICTED] * run.predict + [_EAGER] * (spec.run.compile != "off")
+    provenance = "predicted" if run.predict else f"measured on {run.device.upper()}"
+    return CopyReport(surveys[0], surveys[1] if len(surveys) > 1 else None, provenance, warnings)
+
+
+def _at(run: Record, shape: Shape) -> Record:
+    return replace(run, stream=ShapeStream({name: str(size) for name, size in shape.items()}, seed=run.stream.seed))
+
+
+def _second_shape(model: Model, at: Shape, against: Shape | None) -> list[Shape]:
+    if against is None or not (at or against):
+        return []
+    first = next(iter(at), "")
+    other = at | (against or {first: 2 if at[first] == 1 else 1})
+    model.complete_dimensions({name: str(size) for name, size in other.items()})
+    return [other]
+
+
+@contextmanager
+def _real(model: Model, run: Record) -> Iterator[_Subject]:
+    yield _Subject(Stepper(model, run).place())
+
+
+@contextmanager
+def _predicted(model: Model, run: Record) -> Iterator[_Subject]:
+    stepper, values, card = hollow_stepper(model, run), KnownValues(), CARDS.get(run.target)
+
+    def fake(weight: Tensor, dtype: torch.dtype, module: str) -> Tensor:
+        new = torch.empty_strided(weight.shape, weight.stride(), dtype=dtype)
+        if new.is_contiguous():
+            values.remember(new, weight)
+        return new
+
+    with (
+        cuda_paths(card.compute_capability if card else 8) as kernels,
+        CudaIsCpu(),
+        FakeTensorMode(allow_non_fake_inputs=True),
+    ):
+        replace_weights(stepper, fake)
+        yield _Subject(stepper, values, kernels)
+
+
+def _channels_last(tensor: Tensor) -> Tensor:
+    memory_format = CHANNELS_LAST.get(tensor.dim())
+    return tensor.to(memory_format=memory_format) if memory_format else tensor  # type: ignore[call-overload]
+
+
+def _survey(subject: _Subject, shape: Shape, channels_last: bool) -> Survey:
+    stepper, error = subject.stepper, None
+    watcher = Watcher(stepper.module, subject.values, subject.kernels or {})
+    with surroundings_of_marks() as surroundings:
+        try:
+            _step(subject, watcher, shape, channels_last)
+        except NeedsValuesError:
+            raise
+        except InputError as failure:
+            error = str(failure)
+    found = Findings(calls_by_operator(watcher.seen, surroundings))
+    return Survey(
+        shape=shape,
+        copies=found.copies(),
+        kept_alive=found.kept_alive(watcher.holders.kept.values()),
+        channels_last_lost=found.channels_last_lost(),
+        operators=found.operators(_MOST_OPERATORS),
+        operator_count=len(found.calls),
+        error=error,
+        failed_view=found.failed_view(watcher.failed_view) if error and watcher.failed_view else None,
+    )
+
+
+def _step(subject: _Subject, watcher: Watcher, shape: Shape, channels_last: bool) -> None:
+    stepper = subject.stepper
+    stepper.model.check_ranges(shape)
+    with stepper.model.blamed(f"at {format_shape(shape)}" if shape else "in its step"):
+        # A watcher of their own, so that a prediction knows the inputs' values and their making is not reported.
+        with Watcher(stepper.module, subject.values, {}):
+            call = stepper.inputs(shape)
+            if channels_last:
+                call = Call(*tree_map_only(Tensor, _channels_last, tuple(call)))
+        with watcher:
+            output = stepper.step(call)
+    watcher.holders.after_step()
+    del output  # only now, since what it keeps alive counts

@@ -1,0 +1,126 @@
+"""The values that a chain's links may take: whole numbers, x's sizes, slices, and torch's dtypes and formats."""
+
+import ast
+import operator
+from dataclasses import dataclass
+from typing import Any
+
+from dashlab.records.errors import InputError
+from dashlab.records.strides import DTYPES, Sizes
+
+_CONSTANTS = {
+    *DTYPES, "float", "half", "double", "long", "int", "short", "contiguous_format", "preserve_format",
+    "channels_last", "channels_last_3d",
+}  # fmt: skip
+_ARITHMETIC = {
+    ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.FloorDiv: operator.floordiv,
+    ast.Pow: operator.pow,
+}  # fmt: skip
+_LARGEST = 2**62
+_HINT = "Arguments are whole numbers, arithmetic on them, x.shape, x.size(), and torch's dtypes and memory formats."
+
+
+@dataclass(frozen=True)
+class Constant:
+    name: str  # in torch
+
+    def __repr__(self) -> str:
+        return f"torch.{self.name}"
+
+
+def refuse(node: ast.expr, hint: str) -> InputError:
+    match node:
+        case ast.Call(ast.Attribute(ast.Name(owner), name)) | ast.Attribute(ast.Name(owner), name) if owner != "x":
+            what = f"{owner}.{name}"
+        case ast.Call(ast.Attribute(_, name) | ast.Name(name)) | ast.Attribute(_, name):
+            what = name
+        case ast.Name(name):
+            what = f"The name {name}"
+        case _:
+            what = f"The expression {ast.unparse(node)[:60]}"
+    return InputError(f"{what} is not allowed. {hint}")
+
+
+def write_index(item: Any) -> str:
+    if isinstance(item, slice):
+        start, stop, step = ("" if part is None else part for part in (item.start, item.stop, item.step))
+        return f"{start}:{stop}" + f":{step}" * (step != "")
+    return "..." if item is ... else repr(item)
+
+
+class ValueReader:
+    def __init__(self, size: Sizes) -> None:
+        self._size = size
+
+    def value(self, node: ast.expr) -> Any:
+        match node:
+            case ast.Constant(bool() | None as value):
+                return value
+            case ast.Attribute(ast.Name("torch"), name) if name in _CONSTANTS:
+                return Constant(name)
+            case ast.Tuple(items) | ast.List(items):
+                values = self.sequence(items)
+                if not all(type(value) is int for value in values):
+                    raise refuse(node, "A list holds only whole numbers.")
+                return values if isinstance(node, ast.Tuple) else list(values)
+            case ast.Attribute(ast.Name("x"), "shape") | ast.Call(ast.Attribute(ast.Name("x"), "size"), [], []):
+                return self._size
+            case ast.Call(ast.Attribute(ast.Name("x"), "size"), [which], []):
+                return self._pick(self._size, which, node)
+            case ast.Subscript(sizes, which):
+                return self._pick(self.value(sizes), which, node)
+        return self._arithmetic(node)
+
+    def sequence(self, nodes: list[ast.expr]) -> tuple[Any, ...]:
+        values: list[Any] = []
+        for node in nodes:
+            if not isinstance(node, ast.Starred):
+                values.append(self.value(node))
+            elif isinstance(spread := self.value(node.value), tuple | list):
+                values += spread
+            else:
+                raise refuse(node, _HINT)
+        return tuple(values)
+
+    def index(self, node: ast.expr) -> Any:
+        match node:
+            case ast.Slice(start, stop, step):
+                return slice(*(part and self._number(part, or_none=True) for part in (start, stop, step)))
+            case ast.Constant(value) if value is ... or value is None:
+                return value
+            case ast.List() | ast.Tuple():
+                return self.value(node)
+        return self._number(node)
+
+    def _pick(self, sizes: Any, which: ast.expr, whole: ast.expr) -> Any:
+        index = self.index(which)
+        try:
+            return sizes[index]
+        except (IndexError, TypeError, ValueError):
+            raise InputError(f"{ast.unparse(whole)} names no size of x, whose size is {self._size}.") from None
+
+    def _number(self, node: ast.expr, or_none: bool = False) -> Any:
+        value = self.value(node)
+        if type(value) is not int and not (or_none and value is None):
+            raise refuse(node, "A whole number belongs there.")
+        return value
+
+    def _arithmetic(self, node: ast.expr) -> int:
+        value: int
+        match node:
+            case ast.Constant(int() as value):
+                pass
+            case ast.UnaryOp(ast.USub(), operand):
+                value = -self._number(operand)
+            case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC:
+                first, second = self._number(left), self._number(right)
+                if isinstance(op, ast.FloorDiv) and not second:
+                    raise InputError(f"{ast.unparse(node)} divides by zero.")
+                if isinstance(op, ast.Pow) and not 0 <= second <= 62:
+                    raise refuse(node, "An exponent goes from 0 to 62.")
+                value = _ARITHMETIC[type(op)](first, second)
+            case _:
+                raise refuse(node, _HINT)
+        if abs(value) > _LARGEST:
+            raise InputError(f"{ast.unparse(node)[:60]} is too large: the limit is 2**62.")
+        return value

@@ -1,0 +1,61 @@
+"""The controls that say which chain the playground runs."""
+
+from typing import Any, get_args
+
+import streamlit as st
+
+from dashlab.analysis.strides.presets import PRESETS
+from dashlab.formats.chain import ALLOWED, parse_chain, parse_sizes
+from dashlab.records.errors import InputError
+from dashlab.records.strides import DTYPES, Chain, MemoryFormat
+from dashlab.ui.text import escape
+
+PLAYGROUND = "Playground"  # its tab
+_CHAIN_HELP = f"Operations on `x`: {escape(ALLOWED)}. Sizes may use arithmetic, `x.shape` and `x.size(0)`."
+
+
+def set_chain(chain: Chain) -> None:
+    st.session_state.update(_widget_values(chain), chain_window="")
+
+
+def open_in_playground(chain: Chain) -> None:
+    set_chain(chain)
+    st.session_state.view = PLAYGROUND
+
+
+def _widget_values(chain: Chain) -> dict[str, str]:
+    return {
+        "chain": chain.expression,
+        "chain_size": ", ".join(map(str, chain.size)),
+        "chain_dtype": chain.dtype,
+        "chain_format": chain.memory_format,
+    }
+
+
+def chain_controls() -> Chain | None:
+    """None once the reason that it cannot be run has been shown."""
+    state = st.session_state
+    values = {key: state.setdefault(key, value) for key, value in _widget_values(next(iter(PRESETS.values()))).items()}
+    state.chain_preset = next((name for name, chain in PRESETS.items() if _widget_values(chain) == values), None)
+    kept: dict[str, Any] = {"persist_state": "session"}
+    with st.container(horizontal=True, vertical_alignment="bottom", gap="xsmall"):
+        st.selectbox(
+            "Preset", PRESETS, None, key="chain_preset", on_change=_take_preset, placeholder="Your own", width=235
+        )
+        size = st.text_input("Size of x", key="chain_size", width=120, **kept)
+        expression = st.text_input("Chain", key="chain", help=_CHAIN_HELP, **kept)
+        with st.popover(state.chain_dtype, help="The data type and memory format of x", key="chain_more"):
+            dtype = st.selectbox("Data type", DTYPES, key="chain_dtype", **kept)
+            memory_format = st.radio("Memory format", get_args(MemoryFormat), key="chain_format", **kept)
+    try:
+        chain = Chain(expression, parse_sizes(size), dtype, memory_format)
+        parse_chain(chain)
+    except InputError as error:
+        st.error(escape(str(error)))
+        return None
+    return chain
+
+
+def _take_preset() -> None:
+    if name := st.session_state.chain_preset:
+        set_chain(PRESETS[name])

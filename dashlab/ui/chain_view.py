@@ -1,0 +1,134 @@
+"""The playground: one link of a chain as a picture, every link in a table, and why a view fails."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
+
+from dashlab.analysis.strides import sentences
+from dashlab.charts.stride_map import stride_map
+from dashlab.formats.chain import parse_sizes
+from dashlab.records.errors import InputError
+from dashlab.records.sizes import format_size
+from dashlab.records.strides import Chain, ChainReport, RunChain
+from dashlab.ui.chain_controls import chain_controls, set_chain
+from dashlab.ui.header import show_chart
+from dashlab.ui.text import escape
+from dashlab.ui.waiting import wait_for
+
+_LINKED_HOVER = (
+    "<style>.js-plotly-plot .linked { stroke: rgb(220,38,56) !important; stroke-width: 4px !important; "
+    "stroke-opacity: 1 !important; }</style>"
+    f"<script>{Path(__file__).with_name('linked_hover.js').read_text()}</script>"
+)
+_PROVENANCE_HELP = {
+    True: "torch ran this chain on a real tensor. Overlap and the share of the storage are computed from its strides.",
+    False: "Too large to make here, so torch ran it on tensors that have shapes, strides and storages but no data.",
+}
+
+
+def link_hovers() -> None:
+    """Once on any page that shows a stride map, under a key that starts with `stride_map`."""
+    st.html(_LINKED_HOVER, unsafe_allow_javascript=True)
+
+
+def chosen_link() -> tuple[Chain, ChainReport, int] | None:
+    """Draws the controls, runs the chain, and lets the user pick a link. One past the last is the one that failed."""
+    with st.container():
+        chain = chain_controls()
+    if chain is None:
+        return None
+    report = wait_for("chain", RunChain(chain, _window_start()), lambda job: job.read(ChainReport))
+    if report is None:
+        return None
+    labels = [
+        escape(link.text) + f" :orange[copies {format_size(link.copied_bytes)}]" * link.copied for link in report.links
+    ]
+    labels += [f"{escape(report.failure.text)} :red[fails]"] if report.failure else []
+    if st.session_state.get("chain_picked_for") != chain or st.session_state.get("chain_link") is None:
+        st.session_state.update(chain_picked_for=chain, chain_link=len(labels) - 1)
+    number = st.pills(
+        "Link",
+        range(len(labels)),
+        format_func=labels.__getitem__,
+        required=True,
+        key="chain_link",
+        label_visibility="collapsed",
+        persist_state="session",
+    )
+    return chain, report, number
+
+
+def _window_start() -> tuple[int, ...]:
+    try:
+        return parse_sizes(st.session_state.get("chain_window") or "0", "index")
+    except InputError as error:
+        st.toast(escape(str(error)))
+        return (0,)
+
+
+def playground(headline: DeltaGenerator) -> None:
+    if (chosen := chosen_link()) is None:
+        headline.markdown("#### This chain cannot be run.", anchors=False)
+        return
+    chain, report, number = chosen
+    failed = number == len(report.links)
+    link = report.links[number - failed]
+    sentence = sentences.failure_sentence(report) if failed else sentences.link_sentence(report, number)
+    headline.markdown(f"#### {escape(sentence)}", anchors=False)
+    with headline.container(horizontal=True, gap="xsmall"):
+        real = link.window.held is not None
+        origin = report.provenance[0].upper() + report.provenance[1:]
+        st.badge(origin, color="green" if real else "blue", help=_PROVENANCE_HELP[real])
+        st.badge(f"{format_size(report.copied_bytes)} copied in all", color="orange" if report.copied_bytes else "gray")
+        st.badge(f"x is {chain.dtype}, {chain.memory_format}", color="gray")
+
+    with st.container(key="chain_explanation", gap="xsmall"):
+        facts = sentences.link_facts(link)
+        shown = [f"{name} **{facts[name]}**" for name in ("Shape", "Strides", "Offset")] + [facts["Layout"]]
+        formula = escape(sentences.address_formula(link.layout))
+        st.markdown("Its input: " * failed + " &nbsp;·&nbsp; ".join([*shown, formula]))
+        if failed and report.failure and report.failure.unmergeable:
+            reasons = " ".join(sentences.merge_reasons(link.layout, report.failure.unmergeable))
+            st.markdown(f":red[{reasons}]", help=f"torch says: {escape(report.failure.message)}")
+        _size_effects(report, number)
+    show_chart(stride_map(link, report.links[0].layout.elements), "stride_map", "The tensor's grid above its storage")
+    with st.container(key="chain_details"):
+        if failed:
+            _fixes(chain, report)
+        for note in sentences.link_notes(link):
+            st.markdown(escape(note))
+        if link.window.counts != link.layout.shape and link.layout.elements:
+            hint = "The first index to draw. Fewer numbers than dimensions apply to the last ones."
+            example = ", ".join(str(size // 2) for size in link.layout.shape)
+            st.text_input("Move the window to", key="chain_window", placeholder=example, help=hint, width=240)
+    _link_table(report)
+    link_hovers()
+
+
+def _size_effects(report: ChainReport, number: int) -> None:
+    """A failure at another size is shown whichever link is chosen."""
+    effects = [effect for effect in report.size_effects if effect.link == number or effect.outcome == "fails"]
+    if not effects:
+        return
+    with st.container(horizontal=True, vertical_alignment="center", gap="xsmall"):
+        st.markdown(escape(sentences.effects_sentence(report, effects)))
+        for effect in effects[:3]:
+            label = f"Try {sentences.format_sizes(effect.chain.size)}"
+            st.button(label, key=f"try_size:{effect.dimension}", on_click=set_chain, args=[effect.chain], size="small")
+
+
+def _fixes(chain: Chain, report: ChainReport) -> None:
+    for number, fix in enumerate(report.failure.fixes if report.failure else ()):
+        with st.container(horizontal=True, vertical_alignment="center", gap="xsmall"):
+            fixed = replace(chain, expression=fix.expression)
+            st.button("Apply", key=f"fix:{number}", on_click=set_chain, args=[fixed], size="small")
+            st.markdown(f"**{escape(fix.change)}:** {sentences.fix_cost(fix)}. `{fix.expression}`")
+
+
+def _link_table(report: ChainReport) -> None:
+    """In Markdown, which paints much sooner than a data frame."""
+    rows = [{"Link": escape(link.text)} | sentences.link_facts(link) for link in report.links]
+    lines = [list(rows[0]), ["---"] * len(rows[0]), *(list(row.values()) for row in rows)]
+    st.markdown("\n".join(f"| {' | '.join(line)} |" for line in lines))

@@ -1,0 +1,153 @@
+"""The current model's copies, kept storages, lost formats and operators, at one shape or two."""
+
+from typing import Any
+
+import pandas as pd
+import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
+
+from dashlab.analysis.strides import copy_sentences as words
+from dashlab.analysis.strides.sentences import describe_layout, kind_of
+from dashlab.charts.layout_costs import findings_chart
+from dashlab.records.copies import CopyReport, FindCopies, Survey
+from dashlab.records.errors import InputError
+from dashlab.records.sizes import MIB
+from dashlab.records.strides import Layout
+from dashlab.ui.chain_controls import open_in_playground
+from dashlab.ui.current import current_model
+from dashlab.ui.header import show_chart
+from dashlab.ui.tables import size_columns
+from dashlab.ui.text import escape
+from dashlab.ui.waiting import wait_for
+
+# By the field of a survey: the list's name, what its bytes are, and what to say when it is empty.
+_LISTS = {
+    "copies": ("Copies", "Copied", "No tensor is copied to change its layout."),
+    "kept_alive": ("Kept alive by small views", "Idle", "No small view keeps a large storage alive."),
+    "channels_last_lost": ("channels_last lost", "Result", "No operator turns channels_last into the default layout."),
+}
+_OPERATORS = "operators"
+
+
+def copies_view(headline: DeltaGenerator) -> None:
+    spec = _controls()
+    report = wait_for("copies", spec, lambda job: job.read(CopyReport)) if spec else None
+    if spec is None or report is None:
+        return
+    headline.markdown(f"#### {escape(words.copies_sentence(report))}", anchors=False)
+    with headline.container(horizontal=True, gap="xsmall"):
+        origin = "Bytes are those that torch copied in one step, added up over the layers."
+        st.badge(f"Copies {report.provenance}", color="blue" if spec.run.predict else "green", help=origin)
+        st.badge(escape(words.name_shape(report.at)), color="gray")
+        st.badge("training" if spec.run.train else "inference", color="gray")
+    surveys = list(filter(None, [report.at, report.against]))
+    for number, survey in enumerate(surveys):
+        if survey.error:
+            st.error(escape(words.failure_text(survey)))
+        if failed := survey.failed_view:
+            label = "Open the failing view in the playground"
+            st.button(label, key=f"failed_view:{number}", on_click=open_in_playground, args=[failed.chain])
+    pairs = {
+        name: words.pair_up(getattr(report.at, name), getattr(report.against, name) if report.against else [])
+        for name in _LISTS
+    }
+    labels = {name: f"{_LISTS[name][0]} ({len(pairs[name])})" for name in _LISTS}
+    labels[_OPERATORS] = f"Every operator ({report.at.operator_count:,})"
+    shown = st.segmented_control(
+        "List",
+        labels,
+        default="copies",
+        format_func=labels.__getitem__,
+        required=True,
+        key="findings",
+        label_visibility="collapsed",
+        persist_state="session",
+    )
+    if shown == _OPERATORS:
+        _operator_tables(surveys)
+    elif pairs[shown]:
+        names = [words.name_shape(report.at), *([words.difference(report)] if report.against else [])]
+        show_chart(findings_chart(pairs[shown], names), "findings_chart", f"{_LISTS[shown][0]}, the largest first")
+        _findings_table(pairs[shown], _LISTS[shown][1], names)
+    else:
+        st.info(_LISTS[shown][2])
+    for warning in report.warnings:
+        st.caption(escape(warning))
+
+
+def _controls() -> FindCopies | None:
+    run = current_model()
+    # Sizes belong to one model's dimensions.
+    kept: dict[str, Any] = {"persist_state": "session", "width": 210}
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        hint = "Such as batch=2, seq=64. The others keep the sizes of the sidebar's largest shape."
+        at = st.text_input("At", key=f"copies_at:{run.model}", placeholder="the largest shape", help=hint, **kept)
+        against = st.text_input(
+            "Against", key=f"copies_against:{run.model}", placeholder="the first dimension at 1", help=hint, **kept
+        )
+        compare = st.toggle("Compare", True, key="copies_compare", persist_state="session")
+        convert = "Converts the weights and the image inputs, to find the operators that convert them back."
+        channels_last = st.toggle("Run in channels\\_last", key="copies_format", help=convert, persist_state="session")
+    try:
+        return FindCopies(run, words.parse_shape(at), words.parse_shape(against) if compare else None, channels_last)
+    except InputError as error:
+        st.error(escape(str(error)))
+        return None
+
+
+def _findings_table(pairs: list[words.Pair], quantity: str, names: list[str]) -> None:
+    columns = [quantity, *(f"At {name}" for name in names[1:])]
+    table = pd.DataFrame(
+        dict(zip(columns, (size / MIB, other / MIB), strict=False))
+        | {
+            "Operator": words.operator_name(found) + " (backward)" * (found.phase == "backward"),
+            "Source line": words.file_and_line(found),
+            "Layout made by": words.name_place(found.made_by) if found.made_by else "an input or a weight",
+            "Calls": found.count,
+            "Code": found.code,
+            "Why": found.reason,
+            "Tensor": describe_layout(found.layout),
+            "First in": found.module,
+        }
+        for found, size, other in pairs
+    )
+
+    def open_row() -> None:
+        selection = st.session_state.findings_table.selection
+        for row in [*selection.rows, *(cell[0] for cell in selection.cells)][:1]:
+            open_in_playground(pairs[row].finding.chain)
+
+    st.markdown(
+        f"**{escape(words.name_place(pairs[0].finding))}:** {escape(pairs[0].finding.reason)} "
+        ":gray[Click a row to open it in the playground.]"
+    )
+    st.dataframe(
+        table,
+        hide_index=True,
+        column_config=size_columns(dict.fromkeys(columns), decimals=3),
+        key="findings_table",
+        on_select=open_row,
+        selection_mode=["single-row", "single-cell"],
+    )
+
+
+def _operator_tables(surveys: list[Survey]) -> None:
+    def listed(layouts: list[Layout]) -> str:
+        return "; ".join(describe_layout(one) + f" ({kind_of(one)})" * (not one.contiguous) for one in layouts)
+
+    for survey in surveys:
+        first = f", the first {len(survey.operators):,}" * (len(survey.operators) < survey.operator_count)
+        st.markdown(f"**At {escape(words.name_shape(survey))}**{first}")
+        table = pd.DataFrame(
+            {
+                "Operator": words.operator_name(call) + " (backward)" * (call.phase == "backward"),
+                "Source line": words.file_and_line(call),
+                "Copied": call.copied_bytes / MIB or None,
+                "Inputs": listed(call.inputs),
+                "Outputs": listed(call.outputs),
+                "Module": call.module,
+            }
+            for call in survey.operators
+        )
+        columns = size_columns({"Copied": None}, decimals=3) | {"Inputs": {"width": 330}, "Outputs": {"width": 330}}
+        st.dataframe(table, hide_index=True, column_config=columns, placeholder="")
