@@ -54,7 +54,7 @@ def taken_for_channels_last(layout: Layout) -> bool:
     if len(layout.shape) not in CHANNELS_LAST:
         return False
     probe = torch.empty_strided(layout.shape, layout.stride, device="meta")
-    return probe.to(memory_format=CHANNELS_LAST[probe.dim()]) is probe  # type: ignore[call-overload]
+    return probe.to(memory_format=CHANNELS_LAST[probe.dim()]) is probe
 
 
 def run_links(chain: Chain, links: list[Link], device: str = "meta") -> Steps:

@@ -107,7 +107,7 @@ def _predicted(model: Model, run: Record) -> Iterator[_Subject]:
 
 def _channels_last(tensor: Tensor) -> Tensor:
     memory_format = CHANNELS_LAST.get(tensor.dim())
-    return tensor.to(memory_format=memory_format) if memory_format else tensor  # type: ignore[call-overload]
+    return tensor.to(memory_format=memory_format) if memory_format else tensor
 
 
 def _survey(subject: _Subject, shape: Shape, channels_last: bool) -> Survey:
