@@ -30,6 +30,11 @@ class Feed:
     batch: str | None
     largest: dict[str, int]  # of every dimension in the model's own stream
 
+    @property
+    def usual_batch(self) -> int:
+        """A model that starts at one request a batch would show no difference between most policies."""
+        return 1 if not self.batch else self.largest[self.batch] if self.largest[self.batch] > 1 else 8
+
     def others(self) -> dict[str, str]:
         return {name: str(size) for name, size in self.largest.items() if name not in (*self.lengths, self.batch)}
 
@@ -67,8 +72,8 @@ def stream_requests(stream: ShapeStream, feed: Feed) -> LengthLog:
         notes.append(f"The stream does not vary {' or '.join(texts)}, so sizes of up to its own are drawn.")
     own = replace(stream, dimensions=texts, order="given", steps=None)
     if all(isinstance(sizes := own.sizes_of(name), Range) or len(sizes) == 1 for name in texts):
-        steps = stream.steps if stream.steps and stream.steps > 1 else DEFAULT_STEPS
-        own = replace(own, steps=min(limits.STEPS.value, steps * max(1, feed.largest.get(feed.batch or "", 1))))
+        steps = max(stream.steps or 0, DEFAULT_STEPS)
+        own = replace(own, steps=min(limits.STEPS.value, steps * feed.usual_batch))
     sizes = np.array([list(shape.values()) for shape in own.shapes()], np.int64).clip(min=1)
     return LengthLog(", ".join(f"{name}={text[:24]}" for name, text in texts.items()), feed.lengths, sizes, [], notes)
 

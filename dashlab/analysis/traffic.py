@@ -18,7 +18,7 @@ Bucket = list[int]  # a length, or the two sides of an image
 
 
 class Traffic:
-    def __init__(self, log: LengthLog, cost: FlopCost | None = None, planned_ahead: int = 0) -> None:
+    def __init__(self, log: LengthLog, cost: FlopCost | None = None, planned_ahead: int = 1) -> None:
         """One plan holds the answer for every smaller count, so `planned_ahead` makes changing the count free."""
         self.log, self.cost, self._planned_ahead = log, cost or None, planned_ahead
         self.waste = lru_cache(256)(self._waste)
@@ -60,7 +60,7 @@ class Traffic:
         return [max(0.0, 1 - real / total) for total in plan.totals[:most]]
 
     def _plan_for(self, policy: Policy) -> BucketPlan | AspectPlan:
-        most = max(policy.count, self._planned_ahead)
+        most = round_up(policy.count, self._planned_ahead)
         return self._plan(replace(policy, count=most, batch=policy.batch if policy.mixed else 1))
 
     def _make_plan(self, policy: Policy) -> BucketPlan | AspectPlan:

@@ -63,7 +63,9 @@ def padding(arguments: Namespace) -> None:
         "Worst batch": [str(traffic.waste(policy).worst_batch) for policy in policies],
     }
     warnings = traffic.log.warnings + [w for p in policies if p.kind == "own" for w in say.list_warnings(traffic, p)]
-    provenance, errors = {"waste": "computed"}, {}
+    warnings += ["The policies are run without compiling."] * (arguments.compile != "off")
+    provenance = {"waste": "computed"}
+    errors: dict[str, str] = {}
     notes = [f"Computed from {say.count_of(len(traffic.log), 'request')}, in batches of {settings.batch:,}."]
     notes += [say.cost_sentence(traffic.cost, traffic.log.is_images)] if traffic.cost else []
     if fed and arguments.memory:

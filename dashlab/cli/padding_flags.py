@@ -33,7 +33,7 @@ def _add_plan(parser: ArgumentParser) -> None:
     add("--count", type=size, metavar="K", help="the number of buckets; default: 8")
     add("--multiple-of", type=size, metavar="M", help="plan only boundaries that are multiples of this")
     add("--minimise", "--minimize", choices=["elements", "flops"], default="elements", help="flops needs --model")
-    add("--batch", type=size, metavar="N", help="default: the model's, else 16")
+    add("--batch", type=size, metavar="N", help="default: the model's if over 1, else 8; with no model, 16")
     add("--mixed", action="store_true", help="batch on arrival and pad to the longest's bucket, with no queue for each")
     add("--long-side", type=size, metavar="N", help="what images are resized to; default: 224")
     add("--dimension", metavar="NAME", help="the model's dimension that lengths feed; default: the one that varies")
@@ -96,12 +96,13 @@ def read_traffic(arguments: Namespace) -> tuple[Traffic, Settings, tuple[Record,
         raise InputError(f"The model has no dimension {unknown[0]!r}. Its dimensions: {', '.join(known) or 'none'}.")
     stream = replace(run.stream, dimensions={name: str(n or 1) for name, n in known.items()} | run.stream.dimensions)
     feed = find_feed(stream, log.columns if log else None, arguments.dimension)
-    batch = (arguments.batch or feed.largest[feed.batch]) if feed.batch else 1
+    stated = feed.largest[feed.batch] if feed.batch and feed.batch in run.stream.dimensions else None
+    batch = (arguments.batch or stated or feed.usual_batch) if feed.batch else 1
     cost = finish(flops_job(run, feed), cached).read(FlopCost)
     if settings.by_flops and not cost:
         raise InputError("The model has no matrix product, convolution or attention, so it has no FLOPs to minimise.")
     traffic = Traffic(truncated(log or stream_requests(stream, feed), arguments.truncate), cost)
-    return traffic, replace(settings, batch=max(1, batch)), (run, feed)
+    return traffic, replace(settings, batch=batch), (run, feed)
 
 
 def _settings(arguments: Namespace) -> Settings:

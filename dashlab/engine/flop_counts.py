@@ -66,7 +66,8 @@ class _Work(TorchDispatchMode):
         if formula := _FORMULAS.get(func.overloadpacket):
             self.flops += (flops := formula(*args, **(kwargs or {}), out_val=result))
             if func.overloadpacket in _PRODUCTS and self.locator:
-                self._note_product(func, *[arg for arg in args if isinstance(arg, Tensor)][-2:], flops, self.locator)
+                *_, left, right = (arg for arg in args if isinstance(arg, Tensor))
+                self._note_product(func, left, right, flops, self.locator)
         return result
 
     def _note_product(self, func: Any, left: Tensor, right: Tensor, flops: int, locator: Locator) -> None:

@@ -24,7 +24,8 @@ from dashlab.records.timings import Timing
 
 def weigh_policies(spec: WeighPolicies, progress: Progress) -> Weighing:
     errors = {} if spec.run.predict else _too_large(spec.run, spec.streams, progress)
-    make_run, memory, requests, warnings = _run_maker(spec), {}, "", []
+    make_run, memory, requests = _run_maker(spec), {}, ""
+    warnings: list[str] = []
     for index, (name, stream) in enumerate(spec.streams.items()):
         if name in errors:
             continue

@@ -49,8 +49,13 @@ def _sweep_controls(run: Record) -> tuple[SweepSizes, int]:
         dtypes, usual = ["float32", "bfloat16", "float16"], run.dtype if run.autocast == "off" else run.autocast
         dtype = st.selectbox("Type", dtypes, dtypes.index(usual), width=110, **kept(f"dtype:{usual}"))
         again = "Measure again, instead of using the cached times."
-        st.button("Rerun", help=again, on_click=lambda: [slot(name).run_again() for name in ("sweep", "squares")])
+        st.button("Rerun", help=again, on_click=_measure_again)
     return alignment.sweep_job(operation, sizes, vary, multiple, dtype, run.device), multiple
+
+
+def _measure_again() -> None:
+    for name in ("sweep", "squares"):
+        slot(name).run_again()
 
 
 def _measurement(sweep: SweepSizes, multiple: int, header: Any) -> None:

@@ -61,7 +61,7 @@ def padding_controls() -> Scene:
         cost = wait_for("flops", flops_job(run, feed), lambda job: job.read(FlopCost)) if feed else None
 
     unbatched = bool(feed and not feed.batch)
-    usual = 1 if unbatched else max(1, min(2**16, feed.largest[feed.batch])) if feed and feed.batch else _USUAL.batch
+    usual = min(2**16, feed.usual_batch) if feed else _USUAL.batch
     settings = Settings(
         count=count.slider("Buckets (K)", 1, MOST_BUCKETS, _USUAL.count, **kept("count")),
         batch=batch.number_input("Batch size", 1, 2**16, usual, disabled=unbatched, **kept(f"batch:{usual}")),
@@ -119,7 +119,7 @@ def _log(place: Any) -> LengthLog | None:
     if not (opened := current_log()):
         return None
     names, likely = opened.file.layout.numeric, opened.file.layout.likely()
-    choices = [(name,) for name in names]
+    choices: list[tuple[str, ...]] = [(name,) for name in names]
     if len(names) <= 8:
         choices += [(first, second) for i, first in enumerate(names) for second in names[i + 1 :]]
     usual = tuple(likely or names[:1])

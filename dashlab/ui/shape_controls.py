@@ -113,6 +113,7 @@ def _log_controls(model: str, names: list[str]) -> tuple[OpenLog | None, dict[st
         log_uploader("sidebar", "Another log" if log else "Log of lengths")
         log_path_input("sidebar")
     if not log:
+        st.caption("Until there is a log, the sizes are the model's usual ones.")
         return None, {}, None
     numeric, columns = log.file.layout.numeric, {}
     for name in names:
