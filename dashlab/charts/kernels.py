@@ -20,8 +20,8 @@ _LINE, _PADDING, _GAP, _TITLE = 21, 3, 4, 26
 _MOST_LINES = 3
 _BOXES = {"generated": "rgba(0,114,178,0.13)", "library": "rgba(230,159,0,0.2)", "folded": "rgba(140,140,140,0.2)"}
 _CHIPS: dict[str, Spec] = {
-    "result stored": {"marker": {"color": "rgb(0,114,178)"}, "textfont": {"color": "white", "size": 12}},
-    "result removed": {"marker": {"color": "rgba(86,180,233,0.4)"}, "textfont": {"size": 12}},
+    "stored": {"marker": {"color": "rgb(0,114,178)"}, "textfont": {"color": "white", "size": 12}},
+    "removed": {"marker": {"color": "rgba(86,180,233,0.4)"}, "textfont": {"size": 12}},
     "library call": {"marker": {"color": "rgb(240,178,40)"}, "textfont": {"color": "black", "size": 12}},
     "": {"marker": {"color": "rgba(0,0,0,0)"}, "textfont": {"size": 13}, "showlegend": False},
 }
@@ -89,7 +89,7 @@ def kernel_graph(
         "xaxis": fixed | {"range": [-0.4, _WIDTH + 0.4], "showticklabels": False},
         "yaxis": fixed | ticks | {"range": [top, -_GAP]},
         "margin": {"l": label_margin(labels), "r": 2, "t": 30, "b": 2},
-        "legend": {"orientation": "h", "xref": "container", "x": 0, "y": 1, "yanchor": "bottom", "itemclick": False},
+        "legend": {"orientation": "h", "x": 1, "xanchor": "right", "y": 1, "yanchor": "bottom", "itemclick": False},
         "barmode": "overlay",
         "annotations": headings,
     }
@@ -116,11 +116,11 @@ def _place(plan: Plan, row: Row, top: float) -> tuple[_Box, list[_Box]]:
     kernel, names = kernels[0], operator_names(plan, kernels[0])
     library = kernel.kind == "library"
     kinds = [
-        "result removed" if not plan.operators[index].stored else "library call" if library else "result stored"
+        "removed" if not plan.operators[index].stored else "library call" if library else "stored"
         for index in kernel.operators
     ]
     room = _WIDTH - _GUTTER[1] if library else _GUTTER[0]
-    lines = _wrap(list(zip(names, kinds or ["library call" if library else "result stored"], strict=True)), room - 1)
+    lines = _wrap(list(zip(names, kinds or ["library call" if library else "stored"], strict=True)), room - 1)
     width = 0.6 + max(sum(_chip_width(name) for name, _ in line) for line in lines)
     left = _GUTTER[1] if library else _GUTTER[0] - width
     chips = []
@@ -184,7 +184,15 @@ def _edges(rows: list[Row], boxes: list[_Box]) -> Spec:
             xs += [*x.round(2).tolist(), None]
             ys += [*y.round(1).tolist(), None]
     line = {"color": NEUTRAL, "width": 1.3}
-    return {"type": "scatter", "mode": "lines", "x": xs, "y": ys, "line": line, "hoverinfo": "skip", "name": "data"}
+    return {
+        "type": "scatter",
+        "mode": "lines",
+        "x": xs,
+        "y": ys,
+        "line": line,
+        "hoverinfo": "skip",
+        "showlegend": False,
+    }
 
 
 def _refusals(plans: list[Plan], rows: list[Row], boxes: list[_Box]) -> Spec:

@@ -73,7 +73,7 @@ def _plan_lines(plan: Plan) -> Iterator[str]:
 
 def _failure_lines(failed: list[Guard], shape: Shape) -> list[str]:
     return [
-        f"  Failed guard: {guard.condition}{f' ({guard.source})' * bool(guard.source)}. {read_failure(guard, shape)}"
+        f"  Failed guard: {sentences.readable(guard.condition)}{f' ({guard.source})' * bool(guard.source)}. {read_failure(guard, shape)}"
         for guard in failed[:1]
     ]
 

@@ -20,9 +20,9 @@ PLANS = {
     "conv + bn + relu": _case("cnn", _IMAGES, stages="1"),
     "conv + bn + relu, frozen": _case("cnn", _IMAGES, freezing=True, stages="1"),
     "matmul + bias + relu": _case("matmul_relu", _ROWS),
-    "the same, frozen bfloat16": CaptureFusion(_BFLOAT16, "static", freezing=True),
+    "matmul + relu, frozen bfloat16": CaptureFusion(_BFLOAT16, "static", freezing=True),
     "a branch on data": _case("branching", {"batch": "16"}, branch_on="data"),
-    "the same, with torch.cond": _case("branching", {"batch": "16"}, branch_on="cond"),
+    "a branch through torch.cond": _case("branching", {"batch": "16"}, branch_on="cond"),
     "an LSTM": _case("lstm", {"batch": "8", "frames": "50"}),
 }
 # One step is compared between modes, or with freezing if that is on. Two steps are compared with each other.
@@ -39,7 +39,7 @@ STREAMS = {
     "a branch on batch > 32": _case("branching", _BATCHES, "dynamic"),
     "the recompile limit": _case("branching", _BATCHES, "static"),
     "a branch on data": _case("branching", {"batch": "4,8,12,6,10,14"}, "auto", branch_on="data"),
-    "the same, with torch.cond": _case("branching", {"batch": "4,8,12,6,10,14"}, "auto", branch_on="cond"),
+    "a branch through torch.cond": _case("branching", {"batch": "4,8,12,6,10,14"}, "auto", branch_on="cond"),
     "pooling fixes its size": _case(
         "reductions", {"batch": "8,16,8,32", "width": "16,16,40,250"}, "dynamic", reduce="pool"
     ),

@@ -1,5 +1,6 @@
 """What the compiler's decisions mean, in dashlab's words. They explain a decision, and never make one."""
 
+from dashlab.records.formulas import names_in
 from dashlab.records.fusion import Graph, Guard
 from dashlab.records.plans import Kernel, Plan, Refusal
 from dashlab.records.trace import Shape
@@ -26,7 +27,7 @@ LIBRARY_CALLS = (
     "A library call runs code that was built beforehand, so the scheduler never tries to fuse anything with it and "
     "logs no reason. Only a rewrite of the graph, as under freezing, can put an activation inside one."
 )
-ABSORBED = "A rewrite of the graph merged them into another operator, folded them into weights, or found them needless."
+ABSORBED = "Those rewritten away were merged into another operator, folded into weights, or found needless."
 
 
 def operator_names(plan: Plan, kernel: Kernel) -> list[str]:
@@ -54,14 +55,13 @@ def read_failure(guard: Guard, shape: Shape) -> str:
     left, equals, right = guard.condition.partition(" == ")
     if ".stride(" in guard.condition:
         return "The sizes fit, but the input lies differently in memory."
+    if any(shape.get(name, 2) < 2 for name in names_in(guard.condition)):
+        return "Sizes of 0 and 1 always get a graph of their own."
     if equals and left in shape and right in shape:
         return f"{left} and {right} were equal when that graph was traced, so torch gave them one symbol."
     if equals and left in shape and right.isdigit():
         fixed = " It was meant to be dynamic, but the code needed its value." * bool(guard.source)
         return f"That graph is for {left}={right} alone, and {left} is now {shape[left]}.{fixed}"
-    named = [name for name in shape if name in guard.condition]
-    if special := [f"{name}={shape[name]}" for name in named if shape[name] < 2]:
-        return f"Sizes of 0 and 1 always get a graph of their own, and here {', '.join(special)}."
     if guard.source.startswith("torch/"):
         return "The compiler chose its code for one side of this threshold."
     return "The model's code depends on this condition." if guard.source else ""

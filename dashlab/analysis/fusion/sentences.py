@@ -13,6 +13,12 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}" + "s" * (number != 1)
 
 
+def readable(condition: str) -> str:
+    for python, sign in (("<=", "≤"), (">=", "≥"), ("!=", "≠"), ("==", "=")):
+        condition = condition.replace(python, sign)
+    return condition
+
+
 def kernel_counts(plans: list[Plan]) -> str:
     kinds = Counter(kernel.kind for plan in plans for kernel in plan.kernels)
     parts = [count(kinds["generated"], "generated kernel"), count(kinds["library"], "library call")]
@@ -71,7 +77,7 @@ def stream_sentence(report: FusionReport) -> str:
         return f"{served}, with no recompile.{breaks}"
     which = "The one recompile" if len(again) == 1 else f"The first of {len(again)} recompiles"
     failed = again[0].failed_guards[0].condition
-    return f"{served}. {which} came at step {again[0].step + 1}, when “{failed}” no longer held.{breaks}"
+    return f"{served}. {which} came at step {again[0].step + 1}, when {readable(failed)} no longer held.{breaks}"
 
 
 def side_names(first: FusionReport, second: FusionReport) -> tuple[str, str]:
@@ -117,7 +123,7 @@ def plan_titles(graphs: list[Graph]) -> list[str]:
 
 
 def serves(graph: Graph) -> str:
-    return " and ".join(guard.condition for guard in graph.guards) or "any sizes that reach it"
+    return readable(" and ".join(guard.condition for guard in graph.guards)) or "any sizes that reach it"
 
 
 def provenance(report: FusionReport) -> str:

@@ -82,7 +82,9 @@ class InductorWatcher:
         original(scheduler)
         direction = "backward" if getattr(graph, "parent", graph).is_backward else "forward"
         branch = graph.name if hasattr(graph, "parent") else ""
-        plan = schedule.plan(f"{direction}, {branch}" if branch else direction, self._functions)
+        plan = schedule.plan(
+            f"{direction}, {branch.replace('_graph_', ' branch ')}" if branch else direction, self._functions
+        )
         self._schedules.append((schedule, plan, branch or "call"))
         self._traced |= schedule.traced
 

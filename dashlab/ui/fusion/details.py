@@ -1,5 +1,7 @@
 """One kernel in full, the tables of a plan, and the code of a graph."""
 
+from itertools import groupby
+
 import pandas as pd
 import streamlit as st
 
@@ -8,8 +10,7 @@ from dashlab.analysis.fusion.readings import ABSORBED, LIBRARY_CALLS, operator_n
 from dashlab.analysis.fusion.sentences import count, serves
 from dashlab.records.fusion import FusionReport
 from dashlab.records.plans import Operator, Plan
-from dashlab.records.sizes import MIB, format_size
-from dashlab.ui.tables import size_columns
+from dashlab.records.sizes import KIB, format_size
 from dashlab.ui.text import escape
 
 _ESTIMATE = (
@@ -35,11 +36,12 @@ def kernel_details(plan: Plan, index: int) -> None:
         st.markdown(traffic, help=_ESTIMATE, width="content")
         if st.button("Its code", icon=":material/code:", size="small"):
             _code_dialog(plan, index)
-    by_line: dict[tuple[str, str], list[str]] = {}
-    for operator in map(plan.operators.__getitem__, kernel.operators):
-        by_line.setdefault((_source(operator), operator.code), []).append(operator.name)
-    lines = [f"# {source}: {', '.join(names)}\n{code}" for (source, code), names in by_line.items()]
-    st.code("\n".join(lines[-_LINES_SHOWN:]) or kernel.function, wrap_lines=True)
+    operators = [plan.operators[number] for number in kernel.operators]
+    lines = []
+    for (source, code), on_line in groupby(operators, lambda operator: (_source(operator), operator.code)):
+        names = escape(", ".join(operator.name for operator in on_line))
+        lines.append(f"- **{names}** at {escape(source)}" + f"  \n  :small[:gray[{escape(code)}]]" * bool(code))
+    st.markdown("\n".join(lines[-_LINES_SHOWN:]))
     if kernel.kind == "library":
         st.markdown(f"It calls {escape(kernel.function)}.")
         st.caption(LIBRARY_CALLS)
@@ -79,13 +81,13 @@ def removed_table(plans: list[Plan], titles: list[str]) -> None:
         for number, kernel in enumerate(plan.kernels, 1):
             for index in kernel.operators:
                 inside.setdefault(index, []).append(str(number))
-        fates = [(o, f"inside {', '.join(inside[i])}") for i, o in enumerate(plan.operators) if not o.stored]
+        fates = [(o, f"inside kernel {', '.join(inside[i])}") for i, o in enumerate(plan.operators) if not o.stored]
         rows += [
             {
                 "Operator": operator.name,
                 "Result": operator.result,
-                "Size": operator.result_bytes / MIB,
-                "Computed": fate,
+                "Size": operator.result_bytes / KIB,
+                "Where it went": fate,
                 "Part": title,
                 "Module": operator.module,
                 "Source line": f"{_source(operator)}  {operator.code}",
@@ -97,9 +99,11 @@ def removed_table(plans: list[Plan], titles: list[str]) -> None:
         return
     st.caption(
         "Eager code writes each of these to memory. Here they stay inside a kernel, and one that several kernels "
-        "need is computed again in each." + f" Others were rewritten away. {ABSORBED}" * any(p.absorbed for p in plans)
+        "need is computed again in each." + f" {ABSORBED}" * any(p.absorbed for p in plans)
     )
-    _table(rows, column_config=size_columns({"Size": "Computed from its shape"}, decimals=3))
+    _table(
+        rows, column_config={"Size": st.column_config.NumberColumn(format="%,.1f KiB", help="Computed from its shape")}
+    )
 
 
 def refusals_table(plans: list[Plan], titles: list[str]) -> None:
@@ -136,8 +140,9 @@ def host_and_kernels(report: FusionReport) -> None:
     with host:
         st.markdown("**On the host, at every step**")
         st.caption("Guards check the shape. Then Python works out sizes, allocates, and calls the kernels.")
-        named = {symbol: formula for symbol, formula in graph.symbols.items() if not formula.isdigit()}
-        guards = f"# Checked first: {serves(graph)}\n" + f"# Symbols renamed: {', '.join(named)}\n" * bool(named)
+        named = {symbol: formula for symbol, formula in graph.symbols.items() if formula.isidentifier()}
+        renamed = "".join(f"# torch's {symbol} is shown as {name}\n" for symbol, name in named.items())
+        guards = f"# Checked first: {serves(graph)}\n{renamed}"
         st.code(guards + substitute(plan.host_code, named), height=420)
     with kernels:
         st.markdown(

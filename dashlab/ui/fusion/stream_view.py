@@ -5,7 +5,7 @@ import streamlit as st
 
 from dashlab.analysis.fusion import examples
 from dashlab.analysis.fusion.readings import read_failure
-from dashlab.analysis.fusion.sentences import kernel_counts, serves, stream_sentence
+from dashlab.analysis.fusion.sentences import kernel_counts, readable, serves, stream_sentence
 from dashlab.charts.graphs import coverage_map, served_steps
 from dashlab.records.fusion import FusionReport, Guard
 from dashlab.records.shapes import format_shape
@@ -50,8 +50,10 @@ def _recompiles(report: FusionReport) -> None:
         shape = report.steps[step].shape
         text = f"- **Step {step + 1}** ({escape(format_shape(shape))}) {outcome}."
         for guard in failed[:1]:
-            source = f" From {escape(guard.source)}" * bool(guard.source)
-            text += f" Failed guard: **{escape(guard.condition)}**. {escape(read_failure(guard, shape))}{source}"
+            source = f" :gray[{escape(guard.source.replace(': ', ', ', 1))}]" * bool(guard.source)
+            text += (
+                f" Failed guard: **{escape(readable(guard.condition))}**. {escape(read_failure(guard, shape))}{source}"
+            )
         return text
 
     again = [(number, graph) for number, graph in enumerate(report.graphs, 1) if graph.failed_guards]
