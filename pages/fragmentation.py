@@ -41,7 +41,7 @@ def over_time(explored: Explored, chart: Callable[[Explored, Samples, int, int],
 def driver_calls(run: Explored, key: str, top_bytes: int) -> None:
     st.markdown(escape(driver_sentence(run)), help=explain("driver calls", "segment"))
     if run.misses:
-        misses_table(run, run.misses)
+        misses_table(run, run.misses, "pinned " * (key == "pinned") + "driver calls")
 
 
 def process_memory(run: Explored, key: str, top_bytes: int) -> None:

@@ -1,6 +1,5 @@
 """What to change: the ranked advice, the figures of a failure, and whether anything leaks."""
 
-import pandas as pd
 import streamlit as st
 
 from dashlab.analysis.comparing import fresh_start_sentence
@@ -11,7 +10,9 @@ from dashlab.records.outcomes import Advice, Report
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.sizes import format_size
 from dashlab.records.specs import Advise
+from dashlab.reports.tables import growing_lines
 from dashlab.ui.current import shown_source
+from dashlab.ui.tables import show_table, size_columns
 from dashlab.ui.text import escape
 from dashlab.ui.waiting import wait_for
 
@@ -60,15 +61,8 @@ def full_advice(report: Report) -> None:
         st.code(report.fit_command, language="bash")
     st.markdown(f"**Leak or cache?** {escape(report.growth.text)}")
     if report.growth.lines:
-        table = pd.DataFrame(
-            {
-                "Source line": line.line,
-                "Growth per step": format_size(line.bytes_per_step),
-                "Live before the last step": f"{format_size(line.live_bytes)} in {line.live_blocks:,} blocks",
-            }
-            for line in report.growth.lines
-        )
-        st.dataframe(table, hide_index=True)
+        frame, units = growing_lines(report.growth)
+        show_table(frame, "growing lines", column_config=size_columns(dict.fromkeys(units), decimals=3))
 
 
 def _failure(report: Report) -> None:

@@ -2,11 +2,10 @@
 
 from dataclasses import replace
 
-import pandas as pd
 import streamlit as st
 
 from dashlab.allocators.replay import check_choice
-from dashlab.analysis.comparing import choice_name, comparison_notes, first_failure, floor_sentence, ranked
+from dashlab.analysis.comparing import choice_name, comparison_notes, floor_sentence, ranked
 from dashlab.analysis.explored import Explored
 from dashlab.analysis.what_if import outcome_of, usual_choices
 from dashlab.charts.outcomes import Scale, outcome_bars, outcome_scale
@@ -14,10 +13,11 @@ from dashlab.records.outcomes import Comparison, Outcome
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.sizes import format_size
 from dashlab.records.specs import Compare
+from dashlab.reports.tables import replays
 from dashlab.ui.allocator_controls import capacity_control, choice_controls
 from dashlab.ui.current import pinned_run, shown_source
 from dashlab.ui.header import show_chart
-from dashlab.ui.tables import size_columns
+from dashlab.ui.tables import show_table, size_columns
 from dashlab.ui.text import TERMS
 from dashlab.ui.waiting import wait_for
 
@@ -75,21 +75,6 @@ def _add_choice(added: list[AllocatorChoice]) -> None:
 
 
 def _table(named: list[tuple[str, Outcome]], scale: Scale, reserved: str) -> None:
-    def row(name: str, outcome: Outcome) -> dict[str, object]:
-        figures = {
-            reserved: outcome.peak_reserved_bytes / scale.unit,
-            "Fragmentation": 100 * outcome.fragmentation,
-            "Driver calls": outcome.driver_allocations,
-            "Retries": outcome.retries,
-            "To spare": outcome.headroom_bytes and outcome.headroom_bytes / scale.unit,
-        }
-        return {
-            "Replayed with": name,
-            **(dict.fromkeys(figures) if outcome.ooms else figures),  # skipping failed requests flatters them all
-            "First failure": first_failure(outcome),
-            "Smallest capacity": outcome.smallest_capacity_bytes and outcome.smallest_capacity_bytes / scale.unit,
-        }
-
     sizes = {
         reserved: TERMS["reserved"],
         "To spare": "What the driver could still give at the tightest moment.",
@@ -102,5 +87,5 @@ def _table(named: list[tuple[str, Outcome]], scale: Scale, reserved: str) -> Non
         "Driver calls": st.column_config.NumberColumn(format="%,d", help=TERMS["driver calls"]),
         "Retries": st.column_config.NumberColumn(format="%,d", help="How often a full device forced the cache out."),
     }
-    table = pd.DataFrame(row(*pair) for pair in named).dropna(axis="columns", how="all")
-    st.dataframe(table, hide_index=True, column_config=columns, height="content", placeholder="")
+    frame = replays(named, scale, reserved).frame
+    show_table(frame, "replays", column_config=columns, height="content", placeholder="")

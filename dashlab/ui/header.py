@@ -12,21 +12,13 @@ from dashlab.analysis.explored import Explored
 from dashlab.analysis.export import snapshot_bytes
 from dashlab.analysis.findings import allocator_words
 from dashlab.formats.run_writer import write_run
-from dashlab.records.sizes import format_size
 from dashlab.records.specs import Open
+from dashlab.reports.figures import headline_figures, match_text, source_caveats
 from dashlab.ui.current import RUN_SLOT, pin, pinned_run, run_label, shown_source
+from dashlab.ui.report_button import report_button
 from dashlab.ui.sidebar import device_key
 from dashlab.ui.text import TERMS, escape
 from dashlab.ui.waiting import slot
-
-_CPU_HELP = (
-    "Sizes and order are those of a real run on the CPU. On a GPU some operators take other scratch space, and "
-    "cuBLAS adds a workspace."
-)
-_PREDICTED_HELP = (
-    "Traced with fake tensors for {}, and never run. It leaves out the CUDA context, cuDNN's workspaces and some "
-    "kernels' scratch space."
-)
 
 
 def page_header(explored: Explored, sentence: str) -> None:
@@ -48,12 +40,10 @@ def page_header(explored: Explored, sentence: str) -> None:
 def badges(explored: Explored) -> None:
     run, source = explored.run, explored.run.source
     made_with = ", ".join(filter(None, [source.device, source.torch_version and f"torch {source.torch_version}"]))
-    notes = [escape(f"{run_label(explored)}. {made_with}."), _CPU_HELP * (source.requests == "measured on CPU")]
-    notes.append("Categories and phases are inferred from the snapshot's stacks." * source.labels_inferred)
+    notes = [f"{run_label(explored)}. {made_with}.", *source_caveats(source)]
     predicted = source.requests == "predicted"
-    notes.append(_PREDICTED_HELP.format(escape(source.device or "a GPU")) * predicted)
     colour: Literal["orange", "green"] = "orange" if predicted else "green"
-    st.badge(f"Requests {source.requests}", color=colour, help="\n\n".join(filter(None, notes)))
+    st.badge(f"Requests {source.requests}", color=colour, help="\n\n".join(map(escape, notes)))
     if run.placement.origin == "recorded":
         settings = escape(run.placement.choice.alloc_conf or "default settings")
         st.badge("Placement recorded", color="green", help=f"The addresses are the real allocator's, with {settings}.")
@@ -61,7 +51,7 @@ def badges(explored: Explored) -> None:
         st.badge("Placement replayed", color="blue", help=f"Through a model of the {escape(allocator_words(run))}.")
     if run.placement_match is not None:
         st.badge(
-            f"Replay check {int(run.placement_match * 1000) / 1000:.1%}",
+            f"Replay check {match_text(run.placement_match)}",
             color="green" if run.placement_match == 1 else "orange",
             help="The share of allocations that replay, under the recorded settings, puts at their recorded address.",
         )
@@ -97,6 +87,7 @@ def _actions(explored: Explored) -> None:
         st.button("Pin", icon=":material/keep:", on_click=pin, args=[explored], help=compare, size="small")
     name = Path(explored.run.source.name).stem
     with st.popover("Save", icon=":material/download:", size="small"):
+        report_button(explored, f"{name}.html")
         st.download_button("As a dashlab run", saved, f"{name}.dashlab", on_click="ignore")
         viewer = "For PyTorch's memory_viz and other tools. It has no place for modules, shapes or categories."
         st.download_button(
@@ -107,28 +98,12 @@ def _actions(explored: Explored) -> None:
 
 
 def metrics(explored: Explored, against: Explored | None = None, brief: bool = False) -> None:
-    def figures(of: Explored) -> dict[str, tuple[str, float, Callable[[float], str]]]:
-        summary = of.summary
-        if not of.has_history:
-            return {
-                "Requested": ("requested", summary.peak_requested_bytes, format_size),
-                "Reserved": ("reserved", summary.peak_reserved_bytes, format_size),
-                "Fragmentation": ("fragmentation", summary.fragmentation, "{:.0%}".format),
-            }
-        return {
-            "Overhead": ("overhead", summary.overhead, "{:.0%}".format),
-            "Peak requested": ("requested", summary.peak_requested_bytes, format_size),
-            "Peak reserved": ("reserved", summary.peak_reserved_bytes, format_size),
-            "Fragmentation": ("fragmentation", summary.fragmentation, "{:.0%}".format),
-            "Driver calls": ("driver calls", summary.driver_allocations, "{:,.0f}".format),
-        }
-
     # A failure cuts the peaks short, and a final state has none, so differences from either would mislead.
     if against and not all(run.has_history and not run.summary.ooms for run in (explored, against)):
         against = None
-    shown = list(figures(explored).items())[: 3 if brief else None]
+    shown = list(headline_figures(explored).items())[: 3 if brief else None]
     for column, (label, (term, value, show)) in zip(st.columns(len(shown)), shown, strict=True):
-        change = value - figures(against)[label][1] if against else 0
+        change = value - headline_figures(against)[label].value if against else 0
         delta = f"{'+' if change > 0 else '-'}{show(abs(change))}" if show(abs(change)) != show(0) else None
         delta = delta and delta.replace("%", " point" if delta[1:] == "1%" else " points")
         column.metric(label, show(value), delta, delta_color="inverse", help=TERMS[term])

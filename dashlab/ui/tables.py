@@ -1,19 +1,56 @@
-"""Tables of driver calls and of pinned segments. Sizes are numbers, so that their columns sort."""
+"""Tables with a safe CSV download, and those of driver calls, pinned segments and matching stacks."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
 import streamlit as st
 
-from dashlab.analysis.captions import lifetime
 from dashlab.analysis.explored import Explored
 from dashlab.analysis.misses import Miss
-from dashlab.analysis.owners import Pin, source_line
+from dashlab.analysis.owners import Pin
 from dashlab.analysis.search import Match
-from dashlab.records.shapes import format_shape
 from dashlab.records.sizes import MIB
-from dashlab.records.trace import Category
+from dashlab.reports import tables
+from dashlab.reports.csv_file import csv_bytes
+
+# Streamlit's own download writes a cell such as =1+1 as it is, and a spreadsheet would run it. Its option
+# client.disableDataExport would also take the copy button from every line of code to paste.
+_HIDE_OWN_DOWNLOAD = """<style>
+[data-testid="stDataFrame"] [data-testid="stElementToolbarButton"]:has([aria-label^="Download as CSV"]) {
+    display: none;
+}
+</style>"""
+_UNIT_IN_A_FORMAT = re.compile(r"%[,.\d]*[dfeg] ?(.+)")
+
+
+def show_table(frame: pd.DataFrame, name: str, **dataframe_options: Any) -> Any:
+    """`st.dataframe`, with a download of `name`.csv. Two tables on one page need different names.
+
+    A unit in a column's format, as in `%.1f MiB`, goes into the CSV's header.
+    """
+    units = {
+        column: unit[1].replace("%%", "%")
+        for column, config in (dataframe_options.get("column_config") or {}).items()
+        if isinstance(config, dict)
+        and (unit := _UNIT_IN_A_FORMAT.fullmatch((config.get("type_config") or {}).get("format") or ""))
+    }
+    st.html(_HIDE_OWN_DOWNLOAD)
+    with st.container(gap=None, horizontal_alignment="right"):
+        shown = st.dataframe(frame, **{"hide_index": True} | dataframe_options)
+        st.download_button(
+            "CSV",
+            lambda: csv_bytes(frame, units),
+            f"{name.replace(' ', '-')}.csv",
+            "text/csv",
+            key=f"csv:{name}",
+            on_click="ignore",
+            type="tertiary",
+            icon=":material/download:",
+            size="small",
+        )
+    return shown
 
 
 def size_columns(helps: Mapping[str, str | None], decimals: int = 2, unit: str = "MiB") -> dict[str, Any]:
@@ -21,26 +58,7 @@ def size_columns(helps: Mapping[str, str | None], decimals: int = 2, unit: str =
     return {name: st.column_config.NumberColumn(format=pattern, help=text) for name, text in helps.items()}
 
 
-def misses_table(explored: Explored, misses: list[Miss]) -> None:
-    trace = explored.trace
-
-    def row(miss: Miss) -> dict[str, object]:
-        step = trace.step_at(miss.moment)
-        in_step = 0 <= step < len(trace.shapes)
-        return {
-            "Event": miss.moment,
-            "Step": step + 1 if in_step else None,
-            "Asked for": None if miss.row is None else trace.size[miss.row] / MIB,
-            "Taken": miss.taken_bytes / MIB,
-            "Why the cache could not serve it": miss.reason.value,
-            "Free in all": miss.free_bytes / MIB,
-            "Largest piece": miss.largest_piece_bytes / MIB,
-            "In other pools": miss.other_pool_bytes / MIB,
-            "On other streams": miss.other_stream_bytes / MIB,
-            "Shape": format_shape(trace.shapes[step]) if in_step else None,
-            "Source line": None if miss.row is None else source_line(trace.stack[miss.row]),
-        }
-
+def misses_table(explored: Explored, misses: list[Miss], name: str) -> None:
     sizes = {
         "Asked for": None,
         "Taken": "From the driver",
@@ -49,26 +67,12 @@ def misses_table(explored: Explored, misses: list[Miss]) -> None:
         "In other pools": "Requests of up to 1 MiB and larger ones never share a segment; nor do private pools",
         "On other streams": "A block belongs for good to the stream that it was allocated on",
     }
-    table = pd.DataFrame(map(row, misses)).dropna(axis="columns", how="all")
-    st.dataframe(table, hide_index=True, column_config=size_columns(sizes), placeholder="")
+    show_table(tables.driver_calls(explored, misses).frame, name, column_config=size_columns(sizes), placeholder="")
 
 
 def pins_table(explored: Explored, pins: list[Pin], **selection: Any) -> None:
-    trace = explored.trace
-    table = pd.DataFrame(
-        {
-            "Segment": pin.segment_bytes / MIB,
-            "Stranded": pin.stranded_bytes / MIB,
-            "Live": pin.live_bytes / MIB,
-            "Blocks": pin.blocks,
-            "Longest-lived block": source_line(trace.stack[pin.row]) or "no source line recorded",
-            "Category": Category(trace.category[pin.row]).label,
-            "Lives": lifetime(trace, pin.row) if explored.has_history else None,
-        }
-        for pin in pins
-    )
     sizes = size_columns({"Segment": None, "Stranded": None, "Live": "The blocks that keep the segment reserved"})
-    st.dataframe(table.dropna(axis="columns", how="all"), hide_index=True, column_config=sizes, **selection)
+    show_table(tables.stranded_segments(explored, pins).frame, "stranded segments", column_config=sizes, **selection)
 
 
 def matches_table(explored: Explored, matches: list[Match], **selection: Any) -> None:
@@ -84,4 +88,4 @@ def matches_table(explored: Explored, matches: list[Match], **selection: Any) ->
         for match in matches
     )
     sizes = size_columns({live: None, "Largest": None, "Total": "Over the whole run"})
-    st.dataframe(table, hide_index=True, column_config=sizes, **selection)
+    show_table(table, "matching lines", column_config=sizes, **selection)

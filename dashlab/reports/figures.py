@@ -1,0 +1,53 @@
+"""A run's headline figures and the limits of their source, as both a page's header and the report give them."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from dashlab.analysis.explored import Explored
+from dashlab.records.run import Source
+from dashlab.records.sizes import format_size
+
+_ON_THE_CPU = (
+    "Sizes and order are those of a real run on the CPU. On a GPU some operators take other scratch space, and "
+    "cuBLAS adds a workspace."
+)
+_PREDICTED = (
+    "Traced with fake tensors for {}, and never run. It leaves out the CUDA context, cuDNN's workspaces and some "
+    "kernels' scratch space."
+)
+
+
+class Figure(NamedTuple):
+    term: str
+    value: float
+    show: Callable[[float], str]
+
+
+def headline_figures(explored: Explored) -> dict[str, Figure]:
+    summary = explored.summary
+    fragmentation = Figure("fragmentation", summary.fragmentation, "{:.0%}".format)
+    requested = Figure("requested", summary.peak_requested_bytes, format_size)
+    reserved = Figure("reserved", summary.peak_reserved_bytes, format_size)
+    if not explored.has_history:
+        return {"Requested": requested, "Reserved": reserved, "Fragmentation": fragmentation}
+    return {
+        "Overhead": Figure("overhead", summary.overhead, "{:.0%}".format),
+        "Peak requested": requested,
+        "Peak reserved": reserved,
+        "Fragmentation": fragmentation,
+        "Driver calls": Figure("driver calls", summary.driver_allocations, "{:,.0f}".format),
+    }
+
+
+def source_caveats(source: Source) -> list[str]:
+    caveats = [
+        _ON_THE_CPU * (source.requests == "measured on CPU"),
+        "Categories and phases are inferred from the snapshot's stacks." * source.labels_inferred,
+        _PREDICTED.format(source.device or "a GPU") * (source.requests == "predicted"),
+    ]
+    return list(filter(None, caveats))
+
+
+def match_text(share: float) -> str:
+    """Rounded down, so that only a perfect replay reads 100%."""
+    return f"{int(share * 1000) / 1000:.1%}"

@@ -1,0 +1,113 @@
+"""A report as one HTML file, with its scripts, styles and data inside it."""
+
+import base64
+import json
+from collections.abc import Mapping
+from importlib.metadata import version
+from numbers import Real
+from typing import Any
+
+import jinja2
+import pandas as pd
+import plotly.graph_objects as go
+from plotly.offline import get_plotlyjs
+
+from dashlab.analysis.comparing import fresh_start_sentence
+from dashlab.analysis.explored import Explored
+from dashlab.analysis.findings import headline, provenance_line
+from dashlab.analysis.remedies import FIT_PURPOSE
+from dashlab.analysis.verdict import gain, price
+from dashlab.records.shapes import varying_dimensions
+from dashlab.records.sizes import format_size
+from dashlab.reports.csv_file import csv_bytes
+from dashlab.reports.figures import headline_figures, match_text, source_caveats
+from dashlab.reports.replays import Replays
+from dashlab.reports.sections import failed_request, sections
+from dashlab.reports.tables import Table
+
+_ROWS_SHOWN = 15  # a table's CSV has them all
+
+
+def report_html(explored: Explored, replays: Replays, terms: Mapping[str, str]) -> bytes:
+    advice = replays.advice
+    page = _templates.get_template("report.html").render(
+        run=explored.run,
+        headline=headline(explored),
+        figures=headline_figures(explored),
+        warnings=explored.summary.warnings + replays.warnings,
+        failed=failed_request(explored),
+        report=advice,
+        fresh_start=advice and fresh_start_sentence(advice.baseline, advice.fresh_start),
+        fit_purpose=FIT_PURPOSE,
+        sections=sections(explored, replays),
+        facts=_facts(explored),
+        caveats=source_caveats(explored.run.source),
+        terms={term: meaning.replace("`", "") for term, meaning in terms.items()},
+        rows_shown=_ROWS_SHOWN,
+        plotly_js=get_plotlyjs(),
+    )
+    return page.encode(errors="replace")  # a file's name need not be valid Unicode
+
+
+def _facts(explored: Explored) -> dict[str, str]:
+    """What a maintainer would ask for next."""
+    run, source, shapes = explored.run, explored.run.source, explored.trace.shapes
+    others = ", ".join(f"cuda:{device}" for device in source.devices if device != source.device_index)
+    varying = {name: [shape[name] for shape in shapes if name in shape] for name in varying_dimensions(shapes)}
+    dimensions = dict(*shapes[:1]) | {name: f"{min(sizes)}..{max(sizes)}" for name, sizes in varying.items()}
+    facts = {
+        "Source": f"{source.name}: {source.description}",
+        "Device": source.device + f". The snapshot also has {others}, which this report leaves out." * bool(others),
+        "Figures": provenance_line(run),
+        "Steps": f"{len(shapes):,}" * bool(shapes),
+        "Shapes": ", ".join(f"{name}={size}" for name, size in dimensions.items()),
+        "Events": f"{explored.trace.events:,}" * explored.has_history,
+        "Failed requests": f"{explored.summary.ooms:,}" * explored.has_history,
+        "Recorded with": source.torch_version and f"torch {source.torch_version}",
+        "Report written by": f"dashlab {version('dashlab')}",
+    }
+    if run.placement_match is not None:
+        facts["Figures"] += (
+            f" Under the recorded settings, replay puts {match_text(run.placement_match)} of allocations at their"
+            " recorded address."
+        )
+    return {label: text for label, text in facts.items() if text}
+
+
+def _chart_data(figure: go.Figure) -> dict[str, Any]:
+    data: dict[str, Any] = json.loads(figure.to_json(validate=False))
+    data["layout"].pop("template", None)  # the report follows its reader's theme
+    return data
+
+
+def _cell(value: Any, unit: str | None) -> str:
+    if pd.isna(value):
+        return ""
+    if not isinstance(value, Real):
+        return str(value)
+    if unit in (None, "%"):
+        return f"{value:,.0f}{unit or ''}"
+    return f"{value:,.2f} {unit}"
+
+
+def _csv_address(table: Table) -> str:
+    return f"data:text/csv;base64,{base64.b64encode(csv_bytes(*table)).decode()}"
+
+
+_templates = jinja2.Environment(
+    loader=jinja2.PackageLoader("dashlab.reports"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.filters |= {
+    "size": format_size,
+    "gain": gain,
+    "price": price,
+    "match_text": match_text,
+    "cell": _cell,
+    "chart_data": _chart_data,
+    "csv_address": _csv_address,
+}
+_templates.tests["numeric"] = pd.api.types.is_numeric_dtype

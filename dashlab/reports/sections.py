@@ -1,0 +1,136 @@
+"""What a report says, as data. All its text is plain."""
+
+from dataclasses import dataclass, field
+
+import plotly.graph_objects as go
+
+from dashlab.analysis.captions import allocation_facts, allocation_title, event_sentence, moment_sentence
+from dashlab.analysis.comparing import choice_name, comparison_notes, floor_sentence, ranked
+from dashlab.analysis.explored import Explored
+from dashlab.analysis.findings import driver_sentence, peak_sentence, peak_title, stranded_sentence
+from dashlab.analysis.holders import holders_title, main_holders
+from dashlab.analysis.owners import GROUPINGS, find_pins, format_frame, holding, shares
+from dashlab.analysis.resident import resident_sentence
+from dashlab.analysis.series import overview
+from dashlab.charts.address_time import address_time, whole_run
+from dashlab.charts.block_map import block_map
+from dashlab.charts.outcomes import outcome_bars, outcome_scale
+from dashlab.charts.shares import share_bars
+from dashlab.charts.timeline import ratios, resident_memory, stacked_memory
+from dashlab.records.outcomes import Comparison, Growth
+from dashlab.records.sizes import format_size
+from dashlab.reports import tables
+from dashlab.reports.replays import Replays
+from dashlab.reports.tables import Table
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    lead: str
+    charts: dict[str, go.Figure] = field(default_factory=dict)  # by what each shows, for those who cannot see it
+    tables: dict[str, Table] = field(default_factory=dict)  # by title
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class FailedRequest:
+    title: str
+    facts: dict[str, str]
+    stack: list[str]  # innermost first
+
+
+def sections(explored: Explored, replays: Replays) -> list[Section]:
+    found = [_over_time(explored, replays.advice and replays.advice.growth)] if explored.has_history else []
+    found += [_blocks(explored), _holders(explored), _stranded(explored)]
+    if explored.has_history:
+        found.append(_driver_calls(explored))
+    if replays.comparison:
+        found.append(_other_allocators(explored, replays.comparison))
+    if (resident := explored.run.resident) and resident.after_step_bytes:
+        chart = {"Resident memory and live tensors after each step": resident_memory(explored)}
+        measured = ["Measured in the recording process."]
+        found.append(Section("Process memory", resident_sentence(explored.run), chart, notes=measured))
+    return found
+
+
+def failed_request(explored: Explored) -> FailedRequest | None:
+    """Files go by their names alone, since their folders can say more than the sender means to."""
+    if not len(explored.placement.failed):
+        return None
+    row = int(explored.placement.failed[0])
+    stack = [
+        f"{format_frame(frame)} in {frame.function}\n    {frame.code}".rstrip() for frame in explored.trace.stack[row]
+    ]
+    return FailedRequest(allocation_title(explored.trace, row), allocation_facts(explored.run, row), stack)
+
+
+def _over_time(explored: Explored, growth: Growth | None) -> Section:
+    chart = stacked_memory(explored, overview(explored), height=380)
+    return Section(
+        "Memory over time",
+        growth.text if growth else "",
+        {"Requested, stranded and releasable memory over the run": chart},
+        {"Lines that grow": tables.growing_lines(growth)} if growth else {},
+    )
+
+
+def _blocks(explored: Explored) -> Section:
+    moment = main_holders(explored).event
+    title = "Blocks" + (" at the failure" if explored.summary.ooms else " at the peak") * explored.has_history
+    chart = block_map(explored, explored.state(moment), height=420)
+    # Zooming into merged blocks needs the server.
+    for targets in chart.select_traces({"type": "bar"}):
+        targets.hovertext = [text.replace("<br>Click to zoom in", "") for text in targets.hovertext]
+    lead = f"{moment_sentence(explored, moment)}. {event_sentence(explored, moment)}"
+    return Section(title, lead, {"Segments and their blocks, to scale": chart})
+
+
+def _holders(explored: Explored) -> Section:
+    holders, lead = main_holders(explored), peak_sentence(explored)
+    title = holders_title(explored) if explored.summary.ooms else peak_title(explored)
+    if explored.summary.ooms:
+        lead = f"Tensors held {format_size(holders.requested_bytes)} when the request failed. {lead}"
+    rows = holding(explored.trace, explored.state(holders.event))
+    grouped = {by: shares(explored.trace, rows, by) for by in GROUPINGS}
+    known = {by: groups for by, groups in grouped.items() if any(g.name != f"no {by} recorded" for g in groups)}
+    charts = {"Requested bytes by source line": share_bars(known["source line"])} if "source line" in known else {}
+    return Section(title, lead, charts, {f"By {by}": tables.holders(groups, by) for by, groups in known.items()})
+
+
+def _stranded(explored: Explored) -> Section:
+    pins = find_pins(explored.run, explored.state(explored.worst_moment))
+    charts = {}
+    if explored.has_history and explored.summary.peak_reserved_bytes:
+        chart = address_time(explored, whole_run(explored)).update_layout(dragmode=False)
+        charts["Every block of the run, by address and lifetime"] = chart
+    return Section(
+        "What cannot be given back",
+        stranded_sentence(explored),
+        charts,
+        {"The segments that strand the most": tables.stranded_segments(explored, pins)},
+        ["Each rectangle is a block, as long as its life."] * bool(charts),
+    )
+
+
+def _driver_calls(explored: Explored) -> Section:
+    largest_first = sorted(explored.misses, key=lambda miss: -miss.taken_bytes)
+    return Section(
+        "Why the cache grew",
+        driver_sentence(explored),
+        {"Overhead and fragmentation over the run": ratios(explored, overview(explored))},
+        {"The largest driver calls": tables.driver_calls(explored, largest_first)},
+    )
+
+
+def _other_allocators(explored: Explored, comparison: Comparison) -> Section:
+    current, floor = explored.placement.choice, comparison.floor_bytes
+    named = [(choice_name(outcome.settings, current), outcome) for outcome in ranked(comparison.outcomes)]
+    limit = "no limit" if current.capacity_bytes is None else f"a capacity of {format_size(current.capacity_bytes)}"
+    return Section(
+        "Other settings and allocators",
+        f"Replayed with {limit}. {floor_sentence(explored, floor)}",
+        {"Reserved memory under each choice": outcome_bars(named, floor)},
+        {"Replays": tables.replays(named, outcome_scale(named, floor), "Peak reserved")},
+        comparison_notes(explored, comparison),
+    )

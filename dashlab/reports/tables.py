@@ -1,0 +1,115 @@
+"""The tables that both the pages and the report show. Sizes are numbers, so that their columns sort."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import pandas as pd
+
+from dashlab.analysis.captions import lifetime
+from dashlab.analysis.comparing import first_failure
+from dashlab.analysis.explored import Explored
+from dashlab.analysis.misses import Miss
+from dashlab.analysis.owners import Pin, Share, source_line
+from dashlab.charts.outcomes import Scale
+from dashlab.records.outcomes import Growth, Outcome
+from dashlab.records.shapes import format_shape
+from dashlab.records.sizes import MIB
+from dashlab.records.trace import Category
+
+
+class Table(NamedTuple):
+    frame: pd.DataFrame
+    units: dict[str, str]  # of the columns that have one
+
+
+def _table(rows: Iterable[dict[str, object]], sizes: list[str], unit: str = "MiB") -> Table:
+    return Table(pd.DataFrame(rows).dropna(axis="columns", how="all"), dict.fromkeys(sizes, unit))
+
+
+def driver_calls(explored: Explored, misses: list[Miss]) -> Table:
+    trace = explored.trace
+
+    def row(miss: Miss) -> dict[str, object]:
+        step = trace.step_at(miss.moment)
+        in_step = 0 <= step < len(trace.shapes)
+        return {
+            "Event": miss.moment,
+            "Step": step + 1 if in_step else None,
+            "Asked for": None if miss.row is None else trace.size[miss.row] / MIB,
+            "Taken": miss.taken_bytes / MIB,
+            "Why the cache could not serve it": miss.reason.value,
+            "Free in all": miss.free_bytes / MIB,
+            "Largest piece": miss.largest_piece_bytes / MIB,
+            "In other pools": miss.other_pool_bytes / MIB,
+            "On other streams": miss.other_stream_bytes / MIB,
+            "Shape": format_shape(trace.shapes[step]) if in_step else None,
+            "Source line": None if miss.row is None else source_line(trace.stack[miss.row]),
+        }
+
+    sizes = ["Asked for", "Taken", "Free in all", "Largest piece", "In other pools", "On other streams"]
+    return _table(map(row, misses), sizes)
+
+
+def stranded_segments(explored: Explored, pins: list[Pin]) -> Table:
+    trace = explored.trace
+
+    def row(pin: Pin) -> dict[str, object]:
+        return {
+            "Segment": pin.segment_bytes / MIB,
+            "Stranded": pin.stranded_bytes / MIB,
+            "Live": pin.live_bytes / MIB,
+            "Blocks": pin.blocks,
+            "Longest-lived block": source_line(trace.stack[pin.row]) or "no source line recorded",
+            "Category": Category(trace.category[pin.row]).label,
+            "Lives": lifetime(trace, pin.row) if explored.has_history else None,
+        }
+
+    return _table(map(row, pins), ["Segment", "Stranded", "Live"])
+
+
+def holders(groups: list[Share], by: str) -> Table:
+    def row(share: Share) -> dict[str, object]:
+        mostly = max(share.bytes_by_category, key=share.bytes_by_category.__getitem__)
+        return {
+            by.capitalize(): share.name,
+            "Requested": share.bytes / MIB,
+            "Blocks": share.blocks,
+            "Mostly": None if by == "category" else mostly.label,
+        }
+
+    return _table(map(row, groups), ["Requested"])
+
+
+def growing_lines(growth: Growth) -> Table:
+    rows: Iterable[dict[str, object]] = (
+        {
+            "Source line": line.line,
+            "Growth per step": line.bytes_per_step / MIB,
+            "Live before the last step": line.live_bytes / MIB,
+            "Blocks": line.live_blocks,
+        }
+        for line in growth.lines
+    )
+    return _table(rows, ["Growth per step", "Live before the last step"])
+
+
+def replays(named: list[tuple[str, Outcome]], scale: Scale, reserved: str) -> Table:
+    """`reserved` names the column of reserved bytes, which are a peak only where there is a history."""
+
+    def row(name: str, outcome: Outcome) -> dict[str, object]:
+        figures = {
+            reserved: outcome.peak_reserved_bytes / scale.unit,
+            "Fragmentation": 100 * outcome.fragmentation,
+            "Driver calls": outcome.driver_allocations,
+            "Retries": outcome.retries,
+            "To spare": outcome.headroom_bytes and outcome.headroom_bytes / scale.unit,
+        }
+        return {
+            "Replayed with": name,
+            **(dict.fromkeys(figures) if outcome.ooms else figures),  # skipping failed requests flatters them all
+            "First failure": first_failure(outcome),
+            "Smallest capacity": outcome.smallest_capacity_bytes and outcome.smallest_capacity_bytes / scale.unit,
+        }
+
+    frame, units = _table((row(*pair) for pair in named), [reserved, "To spare", "Smallest capacity"], scale.name)
+    return Table(frame, units | {"Fragmentation": "%"})
