@@ -41,7 +41,8 @@ class FailedRequest:
 
 
 def sections(explored: Explored, replays: Replays) -> list[Section]:
-    found = [_over_time(explored, replays.advice and replays.advice.growth)] if explored.has_history else []
+    growth = replays.advice.growth if replays.advice else None
+    found = [_over_time(explored, growth)] if explored.has_history else []
     found += [_blocks(explored), _holders(explored), _stranded(explored)]
     if explored.has_history:
         found.append(_driver_calls(explored))

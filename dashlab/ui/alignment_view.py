@@ -16,6 +16,7 @@ from dashlab.ui.current import current_model
 from dashlab.ui.header import show_chart
 from dashlab.ui.padding_controls import kept
 from dashlab.ui.padding_views import Badge, lead_with, percent_column
+from dashlab.ui.tables import show_table
 from dashlab.ui.text import escape
 from dashlab.ui.waiting import slot, wait_for
 
@@ -115,5 +116,5 @@ def _rule(run: Record) -> None:
             "FLOPs": percent_column("Of all its matrix products"),
             "Concerns cuBLAS": st.column_config.CheckboxColumn(help=along),
         }
-        st.dataframe(pd.DataFrame(rows), hide_index=True, column_config=columns)
+        show_table(pd.DataFrame(rows), "misaligned products", column_config=columns)
     st.caption(alignment.RULE)

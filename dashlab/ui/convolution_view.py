@@ -13,7 +13,7 @@ from dashlab.records.errors import InputError
 from dashlab.records.sizes import GIB, MIB, format_size
 from dashlab.records.specs import Record
 from dashlab.ui.header import show_chart
-from dashlab.ui.tables import size_columns
+from dashlab.ui.tables import show_table, size_columns
 from dashlab.ui.text import escape
 from dashlab.ui.timing_request import is_cached, timed_result, timing_button
 from dashlab.ui.waiting import wait_for
@@ -138,4 +138,4 @@ def _table(report: ConvolutionReport) -> None:
         "Multiply-adds": st.column_config.NumberColumn(format="%,d"),
         "Error": st.column_config.NumberColumn(format="%.1e", help="The largest difference ÷ conv2d's largest value"),
     }
-    st.dataframe(table, hide_index=True, column_config=columns)
+    show_table(table, "convolution algorithms", column_config=columns)

@@ -16,7 +16,7 @@ from dashlab.records.strides import Layout
 from dashlab.ui.chain_controls import open_in_playground
 from dashlab.ui.current import current_model
 from dashlab.ui.header import show_chart
-from dashlab.ui.tables import size_columns
+from dashlab.ui.tables import show_table, size_columns
 from dashlab.ui.text import escape
 from dashlab.ui.waiting import wait_for
 
@@ -121,9 +121,9 @@ def _findings_table(pairs: list[words.Pair], quantity: str, names: list[str]) ->
         f"**{escape(words.name_place(pairs[0].finding))}:** {escape(pairs[0].finding.reason)} "
         ":gray[Click a row to open it in the playground.]"
     )
-    st.dataframe(
+    show_table(
         table,
-        hide_index=True,
+        "hidden copies",
         column_config=size_columns(dict.fromkeys(columns), decimals=3),
         key="findings_table",
         on_select=open_row,
@@ -135,7 +135,7 @@ def _operator_tables(surveys: list[Survey]) -> None:
     def listed(layouts: list[Layout]) -> str:
         return "; ".join(describe_layout(one) + f" ({kind_of(one)})" * (not one.contiguous) for one in layouts)
 
-    for survey in surveys:
+    for number, survey in enumerate(surveys, 1):
         first = f", the first {len(survey.operators):,}" * (len(survey.operators) < survey.operator_count)
         st.markdown(f"**At {escape(words.name_shape(survey))}**{first}")
         table = pd.DataFrame(
@@ -150,4 +150,4 @@ def _operator_tables(surveys: list[Survey]) -> None:
             for call in survey.operators
         )
         columns = size_columns({"Copied": None}, decimals=3) | {"Inputs": {"width": 330}, "Outputs": {"width": 330}}
-        st.dataframe(table, hide_index=True, column_config=columns, placeholder="")
+        show_table(table, f"operators {number}", column_config=columns, placeholder="")

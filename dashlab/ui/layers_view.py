@@ -14,7 +14,7 @@ from dashlab.records.sizes import MIB
 from dashlab.records.specs import InferShapes, Record
 from dashlab.records.trace import Shape
 from dashlab.ui.header import show_chart
-from dashlab.ui.tables import size_columns
+from dashlab.ui.tables import show_table, size_columns
 from dashlab.ui.text import escape
 from dashlab.ui.waiting import for_page, wait_for
 
@@ -72,7 +72,7 @@ def _at_a_shape(report: ShapeReport, model: str) -> None:
     )
     columns = size_columns({"Output": "Of its first output tensor, which may be a view"})
     columns["Parameters"] = st.column_config.NumberColumn(format="%,d", help="Without those of its children")
-    st.dataframe(table, hide_index=True, column_config=columns, placeholder="")
+    show_table(table, "layers", column_config=columns, placeholder="")
 
 
 def _sliders(report: ShapeReport, model: str) -> Shape:

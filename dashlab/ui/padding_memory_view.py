@@ -20,7 +20,7 @@ from dashlab.ui.padding_controls import Scene, kept
 from dashlab.ui.padding_views import Badge, lead_with_waste, percent_column
 from dashlab.ui.shape_controls import lend_stream
 from dashlab.ui.sidebar import chosen_spec
-from dashlab.ui.tables import size_columns
+from dashlab.ui.tables import show_table, size_columns
 from dashlab.ui.text import TERMS, escape
 from dashlab.ui.timing_request import timed_result, timing_button
 from dashlab.ui.waiting import for_page, wait_for
@@ -144,9 +144,9 @@ def _table(scene: Scene, weighing: Weighing, times: PolicyTimes | None) -> None:
         "Padding": percent_column("Padding ÷ padded size"),
         "Fragmentation": percent_column(TERMS["fragmentation"]),
     }
-    st.dataframe(
+    show_table(
         table.dropna(axis="columns", how="all"),
-        hide_index=True,
+        "memory by policy",
         column_config=columns,
         height="content",
         placeholder="",

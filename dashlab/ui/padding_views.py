@@ -15,6 +15,7 @@ from dashlab.charts.padded_batches import batch_cells, image_sizes, length_histo
 from dashlab.charts.policies import waste_bars, waste_curve
 from dashlab.ui.header import show_chart
 from dashlab.ui.padding_controls import MOST_BUCKETS, Scene, kept, log_actions
+from dashlab.ui.tables import show_table
 from dashlab.ui.text import escape
 
 Badge = tuple[str, Literal["gray", "green", "blue", "orange"], str]  # its text, colour and help
@@ -86,7 +87,7 @@ def policies_view(scene: Scene, header: Any) -> None:
         "Top three": percent_column("The share of requests that the three commonest shapes serve"),
         "Worst batch": st.column_config.TextColumn(help="Rows × padded size, of the batch that is the most work"),
     }
-    st.dataframe(table.dropna(axis="columns", how="all"), hide_index=True, column_config=columns, height="content")
+    show_table(table.dropna(axis="columns", how="all"), "waste by policy", column_config=columns, height="content")
 
 
 def choose_policy(place: Any, policies: list[Policy], usual: str, name: str) -> Policy:

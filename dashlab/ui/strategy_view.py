@@ -16,6 +16,7 @@ from dashlab.records.shapes import format_shape
 from dashlab.records.specs import Record
 from dashlab.records.strategies import STRATEGIES, StrategyReport, TimeStrategies, Tuning
 from dashlab.ui.header import show_chart
+from dashlab.ui.tables import show_table
 from dashlab.ui.text import escape
 from dashlab.ui.timing_request import is_cached, timed_result, timing_button
 
@@ -111,7 +112,7 @@ def _results(report: StrategyReport) -> None:
         }
         for result in report.strategies
     )
-    st.dataframe(table, hide_index=True, height="content")
+    show_table(table, "strategies", height="content")
     st.markdown("\n".join(f"- {escape(note)}" for note in words.notes_of(report)))
     blocks = "To see what fusion removed, pin a run on a memory page, then set Compile in the sidebar."
     st.caption(f"{escape(words.method_text(report))} {blocks}")
@@ -131,7 +132,7 @@ def _details(report: StrategyReport) -> None:
         "Seconds": st.column_config.NumberColumn(format="%.1f"),
         "Cache": st.column_config.TextColumn(help=_CACHE_HELP),
     }
-    st.dataframe(compiles, hide_index=True, column_config=columns)
+    show_table(compiles, "strategy compiles", column_config=columns)
     checks = pd.DataFrame(
         {
             "Strategy": words.TITLES[result.name],
@@ -144,4 +145,4 @@ def _details(report: StrategyReport) -> None:
         for check in result.checks
     )
     error = st.column_config.NumberColumn(format="%.1e", help="The largest difference ÷ eager's largest value")
-    st.dataframe(checks, hide_index=True, column_config={"Error": error}, placeholder="")
+    show_table(checks, "strategy checks", column_config={"Error": error}, placeholder="")

@@ -25,7 +25,7 @@ _HIDE_OWN_DOWNLOAD = """<style>
 _UNIT_IN_A_FORMAT = re.compile(r"%[,.\d]*[dfeg] ?(.+)")
 
 
-def show_table(frame: pd.DataFrame, name: str, **dataframe_options: Any) -> Any:
+def show_table(frame: pd.DataFrame, name: str, hide_index: bool = True, **dataframe_options: Any) -> Any:
     """`st.dataframe`, with a download of `name`.csv. Two tables on one page need different names.
 
     A unit in a column's format, as in `%.1f MiB`, goes into the CSV's header.
@@ -36,21 +36,25 @@ def show_table(frame: pd.DataFrame, name: str, **dataframe_options: Any) -> Any:
         if isinstance(config, dict)
         and (unit := _UNIT_IN_A_FORMAT.fullmatch((config.get("type_config") or {}).get("format") or ""))
     }
-    st.html(_HIDE_OWN_DOWNLOAD)
-    with st.container(gap=None, horizontal_alignment="right"):
-        shown = st.dataframe(frame, **{"hide_index": True} | dataframe_options)
-        st.download_button(
-            "CSV",
-            lambda: csv_bytes(frame, units),
-            f"{name.replace(' ', '-')}.csv",
-            "text/csv",
-            key=f"csv:{name}",
-            on_click="ignore",
-            type="tertiary",
-            icon=":material/download:",
-            size="small",
-        )
+    with st.container(gap=None):
+        st.html(_HIDE_OWN_DOWNLOAD)
+        shown = st.dataframe(frame, hide_index=hide_index, **dataframe_options)
+        csv_button(frame, name, units)
     return shown
+
+
+def csv_button(frame: pd.DataFrame, name: str, units: Mapping[str, str]) -> None:
+    st.container(horizontal_alignment="right").download_button(
+        "CSV",
+        lambda: csv_bytes(frame, units),
+        f"{name.replace(' ', '-')}.csv",
+        "text/csv",
+        key=f"csv:{name}",
+        on_click="ignore",
+        type="tertiary",
+        icon=":material/download:",
+        size="small",
+    )
 
 
 def size_columns(helps: Mapping[str, str | None], decimals: int = 2, unit: str = "MiB") -> dict[str, Any]:
