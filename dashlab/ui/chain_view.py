@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+import pandas as pd
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
@@ -14,6 +15,7 @@ from dashlab.records.sizes import format_size
 from dashlab.records.strides import Chain, ChainReport, RunChain
 from dashlab.ui.chain_controls import chain_controls, set_chain
 from dashlab.ui.header import show_chart
+from dashlab.ui.tables import csv_button
 from dashlab.ui.text import escape
 from dashlab.ui.waiting import wait_for
 
@@ -129,6 +131,8 @@ def _fixes(chain: Chain, report: ChainReport) -> None:
 
 def _link_table(report: ChainReport) -> None:
     """In Markdown, which paints much sooner than a data frame."""
-    rows = [{"Link": escape(link.text)} | sentences.link_facts(link) for link in report.links]
-    lines = [list(rows[0]), ["---"] * len(rows[0]), *(list(row.values()) for row in rows)]
-    st.markdown("\n".join(f"| {' | '.join(line)} |" for line in lines))
+    table = pd.DataFrame({"Link": link.text} | sentences.link_facts(link) for link in report.links)
+    lines = [list(table), ["---"] * table.shape[1], *([escape(link), *facts] for link, *facts in table.to_numpy())]
+    with st.container(gap=None):
+        st.markdown("\n".join(f"| {' | '.join(line)} |" for line in lines))
+        csv_button(table, "links", {})
