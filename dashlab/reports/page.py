@@ -77,6 +77,7 @@ def _facts(explored: Explored) -> dict[str, str]:
 def _chart_data(figure: go.Figure) -> dict[str, Any]:
     data: dict[str, Any] = json.loads(figure.to_json(validate=False))
     data["layout"].pop("template", None)  # the report follows its reader's theme
+    data["layout"].setdefault("yaxis", {})["automargin"] = True  # the reader's font may be wider than the dashboard's
     return data
 
 
@@ -107,6 +108,7 @@ _templates.filters |= {
     "price": price,
     "match_text": match_text,
     "cell": _cell,
+    "slug": lambda title: title.lower().replace(" ", "-"),
     "chart_data": _chart_data,
     "csv_address": _csv_address,
 }

@@ -8,7 +8,7 @@ from dashlab.analysis.captions import allocation_facts, allocation_title, event_
 from dashlab.analysis.comparing import choice_name, comparison_notes, floor_sentence, ranked
 from dashlab.analysis.explored import Explored
 from dashlab.analysis.findings import driver_sentence, peak_sentence, peak_title, stranded_sentence
-from dashlab.analysis.holders import holders_title, main_holders
+from dashlab.analysis.holders import holders_title, largest_line_sentence, main_holders
 from dashlab.analysis.owners import GROUPINGS, find_pins, format_frame, holding, shares
 from dashlab.analysis.resident import resident_sentence
 from dashlab.analysis.series import overview
@@ -67,7 +67,7 @@ def failed_request(explored: Explored) -> FailedRequest | None:
 
 
 def _over_time(explored: Explored, growth: Growth | None) -> Section:
-    chart = stacked_memory(explored, overview(explored), height=380)
+    chart = stacked_memory(explored, overview(explored), height=340)
     return Section(
         "Memory over time",
         growth.text if growth else "",
@@ -88,10 +88,10 @@ def _blocks(explored: Explored) -> Section:
 
 
 def _holders(explored: Explored) -> Section:
-    holders, lead = main_holders(explored), peak_sentence(explored)
-    title = holders_title(explored) if explored.summary.ooms else peak_title(explored)
+    holders, title, lead = main_holders(explored), peak_title(explored), peak_sentence(explored)
     if explored.summary.ooms:
-        lead = f"Tensors held {format_size(holders.requested_bytes)} when the request failed. {lead}"
+        title, held = holders_title(explored), format_size(holders.requested_bytes)
+        lead = f"Tensors held {held} when the request failed. {largest_line_sentence(holders)}"
     rows = holding(explored.trace, explored.state(holders.event))
     grouped = {by: shares(explored.trace, rows, by) for by in GROUPINGS}
     known = {by: groups for by, groups in grouped.items() if any(g.name != f"no {by} recorded" for g in groups)}

@@ -1,9 +1,13 @@
 """The button that writes a report of the run shown."""
 
+import time
+from functools import partial
+
 import streamlit as st
 
 from dashlab.analysis.explored import Explored
 from dashlab.jobs.runner import Job
+from dashlab.records.errors import DashlabError
 from dashlab.records.specs import Spec
 from dashlab.reports.page import report_html
 from dashlab.reports.replays import run_replays
@@ -15,19 +19,23 @@ _HELP = (
     "Findings, charts and advice in one HTML file that opens anywhere, to attach to a bug report. It quotes file "
     "names and lines of your code."
 )
+_REPLAY_SECONDS = 120  # the browser gives up on a download after 180, and the charts take some of them
 
 
 def report_button(explored: Explored, file_name: str) -> None:
     source = shown_source()  # now, because the report is written on a click, in a thread with no session
 
     def write() -> bytes:
-        return report_html(explored, run_replays(explored, source, _finish), TERMS)
+        finish = partial(finish_by, deadline=time.monotonic() + _REPLAY_SECONDS)
+        return report_html(explored, run_replays(explored, source, finish), TERMS)
 
     st.download_button("As a report", write, file_name, "text/html", help=_HELP, on_click="ignore")
 
 
-def _finish(spec: Spec) -> Job:
+def finish_by(spec: Spec, deadline: float) -> Job:
     job = runner().submit(spec)
-    job.finished.wait()
+    in_time = job.finished.wait(max(0, deadline - time.monotonic()))
     runner().release(job)
+    if not in_time:
+        raise DashlabError("The replays took longer than a download can wait. The command dashlab report waits longer.")
     return job
