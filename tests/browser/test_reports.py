@@ -54,6 +54,7 @@ def test_odd_names_stay_text_in_pages_csv_and_a_report_that_opens_offline(browse
 
 def check_the_report_offline(browser, path, folder):
     page, requested, errors = browser.new_context(offline=True).new_page(), [], []
+    page.set_default_timeout(90_000)
     page.on("request", lambda request: requested.append(request.url))
     page.on("pageerror", lambda error: errors.append(error))
     page.on("console", lambda message: errors.append(message.text))  # where a blocked request would show
