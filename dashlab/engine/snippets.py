@@ -1,0 +1,55 @@
+"""Weighs and times the variants of a few lines of code."""
+
+from collections.abc import Callable
+from functools import partial
+from types import CodeType
+from typing import Any
+
+import torch
+
+from dashlab.analysis.explored import Explored
+from dashlab.analysis.scripted import Script
+from dashlab.engine.profiler import Memory, Window
+from dashlab.engine.stepper import Progress
+from dashlab.engine.timing import time_interleaved
+from dashlab.records.snippets import Snippets, TimeSnippets, Timings, WeighSnippets, Weight, Weights
+
+_BUDGET_S = 0.5
+
+
+def weigh_snippets(spec: WeighSnippets, progress: Progress) -> Weights:
+    return {name: _weigh(action) for name, action in _actions(spec).items()}
+
+
+def time_snippets(spec: TimeSnippets, progress: Progress) -> Timings:
+    if spec.needs_gpu and not torch.cuda.is_available():
+        return {}
+    progress(0, "Timing")
+    torch.set_num_threads(1)  # waking a second thread would take longer than most of these
+    return time_interleaved(_actions(spec), "cuda" if spec.needs_gpu else "cpu", _BUDGET_S)
+
+
+def _actions(spec: Snippets) -> dict[str, Callable[[], None]]:
+    torch.manual_seed(0)
+    names: dict[str, Any] = {"torch": torch}
+    exec(spec.setup, names)
+
+    def run(code: CodeType) -> None:
+        exec(code, names, {})  # with names of its own, so that what it makes is freed when it ends
+
+    return {name: partial(run, compile(code, name, "exec")) for name, code in spec.variants.items()}
+
+
+def _weigh(action: Callable[[], None]) -> Weight:
+    window, script = Window(), Script()
+    try:
+        action()
+    finally:
+        events = window.stop()
+    for event in events:
+        if isinstance(event, Memory) and event.size > 0:
+            script.allocate(str(event.address), event.size)
+        elif isinstance(event, Memory) and str(event.address) in script.live:
+            script.free(str(event.address))
+    summary = Explored(script.run()).summary
+    return Weight(summary.peak_requested_bytes, summary.allocations, summary.peak_reserved_bytes)

@@ -1,0 +1,26 @@
+"""The workshop's lessons, in teaching order. Each is one file: see docs/lessons.md."""
+
+from dashlab.lessons import (
+    buffers,
+    by_hand,
+    fusion,
+    hidden_copies,
+    masks,
+    padding,
+    pools,
+    recompiles,
+    rising_lengths,
+    settings,
+    stranding,
+    streams,
+    views,
+)
+from dashlab.lessons.lesson import Lesson
+
+_ORDER = (
+    views, hidden_copies,
+    by_hand, rising_lengths, stranding, streams, settings, pools,
+    buffers, masks,
+    padding, fusion, recompiles,
+)  # fmt: skip
+LESSONS: list[Lesson] = [module.LESSON for module in _ORDER]

@@ -1,0 +1,73 @@
+"""A preallocated buffer against a growing one, and `empty` against `zeros`."""
+
+from dataclasses import replace
+
+from dashlab.charts.lesson_charts import size_bars
+from dashlab.charts.policies import time_bars
+from dashlab.jobs.runner import Job
+from dashlab.lessons.common import RECORDED
+from dashlab.lessons.lesson import Case, Control, Lesson, Link, Result
+from dashlab.records.shapes import DEFAULT_STEPS, ShapeStream
+from dashlab.records.sizes import format_size as size
+from dashlab.records.snippets import Snippets, TimeSnippets, Timings, WeighSnippets, Weights
+from dashlab.records.specs import Record
+from dashlab.workloads import SUGGESTED_SHAPES
+
+ROOM = 32
+USED = [2, 8, 32]
+_FILL = "buffer = torch.{}(room, width)\nfor i in range(used):\n    buffer[i] = row[0]"
+VARIANTS = {
+    "cat": "buffer = torch.empty(0, width)\nfor i in range(used):\n    buffer = torch.cat([buffer, row])",
+    "empty": _FILL.format("empty"),
+    "zeros": _FILL.format("zeros"),
+}
+_DECODER = Record("decoder", ShapeStream(SUGGESTED_SHAPES["decoder"], DEFAULT_STEPS, "rising"))
+
+
+def _setup(used: int) -> str:
+    return f"room, used, width = {ROOM}, {used}, 2**18\nrow = torch.ones(1, width)  # 1 MiB"
+
+
+def jobs(used: int) -> list[Snippets]:
+    return [TimeSnippets(_setup(used), VARIANTS), *(WeighSnippets(_setup(each), VARIANTS) for each in USED)]
+
+
+def _case(used: int, weights: Weights) -> Case:
+    grown, once = weights["cat"], weights["empty"]
+    return Case(
+        f"With {used} of {ROOM} rows used, the buffer reserves {size(once.peak_reserved_bytes)}. Growing reserves "
+        f"{size(grown.peak_reserved_bytes)}, for at most {size(grown.peak_requested_bytes)} of tensors.",
+        once.peak_reserved_bytes < grown.peak_reserved_bytes,
+    )
+
+
+def conclude(done: list[Job], used: int) -> Result:
+    times = done[0].read(Timings)
+    weights = {each: job.read(Weights) for each, job in zip(USED, done[1:], strict=True)}
+    reserved = {name: weight.peak_reserved_bytes for name, weight in weights[used].items()}
+    quicker = "is quicker than" if times["empty"].clearly_below(times["zeros"]) else "is not clearly quicker than"
+    filling = Case(f"With {used} rows used, `empty` {quicker} `zeros`: {times['empty']} against {times['zeros']}.")
+    return Result(
+        f"Growing to {used} rows makes {weights[used]['cat'].allocations} allocations and reserves "
+        f"{size(reserved['cat'])}. The buffer makes {weights[used]['empty'].allocations} and reserves "
+        f"{size(reserved['empty'])}.",
+        [*(_case(each, weights[each]) for each in USED), filling],
+        {"Peak reserved memory": size_bars(reserved, "peak reserved"), "The time to fill it": time_bars(times)},
+        [*RECORDED, f"Measured on {times['cat'].device}"],
+        Snippets(_setup(used), VARIANTS).code,
+        Link("pages/fragmentation.py", "See a decoder whose cache grows this way", replace(_DECODER)),
+    )
+
+
+LESSON = Lesson(
+    "buffers",
+    "Preallocate, or grow?",
+    "A buffer allocated once, at its largest size, takes less memory than one grown with `torch.cat`.",
+    f"Rows of 1 MiB arrive one at a time, as a decoder's keys do. There may be up to {ROOM}.",
+    "Each `cat` holds the old buffer and the new one at once, copies every row again, and asks for more than any block "
+    "that it has freed. A preallocated buffer pays for its whole size, however little is used. `zeros` takes the same "
+    "memory as `empty`, and also writes all of it.",
+    conclude,
+    [Control("used", "Rows used", USED, ROOM)],
+    jobs,
+)

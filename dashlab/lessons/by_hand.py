@@ -1,0 +1,111 @@
+"""The caching allocator, one request at a time."""
+
+from string import ascii_lowercase
+from typing import Literal, NamedTuple
+
+from dashlab.analysis.explored import Explored
+from dashlab.analysis.scripted import Script
+from dashlab.charts.lesson_charts import named_blocks
+from dashlab.jobs.runner import Job
+from dashlab.lessons.common import SCRIPTED, TRANSFORMER
+from dashlab.lessons.lesson import Case, Lesson, Link, Result
+from dashlab.records.sizes import KIB, MIB
+from dashlab.records.sizes import format_size as size
+
+
+class Move(NamedTuple):
+    kind: Literal["allocate", "free", "empty_cache"]
+    name: str = ""
+    size: int = 0
+
+
+Moves = tuple[Move, ...]
+SIZES = [256 * KIB, MIB, 2 * MIB, 6 * MIB, 12 * MIB, 30 * MIB]
+MOST_MOVES = 60
+NAMES = ascii_lowercase[:12]  # one for each tensor that can be live
+OPENING: Moves = (
+    *(Move("allocate", name, 6 * MIB) for name in "abc"),
+    Move("free", "a"),
+    Move("free", "c"),
+    Move("allocate", "d", 12 * MIB),
+)
+
+
+def play(moves: Moves) -> Script:
+    script = Script()
+    for move in moves:
+        if move.kind == "allocate":
+            script.allocate(move.name, move.size)
+        elif move.kind == "free":
+            script.free(move.name)
+        else:
+            script.empty_cache()
+    return script
+
+
+def _hole_at(explored: Explored, moment: int, address: int) -> int:
+    holes = explored.state(moment).holes
+    return int(holes.size[(holes.address <= address) & (address < holes.address + holes.size)].sum())
+
+
+def _allocation(explored: Explored, moment: int, move: Move) -> Case:
+    row, usage = int(explored.trace.birth.searchsorted(moment)), explored.usage
+    address, block = int(explored.placement.address[row]), int(explored.placement.block_size[row])
+    free = int(usage.stranded[moment - 1] + usage.releasable[moment - 1])
+    miss = next((miss for miss in explored.misses if miss.moment == moment), None)
+    if miss:
+        how = f"took a new segment of {size(miss.taken_bytes)}, because {miss.reason.value}"
+    else:
+        how = f"took a free block of {size(_hole_at(explored, moment - 1, address))}"
+    if rest := _hole_at(explored, moment, address + block) * (_same_segment(explored, moment, address, block)):
+        how += f". {size(rest)} was split off"
+    elif block > move.size:
+        how += f". The spare {size(block - move.size)} is too little to split off"
+    text = f"`{move.name}` asked for {size(move.size)} with {size(free)} free, and {how}."
+    return Case(text, not miss if free >= move.size else None)
+
+
+def _same_segment(explored: Explored, moment: int, address: int, block: int) -> bool:
+    return address + block not in explored.state(moment).segments.address
+
+
+def _narrate(explored: Explored, moment: int, move: Move) -> Case:
+    if move.kind == "allocate":
+        return _allocation(explored, moment, move)
+    usage = explored.usage
+    if move.kind == "empty_cache":
+        released = size(usage.reserved[moment - 1] - usage.reserved[moment])
+        return Case(f"`empty_cache()` gave back {released}. {size(usage.stranded[moment])} is free but stranded.")
+    row = int((explored.trace.death == moment).argmax())
+    block = int(explored.placement.block_size[row])
+    hole = _hole_at(explored, moment, int(explored.placement.address[row]))
+    merged = f"merged into a free block of {size(hole)}" if hole > block else "had no free neighbour to merge with"
+    return Case(f"`{move.name}` was freed. Its {size(block)} {merged}.")
+
+
+def conclude(done: list[Job], moves: Moves = OPENING) -> Result:
+    script = play(moves)
+    explored = Explored(script.run())
+    cases = [_narrate(explored, moment, move) for moment, move in enumerate(moves, 1)]
+    return Result(
+        cases[-1].text if cases else "Nothing is reserved yet. Allocate something.",
+        cases,
+        {"Segments and their blocks": named_blocks(explored)},
+        SCRIPTED,
+        script.code,
+        Link("pages/blocks.py", "Step through a real model's blocks", TRANSFORMER),
+        run=explored.run,
+    )
+
+
+LESSON = Lesson(
+    "by-hand",
+    "The allocator, by hand",
+    "If the cache holds enough free bytes, a request is served from it.",
+    "You are the program. Allocate and free, and watch PyTorch's CUDA caching allocator split and merge its blocks.",
+    "The allocator takes segments from the driver: 2 MiB for requests up to 1 MiB, 20 MiB for those under 10 MiB, and "
+    "otherwise the size asked for. A request takes the smallest free block that holds it, and the rest is split off. "
+    "A freed block merges with free neighbours, but never across segments, and live blocks never move.",
+    conclude,
+    by_hand=True,
+)

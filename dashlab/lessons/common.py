@@ -1,0 +1,28 @@
+"""What several lessons share."""
+
+from dataclasses import replace
+
+from dashlab.analysis.fusion.difference import plans_of
+from dashlab.records.fusion import FusionReport
+from dashlab.records.shapes import DEFAULT_STEPS, Order, ShapeStream
+from dashlab.records.specs import Record
+from dashlab.workloads import SUGGESTED_SHAPES
+
+# What the sidebar starts with, so that lessons and pages share one recording.
+TRANSFORMER = Record("transformer", ShapeStream(SUGGESTED_SHAPES["transformer"], DEFAULT_STEPS, "rising"))
+RECORDED = ["Requests measured on CPU", "Placement replayed"]
+SCRIPTED = ["Requests written by hand", "Placement replayed"]
+
+
+def transformer_in(order: Order) -> Record:
+    return replace(TRANSFORMER, stream=replace(TRANSFORMER.stream, order=order))
+
+
+def about_equal(one: float, other: float, within: float = 0.1) -> bool:
+    return abs(one - other) <= within * max(one, other)
+
+
+def forward_code(report: FusionReport) -> str:
+    """The lines of the model that were compiled."""
+    lines = {operator.line: operator.code for plan in plans_of(report) for operator in plan.operators if operator.code}
+    return "\n".join(["# In forward:", *(code for _, code in sorted(lines.items()))])

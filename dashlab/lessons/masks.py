@@ -1,0 +1,45 @@
+"""`where` against `masked_fill`."""
+
+from dashlab.charts.lesson_charts import size_bars
+from dashlab.jobs.runner import Job
+from dashlab.lessons.common import TRANSFORMER, about_equal
+from dashlab.lessons.lesson import Case, Control, Lesson, Link, Result
+from dashlab.records.sizes import format_size as size
+from dashlab.records.snippets import WeighSnippets, Weights
+
+PLAIN, FILLED = "torch.where(mask, 0.0, a)", "a.masked_fill(mask, 0.0)"
+CHOICE, COMPUTED, IN_PLACE = "torch.where(mask, a, b)", "torch.where(mask, a * 2, b + 1)", "a.masked_fill_(mask, 0.0)"
+LINES = [PLAIN, CHOICE, COMPUTED, FILLED, IN_PLACE]
+
+
+def jobs(side: int) -> list[WeighSnippets]:
+    setup = f"a, b = torch.randn(2, {side}, {side})\nmask = a > 0"
+    return [WeighSnippets(setup, {line: line for line in LINES})]
+
+
+def conclude(done: list[Job], side: int) -> Result:
+    peaks = {line: weight.peak_requested_bytes for line, weight in done[0].read(Weights).items()}
+    more = {
+        line: peaks[line] > peaks[FILLED] and not about_equal(peaks[line], peaks[FILLED]) for line in (PLAIN, CHOICE)
+    }
+    return Result(
+        f"For the same result, `where` takes {size(peaks[PLAIN])} and `masked_fill` {size(peaks[FILLED])}.",
+        [Case(f"`{line}` takes {size(peaks[line])}.", more.get(line)) for line in LINES],
+        {"The memory that each line takes": size_bars(peaks, "peak requested, beyond the inputs")},
+        ["Requests measured on CPU"],
+        "\n".join([jobs(side)[0].setup, "", *LINES]),
+        Link("pages/blocks.py", "See which temporaries fill a real peak", TRANSFORMER, view="What fills the peak"),
+    )
+
+
+LESSON = Lesson(
+    "masks",
+    "where and masked_fill",
+    "`torch.where` allocates both of its branches, so `masked_fill` takes less memory.",
+    "Each line runs once on square float32 tensors, and every allocation that it makes is counted.",
+    "An operator allocates its result. Python computes the arguments before the call, so `a * 2` and `b + 1` are whole "
+    "tensors whichever function receives them. An in-place operator needs no result, and overwrites its input.",
+    conclude,
+    [Control("side", "Side of the tensors", [512, 1024, 2048], 1024)],
+    jobs,
+)

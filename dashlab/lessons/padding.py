@@ -1,0 +1,63 @@
+"""Padding and buckets."""
+
+from dashlab.analysis.policies import Policy, Settings
+from dashlab.analysis.policy_streams import find_feed, stream_requests
+from dashlab.analysis.traffic import Traffic
+from dashlab.charts.policies import waste_bars
+from dashlab.jobs.runner import Job
+from dashlab.lessons.lesson import Case, Control, Lesson, Link, Result
+from dashlab.records.shapes import ShapeStream
+from dashlab.records.specs import Record
+
+LENGTHS = {"even": "32..640", "long tail": "32..640:longtail"}
+COUNTS = [2, 4, 8]
+BATCH, STEPS = 4, 100
+_CLOSE = 0.05  # of the padded size
+
+
+def conclude(done: list[Job], lengths: str, count: int) -> Result:
+    stream = ShapeStream({"batch": str(BATCH), "seq": LENGTHS[lengths]}, STEPS, "rising")
+    traffic = Traffic(stream_requests(stream, find_feed(stream)))
+
+    def waste(policy: Policy) -> float:
+        return traffic.waste(policy).padding_fraction
+
+    def sizes(policy: Policy) -> list[int]:
+        return [size for (size,) in traffic.buckets(policy)]
+
+    pairs = {each: (Policy("powers", BATCH, each), Policy("best", BATCH, each)) for each in COUNTS}
+    cases = [
+        Case(
+            f"With up to {each} buckets, powers of two waste {waste(powers):.0%}, and the best {waste(best):.0%}.",
+            waste(powers) - waste(best) < _CLOSE,
+        )
+        for each, (powers, best) in pairs.items()
+    ]
+    powers, best = pairs[count]
+    kinds = ("longest", "maximum", "powers", "best", "sorted")
+    policies = [policy for policy in traffic.policies(Settings(BATCH, count)) if policy.kind in kinds]
+    wastes = {policy.name: traffic.waste(policy) for policy in policies}
+    return Result(
+        f"Padding is {waste(powers):.0%} of the work with powers of two, and {waste(best):.0%} with the best {count} "
+        f"buckets: {', '.join(map(str, sizes(best)))}.",
+        cases,
+        {"The waste and the distinct shapes of each policy": waste_bars(wastes, "tokens")},
+        [f"Waste computed over {len(traffic.log):,} drawn lengths"],
+        f"buckets = {sizes(best)}  # or {sizes(powers)}\n"
+        "size = buckets[bisect.bisect_left(buckets, len(tokens))]\n"
+        "padded = torch.nn.functional.pad(tokens, (0, size - len(tokens)))",
+        Link("pages/padding.py", "Compare every policy", Record("transformer", stream), {"padding:count": count}),
+    )
+
+
+LESSON = Lesson(
+    "padding",
+    "Padding and buckets",
+    "Powers of two make about as good buckets as any.",
+    "Requests of 32 to 640 tokens are padded under each policy. “About as good” is within five points of waste.",
+    "Buckets trade wasted work for fewer shapes, and each shape needs its own static compilation or CUDA graph. Powers "
+    "of two ignore the traffic, and can nearly double a request. The best boundaries are found exactly, from a log of "
+    "lengths. Sorting wastes little too, but leaves many shapes and makes requests wait.",
+    conclude,
+    [Control("lengths", "Lengths", list(LENGTHS)), Control("count", "Buckets", COUNTS, 4)],
+)

@@ -1,0 +1,72 @@
+"""A pool against direct allocation, on the CPU and on a GPU."""
+
+from dashlab.charts.policies import time_bars
+from dashlab.jobs.runner import Job
+from dashlab.lessons.common import TRANSFORMER
+from dashlab.lessons.lesson import Case, Control, Lesson, Link, Result
+from dashlab.records.sizes import KIB, MIB, format_size
+from dashlab.records.snippets import TimeSnippets, Timings
+
+SIZES = [4 * KIB, 16 * MIB, 64 * MIB]
+LARGE = 10 * MIB
+_NO_GPU = (
+    "There is no CUDA device here, so this cannot measure `cudaMalloc`, the caching allocator's speed, or a GPU "
+    "against the CPU. The verdict is for the CPU alone."
+)
+
+
+def _snippets(size: int, use: str, gpu: bool) -> TimeSnippets:
+    name, touch = "GPU" if gpu else "CPU", "x.fill_(1)\n" * (use == "filled")
+    setup = f"new = lambda: torch.empty({size}, dtype=torch.uint8, device={'cuda' if gpu else 'cpu'!r})\npool = [new()]"
+    # On a GPU, torch.empty is itself served by a pool unless that is emptied.
+    direct = f"x = new()\n{touch}del x" + "\ntorch.cuda.empty_cache()" * gpu
+    return TimeSnippets(
+        setup, {f"{name}, direct": direct, f"{name}, pool": f"x = pool.pop()\n{touch}pool.append(x)"}, gpu
+    )
+
+
+def jobs(size: int, use: str) -> list[TimeSnippets]:
+    return [_snippets(each, use, gpu) for each in SIZES for gpu in (False, True)]
+
+
+def _case(size: int, times: Timings) -> Case:
+    (name, direct), (_, pool) = times.items()
+    text = f"{format_size(size)} on the {name[:3]}: direct {direct}, pool {pool}."
+    return Case(text, direct.clearly_below(pool) if size > LARGE else None)
+
+
+def conclude(done: list[Job], size: int, use: str) -> Result:
+    times = {each: [job.read(Timings) for job in done[2 * i : 2 * i + 2]] for i, each in enumerate(SIZES)}
+    cpu, gpu = times[size]
+    shown = cpu | gpu
+    seconds = {name: time.median_s for name, time in shown.items()}
+    sentence = f"At {format_size(size)}, direct allocation takes {seconds['CPU, direct'] / seconds['CPU, pool']:,.1f} "
+    sentence += "times as long as the pool on the CPU."
+    if gpu:
+        sentence += f" On the GPU it takes {seconds['GPU, direct'] / seconds['CPU, direct']:,.1f} times the CPU's time."
+    return Result(
+        sentence,
+        [_case(each, device) for each in SIZES for device in times[each] if device],
+        {"The time to get a block and give it back": time_bars(shown)},
+        [f"Measured on {device}" for device in dict.fromkeys(time.device for time in shown.values())],
+        "\n\n".join(_snippets(size, use, on_gpu).code for on_gpu in (False, True)),
+        Link("pages/what_if.py", "See what pools cost in memory, and save in driver calls", TRANSFORMER),
+        unmeasured="" if gpu else _NO_GPU,
+    )
+
+
+LESSON = Lesson(
+    "pools",
+    "Pools, on the CPU and the GPU",
+    "A pool pays only for small blocks. Above 10 MiB, allocating directly is faster.",
+    "A block is taken and given back, from the system or from a pool of one. Times are medians, with their quartiles.",
+    "On the CPU, `malloc` is already a pool for small blocks. It maps the largest afresh, and each of their pages then "
+    "costs a fault when it is first written. On a GPU, direct means `cudaMalloc` and `cudaFree`, which can wait for "
+    "the device: that is why PyTorch keeps a cache there, and none on the CPU.",
+    conclude,
+    [
+        Control("size", "Block", SIZES, 64 * MIB, format_size),
+        Control("use", "The block is", ["filled", "left untouched"]),
+    ],
+    jobs,
+)

@@ -1,0 +1,68 @@
+"""Branches and recompiles."""
+
+from dashlab.analysis.fusion.sentences import serves, stream_sentence
+from dashlab.charts.graphs import served_steps
+from dashlab.jobs.runner import Job
+from dashlab.lessons.lesson import Case, Control, Lesson, Link, Result
+from dashlab.records.fusion import CaptureFusion, FusionReport, Mode
+from dashlab.records.shapes import ShapeStream
+from dashlab.records.specs import Record
+
+BRANCHES = {"batch": "len(x) > 32", "data": "x.sum() > 0"}
+DYNAMIC = {"auto": None, "static": False, "dynamic": True}
+BATCHES = [8, 16, 24, 48, 64, 16]
+
+
+def jobs(branch: str, mode: Mode) -> list[CaptureFusion]:
+    options = {} if branch == "batch" else {"branch_on": branch}
+    run = Record("branching", ShapeStream({"batch": ",".join(map(str, BATCHES))}), options)
+    return [CaptureFusion(run, mode)]
+
+
+def conclude(done: list[Job], branch: str, mode: Mode) -> Result:
+    report = done[0].read(FusionReport)
+    compiling = {graph.step for graph in report.graphs}
+    new = [step for step, batch in enumerate(BATCHES) if step and batch not in BATCHES[:step]]
+    cases = [
+        Case(
+            f"Batch {BATCHES[step]} is new, and {'compiles again' if step in compiling else 'reuses a graph'}.",
+            step in compiling,
+        )
+        for step in new
+    ]
+    cases += [Case(f"Graph {number} serves {serves(graph)}.") for number, graph in enumerate(report.graphs, 1)]
+    cases += [Case(f"`{found.code}` breaks the graph, and nothing fuses across it.") for found in report.graph_breaks]
+    return Result(
+        stream_sentence(report),
+        cases,
+        {"The graph that served each step": served_steps(report)},
+        [f"Previewed for {report.device}: no kernel was built"],
+        f"def forward(self, x):\n    scores = self.linear(x).tanh()\n    if {BRANCHES[branch]}:\n"
+        "        return normalise(scores)\n    return rectify(scores)\n\n"
+        f"compiled = torch.compile(model, dynamic={DYNAMIC[mode]})\n"
+        f"for batch in {BATCHES}:\n    compiled(torch.randn(batch, 250))",
+        Link(
+            "pages/fusion.py",
+            "See each guard that failed",
+            jobs(branch, mode)[0].run,
+            {"stream:The sidebar's model:Compiler mode": mode},
+            "Over the stream",
+        ),
+    )
+
+
+LESSON = Lesson(
+    "recompiles",
+    "Branches and recompiles",
+    "`torch.compile` compiles again for every new shape.",
+    "A layer with an `if` after it runs at six batch sizes. *auto* is torch's default mode.",
+    "A graph comes with guards, and is compiled again when they fail. *static* guards the exact sizes, and after eight "
+    "graphs leaves new ones to run eagerly. *auto* turns a size into a symbol once it changes. A branch on a size is "
+    "just one more guard, so each side is fused whole. A branch on data cannot be guarded, and cuts the graph in two.",
+    conclude,
+    [
+        Control("branch", "The branch", list(BRANCHES), show=BRANCHES.__getitem__),
+        Control("mode", "Mode", list(DYNAMIC)),
+    ],
+    jobs,
+)

@@ -1,0 +1,57 @@
+"""Why rising lengths grow the cache."""
+
+from dashlab.analysis.explored import Explored
+from dashlab.analysis.findings import headline
+from dashlab.analysis.series import overview
+from dashlab.charts.timeline import stacked_memory
+from dashlab.jobs.runner import Job
+from dashlab.lessons.common import RECORDED, about_equal, transformer_in
+from dashlab.lessons.lesson import Case, Control, Lesson, Link, Result
+from dashlab.records.shapes import Order
+from dashlab.records.sizes import format_size as size
+from dashlab.records.specs import Record
+
+ORDERS: list[Order] = ["rising", "falling"]
+
+
+def jobs(order: Order) -> list[Record]:
+    return [transformer_in(each) for each in ORDERS]
+
+
+def conclude(done: list[Job], order: Order) -> Result:
+    runs = {each: Explored(job.run()) for each, job in zip(ORDERS, done, strict=True)}
+    rising, falling = (runs[each].summary for each in ORDERS)
+    cases = [
+        Case(
+            f"The same lengths reserve {size(rising.peak_reserved_bytes)} rising and "
+            f"{size(falling.peak_reserved_bytes)} falling.",
+            about_equal(rising.peak_reserved_bytes, falling.peak_reserved_bytes),
+        ),
+        Case(f"Tensors need {size(rising.peak_requested_bytes)} and {size(falling.peak_requested_bytes)} at most."),
+        Case(f"The driver is called {rising.driver_allocations} and {falling.driver_allocations} times."),
+    ]
+    shown, top = runs[order], max(rising.peak_reserved_bytes, falling.peak_reserved_bytes)
+    return Result(
+        headline(shown),
+        cases,
+        {"Memory at each step's peak": stacked_memory(shown, overview(shown), 310, top)},
+        RECORDED,
+        f"for seq in sorted(lengths, reverse={order == 'falling'}):\n"
+        "    model(torch.randint(1000, (4, seq)))\n"
+        "print(torch.cuda.max_memory_allocated(), torch.cuda.max_memory_reserved())",
+        Link("pages/fragmentation.py", "See why each driver call happened", transformer_in(order), view="Driver calls"),
+    )
+
+
+LESSON = Lesson(
+    "rising-lengths",
+    "Rising lengths",
+    "The longest input decides how much memory is reserved. The order of the inputs does not matter.",
+    "The built-in transformer runs the same 30 lengths, from 32 to 640, shortest first and then longest first.",
+    "A large request gets a segment of its own size. When it is freed the segment stays in the cache, and it cannot "
+    "join another, so a request that is a little longer needs a new one. A shorter request can split what a longer "
+    "one left. To use that, warm up with the largest shape.",
+    conclude,
+    [Control("order", "Order", ORDERS)],
+    jobs,
+)

@@ -1,0 +1,68 @@
+"""`max_split_size_mb`, `empty_cache` and expandable segments."""
+
+from dashlab.charts.outcomes import outcome_bars
+from dashlab.jobs.runner import Job
+from dashlab.lessons.common import RECORDED, transformer_in
+from dashlab.lessons.lesson import Case, Control, Lesson, Link, Result
+from dashlab.lessons.rising_lengths import ORDERS
+from dashlab.records.outcomes import Comparison
+from dashlab.records.placement import AllocatorChoice
+from dashlab.records.shapes import Order
+from dashlab.records.sizes import format_size as size
+from dashlab.records.specs import Compare
+
+DEFAULT = "default settings"
+CHOICES = {
+    DEFAULT: AllocatorChoice(),
+    **{conf: AllocatorChoice(alloc_conf=conf) for conf in (f"max_split_size_mb:{mb}" for mb in (21, 32, 128))},
+    "empty_cache() after each step": AllocatorChoice(empty_cache_every=1),
+    "expandable_segments:True": AllocatorChoice(alloc_conf="expandable_segments:True"),
+}
+_CODE = """\
+# In the shell, before Python starts, one of:
+#   export PYTORCH_CUDA_ALLOC_CONF=max_split_size_mb:128
+#   export PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True
+for tokens in batches:
+    model(tokens)
+    # or here: torch.cuda.empty_cache()"""
+
+
+def jobs(order: Order) -> list[Compare]:
+    return [Compare(transformer_in(order), list(CHOICES.values()), find_capacity=False)]
+
+
+def conclude(done: list[Job], order: Order) -> Result:
+    comparison = done[0].read(Comparison)
+    outcomes = dict(zip(CHOICES, comparison.outcomes, strict=True))
+    peaks = {name: outcome.peak_reserved_bytes for name, outcome in outcomes.items()}
+    cases = [
+        Case(
+            f"With `{name}`, {size(peaks[name])} is reserved, in {outcome.driver_allocations:,} driver calls.",
+            peaks[name] < 0.95 * peaks[DEFAULT] if name.startswith("max_split") else None,
+        )
+        for name, outcome in outcomes.items()
+    ]
+    best = min(peaks, key=peaks.__getitem__)
+    return Result(
+        f"Tensors need {size(comparison.floor_bytes)}, and the default settings reserve {size(peaks[DEFAULT])}. "
+        + ("Nothing here does better." if best == DEFAULT else f"`{best}` does best, with {size(peaks[best])}."),
+        cases,
+        {"Peak reserved memory under each": outcome_bars(list(outcomes.items()), comparison.floor_bytes)},
+        RECORDED,
+        _CODE,
+        Link("pages/what_if.py", "Try any setting on this run", transformer_in(order)),
+    )
+
+
+LESSON = Lesson(
+    "settings",
+    "Three remedies",
+    "When changing shapes bloat the cache, `max_split_size_mb` shrinks it.",
+    "The requests from the lesson on rising lengths are replayed under each remedy, with no memory limit.",
+    "`max_split_size_mb` keeps large free blocks whole. That stops small tensors from stranding them, and does nothing "
+    "for blocks that are too small. `empty_cache()` gives those back, and pays with driver calls. An expandable "
+    "segment grows in place, so all its free neighbours can merge.",
+    conclude,
+    [Control("order", "Order of the lengths", ORDERS)],
+    jobs,
+)

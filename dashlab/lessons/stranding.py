@@ -1,0 +1,57 @@
+"""How a small block strands a big one."""
+
+from dashlab.analysis.explored import Explored
+from dashlab.analysis.scripted import Script
+from dashlab.charts.lesson_charts import named_blocks
+from dashlab.jobs.runner import Job
+from dashlab.lessons.common import SCRIPTED, TRANSFORMER
+from dashlab.lessons.lesson import Case, Control, Lesson, Link, Result
+from dashlab.records.placement import AllocatorChoice
+from dashlab.records.sizes import KIB, MIB
+from dashlab.records.sizes import format_size as size
+
+BIG = 256 * MIB
+SMALL = [512 * KIB, 2 * MIB, 16 * MIB]
+SEGMENTS = {"ordinary": "", "expandable": "expandable_segments:True"}
+
+
+def _script(small: int) -> Script:
+    script = Script()
+    script.allocate("big", BIG)
+    script.free("big")
+    script.allocate("small", small)
+    script.empty_cache()
+    return script
+
+
+def _case(explored: Explored, small: int) -> Case:
+    reserved = int(explored.usage.reserved[-1])
+    return Case(f"With {size(small)} live, {size(reserved)} stays reserved.", reserved < BIG)
+
+
+def conclude(done: list[Job], small: int, segments: str) -> Result:
+    runs = {each: Explored(_script(each).run(AllocatorChoice(alloc_conf=SEGMENTS[segments]))) for each in SMALL}
+    shown = runs[small]
+    setting = f"# PYTORCH_CUDA_ALLOC_CONF={SEGMENTS[segments]}\n" * bool(SEGMENTS[segments])
+    return Result(
+        f"After `empty_cache()`, a tensor of {size(small)} strands {size(shown.usage.stranded[-1])}.",
+        [_case(runs[each], each) for each in SMALL],
+        {"What is reserved after empty_cache": named_blocks(shown)},
+        SCRIPTED,
+        setting + _script(small).code,
+        Link("pages/blocks.py", "Find stranded segments in a real model", TRANSFORMER, view="Stranded segments"),
+        run=shown.run,
+    )
+
+
+LESSON = Lesson(
+    "stranding",
+    "A small block strands a big one",
+    "Once a big tensor is deleted, `empty_cache()` gives its memory back.",
+    f"A tensor of {size(BIG)} is made and deleted. A small one is made and kept. Then the cache is emptied.",
+    "Only a wholly free segment can go back to the driver, and a request takes the smallest free block that holds it, "
+    "however large that is. Requests of up to 1 MiB have a pool of their own. Expandable segments go back page by "
+    "page, so a live block keeps only the pages that it touches.",
+    conclude,
+    [Control("small", "The small tensor", SMALL, 2 * MIB, size), Control("segments", "Segments", list(SEGMENTS))],
+)

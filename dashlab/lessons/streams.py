@@ -1,0 +1,54 @@
+"""Why more streams mean less reuse."""
+
+from dashlab.analysis.explored import Explored
+from dashlab.analysis.scripted import Script
+from dashlab.analysis.series import overview
+from dashlab.charts.timeline import stacked_memory
+from dashlab.jobs.runner import Job
+from dashlab.lessons.common import SCRIPTED, TRANSFORMER
+from dashlab.lessons.lesson import Case, Control, Lesson, Link, Result
+from dashlab.records.sizes import MIB
+from dashlab.records.sizes import format_size as size
+
+COUNTS = [1, 2, 4, 8]
+STEPS, TENSOR_BYTES = 8, 64 * MIB
+
+
+def _script(streams: int) -> Script:
+    script = Script()
+    for step in range(STEPS):
+        script.step(stream=step % streams)
+        script.allocate("x", TENSOR_BYTES, step % streams)
+        script.free("x")
+    return script
+
+
+def conclude(done: list[Job], streams: int) -> Result:
+    runs = {count: Explored(_script(count).run()) for count in COUNTS}
+    reserved = {count: run.summary.peak_reserved_bytes for count, run in runs.items()}
+    shown = runs[streams]
+    cases = [
+        Case(f"{count} streams reserve {size(reserved[count])}.", reserved[count] <= reserved[1]) for count in COUNTS
+    ]
+    return Result(
+        f"Tensors never need more than {size(shown.summary.peak_requested_bytes)}, and {size(reserved[streams])} is "
+        f"reserved. {STEPS - shown.summary.driver_allocations} of the {STEPS} requests reuse a block.",
+        [Case(f"One stream reserves {size(reserved[1])}."), *cases[1:]],
+        {"Memory at each step's peak": stacked_memory(shown, overview(shown), 310, max(reserved.values()))},
+        SCRIPTED,
+        _script(streams).code,
+        Link("pages/fragmentation.py", "See why a real model calls the driver", TRANSFORMER, view="Driver calls"),
+        run=shown.run,
+    )
+
+
+LESSON = Lesson(
+    "streams",
+    "More streams",
+    "Spreading work over more CUDA streams costs no memory, if each tensor is freed before the next is made.",
+    f"Each of {STEPS} steps makes a tensor of {size(TENSOR_BYTES)} and deletes it. The streams take turns.",
+    "Python frees a tensor long before the GPU has finished with it. Reusing its block at once is safe only for work "
+    "that queues behind it, on the same stream, so each stream has a cache of its own.",
+    conclude,
+    [Control("streams", "Streams", COUNTS, 4)],
+)

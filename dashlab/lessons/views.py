@@ -1,0 +1,58 @@
+"""Views, strides, and why `view` fails."""
+
+from dashlab.analysis.strides.sentences import describe_layout, format_sizes, link_sentence, merge_reasons
+from dashlab.charts.stride_map import stride_map
+from dashlab.jobs.runner import Job
+from dashlab.lessons.lesson import Case, Control, Lesson, Link, Result
+from dashlab.records.strides import Chain, ChainReport, RunChain
+
+CHAINS = {
+    "flatten": Chain("x.t().view(-1)", (4, 6)),
+    "split rows": Chain("x.t().view(2, 3, 4)", (4, 6)),
+    "merge heads": Chain("x.transpose(1, 2).view(4, 3, 4)", (2, 3, 2, 4)),
+    "merge heads at batch 1": Chain("x.transpose(1, 2).view(2, 3, 4)", (1, 3, 2, 4)),
+}
+STAGES = ["x", "transposed", "viewed"]
+
+
+def jobs(name: str, stage: str) -> list[RunChain]:
+    return [RunChain(chain) for chain in CHAINS.values()]
+
+
+def _case(chain: Chain, report: ChainReport) -> Case:
+    start = f"`{chain.expression}` of a {format_sizes(chain.size)} tensor"
+    if report.failure:
+        reasons = merge_reasons(report.links[-1].layout, report.failure.unmergeable)
+        return Case(" ".join([f"{start} fails.", *reasons]), True)
+    return Case(f"{start} works, and gives {describe_layout(report.links[-1].layout)}.", False)
+
+
+def conclude(done: list[Job], name: str, stage: str) -> Result:
+    reports = {each: job.read(ChainReport) for each, job in zip(CHAINS, done, strict=True)}
+    chain, report = CHAINS[name], reports[name]
+    number = min(STAGES.index(stage), len(report.links) - 1)
+    link = report.links[number]
+    failed = "The view fails, so this is its input. " * (number < STAGES.index(stage))
+    state = {"chain": chain.expression, "chain_size": ", ".join(map(str, chain.size))}
+    return Result(
+        failed + link_sentence(report, number),
+        [_case(CHAINS[each], reports[each]) for each in CHAINS],
+        {"The tensor's grid above its storage": stride_map(link, report.links[0].layout.elements)},
+        [f"Strides {report.provenance}"],
+        f"x = torch.arange({report.links[0].layout.elements}.0).view{chain.size}\ny = {chain.expression}",
+        Link("pages/strides.py", "Open this chain in the playground", state=state),
+    )
+
+
+LESSON = Lesson(
+    "views",
+    "Views and strides",
+    "After a transpose, `view` fails until you call `contiguous()`.",
+    "torch transposes a small tensor and then views it, in four ways. Each cell shows where its value is stored.",
+    "An element lies at offset + Σ index × stride. A transpose swaps two strides and moves nothing. `view` may only "
+    "choose new strides too: splitting a dimension always can, and merging two needs the outer stride to be the inner "
+    "stride × its size. A dimension of size 1 has no say, so a test at batch 1 can hide a failure.",
+    conclude,
+    [Control("name", "View", list(CHAINS)), Control("stage", "Show", STAGES, "transposed")],
+    jobs,
+)

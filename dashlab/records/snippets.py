@@ -1,0 +1,47 @@
+"""Jobs that measure a few lines of a lesson's own code, so that the code shown is the code that ran."""
+
+from dataclasses import dataclass
+
+from dashlab.records.specs import Task
+from dashlab.records.timings import Timing
+
+
+@dataclass(frozen=True)
+class Snippets(Task):
+    """The code is run as it is, so it must never come from a visitor."""
+
+    setup: str  # run once, with `torch` imported
+    variants: dict[str, str]  # by name
+
+    @property
+    def code(self) -> str:
+        return "\n\n".join([self.setup, *(f"# {name}\n{code}" for name, code in self.variants.items())])
+
+
+@dataclass(frozen=True)
+class WeighSnippets(Snippets):
+    """Returns a `Weight` for each variant, by name."""
+
+    done_by = "dashlab.engine.snippets:weigh_snippets"
+
+
+@dataclass(frozen=True)
+class TimeSnippets(Snippets):
+    """Returns a `Timing` for each variant, by name. If it needs a GPU and finds none, it returns none."""
+
+    done_by = "dashlab.engine.snippets:time_snippets"
+    timed = True
+    needs_gpu: bool = False
+
+
+@dataclass(frozen=True)
+class Weight:
+    """What a variant asked for on the CPU, beyond what the setup holds."""
+
+    peak_requested_bytes: int
+    allocations: int
+    peak_reserved_bytes: int  # replayed through the caching allocator
+
+
+Weights = dict[str, Weight]
+Timings = dict[str, Timing]

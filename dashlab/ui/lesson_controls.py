@@ -1,0 +1,98 @@
+"""Which lesson is open, and how its experiment is set."""
+
+import streamlit as st
+
+from dashlab.lessons import LESSONS, by_hand
+from dashlab.lessons.by_hand import Move, Moves
+from dashlab.lessons.lesson import Lesson, Settings
+from dashlab.records.sizes import format_size
+
+_PARAMETER, _CHOICE, _MOVES = "lesson", "lesson_choice", "lesson_moves"
+_SLUGS = [lesson.slug for lesson in LESSONS]
+
+
+def chosen_lesson() -> Lesson:
+    """The address decides. Without one, the visitor is where they last were."""
+    state = st.session_state
+    slug = st.query_params.get(_PARAMETER) or state.get("last_lesson", _SLUGS[0])
+    if slug not in _SLUGS:
+        st.toast("The address names no lesson, so this is the first.")
+        slug = _SLUGS[0]
+    if st.query_params.get(_PARAMETER) != slug:
+        _go_to(slug)
+    state.update({_CHOICE: slug, "last_lesson": slug})
+    index = _SLUGS.index(slug)
+    with st.container(horizontal=True, vertical_alignment="center", gap="xsmall", key="lesson_navigation"):
+        st.selectbox(
+            "Lesson",
+            _SLUGS,
+            format_func=lambda slug: f"{_SLUGS.index(slug) + 1}. {LESSONS[_SLUGS.index(slug)].title}",
+            key=_CHOICE,
+            on_change=lambda: _go_to(state[_CHOICE]),
+            label_visibility="collapsed",
+            width=320,
+        )
+        st.caption(f"of {len(LESSONS)}")
+        for label, target in (("Previous", index - 1), ("Next", index + 1)):
+            st.button(
+                label,
+                key=f"lesson_{label.lower()}",
+                on_click=_go_to,
+                args=_SLUGS[target : target + 1],
+                disabled=not 0 <= target < len(LESSONS),
+                type="primary" if label == "Next" else "secondary",
+            )
+    return LESSONS[index]
+
+
+def _go_to(slug: str) -> None:
+    st.query_params[_PARAMETER] = slug
+
+
+def chosen_settings(lesson: Lesson) -> Settings:
+    if lesson.by_hand:
+        return {"moves": _moves_by_hand()}
+    settings = {}
+    with st.container(horizontal=True, gap="medium"):
+        for control in lesson.controls:
+            settings[control.name] = st.segmented_control(
+                control.label,
+                control.options,
+                default=control.start,
+                format_func=control.show,
+                required=True,
+                key=f"lesson:{lesson.slug}:{control.name}",
+                persist_state="session",
+                size="small",
+            )
+    return settings
+
+
+def _moves_by_hand() -> Moves:
+    state = st.session_state
+    moves: Moves = state.setdefault(_MOVES, by_hand.OPENING)
+    live = by_hand.play(moves).live
+    name = next((name for name in by_hand.NAMES if name not in live), "")
+    full = len(moves) >= by_hand.MOST_MOVES
+
+    def button(label: str, after: Moves, disabled: bool, key: str = "") -> None:
+        key = f"by_hand:{key or label}"
+        st.button(label, key, on_click=state.update, args=[{_MOVES: after}], disabled=disabled, size="small")
+
+    with st.container(gap="xsmall"):
+        with st.container(horizontal=True, vertical_alignment="center", gap="xsmall"):
+            st.markdown("Allocate", width=60)
+            for size in by_hand.SIZES:
+                button(format_size(size), (*moves, Move("allocate", name, size)), full or not name)
+            st.space("stretch")
+            button("Undo", moves[:-1], not moves)
+            button("Start empty", (), not moves)
+        with st.container(horizontal=True, vertical_alignment="center", gap="xsmall"):
+            st.markdown("Free", width=60)
+            for each in sorted(live):
+                button(f"del {each}", (*moves, Move("free", each)), full)
+            button("empty\\_cache()", (*moves, Move("empty_cache")), full, "empty_cache")
+        if full or not name:
+            limit = f"{by_hand.MOST_MOVES} moves" if full else f"{len(by_hand.NAMES)} live tensors"
+            st.caption(f"That is the limit of {limit}.")
+    return moves

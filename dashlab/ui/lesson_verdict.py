@@ -1,0 +1,71 @@
+"""The reader's guess, and what is kept from them until they have made it."""
+
+import io
+
+import streamlit as st
+
+from dashlab.formats.run_writer import write_run
+from dashlab.lessons.lesson import Lesson, Result
+from dashlab.records.run import Run
+from dashlab.ui.links import link_to
+
+_NO_GUESS = "Just show me"
+_COLOURS = {"True": "green", "False": "red", "It depends": "orange", "Undecided": "gray"}
+_MARKS = {True: ":green-badge[holds]", False: ":red-badge[fails]", None: ":gray-badge[note]"}
+
+
+def ask_for_guess(lesson: Lesson) -> str | None:
+    st.markdown("Your guess:", width="content")
+    return st.segmented_control(
+        "Your guess",
+        ["True", "False", "It depends", _NO_GUESS],
+        key=f"guess:{lesson.slug}",
+        persist_state="session",
+        label_visibility="collapsed",
+    )
+
+
+def show_verdict(result: Result, guess: str) -> None:
+    held, tests = sum(result.tests), len(result.tests)
+    if not tests:
+        reason = "Nothing has tested the claim yet."
+    elif 0 < held < tests:
+        reason = f"The claim holds in {held} of {tests} cases."
+    else:
+        reason = f"The claim {'holds' if held else 'fails'}{f' in all {tests} cases' * (tests > 1)}."
+    reply = (
+        ""
+        if guess == _NO_GUESS or not tests
+        else "You were right."
+        if guess == result.verdict
+        else "Not as you guessed."
+    )
+    st.markdown(f":{_COLOURS[result.verdict]}-background[**{result.verdict}.** {reason}] {reply}")
+
+
+def show_details(lesson: Lesson, result: Result, revealed: bool) -> None:
+    with st.container(key="lesson_evidence"):
+        if revealed:
+            evidence = "  \n".join(f"{_MARKS[case.holds]} {case.text}" for case in result.cases)
+            st.markdown(f"{evidence}\n\n**Why.** {lesson.why}")
+        else:
+            st.caption("Make a guess to see the verdict, the evidence and the reason.")
+    st.code(result.code)
+    with st.container(horizontal=True, vertical_alignment="center", key="lesson_link"):
+        link_to(*result.link)
+        if run := result.run:
+            about = "Open it from the sidebar, and every page shows these requests."
+            st.download_button(
+                "Save this run",
+                lambda: _saved(run),
+                f"{lesson.slug}.dashlab",
+                help=about,
+                on_click="ignore",
+                type="tertiary",
+            )
+
+
+def _saved(run: Run) -> bytes:
+    file = io.BytesIO()
+    write_run(run, file)
+    return file.getvalue()

@@ -1,0 +1,79 @@
+"""One lesson: its claim, the reader's guess, the experiment and its verdict."""
+
+from functools import lru_cache
+from typing import Any
+
+import streamlit as st
+
+from dashlab.jobs.folder import stamp
+from dashlab.lessons.lesson import Lesson, Result, Settings
+from dashlab.ui.header import show_chart
+from dashlab.ui.lesson_controls import chosen_lesson, chosen_settings
+from dashlab.ui.lesson_verdict import ask_for_guess, show_details, show_verdict
+from dashlab.ui.waiting import slot, wait_for
+
+_RESULTS_KEPT = 128
+
+
+@st.fragment
+def lesson_view() -> None:
+    lesson = chosen_lesson()
+    st.markdown(f"#### “{lesson.claim}”", anchors=False)
+    with st.container(horizontal=True, vertical_alignment="center", key="lesson_guess"):
+        guess = ask_for_guess(lesson)
+        verdict = st.container(key="lesson_verdict")
+    with st.container(border=True, gap="xsmall", key="lesson_experiment"):
+        st.markdown(lesson.setup)
+        with st.container():
+            settings = chosen_settings(lesson)
+        with st.container(gap=None):
+            result = _result(lesson, settings)
+        if result is None:
+            return
+        _picture(lesson, settings, result)
+    if guess:
+        with verdict:
+            show_verdict(result, guess)
+    show_details(lesson, result, revealed=bool(guess))
+
+
+def _result(lesson: Lesson, settings: Settings) -> Result | None:
+    done = []
+    for number, spec in enumerate(lesson.jobs(**settings)):
+        if (path := wait_for(f"lesson:{number}", spec, lambda job: (job, stamp(job.result_path())))) is None:
+            return None
+        done.append(path)
+    shared = _place_for(lesson, tuple(settings.items()), tuple(version for _, version in done))
+    if not shared:
+        shared.append(lesson.conclude([job for job, _ in done], **settings))
+    return shared[0]
+
+
+@lru_cache(_RESULTS_KEPT)
+def _place_for(*key: Any) -> list[Result]:
+    """A room's visitors share each result and its charts, until one of its jobs is run again."""
+    return []
+
+
+def _picture(lesson: Lesson, settings: Settings, result: Result) -> None:
+    st.container(key="lesson_sentence").markdown(f"**{result.sentence}**")
+    for number, (column, (about, figure)) in enumerate(
+        zip(st.columns(len(result.charts)), result.charts.items(), strict=True)
+    ):
+        with column:
+            show_chart(figure, f"lesson_chart:{lesson.slug}:{number}", about)
+    if result.unmeasured:
+        st.info(result.unmeasured)
+    timed = [number for number, spec in enumerate(lesson.jobs(**settings)) if getattr(spec, "timed", False)]
+
+    def time_again() -> None:
+        for number in timed:
+            slot(f"lesson:{number}").run_again()
+
+    with st.container(horizontal=True, vertical_alignment="center", gap="xsmall", key="lesson_provenance"):
+        colours = ("green" if "measured" in text.lower() else "blue" for text in result.provenance)
+        st.markdown(
+            " ".join(f":{colour}-badge[{text}]" for colour, text in zip(colours, result.provenance, strict=True))
+        )
+        if timed:
+            st.button("Time again", icon=":material/refresh:", on_click=time_again, size="small")
