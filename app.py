@@ -3,7 +3,8 @@
 import streamlit as st
 
 from dashlab.ui.access import require_join_code
-from dashlab.ui.sidebar import draw_sidebar
+from dashlab.ui.links import follow_link, link_notices, write_link
+from dashlab.ui.sidebar import chosen_spec, draw_sidebar
 from dashlab.ui.site import apply_style, lifespan
 
 
@@ -25,8 +26,12 @@ def main() -> None:
         position="top",
     )
     require_join_code()
+    with st.sidebar:
+        follow_link()
     draw_sidebar()
-    page.run()
+    write_link(chosen_spec())
+    with link_notices():
+        page.run()
 
 
 # A callable, because with a plain script a deep link as the first request runs its page without this file.

@@ -33,7 +33,8 @@ def with_logs(stream: ShapeStream, logs: list[tuple[list[str], LengthLog]]) -> S
     listed = [len(sizes) for sizes in others if isinstance(sizes, list) and len(sizes) > 1]
     wanted = max(listed) if listed else max(1, stream.steps or DEFAULT_STEPS)
     steps = min(wanted, limits.STEPS.value, *(len(log) for _, log in logs))
-    logged, notes = {}, []
+    logged: dict[str, list[int]] = {}
+    notes = []
     for names, log in logs:
         logged |= dict(zip(names, log.sizes[sample_rows(log.sizes, steps)].T.tolist(), strict=True))
         notes += log.warnings

@@ -71,7 +71,7 @@ def stream_requests(stream: ShapeStream, feed: Feed) -> LengthLog:
         texts = {name: f"{max(1, feed.largest[name] // 8)}..{max(1, feed.largest[name])}" for name in texts}
         notes.append(f"The stream does not vary {' or '.join(texts)}, so sizes of up to its own are drawn.")
     own = replace(stream, dimensions=texts, order="given", steps=None)
-    if all(isinstance(sizes := own.sizes_of(name), Range) or len(sizes) == 1 for name in texts):
+    if all(isinstance(given, Range) or len(given) == 1 for given in map(own.sizes_of, texts)):
         steps = max(stream.steps or 0, DEFAULT_STEPS)
         own = replace(own, steps=min(limits.STEPS.value, steps * feed.usual_batch))
     sizes = np.array([list(shape.values()) for shape in own.shapes()], np.int64).clip(min=1)

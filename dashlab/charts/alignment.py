@@ -27,7 +27,7 @@ def neighbouring_sizes(
         (False, "other", style.REQUESTED),
     ):
         if group := [timed for timed in times if (timed.size % multiple == 0) == aligned]:
-            marker = {"color": colour, "symbol": "diamond" if aligned else "circle"}
+            marker: Spec = {"color": colour, "symbol": "diamond" if aligned else "circle"}
             marker["size"] = [14 if timed.size in compared else 7 for timed in group]
             tips = [f"{name}={timed.size:,}: {timed.time}" for timed in group]
             points = _with_spread([timed.size for timed in group], *_seconds(group) * scale)

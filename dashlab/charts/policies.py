@@ -25,7 +25,7 @@ def _rows(names: list[str]) -> Spec:
 
 def waste_bars(wastes: dict[str, Waste], unit: str) -> go.Figure:
     rows = {"y": list(range(len(wastes))), "textfont": {"size": 13}}
-    shares = {
+    shares: dict[tuple[str, str], list[float | None]] = {
         (f"wasted {unit}", style.STRANDED): [waste.padding_fraction for waste in wastes.values()],
         ("wasted FLOPs", FLOPS): [waste.wasted_flops_fraction for waste in wastes.values()],
     }

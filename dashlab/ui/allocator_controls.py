@@ -9,7 +9,9 @@ from dashlab.allocators.replay import ALLOCATORS
 from dashlab.allocators.settings import TORCH_VERSIONS
 from dashlab.records.cards import CARDS, parse_capacity
 from dashlab.records.placement import DEFAULT_TORCH_VERSION, AllocatorChoice
+from dashlab.records.sizes import format_size
 from dashlab.records.specs import Open, Record
+from dashlab.ui.kept import kept
 
 _SETTINGS = [
     "expandable_segments:True",
@@ -17,6 +19,7 @@ _SETTINGS = [
     "roundup_power2_divisions:8",
     "max_split_size_mb:128",
 ]
+LEAST_FRACTION = 0.05
 _KEPT: dict[str, Any] = {"persist_state": "session"}
 _TYPED: dict[str, Any] = _KEPT | {"index": None, "accept_new_options": True}
 
@@ -56,12 +59,22 @@ def choice_controls(place: str) -> AllocatorChoice:
         choice = replace(choice, alloc_conf=alloc_conf or "", torch_version=version)
     every = st.number_input("Empty the cache every N steps", 0, help="0 is never.", key=f"{place}:every", **_KEPT)
     share = "The share of the capacity that the process may reserve."
-    fraction = st.number_input("Memory fraction", 0.05, 1.0, 1.0, 0.05, help=share, key=f"{place}:fraction", **_KEPT)
+    fraction = st.number_input(
+        "Memory fraction", LEAST_FRACTION, 1.0, 1.0, 0.05, help=share, key=f"{place}:fraction", **_KEPT
+    )
     return replace(choice, empty_cache_every=every, memory_fraction=round(fraction, 4))
 
 
 def card_label(name: str) -> str:
     return f"{name} ({CARDS[name].usable_gib} GiB)" if name in CARDS else name
+
+
+def capacity_text(capacity_bytes: int | None) -> str:
+    """What to type for exactly this capacity."""
+    if capacity_bytes is None:
+        return "none"
+    spellings = [*CARDS, format_size(capacity_bytes).replace(",", "").replace(" ", ""), str(capacity_bytes)]
+    return next(text for text in spellings if parse_capacity(text) == capacity_bytes)
 
 
 def capacity_control(place: str, label: str, placeholder: str, default: int | None = None) -> int | None:
@@ -71,7 +84,6 @@ def capacity_control(place: str, label: str, placeholder: str, default: int | No
         format_func=card_label,
         placeholder=placeholder,
         help="What PyTorch can use. Type any size, such as `150MiB`. Those of cards are approximate.",
-        key=f"{place}:capacity",
-        **_TYPED,
+        **_TYPED | ({"key": "sidebar:capacity"} if place == "sidebar" else kept(f"{place}:capacity")),
     )
     return parse_capacity(text) if text else default

@@ -1,6 +1,6 @@
 """The controls that say which chain the playground runs."""
 
-from typing import Any, get_args
+from typing import get_args
 
 import streamlit as st
 
@@ -8,9 +8,12 @@ from dashlab.analysis.strides.presets import PRESETS
 from dashlab.formats.chain import ALLOWED, parse_chain, parse_sizes
 from dashlab.records.errors import InputError
 from dashlab.records.strides import DTYPES, Chain, MemoryFormat
+from dashlab.ui.kept import kept
+from dashlab.ui.links import refuse_from_link
 from dashlab.ui.text import escape
 
 PLAYGROUND = "Playground"  # its tab
+_REFUSED = "chain_refused"
 _CHAIN_HELP = f"Operations on `x`: {escape(ALLOWED)}. Sizes may use arithmetic, `x.shape` and `x.size(0)`."
 
 
@@ -35,22 +38,26 @@ def _widget_values(chain: Chain) -> dict[str, str]:
 def chain_controls() -> Chain | None:
     """None once the reason that it cannot be run has been shown."""
     state = st.session_state
+    if state.pop(_REFUSED, False):
+        set_chain(next(iter(PRESETS.values())))
     values = {key: state.setdefault(key, value) for key, value in _widget_values(next(iter(PRESETS.values()))).items()}
     state.chain_preset = next((name for name, chain in PRESETS.items() if _widget_values(chain) == values), None)
-    kept: dict[str, Any] = {"persist_state": "session"}
     with st.container(horizontal=True, vertical_alignment="bottom", gap="xsmall"):
         st.selectbox(
             "Preset", PRESETS, None, key="chain_preset", on_change=_take_preset, placeholder="Your own", width=235
         )
-        size = st.text_input("Size of x", key="chain_size", width=120, **kept)
-        expression = st.text_input("Chain", key="chain", help=_CHAIN_HELP, **kept)
+        size = st.text_input("Size of x", width=120, **kept("chain_size"))
+        expression = st.text_input("Chain", help=_CHAIN_HELP, **kept("chain"))
         with st.popover(state.chain_dtype, help="The data type and memory format of x", key="chain_more"):
-            dtype = st.selectbox("Data type", DTYPES, key="chain_dtype", **kept)
-            memory_format = st.radio("Memory format", get_args(MemoryFormat), key="chain_format", **kept)
+            dtype = st.selectbox("Data type", DTYPES, **kept("chain_dtype"))
+            memory_format = st.radio("Memory format", get_args(MemoryFormat), **kept("chain_format"))
     try:
         chain = Chain(expression, parse_sizes(size), dtype, memory_format)
         parse_chain(chain)
     except InputError as error:
+        if refuse_from_link(list(values), str(error)):
+            state[_REFUSED] = True
+            st.rerun()
         st.error(escape(str(error)))
         return None
     return chain

@@ -59,7 +59,7 @@ def chosen_link() -> tuple[Chain, ChainReport, int] | None:
         label_visibility="collapsed",
         persist_state="session",
     )
-    return chain, report, number
+    return chain, report, number or 0
 
 
 def _window_start() -> tuple[int, ...]:

@@ -14,6 +14,7 @@ from dashlab.records.placement import AllocatorChoice
 from dashlab.records.specs import Describe, Fit, MapFit, ModelInfo, Record, Replay
 from dashlab.ui.allocator_controls import capacity_control, card_label
 from dashlab.ui.header import show_chart
+from dashlab.ui.kept import kept
 from dashlab.ui.sidebar import chosen_spec
 from dashlab.ui.text import escape
 from dashlab.ui.waiting import for_page, wait_for
@@ -69,16 +70,19 @@ def _controls(run: Record, info: ModelInfo) -> tuple[AllocatorChoice, str, int, 
         )
         if capacity is None:
             raise InputError("With no limit, everything fits. Choose a card, or type a size.")
-        vary = st.selectbox("Find the largest", names, key=f"fit:{run.model}:vary", persist_state="session")
-        multiple_of = st.number_input("In multiples of", 1, key="fit:multiple", persist_state="session")
+        vary = st.selectbox("Find the largest", names, **kept(f"fit:{run.model}:vary"))
+        multiple_of = st.number_input("In multiples of", 1, **kept("fit:multiple"))
         others = [name for name in names if name != vary]
-        mapped = [vary, *([st.selectbox("Map it against", others, key=f"fit:{run.model}:across")] if others else [])]
+        mapped = [
+            vary,
+            *([st.selectbox("Map it against", others, **kept(f"fit:{run.model}:across"))] if others else []),
+        ]
         sizes = {}
         for name in mapped:
             bounds = info.ranges.get(name, (1, None))
             largest = max(shape.get(name, info.dimensions[name] or 1) for shape in shapes)
             roomy = 1 << (max(32, (32 if largest < 32 else 8) * largest) - 1).bit_length()
             key = f"fit:{run.model}:top:{name}:{largest}"
-            top = st.number_input(f"{escape(name)} up to", 1, 2**30, min(roomy, bounds[1] or roomy), key=key)
+            top = st.number_input(f"{escape(name)} up to", 1, 2**30, min(roomy, bounds[1] or roomy), **kept(key))
             sizes[name] = doubling_sizes(top, bounds)
     return replace(choice, capacity_bytes=capacity), vary, multiple_of, sizes

@@ -13,6 +13,7 @@ from dashlab.records.specs import Record, Replay
 from dashlab.records.strides import LayoutTimes, TimeLayout
 from dashlab.ui.chain_view import chosen_link
 from dashlab.ui.header import show_chart
+from dashlab.ui.kept import kept
 from dashlab.ui.sidebar import chosen_spec
 from dashlab.ui.text import escape
 from dashlab.ui.waiting import slot, wait_for
@@ -39,9 +40,7 @@ def layout_cost_view(headline: DeltaGenerator) -> None:
         return
     with st.container(horizontal=True, vertical_alignment="center"):
         small = given.elements < TIMED_ELEMENTS.start
-        enlarge = st.toggle(
-            "Enlarge it", True, key="enlarge", help=_ENLARGE_HELP, disabled=not small, persist_state="session"
-        )
+        enlarge = st.toggle("Enlarge it", True, help=_ENLARGE_HELP, disabled=not small, **kept("enlarge"))
         layout = sized_for_timing(given, enlarge)
         change = (
             "As it is"

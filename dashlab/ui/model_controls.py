@@ -112,8 +112,9 @@ def _mode_controls(spec: Record) -> Record:
 
 def _choose(label: str, options: list[str], key: str = "", help: str | None = None) -> Any:
     key = key or f"run:{label}"
-    st.session_state.setdefault(key, options[0])  # not `default`, which Streamlit warns of if a button sets the key
-    return st.segmented_control(label, options, required=True, key=key, size="small", help=help, **_KEPT)
+    return st.segmented_control(
+        label, options, default=options[0], required=True, key=key, size="small", help=help, **_KEPT
+    )
 
 
 def _options(owner: str, info: ModelInfo) -> dict[str, str]:
@@ -121,10 +122,14 @@ def _options(owner: str, info: ModelInfo) -> dict[str, str]:
     return {name: text for name, text in texts.items() if text is not None}
 
 
+def option_key(owner: str, option: Option) -> str:
+    return f"{owner}:option:{option.name}:{option.default!r}"
+
+
 def _option(owner: str, option: Option) -> str | None:
     """None while it is at its default."""
     label, default = escape(option.name), option.default
-    state = _KEPT | {"key": f"{owner}:option:{option.name}:{default!r}"}
+    state: dict[str, Any] = _KEPT | {"key": option_key(owner, option)}
     value: object
     if option.choices:
         value = st.selectbox(

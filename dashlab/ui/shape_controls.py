@@ -1,7 +1,7 @@
 """The sidebar's controls for a shape stream."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import streamlit as st
 
@@ -9,12 +9,13 @@ from dashlab.analysis.logged_stream import truncated, with_logs
 from dashlab.records import limits
 from dashlab.records.errors import InputError
 from dashlab.records.lengths import LONGEST
-from dashlab.records.shapes import DEFAULT_STEPS, ORDERS, Range, ShapeStream, is_log, parse_dimension
+from dashlab.records.shapes import DEFAULT_STEPS, ORDERS, Order, Range, ShapeStream, is_log, parse_dimension
 from dashlab.ui.log_controls import OpenLog, current_log, log_path_input, log_uploader
 from dashlab.ui.text import escape
 
 _KINDS = ("fixed", "range", "long tail", "typed", "log")
 _TYPED_HELP = "A list such as `8,16,24`, one step each; a size; or a range such as `32..4096` or `32..4096:longtail`."
+LARGEST_SEED = 2**31
 _SHOWN, _LOAN, _CUT = "shapes_shown", "shapes_lent", "log_cut"
 
 
@@ -77,9 +78,7 @@ def _stream_controls(model: str, defaults: dict[str, int | None], suggested: dic
             size="small",
             help="Every order runs the same shapes. *Given* is as listed, drawn or logged.",
         )
-    lists = [text for text in dimensions.values() if "," in text and not is_log(text)]
-    listed = max((text.strip(" ,").count(",") + 1 for text in lists), default=0)
-    sampled = bool(log) or any(".." in text for text in dimensions.values())
+    sampled, listed = _variation(dimensions)
     with st.container(horizontal=True, wrap=False):
         steps = st.number_input(
             "Steps",
@@ -91,14 +90,51 @@ def _stream_controls(model: str, defaults: dict[str, int | None], suggested: dic
             disabled=bool(listed),
             help="A step is one call of the model at one shape. A list takes one step for each size.",
         )
-        seed = st.number_input("Seed", 0, 2**31, 0, key="seed", persist_state="session")
-    stream = ShapeStream(dimensions, None if listed else steps, order or "given", seed)
+        seed = st.number_input("Seed", 0, LARGEST_SEED, 0, key="seed", persist_state="session")
+    stream = ShapeStream(dimensions, None if listed else steps, cast(Order, order or "given"), seed)
     if not log:
         return stream
     stream = with_logs(stream, [(logged, truncated(log.read(tuple(columns.values())), longest))])
     for note in stream.notes:  # here rather than among the run's warnings, which would crowd every page
         st.caption(escape(note))
     return replace(stream, steps=len(stream.logged[logged[0]]), notes=[])
+
+
+def stream_state(model: str, stream: ShapeStream, initial: dict[str, str]) -> dict[str, object]:
+    """The values with which the controls describe this stream."""
+    dimensions = stream.dimensions
+    if stream.steps and (listed := _variation(dimensions)[1]) and stream.steps != listed:  # a list takes no step count
+        given = replace(stream, order="given").shapes()
+        dimensions = {name: ",".join(str(shape[name]) for shape in given) for name in dimensions}
+    sampled, listed = _variation(dimensions)
+    state: dict[str, object] = {_LOAN: None, "order": stream.order, "seed": stream.seed}
+    state[f"steps:{sampled}:{listed}"] = len(stream.shapes())
+    for name, text in dimensions.items():
+        key, sizes, top = f"{model}:shape:{name}", parse_dimension(name, text), _slider_top(name, initial[name])
+        if isinstance(sizes, Range) and sizes.low >= 1 and sizes.high <= top:
+            state |= {
+                f"{key}:kind": "long tail" if sizes.longtail else "range",
+                f"{key}:range": (sizes.low, sizes.high),
+            }
+        elif isinstance(sizes, list) and len(sizes) == 1 and 1 <= sizes[0] <= top:
+            state |= {f"{key}:kind": "fixed", f"{key}:fixed": sizes[0]}
+        else:
+            state |= {f"{key}:kind": "typed", f"{key}:typed": text}
+    return state
+
+
+def _variation(dimensions: dict[str, str]) -> tuple[bool, int]:
+    """Whether any sizes are sampled, and the length of the longest list."""
+    lists = [text for text in dimensions.values() if "," in text and not is_log(text)]
+    listed = max((text.strip(" ,").count(",") + 1 for text in lists), default=0)
+    return any(is_log(text) or ".." in text for text in dimensions.values()), listed
+
+
+def _slider_top(name: str, initial: str) -> int:
+    """Room to go well past the default. Anything larger can be typed."""
+    sizes = parse_dimension(name, initial)
+    room = 2 * sizes.high if isinstance(sizes, Range) else 8 * sizes[0]
+    return max(32, 1 << (room - 1).bit_length())
 
 
 def _log_controls(model: str, names: list[str]) -> tuple[OpenLog | None, dict[str, str], int | None]:
@@ -151,12 +187,10 @@ def _dimension(name: str, key: str, initial: str) -> str | None:
         if kind == "typed":
             example = ",".join(map(str, sorted({low, (low + high) // 2, high})))
             return st.text_input("Sizes", example, key=f"{key}:typed", help=_TYPED_HELP, persist_state="session")
-        # Room to go well past the default. Anything larger can be typed.
-        top = max(32, 1 << ((2 if isinstance(sizes, Range) else 8) * high - 1).bit_length())
         chosen = st.slider(
             label,
             min(1, high),
-            top,
+            _slider_top(name, initial),
             high if kind == "fixed" else (min(low, high), high),
             key=f"{key}:{'fixed' if kind == 'fixed' else 'range'}",
             persist_state="session",

@@ -6,6 +6,7 @@ import streamlit as st
 
 from dashlab.analysis.explored import Explored
 from dashlab.analysis.series import FEW_STEPS, Samples, by_event, by_step
+from dashlab.ui.kept import kept
 
 _EVERY_EVENT, _EACH_STEP = "every event", "each step's peak"
 
@@ -20,11 +21,10 @@ def time_controls(explored: Explored, help_text: str) -> Callable[[Explored], Sa
             [_EACH_STEP, _EVERY_EVENT],
             default=_EACH_STEP if len(explored.trace.shapes) > FEW_STEPS else _EVERY_EVENT,
             required=True,
-            key=f"detail:{len(explored.trace.shapes) > FEW_STEPS}",
             disabled=not in_steps,
             label_visibility="collapsed",
             size="small",
-            persist_state="session",
+            **kept(f"detail:{len(explored.trace.shapes) > FEW_STEPS}"),
         )
         st.markdown("Steps" if in_steps else "Events", width="content", help=help_text)
         whole = (1, max(2, count))
@@ -32,8 +32,7 @@ def time_controls(explored: Explored, help_text: str) -> Callable[[Explored], Sa
             "Window",
             *whole,
             whole,
-            key=f"window:{count}",
-            persist_state="session",
+            **kept(f"window:{count}"),
             label_visibility="collapsed",
             disabled=count < 2,
         )

@@ -23,6 +23,14 @@ def upload(page, path):
     page.locator("input[type=file]").set_input_files(path)
 
 
+def use_model(page, path):
+    page.get_by_role("link", name="Your model").click()
+    page.get_by_role("radio", name="Path").click()
+    type_into(page, "Path on this machine", path)
+    expect(page.get_by_test_id("stSidebar")).to_contain_text("model.py")
+    page.get_by_role("link", name="Overview").click()
+
+
 def test_the_first_page_shows_a_real_run_and_loads_nothing_from_elsewhere(browser, server, cli):
     page = browser.new_page()
     requested = []

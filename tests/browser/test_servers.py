@@ -20,6 +20,9 @@ ROUTES = {
     "what-if": "Confirm a fix",
     "oom": "made-up figures",
     "models": "Will it fit?",
+    "strides": "What a layout costs",
+    "fusion": "Over the stream",
+    "padding": "Best buckets",
 }
 STREAMLIT = {"command": [sys.executable, "-m", "streamlit", "run", "app.py"], "port_flag": "--server.port"}
 

@@ -95,4 +95,4 @@ def copies_sentence(report: CopyReport) -> str:
 
 
 def failure_text(survey: Survey) -> str:
-    return " ".join(filter(None, [survey.error, survey.failed_view and survey.failed_view.reason]))
+    return " ".join(filter(None, [survey.error, survey.failed_view.reason if survey.failed_view else ""]))

@@ -77,6 +77,6 @@ def _inner_copies(nodes: list[Any], copying: bool = False) -> Iterator[InnerCopy
         if (
             isinstance(source, _TensorMetadata)
             and (source.dtype, source.device) == (target.dtype, target.device)
-            and not same_steps(source.sizes, source.strides, target.strides)
+            and not same_steps(tuple(source.sizes), tuple(source.strides), target.strides)
         ):
-            yield InnerCopy(source.storage_data_ptr, math.prod(source.sizes) * source.dtype.itemsize)
+            yield InnerCopy(source.storage_data_ptr or 0, math.prod(source.sizes) * source.dtype.itemsize)

@@ -1,0 +1,42 @@
+"""The values that the sidebar's controls need to describe a given experiment."""
+
+from dashlab.records.cards import parse_capacity
+from dashlab.records.placement import AllocatorChoice
+from dashlab.records.specs import ModelInfo, Record
+from dashlab.ui.allocator_controls import capacity_text
+from dashlab.ui.link_query import option_value
+from dashlab.ui.model_controls import option_key
+from dashlab.ui.shape_controls import stream_state
+from dashlab.ui.waiting import RUN_ON
+from dashlab.workloads import SUGGESTED_SHAPES
+
+
+def sidebar_state(run: Record, choice: AllocatorChoice, info: ModelInfo) -> dict[str, object]:
+    own = AllocatorChoice(capacity_bytes=parse_capacity(run.target))
+    options = {
+        option_key(run.model, option): option_value(option, run.options.get(option.name, str(option.default)))
+        for option in info.options
+    }
+    return {
+        **options,
+        **stream_state(run.model, run.stream, SUGGESTED_SHAPES[run.model]),
+        "source": run.model,
+        RUN_ON: "predicted" if run.predict else run.device,
+        "target": run.target or None,
+        "run:Mode": "training" if run.train else "inference",
+        "run:Optimizer": run.optimizer,
+        "run:Data type": run.dtype,
+        "run:Autocast": run.autocast,
+        "run:Compile": run.compile,
+        "checkpoint": run.checkpoint,
+        "caches": run.kernel_caches,
+        "replay": choice != own,
+        "sidebar:allocator": choice.allocator,
+        "sidebar:alloc_conf": choice.alloc_conf or None,
+        "sidebar:torch_version": choice.torch_version,
+        "sidebar:every": choice.empty_cache_every,
+        "sidebar:fraction": choice.memory_fraction,
+        "sidebar:capacity": None
+        if choice.capacity_bytes == own.capacity_bytes
+        else capacity_text(choice.capacity_bytes),
+    }
