@@ -68,22 +68,22 @@ def failed_request(explored: Explored) -> FailedRequest | None:
 
 def _over_time(explored: Explored, growth: Growth | None) -> Section:
     chart = stacked_memory(explored, overview(explored), height=340)
-    return Section(
-        "Memory over time",
-        growth.text if growth else "",
-        {"Requested, stranded and releasable memory over the run": chart},
-        {"Lines that grow": tables.growing_lines(growth)} if growth else {},
-    )
+    charts = {"Requested, stranded and releasable memory over the run": chart}
+    if growth and growth.kind == "leak":
+        return Section("Memory over time", growth.text, charts, {"Lines that grow": tables.growing_lines(growth)})
+    return Section("Memory over time", "", charts, notes=[growth.text] if growth else [])
 
 
 def _blocks(explored: Explored) -> Section:
     moment = main_holders(explored).event
     title = "Blocks" + (" at the failure" if explored.summary.ooms else " at the peak") * explored.has_history
+    lead = f"{moment_sentence(explored, moment)}. {event_sentence(explored, moment)}"
+    if not explored.summary.peak_reserved_bytes:
+        return Section(title, lead)
     chart = block_map(explored, explored.state(moment), height=420)
     # Zooming into merged blocks needs the server.
     for targets in chart.select_traces({"type": "bar"}):
         targets.hovertext = [text.replace("<br>Click to zoom in", "") for text in targets.hovertext]
-    lead = f"{moment_sentence(explored, moment)}. {event_sentence(explored, moment)}"
     return Section(title, lead, {"Segments and their blocks, to scale": chart})
 
 
