@@ -131,8 +131,9 @@ def _fixes(chain: Chain, report: ChainReport) -> None:
 
 def _link_table(report: ChainReport) -> None:
     """In Markdown, which paints much sooner than a data frame."""
-    table = pd.DataFrame({"Link": link.text} | sentences.link_facts(link) for link in report.links)
-    lines = [list(table), ["---"] * table.shape[1], *([escape(link), *facts] for link, *facts in table.to_numpy())]
+    rows = [{"Link": link.text} | sentences.link_facts(link) for link in report.links]
+    cells = [list((row | {"Link": escape(row["Link"])}).values()) for row in rows]
+    lines = [list(rows[0]), ["---"] * len(rows[0]), *cells]
     with st.container(gap=None):
         st.markdown("\n".join(f"| {' | '.join(line)} |" for line in lines))
-        csv_button(table, "links", {})
+        csv_button(pd.DataFrame(rows), "links", {})
