@@ -14,6 +14,7 @@ from dashlab.charts.shares import share_bars
 from dashlab.ui import moment_view
 from dashlab.ui.current import current_run, pinned_run
 from dashlab.ui.header import page_header, show_chart, side_by_side
+from dashlab.ui.kept import kept
 from dashlab.ui.run_view import run_view
 from dashlab.ui.tables import matches_table, pins_table
 from dashlab.ui.text import escape, explain
@@ -29,7 +30,9 @@ def peak_map(run: Explored, key: str, top_bytes: int) -> None:
 
 @st.fragment
 def peak_view(explored: Explored) -> None:
-    by = st.segmented_control("Group by", GROUPINGS, default="source line", required=True, key="group_by", size="small")
+    by = st.segmented_control(
+        "Group by", GROUPINGS, default="source line", required=True, size="small", **kept("group_by")
+    )
 
     def bars(run: Explored, key: str, top_bytes: int) -> None:
         groups = shares(run.trace, holding(run.trace, run.state(run.peak_moment)), by or "category")
@@ -51,9 +54,7 @@ def opens_in_map(key: str, places: list[tuple[int, int]]) -> dict[str, Any]:
 
 def search_view(explored: Explored) -> None:
     words = "Words from a file, function, line, operator, module or phase"
-    query = st.text_input(
-        "Search", placeholder=words, key="query", label_visibility="collapsed", persist_state="session"
-    )
+    query = st.text_input("Search", placeholder=words, label_visibility="collapsed", **kept("query"))
     if matches := search(explored.trace, query, explored.peak_moment):
         st.caption("Allocations that match, by the user's line. Tick one to see its largest on the map.")
         places = [(int(explored.trace.birth[match.largest_row]), match.largest_row) for match in matches]
@@ -70,7 +71,7 @@ def pins_view(explored: Explored) -> None:
         "the end": explored.trace.events,
     }
     at = explored.has_history and st.segmented_control(
-        "At", list(moments), default="the worst moment", required=True, key="pins_at", size="small"
+        "At", list(moments), default="the worst moment", required=True, size="small", **kept("pins_at")
     )
     state = explored.state(moments[at or "the peak"])
     pins = find_pins(explored.run, state)

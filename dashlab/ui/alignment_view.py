@@ -14,7 +14,7 @@ from dashlab.records.shapes import ShapeStream
 from dashlab.records.specs import Record
 from dashlab.ui.current import current_model
 from dashlab.ui.header import show_chart
-from dashlab.ui.padding_controls import kept
+from dashlab.ui.padding_controls import padding_state
 from dashlab.ui.padding_views import Badge, lead_with, percent_column
 from dashlab.ui.tables import show_table
 from dashlab.ui.text import escape
@@ -39,16 +39,16 @@ def alignment_view(header: Any) -> None:
 def _sweep_controls(run: Record) -> tuple[SweepSizes, int]:
     with st.container(horizontal=True, vertical_alignment="bottom"):
         operation = st.selectbox(
-            "Operation", list(USUAL_SIZES), help="matmul is m × k times k × n.", width=115, **kept("op")
+            "Operation", list(USUAL_SIZES), help="matmul is m × k times k × n.", width=115, **padding_state("op")
         )
         sizes = {
-            name: st.number_input(escape(name), 1, _LARGEST, size, width=75, **kept(f"{operation}:{name}"))
+            name: st.number_input(escape(name), 1, _LARGEST, size, width=75, **padding_state(f"{operation}:{name}"))
             for name, size in USUAL_SIZES[operation].items()
         }
-        vary = st.selectbox("Sweep", list(sizes), width=115, **kept(f"{operation}:vary"))
-        multiple = st.number_input("Multiple", 2, 1024, 8, width=75, **kept("aligned to"))
+        vary = st.selectbox("Sweep", list(sizes), width=115, **padding_state(f"{operation}:vary"))
+        multiple = st.number_input("Multiple", 2, 1024, 8, width=75, **padding_state("aligned to"))
         dtypes, usual = ["float32", "bfloat16", "float16"], run.dtype if run.autocast == "off" else run.autocast
-        dtype = st.selectbox("Type", dtypes, dtypes.index(usual), width=110, **kept(f"dtype:{usual}"))
+        dtype = st.selectbox("Type", dtypes, dtypes.index(usual), width=110, **padding_state(f"dtype:{usual}"))
         again = "Measure again, instead of using the cached times."
         st.button("Rerun", help=again, on_click=_measure_again)
     return alignment.sweep_job(operation, sizes, vary, multiple, dtype, run.device), multiple
@@ -87,7 +87,7 @@ def _rule(run: Record) -> None:
     sentence, shapes = st.container(gap="xsmall"), run.stream.shapes()
     with st.container(horizontal=True):
         shape = {
-            name: str(st.number_input(escape(name), 0, None, size, width=130, **kept(f"at:{name}:{size}")))
+            name: str(st.number_input(escape(name), 0, None, size, width=130, **padding_state(f"at:{name}:{size}")))
             for name, size in shapes[len(shapes) // 2].items()
         }
     job = ListProducts(replace(run, stream=ShapeStream(shape), compile="off"))

@@ -1,7 +1,5 @@
 """The current model's copies, kept storages, lost formats and operators, at one shape or two."""
 
-from typing import Any
-
 import pandas as pd
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
@@ -16,6 +14,7 @@ from dashlab.records.strides import Layout
 from dashlab.ui.chain_controls import open_in_playground
 from dashlab.ui.current import current_model
 from dashlab.ui.header import show_chart
+from dashlab.ui.kept import kept
 from dashlab.ui.tables import show_table, size_columns
 from dashlab.ui.text import escape
 from dashlab.ui.waiting import wait_for
@@ -78,16 +77,21 @@ def copies_view(headline: DeltaGenerator) -> None:
 def _controls() -> FindCopies | None:
     run = current_model()
     # Sizes belong to one model's dimensions.
-    kept: dict[str, Any] = {"persist_state": "session", "width": 210}
     with st.container(horizontal=True, vertical_alignment="bottom"):
         hint = "Such as batch=2, seq=64. The others keep the sizes of the sidebar's largest shape."
-        at = st.text_input("At", key=f"copies_at:{run.model}", placeholder="the largest shape", help=hint, **kept)
-        against = st.text_input(
-            "Against", key=f"copies_against:{run.model}", placeholder="the first dimension at 1", help=hint, **kept
+        at = st.text_input(
+            "At", placeholder="the largest shape", help=hint, width=210, **kept(f"copies_at:{run.model}")
         )
-        compare = st.toggle("Compare", True, key="copies_compare", persist_state="session")
+        against = st.text_input(
+            "Against",
+            placeholder="the first dimension at 1",
+            help=hint,
+            width=210,
+            **kept(f"copies_against:{run.model}"),
+        )
+        compare = st.toggle("Compare", True, **kept("copies_compare"))
         convert = "Converts the weights and the image inputs, to find the operators that convert them back."
-        channels_last = st.toggle("Run in channels\\_last", key="copies_format", help=convert, persist_state="session")
+        channels_last = st.toggle("Run in channels\\_last", help=convert, **kept("copies_format"))
     try:
         return FindCopies(run, words.parse_shape(at), words.parse_shape(against) if compare else None, channels_last)
     except InputError as error:

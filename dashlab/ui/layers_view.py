@@ -14,6 +14,7 @@ from dashlab.records.sizes import MIB
 from dashlab.records.specs import InferShapes, Record
 from dashlab.records.trace import Shape
 from dashlab.ui.header import show_chart
+from dashlab.ui.kept import kept
 from dashlab.ui.tables import show_table, size_columns
 from dashlab.ui.text import escape
 from dashlab.ui.waiting import for_page, wait_for
@@ -83,7 +84,7 @@ def _sliders(report: ShapeReport, model: str) -> Shape:
         label = f"**{escape(name)}**: {format_range((low, high))}"
         if low < top and report.provenance == "predicted":
             key = f"layers:{model}:{name}:{size}"
-            shape[name] = st.slider(label, min(low, size), max(top, size), size, key=key, width=180)
+            shape[name] = st.slider(label, min(low, size), max(top, size), size, width=180, **kept(key))
         else:
             st.markdown(f"**{escape(name)}** is {size:,}")
     return shape

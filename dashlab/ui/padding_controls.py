@@ -17,6 +17,7 @@ from dashlab.records.padding_studies import FlopCost
 from dashlab.records.shapes import ShapeStream
 from dashlab.records.specs import Record
 from dashlab.ui.current import current_model
+from dashlab.ui.kept import kept
 from dashlab.ui.log_controls import current_log, forget_log, has_log, log_path_input, log_uploader
 from dashlab.ui.shape_controls import own_stream, stream_from_log
 from dashlab.ui.text import escape
@@ -39,8 +40,8 @@ class Scene:
     predictable: bool
 
 
-def kept(name: str) -> dict[str, Any]:
-    return {"key": f"padding:{name}", "persist_state": "session"}
+def padding_state(name: str) -> dict[str, Any]:
+    return kept(f"padding:{name}")
 
 
 def padding_controls() -> Scene:
@@ -63,8 +64,8 @@ def padding_controls() -> Scene:
     unbatched = bool(feed and not feed.batch)
     usual = min(2**16, feed.usual_batch) if feed else _USUAL.batch
     settings = Settings(
-        count=count.slider("Buckets (K)", 1, MOST_BUCKETS, _USUAL.count, **kept("count")),
-        batch=batch.number_input("Batch size", 1, 2**16, usual, disabled=unbatched, **kept(f"batch:{usual}")),
+        count=count.slider("Buckets (K)", 1, MOST_BUCKETS, _USUAL.count, **padding_state("count")),
+        batch=batch.number_input("Batch size", 1, 2**16, usual, disabled=unbatched, **padding_state(f"batch:{usual}")),
     )
     images = log.is_images if log else bool(feed and len(feed.lengths) == 2)
     with popover:
@@ -125,7 +126,9 @@ def _log(place: Any) -> LengthLog | None:
     usual = tuple(likely or names[:1])
     choices = [usual, *(choice for choice in choices if set(choice) != set(usual))]
     pairs = "A pair of columns is the two sides of images."
-    chosen = place.selectbox("Column", choices, format_func=" × ".join, help=pairs, **kept(f"column:{opened.key}"))
+    chosen = place.selectbox(
+        "Column", choices, format_func=" × ".join, help=pairs, **padding_state(f"column:{opened.key}")
+    )
     return opened.read(chosen)
 
 
@@ -139,7 +142,7 @@ def _feed(run: Record, log: LengthLog | None, place: Any) -> Feed | None:
         return feed
     choices = list(dict.fromkeys([tuple(feed.lengths), *((name,) for name in run.stream.dimensions)]))
     label = "Dimension that the log feeds" if log else "Dimension to pad"
-    chosen = place.selectbox(label, choices, format_func=" × ".join, **kept(f"dimension:{choices}"))
+    chosen = place.selectbox(label, choices, format_func=" × ".join, **padding_state(f"dimension:{choices}"))
     return feed if len(chosen) == 2 else find_feed(run.stream, wanted=chosen[0])
 
 
@@ -147,10 +150,10 @@ def _more_settings(settings: Settings, images: bool, has_cost: bool, status: Any
     left, right = st.columns(2)
 
     def number(place: Any, label: str, usual: int | None, help_text: str, empty: str | None = None) -> Any:
-        return place.number_input(label, 1, LONGEST, usual, help=help_text, placeholder=empty, **kept(label))
+        return place.number_input(label, 1, LONGEST, usual, help=help_text, placeholder=empty, **padding_state(label))
 
     def sizes(place: Any, label: str, usual: str, help_text: str) -> tuple[int, ...]:
-        text = place.text_input(label, usual, help=help_text, placeholder="128, 512, 2048", **kept(label))
+        text = place.text_input(label, usual, help=help_text, placeholder="128, 512, 2048", **padding_state(label))
         return _or_error(lambda: parse_boundaries(text), status) or ()
 
     multiples = sizes(left, "Multiples to compare", "8, 64", "The longest in a batch is rounded up to each in turn.")
@@ -169,7 +172,7 @@ def _more_settings(settings: Settings, images: bool, has_cost: bool, status: Any
     )
     longest = number(right, "Cut requests at", None, "Such as the model's longest context.", "no limit")
     flops = "Long requests cost more for each token, so this puts more boundaries among them."
-    by_flops = st.toggle("Plan for the model's FLOPs", help=flops, disabled=not has_cost, **kept("by_flops"))
+    by_flops = st.toggle("Plan for the model's FLOPs", help=flops, disabled=not has_cost, **padding_state("by_flops"))
     mixing = "Batches then form on arrival, and are padded to the bucket of their longest request."
-    mixed = not images and st.toggle("No queue for each bucket", help=mixing, **kept("mixed"))
+    mixed = not images and st.toggle("No queue for each bucket", help=mixing, **padding_state("mixed"))
     return replace(settings, by_flops=by_flops and has_cost, mixed=mixed), longest

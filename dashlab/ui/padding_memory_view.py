@@ -16,7 +16,7 @@ from dashlab.records.placement import AllocatorChoice
 from dashlab.records.sizes import MIB
 from dashlab.records.specs import Replay
 from dashlab.ui.header import show_chart
-from dashlab.ui.padding_controls import Scene, kept
+from dashlab.ui.padding_controls import Scene, padding_state
 from dashlab.ui.padding_views import Badge, lead_with_waste, percent_column
 from dashlab.ui.shape_controls import lend_stream
 from dashlab.ui.sidebar import chosen_spec
@@ -75,10 +75,10 @@ def _job(scene: Scene, feed: Feed, controls: Any) -> tuple[WeighPolicies, int]:
     usual = "predicted" if scene.predictable else real
     how = "A prediction needs no memory for the tensors, so it suits long requests and large models."
     mode = controls.segmented_control(
-        "Requests", ["predicted", real], default=usual, required=True, help=how, **kept(f"mode:{real}:{usual}")
+        "Requests", ["predicted", real], default=usual, required=True, help=how, **padding_state(f"mode:{real}:{usual}")
     )
     steps = controls.number_input(
-        "Batches for each policy", 3, limits.STEPS.value, _USUAL_STEPS, width=170, **kept("steps")
+        "Batches for each policy", 3, limits.STEPS.value, _USUAL_STEPS, width=170, **padding_state("steps")
     )
     run = (
         replace(scene.run, predict=True, device="cpu") if mode != real else replace(scene.run, predict=False, target="")
@@ -118,7 +118,7 @@ def _pick_on_chart(scene: Scene, weighing: Weighing) -> str:
 
 def _times(job: TimePolicies) -> PolicyTimes | None:
     if times := timed_result(_TIMES, job, PolicyTimes):
-        how = f"Up to {TIMED_BATCHES} batches of each policy are timed, from least work to most. The rest are interpolated."
+        how = f"Up to {TIMED_BATCHES} batches of each policy are timed, spread by work. The rest are interpolated."
         st.badge(escape(f"Time measured on {next(iter(times.per_request.values())).device}"), color="green", help=how)
         show_chart(time_bars(times.per_request), "policy_times", "The measured time per request under each policy")
     return times

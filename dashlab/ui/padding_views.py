@@ -14,7 +14,7 @@ from dashlab.analysis.waste import worst_index
 from dashlab.charts.padded_batches import batch_cells, image_sizes, length_histogram
 from dashlab.charts.policies import waste_bars, waste_curve
 from dashlab.ui.header import show_chart
-from dashlab.ui.padding_controls import MOST_BUCKETS, Scene, kept, log_actions
+from dashlab.ui.padding_controls import MOST_BUCKETS, Scene, log_actions, padding_state
 from dashlab.ui.tables import show_table
 from dashlab.ui.text import escape
 
@@ -95,7 +95,7 @@ def choose_policy(place: Any, policies: list[Policy], usual: str, name: str) -> 
     named = {f"{policy.kind}:{policy.multiple * (policy.kind == 'multiple')}": policy for policy in policies}
     first = next((i for i, policy in enumerate(policies) if policy.kind == usual), 0)
     chosen = place.selectbox(
-        "Policy", named, first, lambda key: named[key].name, label_visibility="collapsed", **kept(name)
+        "Policy", named, first, lambda key: named[key].name, label_visibility="collapsed", **padding_state(name)
     )
     return named[chosen]
 
@@ -105,7 +105,7 @@ def batches_view(scene: Scene, header: Any) -> None:
     choice, start, worst, _ = st.columns([3, 1.7, 2.3, 3], vertical_alignment="center")
     policy = choose_policy(choice, scene.policies, "longest", "drawn")
     batches = traffic.batches(policy)
-    to_worst = worst.toggle("Start at the worst batch", **kept("worst"))
+    to_worst = worst.toggle("Start at the worst batch", **padding_state("worst"))
     first = start.number_input(
         "First batch",
         1,
@@ -114,7 +114,7 @@ def batches_view(scene: Scene, header: Any) -> None:
         placeholder="from batch 1",
         label_visibility="collapsed",
         disabled=to_worst,
-        **kept("first"),
+        **padding_state("first"),
     )
     first = worst_index(batches, traffic.cost) if to_worst else min(first or 1, len(batches)) - 1
     lead_with_waste(header, say.policy_sentence(traffic, policy), scene)

@@ -1,5 +1,6 @@
 """Fresh servers, started in each of the ways that there are."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -66,7 +67,12 @@ def test_a_copy_installed_from_a_wheel_serves_the_same(browser, folder, tmp_path
     run("pip", "install", "--no-deps", "--no-index", "--target", tmp_path / "site", next(tmp_path.glob("*.whl")))
     settings = Path(".streamlit", "config.toml")
     assert (tmp_path / "site" / "dashlab" / "site" / settings).read_text() == (ROOT / settings).read_text()
-    command = [str(tmp_path / "site" / "bin" / "dashlab"), "serve"]
+    installed = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+    program = str(tmp_path / "site" / "bin" / "dashlab")
+    subprocess.run(
+        [program, "report", DATA / "format-1.dashlab", "-o", "a.html"], check=True, cwd=tmp_path, env=installed
+    )
+    command = [program, "serve"]
     with serving(folder, command, cwd=tmp_path, PYTHONPATH=str(tmp_path / "site")) as server:
         for route in ROUTES:
             check_route(browser, server, route)
