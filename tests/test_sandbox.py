@@ -56,7 +56,7 @@ def test_a_crash_in_the_sandbox_is_reported_and_the_next_model_runs(shared_runne
 
 
 def test_with_no_sandbox_programs_are_refused_and_built_ins_run(launcher, model_file, monkeypatch):
-    monkeypatch.setattr("dashlab.jobs.runner.sandbox_works", lambda: False)
+    monkeypatch.setattr("dashlab.jobs.machine.sandbox_works", lambda: False)
     runner = Runner(launcher, shared=True)
     with pytest.raises(InputError, match="has no sandbox"):
         runner.submit(Record(model_file()))

@@ -2,7 +2,6 @@
 
 import contextlib
 import signal
-import threading
 import time
 from collections.abc import Callable
 
@@ -14,13 +13,11 @@ from dashlab.records import limits
 from dashlab.records.errors import CancelledError, InputError, NeedsValuesError, TooLargeError, WorkerError
 
 _POLL_SECONDS = 0.025
-_REFUSALS = {kind.__name__: kind for kind in (TooLargeError, NeedsValuesError)}
+REFUSALS = {kind.__name__: kind for kind in (InputError, TooLargeError, NeedsValuesError)}
 _CHILD_SEARCH_SECONDS = 0.5  # searching reads the whole process table
 
 
-def supervise(
-    worker: Worker, folder: JobFolder, cancelled: threading.Event, report: Callable[[Progress], None]
-) -> None:
+def supervise(worker: Worker, folder: JobFolder, stop: Callable[[], bool], report: Callable[[Progress], None]) -> None:
     """Returns if the worker left a result, and raises with the reason if not."""
     family = _Family(worker.pid)
     started, doing = time.monotonic(), "starting"
@@ -37,7 +34,8 @@ def supervise(
                 raise WorkerError(limits.JOB_OUTPUT_BYTES.refusal(f"The job printed too much while {doing}"))
             if folder.bytes_used() > 2 * limits.FILE_BYTES.value + limits.JOB_OUTPUT_BYTES.value:
                 raise WorkerError(limits.FILE_BYTES.refusal(f"The job wrote too many large files while {doing}"))
-            if cancelled.wait(_POLL_SECONDS):
+            time.sleep(_POLL_SECONDS)
+            if stop():
                 raise CancelledError("The job was cancelled.")
     except BaseException:
         family.search()
@@ -47,7 +45,7 @@ def supervise(
         while worker.exit_status() is None:
             time.sleep(_POLL_SECONDS)
     if refusal := folder.read("error", Refusal):
-        raise _REFUSALS.get(refusal.kind, InputError)(refusal.message[:4000])
+        raise REFUSALS.get(refusal.kind, InputError)(refusal.message[:4000])
     if status != 0 or not folder.has_result():
         if progress := folder.read("progress", Progress):
             doing = progress.text[:1].lower() + progress.text[1:]

@@ -42,6 +42,10 @@ JOB_MEMORY_BYTES = Limit("DASHLAB_MAX_JOB_MEMORY", psutil.virtual_memory().total
 JOB_OUTPUT_BYTES = Limit("DASHLAB_MAX_JOB_OUTPUT", 64 * MIB, parse_size, format_size)
 CACHE_BYTES = Limit("DASHLAB_MAX_CACHE_SIZE", 2 * GIB, parse_size, format_size)
 WORKERS = Limit("DASHLAB_MAX_WORKERS", 2)
+# These three apply to a shared server.
+VISITOR_UPLOAD_BYTES = Limit("DASHLAB_MAX_VISITOR_UPLOADS", 256 * MIB, parse_size, format_size)
+ROOM_UPLOAD_BYTES = Limit("DASHLAB_MAX_ROOM_UPLOADS", GIB, parse_size, format_size)
+LOADED_RESULT_BYTES = Limit("DASHLAB_MAX_LOADED_RESULTS", 256 * MIB, parse_size, format_size)
 
 
 def in_force() -> dict[str, str]:

@@ -10,15 +10,19 @@ import streamlit as st
 
 from dashlab.jobs.launch import fastest_launcher
 from dashlab.jobs.runner import Job, Runner
+from dashlab.records import limits
 from dashlab.records.errors import CancelledError, DashlabError, NeedsValuesError, TooLargeError
 from dashlab.records.specs import Record, Replay, Spec
 from dashlab.ui.access import is_shared
+from dashlab.ui.loaded import Loaded, loaded, unload_beyond
 from dashlab.ui.text import escape
+from dashlab.ui.visitors import visitor
 
 T = TypeVar("T")
 RUN_ON = "run_on"  # the key of the sidebar's choice between a real run and a prediction
 _OFFERS = {TooLargeError: ("Predict it instead", "predicted"), NeedsValuesError: ("Run it for real", "cpu")}
 _QUIET_SECONDS = 0.3  # quicker jobs show no progress, which would only flicker
+_DISTURBED = "Another job ran beside this timing, so its times may be too long."
 
 
 @cache
@@ -29,24 +33,46 @@ def runner() -> Runner:
 class Slot(Generic[T]):
     """The job that a visitor currently wants for one purpose, and its result once read."""
 
-    def __init__(self) -> None:
+    def __init__(self, visitor_name: str) -> None:
+        self._visitor_name = visitor_name
         self._lock = threading.RLock()  # a script run can overlap with the one that replaces it
         self._job: Job | None = None
         self._held = False
         self._use_cache = True
-        self.result: tuple[Job, T] | None = None
+        self._last: tuple[Job, Loaded[T]] | None = None
+
+    @property
+    def result(self) -> tuple[Job, T] | None:
+        """The last one read, which may be an earlier job's."""
+        try:
+            return (last[0], last[1].value()) if (last := self._last) else None
+        except DashlabError:  # it has gone from both memory and the cache
+            return None
+
+    def read(self, job: Job, read: Callable[[Job], T]) -> T:
+        last = self._last
+        found = last[1] if last and last[0] is job else loaded(job, read)
+        is_new, value = not found.in_memory, found.value()
+        self._last = job, found
+        if is_new and is_shared():
+            unload_beyond(limits.LOADED_RESULT_BYTES.value)
+        return value
 
     def want(self, spec: Spec) -> Job:
         with self._lock:
-            if self._job is None or self._job.spec != spec or self._job.outdated:
+            if self._job is None or self._job.spec != spec or self._job.outdated or self._is_lost(self._job):
                 try:
-                    job = runner().submit(spec, self._use_cache)
+                    job = runner().submit(spec, self._use_cache, self._visitor_name)
                 finally:
                     self.drop()  # only now, so that work which both jobs need goes on
                 self._job, self._held, self._use_cache = job, True, True
             if not self._held:
                 raise CancelledError("Cancelled.")
             return self._job
+
+    def _is_lost(self, job: Job) -> bool:
+        in_memory = self._last and self._last[0] is job and self._last[1].in_memory
+        return not in_memory and job.path is not None and not job.path.exists()
 
     def cancel(self) -> None:
         with self._lock:
@@ -59,18 +85,29 @@ class Slot(Generic[T]):
             self.cancel()
             self._job = None
 
+    def drop_unfinished(self) -> None:
+        with self._lock:
+            if self._job and not self._job.finished.is_set():
+                self.drop()
+
     def run_again(self) -> None:
         self.drop()
         self._use_cache = False
 
 
 def slot(name: str) -> Slot[Any]:
-    found: Slot[Any] = st.session_state.setdefault(f"slot:{name}", Slot())
+    if (key := f"slot:{name}") not in st.session_state:
+        st.session_state[key] = Slot(visitor().name)
+        visitor().when_away.append(st.session_state[key].drop_unfinished)
+    found: Slot[Any] = st.session_state[key]
     return found
 
 
 def wait_for(name: str, spec: Spec, read: Callable[[Job], T]) -> T | None:
-    """The job's result, or None once the reason that there is none has been shown. Takes one place on the page."""
+    """The job's result, or None once the reason that there is none has been shown. Takes one place on the page.
+
+    Visitors share what `read` returns, so it must not be changed.
+    """
     own, place = slot(name), st.empty()
     try:
         job = own.want(spec)
@@ -81,9 +118,11 @@ def wait_for(name: str, spec: Spec, read: Callable[[Job], T]) -> T | None:
             while not job.finished.wait(0.25):
                 bar.progress(min(1.0, max(0.0, job.progress.fraction)), escape(job.progress.text))
             place.empty()
-        if own.result is None or own.result[0] is not job:
-            own.result = job, read(job)
-        result: T = own.result[1]
+        result: T = own.read(job, read)
+        if job.disturbed:
+            with place.container(horizontal=True, vertical_alignment="center"):
+                st.warning(_DISTURBED)
+                st.button("Time it again", key=f"again:{name}", on_click=own.run_again)
         return result
     except DashlabError as error:
         with place.container(horizontal=True, vertical_alignment="center"):

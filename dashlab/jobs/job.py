@@ -1,0 +1,64 @@
+"""One piece of work, as those who wait for it see it."""
+
+import threading
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from dashlab.formats.run_reader import load_run
+from dashlab.jobs.folder import Progress, Sources, stamp, unchanged
+from dashlab.jobs.validation import files_of
+from dashlab.records.errors import CancelledError, DashlabError, WorkerError
+from dashlab.records.run import Run
+from dashlab.records.specs import Spec
+
+T = TypeVar("T")
+
+
+class Job:
+    """Shared by all who asked for the same thing. It is cancelled when the last of them releases it."""
+
+    def __init__(self, spec: Spec, visitor: str = "") -> None:
+        self.spec = spec
+        self.visitors = frozenset([visitor])  # "" is a caller that nobody is watching, such as a command
+        self.progress = Progress(0, "Waiting for a free worker")
+        self.sources: Sources = {path: stamp(path) for path in files_of(spec)}
+        self.earlier: Job | None = None  # the job whose result it builds on, until that has finished
+        self.disturbed = False  # whether it measured time while another job ran
+        self.path: Path | None = None
+        self.error: DashlabError | None = None
+        self.finished = threading.Event()
+        self.cancelled = threading.Event()
+        self.holders = 1
+
+    @property
+    def outdated(self) -> bool:
+        """Whether a file that it read has changed since."""
+        return not unchanged(self.sources)
+
+    def add_visitor(self, visitor: str) -> None:
+        self.visitors |= {visitor}
+        if earlier := self.earlier:
+            earlier.add_visitor(visitor)
+
+    def stop_if_cancelled(self) -> None:
+        if self.cancelled.is_set():
+            raise CancelledError("The job was cancelled.")
+
+    def result_path(self) -> Path:
+        self.finished.wait()
+        if self.path is None:
+            raise self.error or WorkerError("The job failed unexpectedly. Its error is in the terminal.")
+        return self.path
+
+    def run(self) -> Run:
+        return load_run(self.result_path(), "The job's result")
+
+    def read(self, kind: type[T]) -> T:
+        try:
+            return msgspec.json.decode(self.result_path().read_bytes(), type=kind)
+        except msgspec.DecodeError as error:
+            raise WorkerError(f"The worker's result is damaged: {error}.") from error
+        except FileNotFoundError:
+            raise WorkerError("The result has been removed from the cache.") from None

@@ -1,0 +1,61 @@
+"""Runs jobs on this machine: each in its turn, within the limits, and in a sandbox if it is a stranger's."""
+
+import os
+import shutil
+from pathlib import Path
+
+from dashlab.formats.model_kind import model_kind
+from dashlab.jobs.folder import JobFolder, Request, Sources, encode_spec
+from dashlab.jobs.job import Job
+from dashlab.jobs.launch import Launcher
+from dashlab.jobs.queue import Queue, Stop
+from dashlab.jobs.sandbox import NO_SANDBOX, SandboxLauncher, sandbox_works
+from dashlab.jobs.supervise import supervise
+from dashlab.records import limits
+from dashlab.records.errors import InputError
+from dashlab.records.specs import Spec, Task, model_of
+from dashlab.workloads import BUILT_IN
+
+
+def runs_own_model(spec: Spec) -> bool:
+    return model_of(spec) not in (None, *BUILT_IN)
+
+
+class Machine:
+    def __init__(self, launcher: Launcher) -> None:
+        self._launcher = launcher
+        places = max(1, limits.WORKERS.value)
+        self._queue = Queue(lambda: places)
+
+    def check(self, spec: Spec, shared: bool) -> None:
+        self._launcher_for(spec, shared)
+
+    def variant(self, spec: Spec, shared: bool) -> str:
+        return ""
+
+    def run(self, job: Job, folder: JobFolder, earlier_result: Path | None, shared: bool) -> None:
+        launcher = self._launcher_for(job.spec, shared)
+        confined = isinstance(launcher, SandboxLauncher)
+        request = Request(encode_spec(job.spec), 0 if confined else os.getpid(), str(earlier_result or ""))
+
+        def work(stop: Stop) -> None:
+            shutil.rmtree(folder.path)  # what an attempt that had to give way has left
+            folder.path.mkdir(mode=0o700)
+            folder.write("request", request)
+            try:
+                supervise(launcher.start(folder), folder, stop, lambda now: setattr(job, "progress", now))
+            finally:
+                if not confined:  # whose paths are not the host's
+                    job.sources = (folder.read("sources", Sources) or {}) | job.sources
+
+        self._queue.run(job, work, alone=isinstance(job.spec, Task) and job.spec.timed)
+
+    def _launcher_for(self, spec: Spec, shared: bool) -> Launcher:
+        if not (shared and runs_own_model(spec)):
+            return self._launcher
+        model = Path(str(model_of(spec)))
+        if sandbox_works():
+            return SandboxLauncher([model.parent])
+        if model_kind(model).is_program:
+            raise InputError(NO_SANDBOX)
+        return self._launcher
