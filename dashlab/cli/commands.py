@@ -31,7 +31,7 @@ def serve(arguments: Namespace) -> None:
     """Open the dashboard. This is what dashlab does with no command."""
     from dashlab.server.start import start_server  # Streamlit is slow to import, and no other command needs it
 
-    start_server(arguments.file, arguments.host, arguments.port)
+    start_server(arguments.file, arguments.host, arguments.port, getattr(arguments, "scheduler", None))
 
 
 def run(arguments: Namespace) -> None:
@@ -116,6 +116,7 @@ def _add_serve_flags(parser: ArgumentParser) -> None:
     parser.add_argument("file", nargs="?", help="a saved run, a memory snapshot or a model file to open")
     parser.add_argument("--host", help="the address to listen on; any but loopback makes the server shared")
     parser.add_argument("--port", type=flags.port, help="by default the first free one from 8501")
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="run jobs on this Dask cluster, not on this machine")
 
 
 def _add_search(parser: ArgumentParser) -> None:

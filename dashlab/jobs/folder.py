@@ -63,6 +63,7 @@ class Request:
     spec: dict[str, Any]
     owner_pid: int  # 0 in a sandbox, which ends with its owner anyway
     input_path: str = ""  # the result of the job that this one builds on
+    moved_under: str = ""  # a prefix that the user's paths gained on their way here, and that results leave out
 
 
 @dataclass(frozen=True)

@@ -33,10 +33,13 @@ class Machine:
     def variant(self, spec: Spec, shared: bool) -> str:
         return ""
 
-    def run(self, job: Job, folder: JobFolder, earlier_result: Path | None, shared: bool) -> None:
+    def run(
+        self, job: Job, folder: JobFolder, earlier_result: Path | None, shared: bool, moved_under: Path | None = None
+    ) -> None:
         launcher = self._launcher_for(job.spec, shared)
         confined = isinstance(launcher, SandboxLauncher)
-        request = Request(encode_spec(job.spec), 0 if confined else os.getpid(), str(earlier_result or ""))
+        owner_pid = 0 if confined else os.getpid()
+        request = Request(encode_spec(job.spec), owner_pid, str(earlier_result or ""), str(moved_under or ""))
 
         def work(stop: Stop) -> None:
             shutil.rmtree(folder.path)  # what an attempt that had to give way has left

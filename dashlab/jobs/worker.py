@@ -10,6 +10,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
@@ -64,6 +65,8 @@ def _do(request: Request, folder: JobFolder, watcher: SourceWatcher) -> None:
         folder.write("progress", Progress(fraction, text))
 
     spec = decode_spec(request.spec)
+    if request.moved_under and (model := model_of(spec)) and model not in BUILT_IN:
+        os.chdir(Path(model).parent)  # where the files that it names have been put
     if isinstance(spec, Describe | Record | Task):
         result = _run_code(spec, report, watcher)
     elif isinstance(spec, Open):
@@ -74,9 +77,26 @@ def _do(request: Request, folder: JobFolder, watcher: SourceWatcher) -> None:
         report(0, "Replaying")
         result = _follow_up(spec, load_run(Path(request.input_path)), report)
     if isinstance(result, Run):
-        save_run(result, folder.result, compress=False)
+        save_run(_without(request.moved_under, result), folder.result, compress=False)
     else:
-        folder.result.write_bytes(msgspec.json.encode(result))
+        prefix = msgspec.json.encode(request.moved_under)[1:-1]
+        folder.result.write_bytes(msgspec.json.encode(result).replace(prefix, b""))
+
+
+def _without(prefix: str, run: Run) -> Run:
+    """With paths as they are on the user's machine."""
+    if not prefix:
+        return run
+    stacks = [
+        tuple(frame._replace(file=frame.file.removeprefix(prefix)) for frame in stack)
+        for stack in run.trace.stack.values
+    ]
+    return replace(
+        run,
+        source=replace(run.source, error=run.source.error.replace(prefix, "")),
+        trace=replace(run.trace, stack=replace(run.trace.stack, values=stacks)),
+        warnings=[warning.replace(prefix, "") for warning in run.warnings],
+    )
 
 
 def _run_code(spec: Describe | Record | Task, report: Callable[[float, str], None], watcher: SourceWatcher) -> object:

@@ -5,7 +5,10 @@ from pathlib import Path
 
 from streamlit.web import cli
 
+from dashlab.jobs.cluster.host import SCHEDULER_VARIABLE, cluster_at
 from dashlab.jobs.validation import resolve_path, validate
+from dashlab.records import limits
+from dashlab.records.sizes import MIB
 from dashlab.records.specs import Open
 from dashlab.ui.access import is_loopback
 from dashlab.ui.sidebar import OPEN_VARIABLE
@@ -17,12 +20,20 @@ def site_folder() -> Path:
     return package / "site" if (package / "site").is_dir() else package.parent
 
 
-def start_server(file: str | None, host: str | None, port: int | None) -> None:
+def start_server(file: str | None, host: str | None, port: int | None, scheduler: str | None = None) -> None:
     flags = []
     if file:
         path = resolve_path(file)
         validate(Open(path, Path(path).name))
         os.environ[OPEN_VARIABLE] = path
+    if scheduler := scheduler or os.environ.get(SCHEDULER_VARIABLE):
+        workers = cluster_at(scheduler).connection.workers
+        print(
+            f"\n  Jobs go to {scheduler}. Workers now: {len(workers)}, with a GPU: {sum(workers.values())}.", flush=True
+        )
+        os.environ[SCHEDULER_VARIABLE] = scheduler
+    if host and not is_loopback(host):  # Streamlit holds an upload in memory before any page can refuse it
+        flags.append(f"--server.maxUploadSize={max(1, limits.VISITOR_UPLOAD_BYTES.value // MIB)}")
     if host:
         flags.append(f"--server.address={host}")
         # Visitors reach a shared server under names that it cannot know. The join code guards it instead.

@@ -1,5 +1,6 @@
 """Runs a job for one visitor: shows its progress, lets them cancel it, and drops it when they ask for another."""
 
+import os
 import re
 import threading
 from collections.abc import Callable
@@ -8,6 +9,7 @@ from typing import Any, Generic, TypeVar
 
 import streamlit as st
 
+from dashlab.jobs.cluster.host import SCHEDULER_VARIABLE, cluster_at
 from dashlab.jobs.launch import fastest_launcher
 from dashlab.jobs.runner import Job, Runner
 from dashlab.records import limits
@@ -27,7 +29,8 @@ _DISTURBED = "Another job ran beside this timing, so its times may be too long."
 
 @cache
 def runner() -> Runner:
-    return Runner(fastest_launcher(), shared=is_shared())
+    address = os.environ.get(SCHEDULER_VARIABLE)
+    return Runner(cluster_at(address) if address else fastest_launcher(), shared=is_shared())
 
 
 class Slot(Generic[T]):

@@ -1,0 +1,65 @@
+"""Which of the user's files travel with a job: those that it names, and those that a model needs from its folder."""
+
+import ast
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from dashlab.jobs.machine import runs_own_model
+from dashlab.jobs.validation import files_of
+from dashlab.records import limits
+from dashlab.records.specs import FollowUp, Spec, model_of
+
+
+def luggage(spec: Spec, shared: bool) -> list[Path]:
+    if isinstance(spec, FollowUp):
+        return []  # it reads the earlier job's result alone
+    files = list(map(Path, files_of(spec)))
+    if runs_own_model(spec):
+        files += _companions(Path(str(model_of(spec))), shared)
+    files = list(dict.fromkeys(files))
+    limits.FILE_BYTES.check(sum(file.stat().st_size for file in files), "The job's files are too large to send")
+    return files
+
+
+def _companions(model: Path, shared: bool) -> list[Path]:
+    if model.suffix.lower() == ".onnx":  # exporters put large weights in model.onnx.data or model.onnx_data
+        return [file for file in model.parent.iterdir() if file.name.startswith(model.name) and file.is_file()]
+    if model.suffix.lower() != ".py":
+        return []
+    if shared and list(model.parent.iterdir()) == [model]:  # an upload: a stranger's code is not even parsed here
+        return []
+    root = model.parent
+    while not shared and (root / "__init__.py").exists() and root != root.parent:
+        root = root.parent
+    found = [model]
+    for file in found:  # which grows
+        for named in _named_by(file, [model.parent, root]) if file.suffix.lower() == ".py" else ():
+            path = Path(os.path.normpath(named))
+            if path not in found and path.is_relative_to(root) and os.path.isfile(path):  # noqa: PTH113 (never raises)
+                found.append(path)
+    return found
+
+
+def _named_by(file: Path, import_path: list[Path]) -> Iterator[Path]:
+    """Every path that an import or a string in the file could mean."""
+    yield from (folder / "__init__.py" for folder in file.parents)
+    try:
+        tree = ast.parse(file.read_bytes())
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return  # the worker will say what is wrong with it
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Constant) and isinstance(node.value, str) and not os.path.isabs(node.value):  # noqa: PTH117
+            yield file.parent / node.value
+        elif isinstance(node, ast.Import | ast.ImportFrom):
+            level, package = (node.level, node.module or "") if isinstance(node, ast.ImportFrom) else (0, "")
+            for folder in file.parents[level - 1 : level] if level else import_path:
+                for alias in node.names:
+                    yield from _module_files(folder, f"{package}.{alias.name}")
+
+
+def _module_files(folder: Path, dotted_name: str) -> Iterator[Path]:
+    for part in filter(None, dotted_name.split(".")):
+        yield folder / f"{part}.py"
+        folder /= part
+        yield folder / "__init__.py"
