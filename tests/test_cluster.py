@@ -31,6 +31,10 @@ from tests.test_jobs import WHEN_REAL, is_gone
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 
 
+def need_dask():
+    need(find_spec("distributed"), "needs Dask: pip install 'dashlab[cluster]'")
+
+
 def until(condition):
     deadline = time.monotonic() + 120
     while not (value := condition()):
@@ -74,7 +78,7 @@ def dask_cluster(folder):
 
 @pytest.fixture(scope="module")
 def _clusters(tmp_path_factory):
-    need(find_spec("distributed"), "needs Dask: pip install 'dashlab[cluster]'")
+    need_dask()
 
     @cache
     def start():
@@ -231,7 +235,7 @@ def test_a_model_travels_with_what_it_imports_and_names_and_nothing_else(tmp_pat
 
 
 def test_serve_says_when_there_is_no_scheduler_or_no_dask(cli, monkeypatch):
-    need(find_spec("distributed"), "needs Dask: pip install 'dashlab[cluster]'")
+    need_dask()
     monkeypatch.setattr("dashlab.jobs.cluster.connection._CONNECT_SECONDS", 0.3)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))

@@ -6,9 +6,9 @@ import pytest
 
 from dashlab.jobs.job import Job
 from dashlab.jobs.queue import PATIENCE_SECONDS, Queue
+from dashlab.records.alignment import SweepSizes
 from dashlab.records.errors import CancelledError
 from dashlab.records.specs import Record
-from dashlab.records.alignment import SweepSizes
 from dashlab.ui import loaded as loading
 from tests.test_cluster import until
 from tests.test_jobs import ANNOUNCE_AND_HANG, worker_of
@@ -165,7 +165,9 @@ def test_a_disturbed_timing_still_says_so_when_it_comes_from_the_cache(runner, m
 
 def test_thirty_visitors_who_ask_for_the_same_run_it_once(runner, model_file, tmp_path):
     count = tmp_path / "count"
-    note = f"import tempfile; print(tempfile.gettempdir(), file=open({str(count)!r}, 'a'), flush=True)"  # each job's own
+    note = (
+        f"import tempfile; print(tempfile.gettempdir(), file=open({str(count)!r}, 'a'), flush=True)"  # each job's own
+    )
     spec, jobs = Record(model_file(top=note)), []
     threads = [threading.Thread(target=lambda n=n: jobs.append(runner.submit(spec, visitor=str(n)))) for n in range(30)]
     for thread in threads:

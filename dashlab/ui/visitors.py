@@ -3,12 +3,14 @@
 Streamlit keeps a closed tab's session for a while, in case it reconnects, and then until something happens to evict it.
 """
 
+import asyncio
 import threading
 import time
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
+from typing import cast
 
 import streamlit as st
 from streamlit import runtime
@@ -48,6 +50,7 @@ def _start_watching() -> None:
 
 def _watch() -> None:
     server = runtime.get_instance()
+    loop = cast("asyncio.Future[None]", server.stopped).get_loop()  # sessions may be closed only from there
     # Just before Streamlit loses track of the session, after which it could not be closed.
     kept_seconds = st.get_option("server.disconnectedSessionTTL") - 2 * _POLL_SECONDS
     while True:
@@ -62,6 +65,6 @@ def _watch() -> None:
                     action()
             if away_seconds > kept_seconds:
                 _present.discard(one)
-                server.stopped.get_loop().call_soon_threadsafe(server.close_session, one.session_id)
+                loop.call_soon_threadsafe(server.close_session, one.session_id)
                 for action in one.when_gone:
                     action()

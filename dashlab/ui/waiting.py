@@ -22,7 +22,10 @@ from dashlab.ui.visitors import visitor
 
 T = TypeVar("T")
 RUN_ON = "run_on"  # the key of the sidebar's choice between a real run and a prediction
-_OFFERS = {TooLargeError: ("Predict it instead", "predicted"), NeedsValuesError: ("Run it for real", "cpu")}
+_OFFERS: dict[type[DashlabError], tuple[str, str]] = {
+    TooLargeError: ("Predict it instead", "predicted"),
+    NeedsValuesError: ("Run it for real", "cpu"),
+}
 _QUIET_SECONDS = 0.3  # quicker jobs show no progress, which would only flicker
 _DISTURBED = "Another job ran beside this timing, so its times may be too long."
 

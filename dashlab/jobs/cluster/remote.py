@@ -137,5 +137,6 @@ def _close_forgotten() -> None:
     while True:
         time.sleep(1)
         for token, errand in _errands.copy().items():
-            if time.monotonic() - errand.heard_at > _LEASE_SECONDS and _errands.pop(token, None):
+            if time.monotonic() - errand.heard_at > _LEASE_SECONDS:
+                _errands.pop(token, None)
                 errand.close()
