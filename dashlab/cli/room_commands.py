@@ -1,5 +1,55 @@
 """The command that readies a server for a room of visitors."""
 
-from dashlab.cli import flags
+import argparse
+import sys
+import time
 
-COMMANDS: list[flags.Command] = []
+from dashlab.cli import flags
+from dashlab.cli.output import print_result
+from dashlab.jobs.launch import fastest_launcher
+from dashlab.jobs.runner import Runner
+from dashlab.records.cache_folder import cache_root
+from dashlab.records.errors import WorkerError
+
+
+def warm(arguments: argparse.Namespace) -> None:
+    """Compute every lesson, and each page's first view, before the visitors arrive."""
+    # Imported here, because lessons draw charts, and recording must work without Plotly.
+    from dashlab.lessons import LESSONS, warming
+
+    start = time.monotonic()
+    parts = {"pages": warming.page_jobs()} | {lesson.slug: warming.lesson_jobs(lesson) for lesson in LESSONS}
+    specs = warming.distinct(spec for part in parts.values() for spec in part)
+
+    def show(text: str) -> None:
+        if sys.stderr.isatty():
+            print(f"\r\x1b[K{text}", end="", file=sys.stderr, flush=True)
+
+    try:
+        runner = Runner(fastest_launcher())
+        jobs = warming.compute(runner, specs, not arguments.no_cache, lambda done: show(f"{done} of {len(specs)} jobs"))
+    finally:
+        show("")
+    failures = [
+        f"{', '.join(name for name, part in parts.items() if job.spec in part)}: {job.error}"
+        for job, _ in jobs
+        if job.path is None
+    ]
+    if failures:
+        raise WorkerError(f"{len(failures)} of {len(jobs)} jobs failed, and the rest are cached. {failures[0]}")
+    cached, seconds = sum(was_cached for _, was_cached in jobs), time.monotonic() - start
+    result = {
+        "lessons": [lesson.slug for lesson in LESSONS],
+        "computed": len(jobs) - cached,
+        "already_cached": cached,
+        "seconds": round(seconds, 1),
+        "cache_dir": str(cache_root()),
+    }
+    lines = [
+        f"{len(LESSONS)} lessons and the pages' first views are ready, in {cache_root()}.",
+        f"{len(jobs) - cached} jobs were computed in {seconds:.0f} s, and {cached} were already cached.",
+    ]
+    print_result(result, lines, arguments.json)
+
+
+COMMANDS = [flags.Command(warm, [flags.add_common])]

@@ -1,9 +1,6 @@
 """A preallocated buffer against a growing one, and `empty` against `zeros`."""
 
-from dataclasses import replace
-
-from dashlab.charts.lesson_charts import size_bars
-from dashlab.charts.policies import time_bars
+from dashlab.charts.lesson_charts import size_bars, timing_bars
 from dashlab.jobs.runner import Job
 from dashlab.lessons.common import RECORDED
 from dashlab.lessons.lesson import Case, Control, Lesson, Link, Result
@@ -52,10 +49,13 @@ def conclude(done: list[Job], used: int) -> Result:
         f"{size(reserved['cat'])}. The buffer makes {weights[used]['empty'].allocations} and reserves "
         f"{size(reserved['empty'])}.",
         [*(_case(each, weights[each]) for each in USED), filling],
-        {"Peak reserved memory": size_bars(reserved, "peak reserved"), "The time to fill it": time_bars(times)},
-        [*RECORDED, f"Measured on {times['cat'].device}"],
+        {
+            "Peak reserved memory": size_bars(reserved, "peak reserved"),
+            "The time to fill it": timing_bars(times, "time to add the rows"),
+        },
+        [*RECORDED, f"Times measured on {times['cat'].device}"],
         Snippets(_setup(used), VARIANTS).code,
-        Link("pages/fragmentation.py", "See a decoder whose cache grows this way", replace(_DECODER)),
+        Link("pages/fragmentation.py", "See a decoder whose cache grows this way", _DECODER),
     )
 
 

@@ -57,16 +57,13 @@ def _allocation(explored: Explored, moment: int, move: Move) -> Case:
         how = f"took a new segment of {size(miss.taken_bytes)}, because {miss.reason.value}"
     else:
         how = f"took a free block of {size(_hole_at(explored, moment - 1, address))}"
-    if rest := _hole_at(explored, moment, address + block) * (_same_segment(explored, moment, address, block)):
+    ends_segment = address + block in explored.state(moment).segments.address
+    if rest := 0 if ends_segment else _hole_at(explored, moment, address + block):
         how += f". {size(rest)} was split off"
     elif block > move.size:
         how += f". The spare {size(block - move.size)} is too little to split off"
     text = f"`{move.name}` asked for {size(move.size)} with {size(free)} free, and {how}."
     return Case(text, not miss if free >= move.size else None)
-
-
-def _same_segment(explored: Explored, moment: int, address: int, block: int) -> bool:
-    return address + block not in explored.state(moment).segments.address
 
 
 def _narrate(explored: Explored, moment: int, move: Move) -> Case:
@@ -104,7 +101,7 @@ LESSON = Lesson(
     "If the cache holds enough free bytes, a request is served from it.",
     "You are the program. Allocate and free, and watch PyTorch's CUDA caching allocator split and merge its blocks.",
     "The allocator takes segments from the driver: 2 MiB for requests up to 1 MiB, 20 MiB for those under 10 MiB, and "
-    "otherwise the size asked for. A request takes the smallest free block that holds it, and the rest is split off. "
+    "otherwise just enough. A request takes the smallest free block that holds it, and the rest is split off. "
     "A freed block merges with free neighbours, but never across segments, and live blocks never move.",
     conclude,
     by_hand=True,

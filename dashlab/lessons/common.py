@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-from dashlab.analysis.fusion.difference import plans_of
-from dashlab.records.fusion import FusionReport
 from dashlab.records.shapes import DEFAULT_STEPS, Order, ShapeStream
 from dashlab.records.specs import Record
 from dashlab.workloads import SUGGESTED_SHAPES
@@ -20,9 +18,3 @@ def transformer_in(order: Order) -> Record:
 
 def about_equal(one: float, other: float, within: float = 0.1) -> bool:
     return abs(one - other) <= within * max(one, other)
-
-
-def forward_code(report: FusionReport) -> str:
-    """The lines of the model that were compiled."""
-    lines = {operator.line: operator.code for plan in plans_of(report) for operator in plan.operators if operator.code}
-    return "\n".join(["# In forward:", *(code for _, code in sorted(lines.items()))])

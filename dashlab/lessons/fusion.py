@@ -1,50 +1,61 @@
 """What dynamic shapes do to fusion."""
 
-from dashlab.analysis.fusion import examples
+from dataclasses import replace
+
 from dashlab.analysis.fusion.difference import plans_of
 from dashlab.analysis.fusion.folding import fold
 from dashlab.analysis.fusion.sentences import kernel_counts, plan_sentence
 from dashlab.charts.kernels import kernel_graph
 from dashlab.jobs.runner import Job
-from dashlab.lessons.common import forward_code
 from dashlab.lessons.lesson import Case, Control, Lesson, Link, Result
 from dashlab.records.fusion import CaptureFusion, FusionReport, Mode
+from dashlab.records.plans import Plan
+from dashlab.records.shapes import ShapeStream
+from dashlab.records.specs import Record
 
-MODELS = {
-    "matmul + bias + relu": examples.PLANS["matmul + bias + relu"],
-    "a mean over narrow rows": examples.COMPARISONS["a mean over narrow rows"],
-}
+WIDTHS = [4, 64]
 MODES: list[Mode] = ["static", "dynamic"]
 
 
-def jobs(model: str) -> list[CaptureFusion]:
-    return [spec.in_mode(mode) for spec in MODELS.values() for mode in MODES]
+def _run(reduce: str, *widths: int) -> Record:
+    stream = ShapeStream({"batch": "1024", "width": ",".join(map(str, widths))})
+    return Record("reductions", stream, {"reduce": reduce})
 
 
-def _case(model: str, static: FusionReport, dynamic: FusionReport) -> Case:
-    fixed, free = plans_of(static), plans_of(dynamic)
+def jobs(reduce: str, width: int) -> list[CaptureFusion]:
+    return [CaptureFusion(_run(reduce, *WIDTHS), mode) for mode in MODES]
+
+
+def _serving(report: FusionReport, width: int) -> FusionReport:
+    """With only the graphs that ran at that width."""
+    return replace(report, graphs=[report.graphs[graph] for graph in report.steps[WIDTHS.index(width)].graphs])
+
+
+def _case(width: int, static: list[Plan], dynamic: list[Plan]) -> Case:
     return Case(
-        f"{model.capitalize()}: {kernel_counts(fixed)} when static, and {kernel_counts(free)} when dynamic.",
-        sum(len(plan.kernels) for plan in free) > sum(len(plan.kernels) for plan in fixed),
+        f"Rows of {width}: {kernel_counts(static)} when static, and {kernel_counts(dynamic)} when dynamic.",
+        sum(len(plan.kernels) for plan in dynamic) > sum(len(plan.kernels) for plan in static),
     )
 
 
-def conclude(done: list[Job], model: str) -> Result:
-    reports = {name: [job.read(FusionReport) for job in done[2 * i : 2 * i + 2]] for i, name in enumerate(MODELS)}
-    static, dynamic = reports[model]
+def conclude(done: list[Job], reduce: str, width: int) -> Result:
+    reports = [job.read(FusionReport) for job in done]
+    plans = {each: [plans_of(_serving(report, each)) for report in reports] for each in WIDTHS}
+    static, dynamic = plans[width]
     charts = {
-        f"The {report.mode} plan": kernel_graph(
-            plans_of(report), fold(plans_of(report), set()), [report.mode.capitalize()], with_modules=False
-        )
-        for report in reports[model]
+        f"The {mode} plan": kernel_graph(own, fold(own, set()), [mode.capitalize()] * len(own), with_modules=False)
+        for mode, own in zip(MODES, plans[width], strict=True)
     }
+    lines = {operator.line: operator.code for plan in static for operator in plan.operators if operator.code}
+    forward = "".join(f"\n    {code}" for _, code in sorted(lines.items()))
     return Result(
-        f"Static: {plan_sentence(static)} Dynamic: {plan_sentence(dynamic)}",
-        [_case(name, *pair) for name, pair in reports.items()],
+        f"Static, {plan_sentence(_serving(reports[0], width))} Dynamic, it is {kernel_counts(dynamic)}.",
+        [_case(each, *plans[each]) for each in WIDTHS],
         charts,
-        [f"Previewed for {static.device}: no kernel was built"],
-        forward_code(static) + "\n\ntorch.compile(model, dynamic=False)\ntorch.compile(model, dynamic=True)",
-        Link("pages/fusion.py", "Compare the two plans and their code", MODELS[model].run, view="Compare"),
+        [f"Previewed for {reports[0].device}: no kernel was built"],
+        f"def forward(self, x):{forward}\n\nx = torch.randn(1024, {width})\n"
+        "torch.compile(model, dynamic=False)(x)\ntorch.compile(model, dynamic=True)(x)",
+        Link("pages/fusion.py", "Compare the two plans and their code", _run(reduce, width), view="Compare"),
     )
 
 
@@ -52,11 +63,11 @@ LESSON = Lesson(
     "fusion",
     "Fusion",
     "Dynamic shapes break fusion: the same model needs more kernels.",
-    "`torch.compile` plans each model twice: for its exact sizes, and with its sizes as symbols. Each box is a kernel.",
+    "`torch.compile` plans a small model for its exact sizes, and with its sizes as symbols. Each box is a kernel.",
     "Inductor fuses operators whose loops run over the same range, and it can tell that two symbols are equal without "
-    "knowing their value. What a symbol hides is that a size is small: a short reduction can be unrolled into its "
-    "neighbours only when its length is known.",
+    "knowing their value. What a symbol hides is that a size is small. Only a short reduction of known length is "
+    "unrolled, and that changes which loops match, for better or worse. The count of kernels is not their speed.",
     conclude,
-    [Control("model", "Model", list(MODELS))],
+    [Control("reduce", "The reduction", ["mean", "softmax"]), Control("width", "Width of a row", WIDTHS, 64)],
     jobs,
 )

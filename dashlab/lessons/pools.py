@@ -1,6 +1,6 @@
 """A pool against direct allocation, on the CPU and on a GPU."""
 
-from dashlab.charts.policies import time_bars
+from dashlab.charts.lesson_charts import timing_bars
 from dashlab.jobs.runner import Job
 from dashlab.lessons.common import TRANSFORMER
 from dashlab.lessons.lesson import Case, Control, Lesson, Link, Result
@@ -47,7 +47,7 @@ def conclude(done: list[Job], size: int, use: str) -> Result:
     return Result(
         sentence,
         [_case(each, device) for each in SIZES for device in times[each] if device],
-        {"The time to get a block and give it back": time_bars(shown)},
+        {"The time to get a block and give it back": timing_bars(shown, "time for one block")},
         [f"Measured on {device}" for device in dict.fromkeys(time.device for time in shown.values())],
         "\n\n".join(_snippets(size, use, on_gpu).code for on_gpu in (False, True)),
         Link("pages/what_if.py", "See what pools cost in memory, and save in driver calls", TRANSFORMER),

@@ -25,12 +25,13 @@ def conclude(done: list[Job], branch: str, mode: Mode) -> Result:
     new = [step for step, batch in enumerate(BATCHES) if step and batch not in BATCHES[:step]]
     cases = [
         Case(
-            f"Batch {BATCHES[step]} is new, and {'compiles again' if step in compiling else 'reuses a graph'}.",
+            f"Batch {BATCHES[step]} is new, and {'compiles' if step in compiling else 'reuses a graph'}.",
             step in compiling,
         )
         for step in new
     ]
-    cases += [Case(f"Graph {number} serves {serves(graph)}.") for number, graph in enumerate(report.graphs, 1)]
+    if not report.graph_breaks:  # or there would be several for each step
+        cases += [Case(f"Graph {number} serves {serves(graph)}.") for number, graph in enumerate(report.graphs, 1)]
     cases += [Case(f"`{found.code}` breaks the graph, and nothing fuses across it.") for found in report.graph_breaks]
     return Result(
         stream_sentence(report),

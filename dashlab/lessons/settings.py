@@ -15,7 +15,7 @@ DEFAULT = "default settings"
 CHOICES = {
     DEFAULT: AllocatorChoice(),
     **{conf: AllocatorChoice(alloc_conf=conf) for conf in (f"max_split_size_mb:{mb}" for mb in (21, 32, 128))},
-    "empty_cache() after each step": AllocatorChoice(empty_cache_every=1),
+    "empty_cache()": AllocatorChoice(empty_cache_every=1),
     "expandable_segments:True": AllocatorChoice(alloc_conf="expandable_segments:True"),
 }
 _CODE = """\
@@ -25,6 +25,10 @@ _CODE = """\
 for tokens in batches:
     model(tokens)
     # or here: torch.cuda.empty_cache()"""
+
+
+def _marked(name: str) -> str:
+    return f"the {name}" if name == DEFAULT else f"`{name}`" + " after each step" * name.endswith("()")
 
 
 def jobs(order: Order) -> list[Compare]:
@@ -37,7 +41,7 @@ def conclude(done: list[Job], order: Order) -> Result:
     peaks = {name: outcome.peak_reserved_bytes for name, outcome in outcomes.items()}
     cases = [
         Case(
-            f"With `{name}`, {size(peaks[name])} is reserved, in {outcome.driver_allocations:,} driver calls.",
+            f"With {_marked(name)}, {size(peaks[name])} is reserved, in {outcome.driver_allocations:,} driver calls.",
             peaks[name] < 0.95 * peaks[DEFAULT] if name.startswith("max_split") else None,
         )
         for name, outcome in outcomes.items()
@@ -45,7 +49,7 @@ def conclude(done: list[Job], order: Order) -> Result:
     best = min(peaks, key=peaks.__getitem__)
     return Result(
         f"Tensors need {size(comparison.floor_bytes)}, and the default settings reserve {size(peaks[DEFAULT])}. "
-        + ("Nothing here does better." if best == DEFAULT else f"`{best}` does best, with {size(peaks[best])}."),
+        + ("Nothing here does better." if best == DEFAULT else f"{_marked(best)} does best, with {size(peaks[best])}."),
         cases,
         {"Peak reserved memory under each": outcome_bars(list(outcomes.items()), comparison.floor_bytes)},
         RECORDED,

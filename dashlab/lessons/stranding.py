@@ -9,6 +9,7 @@ from dashlab.lessons.lesson import Case, Control, Lesson, Link, Result
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.sizes import KIB, MIB
 from dashlab.records.sizes import format_size as size
+from dashlab.records.specs import Replay
 
 BIG = 256 * MIB
 SMALL = [512 * KIB, 2 * MIB, 16 * MIB]
@@ -30,7 +31,9 @@ def _case(explored: Explored, small: int) -> Case:
 
 
 def conclude(done: list[Job], small: int, segments: str) -> Result:
-    runs = {each: Explored(_script(each).run(AllocatorChoice(alloc_conf=SEGMENTS[segments]))) for each in SMALL}
+    choice = AllocatorChoice(alloc_conf=SEGMENTS[segments])
+    runs = {each: Explored(_script(each).run(choice)) for each in SMALL}
+    real = Replay(TRANSFORMER, choice)
     shown = runs[small]
     setting = f"# PYTORCH_CUDA_ALLOC_CONF={SEGMENTS[segments]}\n" * bool(SEGMENTS[segments])
     return Result(
@@ -39,7 +42,7 @@ def conclude(done: list[Job], small: int, segments: str) -> Result:
         {"What is reserved after empty_cache": named_blocks(shown)},
         SCRIPTED,
         setting + _script(small).code,
-        Link("pages/blocks.py", "Find stranded segments in a real model", TRANSFORMER, view="Stranded segments"),
+        Link("pages/blocks.py", "Find stranded segments in a real model", real, view="Stranded segments"),
         run=shown.run,
     )
 

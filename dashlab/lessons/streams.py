@@ -28,7 +28,7 @@ def conclude(done: list[Job], streams: int) -> Result:
     reserved = {count: run.summary.peak_reserved_bytes for count, run in runs.items()}
     shown = runs[streams]
     cases = [
-        Case(f"{count} streams reserve {size(reserved[count])}.", reserved[count] <= reserved[1]) for count in COUNTS
+        Case(f"{count} streams reserve {size(reserved[count])}.", reserved[count] > reserved[1]) for count in COUNTS
     ]
     return Result(
         f"Tensors never need more than {size(shown.summary.peak_requested_bytes)}, and {size(reserved[streams])} is "
@@ -45,7 +45,7 @@ def conclude(done: list[Job], streams: int) -> Result:
 LESSON = Lesson(
     "streams",
     "More streams",
-    "Spreading work over more CUDA streams costs no memory, if each tensor is freed before the next is made.",
+    "More CUDA streams reserve more memory, even if each tensor is freed before the next is made.",
     f"Each of {STEPS} steps makes a tensor of {size(TENSOR_BYTES)} and deletes it. The streams take turns.",
     "Python frees a tensor long before the GPU has finished with it. Reusing its block at once is safe only for work "
     "that queues behind it, on the same stream, so each stream has a cache of its own.",

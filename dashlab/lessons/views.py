@@ -16,14 +16,14 @@ STAGES = ["x", "transposed", "viewed"]
 
 
 def jobs(name: str, stage: str) -> list[RunChain]:
-    return [RunChain(chain) for chain in CHAINS.values()]
+    return [RunChain(chain, (0,)) for chain in CHAINS.values()]
 
 
 def _case(chain: Chain, report: ChainReport) -> Case:
     start = f"`{chain.expression}` of a {format_sizes(chain.size)} tensor"
     if report.failure:
         reasons = merge_reasons(report.links[-1].layout, report.failure.unmergeable)
-        return Case(" ".join([f"{start} fails.", *reasons]), True)
+        return Case(" ".join([f"{start} raises an error.", *reasons]), True)
     return Case(f"{start} works, and gives {describe_layout(report.links[-1].layout)}.", False)
 
 
@@ -48,7 +48,7 @@ LESSON = Lesson(
     "views",
     "Views and strides",
     "After a transpose, `view` fails until you call `contiguous()`.",
-    "torch transposes a small tensor and then views it, in four ways. Each cell shows where its value is stored.",
+    "torch transposes a small tensor and then views it, in four ways.",
     "An element lies at offset + Σ index × stride. A transpose swaps two strides and moves nothing. `view` may only "
     "choose new strides too: splitting a dimension always can, and merging two needs the outer stride to be the inner "
     "stride × its size. A dimension of size 1 has no say, so a test at batch 1 can hide a failure.",

@@ -1,23 +1,25 @@
 """The jobs that a room's first visitors would otherwise wait for."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from dashlab.analysis.policy_streams import find_feed, flops_job
 from dashlab.analysis.strides.presets import PRESETS
 from dashlab.analysis.what_if import usual_choices
+from dashlab.jobs.runner import Job, Runner
 from dashlab.lessons.common import TRANSFORMER
 from dashlab.lessons.lesson import Lesson
 from dashlab.records.fusion import CaptureFusion
 from dashlab.records.placement import AllocatorChoice
-from dashlab.records.specs import Advise, Compare, Describe, InferShapes, Spec
+from dashlab.records.specs import Advise, Compare, Describe, InferShapes, Spec, Task
 from dashlab.records.strides import RunChain
+from dashlab.workloads import BUILT_IN
 
 
 def page_jobs() -> list[Spec]:
     """What the pages ask for before any control is touched."""
     run, choice = TRANSFORMER, AllocatorChoice()
     return [
-        Describe(run.model),
+        *map(Describe, BUILT_IN),  # the first for the sidebar, and the rest for lessons' links
         run,
         Advise(run, choice),
         Compare(run, usual_choices(choice), find_capacity=True),
@@ -35,3 +37,30 @@ def lesson_jobs(lesson: Lesson) -> list[Spec]:
 
 def distinct(specs: Iterable[Spec]) -> list[Spec]:
     return list({repr(spec): spec for spec in specs}.values())
+
+
+def is_timed(spec: Spec) -> bool:
+    return isinstance(spec, Task) and spec.timed
+
+
+def compute(
+    runner: Runner, specs: list[Spec], use_cache: bool = True, progress: Callable[[int], None] = lambda done: None
+) -> list[tuple[Job, bool]]:
+    """Each job, finished or failed, and whether the cache already had it. Timings run last, one at a time."""
+    submitted: dict[int, tuple[Job, bool]] = {}
+    timed = [number for number, spec in enumerate(specs) if is_timed(spec)]
+    groups = [[number for number in range(len(specs)) if number not in timed], *([number] for number in timed)]
+    try:
+        for group in groups:
+            for number in group:
+                job = runner.submit(specs[number], use_cache)
+                submitted[number] = job, job.finished.is_set() and job.path is not None
+            for number in group:
+                while not submitted[number][0].finished.wait(0.2):
+                    progress(sum(job.finished.is_set() for job, _ in submitted.values()))
+    finally:
+        for job, _ in submitted.values():
+            runner.release(job)
+        for job, _ in submitted.values():
+            job.finished.wait()  # so that an interrupted command leaves no worker behind
+    return [submitted[number] for number in range(len(specs))]

@@ -6,6 +6,8 @@ from dashlab.lessons import LESSONS, by_hand
 from dashlab.lessons.by_hand import Move, Moves
 from dashlab.lessons.lesson import Lesson, Settings
 from dashlab.records.sizes import format_size
+from dashlab.ui.kept import kept
+from dashlab.ui.links import refuse_from_link
 
 _PARAMETER, _CHOICE, _MOVES = "lesson", "lesson_choice", "lesson_moves"
 _SLUGS = [lesson.slug for lesson in LESSONS]
@@ -16,7 +18,7 @@ def chosen_lesson() -> Lesson:
     state = st.session_state
     slug = st.query_params.get(_PARAMETER) or state.get("last_lesson", _SLUGS[0])
     if slug not in _SLUGS:
-        st.toast("The address names no lesson, so this is the first.")
+        refuse_from_link([_PARAMETER], "There is no such lesson, so this is the first.")
         slug = _SLUGS[0]
     if st.query_params.get(_PARAMETER) != slug:
         _go_to(slug)
@@ -61,9 +63,8 @@ def chosen_settings(lesson: Lesson) -> Settings:
                 default=control.start,
                 format_func=control.show,
                 required=True,
-                key=f"lesson:{lesson.slug}:{control.name}",
-                persist_state="session",
                 size="small",
+                **kept(f"{lesson.slug}.{control.name}"),
             )
     return settings
 

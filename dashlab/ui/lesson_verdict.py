@@ -11,7 +11,7 @@ from dashlab.ui.links import link_to
 
 _NO_GUESS = "Just show me"
 _COLOURS = {"True": "green", "False": "red", "It depends": "orange", "Undecided": "gray"}
-_MARKS = {True: ":green-badge[holds]", False: ":red-badge[fails]", None: ":gray-badge[note]"}
+_MARKS = {True: ":green-badge[claim holds]", False: ":red-badge[claim fails]", None: ":gray-badge[note]"}
 
 
 def ask_for_guess(lesson: Lesson) -> str | None:

@@ -7,6 +7,7 @@ import streamlit as st
 
 from dashlab.jobs.folder import stamp
 from dashlab.lessons.lesson import Lesson, Result, Settings
+from dashlab.lessons.warming import is_timed
 from dashlab.ui.header import show_chart
 from dashlab.ui.lesson_controls import chosen_lesson, chosen_settings
 from dashlab.ui.lesson_verdict import ask_for_guess, show_details, show_verdict
@@ -40,9 +41,9 @@ def lesson_view() -> None:
 def _result(lesson: Lesson, settings: Settings) -> Result | None:
     done = []
     for number, spec in enumerate(lesson.jobs(**settings)):
-        if (path := wait_for(f"lesson:{number}", spec, lambda job: (job, stamp(job.result_path())))) is None:
+        if (found := wait_for(f"lesson:{number}", spec, lambda job: (job, stamp(job.result_path())))) is None:
             return None
-        done.append(path)
+        done.append(found)
     shared = _place_for(lesson, tuple(settings.items()), tuple(version for _, version in done))
     if not shared:
         shared.append(lesson.conclude([job for job, _ in done], **settings))
@@ -61,10 +62,10 @@ def _picture(lesson: Lesson, settings: Settings, result: Result) -> None:
         zip(st.columns(len(result.charts)), result.charts.items(), strict=True)
     ):
         with column:
-            show_chart(figure, f"lesson_chart:{lesson.slug}:{number}", about)
+            show_chart(figure, f"lesson_chart:{number}", about)
     if result.unmeasured:
         st.info(result.unmeasured)
-    timed = [number for number, spec in enumerate(lesson.jobs(**settings)) if getattr(spec, "timed", False)]
+    timed = [number for number, spec in enumerate(lesson.jobs(**settings)) if is_timed(spec)]
 
     def time_again() -> None:
         for number in timed:

@@ -1,0 +1,289 @@
+"""Each lesson's verdict, against a truth found another way, and against a measurement that has been changed."""
+
+import json
+import os
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
+
+import msgspec
+import pytest
+import torch
+from filelock import FileLock
+from streamlit.testing.v1 import AppTest
+
+from dashlab.allocators.replay import replay
+from dashlab.jobs.runner import Runner
+from dashlab.lessons import LESSONS, by_hand, padding, stranding, streams, views, warming
+from dashlab.lessons.by_hand import Move
+from dashlab.records.copies import CopyReport
+from dashlab.records.errors import InputError
+from dashlab.records.fusion import FusionReport
+from dashlab.records.outcomes import Comparison
+from dashlab.records.placement import AllocatorChoice
+from dashlab.records.sizes import KIB, MIB, format_size
+from dashlab.records.snippets import Timings, WeighSnippets, Weights
+from dashlab.records.specs import Describe, Record
+from dashlab.records.strides import ChainReport
+from dashlab.records.timings import Timing
+
+ROOT = Path(__file__).parents[1]
+BY_SLUG = {lesson.slug: lesson for lesson in LESSONS}
+
+
+@pytest.fixture(scope="session")
+def warmed(tmp_path_factory, launcher):
+    """A cache with each lesson's first view, which parallel test processes compute once between them."""
+    own = tmp_path_factory.getbasetemp()
+    folder = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "lessons"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DASHLAB_CACHE_DIR", str(folder))
+        runner = Runner(launcher)
+    specs = [Describe("transformer"), *(spec for lesson in LESSONS for spec in lesson.jobs(**lesson.defaults))]
+    with FileLock(f"{folder}.lock"):
+        warming.compute(runner, warming.distinct(specs))
+    return SimpleNamespace(folder=folder, runner=runner)
+
+
+class Experiment:
+    def __init__(self, runner, slug, **settings):
+        self.lesson, self.settings = BY_SLUG[slug], BY_SLUG[slug].defaults | settings
+        self.jobs = [runner.submit(spec) for spec in self.lesson.jobs(**self.settings)]
+        self.result = self.lesson.conclude(self.jobs, **self.settings)
+
+    def had(self, *measured):
+        """The result, had its jobs returned these."""
+        jobs = [SimpleNamespace(read=lambda kind, v=value: v, run=lambda v=value: v) for value in measured]
+        return self.lesson.conclude(jobs, **self.settings)
+
+
+@pytest.fixture
+def experiment(warmed):
+    return lambda slug, **settings: Experiment(warmed.runner, slug, **settings)
+
+
+def conclude(slug, **settings):
+    return BY_SLUG[slug].conclude([], **BY_SLUG[slug].defaults | settings)
+
+
+def timing(seconds, device="a CPU"):
+    return Timing(seconds, 0.99 * seconds, 1.01 * seconds, 9, device)
+
+
+def test_views_fail_exactly_where_the_code_shown_raises(experiment):
+    def raises(name):
+        try:
+            exec(experiment("views", name=name, stage="viewed").result.code, {"torch": torch})
+        except RuntimeError:
+            return True
+        return False
+
+    tried = experiment("views")
+    assert tried.result.tests == [raises(name) for name in views.CHAINS] == [True, False, True, False]
+    assert tried.result.verdict == "It depends"
+    fails, works, *_ = (job.read(ChainReport) for job in tried.jobs)
+    assert (tried.had(*[fails] * 4).verdict, tried.had(*[works] * 4).verdict) == ("True", "False")
+
+
+def test_matmul_copies_q_k_and_v_except_at_batch_1(experiment):
+    tried = experiment("hidden-copies")
+    layers, operands, batch, seq, width = 2, 3, 8, 64, 64
+    assert format_size(layers * operands * batch * seq * width * 4) in tried.result.cases[0].text
+    assert (tried.result.tests, tried.result.verdict) == ([False, True], "It depends")
+    report = tried.jobs[0].read(CopyReport)
+    assert tried.had(replace(report, at=report.against)).verdict == "True"
+    assert tried.had(replace(report, against=report.at)).verdict == "False"
+
+
+def test_by_hand_the_verdict_follows_the_readers_own_requests():
+    three_blocks, d = by_hand.OPENING[:3], Move("allocate", "d", 12 * MIB)
+    apart = conclude("by-hand", moves=(*three_blocks, Move("free", "a"), Move("free", "c"), d))
+    assert apart.verdict == "It depends"
+    assert "14 MiB free, and took a new segment of 12 MiB, because the free memory was in pieces" in apart.sentence
+
+    merged = conclude("by-hand", moves=(*three_blocks, Move("free", "a"), Move("free", "b"), d))
+    assert merged.verdict == "True"
+    assert "merged into a free block of 12 MiB" in merged.cases[-2].text
+    assert merged.sentence.endswith("took a free block of 12 MiB.")
+
+    other_pool = conclude("by-hand", moves=(three_blocks[0], Move("allocate", "b", 256 * KIB)))
+    assert other_pool.verdict == "False"
+    assert "in another pool. 1.75 MiB was split off" in other_pool.sentence
+
+    flushed = conclude("by-hand", moves=(d, Move("free", "d"), Move("empty_cache")))
+    assert (flushed.verdict, conclude("by-hand", moves=()).verdict) == ("Undecided", "Undecided")
+    assert "gave back 12 MiB" in flushed.sentence
+
+
+def test_by_hand_each_name_is_drawn_on_its_own_block():
+    (figure,) = conclude("by-hand").charts.values()
+    labels = figure.data[-1]
+    places = dict(zip(labels.text, zip(labels.x, labels.y, strict=True), strict=True))
+    assert places == {" <b>b</b>": (6, 0), " <b>d</b>": (0, 1)}
+
+
+def test_rising_lengths_reserve_more_than_the_same_lengths_falling(experiment):
+    tried = experiment("rising-lengths")
+    rising, falling = (job.run() for job in tried.jobs)
+    assert rising.trace.shapes == falling.trace.shapes[::-1]
+    reserved = [int(run.placement.driver.size.sum()) for run in (rising, falling)]  # nothing is ever given back
+    assert reserved[0] > 1.5 * reserved[1]
+    assert all(format_size(size) in tried.result.cases[0].text for size in reserved)
+    assert tried.result.verdict == "False"
+    expandable = AllocatorChoice(alloc_conf="expandable_segments:True")
+    growing = [replace(run, placement=replay(run.trace, expandable)) for run in (rising, falling)]
+    assert tried.had(*growing).verdict == "True"
+
+
+def test_a_small_block_strands_a_big_one_unless_segments_are_expandable():
+    ordinary, expandable = (conclude("stranding", segments=kind) for kind in stranding.SEGMENTS)
+    assert (ordinary.tests, ordinary.verdict) == ([True, False, False], "It depends")  # 512 KiB has its own pool
+    assert f"strands {256 - 2} MiB" in ordinary.sentence
+    assert (expandable.verdict, f"strands {20 - 2} MiB" in expandable.sentence) == ("True", True)
+
+
+def test_each_stream_reserves_its_own_block(monkeypatch):
+    for count in streams.COUNTS:
+        result = conclude("streams", streams=count)
+        assert f"{64 * count} MiB is reserved. {8 - count} of the 8" in result.sentence
+        assert result.verdict == "True"
+    monkeypatch.setattr(streams, "STEPS", 1)  # which only the first stream gets
+    assert conclude("streams").verdict == "False"
+
+
+def test_max_split_size_does_not_shrink_the_cache_but_the_other_remedies_do(experiment):
+    tried = experiment("settings")
+    comparison = tried.jobs[0].read(Comparison)
+    default, *split, flushed, expandable = comparison.outcomes
+    assert all("max_split" in outcome.settings.alloc_conf for outcome in split)
+    assert min(outcome.peak_reserved_bytes for outcome in split) >= default.peak_reserved_bytes
+    assert max(flushed.peak_reserved_bytes, expandable.peak_reserved_bytes) < default.peak_reserved_bytes
+    assert tried.result.verdict == "False"
+    for helped, verdict in (([expandable, *split[1:]], "It depends"), ([expandable] * 3, "True")):
+        assert tried.had(replace(comparison, outcomes=[default, *helped, flushed, expandable])).verdict == verdict
+
+
+def test_pools_are_judged_by_their_times_and_a_missing_gpu_is_owned_up_to(experiment):
+    tried = experiment("pools")
+    times = [job.read(Timings) for job in tried.jobs]
+    large = [list(device.values()) for device in times[2:] if device]
+    assert tried.result.tests == [direct.clearly_below(pool) for direct, pool in large]
+    assert bool(tried.result.unmeasured) == (not torch.cuda.is_available()) == (not times[1])
+
+    def measured(name, direct):
+        return {f"{name}, direct": timing(direct, name), f"{name}, pool": timing(1, name)}
+
+    assert tried.had(*[measured("CPU", 2), {}] * 3).verdict == "False"
+    assert tried.had(*[measured("CPU", 0.5), {}] * 3).verdict == "True"
+    with_gpu = tried.had(*[measured("CPU", 0.5), measured("GPU", 50)] * 3)
+    assert (with_gpu.verdict, with_gpu.unmeasured) == ("It depends", "")
+    assert "100.0 times the CPU's time" in with_gpu.sentence
+
+
+def test_a_buffer_saves_memory_only_when_enough_of_it_is_used(experiment):
+    tried = experiment("buffers")
+    weights = [job.read(Weights) for job in tried.jobs[1:]]
+    for used, weight in zip((2, 8, 32), weights, strict=True):
+        assert (weight["cat"].peak_requested_bytes, weight["cat"].allocations) == ((2 * used - 1) * MIB, used)
+        assert weight["empty"] == weight["zeros"]
+        assert (weight["empty"].peak_requested_bytes, weight["empty"].allocations) == (32 * MIB, 1)
+    assert (tried.result.tests, tried.result.verdict) == ([False, False, True], "It depends")
+    for zeros, words in ((2, "`empty` is quicker"), (1, "`empty` is not clearly quicker")):
+        full = tried.had({"cat": timing(9), "empty": timing(1), "zeros": timing(zeros)}, *[weights[-1]] * 3)
+        assert (full.verdict, words in full.cases[-1].text) == ("True", True)
+
+
+def test_where_takes_no_more_than_masked_fill_but_its_arguments_can(experiment):
+    tried = experiment("masks")
+    weights = tried.jobs[0].read(Weights)
+    assert [round(weight.peak_requested_bytes / (4 * MIB), 3) for weight in weights.values()] == [1, 1, 3, 1, 0]
+    assert tried.result.verdict == "False"
+    plain, choice, computed, *_ = weights
+    assert tried.had(weights | {plain: weights[computed], choice: weights[computed]}).verdict == "True"
+
+
+def test_padding_is_judged_by_its_waste(monkeypatch):
+    result = conclude("padding", count=2)
+    lengths = [shape["seq"] for shape in replace(result.link.spec.stream, steps=400).shapes()]
+
+    def waste(buckets):
+        return 1 - sum(lengths) / sum(min(size for size in buckets if size >= length) for length in lengths)
+
+    best = min(waste([size, max(lengths)]) for size in set(lengths))
+    assert f"powers of two waste {waste([512, 1024]):.0%}, and the best {best:.0%}" in result.cases[0].text
+    assert result.verdict == "False"
+    monkeypatch.setitem(padding.LENGTHS, "even", "500..512")
+    assert conclude("padding").verdict == "True"
+
+
+def test_dynamic_shapes_fuse_a_mean_into_as_few_kernels(experiment):
+    tried = experiment("fusion")
+    static, dynamic = (job.read(FusionReport) for job in tried.jobs)
+    assert [len(graph.plans[0].kernels) for graph in (*static.graphs, *dynamic.graphs)] == [1, 1, 1]
+    assert tried.result.verdict == "False"
+    (graph,) = dynamic.graphs
+    unfused = replace(graph, plans=[replace(plan, kernels=plan.kernels * 2) for plan in graph.plans])
+    assert tried.had(static, replace(dynamic, graphs=[unfused])).verdict == "True"
+
+
+def test_only_the_first_change_and_the_branch_compile_again(experiment):
+    tried = experiment("recompiles")
+    assert (tried.result.tests, tried.result.verdict) == ([True, False, True, False], "It depends")  # 16, 24, 48, 64
+    report = tried.jobs[0].read(FusionReport)
+    always = [replace(report.graphs[min(step, 2)], step=step) for step in range(5)]
+    assert tried.had(replace(report, graphs=always)).verdict == "True"
+
+
+@pytest.mark.parametrize("lesson", LESSONS, ids=BY_SLUG)
+def test_a_lesson_has_valid_charts_code_and_a_link_and_is_warmed_at_every_setting(experiment, lesson):
+    result = experiment(lesson.slug).result
+    for figure in result.charts.values():
+        type(figure)(figure.to_dict())  # which validates it
+    assert (ROOT / result.link.page).is_file()
+    if lesson.slug != "hidden-copies":  # whose lines are cut from a method
+        compile(result.code, lesson.slug, "exec")
+    assert f"`{lesson.slug}`" in (ROOT / "docs/lessons.md").read_text()
+    assert lesson.by_hand or 1 <= len(lesson.controls) <= 2
+    warm = warming.lesson_jobs(lesson)
+    assert all(spec in warm for settings in lesson.every_setting() for spec in lesson.jobs(**settings))
+
+
+def test_warm_computes_exactly_what_the_pages_ask_for(warmed, monkeypatch, tmp_path):
+    asked, submit = [], Runner.submit
+
+    def note(self, spec, *arguments, **options):
+        asked.append(spec)
+        if not isinstance(spec, Describe | Record):  # the rest are slow, and no other job waits for them
+            raise InputError("Not run.")
+        return submit(self, spec, *arguments, **options)
+
+    monkeypatch.setattr(Runner, "submit", note)
+    monkeypatch.setattr("dashlab.ui.waiting.runner", lambda: warmed.runner)
+    (tmp_path / "pages").mkdir()
+    pages = sorted(path for path in (ROOT / "pages").glob("*.py") if path.stem != "lessons")
+    for page in (ROOT / "pages").glob("*.py"):
+        (tmp_path / "pages" / page.name).write_text(page.read_text())
+    (tmp_path / "site.py").write_text(
+        (ROOT / "app.py").read_text().replace("st.App(main, lifespan=lifespan)", "main()")
+    )
+    site = AppTest.from_file(str(tmp_path / "site.py"), default_timeout=120).run()
+    for page in pages:
+        assert not site.switch_page(f"pages/{page.name}").run().exception, page
+    for_links = [spec for spec in warming.page_jobs() if isinstance(spec, Describe)]
+    assert set(map(msgspec.json.encode, asked + for_links)) == set(map(msgspec.json.encode, warming.page_jobs()))
+
+
+def test_warm_fills_the_cache_once_and_reports_a_failure(cli, launcher, monkeypatch, tmp_path):
+    monkeypatch.setenv("DASHLAB_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr("dashlab.cli.room_commands.fastest_launcher", lambda: launcher)
+    monkeypatch.setattr("dashlab.lessons.LESSONS", [BY_SLUG["masks"]])
+    monkeypatch.setattr(warming, "page_jobs", list)
+    first, second = (json.loads(cli("warm", "--json")[1]) for _ in range(2))
+    assert (first["lessons"], first["computed"], first["already_cached"]) == (["masks"], 3, 0)
+    assert (second["computed"], second["already_cached"]) == (0, 3)
+    assert Runner(launcher).submit(BY_SLUG["masks"].jobs(side=2048)[0]).finished.is_set()
+
+    monkeypatch.setattr(warming, "page_jobs", lambda: [WeighSnippets("1 / 0", {})])
+    status, output, error = cli("warm", "--json")
+    assert (status, output) == (1, "")
+    assert "1 of 4 jobs failed, and the rest are cached. pages:" in error
