@@ -36,7 +36,7 @@ def plan_sentence(plan: Plan) -> str:
     return (
         f"{counted(len(plan.shapes), 'step')} bring {len(plan.counts):,} different shapes. A JIT would compile "
         f"{counted(len(jit.compile_steps), 'time')}, with {jit.hit_rate:.0%} cache hits, where a dynamic graph "
-        f"compiles once. The hybrid's static paths would serve {covered:.0%} of the steps."
+        f"may compile just once. The hybrid's static paths would serve {covered:.0%} of the steps."
     )
 
 

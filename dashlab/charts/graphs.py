@@ -3,7 +3,7 @@
 import plotly.graph_objects as go
 
 from dashlab.analysis.fusion.readings import special_sizes
-from dashlab.analysis.fusion.sentences import serves
+from dashlab.analysis.fusion.sentences import readable, resumed_at, serves
 from dashlab.charts.style import FAILURE, Spec, as_text, figure, label_margin, tooltip
 from dashlab.records.fusion import Coverage, FusionReport
 from dashlab.records.shapes import format_shape, varying_dimensions
@@ -20,8 +20,10 @@ def _hue(graph: int, opacity: float = 1) -> str:
 def _lanes(report: FusionReport) -> list[str]:
     """The last is for what ran eagerly."""
     varying = varying_dimensions([step.shape for step in report.steps])
-    names = [[f"graph {i}", *special_sizes(graph, varying)] for i, graph in enumerate(report.graphs[:_MOST_LANES], 1)]
-    return [", ".join(name) for name in names] + ["eager"]
+    return [
+        ", ".join([f"graph {number} {resumed_at(graph)}".strip(), *special_sizes(graph, varying)])
+        for number, graph in enumerate(report.graphs[:_MOST_LANES], 1)
+    ] + ["eager"]
 
 
 def _by_lane(report: FusionReport, traces: list[Spec], layout: Spec) -> go.Figure:
@@ -52,7 +54,8 @@ def _steps(report: FusionReport, across: list[int], down: list[int] | None = Non
         if kind == "eager":
             return tooltip([*lines, "ran eagerly"])
         failed = report.graphs[graph].failed_guards[:1] if kind == "compiled" else []
-        return tooltip([*lines, f"{kind} graph {graph + 1}", *(f"failed guard: {guard.condition}" for guard in failed)])
+        guards = [f"failed guard: {readable(guard.condition)}" for guard in failed]
+        return tooltip([*lines, f"{kind} graph {graph + 1}", *guards])
 
     styles: dict[str, Spec] = {"compiled": {"symbol": "diamond", "size": 16}, "reused": {"size": 9}, "eager": _EAGER}
     return [

@@ -10,7 +10,7 @@ from dashlab.cli.fusion_output import comparison_lines, report_lines
 from dashlab.cli.output import print_result
 from dashlab.cli.waiting import finish
 from dashlab.records.errors import InputError
-from dashlab.records.fusion import MODES, CaptureFusion, FusionReport, parse_shape
+from dashlab.records.fusion import MODES, CaptureFusion, FusionReport, Mode, parse_shape
 
 
 def add_fusion_flags(parser: argparse.ArgumentParser) -> None:
@@ -29,7 +29,7 @@ def fusion(arguments: argparse.Namespace) -> None:
     run = flags.model_spec(arguments)
     spec = CaptureFusion(
         replace(run, compile="off"),
-        mode=arguments.mode or ("auto" if run.compile == "off" else run.compile),
+        mode=arguments.mode or (_usual_mode(arguments.against) if run.compile == "off" else run.compile),
         preview=arguments.preview,
         freezing=arguments.freezing,
         capture_data=arguments.capture_data,
@@ -44,6 +44,13 @@ def fusion(arguments: argparse.Namespace) -> None:
     difference = compare(report, against)
     lines = [sentences.comparison_sentence(report, against, difference), *comparison_lines(report, against, difference)]
     print_result(asdict(report) | {"against": asdict(against), "same_plan": difference.same}, lines, arguments.json)
+
+
+def _usual_mode(against: str | None) -> Mode:
+    """At a single shape auto is static, so a comparison says that, or takes the mode that static differs from."""
+    if against is None:
+        return "auto"
+    return "dynamic" if against.strip().lower() in ("static", "auto") else "static"
 
 
 def _other_side(spec: CaptureFusion, text: str) -> CaptureFusion:

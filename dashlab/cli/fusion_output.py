@@ -23,7 +23,8 @@ def report_lines(report: FusionReport, with_code: bool) -> list[str]:
     for number, graph in enumerate(report.graphs, 1):
         when = f"at step {graph.step + 1} ({format_shape(graph.shape)})" * (not one_step)
         lines += ["", f"Graph {number}, {graph.function} {when}".rstrip() + f": {sentences.kernel_counts(graph.plans)}"]
-        lines += [f"  Serves {sentences.serves(graph)}", *_failure_lines(graph.failed_guards, graph.shape)]
+        lines += [*_failure_lines(graph.failed_guards, graph.shape), f"  Serves {sentences.serves(graph)}"]
+        lines += [f"    {origin}" for origin in sentences.guard_origins(graph)]
         for plan in graph.plans:
             if one_step:
                 lines += [f"  {plan.part.capitalize()}:"] * (len(graph.plans) > 1) + list(_plan_lines(plan))
@@ -35,19 +36,23 @@ def report_lines(report: FusionReport, with_code: bool) -> list[str]:
         lines += _failure_lines(hit.failed_guards, shape)
     for found in sentences.breaks_by_cause(report):
         lines += ["", f"Graph break at {sentences.place(found)}: {found.code}", f"  {found.cause}. {found.explanation}"]
-    return [*lines, *_step_lines(report) * (not one_step), "", sentences.provenance(report)]
+    if not one_step:
+        lines += _step_lines(report) + ["", "Give a single shape to see its kernels."] * bool(report.graphs)
+    return [*lines, "", sentences.provenance(report)]
 
 
 def comparison_lines(first: FusionReport, second: FusionReport, difference: Difference) -> list[str]:
     lines = []
     names = sentences.side_names(first, second)
     for name, side, places in zip(names, (first, second), (difference.first, difference.second), strict=True):
-        plans = plans_of(side)
+        plans, titles, last = plans_of(side), sentences.plan_titles(side.graphs), None
         lines += ["", f"Only for {name}:"] * bool(places)
         for plan, index in places:
+            lines += [f"  {titles[plan]}"] * bool(titles[plan] and plan != last)
             lines.append(_kernel_line(plans[plan], index))
+            last = plan
             lines += [f"{'':<17}a loop over {loop}" for loop in plans[plan].kernels[index].loops]
-    return [*lines, "", sentences.provenance(first)]
+    return [*lines, "", sentences.provenance(first, second)]
 
 
 def _kernel_line(plan: Plan, index: int) -> str:
@@ -72,10 +77,12 @@ def _plan_lines(plan: Plan) -> Iterator[str]:
 
 
 def _failure_lines(failed: list[Guard], shape: Shape) -> list[str]:
-    return [
-        f"  Failed guard: {sentences.readable(guard.condition)}{f' ({guard.source})' * bool(guard.source)}. {read_failure(guard, shape)}"
-        for guard in failed[:1]
-    ]
+    if not failed:
+        return []
+    guard = failed[0]
+    condition = sentences.readable(guard.condition) + f" ({guard.source})" * bool(guard.source)
+    parts = [f"  Failed guard: {condition}.", read_failure(guard, shape), sentences.other_failures(failed)]
+    return [" ".join(filter(None, parts))]
 
 
 def _step_lines(report: FusionReport) -> list[str]:

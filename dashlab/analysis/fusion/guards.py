@@ -19,7 +19,7 @@ def substitute(text: str, formulas: dict[str, str]) -> str:
     def formula(match: re.Match[str]) -> str:
         found, around = formulas[match[0]], text[: match.start()].rstrip()[-1:] + text[match.end() :].lstrip()[:1]
         in_arithmetic = set(around) & set("+-*/%×")
-        return f"({found})" if in_arithmetic and set(found) & set("+-*") else found
+        return f"({found})" if in_arithmetic and set(found) & set("+-*/") else found
 
     terms = "|".join(map(re.escape, sorted(formulas, key=len, reverse=True)))
     return re.sub(rf"(?<![\w.'])({terms})(?![\w.\[])", formula, text) if formulas else text
@@ -72,6 +72,8 @@ def _guard(text: str, formulas: dict[str, str]) -> Guard:
 
 def _source(text: str) -> str:
     if line := _LINE.search(text):
+        if line[2].startswith("nn/"):  # one of torch's own layers, whose paths it writes from its package's folder
+            return f"torch/{line[2]}:{line[3]}"
         return f"{line[2].rpartition('/')[2]}:{line[3]}: {line[1].rpartition(') and ')[2]}"
     own = _TORCH_LINE.search(text)
     return f"torch/{own[1]}" if own else ""

@@ -1,5 +1,7 @@
 """What the compiler's decisions mean, in dashlab's words. They explain a decision, and never make one."""
 
+import re
+
 from dashlab.records.formulas import names_in
 from dashlab.records.fusion import Graph, Guard
 from dashlab.records.plans import Kernel, Plan, Refusal
@@ -34,6 +36,12 @@ def operator_names(plan: Plan, kernel: Kernel) -> list[str]:
     return [plan.operators[index].name for index in kernel.operators] or [kernel.function.rpartition(".")[2]]
 
 
+def loops_text(kernel: Kernel) -> str:
+    if len(kernel.loops) == 1:
+        return f"a loop over {kernel.loops[0]}"
+    return f"{len(kernel.loops)} loops, over " + ", ".join(f"({loop})" for loop in kernel.loops)
+
+
 def read_refusal(plan: Plan, refusal: Refusal) -> str:
     if refusal.reason:
         return next((reading for phrase, reading in _REFUSALS.items() if phrase in refusal.reason), "")
@@ -62,6 +70,10 @@ def read_failure(guard: Guard, shape: Shape) -> str:
     if equals and left in shape and right.isdigit():
         fixed = " It was meant to be dynamic, but the code needed its value." * bool(guard.source)
         return f"That graph is for {left}={right} alone, and {left} is now {shape[left]}.{fixed}"
+    if actual := re.search(r"size mismatch .* actual (\d+)", guard.torch_text):
+        return f"That graph is for this size alone, and it is now {actual[1]}."
     if guard.source.startswith("torch/"):
-        return "The compiler chose its code for one side of this threshold."
-    return "The model's code depends on this condition." if guard.source else ""
+        return "This limit is torch's own: it chooses other code beyond it."
+    if guard.source:
+        return "The model's code depends on this condition."
+    return "That graph took this Python value as a constant." if equals and ".size(" not in guard.torch_text else ""

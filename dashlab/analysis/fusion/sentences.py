@@ -3,7 +3,7 @@
 from collections import Counter
 
 from dashlab.analysis.fusion.difference import Difference, plans_of
-from dashlab.records.fusion import FusionReport, Graph, GraphBreak
+from dashlab.records.fusion import FusionReport, Graph, GraphBreak, Guard
 from dashlab.records.plans import Plan
 from dashlab.records.shapes import format_shape
 from dashlab.records.sizes import format_size
@@ -123,9 +123,29 @@ def plan_titles(graphs: list[Graph]) -> list[str]:
 
 
 def serves(graph: Graph) -> str:
-    return readable(" and ".join(guard.condition for guard in graph.guards)) or "any sizes that reach it"
+    unnamed = "any sizes that reach it" if graph.symbols else "only the sizes that it was traced with"
+    return readable(" and ".join(guard.condition for guard in graph.guards)) or unnamed
 
 
-def provenance(report: FusionReport) -> str:
+def guard_origins(graph: Graph) -> list[str]:
+    """The lines that limit the graph's sizes, or that turned one meant to be dynamic into a constant."""
+    return [f"{readable(guard.condition)} comes from {guard.source}" for guard in graph.guards if guard.source]
+
+
+def other_failures(failed: list[Guard]) -> str:
+    """A function is compiled again only if every one of its graphs refuses. The first guard is the newest graph's."""
+    older = [readable(guard.condition) for guard in failed[1:]]
+    listed = "; ".join(older[:3]) + f"; and {len(older) - 3} more" * (len(older) > 3)
+    return f"Older graphs need {listed}." if older else ""
+
+
+def resumed_at(graph: Graph) -> str:
+    """Such as "after line 30", for a graph that follows a graph break."""
+    _, found, line = graph.function.rpartition(" after line ")
+    return f"after line {line}" if found else ""
+
+
+def provenance(*reports: FusionReport) -> str:
+    report, modes = reports[0], " and ".join(dict.fromkeys(each.mode for each in reports))
     how = "previewed: no kernel was built" if report.provenance == "previewed" else "compiled and run"
-    return f"Decisions of torch {report.torch_version} for the {report.device}, in {report.mode} mode, {how}."
+    return f"Decisions of torch {report.torch_version} for the {report.device}, in {modes} mode, {how}."

@@ -14,6 +14,7 @@ from dashlab.engine.models.base import Call
 from dashlab.records.trace import Shape
 
 Sightings = set[tuple[tuple[tuple[str, int], ...], int]]  # of a size: the step's shape, and its value then
+_LARGEST_STRIDE = 64
 
 
 def _sizes(value: Any) -> Iterator[tuple[str, int]]:
@@ -78,7 +79,8 @@ def _fit(sightings: Sightings) -> str:
         if all(shape[one] * shape[other] == size for shape, size in points):
             return f"{one}*{other}"
     # Any two points lie on a line, so it takes a third to be evidence.
-    return next(filter(None, (_line(name, points) for name in names)), "") if len(sizes) > 2 else ""
+    fits = (fit(name, points) for fit in (_line, _quotient) for name in names)
+    return next(filter(None, fits), "") if len(sizes) > 2 else ""
 
 
 def _line(name: str, points: list[tuple[Shape, int]]) -> str:
@@ -87,5 +89,20 @@ def _line(name: str, points: list[tuple[Shape, int]]) -> str:
     slope = Fraction(y1 - y0, x1 - x0 or 1)
     if slope.denominator != 1 or slope < 1 or any(y != y0 + slope * (x - x0) for x, y in pairs):
         return ""
-    offset = int(y0 - slope * x0)
-    return f"{slope}*" * (slope > 1) + name + f" {'+-'[offset < 0]} {abs(offset)}" * (offset != 0)
+    return f"{slope}*" * (slope > 1) + _plus(name, int(y0 - slope * x0))
+
+
+def _quotient(name: str, points: list[tuple[Shape, int]]) -> str:
+    """What strides and pooling leave of a size, if only one divisor and offset fit."""
+    fits = []
+    for divisor in range(2, _LARGEST_STRIDE + 1):
+        least = [divisor * size - shape[name] for shape, size in points]
+        fits += [(divisor, offset) for offset in range(max(least), min(least) + divisor)]
+    if len(fits) != 1:
+        return ""
+    ((divisor, offset),) = fits
+    return f"({_plus(name, offset)})//{divisor}" if offset else f"{name}//{divisor}"
+
+
+def _plus(name: str, offset: int) -> str:
+    return name + f" {'+-'[offset < 0]} {abs(offset)}" * (offset != 0)

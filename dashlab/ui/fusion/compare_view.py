@@ -8,7 +8,7 @@ import streamlit as st
 from dashlab.analysis.fusion import examples
 from dashlab.analysis.fusion.difference import compare, plans_of
 from dashlab.analysis.fusion.folding import fold, repeated_layers
-from dashlab.analysis.fusion.readings import operator_names
+from dashlab.analysis.fusion.readings import loops_text, operator_names
 from dashlab.analysis.fusion.sentences import comparison_sentence, kernel_counts, plan_titles, side_names
 from dashlab.charts.kernels import kernel_graph
 from dashlab.records.fusion import CaptureFusion, FusionReport
@@ -58,15 +58,16 @@ def _sides(controls: Controls) -> tuple[CaptureFusion, CaptureFusion]:
 
 
 def _side(key: str, name: str, report: FusionReport, marked: list[tuple[int, int]]) -> None:
-    plans = plans_of(report)
+    plans, titles = plans_of(report), plan_titles(report.graphs)
     differing = f", :orange[**{len(marked)} outlined as different**]" * bool(marked)
     st.markdown(f"**{escape(name)}:** {kernel_counts(plans)}{differing}")
     rows = fold(plans, repeated_layers(plans))
-    figure = kernel_graph(plans, rows, plan_titles(report.graphs), marked, with_modules=False)
+    figure = kernel_graph(plans, rows, titles, marked, with_modules=False)
     show_chart(figure, f"fusion:{key}", "One plan's kernels, with those that the other lacks outlined")
     lines = []
     for number, index in marked[:_KERNELS_LISTED]:
         kernel = plans[number].kernels[index]
-        what = f"loops over {'; '.join(kernel.loops)}" if kernel.loops else f"calls {kernel.function}"
-        lines.append(f"- **{index + 1}** {escape(' + '.join(operator_names(plans[number], kernel)))}: {escape(what)}")
+        what = loops_text(kernel) if kernel.loops else f"calls {kernel.function}"
+        names = " + ".join(operator_names(plans[number], kernel)) + f" ({titles[number]})" * (number > 0)
+        lines.append(f"- **{index + 1}** {escape(names)}: {escape(what)}")
     st.caption("\n".join(lines))

@@ -1,5 +1,6 @@
 """What the fusion page's views share: their controls, their jobs and their headings."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -125,4 +126,13 @@ def show_breaks(report: FusionReport) -> None:
             st.markdown(f"**{escape(found.cause)}** at {escape(place(found))}")
             if found.code:
                 st.code(found.code)
-            st.markdown(escape(found.explanation) + "".join(f"\n- {escape(hint)}" for hint in found.hints[:3]))
+            st.markdown("\n- ".join(map(_with_code_spans, [found.explanation, *found.hints[:3]])))
+
+
+def _with_code_spans(text: str) -> str:
+    """Torch's messages put code between backticks. They can quote the model, so the rest stays text."""
+    marked = ""
+    for index, part in enumerate(re.split(r"`([\w .,:=<>()*+-]+)`", text)):
+        before, after = " " * part[:1].isspace(), " " * part[-1:].isspace()
+        marked += f"`{part}`" if index % 2 and ":material" not in part else f"{before}{escape(part)}{after}"
+    return marked

@@ -1,16 +1,18 @@
 """One kernel in full, the tables of a plan, and the code of a graph."""
 
 from itertools import groupby
+from typing import Any
 
 import pandas as pd
 import streamlit as st
 
 from dashlab.analysis.fusion.guards import substitute
-from dashlab.analysis.fusion.readings import ABSORBED, LIBRARY_CALLS, operator_names, read_refusal
+from dashlab.analysis.fusion.readings import ABSORBED, LIBRARY_CALLS, loops_text, operator_names, read_refusal
 from dashlab.analysis.fusion.sentences import count, serves
 from dashlab.records.fusion import FusionReport
 from dashlab.records.plans import Operator, Plan
 from dashlab.records.sizes import KIB, format_size
+from dashlab.ui.tables import show_table, size_columns
 from dashlab.ui.text import escape
 
 _ESTIMATE = (
@@ -46,7 +48,7 @@ def kernel_details(plan: Plan, index: int) -> None:
         st.markdown(f"It calls {escape(kernel.function)}.")
         st.caption(LIBRARY_CALLS)
     else:
-        st.caption(escape(f"Made of {count(len(kernel.loops), 'loop')}: {'; '.join(kernel.loops)}."))
+        st.caption(escape(f"Made of {loops_text(kernel)}."))
     for refusal in plan.refusals:
         if index in (refusal.first, refusal.second):
             other = refusal.first + refusal.second - index
@@ -69,9 +71,9 @@ def _code_dialog(plan: Plan, index: int) -> None:
         st.code(code, _language(code), line_numbers=True)
 
 
-def _table(rows: list[dict[str, object]], **options: object) -> None:
+def _table(rows: list[dict[str, object]], name: str, **options: Any) -> None:
     table = pd.DataFrame(rows).replace("", None).dropna(axis="columns", how="all")
-    st.dataframe(table, hide_index=True, placeholder="", **options)  # type: ignore[call-overload]
+    show_table(table, name, placeholder="", **options)
 
 
 def removed_table(plans: list[Plan], titles: list[str]) -> None:
@@ -101,9 +103,7 @@ def removed_table(plans: list[Plan], titles: list[str]) -> None:
         "Eager code writes each of these to memory. Here they stay inside a kernel, and one that several kernels "
         "need is computed again in each." + f" {ABSORBED}" * any(p.absorbed for p in plans)
     )
-    _table(
-        rows, column_config={"Size": st.column_config.NumberColumn(format="%,.1f KiB", help="Computed from its shape")}
-    )
+    _table(rows, "removed intermediates", column_config=size_columns({"Size": "Computed from its shape"}, 1, "KiB"))
 
 
 def refusals_table(plans: list[Plan], titles: list[str]) -> None:
@@ -123,7 +123,8 @@ def refusals_table(plans: list[Plan], titles: list[str]) -> None:
     ]
     st.caption(f"Only neighbours that stayed apart are listed. {LIBRARY_CALLS}")
     if rows:
-        _table(rows, row_height=60, column_config={"Our reading": st.column_config.TextColumn(width="large")})
+        wide = {"Our reading": st.column_config.TextColumn(width="large")}
+        _table(rows, "refusals", row_height=60, column_config=wide)
     else:
         st.markdown("No two neighbouring generated kernels were refused.")
 
@@ -139,7 +140,7 @@ def host_and_kernels(report: FusionReport) -> None:
     host, kernels = st.columns(2)
     with host:
         st.markdown("**On the host, at every step**")
-        st.caption("Guards check the shape. Then Python works out sizes, allocates, and calls the kernels.")
+        st.caption("Guards check the shape. Python then sizes buffers and calls kernels.")
         named = {symbol: formula for symbol, formula in graph.symbols.items() if formula.isidentifier()}
         renamed = "".join(f"# torch's {symbol} is shown as {name}\n" for symbol, name in named.items())
         guards = f"# Checked first: {serves(graph)}\n{renamed}"
@@ -151,7 +152,7 @@ def host_and_kernels(report: FusionReport) -> None:
         if not plan.kernel_code:
             st.caption("This graph needs no generated code.")
             return
-        passed = "Sizes arrive as arguments (`ks0`, `ks1`), so the same code serves every shape that passes the guards."
+        passed = "Sizes are arguments (`ks0`, `ks1`), so one code serves many shapes."
         code_of = plan.kernel_code
         st.caption(
             passed if any("ks0" in code for code in code_of.values()) else "The sizes are constants in the code."

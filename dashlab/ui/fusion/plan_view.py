@@ -13,7 +13,7 @@ from dashlab.records.specs import Record
 from dashlab.ui.fusion.controls import Controls, capture, show_breaks, starting_point
 from dashlab.ui.fusion.details import host_and_kernels, kernel_details, refusals_table, removed_table
 
-_HEIGHT = 470
+_HEIGHT, _TALLEST_UNSCROLLED = 470, 640
 _FOLDS = {"Fold repeated layers": None, "Fold nothing": 0} | {f"Fold modules at depth {d}": d for d in (1, 2, 3)}
 _SELECTED, _OPENED = "fusion:selected", "fusion:opened"
 
@@ -59,9 +59,12 @@ def _explorer(report: FusionReport) -> None:
                 session[_OPENED].update(row.folded[:1])
                 session[_SELECTED] = row.plan, row.kernels[0]
 
-    with picture.container(height=_HEIGHT, border=False):
+    figure = kernel_graph(plans, rows, plan_titles(report.graphs), [selected] if selected else [])
+    # A long plan scrolls in its own box, so that the selected kernel's details stay beside it.
+    scrolls = figure.layout.height > _TALLEST_UNSCROLLED
+    with picture.container(height=_HEIGHT if scrolls else "content", border=False):
         st.plotly_chart(
-            kernel_graph(plans, rows, plan_titles(report.graphs), [selected] if selected else []),
+            figure,
             key="fusion:plan",
             on_select=on_select,
             selection_mode="points",
@@ -73,7 +76,7 @@ def _explorer(report: FusionReport) -> None:
     with side.container(height=_HEIGHT - 55, key="kernel_details", gap="xsmall"):
         if selected:
             kernel_details(plans[selected[0]], selected[1])
-        st.caption("Click a kernel to see it here, or a folded module to open it.")
+        st.caption("Click a kernel to see it here, or a folded module to open it." + " The plan scrolls." * scrolls)
 
 
 def _most_fused(plans: list[Plan], rows: list[Row]) -> tuple[int, int] | None:
