@@ -2,23 +2,28 @@
 
 import json
 import os
+import re
 import shutil
-import subprocess
 import sys
 from dataclasses import replace
 
 import pytest
+from torch._inductor import config
 
 from dashlab.analysis.owners import source_line
 from dashlab.analysis.usage import floor_bytes
+from dashlab.engine.model_jobs import run_or_predict
+from dashlab.engine.strategies.toolchain import use_kernel_cache
 from dashlab.records.errors import InputError
 from dashlab.records.shapes import ShapeStream
 from dashlab.records.specs import Record
 from dashlab.records.strategies import StrategyReport, TimeStrategies, Tuning
 from dashlab.records.trace import Category
 from tests.conftest import need
+from tests.fusion_jobs import as_in_a_worker, done  # noqa: F401
 
 CHAIN = "return (x.repeat(1, 512).sin() * 2).cos().sum(1)"  # fused, it needs none of its four large intermediates
+TRUST_THE_CPU = "import torch._inductor.config; torch._inductor.config.cpp.vec_isa_ok = True"  # a probe is slow
 
 
 def backend(body="return graph.forward"):
@@ -33,9 +38,13 @@ def run_of(model, rows, **more):
     return Record(model, ShapeStream({"rows": rows}), **more)
 
 
-def timed(runner, run, *strategies, **more):
+def record(run):
+    return run_or_predict(run, lambda fraction, text: None)
+
+
+def timed(run, *strategies, **more):
     spec = TimeStrategies(run, **more)
-    report = runner.submit(replace(spec, strategies=list(strategies or spec.strategies))).read(StrategyReport)
+    report = done(replace(spec, strategies=list(strategies or spec.strategies)), StrategyReport)
     return {result.name: result for result in report.strategies}
 
 
@@ -44,11 +53,11 @@ def _compiler():
     need(shutil.which("g++") or sys.platform == "darwin", "needs a C++ compiler")
 
 
-def test_each_strategy_compiles_what_it_should(runner, model_file, tmp_path):
+def test_each_strategy_compiles_what_it_should(model_file, tmp_path):
     log = tmp_path / "graphs"
     note = f"print([tuple(map(str, x.shape)) for x in inputs if hasattr(x, 'shape')], file=open({str(log)!r}, 'a'))"
     model = model_file("return self.linear(x.sum(0))", backend(f"{note}; return graph.forward"))
-    results = timed(runner, run_of(model, "4,5,4,6,7,4,5,6,1"), tuning=Tuning(ranges=2, cache_size=2))
+    results = timed(run_of(model, "4,5,4,6,7,4,5,6,1"), tuning=Tuning(ranges=2, cache_size=2))
     paths = {name: [compile.path for compile in result.compiles] for name, result in results.items()}
     assert paths == {
         "eager": [],
@@ -69,7 +78,7 @@ def test_each_strategy_compiles_what_it_should(runner, model_file, tmp_path):
         ]
 
 
-def test_parts_that_cannot_be_compiled_do_not_stop_the_others(runner, tmp_path):
+def test_parts_that_cannot_be_compiled_do_not_stop_the_others(tmp_path):
     model = tmp_path / "parts.py"
     model.write_text(
         f"import torch\nfrom torch import nn\n{backend()}\n"
@@ -82,81 +91,80 @@ def test_parts_that_cannot_be_compiled_do_not_stop_the_others(runner, tmp_path):
         "def build(): return Model()\n"
         "def inputs(rows=4): return torch.ones(rows, 8)\n"
     )
-    result = timed(runner, run_of(str(model), "4,5"), "conservative")["conservative"]
+    result = timed(run_of(str(model), "4,5"), "conservative")["conservative"]
     assert result.notes == ["The parts with fixed shapes: lstm, head."]
     assert {check.verdict for check in result.checks} == {"matches"}
 
 
-def test_the_jit_is_not_stopped_by_the_recompile_limit(runner, model_file):
+def test_the_jit_is_not_stopped_by_the_recompile_limit(model_file):
     run = run_of(model_file(top=backend()), ",".join(map(str, range(2, 12))))
-    jit = timed(runner, run, "jit", tuning=Tuning(cache_size=10, timed_shapes=10))["jit"]
+    jit = timed(run, "jit", tuning=Tuning(cache_size=10, timed_shapes=10))["jit"]
     assert [compile.graphs for compile in jit.compiles] == [1] * 10
 
 
-def test_a_kernel_that_is_wrong_at_odd_sizes_is_caught(runner, model_file):
+def test_a_kernel_that_is_wrong_at_odd_sizes_is_caught(model_file):
     wrong = backend("return lambda *args: [out + len(out) % 2 for out in graph(*args)]")
-    checks = timed(runner, run_of(model_file(top=wrong), "4,8,16"), "dynamic")["dynamic"].checks
+    checks = timed(run_of(model_file(top=wrong), "4,8,16"), "dynamic")["dynamic"].checks
     assert [check.which for check in checks if check.verdict == "differs"] == ["odd"]
 
 
-def test_wrong_gradients_are_caught(runner, model_file):
+def test_wrong_gradients_are_caught(model_file):
     wrong = backend("return lambda *args: [2 * out - out.detach() for out in graph(*args)]")
-    result = timed(runner, run_of(model_file(top=wrong), "5", train=True), "dynamic")["dynamic"]
+    result = timed(run_of(model_file(top=wrong), "5", train=True), "dynamic")["dynamic"]
     assert {check.verdict for check in result.checks} == {"differs"}
 
 
-def test_other_random_numbers_are_not_called_wrong(runner, model_file):
+def test_other_random_numbers_are_not_called_wrong(model_file):
     other_draws = backend("return lambda *args: (torch.rand(1), graph(*args))[1]")
     model = model_file("return x * torch.rand_like(x)", other_draws)
-    (check, *_) = timed(runner, run_of(model, "5"), "dynamic")["dynamic"].checks
+    (check, *_) = timed(run_of(model, "5"), "dynamic")["dynamic"].checks
     assert check.verdict == "not compared"
     assert "random" in check.note
 
 
-def test_a_failed_compile_falls_back_and_says_so(cli, runner, model_file):
+def test_a_failed_compile_falls_back_and_says_so(cli, model_file):
     model = model_file(top=backend("raise ValueError('no kernel for this')"))
     status, out, _ = cli("strategies", model, "--shape", "rows=4,5", "--json")
     for result in json.loads(out)["strategies"][2:]:
         assert (status, result["fell_back"], result["payback_requests"]) == (0, True, None)
         assert result["notes"] == ["Compiling failed, so it ran in eager. ValueError: no kernel for this"]
     assert cli("strategies", model, "--shape", "rows=4,5")[1].startswith("Compiling failed, so the model ran in eager")
-    recorded = runner.submit(run_of(model, "4,5", compile="auto")).run()
+    recorded = record(run_of(model, "4,5", compile="auto"))
     assert recorded.warnings == ["Compiling failed, so this run is eager. ValueError: no kernel for this"]
 
 
-def test_the_models_own_error_is_not_blamed_on_the_compiler(runner, model_file):
+def test_the_models_own_error_is_not_blamed_on_the_compiler(model_file):
     run = run_of(model_file("return x.view(2, -1, 8)", backend()), "4,5")
     with pytest.raises(InputError, match=r"model.py, line \d+ .* failed at rows=5"):
-        timed(runner, run)
-    recorded = runner.submit(replace(run, compile="dynamic")).run()
+        timed(run)
+    recorded = record(replace(run, compile="dynamic"))
     assert "model.py, line" in recorded.source.error
     assert recorded.warnings == []
 
 
-def test_strategies_that_would_pass_the_time_limit_are_skipped(runner, model_file):
+def test_strategies_that_would_pass_the_time_limit_are_skipped(model_file):
     # Each compile after the first moves the job's clock on, by most of what the job is allowed.
     clock = "from dashlab.engine.strategies import paths\nreal, lost = time.monotonic, []\n"
     clock += "paths.time = type('Clock', (), {'monotonic': lambda: real() + 600 * (len(lost) > 1)})\n"
     model = model_file(top=clock + backend("lost.append(1); return graph.forward"))
-    report = runner.submit(TimeStrategies(run_of(model, "4,5"), ["dynamic", "jit"])).read(StrategyReport)
+    report = done(TimeStrategies(run_of(model, "4,5"), ["dynamic", "jit"]), StrategyReport)
     assert [result.name for result in report.strategies] == ["eager", "dynamic"]
     assert "DASHLAB_MAX_JOB_SECONDS" in report.skipped["jit"]
 
 
-@pytest.mark.parametrize("command", [["strategies"], ["run", "--compile", "dynamic"]])
-def test_without_a_compiler_it_says_what_to_install(cli, monkeypatch, command):
-    from dashlab.jobs.launch import FreshLauncher
-
-    monkeypatch.setattr("dashlab.cli.waiting.FreshLauncher", FreshLauncher)
-    monkeypatch.setenv("CXX", "no-such-compiler")
-    status, _, error = cli(*command, "cnn")
+def test_without_a_compiler_it_says_what_to_install(cli):
+    message = "needs a C++ compiler, and no-such-compiler was not found. Install"
+    with config.patch({"cpp.cxx": (None, "no-such-compiler")}):
+        status, _, error = cli("strategies", "branching")
+        with pytest.raises(InputError, match=re.escape(message)):
+            record(Record("branching", compile="dynamic"))
     assert status == 2
-    assert "needs a C++ compiler, and no-such-compiler was not found. Install" in error
+    assert message in error
 
 
-def test_a_recording_says_how_many_steps_passed_the_recompile_limit(runner, model_file):
+def test_a_recording_says_how_many_steps_passed_the_recompile_limit(model_file):
     run = run_of(model_file(top=backend()), ",".join(map(str, range(10, 22))), compile="static")
-    assert runner.submit(run).run().warnings[0].startswith("4 of the steps ran in eager")
+    assert record(run).warnings[0].startswith("4 of the steps ran in eager")
 
 
 def test_compiling_leaves_nothing_of_its_own_in_a_recording(runner, model_file):
@@ -174,7 +182,7 @@ def test_compiling_leaves_nothing_of_its_own_in_a_recording(runner, model_file):
 
 
 def test_inductor_saves_memory_and_its_buffers_keep_their_source_lines(runner, model_file):
-    run = run_of(model_file(CHAIN.replace("x.", "self.linear(x).")), "64,65")
+    run = run_of(model_file(CHAIN.replace("x.", "self.linear(x)."), TRUST_THE_CPU), "64,65")
     eager, compiled = (runner.submit(replace(run, compile=mode)).run() for mode in ("off", "dynamic"))
     trace = compiled.trace
     assert compiled.warnings == []
@@ -186,7 +194,7 @@ def test_inductor_saves_memory_and_its_buffers_keep_their_source_lines(runner, m
 
 def test_inductor_is_timed_with_the_state_of_its_cache(runner, model_file):
     run = run_of(model_file(CHAIN), "65,64,65")
-    eager, jit = timed(runner, run, "jit", tuning=Tuning(cache_size=1)).values()
+    eager, jit = timed(run, "jit", tuning=Tuning(cache_size=1)).values()
     assert [(compile.path, compile.cache) for compile in jit.compiles] == [
         ("rows=65", "cold"),
         ("rows=65", "warm"),
@@ -197,20 +205,15 @@ def test_inductor_is_timed_with_the_state_of_its_cache(runner, model_file):
     assert floor_bytes(runner.submit(run).run().trace) == pytest.approx(eager.peak_requested_bytes, abs=64)
 
 
-def test_a_full_kernel_cache_is_emptied_unless_it_is_in_use(tmp_path):
-    script = f"""
-import os, pathlib
-from dashlab.engine.strategies.toolchain import use_kernel_cache
-old = pathlib.Path({str(tmp_path)!r}, "kernels", "old")
-old.parent.mkdir()
-for in_use in (False, True):
-    old.write_bytes(bytes(4096))
+def test_a_full_kernel_cache_is_emptied_unless_it_is_in_use(monkeypatch, tmp_path):
+    monkeypatch.setenv("DASHLAB_MAX_CACHE_SIZE", "1KiB")
+    monkeypatch.setenv("DASHLAB_CACHE_DIR", str(tmp_path / "cache"))
+    old = tmp_path / "cache" / "kernels" / "old"
+    old.parent.mkdir(parents=True)
+    for in_use in (False, True):
+        old.write_bytes(bytes(4096))
+        use_kernel_cache()
+        assert old.exists() == in_use
+    monkeypatch.setenv("DASHLAB_CACHE_DIR", str(old))  # which no folder can be made in
     use_kernel_cache()
-    assert old.exists() == in_use
-os.environ["DASHLAB_CACHE_DIR"] = str(old)  # which no folder can be made in
-use_kernel_cache()
-assert os.environ["TORCHINDUCTOR_CACHE_DIR"] == os.path.join(os.environ["TMPDIR"], "kernels")
-"""
-    (tmp_path / "job").mkdir()
-    settings = {"DASHLAB_CACHE_DIR": str(tmp_path), "DASHLAB_MAX_CACHE_SIZE": "1KiB", "TMPDIR": str(tmp_path / "job")}
-    subprocess.run([sys.executable, "-c", script], env=os.environ | settings, check=True)
+    assert os.environ["TORCHINDUCTOR_CACHE_DIR"] == str(tmp_path / "kernels")

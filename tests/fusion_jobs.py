@@ -1,0 +1,46 @@
+"""Compiling jobs done in the test's own process, since every new worker spends seconds on starting the compiler."""
+
+import logging
+import os
+import pkgutil
+import tempfile
+from types import SimpleNamespace
+from unittest import mock
+
+import msgspec
+import pytest
+import torch
+from torch._inductor import codecache, config
+
+from dashlab.engine.strategies import contest, inductor, paths
+
+_results = {}
+
+
+@pytest.fixture(autouse=True)
+def as_in_a_worker(monkeypatch, tmp_path):
+    """Puts back all that a job, or a test's model file, changes in its process."""
+    changed = {codecache: ["_HEADER_DIR", "_HEADER_LOCK_DIR"], inductor: ["compile_graph"], paths: ["time"]}
+    for module, names in changed.items():
+        for name in names:
+            monkeypatch.setattr(module, name, getattr(module, name))
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setattr(contest, "_TIMING_S", 0.01)
+    # Otherwise pytest gives this logger a handler, and torch then renders every graph for it.
+    monkeypatch.setattr(logging.getLogger("torch.__trace"), "propagate", True)
+    for module in ("fusion_commands", "strategy_commands"):
+        monkeypatch.setattr(f"dashlab.cli.{module}.finish", _finish)
+    with mock.patch.dict(os.environ), config.patch({"cpp.vec_isa_ok": True}):
+        yield
+    torch.compiler.reset()
+
+
+def done(spec, kind):
+    """The job's result, through JSON as from a worker. Tests that ask for the same job share it."""
+    if repr(spec) not in _results:
+        _results[repr(spec)] = msgspec.json.encode(pkgutil.resolve_name(spec.done_by)(spec, lambda *progress: None))
+    return msgspec.json.decode(_results[repr(spec)], type=kind)
+
+
+def _finish(spec, use_cache):
+    return SimpleNamespace(read=lambda kind: done(spec, kind))
