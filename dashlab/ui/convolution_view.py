@@ -13,6 +13,7 @@ from dashlab.records.errors import InputError
 from dashlab.records.sizes import GIB, MIB, format_size
 from dashlab.records.specs import Record
 from dashlab.ui.header import show_chart
+from dashlab.ui.kept import kept
 from dashlab.ui.tables import show_table, size_columns
 from dashlab.ui.text import escape
 from dashlab.ui.timing_request import is_cached, timed_result, timing_button
@@ -57,7 +58,7 @@ def convolution_view(run: Record) -> None:
 
 
 def _state(name: str) -> dict[str, Any]:
-    return {"key": f"convolutions:{name}", "persist_state": "session"}
+    return kept(f"convolutions:{name}")
 
 
 def _settings(run: Record) -> Grid:

@@ -16,6 +16,7 @@ from dashlab.records.shapes import format_shape
 from dashlab.records.specs import Record
 from dashlab.records.strategies import STRATEGIES, StrategyReport, TimeStrategies, Tuning
 from dashlab.ui.header import show_chart
+from dashlab.ui.kept import kept
 from dashlab.ui.tables import show_table
 from dashlab.ui.text import escape
 from dashlab.ui.timing_request import is_cached, timed_result, timing_button
@@ -53,7 +54,7 @@ def strategy_view(run: Record) -> None:
 
 def _settings(run: Record) -> TimeStrategies:
     def state(name: str) -> dict[str, Any]:
-        return {"key": f"strategies:{name}", "persist_state": "session"}
+        return kept(f"strategies:{name}")
 
     usual = Tuning()
     with st.popover("Settings", icon=":material/tune:"):

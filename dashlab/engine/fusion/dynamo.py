@@ -85,7 +85,7 @@ class DynamoWatcher:
             ):
                 stack.enter_context(patch)
             # torch.compile makes this same call, but has no way to pass on `guard_fail_fn`.
-            optimize = torch._dynamo.optimize(
+            optimize: Any = torch._dynamo.optimize(
                 self._backend,
                 dynamic=_DYNAMIC[spec.mode],
                 guard_fail_fn=lambda failure: self._failures.append(failure.reason),

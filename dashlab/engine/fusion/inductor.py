@@ -114,7 +114,8 @@ def _computing_operators(graph: GraphModule) -> dict[str, Operator]:
     for node in graph.graph.nodes:
         if node.op.startswith("call") and node.users and (result := result_of(node)) is not None:
             given = tree_leaves([source.meta.get("example_value") for source in node.all_input_nodes])
-            if not any(isinstance(value, torch.Tensor) and torch._C._is_alias_of(result, value) for value in given):
+            tensors = [value for value in given if isinstance(value, torch.Tensor)]
+            if not any(torch._C._is_alias_of(result, value) for value in tensors):  # type: ignore[attr-defined]
                 found[node.name] = describe(node, False)
     return found
 

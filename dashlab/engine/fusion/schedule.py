@@ -35,7 +35,8 @@ class Schedule:
     """Made before code generation, which changes the nodes. `plan` adds what only code generation decides."""
 
     def __init__(self, scheduler: Any, verdicts: list[Verdict]) -> None:
-        self._graph = graph = V.graph
+        graph: Any = V.graph
+        self._graph = graph
         self._scheduler = scheduler
         self._nodes = list(filter(_is_kernel, scheduler.nodes))
         self._kernel_of = {m.get_name(): index for index, node in enumerate(self._nodes) for m in node.get_nodes()}
@@ -146,7 +147,7 @@ class Schedule:
     def _refusals_between_neighbours(self, verdicts: list[Verdict]) -> list[Refusal]:
         """The scheduler tries distant pairs too, and tries again after each round. Its last word counts."""
         kernel_of = {_MEMBER.findall(name)[-1]: index for name, index in self._kernel_of.items()}
-        reasons = {}
+        reasons: dict[tuple[int, int], str] = {}
         for *names, reason in verdicts:
             first, second = (kernel_of.get(_MEMBER.findall(name)[0], -1) for name in names)
             reasons[first, second] = reason
@@ -156,9 +157,9 @@ class Schedule:
             ancestors.append(indirect | set(kernel.reads_from))
             for first in sorted({*kernel.reads_from, second - 1} - indirect - {-1}):
                 unordered = reasons.get((second, first)) if first not in kernel.reads_from else None
-                reason = reasons.get((first, second), unordered)
-                if reason is not None and kernel.kind == self._kernels[first].kind == "generated":
-                    refusals.append(Refusal(first, second, reason))
+                given = reasons.get((first, second), unordered)
+                if given is not None and kernel.kind == self._kernels[first].kind == "generated":
+                    refusals.append(Refusal(first, second, given))
         return refusals
 
 

@@ -1,6 +1,7 @@
 """What the fusion page's views share: their controls, their jobs and their headings."""
 
 import re
+import zlib
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +13,7 @@ from dashlab.records.fusion import CaptureFusion, FusionReport, Mode, parse_shap
 from dashlab.records.shapes import format_shape
 from dashlab.records.specs import Record
 from dashlab.records.trace import Shape
+from dashlab.ui.kept import kept
 from dashlab.ui.text import escape
 from dashlab.ui.waiting import wait_for
 
@@ -63,7 +65,7 @@ class Controls:
             options.index(format_shape(default)),
             accept_new_options=True,
             width=min(300, 60 + 7 * max(map(len, options))),
-            **_state(f"{self._key}:{label}:{hash(tuple(options))}"),
+            **_state(f"{self._key}:{label}:{zlib.crc32(repr(options).encode()):x}"),
         )
         try:
             return default | parse_shape(text or format_shape(default))
@@ -83,14 +85,12 @@ class Controls:
             spec = replace(spec, preview=not self._toggle("Build and run the kernels", False, about))
             if with_limit:
                 key = f"{self._key}:limit"
-                limit = st.number_input(
-                    "Recompile limit", 1, 256, None, placeholder="torch's own", key=key, persist_state="session"
-                )
+                limit = st.number_input("Recompile limit", 1, 256, None, placeholder="torch's own", **kept(key))
                 spec = replace(spec, recompile_limit=limit)
         return spec
 
     def _toggle(self, label: str, default: bool, about: str) -> bool:
-        return st.toggle(label, default, key=f"{self._key}:{label}", help=about, persist_state="session")
+        return st.toggle(label, default, help=about, **kept(f"{self._key}:{label}"))
 
     def lead_with(self, sentence: str, *reports: FusionReport) -> None:
         report = reports[0]
@@ -105,7 +105,7 @@ class Controls:
 
 
 def _state(key: str) -> dict[str, Any]:
-    return {"key": key, "persist_state": "session", "label_visibility": "collapsed"}
+    return kept(key) | {"label_visibility": "collapsed"}
 
 
 def capture(slot: str, spec: CaptureFusion) -> FusionReport | None:
