@@ -13,6 +13,7 @@ from filelock import FileLock
 from streamlit.testing.v1 import AppTest
 
 from dashlab.allocators.replay import replay
+from dashlab.jobs.cluster.host import needs_gpu
 from dashlab.jobs.runner import Runner
 from dashlab.lessons import LESSONS, by_hand, padding, stranding, streams, views, warming
 from dashlab.lessons.by_hand import Move
@@ -166,18 +167,28 @@ def test_max_split_size_does_not_shrink_the_cache_but_the_other_remedies_do(expe
 def test_pools_are_judged_by_their_times_and_a_missing_gpu_is_owned_up_to(experiment):
     tried = experiment("pools")
     times = [job.read(Timings) for job in tried.jobs]
-    large = [list(device.values()) for device in times[2:] if device]
+    large = [list(pair.values()) for pair in times[1:]]
     assert tried.result.tests == [direct.clearly_below(pool) for direct, pool in large]
-    assert bool(tried.result.unmeasured) == (not torch.cuda.is_available()) == (not times[1])
+    assert "cannot measure" in tried.result.unmeasured
 
     def measured(name, direct):
         return {f"{name}, direct": timing(direct, name), f"{name}, pool": timing(1, name)}
 
-    assert tried.had(*[measured("CPU", 2), {}] * 3).verdict == "False"
-    assert tried.had(*[measured("CPU", 0.5), {}] * 3).verdict == "True"
-    with_gpu = tried.had(*[measured("CPU", 0.5), measured("GPU", 50)] * 3)
+    assert tried.had(*[measured("CPU", 2)] * 3).verdict == "False"
+    assert tried.had(*[measured("CPU", 0.5)] * 3).verdict == "True"
+    tried.settings["cuda"] = True
+    assert [needs_gpu(spec) for spec in tried.lesson.jobs(**tried.settings)] == [False] * 3 + [True] * 3
+    with_gpu = tried.had(*[measured("CPU", 0.5)] * 3, *[measured("GPU", 50)] * 3)
     assert (with_gpu.verdict, with_gpu.unmeasured) == ("It depends", "")
     assert "100.0 times the CPU's time" in with_gpu.sentence
+
+
+@pytest.mark.cuda
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
+def test_pools_are_timed_on_a_gpu(experiment):
+    result = experiment("pools", cuda=True).result
+    assert (len(result.tests), result.unmeasured) == (4, "")
+    assert f"Measured on {torch.cuda.get_device_name()}" in result.provenance
 
 
 def test_a_buffer_saves_memory_only_when_enough_of_it_is_used(experiment):

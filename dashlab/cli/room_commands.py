@@ -1,24 +1,30 @@
 """The command that readies a server for a room of visitors."""
 
 import argparse
+import os
 import sys
 import time
 
 from dashlab.cli import flags
 from dashlab.cli.output import print_result
+from dashlab.jobs.cluster.host import SCHEDULER_VARIABLE, cluster_at
 from dashlab.jobs.launch import fastest_launcher
 from dashlab.jobs.runner import Runner
 from dashlab.records.cache_folder import cache_root
 from dashlab.records.errors import WorkerError
+from dashlab.records.specs import ModelInfo
 
 
 def warm(arguments: argparse.Namespace) -> None:
     """Compute every lesson, and each page's first view, before the visitors arrive."""
     # Imported here, because lessons draw charts, and recording must work without Plotly.
     from dashlab.lessons import LESSONS, warming
+    from dashlab.lessons.common import LOOK_FOR_GPU
 
-    start = time.monotonic()
-    parts = {"pages": warming.page_jobs()} | {lesson.slug: warming.lesson_jobs(lesson) for lesson in LESSONS}
+    start, address = time.monotonic(), arguments.scheduler or os.environ.get(SCHEDULER_VARIABLE)
+    runner = Runner(cluster_at(address) if address else fastest_launcher())
+    cuda = runner.submit(LOOK_FOR_GPU).read(ModelInfo).cuda_available
+    parts = {"pages": warming.page_jobs()} | {lesson.slug: warming.lesson_jobs(lesson, cuda) for lesson in LESSONS}
     specs = warming.distinct(spec for part in parts.values() for spec in part)
 
     def show(text: str) -> None:
@@ -26,7 +32,6 @@ def warm(arguments: argparse.Namespace) -> None:
             print(f"\r\x1b[K{text}", end="", file=sys.stderr, flush=True)
 
     try:
-        runner = Runner(fastest_launcher())
         jobs = warming.compute(runner, specs, not arguments.no_cache, lambda done: show(f"{done} of {len(specs)} jobs"))
     finally:
         show("")
@@ -52,4 +57,8 @@ def warm(arguments: argparse.Namespace) -> None:
     print_result(result, lines, arguments.json)
 
 
-COMMANDS = [flags.Command(warm, [flags.add_common])]
+def _add_scheduler(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="the Dask cluster that the server will use")
+
+
+COMMANDS = [flags.Command(warm, [_add_scheduler, flags.add_common])]

@@ -22,11 +22,9 @@ def weigh_snippets(spec: WeighSnippets, progress: Progress) -> Weights:
 
 
 def time_snippets(spec: TimeSnippets, progress: Progress) -> Timings:
-    if spec.needs_gpu and not torch.cuda.is_available():
-        return {}
     progress(0, "Timing")
     torch.set_num_threads(1)  # waking a second thread would take longer than most of these
-    return time_interleaved(_actions(spec), "cuda" if spec.needs_gpu else "cpu", _BUDGET_S)
+    return time_interleaved(_actions(spec), spec.device, _BUDGET_S)
 
 
 def _actions(spec: Snippets) -> dict[str, Callable[[], None]]:

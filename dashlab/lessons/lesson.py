@@ -83,6 +83,7 @@ class Lesson:
     controls: list[Control] = field(default_factory=list)
     jobs: Callable[..., Iterable[Spec]] = _no_jobs
     by_hand: bool = False  # its one setting is `moves`: the reader's requests to the allocator
+    uses_gpu: bool = False  # it has a further setting, `cuda`: whether there is one
 
     @property
     def defaults(self) -> Settings:

@@ -1,5 +1,7 @@
 """A pool against direct allocation, on the CPU and on a GPU."""
 
+from itertools import cycle
+
 from dashlab.charts.lesson_charts import timing_bars
 from dashlab.jobs.runner import Job
 from dashlab.lessons.common import TRANSFORMER
@@ -16,42 +18,44 @@ _NO_GPU = (
 
 
 def _snippets(size: int, use: str, gpu: bool) -> TimeSnippets:
-    name, touch = "GPU" if gpu else "CPU", "x.fill_(1)\n" * (use == "filled")
-    setup = f"new = lambda: torch.empty({size}, dtype=torch.uint8, device={'cuda' if gpu else 'cpu'!r})\npool = [new()]"
-    # On a GPU, torch.empty is itself served by a pool unless that is emptied.
-    direct = f"x = new()\n{touch}del x" + "\ntorch.cuda.empty_cache()" * gpu
-    return TimeSnippets(
-        setup, {f"{name}, direct": direct, f"{name}, pool": f"x = pool.pop()\n{touch}pool.append(x)"}, gpu
-    )
+    name, device = ("GPU", "cuda") if gpu else ("CPU", "cpu")
+    touch = "x.fill_(1)\n" * (use == "filled")
+    variants = {
+        # On a GPU, torch.empty is itself served by a pool unless that is emptied.
+        f"{name}, direct": f"x = new()\n{touch}del x" + "\ntorch.cuda.empty_cache()" * gpu,
+        f"{name}, pool": f"x = pool.pop()\n{touch}pool.append(x)",
+    }
+    setup = f'new = lambda: torch.empty({size}, dtype=torch.uint8, device="{device}")\n'
+    setup += "with torch.cuda.stream(torch.cuda.Stream()):  # in a segment of its own\n    " * gpu + "pool = [new()]"
+    return TimeSnippets(setup, variants, "cuda" if gpu else "cpu")
 
 
-def jobs(size: int, use: str) -> list[TimeSnippets]:
-    return [_snippets(each, use, gpu) for each in SIZES for gpu in (False, True)]
+def jobs(size: int, use: str, cuda: bool = False) -> list[TimeSnippets]:
+    return [_snippets(each, use, gpu) for gpu in (False, *[True] * cuda) for each in SIZES]
 
 
 def _case(size: int, times: Timings) -> Case:
     (name, direct), (_, pool) = times.items()
-    text = f"{format_size(size)} on the {name[:3]}: direct {direct}, pool {pool}."
+    text = f"{format_size(size)} on the {name.partition(',')[0]}: direct {direct}, pool {pool}."
     return Case(text, direct.clearly_below(pool) if size > LARGE else None)
 
 
-def conclude(done: list[Job], size: int, use: str) -> Result:
-    times = {each: [job.read(Timings) for job in done[2 * i : 2 * i + 2]] for i, each in enumerate(SIZES)}
-    cpu, gpu = times[size]
-    shown = cpu | gpu
+def conclude(done: list[Job], size: int, use: str, cuda: bool = False) -> Result:
+    times = list(zip(cycle(SIZES), (job.read(Timings) for job in done)))
+    shown = {name: time for each, pair in times if each == size for name, time in pair.items()}
     seconds = {name: time.median_s for name, time in shown.items()}
     sentence = f"At {format_size(size)}, direct allocation takes {seconds['CPU, direct'] / seconds['CPU, pool']:,.1f} "
     sentence += "times as long as the pool on the CPU."
-    if gpu:
+    if cuda:
         sentence += f" On the GPU it takes {seconds['GPU, direct'] / seconds['CPU, direct']:,.1f} times the CPU's time."
     return Result(
         sentence,
-        [_case(each, device) for each in SIZES for device in times[each] if device],
+        [_case(each, pair) for each, pair in times],
         {"The time to get a block and give it back": timing_bars(shown, "time for one block")},
         [f"Measured on {device}" for device in dict.fromkeys(time.device for time in shown.values())],
         "\n\n".join(_snippets(size, use, on_gpu).code for on_gpu in (False, True)),
         Link("pages/what_if.py", "See what pools cost in memory, and save in driver calls", TRANSFORMER),
-        unmeasured="" if gpu else _NO_GPU,
+        unmeasured="" if cuda else _NO_GPU,
     )
 
 
@@ -69,4 +73,5 @@ LESSON = Lesson(
         Control("use", "The block is", ["filled", "left untouched"]),
     ],
     jobs,
+    uses_gpu=True,
 )

@@ -30,9 +30,10 @@ def page_jobs() -> list[Spec]:
     ]
 
 
-def lesson_jobs(lesson: Lesson) -> list[Spec]:
-    """For every setting of its controls, the first view's first."""
-    return distinct(spec for settings in [lesson.defaults, *lesson.every_setting()] for spec in lesson.jobs(**settings))
+def lesson_jobs(lesson: Lesson, cuda: bool = False) -> list[Spec]:
+    """For every setting of its controls."""
+    machine = {"cuda": cuda} if lesson.uses_gpu else {}
+    return distinct(spec for settings in lesson.every_setting() for spec in lesson.jobs(**settings, **machine))
 
 
 def distinct(specs: Iterable[Spec]) -> list[Spec]:
@@ -54,6 +55,8 @@ def compute(
         for group in groups:
             for number in group:
                 job = runner.submit(specs[number], use_cache)
+                if job.finished.is_set() and job.disturbed:
+                    job = runner.submit(specs[number], use_cache=False)
                 submitted[number] = job, job.finished.is_set() and job.path is not None
             for number in group:
                 while not submitted[number][0].finished.wait(0.2):

@@ -1,6 +1,7 @@
 """Jobs that measure a few lines of a lesson's own code, so that the code shown is the code that ran."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from dashlab.records.specs import Task
 from dashlab.records.timings import Timing
@@ -27,11 +28,11 @@ class WeighSnippets(Snippets):
 
 @dataclass(frozen=True)
 class TimeSnippets(Snippets):
-    """Returns a `Timing` for each variant, by name. If it needs a GPU and finds none, it returns none."""
+    """Returns a `Timing` for each variant, by name."""
 
     done_by = "dashlab.engine.snippets:time_snippets"
     timed = True
-    needs_gpu: bool = False
+    device: Literal["cpu", "cuda"] = "cpu"
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,10 @@ from typing import Any
 import streamlit as st
 
 from dashlab.jobs.folder import stamp
+from dashlab.lessons.common import LOOK_FOR_GPU
 from dashlab.lessons.lesson import Lesson, Result, Settings
 from dashlab.lessons.warming import is_timed
+from dashlab.records.specs import ModelInfo
 from dashlab.ui.header import show_chart
 from dashlab.ui.lesson_controls import chosen_lesson, chosen_settings
 from dashlab.ui.lesson_verdict import ask_for_guess, show_details, show_verdict
@@ -28,6 +30,9 @@ def lesson_view() -> None:
         with st.container():
             settings = chosen_settings(lesson)
         with st.container(gap=None):
+            if lesson.uses_gpu:
+                info = wait_for("lesson:gpu", LOOK_FOR_GPU, lambda job: job.read(ModelInfo))
+                settings["cuda"] = bool(info and info.cuda_available)
             result = _result(lesson, settings)
         if result is None:
             return

@@ -4,7 +4,9 @@ import shutil
 
 import pytest
 
-from dashlab.lessons import LESSONS
+from dashlab.lessons import LESSONS, pools, warming
+from dashlab.lessons.common import LOOK_FOR_GPU
+from dashlab.records.specs import ModelInfo
 from tests.browser.harness import settle
 from tests.test_lessons import Experiment, warmed  # noqa: F401
 
@@ -13,6 +15,8 @@ expect.set_options(timeout=90_000)
 
 
 def test_a_walk_through_every_lesson(browser, server, folder, warmed):  # noqa: F811
+    cuda = warmed.runner.submit(LOOK_FOR_GPU).read(ModelInfo).cuda_available
+    warming.compute(warmed.runner, pools.jobs(**pools.LESSON.defaults, cuda=cuda))
     shutil.copytree(warmed.folder / "results", folder / "cache" / "results", dirs_exist_ok=True)
     page, requests = browser.new_context(viewport={"width": 1280, "height": 720}).new_page(), []
     page.set_default_timeout(90_000)
@@ -27,11 +31,11 @@ def test_a_walk_through_every_lesson(browser, server, folder, warmed):  # noqa: 
     expect(page.get_by_test_id("stAlert")).to_contain_text("There is no such lesson")
     expect(page.get_by_role("button", name="Previous")).to_be_disabled()
     for lesson in LESSONS:
-        result = Experiment(warmed.runner, lesson.slug).result
+        result = Experiment(warmed.runner, lesson.slug, **{"cuda": cuda} if lesson.uses_gpu else {}).result
         expect(page.locator("h4")).to_contain_text(lesson.claim.replace("`", ""))
         expect(sentence).to_have_text(result.sentence.replace("`", ""))  # a timing too, so it was cached
         assert f"lesson={lesson.slug}" in page.url
-        expect(page.get_by_text("Make a guess")).to_be_visible(**PATIENT)
+        expect(page.get_by_text("Make a guess")).to_be_visible()
         expect(verdict).to_have_count(0)
         page.locator(".st-key-lesson_guess").get_by_text("False", exact=True).click()
         reply = "You were right" if result.verdict == "False" else "Not as you guessed"
