@@ -1,11 +1,13 @@
 """A real Dask scheduler and two workers, all on loopback. One of them declares a GPU, which it need not have."""
 
+import asyncio
 import json
 import os
 import socket
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from importlib.util import find_spec
@@ -14,6 +16,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from benchmarks.visitor import Visitor, websocket
 from dashlab.jobs.cluster import host
 from dashlab.jobs.cluster.connection import Connection
 from dashlab.jobs.cluster.host import Cluster, needs_gpu
@@ -24,7 +27,8 @@ from dashlab.records.convolutions import Grid, TimeConvolutions
 from dashlab.records.errors import CancelledError, InputError, WorkerError
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.shapes import ShapeStream
-from dashlab.records.specs import Describe, InferShapes, ModelInfo, Open, Record, Replay
+from dashlab.records.specs import Describe, InferShapes, Open, Record, Replay
+from tests.browser.harness import DASHLAB, serving
 from tests.conftest import DATA, need
 from tests.test_jobs import WHEN_REAL, is_gone
 
@@ -169,14 +173,27 @@ def test_a_shared_servers_models_are_sandboxed_there(cluster, model_file):
         Runner(cluster, shared=True).submit(spec).result_path()
 
 
-def test_cuda_is_offered_and_goes_to_the_worker_that_declares_a_gpu(cluster, remote, model_file, monkeypatch):
+def test_a_cuda_job_goes_to_the_worker_that_declares_a_gpu(cluster, remote, model_file, monkeypatch):
     model = model_file()
-    assert remote.submit(Describe(model)).read(ModelInfo).cuda_available
     chosen = []
     monkeypatch.setattr(host, "run_on", lambda _, worker, *rest: chosen.append(worker) or rest[3].write_text("{}"))
     for device in ("cuda", "cpu"):
         remote.submit(Record(model, device=device)).result_path()
     assert [cluster.connection.workers[worker] for worker in chosen] == [True, False]
+
+
+def test_a_dashboard_on_a_machine_without_a_gpu_offers_the_clusters(cluster, tmp_path):
+    async def choices():
+        async with websocket(server.port) as socket:
+            visitor = Visitor(socket, "oom")
+            await visitor.open()
+            return [option.content for option in visitor.find("button_group", "run_on")[0].options]
+
+    with serving(tmp_path, [*DASHLAB, "--scheduler", cluster.connection.address]) as server:
+        with ThreadPoolExecutor() as thread:  # this one may have Playwright's event loop
+            assert thread.submit(asyncio.run, choices()).result() == ["cpu", "cuda", "predicted"]
+        assert not psutil.Process(server.process.pid).children()
+    assert "Workers now: 2, with a GPU: 1." in server.log.read_text()
 
 
 def test_a_worker_with_another_dashlab_is_refused(remote, monkeypatch):

@@ -1,6 +1,7 @@
 """The part that runs in a Dask worker. It receives a job's files, and leaves the rest to this machine's own runner."""
 
 import asyncio
+import logging
 import os
 import shutil
 import threading
@@ -129,6 +130,8 @@ def _machine() -> Machine:
 
 @cache
 def _start_machine() -> Machine:
+    # Dask would log every question about a job's progress.
+    logging.getLogger("distributed.worker").addFilter(lambda record: record.args != (answer.__name__,))
     threading.Thread(target=_close_forgotten, daemon=True).start()
     return Machine(fastest_launcher())
 
