@@ -19,6 +19,16 @@ from dashlab.records.timings import Timing
 cases = st.builds(Case, st.integers(1, 19), st.sampled_from([1, 3, 5, 7, 15]), st.integers(1, 3), st.integers(1, 4))
 
 
+@pytest.fixture(autouse=True)
+def _briefly_on_one_thread(monkeypatch):
+    """Beside other tests, a second thread would mostly spin."""
+    monkeypatch.setattr(race, "_TIMING_S", 0.02)
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
 def tensors(case):
     generator = torch.Generator().manual_seed(0)
     x = torch.randn(case.batch, case.channels, case.size, case.size, generator=generator)

@@ -79,6 +79,7 @@ def test_twelve_sizes_use_up_the_limit_only_when_static(model, mode, graphs, eag
     if eager:
         assert (report.limit_hit.step, report.limit_hit.failed_guards[0].condition) == (8, "n == 17")
         assert "At step 9" in stream_sentence(report)
+        assert other_failures(report.limit_hit.failed_guards) == ""
 
 
 def test_a_recompile_for_a_stride_says_so(model):

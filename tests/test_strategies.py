@@ -23,7 +23,6 @@ from tests.conftest import need
 from tests.fusion_jobs import as_in_a_worker, done  # noqa: F401
 
 CHAIN = "return (x.repeat(1, 512).sin() * 2).cos().sum(1)"  # fused, it needs none of its four large intermediates
-TRUST_THE_CPU = "import torch._inductor.config; torch._inductor.config.cpp.vec_isa_ok = True"  # a probe is slow
 
 
 def backend(body="return graph.forward"):
@@ -108,9 +107,10 @@ def test_a_kernel_that_is_wrong_at_odd_sizes_is_caught(model_file):
     assert [check.which for check in checks if check.verdict == "differs"] == ["odd"]
 
 
-def test_wrong_gradients_are_caught(model_file):
+def test_wrong_gradients_are_caught(runner, model_file):
     wrong = backend("return lambda *args: [2 * out - out.detach() for out in graph(*args)]")
-    result = timed(run_of(model_file(top=wrong), "5", train=True), "dynamic")["dynamic"]
+    spec = TimeStrategies(run_of(model_file(top=wrong), "5", train=True), ["dynamic"])
+    _, result = runner.submit(spec).read(StrategyReport).strategies
     assert {check.verdict for check in result.checks} == {"differs"}
 
 
@@ -181,9 +181,9 @@ def test_compiling_leaves_nothing_of_its_own_in_a_recording(runner, model_file):
     assert floor_bytes(compiled) == floor_bytes(eager)
 
 
-def test_inductor_saves_memory_and_its_buffers_keep_their_source_lines(runner, model_file):
-    run = run_of(model_file(CHAIN.replace("x.", "self.linear(x)."), TRUST_THE_CPU), "64,65")
-    eager, compiled = (runner.submit(replace(run, compile=mode)).run() for mode in ("off", "dynamic"))
+def test_inductor_saves_memory_and_its_buffers_keep_their_source_lines(model_file):
+    run = run_of(model_file(CHAIN.replace("x.", "self.linear(x).")), "64,65")
+    eager, compiled = (record(replace(run, compile=mode)) for mode in ("off", "dynamic"))
     trace = compiled.trace
     assert compiled.warnings == []
     assert floor_bytes(trace) < 65 * 4096 * 4 < floor_bytes(eager.trace) / 2

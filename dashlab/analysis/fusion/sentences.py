@@ -1,5 +1,6 @@
 """The sentences that lead the page and the command's output."""
 
+import re
 from collections import Counter
 
 from dashlab.analysis.fusion.difference import Difference, plans_of
@@ -134,7 +135,8 @@ def guard_origins(graph: Graph) -> list[str]:
 
 def other_failures(failed: list[Guard]) -> str:
     """A function is compiled again only if every one of its graphs refuses. The first guard is the newest graph's."""
-    older = [readable(guard.condition) for guard in failed[1:]]
+    kinds = [re.sub(r"== \d+$", "==", guard.condition) for guard in failed]  # other exact sizes would add nothing
+    older = [readable(guard.condition) for i, guard in enumerate(failed) if kinds[i] not in kinds[:i]][1:]
     listed = "; ".join(older[:3]) + f"; and {len(older) - 3} more" * (len(older) > 3)
     return f"Older graphs need {listed}." if older else ""
 

@@ -131,8 +131,10 @@ def show_breaks(report: FusionReport) -> None:
 
 def _with_code_spans(text: str) -> str:
     """Torch's messages put code between backticks. They can quote the model, so the rest stays text."""
-    marked = ""
-    for index, part in enumerate(re.split(r"`([\w .,:=<>()*+-]+)`", text)):
-        before, after = " " * part[:1].isspace(), " " * part[-1:].isspace()
-        marked += f"`{part}`" if index % 2 and ":material" not in part else f"{before}{escape(part)}{after}"
-    return marked
+    parts = re.split(r"`([\w .,:=<>()*+-]+)`", text)
+    prose = [" " * part[:1].isspace() + escape(part) + " " * part[-1:].isspace() for part in parts[::2]]
+    # Any other backtick could pair with one of these, and let what lies beyond it out as Markdown.
+    if "`" in "".join(prose) or "``" in text or ":material" in text:
+        return escape(text)
+    parts[::2] = prose
+    return "`".join(parts)
