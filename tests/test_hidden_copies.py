@@ -172,6 +172,13 @@ def test_the_layers_that_lose_channels_last_are_listed(model):
     ]
 
 
+def test_the_advice_on_keeping_channels_last_can_be_followed(model):
+    body = "a = x.contiguous()\nreturn x.view(-1, 2, 4, 5, 6).transpose(1, 2).contiguous().view(x.shape)"
+    plain, shuffled = sorted(search(model(body, IMAGES)).at.channels_last_lost, key=lambda found: found.line)
+    assert plain.reason.endswith("Pass memory_format=torch.channels_last.")
+    assert "has 4 dimensions again, contiguous(memory_format=torch.channels_last)" in shuffled.reason
+
+
 @pytest.mark.parametrize("flags", [[], ["--predict"]])
 def test_the_command_converts_to_channels_last_and_compares_a_streams_ends(model, cli, flags):
     path = model("return self.conv(x).contiguous()", "torch.ones(batch, 3, 8, 8)", "self.conv = nn.Conv2d(3, 4, 1)")

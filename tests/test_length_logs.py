@@ -37,6 +37,7 @@ SAVED = {
     "byte-order mark": table().replace("reply,", "").replace("40,", "").encode("utf-8-sig"),
     "UTF-16": CLEAN.encode("utf-16"),
     "Windows": CLEAN.replace("\n", "\r\n").replace("reply", "réponse").encode("cp1252"),
+    "Japanese Windows": CLEAN.replace("when", "時刻").encode("cp932"),
     "old Mac": CLEAN.replace("\n", "\r"),
     "title": "Chat traffic, May\n\n" + CLEAN,
     "title with a number": "Year,2024,\n" + CLEAN,
@@ -82,6 +83,8 @@ def test_a_log_reads_the_same_however_it_was_saved(read, content):
         pd.DataFrame({"n": TOKENS}).to_csv(),
         "\n".join(json.dumps({"created": 1_700_000_000 + n, "usage": {"prompt_tokens": n}}) for n in TOKENS),
         CLEAN,
+        "prompt_id,promptId,input_price,prompt_len\n" + "".join(f"{9 * n},{n + 1},3,{n}\n" for n in TOKENS),
+        "Größe;Dauer\n" + "".join(f"{n};{n},25\n" for n in TOKENS),
     ],
 )
 def test_the_column_need_not_be_named_where_it_is_plain(read, content):
@@ -136,6 +139,32 @@ def test_an_image_needs_both_sides(read):
     assert (log.columns, log.sizes.tolist(), log.skipped_rows) == (["Height", "Width"], [[480, 640], [200, 300]], 2)
     assert read("640,480\n800,600\n", "1", "2").sizes.tolist() == [[640, 480], [800, 600]]
     assert read("[[640, 480], [800, 600]]", "1", "2").sizes.tolist() == [[640, 480], [800, 600]]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "file,resolution\na.jpg,640x480\nb.jpg,broken\nc.jpg,300 × 200\n",
+        "a.jpg JPEG 640x480 640x480+0+0 8-bit\nb.jpg JPEG broken 0 8-bit\nc.jpg JPEG 300x200 300x200+0+0 8-bit\n",
+        "640x480\nbroken\n300X200\n",
+        '{"size": "640x480"}\n{"size": "broken"}\n{"size": "300x200"}',
+    ],
+)
+def test_both_sides_of_an_image_may_be_in_one_cell(read, content):
+    log = read(content)
+    assert (log.columns, log.sizes.tolist()) == (["height", "width"], [[480, 640], [200, 300]])
+    assert [(kind.rows, kind.first_value) for kind in log.skipped] == [(1, "broken")]
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16"])
+@pytest.mark.parametrize("name", ["Länge", "tamaño", "durée"])
+def test_a_column_is_found_by_its_accented_name(read, name, encoding):
+    assert read(CLEAN.replace("tokens", name).encode(encoding), name).sizes[:, 0].tolist() == TOKENS
+
+
+def test_a_histogram_is_not_taken_for_requests_in_silence(read):
+    assert "looks like a histogram" in read("tokens,count\n128,900\n512,40\n", "tokens").warnings[0]
+    assert read("tokens,count\n128,900\n128,40\n", "tokens").warnings == []
 
 
 def test_a_guess_is_stated(read):

@@ -36,7 +36,11 @@ def run(expression, size, **more):
         ("y.t()", "The name y is not allowed"),
         ("x + 1", r"x \+ 1 is not allowed"),
         ("x.view(batch, -1)", "The name batch is not allowed"),
-        ("x.view(len(x), -1)", "len is not allowed"),
+        ("x.view(max(x), -1)", "max is not allowed"),
+        ("x.view(x.size(0) / 2, -1)", "divide with //"),
+        ("x.view(x.shape + 1)", "x.shape is not allowed"),
+        ("x.view(2**62 + 1)", "too large"),
+        ("x == x", "x == x is not allowed"),
         ("x.to(torch.load)", "torch.load is not allowed"),
         ("x.to('cuda')", "'cuda' is not allowed"),
         ("x.to(0)", "device is not allowed"),
@@ -65,6 +69,26 @@ def test_a_refused_expression_is_never_evaluated(cli, tmp_path):
 def test_sizes_may_be_written_as_in_a_model():
     report = run("x.view(*x.shape[:-1], 2, x.size(-1) // 2)\n  .flatten(start_dim=1)[..., -2 * 2:]", (3, 4, 6))
     assert [link.layout.shape for link in report.links[1:]] == [(3, 4, 2, 3), (3, 24), (3, 4)]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "q = x.view(x.shape[:-1] + (2, 3))  # split the heads",
+        "return x.view(len(x), x.size(dim=1), 1 + 1, x.numel() // 24)",
+        "self.q = (x.view(3, 4, 6)  # a comment\n    .unflatten(-1, (2, 3)))",
+    ],
+)
+def test_a_line_may_be_pasted_from_a_model(line):
+    assert run(line, (3, 4, 6)).links[-1].layout.shape == (3, 4, 2, 3)
+
+
+def test_surprises_are_explained():
+    assert "flip() reverses" in sentences.failure_sentence(run("x[::-1]", (4, 6)))
+    report = run("x.t().to(memory_format=torch.contiguous_format)", (4, 6))
+    assert "still not contiguous" in sentences.link_sentence(report, 2)
+    assert "24 elements overlap in 4 B" in sentences.link_sentence(run("x[0, 0].expand(4, 6)", (4, 6)), 2)
+    assert "as shape (24,), strides (1,)" in sentences.link_sentence(run("x.view(-1)", (4, 6)), 1)
 
 
 def test_a_huge_tensor_is_handled_without_its_memory_or_refused():
@@ -189,7 +213,21 @@ def test_contiguous_pays_once_it_has_saved_its_own_time():
     ]
     assert "after 3 uses in a matrix product" in cost_sentence(times)
     assert "does not pay" in cost_sentence(replace(times, operators=operators[:1]))
-    go.Figure(times_chart(times).to_dict())
+    slower = replace(times, operators=[OperatorTimes("sum", timing(0.002), timing(0.001)), operators[1]])
+    assert [list(bars.x) for bars in go.Figure(times_chart(slower).to_dict()).data] == [[2, 3], [1, 1]]
+
+
+@pytest.mark.parametrize("shape", [(4096, 1), (1, 4096), (64, 64)])
+def test_no_timed_result_is_larger_than_the_tensor(monkeypatch, shape):
+    sizes = []
+
+    def once(actions, device, budget_s):
+        sizes.extend(action().numel() for action in actions.values())
+        return dict.fromkeys(actions, Timing(1, 1, 1, 1, device))
+
+    monkeypatch.setattr(costs, "time_interleaved", once)
+    costs.time_layout(TimeLayout(layout_of(torch.empty(shape))))
+    assert max(sizes) == 4096
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])

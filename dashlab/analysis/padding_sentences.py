@@ -79,7 +79,7 @@ def cost_sentence(cost: FlopCost, images: bool) -> str:
     )
 
 
-def memory_sentence(traffic: Traffic, policies: list[Policy], weighing: Weighing) -> str:
+def memory_sentence(traffic: Traffic, policies: list[Policy], weighing: Weighing, order: str) -> str:
     """No padding means no batching, which needs less memory for another reason, so it is not the one to beat."""
     fitting = {p: m.peak_reserved_bytes for p in policies if (m := weighing.memory.get(p.name)) and not m.ooms}
     batched = [policy for policy in fitting if policy.kind != "none"] or list(fitting)
@@ -88,7 +88,12 @@ def memory_sentence(traffic: Traffic, policies: list[Policy], weighing: Weighing
     waste = {policy: traffic.waste(policy).padding_fraction for policy in batched}
     least = min(batched, key=lambda policy: (fitting[policy], waste[policy]))
     other = next((p for p in batched if p.kind == "longest" and p != least), max(batched, key=fitting.__getitem__))
-    first = f"“{least.name}” reserves the least, {format_size(fitting[least])}, with {waste[least]:.0%} padding."
+    # The order can change the figures several times over, and the page's is not that of arrival until it is set so.
+    first = (
+        f"In {order} order, " * (order != "given")
+        + f"“{least.name}” reserves the least{' of the batched policies' * (least.kind != 'none')}, "
+        + f"{format_size(fitting[least])}, with {waste[least]:.0%} padding."
+    )
     second = f" “{other.name}” reserves {format_size(fitting[other])}, with {waste[other]:.0%}."
     return first + second * (other != least)
 
@@ -112,8 +117,9 @@ def plan_as_python(traffic: Traffic, policy: Policy) -> str:
             "    index = bisect_left(BUCKETS, length)\n"
             "    return BUCKETS[index] if index < len(BUCKETS) else length\n"
         )
+    sides = ", ".join(map(repr, traffic.log.columns))
     return (
-        f"LONG_SIDE = {policy.long_side}\nBUCKETS = {list(map(tuple, buckets))}\n\n\n"
+        f"# Sizes are ({sides}).\nLONG_SIDE = {policy.long_side}\nBUCKETS = {list(map(tuple, buckets))}\n\n\n"
         "def resized_and_padded(size):\n"
         "    new = [max(1, round(side * (LONG_SIDE / max(size)))) for side in size]\n"
         "    holding = [b for b in BUCKETS if b[0] >= new[0] and b[1] >= new[1]]\n"

@@ -29,7 +29,7 @@ def neighbouring_sizes(
         if group := [timed for timed in times if (timed.size % multiple == 0) == aligned]:
             marker: Spec = {"color": colour, "symbol": "diamond" if aligned else "circle"}
             marker["size"] = [14 if timed.size in compared else 7 for timed in group]
-            tips = [f"{name}={timed.size:,}: {timed.time}" for timed in group]
+            tips = [f"{style.as_text(name)}={timed.size:,}: {timed.time}" for timed in group]
             points = _with_spread([timed.size for timed in group], *_seconds(group) * scale)
             points["error_y"]["color"] = colour
             traces.append(
@@ -37,7 +37,7 @@ def neighbouring_sizes(
             )
     layout = {
         "showlegend": True,
-        "xaxis": {"title": {"text": name}, "tickformat": ",d"},
+        "xaxis": {"title": {"text": style.as_text(name)}, "tickformat": ",d"},
         "yaxis": {"title": {"text": f"{unit} a call, with quartiles"}, "rangemode": "tozero"},
     }
     return style.figure(traces, layout, height)

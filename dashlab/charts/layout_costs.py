@@ -10,7 +10,7 @@ from dashlab.analysis.strides.sentences import format_sizes
 from dashlab.charts.style import NEUTRAL, REQUESTED, Spec, as_text, figure, label_margin, size_axis, tooltip
 from dashlab.records.sizes import format_size
 from dashlab.records.strides import Layout, LayoutTimes
-from dashlab.records.timings import Timing
+from dashlab.records.timings import Timing, format_seconds
 
 _STEPS_DRAWN = 3 * WARP
 _MOST_BARS = 8
@@ -46,17 +46,20 @@ def walk_chart(layout: Layout) -> go.Figure:
 
 
 def times_chart(times: LayoutTimes) -> go.Figure:
+    """Each operator against its own contiguous time, since one can take a hundred times as long as another."""
     names = [operator.name for operator in times.operators]
+    units = np.array([operator.contiguous.median_s for operator in times.operators])
 
-    def bars(name: str, colour: str, timings: list[Timing], rows: list[str]) -> Spec:
-        above, below = zip(*((t.high_s - t.median_s, t.median_s - t.low_s) for t in timings), strict=True)
+    def bars(name: str, colour: str, timings: list[Timing]) -> Spec:
+        low, median, high = np.array([(t.low_s, t.median_s, t.high_s) for t in timings]).T / units
+        spread = {"array": (high - median).tolist(), "arrayminus": (median - low).tolist()}
         return {
             "type": "bar",
             "orientation": "h",
             "name": name,
-            "y": rows,
-            "x": [timing.median_s for timing in timings],
-            "error_x": {"array": above, "arrayminus": below, "color": NEUTRAL, "thickness": 1.5, "width": 2},
+            "y": names,
+            "x": median.tolist(),
+            "error_x": spread | {"color": NEUTRAL, "thickness": 1.5, "width": 2},
             "marker": {"color": colour},
             "hovertext": [f"{name}: {timing}" for timing in timings],
             "hoverinfo": "text",
@@ -64,18 +67,18 @@ def times_chart(times: LayoutTimes) -> go.Figure:
 
     own = [operator.as_it_lies for operator in times.operators]
     traces = [
-        bars("as it lies", REQUESTED, own, names),
-        bars("contiguous", "rgba(128,132,140,0.55)", [operator.contiguous for operator in times.operators], names),
+        bars("as it lies", REQUESTED, own),
+        bars("contiguous", "rgba(128,132,140,0.55)", [operator.contiguous for operator in times.operators]),
     ]
-    verdicts = [verdict(times, operator) for operator in times.operators]
+    verdicts = [f"{format_seconds(op.as_it_lies.median_s)}, {verdict(times, op)}" for op in times.operators]
     beside = {"xref": "paper", "x": 1, "xanchor": "left", "showarrow": False, "font": {"size": 13}}
     layout = {
-        "xaxis": {"tickformat": "~s", "ticksuffix": "s", "showgrid": True},
+        "xaxis": {"title": {"text": "time ÷ the contiguous time"}, "ticksuffix": "×", "showgrid": True},
         "yaxis": {"autorange": "reversed"},
-        "margin": {"l": label_margin(names), "r": label_margin(verdicts) + 10, "t": 30, "b": 28},
+        "margin": {"l": label_margin(names), "r": label_margin(verdicts) + 10, "t": 30, "b": 48},
         "annotations": [beside | {"y": name, "text": text} for name, text in zip(names, verdicts, strict=True)],
     }
-    return figure(traces, layout, 240)
+    return figure(traces, layout, 260)
 
 
 def findings_chart(pairs: list[Pair], names: list[str]) -> go.Figure:

@@ -80,7 +80,7 @@ def padding(arguments: Namespace) -> None:
         for row, figures in zip(rows.values(), memory, strict=True):
             row["memory"] = figures and asdict(figures)
         provenance |= {"requests": weighing.requests, "placement": "replayed"}
-        notes += [say.memory_sentence(traffic, policies, weighing)]
+        notes += [say.memory_sentence(traffic, policies, weighing, fed[0].stream.order)]
         notes += [f"Requests {weighing.requests}. Placement replayed: {choice}."]
         warnings += weighing.warnings
         sampling = say.sampling_sentence(traffic, policies, steps, fed[0].stream.order)

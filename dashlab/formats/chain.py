@@ -17,6 +17,7 @@ METHODS = (
 )  # fmt: skip
 ALLOWED = f"indexing, T, {', '.join(METHODS)}"
 MOST_DIMENSIONS, MOST_LINKS, _MOST_CHARACTERS = 12, 24, 1000
+_STATEMENT = re.compile(r"^(return |[\w.]+ ?= ?)")  # so that a line can be pasted from a model
 _TAKE_CONSTANTS = ("contiguous", "clone", "to")
 
 
@@ -83,7 +84,7 @@ def parse_chain(chain: Chain) -> list[Link]:
 def _syntax(text: str) -> ast.expr:
     if len(text) > _MOST_CHARACTERS:
         raise InputError(f"The chain has {len(text):,} characters, and the limit is {_MOST_CHARACTERS:,}.")
-    text = " ".join(text.split())
+    text = _STATEMENT.sub("", " ".join(re.sub(r"#.*", "", text).split()))
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(f"x{text}" if text[:1] in ".[" else text, mode="eval").body

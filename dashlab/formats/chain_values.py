@@ -1,6 +1,7 @@
 """The values that a chain's links may take: whole numbers, x's sizes, slices, and torch's dtypes and formats."""
 
 import ast
+import math
 import operator
 from dataclasses import dataclass
 from typing import Any
@@ -12,10 +13,7 @@ _CONSTANTS = {
     *DTYPES, "float", "half", "double", "long", "int", "short", "contiguous_format", "preserve_format",
     "channels_last", "channels_last_3d",
 }  # fmt: skip
-_ARITHMETIC = {
-    ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.FloorDiv: operator.floordiv,
-    ast.Pow: operator.pow,
-}  # fmt: skip
+_ARITHMETIC = {ast.Sub: operator.sub, ast.Mult: operator.mul, ast.FloorDiv: operator.floordiv, ast.Pow: operator.pow}
 _LARGEST = 2**62
 _HINT = "Arguments are whole numbers, arithmetic on them, x.shape, x.size(), and torch's dtypes and memory formats."
 
@@ -67,9 +65,20 @@ class ValueReader:
                 return self._size
             case ast.Call(ast.Attribute(ast.Name("x"), "size"), [which], []):
                 return self._pick(self._size, which, node)
+            case ast.Call(ast.Attribute(ast.Name("x"), "size"), [], [ast.keyword("dim", which)]):
+                return self._pick(self._size, which, node)
+            case ast.Call(ast.Attribute(ast.Name("x"), "numel"), [], []):
+                return math.prod(self._size)
+            case ast.Call(ast.Name("len"), [ast.Name("x")], []):
+                return self._pick(self._size, ast.Constant(0), node)
             case ast.Subscript(sizes, which):
                 return self._pick(self.value(sizes), which, node)
-        return self._arithmetic(node)
+            case ast.BinOp(left, ast.Add(), right):  # also of sizes, as in x.shape[:-1] + (4, 8)
+                first, second = self.value(left), self.value(right)
+                if isinstance(first, tuple | list) and isinstance(second, tuple | list):
+                    return (*first, *second)
+                return _within_limit(_whole(first, left) + _whole(second, right), node)
+        return _within_limit(self._arithmetic(node), node)
 
     def sequence(self, nodes: list[ast.expr]) -> tuple[Any, ...]:
         values: list[Any] = []
@@ -101,9 +110,7 @@ class ValueReader:
 
     def _number(self, node: ast.expr, or_none: bool = False) -> Any:
         value = self.value(node)
-        if type(value) is not int and not (or_none and value is None):
-            raise refuse(node, "A whole number belongs there.")
-        return value
+        return None if or_none and value is None else _whole(value, node)
 
     def _arithmetic(self, node: ast.expr) -> int:
         value: int
@@ -119,8 +126,22 @@ class ValueReader:
                 if isinstance(op, ast.Pow) and not 0 <= second <= 62:
                     raise refuse(node, "An exponent goes from 0 to 62.")
                 value = _ARITHMETIC[type(op)](first, second)
+            case ast.BinOp(op=ast.Div()):
+                raise refuse(node, "Sizes are whole numbers, so divide with //.")
+            case ast.Name():
+                raise refuse(node, "Write its value instead, or a size of x such as x.size(0).")
             case _:
                 raise refuse(node, _HINT)
-        if abs(value) > _LARGEST:
-            raise InputError(f"{ast.unparse(node)[:60]} is too large: the limit is 2**62.")
         return value
+
+
+def _whole(value: Any, node: ast.expr) -> int:
+    if type(value) is not int:
+        raise refuse(node, "A whole number belongs there.")
+    return value
+
+
+def _within_limit(value: int, node: ast.expr) -> int:
+    if abs(value) > _LARGEST:
+        raise InputError(f"{ast.unparse(node)[:60]} is too large: the limit is 2**62.")
+    return value

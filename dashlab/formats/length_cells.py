@@ -18,6 +18,8 @@ TOTALS = frozenset(
 )
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "-", "–", "—", "?", "\\n"}
 _NUMBER = re.compile(r"[+-]?(\d[\d.,]{0,30}|[.,]\d{1,30})(e[+-]?\d{1,2})?", re.IGNORECASE)
+_FRACTION = re.compile(r"\d*[.,](?!\d{3}$)\d*[1-9]\d*")  # three digits may be thousands
+_IMAGE_SIZE = re.compile(r"(\d{1,9}) ?[x×] ?(\d{1,9})(?: ?px)?", re.IGNORECASE)
 _SPACED_THOUSANDS = re.compile(r"(?<=\d)[\s'’_](?=\d{3}(\D|$))")
 _THOUSANDS = {mark: re.compile(rf"[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ",."}
 
@@ -34,6 +36,16 @@ def is_missing(cell: Any) -> bool:
 
 def is_number(cell: Any) -> bool:
     return bool(_NUMBER.fullmatch(_clean(cell)))
+
+
+def is_fraction(cell: Any) -> bool:
+    return bool(_FRACTION.fullmatch(_clean(cell)))
+
+
+def image_sides(cell: Any) -> tuple[str, ...]:
+    """The width and height in a cell such as 640x480, or nothing."""
+    found = _IMAGE_SIZE.fullmatch(_clean(cell))
+    return found.groups() if found else ()
 
 
 def read_cells(cells: Sequence[Any], where: str) -> tuple[list[int | str], list[str]]:

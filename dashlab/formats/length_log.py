@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dashlab.formats.length_cells import FRACTION, TOTALS, read_cells
+from dashlab.formats.length_cells import FRACTION, TOTALS, image_sides, read_cells
 from dashlab.formats.log_files import FORMATS, SAMPLED_ROWS, Row, open_rows, reading
 from dashlab.formats.log_layout import find_layout
 from dashlab.formats.log_text import Coded
@@ -56,11 +56,20 @@ class LogFile:
         notes += [note for column in columns for note in column.notes]
         if len(sizes) > 10 and sizes[-1, 0] == sizes[:-1, 0].sum():
             notes.append(f"The last row of {self.name} is the sum of the others. If it is a total, remove it.")
-        return LengthLog(self.name, [self.layout.names[i] for i in positions], sizes, skipped, notes)
+        names, tally = [self.layout.names[i] for i in positions], self.layout.tally()
+        if tally and tally not in names and len(np.unique(sizes, axis=0)) == len(sizes) > 1:
+            notes.append(
+                f"{self.name} looks like a histogram, but each row was counted once and {tally} was not used. "
+                "Save a row for each request."
+            )
+        return LengthLog(self.name, names, sizes, skipped, notes)
 
     def _cells(self, position: int) -> Coded:
         """So that each distinct cell is parsed once."""
-        width, start = len(self.layout.names), self.layout.start
+        width, start = self.layout.width, self.layout.start
+        if position >= width and self.layout.sides_in is not None:
+            cells, codes = self._cells(self.layout.sides_in)
+            return [sides[position - width] if (sides := image_sides(cell)) else cell for cell in cells], codes
         with reading(self.name):
             coded = self._rows.column and self._rows.column(position, start, width)
             cells, codes = coded or self._row_by_row(position, start, width)

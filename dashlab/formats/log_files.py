@@ -18,6 +18,8 @@ from dashlab.records.errors import InputError
 FORMATS = "CSV, TSV, JSON Lines, Parquet, xlsx or a plain list of numbers"
 SAMPLED_ROWS = 2000  # from which the layout is worked out
 _MOST_COLUMNS = 256
+# One accent in a header is too little to choose among them all. In any other, only the names come out wrong.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
 Row = Sequence[Any]
 
 
@@ -68,7 +70,7 @@ def _text(data: bytes, name: str) -> Rows:
 
     _check_rows(data.count(b"\n") - 1, name)  # less a header
     if not data.isascii():  # which is UTF-8 already, and converting would copy a large log several times
-        if (decoded := from_bytes(data).best()) is None:
+        if (decoded := from_bytes(data, threshold=1, cp_isolation=_ENCODINGS).best()) is None:
             raise InputError(f"{name} is not a log of lengths, which is {FORMATS}.")
         data = decoded.output().removeprefix(b"\xef\xbb\xbf")
     if not data or data.isspace():

@@ -2,16 +2,20 @@
 
 import re
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from dashlab.formats.length_cells import is_missing, is_number
+from dashlab.formats.length_cells import image_sides, is_fraction, is_missing, is_number
 from dashlab.formats.log_files import Row
 from dashlab.records.errors import InputError
 
 _LATEST_HEADER = 50
-_LIKELY = ("context|prompt|input|source|src", "len|token|frame|duration|seq")  # the likeliest first
+_REQUEST, _LENGTH = "context|prompt|input|source|src", "len|token|frame|duration|seq"
+_LIKELY = (f"(?=.*({_REQUEST}))(?=.*({_LENGTH}))", _REQUEST, _LENGTH)  # the likeliest first
 _UNLIKELY = re.compile(r"time(?!step)|date|^(id|idx|index|row|no|unnamed\d*|indexlevel\d)$|(request|user|session)id")
+_IDENTIFIER = re.compile(r"[\W_](id|ID|Id)$|[a-z](ID|Id)$")
+_TALLY = re.compile(r"counts?|freq(uency)?|occurrences|requests")
 
 
 def _key(name: str) -> str:
@@ -24,6 +28,8 @@ class Layout:
     start: int  # how many rows come before the data
     numeric: list[str]  # the columns that hold numbers, other than row numbers and times
     notes: list[str]
+    width: int  # any names beyond it are the two sides in a column of cells such as 640x480
+    sides_in: int | None  # that column
 
     def find(self, wanted: str, log_name: str) -> int:
         """By its exact name, else regardless of case and punctuation, else by its position from 1."""
@@ -50,6 +56,10 @@ class Layout:
                 return found[:1]
         return []
 
+    def tally(self) -> str | None:
+        """A column whose name says that it counts the requests in each row."""
+        return next((name for name in self.names if _TALLY.fullmatch(_key(name))), None)
+
 
 def find_layout(sample: list[Row], names: list[str] | None, log_name: str) -> Layout:
     width = len(names) if names is not None else _usual_width(sample)
@@ -65,8 +75,28 @@ def find_layout(sample: list[Row], names: list[str] | None, log_name: str) -> La
         if any(map(_filled_width, sample[: max(0, start - 1)])):
             notes.append(f"The header of {log_name} is row {start}. What is above it was passed over.")
     data = sample[start:]
-    useful = [i for i in numeric if not _UNLIKELY.search(_key(names[i])) and not _counts_rows(data, i)]
-    return Layout(names, start, [names[i] for i in useful or numeric], notes)
+    paired = [i for i in numeric if _mostly(image_sides, data, i)]
+    numeric = [i for i in numeric if i not in paired]
+    useful = [i for i in numeric if not _is_bookkeeping(names[i]) and not _counts_rows(data, i)]
+    whole = [i for i in useful if not _mostly(is_fraction, data, i)]  # rather than latencies and prices
+    if not paired or {"width", "height"} & set(map(_key, names)):
+        return Layout(names, start, [names[i] for i in whole or useful or numeric], notes, len(names), None)
+    sides = ["width", "height"]
+    notes.append(f"In {log_name}, {names[paired[0]]} was read as width × height.")
+    return Layout(names + sides, start, sides + [names[i] for i in whole], notes, len(names), paired[0])
+
+
+def _is_bookkeeping(name: str) -> bool:
+    return bool(_UNLIKELY.search(_key(name)) or _IDENTIFIER.search(name))
+
+
+def _is_value(cell: Any) -> bool:
+    return is_number(cell) or bool(image_sides(cell))
+
+
+def _mostly(holds: Callable[[Any], object], data: list[Row], column: int) -> bool:
+    cells = [row[column] for row in data[:200] if column < len(row) and not is_missing(row[column])]
+    return 2 * sum(bool(holds(cell)) for cell in cells) > len(cells)
 
 
 def _filled_width(row: Row) -> int:
@@ -80,8 +110,8 @@ def _usual_width(sample: list[Row]) -> int:
 
 def _mostly_numbers(cells: list[Any]) -> bool:
     present = [cell for cell in cells if not is_missing(cell)]
-    first = next((i for i, cell in enumerate(present) if is_number(cell)), None)
-    return first is not None and first <= _LATEST_HEADER and 3 * sum(map(is_number, present)) >= len(present) - first
+    first = next((i for i, cell in enumerate(present) if _is_value(cell)), None)
+    return first is not None and first <= _LATEST_HEADER and 3 * sum(map(_is_value, present)) >= len(present) - first
 
 
 def _rows_before_data(sample: list[Row], numeric: list[int]) -> int:
@@ -89,7 +119,7 @@ def _rows_before_data(sample: list[Row], numeric: list[int]) -> int:
     best, most, data_rows = 0, 0, 0
     for number, row in enumerate(sample[:_LATEST_HEADER], 1):
         words = sum(not is_missing(cell) for cell in row)
-        if any(i < len(row) and is_number(row[i]) for i in numeric):
+        if any(i < len(row) and _is_value(row[i]) for i in numeric):
             data_rows += 1
             # A title such as "Year,2024" has a number too, but a log without a header soon has several.
             if data_rows > 2 or len(row) == 1 or (best and words >= most > 1):

@@ -14,6 +14,7 @@ from dashlab.ui.text import escape
 
 PLAYGROUND = "Playground"  # its tab
 _REFUSED = "chain_refused"
+_FIRST = next(iter(PRESETS.values()))
 _CHAIN_HELP = f"Operations on `x`: {escape(ALLOWED)}. Sizes may use arithmetic, `x.shape` and `x.size(0)`."
 
 
@@ -39,18 +40,19 @@ def chain_controls() -> Chain | None:
     """None once the reason that it cannot be run has been shown."""
     state = st.session_state
     if state.pop(_REFUSED, False):
-        set_chain(next(iter(PRESETS.values())))
-    values = {key: state.setdefault(key, value) for key, value in _widget_values(next(iter(PRESETS.values()))).items()}
-    state.chain_preset = next((name for name, chain in PRESETS.items() if _widget_values(chain) == values), None)
+        set_chain(_FIRST)
+    usual = _widget_values(_FIRST)
     with st.container(horizontal=True, vertical_alignment="bottom", gap="xsmall"):
-        st.selectbox(
-            "Preset", PRESETS, None, key="chain_preset", on_change=_take_preset, placeholder="Your own", width=235
-        )
-        size = st.text_input("Size of x", width=120, **kept("chain_size"))
-        expression = st.text_input("Chain", help=_CHAIN_HELP, **kept("chain"))
-        with st.popover(state.chain_dtype, help="The data type and memory format of x", key="chain_more"):
+        preset = st.container(width=235)
+        size = st.text_input("Size of x", usual["chain_size"], width=120, **kept("chain_size"))
+        expression = st.text_input("Chain", usual["chain"], help=_CHAIN_HELP, **kept("chain"))
+        with st.popover("Type", help="The data type and memory format of x", key="chain_more"):
             dtype = st.selectbox("Data type", DTYPES, **kept("chain_dtype"))
             memory_format = st.radio("Memory format", get_args(MemoryFormat), **kept("chain_format"))
+    # Last, since a link's values reach the state only as their controls are drawn.
+    values = {key: state[key] for key in usual}
+    state.chain_preset = next((name for name, chain in PRESETS.items() if _widget_values(chain) == values), None)
+    preset.selectbox("Preset", PRESETS, None, key="chain_preset", on_change=_take_preset, placeholder="Your own")
     try:
         chain = Chain(expression, parse_sizes(size), dtype, memory_format)
         parse_chain(chain)

@@ -15,6 +15,7 @@ from dashlab.records.sizes import format_size
 from dashlab.records.strides import Chain, ChainReport, RunChain
 from dashlab.ui.chain_controls import chain_controls, set_chain
 from dashlab.ui.header import show_chart
+from dashlab.ui.kept import kept
 from dashlab.ui.tables import csv_button
 from dashlab.ui.text import escape
 from dashlab.ui.waiting import wait_for
@@ -48,23 +49,26 @@ def chosen_link() -> tuple[Chain, ChainReport, int] | None:
         escape(link.text) + f" :orange[copies {format_size(link.copied_bytes)}]" * link.copied for link in report.links
     ]
     labels += [f"{escape(report.failure.text)} :red[fails]"] if report.failure else []
-    if st.session_state.get("chain_picked_for") != chain or st.session_state.get("chain_link") is None:
+    # Streamlit tells options apart by their labels, and a chain can have the same link twice.
+    labels = [f":gray[{number}] {label}" if number else label for number, label in enumerate(labels)]
+    if st.session_state.setdefault("chain_picked_for", chain) != chain:
         st.session_state.update(chain_picked_for=chain, chain_link=len(labels) - 1)
     number = st.pills(
         "Link",
         range(len(labels)),
+        default=len(labels) - 1,
         format_func=labels.__getitem__,
         required=True,
-        key="chain_link",
         label_visibility="collapsed",
-        persist_state="session",
+        **kept("chain_link"),
     )
     return chain, report, number or 0
 
 
 def _window_start() -> tuple[int, ...]:
+    """Its control is drawn after the chain has run, so a link's value is not yet in the state."""
     try:
-        return parse_sizes(st.session_state.get("chain_window") or "0", "index")
+        return parse_sizes(st.session_state.get("chain_window", st.query_params.get("chain_window")) or "0", "index")
     except InputError as error:
         st.toast(escape(str(error)))
         return (0,)
@@ -95,16 +99,16 @@ def playground(headline: DeltaGenerator) -> None:
             reasons = " ".join(sentences.merge_reasons(link.layout, report.failure.unmergeable))
             st.markdown(f":red[{reasons}]", help=f"torch says: {escape(report.failure.message)}")
         _size_effects(report, number)
-    show_chart(stride_map(link, report.links[0].layout.elements), "stride_map", "The tensor's grid above its storage")
-    with st.container(key="chain_details"):
         if failed:
             _fixes(chain, report)
+    show_chart(stride_map(link, report.links[0].layout.elements), "stride_map", "The tensor's grid above its storage")
+    with st.container(key="chain_details"):
         for note in sentences.link_notes(link):
             st.markdown(escape(note))
         if link.window.counts != link.layout.shape and link.layout.elements:
             hint = "The first index to draw. Fewer numbers than dimensions apply to the last ones."
             example = ", ".join(str(size // 2) for size in link.layout.shape)
-            st.text_input("Move the window to", key="chain_window", placeholder=example, help=hint, width=240)
+            st.text_input("Move the window to", placeholder=example, help=hint, width=240, **kept("chain_window"))
     _link_table(report)
     link_hovers()
 
@@ -122,11 +126,12 @@ def _size_effects(report: ChainReport, number: int) -> None:
 
 
 def _fixes(chain: Chain, report: ChainReport) -> None:
+    """A line each, so that they and the picture share the first screen."""
     for number, fix in enumerate(report.failure.fixes if report.failure else ()):
-        with st.container(horizontal=True, vertical_alignment="center", gap="xsmall"):
-            fixed = replace(chain, expression=fix.expression)
-            st.button("Apply", key=f"fix:{number}", on_click=set_chain, args=[fixed], size="small")
-            st.markdown(f"**{escape(fix.change)}:** {sentences.fix_cost(fix)}. `{fix.expression}`")
+        with st.container(horizontal=True, vertical_alignment="center", gap="xsmall", wrap=False):
+            fixed, code = replace(chain, expression=fix.expression), f"`{fix.expression}`"
+            st.button("Apply", key=f"fix:{number}", help=code, on_click=set_chain, args=[fixed], size="small")
+            st.markdown(f"**{escape(fix.change)}:** {sentences.fix_cost(fix)}.", width="stretch")
 
 
 def _link_table(report: ChainReport) -> None:

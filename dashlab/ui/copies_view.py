@@ -58,9 +58,8 @@ def copies_view(headline: DeltaGenerator) -> None:
         default="copies",
         format_func=labels.__getitem__,
         required=True,
-        key="findings",
         label_visibility="collapsed",
-        persist_state="session",
+        **kept("findings"),
     )
     if shown == _OPERATORS:
         _operator_tables(surveys)

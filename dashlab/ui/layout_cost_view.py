@@ -5,7 +5,7 @@ from typing import Literal
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
-from dashlab.analysis.strides.access import TIMED_ELEMENTS, sized_for_timing
+from dashlab.analysis.strides.access import sized_for_timing
 from dashlab.analysis.strides.cost_sentences import cost_sentence, traffic_sentence
 from dashlab.analysis.strides.sentences import describe_layout
 from dashlab.charts.layout_costs import times_chart, walk_chart
@@ -39,7 +39,7 @@ def layout_cost_view(headline: DeltaGenerator) -> None:
         headline.markdown("#### The tensor is empty, so there is nothing to walk or to time.", anchors=False)
         return
     with st.container(horizontal=True, vertical_alignment="center"):
-        small = given.elements < TIMED_ELEMENTS.start
+        small = sized_for_timing(given, True) != sized_for_timing(given, False)
         enlarge = st.toggle("Enlarge it", True, help=_ENLARGE_HELP, disabled=not small, **kept("enlarge"))
         layout = sized_for_timing(given, enlarge)
         change = (

@@ -126,9 +126,8 @@ def _log(place: Any) -> LengthLog | None:
     usual = tuple(likely or names[:1])
     choices = [usual, *(choice for choice in choices if set(choice) != set(usual))]
     pairs = "A pair of columns is the two sides of images."
-    chosen = place.selectbox(
-        "Column", choices, format_func=" × ".join, help=pairs, **padding_state(f"column:{opened.key}")
-    )
+    state = padding_state(f"column:{opened.key}") | {"bind": None}  # a link holds nothing of the user's files
+    chosen = place.selectbox("Column", choices, format_func=" × ".join, help=pairs, **state)
     return opened.read(chosen)
 
 
@@ -142,7 +141,9 @@ def _feed(run: Record, log: LengthLog | None, place: Any) -> Feed | None:
         return feed
     choices = list(dict.fromkeys([tuple(feed.lengths), *((name,) for name in run.stream.dimensions)]))
     label = "Dimension that the log feeds" if log else "Dimension to pad"
-    chosen = place.selectbox(label, choices, format_func=" × ".join, **padding_state(f"dimension:{choices}"))
+    chosen = place.selectbox(
+        label, choices, format_func=" × ".join, **padding_state(f"dimension:{','.join(map('×'.join, choices))}")
+    )
     return feed if len(chosen) == 2 else find_feed(run.stream, wanted=chosen[0])
 
 

@@ -45,13 +45,14 @@ def memory_view(scene: Scene, header: Any) -> None:
         lead_with_waste(header, say.policies_sentence(traffic, scene.settings), scene)
         return
 
-    sampling = say.sampling_sentence(traffic, scene.policies, steps, scene.run.stream.order)
+    order = scene.run.stream.order
+    sampling = say.sampling_sentence(traffic, scene.policies, steps, order)
     badges: list[Badge] = [
         (f"Requests {weighing.requests}", "blue" if job.run.predict else "green", " ".join(weighing.warnings)),
         ("Placement replayed", "blue", f"Through a model of the {job.choice}."),
     ]
     badges += [("Sampled", "orange", sampling)] * any(traffic.waste(p).batches > steps for p in scene.policies)
-    lead_with_waste(header, say.memory_sentence(traffic, scene.policies, weighing), scene, badges)
+    lead_with_waste(header, say.memory_sentence(traffic, scene.policies, weighing, order), scene, badges)
     with picture:
         chosen = _pick_on_chart(scene, weighing)
     timing = time_job(scene.run, feed, traffic, scene.policies)
@@ -63,11 +64,12 @@ def memory_view(scene: Scene, header: Any) -> None:
     controls.button(
         f"Explore “{chosen}” on the other pages", help=lent, on_click=lend_stream, args=[chosen, job.streams[chosen]]
     )
-    st.caption(f"Click a point to pick it. {sampling}")
+    as_they_came = " For the order of arrival, set the sidebar's order to *given*." * (order != "given")
+    st.caption(f"Click a point to pick it. {sampling}{as_they_came}")
     times = _times(timing) if timed else None
     _table(scene, weighing, times)
     for name, error in ((times.errors if times else {}) | weighing.errors).items():
-        st.warning(f"**{name}:** {for_page(error)}")
+        st.warning(f"**{escape(name)}:** {for_page(error)}")
 
 
 def _job(scene: Scene, feed: Feed, controls: Any) -> tuple[WeighPolicies, int]:
@@ -131,6 +133,7 @@ def _table(scene: Scene, weighing: Weighing, times: PolicyTimes | None) -> None:
             "Padding": 100 * scene.traffic.waste(policy).padding_fraction,
             "Peak requested": memory.peak_requested_bytes / MIB,
             "Peak reserved": memory.peak_reserved_bytes / MIB,
+            "Overhead": 100 * (1 - memory.peak_requested_bytes / max(1, memory.peak_reserved_bytes)),
             "Fragmentation": 100 * memory.fragmentation,
             "Failures": memory.ooms or None,
             "Worst batch": str(scene.traffic.waste(policy).worst_batch),
@@ -142,6 +145,7 @@ def _table(scene: Scene, weighing: Weighing, times: PolicyTimes | None) -> None:
     columns = size_columns({"Peak requested": TERMS["requested"], "Peak reserved": TERMS["reserved"]}, decimals=0)
     columns |= {
         "Padding": percent_column("Padding ÷ padded size"),
+        "Overhead": percent_column(TERMS["overhead"]),
         "Fragmentation": percent_column(TERMS["fragmentation"]),
     }
     show_table(

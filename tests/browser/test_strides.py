@@ -1,5 +1,7 @@
 """From a failing view to its fix, and from a model's copy to the playground."""
 
+import re
+
 import pytest
 
 from tests.browser.harness import choose, click_on, settle, type_into, visit
@@ -15,8 +17,8 @@ def test_a_failing_view_is_explained_and_mended(browser, server):
     expect(page.locator("h4")).to_contain_text("cannot merge dimensions 0 and 1, because .transpose(0, 1)")
     explanation = page.locator(".st-key-chain_explanation")
     expect(explanation).to_contain_text("dimension 0 needs a stride of 48. It has 8.")
-    expect(explanation).to_contain_text("at size 1, .view(6, 8) works")
-    expect(page.locator(".st-key-chain_details")).to_contain_text("only when it must: copies 192 B")
+    expect(explanation).to_contain_text("at size 1, the view works")
+    expect(explanation).to_contain_text("only when it must: copies 192 B")
     settle(page)
     page.get_by_role("button", name="Apply").first.click()
     expect(page.locator("h4")).to_contain_text(".view(6, 8) copies nothing")
@@ -30,6 +32,18 @@ def test_a_failing_view_is_explained_and_mended(browser, server):
     page.get_by_role("tab", name="What a layout costs").click()
     expect(page.locator("h4")).to_contain_text("contiguous() takes", timeout=60_000)
     expect(page.locator(".js-plotly-plot").first).to_contain_text("matrix product")
+
+
+def test_a_link_holds_the_chain_and_the_chosen_one_of_two_equal_links(browser, server):
+    page = visit(browser, f"{server.url}/strides?chain=x.sum()", ready=".barlayer")
+    expect(page).to_have_url(f"{server.url}/strides")
+    type_into(page, "Chain", "x.flip(0).T.T")
+    expect(page.locator("h4")).to_contain_text(".T copies nothing: it reads the same storage as 2×3×8")
+    page.get_by_role("radio", name=".T").first.click()
+    expect(page.locator("h4")).to_contain_text("as 8×3×2")
+    expect(page).to_have_url(re.compile("chain_link"))
+    page.reload()
+    expect(page.locator("h4")).to_contain_text("as 8×3×2")
 
 
 def test_a_models_copy_opens_in_the_playground(browser, server):

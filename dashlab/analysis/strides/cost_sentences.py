@@ -39,10 +39,14 @@ def cost_sentence(times: LayoutTimes) -> str:
 def traffic_sentence(layout: Layout) -> str:
     own, best = traffic(layout), traffic(made_contiguous(layout))
     return (
-        f"Reading {min(WARP, layout.elements)} elements in index order, as a warp does, touches {own.sectors:.3g} "
-        f"32-byte sectors and {own.cache_lines:.3g} 64-byte cache lines on average. Contiguous, that would be "
+        f"A warp that reads {min(WARP, layout.elements)} elements in index order touches, on average, "
+        f"{_mean(own.sectors, 'sector')} and {_mean(own.cache_lines, 'cache line')}. Contiguous, that would be "
         f"{best.sectors:.3g} and {best.cache_lines:.3g}."
     )
+
+
+def _mean(count: float, noun: str) -> str:
+    return f"{count:.3g} {noun}{'s' * (count != 1)}"
 
 
 def _slowdown(operator: OperatorTimes) -> float:

@@ -25,7 +25,8 @@ def kind_of(layout: Layout) -> str:
 
 
 def describe_layout(layout: Layout) -> str:
-    return f"{format_sizes(layout.shape)}, strides {format_tuple(layout.stride)}"
+    sizes = f"shape {format_tuple(layout.shape)}" if len(layout.shape) == 1 else format_sizes(layout.shape)
+    return f"{sizes}, strides {format_tuple(layout.stride)}"
 
 
 def address_formula(layout: Layout, index: Sizes | None = None) -> str:
@@ -55,23 +56,24 @@ def link_facts(link: LinkResult) -> dict[str, str]:
 def link_sentence(report: ChainReport, number: int) -> str:
     link, layout = report.links[number], report.links[number].layout
     if not number:
-        return f"x is {describe_layout(layout)}: {format_size(link.storage_bytes)} in one flat storage."
+        return f"x lies in one flat storage of {format_size(link.storage_bytes)}, as {describe_layout(layout)}."
     given = report.links[number - 1]
     if link.copied:
         why = "" if link.cause is None else f", because {blame(report, link.cause)}"
         return f"{link.text} copies {format_size(link.copied_bytes)} into a new storage{why}."
+    if link.overlaps:
+        used = "" if link.used_bytes is None else f" in {format_size(link.used_bytes)}"
+        return f"{link.text} copies nothing: {layout.elements:,} elements overlap{used}."
     if _keeps_idle_storage(link):
         used, stored = format_size(link.used_bytes or 0), format_size(link.storage_bytes)
         return f"{link.text} copies nothing, so a view of {used} keeps all {stored} alive."
     if _is_misread(link) and given.taken_for_channels_last:
         return f"{link.text} moves no element, but its new strides make torch drop channels_last."
-    if link.overlaps:
-        return (
-            f"{link.text} copies nothing: {layout.elements:,} elements overlap in {format_size(link.used_bytes or 0)}."
-        )
     if fails := [effect for effect in report.size_effects if (effect.link, effect.outcome) == (number, "fails")]:
         size = report.links[0].layout.shape[fails[0].dimension]
         return f"{link.text} works only because dimension {fails[0].dimension} of x has size {size}."
+    if layout == given.layout and "contiguous_format" in link.text and not layout.contiguous:
+        return f"{link.text} returns its input, still not contiguous: it only undoes channels_last. Use contiguous()."
     if layout == given.layout:
         return f"{link.text} changes nothing and copies nothing."
     return f"{link.text} copies nothing: it reads the same storage as {describe_layout(layout)}."
@@ -118,7 +120,9 @@ def failure_sentence(report: ChainReport) -> str:
     failure = report.failure
     assert failure
     if not failure.unmergeable:
-        return f"{failure.text} fails: {failure.message}"
+        backwards = " Strides cannot be negative in torch: flip() reverses, by copying."
+        message = failure.message.rstrip(".")
+        return f"{failure.text} fails: {message}." + backwards * message.startswith("step must be greater than zero")
     pairs = ", nor ".join(f"{outer} and {inner}" for outer, inner in failure.unmergeable)
     why = "" if failure.cause is None else f", because {blame(report, failure.cause)}"
     return f"{failure.text} fails: it cannot merge dimensions {pairs}{why}."
@@ -147,6 +151,6 @@ def effects_sentence(report: ChainReport, effects: list[SizeEffect]) -> str:
         failed = report.failure if link == len(report.links) else None
         then = {"view": "works" if failed else "copies nothing", "copy": "copies", "fails": "fails"}[outcome]
         hidden = ", so a test at that size hides this" * bool(failed)
-        text = (failed or report.links[link]).text
-        parts.append(f"With dimension {' or '.join(named)} of x at size {size}, {text} {then}{hidden}.")
+        name = (failed or report.links[link]).text[1:].partition("(")[0]  # its sizes would change with x's
+        parts.append(f"With dimension {' or '.join(named)} of x at size {size}, the {name} {then}{hidden}.")
     return " ".join(parts)

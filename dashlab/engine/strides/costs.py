@@ -24,8 +24,8 @@ def time_layout(spec: TimeLayout, progress: Progress = lambda fraction, text: No
     tensor = ones(layout.offset + span(layout)).as_strided(layout.shape, layout.stride, layout.offset)
     dense, other, out = ones(layout.shape), ones(layout.shape), ones(layout.shape)
     depth = layout.shape[-1] if layout.shape else 1
-    # No larger than the tensor, or reading it would be all that is timed.
-    weights = ones(depth, min(_PRODUCT_COLUMNS, layout.elements // depth))
+    # Neither they nor the product are larger than the tensor, or that would be all that is timed.
+    weights = ones(depth, min(_PRODUCT_COLUMNS, depth, layout.elements // depth))
     operators: dict[str, Callable[[Tensor], Tensor]] = {
         "copy": out.copy_,
         "sum": torch.sum,

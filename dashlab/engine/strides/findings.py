@@ -14,7 +14,7 @@ from dashlab.engine.strides.causes import explain_failure, find_cause
 from dashlab.engine.strides.holders import Kept
 from dashlab.engine.strides.layout_copies import LayoutCopy, layout_copies
 from dashlab.engine.strides.lineage import Node, recipe_for
-from dashlab.engine.strides.links import run_links, taken_for_channels_last
+from dashlab.engine.strides.links import CHANNELS_LAST, run_links, taken_for_channels_last
 from dashlab.engine.strides.watcher import FailedView
 from dashlab.formats.chain import Link, method, with_sizes
 from dashlab.records.copies import Finding, OperatorCall, Place
@@ -91,11 +91,11 @@ class Findings:
             return self._finding(call, copy.source, call, "The operator rearranges a result of its own.")
         maker = self._blame(copy.source, copy.link)
         how = (
-            "Asked for"
+            "The code asks for this copy"
             if call.name in _ASKED_FOR
-            else "No view can do it"
+            else "No view has that shape, so it copies"
             if call.name in _RESHAPES
-            else "Hidden inside"
+            else "The operator makes this copy unasked"
         )
         return self._finding(call, copy.source, maker, f"{how}. {_made_so(call, copy.source, maker)}", copy.link)
 
@@ -135,7 +135,7 @@ class Findings:
             "Its inputs are in both formats, and the default one wins." if mixed else "It returns the default layout."
         )
         if call.name in _ASKED_FOR:
-            reason = "It asks for the default layout. Pass memory_format=torch.channels_last."
+            reason = f"It asks for the default layout. {_keeping_channels_last(given)}"
         return self._finding(
             call, given, self._maker(given), reason, *[method("contiguous")] * bool(self._copies[call])
         )
@@ -161,6 +161,15 @@ class Findings:
             reason=reason,
             chain=recipe_for(node).chain(*last),
         )
+
+
+def _keeping_channels_last(given: Node) -> str:
+    """A format is for one number of dimensions, and a view on the way may have changed that."""
+    rank = len(next(node for node in given.ancestry() if node.layout.channels_last).layout.shape)
+    argument = f"memory_format={CHANNELS_LAST[rank]}"
+    if len(given.layout.shape) == rank:
+        return f"Pass {argument}."
+    return f"Once the result has {rank} dimensions again, contiguous({argument}) restores it, with a second copy."
 
 
 def _made_so(call: Call, given: Node, maker: Call | None) -> str:
