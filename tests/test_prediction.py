@@ -12,6 +12,8 @@ from dashlab.engine.model_jobs import run_or_predict
 from dashlab.engine.model_run import record_model
 from dashlab.engine.prediction.cuda_paths import cuda_paths
 from dashlab.engine.prediction.fit import find_largest, map_fit
+from dashlab.engine.prediction.recurrent import WholeSequences
+from dashlab.engine.storages import tensors_in
 from dashlab.records.errors import NeedsValuesError, TooLargeError
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.shapes import ShapeStream
@@ -175,3 +177,33 @@ def test_each_cell_of_the_map_fits_in_the_capacity_that_it_gives(cli):
         output = cli("run", "transformer", "--predict", *shape, "--capacity", cell.smallest_capacity_bytes, "--json")[1]
         summary = json.loads(output)
         assert (summary["ooms"], summary["peak_requested_bytes"]) == (0, cell.peak_requested_bytes)
+
+
+def test_a_model_that_takes_only_multiples_is_searched_in_them(model_file):
+    spec = Record(model_file("return x.view(len(x) // 4, 4, 8).repeat(1, 1, 99)"), predict=True)
+    plain, told = (find_largest(Fit(spec, "rows", AllocatorChoice(capacity_bytes=64 * MIB), n), quiet) for n in (1, 4))
+    assert (plain.largest, plain.limited_by) == (told.largest, "memory")
+    assert "Only multiples of 4" in plain.warnings[-1]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: torch.nn.GRU(8, 6, 2, batch_first=True, bidirectional=True),
+        lambda: torch.nn.LSTM(8, 6, 2, proj_size=3),
+        lambda: torch.nn.RNN(8, 6),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:LSTM with projections")
+def test_a_recurrent_layer_in_one_piece_has_the_shapes_of_torchs_own(make):
+    def shapes(data):
+        layer = make()
+        outputs = list(tensors_in(layer(data)))
+        outputs[0].sum().backward()
+        return [tensor.shape for tensor in outputs + [parameter.grad for parameter in layer.parameters()]]
+
+    padded = torch.rand(3, 5, 8)
+    for data in (padded, padded[0], torch.nn.utils.rnn.pack_padded_sequence(padded, [5, 4, 1], True)):
+        with WholeSequences():
+            ours = shapes(data)
+        assert ours == shapes(data)

@@ -73,3 +73,13 @@ def test_the_shapes_that_fail_are_reported(model_file):
 def test_a_model_that_reads_values_gets_measured_sizes(model_file):
     report = infer(model_file("return self.linear(x) if self.linear(x).abs().sum() >= 0 else x"))
     assert (report.provenance, report.layers[0].shape) == ("measured on CPU", ["4", "8"])
+
+
+def test_a_recurrent_layer_leaves_the_length_free(model_file):
+    report = infer(model_file("return GRU(x)[0]", top="GRU = torch.nn.GRU(8, 3)"))
+    assert (report.layers[-1].shape, report.conditions) == (["rows", "3"], [])
+
+
+def test_halving_and_doubling_is_a_condition_on_multiples(model_file):
+    body = "a = x[: len(x) // 2]; return x + (a + a[: len(a) // 2].repeat(2, 1)).repeat(2, 1)"
+    assert infer(model_file(body), rows="16").conditions == ["rows % 4 == 0"]

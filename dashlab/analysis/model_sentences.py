@@ -34,7 +34,8 @@ def mode_phrase(run: Record) -> str:
 def fit_sentence(found: LargestFit) -> str:
     name, capacity, needed = found.dimension, size(found.capacity_bytes), size(found.peak_requested_bytes)
     if not found.largest:
-        return f"No {name} fits in {capacity}: at the smallest, tensors need {needed}."
+        weights = size(found.weight_bytes)
+        return f"No {name} fits in {capacity}: at the smallest, tensors need {needed}, of which {weights} is weights."
     limit = {"memory": "", "the model": " The model takes no more.", "the search": " The search stops there."}
     return (
         f"The largest {name} that fits in {capacity} is {found.largest:,}, with {needed} in tensors and "

@@ -2,8 +2,9 @@
 
 import argparse
 from dataclasses import asdict, replace
+from pathlib import Path
 
-from dashlab.analysis.model_sentences import fit_sentence, format_range, trials_sentence
+from dashlab.analysis.model_sentences import fit_sentence, format_range, mode_phrase, trials_sentence
 from dashlab.cli import flags
 from dashlab.cli.output import print_result
 from dashlab.cli.waiting import finish
@@ -41,7 +42,9 @@ def fit(arguments: argparse.Namespace) -> None:
     spec = Fit(run, arguments.vary, choice, arguments.multiple_of)
     found = finish(spec, not arguments.no_cache).read(LargestFit)
     provenance = {"requests": "predicted", "placement": "replayed"}
-    lines = [fit_sentence(found), "", f"Requests predicted. Placement replayed: {choice}."]
+    title = ", ".join(filter(None, [mode_phrase(run), format_shape(found.held_at)]))
+    lines = [f"{Path(arguments.model).name}: {title}", fit_sentence(found), ""]
+    lines += [f"Requests predicted, without the CUDA context. Placement replayed: {choice}."]
     print_result(asdict(found) | {"provenance": provenance}, lines, arguments.json)
 
 

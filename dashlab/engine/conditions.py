@@ -1,7 +1,7 @@
 """What a symbolic trace assumed about its sizes, without what torch asks only to choose strides and kernels."""
 
 import re
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any, Self
 from unittest.mock import patch
 
@@ -12,6 +12,8 @@ from torch.utils._pytree import tree_map_only
 
 from dashlab.engine.formula_printer import format_size_formula
 from dashlab.engine.hollow import CudaIsCpu
+from dashlab.records.errors import InputError
+from dashlab.records.formulas import evaluate, names_in
 
 _INCIDENTAL = re.compile(r"!= [01]\b|\d{5}| or ")
 _CONVOLUTIONS = {getattr(torch, f"conv{kind}{rank}d") for kind in ("", "_transpose") for rank in (1, 2, 3)}
@@ -56,7 +58,21 @@ class ConditionWatcher(CudaIsCpu):
             for index, guard in enumerate(self._environment.guards)
             if index not in self._asked_by_torch or guard.expr.is_Equality or not guard.expr.xreplace(large)
         )
-        return [text for text in dict.fromkeys(kept) if not _INCIDENTAL.search(text)]
+        return with_multiples([text for text in dict.fromkeys(kept) if not _INCIDENTAL.search(text)])
+
+
+def with_multiples(conditions: list[str]) -> list[str]:
+    """Halving and doubling leave equations such as `2*(height//8) == height//4`, which may all say one thing."""
+    by_name: dict[str, list[str]] = {}
+    for text in conditions:
+        if len(names := set(names_in(text))) == 1 and "==" in text:
+            by_name.setdefault(names.pop(), []).append(text)
+    for name, texts in by_name.items():
+        with suppress(InputError):
+            sizes = [size for size in range(1, 1025) if all(evaluate(text, {name: size}) for text in texts)]
+            if len(sizes) > 2 and sizes[0] > 1 and sizes == list(range(sizes[0], 1025, sizes[0])):
+                conditions = [f"{name} % {sizes[0]} == 0" if text in texts else text for text in conditions]
+    return list(dict.fromkeys(conditions))
 
 
 def _symbolic_len(value: Any) -> Any:

@@ -16,6 +16,7 @@ from dashlab.engine.conditions import ConditionWatcher
 from dashlab.engine.formula_printer import format_size_formula
 from dashlab.engine.models.base import Model
 from dashlab.engine.prediction.predictor import hollow_stepper, replace_weights
+from dashlab.engine.prediction.recurrent import WholeSequences
 from dashlab.engine.profiler import dtype_name
 from dashlab.engine.shape_trials import Trials
 from dashlab.engine.stepper import Progress, Stepper, open_model
@@ -74,7 +75,8 @@ def _trace(stepper: Stepper, example: Shape) -> tuple[list[Layer], dict[str, Bou
     names = {symbol: name for name, symbol in symbols.items() if symbol.is_Symbol}
     sizes = {name: environment.create_symintnode(symbol, hint=example[name]) for name, symbol in symbols.items()}
     fake_mode = FakeTensorMode(allow_non_fake_inputs=True, shape_env=environment)
-    with enable_python_dispatcher(), ConditionWatcher(environment, stepper.module) as watcher, fake_mode:
+    watcher = ConditionWatcher(environment, stepper.module)
+    with enable_python_dispatcher(), WholeSequences(), watcher, fake_mode:
         replace_weights(stepper, lambda old, dtype, _: torch.empty(old.shape, dtype=dtype))
         with _watching(stepper.module, names) as seen:
             _forward(stepper, sizes, example)

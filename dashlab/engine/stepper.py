@@ -48,7 +48,7 @@ class Stepper:
         # float32 leaves a file's own choice of dtypes alone.
         self.dtype = None if spec.dtype == "float32" else getattr(torch, spec.dtype)
         self.optimizer: torch.optim.Optimizer | None = None
-        with model.blamed("while the model was built"), self._default_dtype():
+        with model.blamed("while the model was built"), self._default_dtype(), model.stand_in_for_cuda(spec.device):
             module = model.build()
             if not isinstance(module, nn.Module):
                 raise InputError(f"{model.name} must build an nn.Module, not {type(module).__name__}.")
@@ -69,7 +69,7 @@ class Stepper:
         self.optimizer = kind(parameters, lr=1e-4, foreach=foreach) if kind else None
 
     def inputs(self, shape: Shape) -> Call:
-        with self._default_dtype():
+        with self._default_dtype(), self.model.stand_in_for_cuda(self.spec.device):
             if isinstance(shape, PaddedShape):
                 # Unlike torch.tensor, this leaves the values known to a prediction, for models that read them.
                 lengths = torch.frombuffer(array("q", shape.lengths), dtype=torch.int64).clone()
@@ -81,7 +81,11 @@ class Stepper:
     @contextmanager
     def mode(self) -> Iterator[None]:
         lower = getattr(torch, self.spec.autocast, None)
-        with torch.set_grad_enabled(self.spec.train), torch.autocast(self.device.type, lower, enabled=bool(lower)):
+        with (
+            torch.set_grad_enabled(self.spec.train),
+            torch.autocast(self.device.type, lower, enabled=bool(lower)),
+            self.model.stand_in_for_cuda(self.spec.device),
+        ):
             yield
 
     def step(self, call: Call, forward: Callable[..., Any] | None = None) -> Any:

@@ -57,4 +57,7 @@ def makes_state_in_first_step(spec: Record) -> bool:
 
 def run_warnings(model: Model, spec: Record, shapes: list[Shape]) -> list[str]:
     one_step = "AdamW makes its state at the end of the first step, so later steps can need more. Take two to see that."
-    return model.warnings + [one_step] * (makes_state_in_first_step(spec) and len(shapes) == 1)
+    warnings = model.warnings + model.training_warnings * spec.train
+    if spec.dtype == "float32" and spec.autocast == "off" and (half := model.stated_dtype) in ("float16", "bfloat16"):
+        warnings += [f"Its weights are published in {half}, and this is float32. --dtype {half} halves them."]
+    return warnings + [one_step] * (makes_state_in_first_step(spec) and len(shapes) == 1)

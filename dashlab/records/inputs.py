@@ -50,6 +50,10 @@ def _parse(text: str) -> TensorSpec:
 
 
 def dimensions_of(specs: list[TensorSpec]) -> dict[str, int | None]:
+    return {**usual_sizes(specs)}
+
+
+def usual_sizes(specs: list[TensorSpec]) -> dict[str, int]:
     """The names, each with a size that is usual for a dimension so named."""
     names = [name for spec in specs for dim in spec.dims for name in names_in(dim)]
     return {name: _usual_size(name.lower()) for name in names}

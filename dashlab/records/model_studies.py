@@ -46,6 +46,8 @@ class LargestFit:
     peak_requested_bytes: int  # at the largest size, or at the smallest if none fits
     peak_reserved_bytes: int
     steps: int
+    held_at: Shape  # the other dimensions, at their largest
+    weight_bytes: int
     warnings: list[str]
 
 

@@ -1,13 +1,15 @@
 """What the engine needs of a model, whatever its format."""
 
+import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from dashlab.engine.hollow import CudaIsCpu
 from dashlab.engine.models.blame import explain
 from dashlab.engine.storages import tensors_in
 from dashlab.records.errors import DashlabError, InputError
@@ -38,6 +40,9 @@ class Model:
         self.classes: list[str] = []
         self.setup = Setup()
         self.warnings: list[str] = []
+        self.stated_dtype = ""  # of the weights that it was published with
+        self.training_warnings: list[str] = []
+        self.needs_cuda = False  # whether its code names a CUDA device without asking if there is one
         self.unready = ""  # what the user must still say before it can run
 
     def build(self) -> nn.Module:
@@ -85,6 +90,10 @@ class Model:
                 allowed = f"from {low} up" if high is None else f"from {low} to {high}"
                 raise InputError(f"{self.name} takes {name} {allowed}, not {shape[name]}.")
 
+    def stand_in_for_cuda(self, device: str) -> AbstractContextManager[object]:
+        """Only where it must, as torch leaves some of its fast paths under a function mode."""
+        return CudaIsCpu() if self.needs_cuda and device == "cpu" else nullcontext()
+
     @contextmanager
     def blamed(self, when: str) -> Iterator[None]:
         """Turns an error in the model's code into a message with the user's own line."""
@@ -94,6 +103,17 @@ class Model:
             raise
         except (Exception, SystemExit) as error:
             raise explain(error, self.name, self.code_folder, when) from None
+
+
+def make_tensors(specs: list[TensorSpec], shape: Shape) -> list[Tensor]:
+    """An input of lengths says that every sample is as long as the first input's second dimension."""
+    tensors = [make_tensor(spec, shape) for spec in specs]
+    for index, spec in enumerate(specs):
+        if re.search(r"len(gth)?s?$", spec.name) and len(spec.dims) == 1 and tensors[0].dim() > 1:
+            batch, (first, second) = tensors[index].shape[0], specs[0].dims[:2]
+            length = _size(first if second == spec.dims[0] != first else second, shape)
+            tensors[index] = torch.full((batch,), length, dtype=tensors[index].dtype)
+    return tensors
 
 
 def make_tensor(spec: TensorSpec, shape: Shape) -> Tensor:

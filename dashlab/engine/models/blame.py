@@ -36,6 +36,8 @@ def explain(error: BaseException, name: str, code_folder: Path, when: str) -> In
         )
     elif "not compiled with CUDA" in cause or "no NVIDIA driver" in cause:
         cause = "It asks for a CUDA device, and torch finds none here. A prediction (--predict) needs none."
+    elif isinstance(error, ImportError) and "relative import" in cause:
+        cause = "It imports from its own package. Give a zip of the package, or its path in a folder with __init__.py."
     return InputError(f"{place} failed {when}. {cause[:1000]}")
 
 

@@ -1,45 +1,111 @@
-"""Models that say nothing of their inputs: the user describes them, or the first layer suggests them."""
+"""Models that say nothing of their inputs: the user describes them, or the module suggests them."""
 
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from dashlab.engine.hollow import hollow_weights
-from dashlab.engine.models.base import Call, Model, make_tensor
+from dashlab.engine.models.base import Call, Model, make_tensors
+from dashlab.engine.models.guessing import argument_names, first_that_runs, guess_inputs, sizes_to_try
+from dashlab.engine.prediction.recurrent import WholeSequences
+from dashlab.engine.storages import tensors_in
 from dashlab.records.errors import InputError
-from dashlab.records.inputs import dimensions_of, parse_inputs
-from dashlab.records.specs import Setup
+from dashlab.records.inputs import TensorSpec, dimensions_of, parse_inputs, usual_sizes
+from dashlab.records.specs import ModelInfo, Setup
 from dashlab.records.trace import Shape
 
-_CONVOLVED = {"Conv1d": "length", "Conv2d": "height,width", "Conv3d": "depth,height,width"}
+_HOW = "(--input), as in batch,3,height,width or batch,seq:int64."
 
 
 class DescribedModel(Model):
     takes_inputs = True
 
     def describe_inputs(self, texts: list[str], class_name: str = "") -> None:
-        self._specs = parse_inputs(texts)
-        if not self._specs:
-            self._guess_inputs()
-        self.dimensions = dimensions_of(self._specs)
-        self.setup = Setup(class_name, [str(spec) for spec in self._specs])
+        self._described, self._names = parse_inputs(texts), list[str]()
+        self._use(self._described, class_name)
 
-    def _guess_inputs(self) -> None:
+    def _use(self, specs: list[TensorSpec], class_name: str) -> None:
+        self._specs, self.dimensions = specs, dimensions_of(specs)
+        self.setup = Setup(class_name, [str(spec) for spec in specs])
+
+    def describe(self) -> ModelInfo:
+        self._settle({})
+        return super().describe()
+
+    def complete_dimensions(self, given: dict[str, str]) -> dict[str, str]:
+        if not self.unready:
+            self._settle(given)
+        return super().complete_dimensions(given)
+
+    def _settle(self, given: dict[str, str]) -> None:
+        """Finds inputs, and sizes for the dimensions that were given none, that the module takes."""
         try:
             with self.blamed("in its constructor"), hollow_weights():
-                self._specs = parse_inputs([_suggest_input(self.build())])
+                module = self.build()
+                if not isinstance(module, nn.Module):
+                    return  # which building it for a run reports
+                required, self._names = argument_names(module)
+                choices = [self._described] if self._described else [parse_inputs([t]) for t in guess_inputs(module)]
         except InputError as error:
-            self.unready = str(error)
+            self.unready = "" if self._described else str(error)  # a constructor may need its weights' values
             return
-        if self._specs:
-            self.warnings.append(f"Its input is taken to be {self._specs[0]}, going by its first layer.")
-        else:
-            self.unready = f"Describe {self.name}'s inputs (--input), as in batch,3,height,width or batch,seq:int64."
+        if not choices:
+            self.unready = f"Describe {self.name}'s inputs {_HOW}"
+            return
+        fitting = [specs for specs in choices if set(given) <= set(dimensions_of(specs))] or choices
+        specs, sizes = self._try(module, fitting, given)
+        self._use(specs, self.setup.class_name)
+        self.dimensions.update(sizes)
+        if not self._described:
+            self.warnings.append(
+                f"Its input is taken to be {'; '.join(self.setup.inputs)}, going by its layers. If not, describe it."
+            )
+        passed = {*self._names[: sum(not spec.name for spec in specs)], *(spec.name for spec in specs)}
+        if missing := [name for name in required if name not in passed]:
+            self.unready = f"{self.name}'s forward also needs {', '.join(missing)}. Describe each input {_HOW}"
+        self.training_warnings = [
+            f"Its forward also takes {name}, so the memory of its own loss is left out. Describe that input too, as "
+            f"in {name}=batch,seq:int64."
+            for name in self._names
+            if name in ("targets", "target", "labels") and name not in passed
+        ]
+
+    def _try(
+        self, module: nn.Module, choices: list[list[TensorSpec]], given: dict[str, str]
+    ) -> tuple[list[TensorSpec], Shape]:
+        def attempt(specs: list[TensorSpec], shape: Shape) -> None:
+            without_values = hollow_weights() if self.predictable else nullcontext()
+            with self.blamed(""), torch.no_grad(), without_values, WholeSequences():
+                call = self._call(specs, shape)
+                module.eval()(*call.args, **call.kwargs)
+
+        tries = []
+        for specs in choices:
+            usual = usual_sizes(specs)
+            free = [name for name, size in usual.items() if size > 4 and name not in given]  # not the batch
+            usual |= {name: int(given[name]) for name in usual if given.get(name, "").isdecimal()}
+            tries += [(specs, shape) for shape in sizes_to_try(module, usual, free)]
+        specs, shape = tries[first_that_runs([partial(attempt, *each) for each in tries]) if len(tries) > 1 else 0]
+        return specs, {name: size for name, size in shape.items() if name not in given}
 
     def inputs(self, shape: Shape, train: bool) -> Call:
-        positional = tuple(make_tensor(spec, shape) for spec in self._specs if not spec.name)
-        return Call(positional, {spec.name: make_tensor(spec, shape) for spec in self._specs if spec.name})
+        return self._call(self._specs, shape)
+
+    def _call(self, specs: list[TensorSpec], shape: Shape) -> Call:
+        names = iter(self._names)  # which say what values suit each
+        tensors = make_tensors([spec if spec.name else replace(spec, name=next(names, "")) for spec in specs], shape)
+        made = list(zip(specs, tensors, strict=True))
+        return Call(tuple(t for spec, t in made if not spec.name), {spec.name: t for spec, t in made if spec.name})
+
+    def loss(self, output: Any) -> Tensor:
+        """A module that returns `logits, loss` trains on the loss."""
+        scalars = [tensor for tensor in tensors_in(output) if tensor.requires_grad and not tensor.dim()]
+        return scalars[0] if scalars else super().loss(output)
 
 
 class TorchScript(DescribedModel):
@@ -57,18 +123,3 @@ class TorchScript(DescribedModel):
     def build(self) -> nn.Module:
         module: nn.Module = torch.jit.load(self.path, map_location="cpu")
         return module
-
-
-def _suggest_input(model: nn.Module) -> str:
-    for layer in model.modules():
-        kind = getattr(layer, "original_name", type(layer).__name__)
-        weight = next(layer.parameters(recurse=False), None)
-        if weight is None or weight.dim() < 2:
-            continue
-        if kind in _CONVOLVED:
-            return f"batch,{weight.shape[1] * getattr(layer, 'groups', 1)},{_CONVOLVED[kind]}"
-        if kind in ("LSTM", "GRU", "RNN", "MultiheadAttention"):
-            return f"{'batch,seq' if getattr(layer, 'batch_first', False) else 'seq,batch'},{weight.shape[1]}"
-        if kind in ("Embedding", "Linear"):
-            return "batch,seq:int64" if kind == "Embedding" else f"batch,{weight.shape[1]}"
-    return ""

@@ -13,6 +13,9 @@ class Candidate(NamedTuple):
     name: str
     file: Path
     is_root: bool  # a class that no other class uses
+    needs_arguments: bool = False
+    line: int = 0  # where a top-level module is made
+    made_of: frozenset[str] = frozenset()  # the names in that line
 
 
 def is_model_file(tree: ast.Module) -> bool:
@@ -33,7 +36,10 @@ def find_candidates(trees: dict[Path, ast.Module]) -> list[Candidate]:
             if "Function" not in bases and (bases & (_TORCH_BASES | set(modules)) or (bases and has_forward)):
                 modules[node.name] = file, node
     used = {name for _, node in modules.values() for name in _names(node) - {node.name}}
-    found = [Candidate(name, file, name not in used) for name, (file, _) in modules.items()]
+    found = [
+        Candidate(name, file, name not in used and not name.endswith("Loss"), _needs_arguments(node))
+        for name, (file, node) in modules.items()
+    ]
 
     def makes_module(value: ast.expr | None) -> bool:
         return isinstance(value, ast.Call) and bool(_names(value.func) & {"nn", "Sequential", *modules})
@@ -44,8 +50,24 @@ def find_candidates(trees: dict[Path, ast.Module]) -> list[Candidate]:
                 found += [Candidate(item.name, file, False)] * (item.name not in used | {"main", "train", "test"})
             elif isinstance(item, ast.Assign) and makes_module(item.value) and isinstance(item.targets[0], ast.Name):
                 is_loss = any(name.endswith("Loss") for name in _names(item.value))
-                found += [Candidate(item.targets[0].id, file, False)] * (not is_loss)
+                made = Candidate(item.targets[0].id, file, False, False, item.lineno, frozenset(_names(item.value)))
+                found += [made] * (not is_loss and made.name not in {other.name for other in found if other.line})
     return found
+
+
+def likeliest(candidates: list[Candidate], has_options: bool) -> list[Candidate]:
+    """The outermost classes. If the file makes one of them, that one, and with the file's arguments if it needs any."""
+    roots = [candidate for candidate in candidates if candidate.is_root]
+    made = [(root, module) for root in roots for module in candidates if root.name in module.made_of]
+    if len(made) == 1:
+        [(root, module)] = made
+        return [module if root.needs_arguments and not has_options else root]
+    return roots or candidates
+
+
+def _needs_arguments(node: ast.ClassDef) -> bool:
+    inits = (item.args for item in node.body if isinstance(item, ast.FunctionDef) and item.name == "__init__")
+    return any(len(arguments.args) - 1 > len(arguments.defaults) for arguments in inits)
 
 
 def _classes(tree: ast.Module) -> list[ast.ClassDef]:

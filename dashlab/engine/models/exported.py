@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
-from dashlab.engine.models.base import Call, Model, make_tensor
+from dashlab.engine.models.base import Call, Model, make_tensor, make_tensors
 from dashlab.engine.profiler import dtype_name
 from dashlab.records.inputs import TensorSpec, dimensions_of, usual_name
 from dashlab.records.trace import Shape
@@ -113,4 +113,4 @@ class Onnx(Model):
         return module
 
     def inputs(self, shape: Shape, train: bool) -> Call:
-        return Call(tuple(make_tensor(spec, shape) for spec in self._specs), {})
+        return Call(tuple(make_tensors(self._specs, shape)), {})

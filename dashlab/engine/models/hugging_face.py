@@ -31,6 +31,7 @@ class HuggingFace(Model):
         if path.parent.name.startswith("hub--"):
             self.name = path.parent.name.removeprefix("hub--").replace("--", "/")
         stated = _read(path)
+        self.stated_dtype = str(stated.get("dtype") or stated.get("torch_dtype"))
         if "quantization_config" in stated:
             self.warnings.append("The config is for quantized weights, which are not modelled: these are full-sized.")
         with self.blamed("while loading"):

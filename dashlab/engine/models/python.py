@@ -2,6 +2,7 @@
 
 import ast
 import copy
+import re
 import sys
 import tempfile
 import zipfile
@@ -14,14 +15,17 @@ from torch import Tensor, nn
 
 from dashlab.engine.call_sites import UNPACKED
 from dashlab.engine.models.base import Call, Model
+from dashlab.engine.models.constructor import Constructor, settings_names, takes_settings
 from dashlab.engine.models.described import DescribedModel
-from dashlab.engine.models.discovery import Candidate, find_candidates, is_model_file
+from dashlab.engine.models.discovery import Candidate, find_candidates, is_model_file, likeliest
 from dashlab.engine.models.options import arguments_for, options_of, parameters_of
+from dashlab.engine.models.script import needed_statements
 from dashlab.records.errors import InputError
 from dashlab.records.specs import Setup
 from dashlab.records.trace import Shape
 
 _MODULE_NAME = "dashlab_model"
+_NAMES_CUDA = re.compile(rb"""\.cuda\(|(to\(|device\w*(:\s*\w+)?\s*[=(])\s*f?["']cuda""", re.IGNORECASE)
 
 
 def load_python(path: Path, setup: Setup, options: dict[str, str], zipped: bool) -> Model:
@@ -30,15 +34,17 @@ def load_python(path: Path, setup: Setup, options: dict[str, str], zipped: bool)
         files = _unpack(reader) if zipped else [path]
         trees = {file: ast.parse(file.read_bytes(), file) for file in files}
     candidates = find_candidates(trees)
+    sources = [file.read_bytes() for file in files]
+    reader.needs_cuda = any(_NAMES_CUDA.search(text) and b"cuda.is_available" not in text for text in sources)
     model_files = [file for file, tree in trees.items() if is_model_file(tree) and file.name != "__init__.py"]
     if model_files and setup == Setup():
-        return ModelFile(reader, model_files[0])
+        return ModelFile(reader, model_files[0], trees[model_files[0]])
     if not candidates and not (setup.class_name and not zipped):
         raise InputError(
             f"{path.name} defines no nn.Module, and has no function build(). A model file defines build(), which "
             "returns one, and inputs(). To record a training script, wrap its loop in dashlab.record()."
         )
-    return PlainModule(reader, candidates, setup)
+    return PlainModule(reader, trees, candidates, setup)
 
 
 def _unpack(reader: Model) -> list[Path]:
@@ -49,7 +55,7 @@ def _unpack(reader: Model) -> list[Path]:
     return [file for file in files if not file.name.startswith((".", "test_")) and file.name != "setup.py"]
 
 
-def _execute(file: Path, model: Model) -> ModuleType:
+def _execute(file: Path, model: Model, statements: list[ast.stmt]) -> ModuleType:
     """As `python file` would, or `python -m` inside a package, except that it is not the main module."""
     folder = file.parent
     while (folder / "__init__.py").exists() and folder != folder.parent:
@@ -60,16 +66,21 @@ def _execute(file: Path, model: Model) -> ModuleType:
     module.__file__, module.__package__ = str(file), ".".join(file.parent.relative_to(folder).parts)
     sys.path[:0] = map(str, dict.fromkeys([file.parent, folder, model.code_folder]))
     sys.argv = [str(file)]
-    with model.blamed("while loading"):
-        exec(compile(file.read_bytes(), file, "exec"), vars(module))
+    with model.blamed("while loading"), model.stand_in_for_cuda("cuda" if torch.cuda.is_available() else "cpu"):
+        _run(statements, file, vars(module))
     return module
 
 
+def _run(statements: list[ast.stmt], file: Path, scope: dict[str, Any]) -> dict[str, Any]:
+    exec(compile(ast.Module(statements, []), file, "exec"), scope)
+    return scope
+
+
 class ModelFile(Model):
-    def __init__(self, reader: Model, file: Path) -> None:
+    def __init__(self, reader: Model, file: Path, tree: ast.Module) -> None:
         super().__init__(reader.path, reader.option_texts)
-        self.code_folder = reader.code_folder
-        self._module = module = _execute(file, self)
+        self.code_folder, self.needs_cuda = reader.code_folder, reader.needs_cuda
+        self._module = module = _execute(file, self, tree.body)
         for name in ("build", "inputs"):
             if not callable(getattr(module, name, None)):
                 raise InputError(f"{self.name} has no function {name}(). A model file defines build() and inputs().")
@@ -107,22 +118,42 @@ class ModelFile(Model):
 
 
 class PlainModule(DescribedModel):
-    def __init__(self, reader: Model, candidates: list[Candidate], setup: Setup) -> None:
+    def __init__(self, reader: Model, trees: dict[Path, ast.Module], candidates: list[Candidate], setup: Setup) -> None:
         super().__init__(reader.path, reader.option_texts)
-        self.code_folder, self.classes = reader.code_folder, list(dict.fromkeys(c.name for c in candidates))
+        self.code_folder, self.needs_cuda = reader.code_folder, reader.needs_cuda
+        self.classes = list(dict.fromkeys(candidate.name for candidate in candidates))
         name = setup.class_name.rpartition(".")[2]
-        likely = [c for c in candidates if c.name == name] if name else [c for c in candidates if c.is_root]
-        chosen = (likely or ([Candidate(name, self.path, False)] if name else candidates))[-1]
-        made = vars(_execute(chosen.file, self)).get(chosen.name) if chosen.file.suffix.lower() == ".py" else None
-        if not callable(made):
+        likely = [c for c in candidates if c.name == name] if name else likeliest(candidates, bool(self.option_texts))
+        chosen = (likely or [Candidate(name, self.path, False)])[-1]
+        make = self._load(chosen, trees[chosen.file]) if chosen.file in trees else None
+        if make is None:
             raise InputError(f"{self.name} has no class {name!r}. Its models: {', '.join(self.classes) or 'none'}.")
-        self._make = (lambda: copy.deepcopy(made)) if isinstance(made, nn.Module) else made
-        self._class_name, self.options = chosen.name, options_of(self._make)
+        self._make, self.options = make, make.options
         self.summary = f"{chosen.name}, from {chosen.file.name}."
         self.describe_inputs(setup.inputs, chosen.name)
-        if not name and len(others := likely or candidates) > 1:
-            names = ", ".join(candidate.name for candidate in others)
+        if not name and len(likely) > 1:
+            names = ", ".join(candidate.name for candidate in likely)
             self.unready = f"{self.name} defines several models: {names}. Choose one (--class)."
 
+    def _load(self, chosen: Candidate, tree: ast.Module) -> Constructor | None:
+        wanted = {chosen.name} | (settings_names(tree) if takes_settings(tree, chosen.name) else set())
+        with self.blamed("while loading"):
+            compile(tree, chosen.file, "exec")  # some errors of syntax are found only now
+            statements, skipped = needed_statements(tree, wanted)
+        if skipped:
+            lines = (
+                f"line{'s' * (len(skipped) > 1)} {', '.join(map(str, skipped[:8]))}{' and more' * (len(skipped) > 8)}"
+            )
+            self.warnings.append(f"Top-level code that {chosen.name} does not need was not run: {lines}.")
+        # A top-level module is made afresh by each build, so that a prediction need not hold its weights.
+        later = [node for node in statements if chosen.line and node.lineno >= chosen.line]
+        scope = vars(_execute(chosen.file, self, statements[: len(statements) - len(later)]))
+        made = (lambda: _run(later, chosen.file, dict(scope))[chosen.name]) if later else scope.get(chosen.name)
+        if not callable(made):
+            return None
+        with self.blamed("while loading"):
+            make = (lambda: copy.deepcopy(made)) if isinstance(made, nn.Module) else made
+            return Constructor(make, chosen.name, scope, self.option_texts)
+
     def build(self) -> Any:
-        return self._make(**arguments_for(self._make, self.option_texts, self._class_name))
+        return self._make()

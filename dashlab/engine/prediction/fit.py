@@ -8,6 +8,7 @@ from functools import cache
 from dashlab.allocators.replay import replay
 from dashlab.analysis.usage import floor_bytes
 from dashlab.analysis.what_if import smallest_capacity
+from dashlab.engine.models.base import Model
 from dashlab.engine.prediction.predictor import Predictor
 from dashlab.engine.stepper import Progress, open_model
 from dashlab.engine.steps import makes_state_in_first_step
@@ -17,18 +18,22 @@ from dashlab.records.placement import AllocatorChoice
 from dashlab.records.run import Run
 from dashlab.records.shapes import format_shape
 from dashlab.records.specs import Fit, MapFit, Record
-from dashlab.records.trace import Trace
+from dashlab.records.trace import Category, Shape, Trace
 
 _SEARCH_LIMIT = 2**30
 _MOST_GUESSES = 12
+_STRIDES = (2, 4, 8, 14, 16, 32, 64)
 
 
 def find_largest(spec: Fit, progress: Progress) -> LargestFit:
     """A size that fits while the next does not. Caching is not monotonic, so one further up may fit again."""
+    model, shapes = open_model(_with_enough_steps(spec.run), unsized=spec.vary)
+    return _search(spec, model, Predictor(model, spec.run), shapes, progress)
+
+
+def _search(spec: Fit, model: Model, predictor: Predictor, shapes: list[Shape], progress: Progress) -> LargestFit:
     name, unit, capacity = spec.vary, spec.multiple_of, spec.choice.capacity_bytes
     assert capacity is not None
-    model, shapes = open_model(_with_enough_steps(spec.run), unsized=name)
-    predictor = Predictor(model, spec.run)
     errors: dict[int, str] = {}
     traces: dict[int, Trace] = {}
     low, high = model.ranges.get(name, (1, None))
@@ -55,12 +60,21 @@ def find_largest(spec: Fit, progress: Progress) -> LargestFit:
         run = predicted(units)
         return run is not None and not run.source.error and not len(run.placement.failed)
 
+    def stride_past(failed: int) -> int | None:
+        """A model that pools or cuts patches may take only multiples of some size."""
+        strides = [stride for stride in _STRIDES if failed % stride and start % stride == 0 and len(errors) == 1]
+        return next((s for s in strides if (past := (failed // s | 1) * s + 2 * s) <= last and predicted(past)), None)
+
     fitting, failing = (start, last + 1) if fits(start) else (first - 1, start)
     while failing - fitting > 1:
         ceiling = min(failing, 16 * max(1, fitting) + 1) if failing > last else failing
         guess = _guess(traces, range(fitting + 1, ceiling), spec.choice) if not errors else None
         size = guess or (min(4 * fitting, last) if failing > last else (fitting + failing) // 2)
         fitting, failing = (size, failing) if fits(size) else (fitting, size)
+        if size in errors and (stride := stride_past(size)):
+            found = _search(replace(spec, multiple_of=unit * stride), model, predictor, shapes, progress)
+            note = f"Only multiples of {unit * stride} were tried, since {name}={size * unit} does not run."
+            return replace(found, warnings=[*found.warnings, note])
 
     shown = predicted(max(first, fitting)) or predicted(start)
     assert shown is not None
@@ -74,6 +88,8 @@ def find_largest(spec: Fit, progress: Progress) -> LargestFit:
         floor_bytes(shown.trace),
         int(shown.placement.driver.change.cumsum().max(initial=0)),
         len(shapes),
+        {other: max(shape[other] for shape in shapes) for other in shapes[0] if other != name},
+        int(shown.trace.size[shown.trace.category == Category.WEIGHTS].sum()),
         warnings,
     )
 

@@ -15,6 +15,7 @@ from dashlab.engine.hollow import CudaIsCpu, hollow_weights
 from dashlab.engine.locator import Locator
 from dashlab.engine.models.base import Call, Model
 from dashlab.engine.prediction.cuda_paths import CUDNN, cuda_paths
+from dashlab.engine.prediction.recurrent import WholeSequences
 from dashlab.engine.prediction.tracer import DEVICE, Tracer
 from dashlab.engine.stepper import Progress, Stepper
 from dashlab.engine.steps import describe, run_steps, run_warnings
@@ -96,6 +97,7 @@ class Predictor:
         with (
             cuda_paths(capability) as kernels,
             CudaIsCpu(),
+            WholeSequences(),
             self._fake_mode,
             Tracer(Locator(self._stepper.module), capability, kernels) as tracer,
         ):
