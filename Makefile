@@ -7,7 +7,7 @@ run: .venv/.runs
 	$(BIN)/dashlab
 
 test: .venv/.develops
-	$(BIN)/pytest
+	$(BIN)/pytest -n 2 --dist loadfile
 
 lint: .venv/.develops
 	$(BIN)/ruff check .

@@ -13,6 +13,7 @@ from dashlab.reports.page import report_html
 from dashlab.reports.replays import run_replays
 from dashlab.ui.current import shown_source
 from dashlab.ui.text import TERMS
+from dashlab.ui.visitors import visitor
 from dashlab.ui.waiting import runner
 
 _HELP = (
@@ -23,17 +24,18 @@ _REPLAY_SECONDS = 120  # the browser gives up on a download after 180, and the c
 
 
 def report_button(explored: Explored, file_name: str) -> None:
-    source = shown_source()  # now, because the report is written on a click, in a thread with no session
+    # Now, because the report is written on a click, in a thread with no session.
+    source, visitor_name = shown_source(), visitor().name
 
     def write() -> bytes:
-        finish = partial(finish_by, deadline=time.monotonic() + _REPLAY_SECONDS)
+        finish = partial(finish_by, deadline=time.monotonic() + _REPLAY_SECONDS, visitor_name=visitor_name)
         return report_html(explored, run_replays(explored, source, finish), TERMS)
 
     st.download_button("As a report", write, file_name, "text/html", help=_HELP, on_click="ignore")
 
 
-def finish_by(spec: Spec, deadline: float) -> Job:
-    job = runner().submit(spec)
+def finish_by(spec: Spec, deadline: float, visitor_name: str = "") -> Job:
+    job = runner().submit(spec, visitor=visitor_name)
     in_time = job.finished.wait(max(0, deadline - time.monotonic()))
     runner().release(job)
     if not in_time:
