@@ -26,7 +26,7 @@ def main() -> None:
         position="top",
     )
     require_join_code()
-    with st.sidebar:
+    with st.sidebar.empty():  # always one place, or the controls below would be drawn afresh after a link
         follow_link()
     draw_sidebar()
     write_link(chosen_spec())

@@ -29,7 +29,7 @@ def allocator_controls(source: Record | Open) -> AllocatorChoice | None:
     has_own_placement = isinstance(source, Open) or source.device == "cuda"
     target = source.target if isinstance(source, Record) else ""
     own = AllocatorChoice(capacity_bytes=parse_capacity(target))
-    with st.expander("Allocator"):
+    with st.expander("Allocator", key="allocator_section"):
         if has_own_placement and not st.toggle("Replay under other settings", key="replay", **_KEPT):
             return None
         choice = choice_controls("sidebar")

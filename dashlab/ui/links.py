@@ -51,8 +51,9 @@ def write_link(spec: RunSpec | None) -> None:
     if query == to_query(usual_run(BUILT_IN[0])):
         query = {}
     if query != _experiment_in_address():
-        rest = {name: st.query_params.get_all(name) for name in st.query_params if not names_the_experiment(name)}
-        st.query_params.from_dict({**query, **rest})
+        for name in _experiment_in_address().keys() - query.keys():
+            del st.query_params[name]
+        st.query_params.update(query)
     st.session_state[_FOLLOWED] = query
 
 
@@ -69,6 +70,8 @@ def link_notices() -> Iterator[None]:
     yield
     _notice_dropped_values()
     show()
+    if st.session_state.get(_NOTICES):
+        st.query_params.update({})  # sends the address as it now stands, without what was left out
     st.session_state[_NOTICES] = []
 
 

@@ -34,7 +34,7 @@ def model_controls(model: str) -> Record | None:
     spec = replace(spec, stream=shape_controls(model, info.dimensions, SUGGESTED_SHAPES.get(model, {})))
     run_on = _choose("Run on", ["cpu", *["cuda"] * info.cuda_available, "predicted"], RUN_ON, help=_RUN_ON_HELP)
     spec = replace(spec, predict=True, target=_target()) if run_on == "predicted" else replace(spec, device=run_on)
-    with st.expander("Model and mode"):
+    with st.expander("Model and mode", key="mode_section"):
         if info.summary:
             st.caption(escape(info.summary))
         spec = _mode_controls(spec)

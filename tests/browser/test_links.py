@@ -33,6 +33,14 @@ def test_a_link_opened_on_a_fresh_server_gives_the_same_figures(browser, server,
         expect(metric(other, "Peak reserved")).not_to_have_text(before)
 
 
+def test_the_sidebar_changes_beside_a_tab_that_is_in_the_address(browser, server):
+    page = visit(browser, f"{server.url}/blocks?view=Whole+run")
+    page.get_by_role("radio", name="falling").click()
+    expect(page).to_have_url(re.compile(r"(?=.*order=falling).*view=Whole"))
+    page.get_by_role("radio", name="rising").click()
+    expect(page).to_have_url(f"{server.url}/blocks?view=Whole+run")
+
+
 def test_bad_values_fall_back_with_a_notice(browser, server):
     usual = visit(browser, f"{server.url}/strides")
     page = visit(browser, f"{server.url}/strides?steps=999999999&chain=x.sum()&view=<b>none</b>")
