@@ -15,6 +15,7 @@ from dashlab.ui.text import escape, explain
 _FRAME_SECONDS = 0.4
 _FRAMES_IN_A_RUN = 120
 _MOMENT, _PLAYING, _SELECTED, _WINDOW, _MAP = "moment", "playing", "selected_block", "address_window", "block_map"
+_LATEST_FRAMES = "latest_frames"
 session = st.session_state
 
 
@@ -25,7 +26,7 @@ def reset_for(explored: Explored) -> None:
 
 
 def show(moment: int, row: int | None = None, window: tuple[int, int] | None = None) -> None:
-    session.update({_MOMENT: moment, _SELECTED: row, _WINDOW: window, _PLAYING: False})
+    session.update({_MOMENT: moment, _SELECTED: row, _WINDOW: window, _PLAYING: False, _LATEST_FRAMES: []})
 
 
 def moment_view(explored: Explored) -> None:
@@ -38,6 +39,7 @@ def _draw(explored: Explored, timer_is_on: bool) -> None:
     if timer_is_on and session[_PLAYING]:
         session[_PLAYING] = session[_MOMENT] < events
         session[_MOMENT] = _next_frame(explored, session[_MOMENT])
+        session[_LATEST_FRAMES] = [*session[_LATEST_FRAMES][-4:], session[_MOMENT]]
     if session[_PLAYING] != timer_is_on:
         st.rerun()  # only a run of the whole page starts or stops a fragment's timer
     if explored.has_history:
@@ -78,12 +80,20 @@ def _controls(explored: Explored) -> None:
     events = explored.trace.events
 
     def go(moment: int) -> None:
-        session.update({_MOMENT: min(events, max(0, moment)), _PLAYING: False})
+        session.update({_MOMENT: min(events, max(0, moment)), _PLAYING: False, _LATEST_FRAMES: []})
+
+    def dragged() -> None:
+        # A busy browser sends back a frame that has passed, which looks like a drag.
+        if session[_MOMENT] in session[_LATEST_FRAMES]:
+            session[_MOMENT] = session[_LATEST_FRAMES][-1]
+        else:
+            go(session[_MOMENT])
 
     def play_or_pause() -> None:
         session[_PLAYING] = not session[_PLAYING]
         if session[_PLAYING] and session[_MOMENT] >= explored.peak_moment:
             session[_MOMENT] = 0
+        session[_LATEST_FRAMES] = [session[_MOMENT]] * session[_PLAYING]
 
     with st.container(horizontal=True, vertical_alignment="center", gap="xsmall"):
         playing = session[_PLAYING]
@@ -105,7 +115,7 @@ def _controls(explored: Explored) -> None:
             0,
             events,
             key=_MOMENT,
-            on_change=lambda: go(session[_MOMENT]),
+            on_change=dragged,
             label_visibility="collapsed",
             persist_state="session",
         )
