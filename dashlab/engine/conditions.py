@@ -45,6 +45,9 @@ class ConditionWatcher(CudaIsCpu):
         before = len(self._environment.guards)
         if func in _CONVOLUTIONS:
             result = _convolve_on_meta(func, args, kwargs or {})
+        elif getattr(func, "__name__", "") == "max_pool1d":  # which would fix the length, unlike this twin
+            options = {name: value for name, value in (kwargs or {}).items() if name != "return_indices"}
+            result = torch.nn.functional.max_pool1d_with_indices(*args, **options)[0]
         else:
             result = super().__torch_function__(func, types, args, kwargs)
         self._asked_by_torch.update(range(before, len(self._environment.guards)))

@@ -56,8 +56,9 @@ def replace_weights(stepper: Stepper, make: Callable[[Tensor, torch.dtype, str],
 
 
 class Predictor:
-    def __init__(self, model: Model, spec: Record) -> None:
-        self._model, self._spec = model, spec
+    def __init__(self, model: Model, spec: Record, whole_sequences: bool = True) -> None:
+        """Without `whole_sequences`, recurrent layers run the CPU's operators, whose arithmetic can be counted."""
+        self._model, self._spec, self._whole_sequences = model, spec, whole_sequences
         self._card = CARDS.get(spec.target)
         self._stepper = hollow_stepper(model, spec)
         self._fake_mode = FakeTensorMode(allow_non_fake_inputs=True)
@@ -97,7 +98,7 @@ class Predictor:
         with (
             cuda_paths(capability) as kernels,
             CudaIsCpu(),
-            WholeSequences(),
+            WholeSequences() if self._whole_sequences else nullcontext(),
             self._fake_mode,
             Tracer(Locator(self._stepper.module), capability, kernels) as tracer,
         ):
