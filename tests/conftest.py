@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from pathlib import Path
@@ -25,6 +26,13 @@ def _private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("DASHLAB_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _hide_earlier_tensors():
+    """A recording counts every live tensor, so what other files' tests left would depend on their order."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -179,7 +179,8 @@ def test_the_header_marks_a_prediction_and_a_model_that_failed(monkeypatch):
 
         page_header(explored, "A sentence")
 
-    monkeypatch.setattr("dashlab.ui.header.shown_source", lambda: None)
+    for module in ("header", "report_button"):
+        monkeypatch.setattr(f"dashlab.ui.{module}.shown_source", lambda: None)
     run = run_of(RISING)
     source = replace(run.source, requests="predicted", device="h100", error="Step 11 failed")
     app = AppTest.from_function(page, args=(Explored(replace(run, source=source)),), default_timeout=60).run()

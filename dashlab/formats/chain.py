@@ -17,7 +17,7 @@ METHODS = (
 )  # fmt: skip
 ALLOWED = f"indexing, T, {', '.join(METHODS)}"
 MOST_DIMENSIONS, MOST_LINKS, _MOST_CHARACTERS = 12, 24, 1000
-_STATEMENT = re.compile(r"^(return |[\w.]+ ?= ?)")  # so that a line can be pasted from a model
+_STATEMENT = re.compile(r"^(return |[\w.]+ ?=(?!=) ?)")  # so that a line can be pasted from a model
 _TAKE_CONSTANTS = ("contiguous", "clone", "to")
 
 

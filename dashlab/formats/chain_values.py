@@ -30,6 +30,8 @@ def refuse(node: ast.expr, hint: str) -> InputError:
     match node:
         case ast.Call(ast.Attribute(ast.Name(owner), name)) | ast.Attribute(ast.Name(owner), name) if owner != "x":
             what = f"{owner}.{name}"
+        case ast.Attribute(ast.Name("x"), "shape"):
+            what = "x.shape"
         case ast.Call(ast.Attribute(_, name) | ast.Name(name)) | ast.Attribute(_, name):
             what = name
         case ast.Name(name):

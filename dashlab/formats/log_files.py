@@ -19,7 +19,7 @@ FORMATS = "CSV, TSV, JSON Lines, Parquet, xlsx or a plain list of numbers"
 SAMPLED_ROWS = 2000  # from which the layout is worked out
 _MOST_COLUMNS = 256
 # One accent in a header is too little to choose among them all. In any other, only the names come out wrong.
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "cp932", "gb18030", "latin_1"]
 Row = Sequence[Any]
 
 

@@ -3,8 +3,6 @@
 import math
 import re
 
-from simpleeval import InvalidExpression, SimpleEval
-
 from dashlab.records.errors import InputError
 from dashlab.records.trace import Shape
 
@@ -19,6 +17,8 @@ def evaluate(formula: str, shape: Shape) -> int:
     """Formulas come from users and workers, so they are interpreted, never passed to `eval`."""
     if formula.isdecimal() and len(formula) < 19:
         return int(formula)
+    from simpleeval import InvalidExpression, SimpleEval  # which a bare GPU server can do without
+
     try:
         return int(SimpleEval(functions=_FUNCTIONS, names=shape, allowed_attrs={}).eval(formula))
     except (InvalidExpression, SyntaxError, ArithmeticError, TypeError, ValueError, RecursionError):

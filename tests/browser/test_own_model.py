@@ -17,7 +17,7 @@ def test_an_uploaded_module_shows_its_layers_what_fits_and_its_blocks(browser, s
     expect(page.get_by_test_id("stDataFrame")).to_contain_text("[2, 8, (side - 1)//2 + 1, (side - 1)//2 + 1]")
 
     page.get_by_role("tab", name="Will it fit?").click()
-    expect(page.locator("h4")).to_contain_text("The largest side that fits in 14.1 GiB")
+    expect(page.get_by_role("heading", name="The largest side that fits in 14.1 GiB")).to_be_visible()
     settle(page)
     choose(page, "Card or capacity", "h100 (78.6 GiB)")
     expect(page.locator(".legend")).to_contain_text("the limit, 78.6 GiB")

@@ -24,6 +24,7 @@ ROUTES = {
     "strides": "What a layout costs",
     "fusion": "Over the stream",
     "padding": "Best buckets",
+    "lessons": "Make a guess",
 }
 STREAMLIT = {"command": [sys.executable, "-m", "streamlit", "run", "app.py"], "port_flag": "--server.port"}
 
