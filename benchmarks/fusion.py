@@ -55,9 +55,15 @@ def measure() -> Iterator[Ratio]:
             floor_server(Path(folder)) as plain,
         ):
             floor, page = watched(browser, plain.url), watched(browser, f"{server.url}/fusion")
-            # The round that warms up compiles the dynamic plan.
-            modes, switch = toggle(page, "radio", ["dynamic", "static"]), toggle(floor, "radio", ["second", "first"])
-            yield against_floor("Changing to a cached plan", page, modes, floor, switch, target=2.5)
+
+            def to_the_default(_: int) -> None:
+                """From another model's plan, since the default's static and dynamic plans draw the same chart."""
+                harness.choose(page, "Model or example", "Example: matmul + bias + relu")
+                harness.settle(page)
+                harness.choose(page, "Model or example", "The sidebar's model")
+
+            switch = toggle(floor, "radio", ["second", "first"])
+            yield against_floor("Changing to a cached plan", page, to_the_default, floor, switch, target=2.5)
 
 
 def _time_torch_compile(shape: str) -> float:

@@ -13,6 +13,7 @@ from dashlab.records import limits
 from dashlab.records.errors import CancelledError, InputError, NeedsValuesError, TooLargeError, WorkerError
 
 _POLL_SECONDS = 0.025
+_GLANCE_SECONDS = 0.004  # between looks at whether it has ended, since many jobs take less than one poll
 REFUSALS = {kind.__name__: kind for kind in (InputError, TooLargeError, NeedsValuesError)}
 _CHILD_SEARCH_SECONDS = 0.5  # searching reads the whole process table
 
@@ -34,7 +35,7 @@ def supervise(worker: Worker, folder: JobFolder, stop: Callable[[], bool], repor
                 raise WorkerError(limits.JOB_OUTPUT_BYTES.refusal(f"The job printed too much while {doing}"))
             if folder.bytes_used() > 2 * limits.FILE_BYTES.value + limits.JOB_OUTPUT_BYTES.value:
                 raise WorkerError(limits.FILE_BYTES.refusal(f"The job wrote too many large files while {doing}"))
-            time.sleep(_POLL_SECONDS)
+            _wait_for_exit(worker, _POLL_SECONDS)
             if stop():
                 raise CancelledError("The job was cancelled.")
     except BaseException:
@@ -50,6 +51,12 @@ def supervise(worker: Worker, folder: JobFolder, stop: Callable[[], bool], repor
         if progress := folder.read("progress", Progress):
             doing = progress.text[:1].lower() + progress.text[1:]
         raise WorkerError(f"The worker {_how_it_ended(status)} while {doing}.{_last_output(folder)}")
+
+
+def _wait_for_exit(worker: Worker, seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while worker.exit_status() is None and time.monotonic() < deadline:
+        time.sleep(_GLANCE_SECONDS)
 
 
 class _Family:

@@ -32,7 +32,7 @@ from dashlab.workloads import BUILT_IN
 
 def preload() -> None:
     """Imports what is slow to import, for workers that are forked from this process."""
-    for module in ("dashlab.engine.model_jobs", "torch._dynamo"):
+    for module in ("dashlab.engine.model_jobs", "dashlab.engine.strides.playground", "torch._dynamo"):
         importlib.import_module(module)
 
 
