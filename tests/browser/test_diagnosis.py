@@ -26,7 +26,7 @@ def test_an_uploaded_failure_leads_to_a_line_to_paste(browser, server, shared):
 
 def test_what_if_takes_a_capacity_and_a_choice_of_ones_own(browser, server):
     page = visit(browser, f"{server.url}/what-if", ready=".ytick")
-    chart = page.locator(".js-plotly-plot")
+    chart = page.locator(".js-plotly-plot").first  # for a moment, a replaced chart can linger below the new one
     expect(chart).to_contain_text("arena allocator (not in PyTorch)")
     page.get_by_role("button", name="Add your own").click()
     type_into(page.get_by_test_id("stPopoverBody"), "Empty the cache every N steps", "5")
@@ -60,4 +60,4 @@ def test_a_pasted_error_is_explained(browser, server):
     page.locator("textarea").fill(FRAGMENTED.replace("3.00 GiB", "9.00 GiB"))
     page.get_by_role("button", name="Explain it").click()
     expect(page.locator("h4")).to_contain_text("The card is full")
-    expect(page.locator(".js-plotly-plot")).to_contain_text("asked for: 9,216 MiB")
+    expect(page.locator(".js-plotly-plot").first).to_contain_text("asked for: 9,216 MiB")

@@ -16,7 +16,7 @@ def upload_log(page, path, within="stMain"):
 
 def test_a_log_is_uploaded_and_its_buckets_are_planned_and_downloaded(browser, server, shared):
     page = visit(browser, f"{server.url}/padding", ready=".main-svg")
-    expect(page.locator(".js-plotly-plot")).to_contain_text("wasted FLOPs")
+    expect(page.locator(".js-plotly-plot").first).to_contain_text("wasted FLOPs")
     upload_log(page, shared / "lengths" / "azure_llm_2023_conv.csv")
     expect(page.locator("h4")).to_contain_text("91.8% of tokens, 8 powers of two waste 30.4%")
     page.get_by_role("tab", name="Batches").click()
