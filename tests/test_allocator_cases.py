@@ -86,6 +86,12 @@ def test_each_driver_call_has_its_reason(request_, alloc_conf, reason, free_mib)
     assert free == tuple(size * MIB for size in free_mib)
 
 
+def test_pieces_are_not_blamed_when_one_piece_would_be_too_small_as_well():
+    cached = [("alloc", "a", 40 * MIB), ("alloc", "b", 512), ("free", "a"), ("free", "b")]
+    miss = explore([*cached, ("alloc", "c", 41 * MIB)]).misses[-1]
+    assert (miss.reason, miss.own_pool_bytes, miss.free_bytes) == (Reason.PARTLY_ELSEWHERE, 40 * MIB, 42 * MIB)
+
+
 def test_a_threshold_without_a_fraction_is_said_to_do_nothing():
     [warning] = explore(one_a_step(RISING), alloc_conf="garbage_collection_threshold:0.6").summary.warnings
     assert "no effect" in warning

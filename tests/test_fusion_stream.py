@@ -197,3 +197,16 @@ def test_a_fault_of_the_compiler_falls_back_to_eager(model):
         report = capture(model("return x.sin()"), {"n": "4,5"}, "auto")
     assert (report.graphs, report.eager_steps) == ([], 2)
     assert "a broken pass" in report.warnings[0]
+
+
+def test_a_number_taken_from_a_tensor_is_warned_of_unless_it_is_captured(model):
+    path = model("return x.sin() / x.abs().max().item()")
+    [warning] = capture(path, {"n": "8,8"}, "static").warnings
+    assert warning.startswith("model.py:4 takes a number out of a tensor")
+    assert capture(path, {"n": "8,8"}, "static", capture_data=True).warnings == []
+
+
+def test_a_limit_reached_at_one_shape_names_the_value_that_changed(model):
+    path = model("self.calls = getattr(self, 'calls', 0) + 1", "return x * self.calls")
+    sentence = stream_sentence(capture(path, {"n": "8,8,8,8"}, "static", recompile_limit=2))
+    assert "at a known shape for which self.calls = 1 failed" in sentence

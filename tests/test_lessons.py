@@ -116,6 +116,17 @@ def test_by_hand_the_verdict_follows_the_readers_own_requests():
     assert "gave back 12 MiB" in flushed.sentence
 
 
+@pytest.mark.parametrize("moves", [(), by_hand.OPENING, (Move("allocate", "b", 256 * KIB), Move("empty_cache"))])
+def test_by_hand_moves_survive_a_link(moves):
+    assert by_hand.parse_moves(by_hand.format_moves(moves)) == moves
+
+
+@pytest.mark.parametrize("text", ["", "-a", "a1MiB.a1MiB", "a1MiB.-a.-a", "a9GiB", ".".join(["empty_cache"] * 61)])
+def test_by_hand_a_link_cannot_make_impossible_moves(text):
+    with pytest.raises(InputError, match="cannot be made"):
+        by_hand.parse_moves(text)
+
+
 def test_by_hand_each_name_is_drawn_on_its_own_block():
     (figure,) = conclude("by-hand").charts.values()
     labels = figure.data[-1]
@@ -243,6 +254,8 @@ def test_only_the_first_change_and_the_branch_compile_again(experiment):
     report = tried.jobs[0].read(FusionReport)
     always = [replace(report.graphs[min(step, 2)], step=step) for step in range(5)]
     assert tried.had(replace(report, graphs=always)).verdict == "True"
+    other_side = replace(report.graphs[0], step=1)  # a function's first graph, which no failed guard caused
+    assert tried.had(replace(report, graphs=[report.graphs[0], other_side])).tests == [False] * 3
 
 
 @pytest.mark.parametrize("lesson", LESSONS, ids=BY_SLUG)

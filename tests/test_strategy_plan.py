@@ -154,3 +154,8 @@ def test_bad_settings_are_refused(cli, flags, message):
     status, _, error = cli("strategies", "transformer", *flags)
     assert status == 2
     assert message in error
+
+
+def test_noisy_times_are_owned_up_to():
+    result = with_payback(measured("dynamic", timing(0.02), compile_s=10), timing(0.01), plan_of(8))
+    assert verdict(report_of(measured("eager", timing(0.01, spread=0.3)), result)).startswith("The times vary too much")

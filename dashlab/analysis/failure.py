@@ -57,8 +57,10 @@ def headroom_bytes(explored: Explored) -> int | None:
 
 def spare_room(explored: Explored) -> str:
     """To end a sentence about getting past a failure."""
-    headroom = headroom_bytes(explored)
-    return ", with no limit on memory" if headroom is None else f", with {size(headroom)} to spare"
+    if (headroom := headroom_bytes(explored)) is None:
+        return ", with no limit on memory"
+    flushed = explored.summary.peak_reserved_bytes + headroom > allowed_bytes(explored.placement.choice)
+    return f", with {size(headroom)} to spare" + " once unused segments are given back" * flushed
 
 
 def failure_sentence(figures: FailureFigures) -> str:

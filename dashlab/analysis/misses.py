@@ -18,6 +18,7 @@ MISSES_EXPLAINED = 3000
 class Reason(Enum):
     NOT_ENOUGH = "not enough was free"
     PIECES_TOO_SMALL = "the free memory was in pieces too small"
+    PARTLY_ELSEWHERE = "part of the free memory was in another pool or stream"
     ANOTHER_STREAM = "the free memory belonged to another stream"
     ANOTHER_POOL = "the free memory was in another pool"
     SPLIT_LIMIT = "max_split_size_mb kept a larger free block whole"
@@ -74,7 +75,7 @@ def _explain(run: Run, state: State, call: int, row: int, settings: Settings | N
     elif holes.size.sum() < wanted:
         reason = Reason.NOT_ENOUGH
     elif own.sum() > max(other_stream.sum(), other_pool.sum()):
-        reason = Reason.PIECES_TOO_SMALL
+        reason = Reason.PIECES_TOO_SMALL if own.sum() >= wanted else Reason.PARTLY_ELSEWHERE
     else:
         reason = Reason.ANOTHER_STREAM if other_stream.sum() >= other_pool.sum() else Reason.ANOTHER_POOL
     free = (own.sum(), own.max(initial=0), other_pool.sum(), other_stream.sum())

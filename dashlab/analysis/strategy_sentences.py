@@ -23,6 +23,7 @@ MEANINGS: dict[Strategy, str] = {
     "jit": "A static graph for each exact shape, in a cache that drops the least recently used.",
     "hybrid": "Static graphs for the three commonest shapes, warmed beforehand, and a dynamic graph for the rest.",
 }
+_NOISY_SPREAD = 1.5  # of the upper quartile to the lower
 
 
 def counted(count: int, noun: str) -> str:
@@ -44,6 +45,8 @@ def verdict(report: StrategyReport) -> str:
     eager, *others = report.strategies
     wrong = [TITLES[result.name] for result in others if not result.trusted]
     caution = f"Outputs differ from eager's under {', '.join(wrong)}. " * bool(wrong)
+    if eager.steady.high_s > _NOISY_SPREAD * eager.steady.low_s:
+        caution += "The times vary too much to trust, so time it again on a quieter machine. "
     if not others:
         return "There was no time to compile any strategy."
     if all(result.fell_back for result in others if result.compiles) and any(r.fell_back for r in others):

@@ -37,7 +37,9 @@ def report_lines(report: FusionReport, with_code: bool) -> list[str]:
     for found in sentences.breaks_by_cause(report):
         lines += ["", f"Graph break at {sentences.place(found)}: {found.code}", f"  {found.cause}. {found.explanation}"]
     if not one_step:
-        lines += _step_lines(report) + ["", "Give a single shape to see its kernels."] * bool(report.graphs)
+        lines += _step_lines(report) + ["", "Give a single shape, for one step, to see its kernels."] * bool(
+            report.graphs
+        )
     return [*lines, "", sentences.provenance(report)]
 
 

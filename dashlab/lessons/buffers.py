@@ -4,7 +4,7 @@ from dashlab.charts.lesson_charts import size_bars, timing_bars
 from dashlab.jobs.runner import Job
 from dashlab.lessons.common import RECORDED
 from dashlab.lessons.lesson import Case, Control, Lesson, Link, Result
-from dashlab.records.shapes import DEFAULT_STEPS, ShapeStream
+from dashlab.records.shapes import ShapeStream
 from dashlab.records.sizes import format_size as size
 from dashlab.records.snippets import Snippets, TimeSnippets, Timings, WeighSnippets, Weights
 from dashlab.records.specs import Record
@@ -18,7 +18,7 @@ VARIANTS = {
     "empty": _FILL.format("empty"),
     "zeros": _FILL.format("zeros"),
 }
-_DECODER = Record("decoder", ShapeStream(SUGGESTED_SHAPES["decoder"], DEFAULT_STEPS, "rising"))
+_DECODER = Record("decoder", ShapeStream(SUGGESTED_SHAPES["decoder"], 1, "rising"))
 
 
 def _setup(used: int) -> str:
@@ -55,7 +55,7 @@ def conclude(done: list[Job], used: int) -> Result:
         },
         [*RECORDED, f"Times measured on {times['cat'].device}"],
         Snippets(_setup(used), VARIANTS).code,
-        Link("pages/fragmentation.py", "See a decoder whose cache grows this way", _DECODER),
+        Link("pages/blocks.py", "See a decoder's cache move to a new block at each token", _DECODER, view="Whole run"),
     )
 
 

@@ -9,6 +9,7 @@ from dashlab.charts.lesson_charts import named_blocks
 from dashlab.jobs.runner import Job
 from dashlab.lessons.common import SCRIPTED, TRANSFORMER
 from dashlab.lessons.lesson import Case, Lesson, Link, Result
+from dashlab.records.errors import InputError
 from dashlab.records.sizes import KIB, MIB
 from dashlab.records.sizes import format_size as size
 
@@ -17,6 +18,12 @@ class Move(NamedTuple):
     kind: Literal["allocate", "free", "empty_cache"]
     name: str = ""
     size: int = 0
+
+    def __str__(self) -> str:
+        """As it stands in a link."""
+        if self.kind == "allocate":
+            return self.name + size(self.size).replace(" ", "")
+        return f"-{self.name}" if self.kind == "free" else self.kind
 
 
 Moves = tuple[Move, ...]
@@ -29,6 +36,24 @@ OPENING: Moves = (
     Move("free", "c"),
     Move("allocate", "d", 12 * MIB),
 )
+
+
+def format_moves(moves: Moves) -> str:
+    return ".".join(map(str, moves)) or "none"
+
+
+def parse_moves(text: str) -> Moves:
+    """Raises InputError unless the page's buttons could have made them."""
+    moves: list[Move] = []
+    live: set[str] = set()
+    for word in [] if text == format_moves(()) else text.split("."):
+        possible = [Move("allocate", name, each) for name in set(NAMES) - live for each in SIZES]
+        possible += [Move("empty_cache"), *(Move("free", name) for name in live)]
+        if len(moves) == MOST_MOVES or not (move := {str(each): each for each in possible}.get(word)):
+            raise InputError(f"Move {len(moves) + 1} cannot be made.")
+        moves.append(move)
+        live ^= {move.name} - {""}
+    return tuple(moves)
 
 
 def play(moves: Moves) -> Script:

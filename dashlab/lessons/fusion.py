@@ -48,14 +48,16 @@ def conclude(done: list[Job], reduce: str, width: int) -> Result:
     }
     lines = {operator.line: operator.code for plan in static for operator in plan.operators if operator.code}
     forward = "".join(f"\n    {code}" for _, code in sorted(lines.items()))
+    absorbed = ", ".join(dict.fromkeys(f"`{operator.name}`" for plan in static for operator in plan.absorbed))
+    notes = [Case(f"The compiler rewrote {absorbed} away before fusing.")] * bool(absorbed)
     return Result(
         f"Static, {plan_sentence(_serving(reports[0], width))} Dynamic, it is {kernel_counts(dynamic)}.",
-        [_case(each, *plans[each]) for each in WIDTHS],
+        [_case(each, *plans[each]) for each in WIDTHS] + notes,
         charts,
         [f"Previewed for {reports[0].device}: no kernel was built"],
         f"def forward(self, x):{forward}\n\nx = torch.randn(1024, {width})\n"
         "torch.compile(model, dynamic=False)(x)\ntorch.compile(model, dynamic=True)(x)",
-        Link("pages/fusion.py", "Compare the two plans and their code", _run(reduce, width), view="Compare"),
+        Link("pages/fusion.py", "Compare the two plans", _run(reduce, width), view="Compare"),
     )
 
 

@@ -22,9 +22,10 @@ def conclude(done: list[Job], side: int) -> Result:
     more = {
         line: peaks[line] > peaks[FILLED] and not about_equal(peaks[line], peaks[FILLED]) for line in (PLAIN, CHOICE)
     }
+    asides = {COMPUTED: " It first makes two more tensors, to pass as arguments."}
     return Result(
         f"For the same result, `where` takes {size(peaks[PLAIN])} and `masked_fill` {size(peaks[FILLED])}.",
-        [Case(f"`{line}` takes {size(peaks[line])}.", more.get(line)) for line in LINES],
+        [Case(f"`{line}` takes {size(peaks[line])}.{asides.get(line, '')}", more.get(line)) for line in LINES],
         {"The memory that each line takes": size_bars(peaks, "peak requested, beyond the inputs")},
         ["Requests measured on CPU"],
         "\n".join([jobs(side)[0].setup, "", *LINES]),
@@ -35,7 +36,7 @@ def conclude(done: list[Job], side: int) -> Result:
 LESSON = Lesson(
     "masks",
     "where and masked_fill",
-    "`torch.where` allocates both of its branches, so `masked_fill` takes less memory.",
+    "Given the same tensors, `torch.where` copies both branches, so `masked_fill` takes less memory.",
     "Each line runs once on square float32 tensors, and every allocation that it makes is counted.",
     "An operator allocates its result. Python computes the arguments before the call, so `a * 2` and `b + 1` are whole "
     "tensors whichever function receives them. An in-place operator needs no result, and overwrites its input.",

@@ -4,7 +4,7 @@ from dashlab.analysis.fusion.sentences import serves, stream_sentence
 from dashlab.charts.graphs import served_steps
 from dashlab.jobs.runner import Job
 from dashlab.lessons.lesson import Case, Control, Lesson, Link, Result
-from dashlab.records.fusion import CaptureFusion, FusionReport, Mode
+from dashlab.records.fusion import CaptureFusion, FusionReport, Graph, Mode
 from dashlab.records.shapes import ShapeStream
 from dashlab.records.specs import Record
 
@@ -19,17 +19,18 @@ def jobs(branch: str, mode: Mode) -> list[CaptureFusion]:
     return [CaptureFusion(run, mode)]
 
 
+def _case(batch: int, compiled: list[Graph]) -> Case:
+    if any(graph.failed_guards for graph in compiled):
+        return Case(f"Batch {batch} is new, and compiles again.", True)
+    if compiled:
+        return Case(f"Batch {batch} compiles only because its data is the first to take this side of the branch.")
+    return Case(f"Batch {batch} is new, and reuses a graph.", False)
+
+
 def conclude(done: list[Job], branch: str, mode: Mode) -> Result:
     report = done[0].read(FusionReport)
-    compiling = {graph.step for graph in report.graphs}
     new = [step for step, batch in enumerate(BATCHES) if step and batch not in BATCHES[:step]]
-    cases = [
-        Case(
-            f"Batch {BATCHES[step]} is new, and {'compiles' if step in compiling else 'reuses a graph'}.",
-            step in compiling,
-        )
-        for step in new
-    ]
+    cases = [_case(BATCHES[step], [graph for graph in report.graphs if graph.step == step]) for step in new]
     if not report.graph_breaks:  # or there would be several for each step
         cases += [Case(f"Graph {number} serves {serves(graph)}.") for number, graph in enumerate(report.graphs, 1)]
     cases += [Case(f"`{found.code}` breaks the graph, and nothing fuses across it.") for found in report.graph_breaks]
@@ -59,7 +60,8 @@ LESSON = Lesson(
     "A layer with an `if` after it runs at six batch sizes. *auto* is torch's default mode.",
     "A graph comes with guards, and is compiled again when they fail. *static* guards the exact sizes, and after eight "
     "graphs leaves new ones to run eagerly. *auto* turns a size into a symbol once it changes. A branch on a size is "
-    "just one more guard, so each side is fused whole. A branch on data cannot be guarded, and cuts the graph in two.",
+    "just one more guard, so each side is fused whole. A branch on data cannot be guarded, and cuts the graph in two. "
+    "The compiler adds guards of its own where it would write other code, as it does for a long sum.",
     conclude,
     [
         Control("branch", "The branch", list(BRANCHES), show=BRANCHES.__getitem__),

@@ -27,7 +27,7 @@ def conclude(done: list[Job], order: Order) -> Result:
             f"{size(falling.peak_reserved_bytes)} falling.",
             about_equal(rising.peak_reserved_bytes, falling.peak_reserved_bytes),
         ),
-        Case(f"Tensors need {size(rising.peak_requested_bytes)} and {size(falling.peak_requested_bytes)} at most."),
+        Case(f"Tensors need {size(rising.peak_requested_bytes)} rising, {size(falling.peak_requested_bytes)} falling."),
         Case(f"The driver is called {rising.driver_allocations} and {falling.driver_allocations} times."),
     ]
     shown, top = runs[order], max(rising.peak_reserved_bytes, falling.peak_reserved_bytes)
@@ -47,7 +47,7 @@ LESSON = Lesson(
     "rising-lengths",
     "Rising lengths",
     "The longest input decides how much memory is reserved. The order of the inputs does not matter.",
-    "The built-in transformer runs the same 30 lengths, from 32 to 640, shortest first and then longest first.",
+    "The built-in transformer runs the same 30 lengths, between 32 and 640, shortest first and then longest first.",
     "A large request gets a segment of its own size. When it is freed the segment stays in the cache, and it cannot "
     "join another, so a request that is a little longer needs a new one. A shorter request can split what a longer "
     "one left. To use that, warm up with the largest shape.",

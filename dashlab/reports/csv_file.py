@@ -20,4 +20,6 @@ def csv_bytes(frame: pd.DataFrame, units: Mapping[str, str]) -> bytes:
 
 
 def _as_text(cell: object) -> object:
+    if isinstance(cell, float) and cell.is_integer():
+        return int(cell)  # pandas makes floats of a column of integers that has a gap
     return f"'{cell}" if isinstance(cell, str) and _STARTS_A_FORMULA.match(cell) else cell

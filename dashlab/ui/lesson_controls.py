@@ -5,11 +5,12 @@ import streamlit as st
 from dashlab.lessons import LESSONS, by_hand
 from dashlab.lessons.by_hand import Move, Moves
 from dashlab.lessons.lesson import Lesson, Settings
+from dashlab.records.errors import InputError
 from dashlab.records.sizes import format_size
 from dashlab.ui.kept import kept
 from dashlab.ui.links import refuse_from_link
 
-_PARAMETER, _CHOICE, _MOVES = "lesson", "lesson_choice", "lesson_moves"
+_PARAMETER, _CHOICE, _MOVES = "lesson", "lesson_choice", "by-hand.moves"
 _SLUGS = [lesson.slug for lesson in LESSONS]
 
 
@@ -34,7 +35,7 @@ def chosen_lesson() -> Lesson:
             label_visibility="collapsed",
             width=320,
         )
-        st.caption(f"of {len(LESSONS)}")
+        st.caption(f"of {len(LESSONS)}. Lessons ignore the sidebar.")
         for label, target in (("Previous", index - 1), ("Next", index + 1)):
             st.button(
                 label,
@@ -69,16 +70,36 @@ def chosen_settings(lesson: Lesson) -> Settings:
     return settings
 
 
+def lesson_in_address(lesson: Lesson) -> dict[str, str]:
+    return {name: text for name, text in st.query_params.items() if name.partition(".")[0] in (_PARAMETER, lesson.slug)}
+
+
+def _current_moves() -> Moves:
+    """The address decides. Without one, they are as the visitor left them."""
+    moves: Moves = st.session_state.get("last_moves", by_hand.OPENING)
+    try:
+        moves = by_hand.parse_moves(st.query_params[_MOVES]) if _MOVES in st.query_params else moves
+    except InputError as error:
+        refuse_from_link([_MOVES], str(error))
+    if st.query_params.get(_MOVES, by_hand.format_moves(by_hand.OPENING)) != by_hand.format_moves(moves):
+        _set_moves(moves)
+    st.session_state["last_moves"] = moves
+    return moves
+
+
+def _set_moves(moves: Moves) -> None:
+    st.query_params[_MOVES] = by_hand.format_moves(moves)
+
+
 def _moves_by_hand() -> Moves:
-    state = st.session_state
-    moves: Moves = state.setdefault(_MOVES, by_hand.OPENING)
+    moves = _current_moves()
     live = by_hand.play(moves).live
     name = next((name for name in by_hand.NAMES if name not in live), "")
     full = len(moves) >= by_hand.MOST_MOVES
 
     def button(label: str, after: Moves, disabled: bool, key: str = "") -> None:
         key = f"by_hand:{key or label}"
-        st.button(label, key, on_click=state.update, args=[{_MOVES: after}], disabled=disabled, size="small")
+        st.button(label, key, on_click=_set_moves, args=[after], disabled=disabled, size="small")
 
     with st.container(gap="xsmall"):
         with st.container(horizontal=True, vertical_alignment="center", gap="xsmall"):

@@ -7,6 +7,7 @@ import streamlit as st
 from dashlab.formats.run_writer import write_run
 from dashlab.lessons.lesson import Lesson, Result
 from dashlab.records.run import Run
+from dashlab.ui.lesson_controls import lesson_in_address
 from dashlab.ui.links import link_to
 
 _NO_GUESS = "Just show me"
@@ -32,7 +33,8 @@ def show_verdict(result: Result, guess: str) -> None:
     elif 0 < held < tests:
         reason = f"The claim holds in {held} of {tests} cases."
     else:
-        reason = f"The claim {'holds' if held else 'fails'}{f' in all {tests} cases' * (tests > 1)}."
+        where = {1: "", 2: " in both cases"}.get(tests, f" in all {tests} cases")
+        reason = f"The claim {'holds' if held else 'fails'}{where}."
     reply = (
         ""
         if guess == _NO_GUESS or not tests
@@ -52,7 +54,8 @@ def show_details(lesson: Lesson, result: Result, revealed: bool) -> None:
             st.caption("Make a guess to see the verdict, the evidence and the reason.")
     st.code(result.code)
     with st.container(horizontal=True, vertical_alignment="center", key="lesson_link"):
-        link_to(*result.link)
+        # Streamlit also puts a link's parameters on this page's history entry, which is where Back returns to.
+        link_to(*result.link._replace(state={**lesson_in_address(lesson), **(result.link.state or {})}))
         if run := result.run:
             about = "Open it from the sidebar, and every page shows these requests."
             st.download_button(

@@ -68,5 +68,12 @@ def test_a_walk_through_every_lesson(browser, server, folder, warmed):  # noqa: 
     expect(page.get_by_test_id("stCode")).to_contain_text("x.t().view(2, 3, 4)")
     page.locator(".st-key-lesson_link a").click()
     expect(page.locator("h4")).to_contain_text(".view(2, 3, 4) copies nothing")
+    page.go_back()
+    expect(page.get_by_test_id("stCode")).to_contain_text("x.t().view(2, 3, 4)")
+
+    page.goto(f"{server.url}/lessons?lesson=by-hand&by-hand.moves=a30MiB.-a")
+    press("2 MiB")
+    expect(sentence).to_contain_text("a asked for 2 MiB with 30 MiB free")
+    expect(page).to_have_url(f"{server.url}/lessons?lesson=by-hand&by-hand.moves=a30MiB.-a.a2MiB")
     assert requests
     assert [url for url in requests if not url.startswith((f"{server.url}/", "data:", "blob:"))] == []

@@ -72,6 +72,8 @@ def read_failure(guard: Guard, shape: Shape) -> str:
         return f"That graph is for {left}={right} alone, and {left} is now {shape[left]}.{fixed}"
     if actual := re.search(r"size mismatch .* actual (\d+)", guard.torch_text):
         return f"That graph is for this size alone, and it is now {actual[1]}."
+    if guard.source.startswith("torch/") and (equals or "!=" in guard.condition):
+        return "Torch traced an operator differently depending on this, for the sizes that the model gave it."
     if guard.source.startswith("torch/"):
         return "This limit is torch's own: it chooses other code beyond it."
     if guard.source:

@@ -66,9 +66,12 @@ def stream_sentence(report: FusionReport) -> str:
         wholly = report.eager_steps
         partly = sum(step.past_limit and bool(step.graphs) for step in report.steps)
         how = " and ".join([f"{wholly:,} eagerly"] * bool(wholly) + [f"{partly:,} partly eagerly"] * bool(partly))
+        stopped = "stopped compiling new shapes"
+        if hit.failed_guards and report.steps[hit.step].shape in [step.shape for step in report.steps[: hit.step]]:
+            stopped = f"stopped compiling, at a known shape for which {readable(hit.failed_guards[0].condition)} failed"
         return (
             f"At step {hit.step + 1} torch reached its limit of {count(hit.limit, 'graph')} for one function, and "
-            f"stopped compiling new shapes: of {steps:,} steps it ran {how}."
+            f"{stopped}: of {steps:,} steps it ran {how}."
         )
     served = f"{graphs} served {count(steps - report.eager_steps, 'step')}"
     served += f" of {steps:,}" * bool(report.eager_steps)

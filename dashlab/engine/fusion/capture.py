@@ -9,13 +9,14 @@ import torch
 
 from dashlab.analysis.fusion.coverage import map_coverage
 from dashlab.analysis.fusion.guards import failed_guards, size_guards, with_names
+from dashlab.analysis.fusion.sentences import place
 from dashlab.engine.fusion.dynamo import Compiled, CompileError, DynamoWatcher
 from dashlab.engine.fusion.naming import SizeNames
 from dashlab.engine.prediction.preflight import check_fits_here
 from dashlab.engine.stepper import Progress, Stepper, open_model
 from dashlab.engine.steps import run_steps
 from dashlab.engine.strategies.toolchain import missing_compiler, use_kernel_cache
-from dashlab.records.fusion import CaptureFusion, FusionReport, Graph, LimitHit, Step
+from dashlab.records.fusion import CaptureFusion, FusionReport, Graph, GraphBreak, LimitHit, Step
 from dashlab.records.trace import Shape
 
 
@@ -36,6 +37,14 @@ def capture_fusion(spec: CaptureFusion, progress: Progress = lambda fraction, te
     capture = _Capture(Stepper(model, run).place(), spec)
     capture.take_through(shapes, progress)
     return capture.report(warnings + model.warnings)
+
+
+def _value_warning(found: GraphBreak) -> str:
+    return (
+        f"{place(found)} takes a number out of a tensor, and torch may compile what follows for each value. If real "
+        "data varies more than these inputs, it recompiles more. Capturing values from data (--capture-data) keeps "
+        "the number inside the graph."
+    )
 
 
 class _Capture:
@@ -89,11 +98,14 @@ class _Capture:
             for hit in self._dynamo.exhausted
             if hit.step < len(steps)
         ]
+        breaks = list(self._dynamo.breaks.values())
+        if len(steps) > 1:
+            warnings = warnings + [_value_warning(found) for found in breaks if ".item()" in found.cause][:1]
         return FusionReport(
             graphs=graphs,
             eager_steps=sum(not step.graphs for step in steps),
             steps=steps,
-            graph_breaks=list(self._dynamo.breaks.values()),
+            graph_breaks=breaks,
             limit_hit=hits[0] if hits else None,
             coverage=map_coverage(graphs, steps),
             mode=spec.mode,

@@ -63,7 +63,8 @@ class DescribedModel(Model):
         self.dimensions.update(sizes)
         if not self._described:
             self.warnings.append(
-                f"Its input is taken to be {'; '.join(self.setup.inputs)}, going by its layers. If not, describe it."
+                f"Its input is taken to be {'; '.join(self.setup.inputs)}, going by its layers. "
+                f"If not, describe it {_HOW}"
             )
         passed = {*self._names[: sum(not spec.name for spec in specs)], *(spec.name for spec in specs)}
         if missing := [name for name in required if name not in passed]:

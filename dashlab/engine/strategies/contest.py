@@ -107,7 +107,8 @@ class _Contest:
 
         def report(name: Strategy, fraction: float, path: Path) -> None:
             done = _COMPILING * (names.index(name) + fraction) / len(names)
-            self._progress(done, f"Compiling {name} ({names.index(name) + 1} of {len(names)}): {path.label}")
+            which = f": {path.label}" * (path.label != name)
+            self._progress(done, f"Compiling {name} ({names.index(name) + 1} of {len(names)}){which}")
 
         for name in names:
             try:

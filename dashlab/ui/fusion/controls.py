@@ -15,7 +15,7 @@ from dashlab.records.specs import Record
 from dashlab.records.trace import Shape
 from dashlab.ui.kept import kept
 from dashlab.ui.text import escape
-from dashlab.ui.waiting import wait_for
+from dashlab.ui.waiting import for_page, wait_for
 
 _OWN = "The sidebar's model"
 _MODES = (
@@ -80,7 +80,8 @@ class Controls:
                 about = "Treats weights as constants, so that a batch norm can be folded into its convolution."
                 spec = replace(spec, freezing=self._toggle("Freezing", spec.freezing, about))
             about = "Keeps `.item()` and sizes that depend on data inside the graph, instead of breaking it there."
-            spec = replace(spec, capture_data=self._toggle("Capture values from data", False, about))
+            in_every_tab = kept("fusion:capture_data")
+            spec = replace(spec, capture_data=st.toggle("Capture values from data", help=about, **in_every_tab))
             about = "Slow, and needs a compiler. Off, the code is generated but not built."
             spec = replace(spec, preview=not self._toggle("Build and run the kernels", False, about))
             if with_limit:
@@ -101,7 +102,7 @@ class Controls:
         else:
             self.row.badge(escape(f"Compiled for {report.device}"), color="green", help=f"Built and run by {made_with}")
         for warning in dict.fromkeys(warning for each in reports for warning in each.warnings):
-            st.warning(escape(warning))
+            st.warning(for_page(warning))
 
 
 def _state(key: str) -> dict[str, Any]:
