@@ -49,8 +49,8 @@ async def attend(port: int, seed: int, pace: float) -> tuple[list[float], list[s
         if not visitor.find("plotly_chart"):
             visitor.errors.append(f"{visitor.query}: no chart")
 
-    async def pick(group: Any) -> None:
-        others = [option.content for index, option in enumerate(group.options) if index not in group.default]
+    async def pick(group: Any, current: str = "") -> None:
+        others = [option.content for option in group.options if option.content != current]
         await act(group, string_array_value={"data": [chance.choice(others)]})
 
     await asyncio.sleep(pace * chance.uniform(0, _ARRIVAL_SECONDS))
@@ -61,10 +61,13 @@ async def attend(port: int, seed: int, pace: float) -> tuple[list[float], list[s
             await act(visitor.find("text_input")[0], string_value=_JOIN_CODE)
             for lesson in LESSONS:
                 await pick(visitor.find("button_group", f"guess:{lesson.slug}")[0])
-                if controls := visitor.find("button_group", f"lesson:{lesson.slug}:"):
-                    await pick(chance.choice(controls))
-                elif moves := [move for move in visitor.find("button", "by_hand:") if "MiB" in move.label]:
+                if lesson.by_hand:
+                    moves = [move for move in visitor.find("button", "by_hand:") if "MiB" in move.label]
                     await act(chance.choice(moves), trigger_value=True)
+                else:
+                    control = chance.choice(lesson.controls)
+                    group = visitor.find("button_group", f"lesson:{lesson.slug}:{control.name}")[0]
+                    await pick(group, control.show(control.start))
                 if not any("-background[**" in text.body for text in visitor.find("markdown")):
                     visitor.errors.append(f"{lesson.slug}: no verdict")
                 if lesson is not LESSONS[-1]:

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import plotly.graph_objects as go
 
+from dashlab.records.errors import InputError
 from dashlab.records.run import Run
 from dashlab.records.specs import Record, Replay, Spec
 
@@ -27,6 +28,12 @@ class Control:
     @property
     def start(self) -> Any:
         return self.options[0] if self.default is None else self.default
+
+    def parse(self, text: str) -> Any:
+        for option in self.options:
+            if self.show(option) == text:
+                return option
+        raise InputError("It is not a value that this takes.")
 
 
 class Case(NamedTuple):

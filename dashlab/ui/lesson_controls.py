@@ -1,15 +1,18 @@
 """Which lesson is open, and how its experiment is set."""
 
+from collections.abc import Callable
+from typing import Any, TypeVar
+
 import streamlit as st
 
 from dashlab.lessons import LESSONS, by_hand
 from dashlab.lessons.by_hand import Move, Moves
-from dashlab.lessons.lesson import Lesson, Settings
+from dashlab.lessons.lesson import Control, Lesson, Settings
 from dashlab.records.errors import InputError
 from dashlab.records.sizes import format_size
-from dashlab.ui.kept import kept
 from dashlab.ui.links import refuse_from_link
 
+T = TypeVar("T")
 _PARAMETER, _CHOICE, _MOVES = "lesson", "lesson_choice", "by-hand.moves"
 _SLUGS = [lesson.slug for lesson in LESSONS]
 
@@ -52,39 +55,45 @@ def _go_to(slug: str) -> None:
     st.query_params[_PARAMETER] = slug
 
 
-def chosen_settings(lesson: Lesson) -> Settings:
-    if lesson.by_hand:
-        return {"moves": _moves_by_hand()}
-    settings = {}
-    with st.container(horizontal=True, gap="medium"):
-        for control in lesson.controls:
-            settings[control.name] = st.segmented_control(
-                control.label,
-                control.options,
-                default=control.start,
-                format_func=control.show,
-                required=True,
-                size="small",
-                **kept(f"{lesson.slug}.{control.name}"),
-            )
-    return settings
-
-
 def lesson_in_address(lesson: Lesson) -> dict[str, str]:
     return {name: text for name, text in st.query_params.items() if name.partition(".")[0] in (_PARAMETER, lesson.slug)}
 
 
-def _current_moves() -> Moves:
-    """The address decides. Without one, they are as the visitor left them."""
-    moves: Moves = st.session_state.get("last_moves", by_hand.OPENING)
+def _from_address(name: str, usual: T, parse: Callable[[str], T], show: Callable[[T], str]) -> T:
+    """The address decides. Without the parameter, the value is as the visitor left it.
+
+    Not a bound widget: Streamlit drops those from the history entry of a page that is left, and Back would reset them.
+    """
+    value: T = st.session_state.get(f"last:{name}", usual)
     try:
-        moves = by_hand.parse_moves(st.query_params[_MOVES]) if _MOVES in st.query_params else moves
+        value = parse(st.query_params[name]) if name in st.query_params else value
     except InputError as error:
-        refuse_from_link([_MOVES], str(error))
-    if st.query_params.get(_MOVES, by_hand.format_moves(by_hand.OPENING)) != by_hand.format_moves(moves):
-        _set_moves(moves)
-    st.session_state["last_moves"] = moves
-    return moves
+        refuse_from_link([name], str(error))
+    if st.query_params.get(name, show(usual)) != show(value):
+        st.query_params[name] = show(value)
+    st.session_state[f"last:{name}"] = value
+    return value
+
+
+def chosen_settings(lesson: Lesson) -> Settings:
+    if lesson.by_hand:
+        return {"moves": _moves_by_hand()}
+    with st.container(horizontal=True, gap="medium"):
+        return {control.name: _chosen_option(lesson, control) for control in lesson.controls}
+
+
+def _chosen_option(lesson: Lesson, control: Control) -> Any:
+    name, key = f"{lesson.slug}.{control.name}", f"lesson:{lesson.slug}:{control.name}"
+    st.session_state[key] = _from_address(name, control.start, control.parse, control.show)
+    return st.segmented_control(
+        control.label,
+        control.options,
+        format_func=control.show,
+        required=True,
+        size="small",
+        key=key,
+        on_change=lambda: st.query_params.update({name: control.show(st.session_state[key])}),
+    )
 
 
 def _set_moves(moves: Moves) -> None:
@@ -92,7 +101,7 @@ def _set_moves(moves: Moves) -> None:
 
 
 def _moves_by_hand() -> Moves:
-    moves = _current_moves()
+    moves = _from_address(_MOVES, by_hand.OPENING, by_hand.parse_moves, by_hand.format_moves)
     live = by_hand.play(moves).live
     name = next((name for name in by_hand.NAMES if name not in live), "")
     full = len(moves) >= by_hand.MOST_MOVES
