@@ -170,8 +170,8 @@ def test_torch_cond_keeps_a_branch_on_data_in_one_graph():
     assert (len(broken.graphs), [found.code for found in broken.graph_breaks]) == (2, ["if x.sum() > 0:"])
     assert serves(broken.graphs[1]) == "only the sizes that it was traced with"
     assert (len(whole.graphs), whole.graph_breaks) == (1, [])
-    names = [{operator.name for operator in plan.operators} for plan in whole.graphs[0].plans]
-    assert names[1:] == [{"softmax"}, {"relu", "mul"}]
+    names = {plan.part: {operator.name for operator in plan.operators} for plan in whole.graphs[0].plans[1:]}
+    assert names == {"forward, true branch 0": {"softmax"}, "forward, false branch 0": {"relu", "mul"}}
 
 
 def test_an_lstm_is_not_compiled_and_the_reason_is_given():
