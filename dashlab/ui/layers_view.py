@@ -52,13 +52,8 @@ def _at_a_shape(report: ShapeReport, model: str) -> None:
     layers = size_layers(report, shape)
     with picture:
         show_chart(layer_bars(layers), "layers", "The bytes of each layer's output")
-    if broken := broken_conditions(report, shape):
-        st.warning(
-            f"The formulas hold where {escape(' and '.join(broken))}. At this shape the model fails or takes "
-            "another path: set the shape in the sidebar to trace it there."
-        )
-    elif report.conditions:
-        st.caption(f"The formulas hold where {escape(' and '.join(report.conditions))}.")
+    if report.provenance == "predicted":  # measured shapes have no formulas
+        _where_formulas_hold(report, shape)
     table = pd.DataFrame(
         {
             "Layer": layer.name,
@@ -74,6 +69,16 @@ def _at_a_shape(report: ShapeReport, model: str) -> None:
     columns = size_columns({"Output": "Of its first output tensor, which may be a view"})
     columns["Parameters"] = st.column_config.NumberColumn(format="%,d", help="Without those of its children")
     show_table(table, "layers", column_config=columns, placeholder="")
+
+
+def _where_formulas_hold(report: ShapeReport, shape: Shape) -> None:
+    if broken := broken_conditions(report, shape):
+        st.warning(
+            f"The formulas hold where {escape(' and '.join(broken))}. At this shape the model fails or takes "
+            "another path: set the shape in the sidebar to trace it there."
+        )
+    elif report.conditions:
+        st.caption(f"The formulas hold where {escape(' and '.join(report.conditions))}.")
 
 
 def _sliders(report: ShapeReport, model: str) -> Shape:

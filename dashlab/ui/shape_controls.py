@@ -79,6 +79,8 @@ def _stream_controls(model: str, defaults: dict[str, int | None], suggested: dic
             help="Every order runs the same shapes. *Given* is as listed, drawn or logged.",
         )
     sampled, listed = _variation(dimensions)
+    if listed and order != "given":
+        st.caption(f"Your list runs in {order} order. Choose *given* to run it as typed.")
     with st.container(horizontal=True, wrap=False):
         steps = st.number_input(
             "Steps",

@@ -15,10 +15,12 @@ from dashlab.ui.model_controls import model_controls
 from dashlab.ui.own_model import OWN_MODEL, own_model
 from dashlab.ui.text import escape
 from dashlab.ui.uploads import keep_upload
+from dashlab.ui.waiting import drop_unfinished_jobs
 from dashlab.workloads import BUILT_IN
 
 OPEN_VARIABLE = "DASHLAB_OPEN"  # how `dashlab serve FILE` names its file
 DATA_FILE = "a saved run or snapshot"
+_SUBJECT = "sidebar_subject"
 
 
 def draw_sidebar() -> None:
@@ -48,16 +50,24 @@ def _source_controls() -> Record | Open | None:
     served = os.environ.get(OPEN_VARIABLE)
     options = [*[served] * bool(served), *BUILT_IN, OWN_MODEL, DATA_FILE]
     source = st.selectbox("Look at", options, format_func=lambda option: Path(str(option)).name, key="source")
+    own = own_model() if source == OWN_MODEL else None
+    _note_subject(own.path if own else source)
     if source in BUILT_IN:
         return model_controls(source)
     if source == OWN_MODEL:
-        own = own_model()
         st.page_link("pages/models.py", label=escape(own.name) if own else "Add it", icon=":material/upload_file:")
         return model_controls(own.path) if own else None
     if source == DATA_FILE:
         return _data_file_controls()
     assert served
     return model_controls(served) if holds_a_model(Path(served)) else _open(served, Path(served).name)
+
+
+def _note_subject(subject: str | None) -> None:
+    """What other pages began for the one before is no longer wanted."""
+    if st.session_state.get(_SUBJECT, subject) != subject:
+        drop_unfinished_jobs()
+    st.session_state[_SUBJECT] = subject
 
 
 def _data_file_controls() -> Open | None:

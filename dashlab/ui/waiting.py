@@ -109,6 +109,18 @@ def slot(name: str) -> Slot[Any]:
     return found
 
 
+def drop_unfinished_jobs(but: Slot[Any] | None = None) -> None:
+    """A job goes on when its page is left, where it has no Cancel button but still takes a worker."""
+    for other in st.session_state.values():
+        if isinstance(other, Slot) and other is not but:
+            other.drop_unfinished()
+
+
+def _cancel(own: Slot[Any]) -> None:
+    own.cancel()
+    drop_unfinished_jobs(but=own)
+
+
 def wait_for(name: str, spec: Spec, read: Callable[[Job], T]) -> T | None:
     """The job's result, or None once the reason that there is none has been shown. Takes one place on the page.
 
@@ -120,7 +132,7 @@ def wait_for(name: str, spec: Spec, read: Callable[[Job], T]) -> T | None:
         if not job.finished.wait(_QUIET_SECONDS):
             with place.container(horizontal=True, vertical_alignment="center"):
                 bar = st.progress(0.0)
-                st.button("Cancel", key=f"cancel:{name}", on_click=own.cancel)
+                st.button("Cancel", key=f"cancel:{name}", on_click=_cancel, args=[own])
             while not job.finished.wait(0.25):
                 bar.progress(min(1.0, max(0.0, job.progress.fraction)), escape(job.progress.text))
             place.empty()

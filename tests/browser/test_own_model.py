@@ -23,7 +23,9 @@ def test_an_uploaded_module_shows_its_layers_what_fits_and_its_blocks(browser, s
     expect(page.locator(".legend")).to_contain_text("the limit, 78.6 GiB")
 
     page.get_by_role("link", name="Blocks").click()
-    expect(page.locator(".st-key-block_details")).to_contain_text("net.py")
+    expect(page.locator(".st-key-block_details")).to_contain_text("side=64")
+    page.get_by_role("tab", name="Search stacks").click()  # which block is the largest depends on the processor
+    expect(page.get_by_test_id("stDataFrame")).to_contain_text("net.py")
 
 
 def test_the_editor_keeps_its_text_and_each_kind_of_run_offers_the_other(browser, server):

@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -23,11 +24,15 @@ def upload(page, path):
     page.locator("input[type=file]").set_input_files(path)
 
 
-def use_model(page, path):
+def add_model(page, path):
     page.get_by_role("link", name="Your model").click()
     page.get_by_role("radio", name="Path").click()
     type_into(page, "Path on this machine", path)
     expect(page.get_by_test_id("stSidebar")).to_contain_text("model.py")
+
+
+def use_model(page, path):
+    add_model(page, path)
     page.get_by_role("link", name="Overview").click()
 
 
@@ -150,10 +155,13 @@ def test_a_crash_leaves_the_last_result_and_an_edit_runs_again(browser, server, 
 
 
 @pytest.mark.parametrize("how", ["cancel", "choose another"])
-def test_an_unwanted_job_is_stopped(browser, server, model_file, how):
+def test_an_unwanted_job_is_stopped_with_one_left_on_another_page(browser, server, model_file, how):
     page = visit(browser, server.url)
     model = model_file(ANNOUNCE_AND_HANG)
-    use_model(page, model)
+    add_model(page, model)
+    left_behind = worker_of(model)
+    Path(f"{model}.pid").unlink()
+    page.get_by_role("link", name="Overview").click()
     expect(page.get_by_text("Running step 1 of 1")).to_be_visible()
     worker = worker_of(model)
     if how == "cancel":
@@ -162,6 +170,7 @@ def test_an_unwanted_job_is_stopped(browser, server, model_file, how):
     else:
         choose(page, "Look at", "transformer")
     assert is_gone(worker)
+    assert is_gone(left_behind)
     expect(page.locator("h4")).to_contain_text("Tensors need")
 
 

@@ -43,7 +43,7 @@ def test_odd_names_stay_text_in_pages_csv_and_a_report_that_opens_offline(browse
     expect(table.get_by_role("button", name="Download")).to_have_count(0)  # Streamlit's own, which marks no formula
     rows = rows_of(download(page, page.get_by_role("button", name="CSV"), tmp_path).read_bytes())
     lines = {row["Largest (MiB)"]: row["Source line"] for row in rows}
-    assert lines["2.0"] == f"'{FORMULA}:1  {FORMULA}"
+    assert lines["2"] == f"'{FORMULA}:1  {FORMULA}"
     expect(page.locator(MARKUP)).to_have_count(0)
 
     page.get_by_role("button", name="Save").click()
