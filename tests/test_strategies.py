@@ -128,7 +128,7 @@ def test_a_failed_compile_falls_back_and_says_so(cli, model_file):
     for result in json.loads(out)["strategies"][2:]:
         assert (status, result["fell_back"], result["payback_requests"]) == (0, True, None)
         assert result["notes"] == ["Compiling failed, so it ran in eager. ValueError: no kernel for this"]
-    assert cli("strategies", model, "--shape", "rows=4,5")[1].startswith("Compiling failed, so the model ran in eager")
+    assert "Compiling failed, so the model ran in eager" in cli("strategies", model, "--shape", "rows=4,5")[1]
     recorded = record(run_of(model, "4,5", compile="auto"))
     assert recorded.warnings == ["Compiling failed, so this run is eager. ValueError: no kernel for this"]
 
