@@ -11,6 +11,8 @@ import torch
 from dashlab.analysis.explored import Explored
 from dashlab.analysis.owners import users_first
 from dashlab.analysis.resident import resident_sentence
+from dashlab.engine import recorder
+from dashlab.engine.model_run import record_model
 from dashlab.records.shapes import ShapeStream
 from dashlab.records.sizes import MIB
 from dashlab.records.specs import Record
@@ -69,6 +71,21 @@ def test_watching_does_not_change_the_run(runner, model, options, dtype, train):
     assert summary.peak_requested_bytes == max(accumulate(changes))
     assert summary.allocations == sum(change > 0 for change in changes)
     assert run.trace.size.tolist() == [change for change in changes if change > 0]
+
+
+@pytest.mark.parametrize("train", [False, True], ids=["inference", "training"])
+@pytest.mark.parametrize("model", SMALL, ids=lambda value: value.split("/")[-1])
+def test_a_recording_is_the_same_however_often_the_profiler_is_restarted(monkeypatch, model, train):
+    def recorded(shortest_window_s):
+        monkeypatch.setattr(recorder, "SHORTEST_WINDOW_S", shortest_window_s)
+        run = record_model(Record(model, ShapeStream(SMALL[model]), train=train))
+        trace = run.trace
+        numbers = (trace.size, trace.birth, trace.death, trace.step, trace.category)
+        labels = (trace.phase, trace.operator, trace.module, trace.stack, trace.tensor)
+        rows = [[column[row] for column in numbers + labels] for row in np.flatnonzero(trace.birth)]
+        return rows, run.resident.tensors_after_step_bytes
+
+    assert recorded(0) == recorded(float("inf"))
 
 
 @pytest.fixture

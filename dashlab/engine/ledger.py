@@ -8,7 +8,7 @@ from typing import Generic, NamedTuple
 import numpy as np
 
 from dashlab.engine.call_sites import Site
-from dashlab.engine.profiler import Event, Mark, Memory, OptimizerDone, Scope, Sequence, Use
+from dashlab.engine.profiler import Event, Mark, Memory, Scope, Sequence, Use
 from dashlab.records.trace import Category, Interned, Ints, T, TensorInfo, Trace, ints
 
 PHASES = ["setup", "inputs", "forward", "backward", "optimizer", "other"]
@@ -46,6 +46,7 @@ class Ledger:
         self._columns = [array("q") for _ in range(14)]
         self.address, self.size, self.device, self.birth, self.death, self.chunk, self.call, *rest = self._columns
         self.phase, self.category, self.operator, self.module, self.site, self.tensor, self.tensor_size = rest
+        self._appends = [column.append for column in self._columns]
         self.events = 0
         self.current_chunk = 0  # the stretch between two step boundaries
         self.live_cpu_bytes = 0
@@ -70,21 +71,23 @@ class Ledger:
         """Marks below zero stand for `notes`, which are run at their place among the events."""
         self.factories = {}
         for event in events:
-            match event:
-                case Mark(number=number) if number >= 0:
-                    self._current_site = self._sites[number]
-                case Mark(number=number) if number in notes:
-                    notes.pop(number)()
-                case Use():
-                    self._on_use(event)
-                case Memory() if event.size > 0:
+            # The commonest first, and not `match`, whose class patterns take several times as long.
+            if type(event) is Memory:
+                if event.size > 0:
                     self._on_allocation(event)
-                case Memory():
+                else:
                     self._free(event.address, event.scope.call)
-                case Sequence():
-                    self._on_sequence(event.number)
-                case OptimizerDone():
-                    self._on_optimizer_done()
+            elif type(event) is Mark:
+                if event.number >= 0:
+                    self._current_site = self._sites[event.number]
+                elif event.number in notes:
+                    notes.pop(event.number)()
+            elif type(event) is Use:
+                self._on_use(event)
+            elif type(event) is Sequence:
+                self._on_sequence(event.number)
+            else:
+                self._on_optimizer_done()
         del self._sequences[:-_SEQUENCES_KEPT], self._sequence_sites[:-_SEQUENCES_KEPT]
 
     def undescribed_factories(self) -> set[int]:
@@ -156,8 +159,8 @@ class Ledger:
         row = self._live[address] = len(self.size)
         values = (address, size, self.devices(device), self.events, _NEVER, self.current_chunk, 0)
         labels = (phase, Category.UNKNOWN, 0, self._modules(site.module), site.number, 0, 0)
-        for column, value in zip(self._columns, values + labels, strict=True):
-            column.append(value)
+        for append, value in zip(self._appends, values + labels, strict=True):
+            append(value)
         if device == "cpu":
             self.live_cpu_bytes += size
         if phase == OTHER and not initial:

@@ -6,6 +6,7 @@ dispatch or function mode it does not change what runs.
 
 import math
 import os
+import time
 from contextlib import AbstractContextManager
 from functools import cache
 from itertools import count
@@ -96,21 +97,23 @@ def dtype_name(dtype: torch.dtype) -> str:
 class Window:
     """One stretch of profiling. A long run is cut into many, since the profiler keeps every event until it stops."""
 
-    def __init__(self) -> None:
+    def __init__(self, after: "Window | None" = None) -> None:
         if torch.autograd._profiler_enabled():
             raise InputError("Cannot record while another recording or a torch.profiler is running in this thread.")
         os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or each window prints two lines
+        self._sizes: dict[int, int] = after._sizes if after else {}  # of live allocations, by address
+        # Seen whole by a later operator, so further uses add nothing.
+        self._described: set[int] = after._described if after else set()
         self._profile = profile(profile_memory=True, record_shapes=True)
         self._profile.__enter__()
+        self.began = time.monotonic()
 
     def stop(self) -> list[Event]:
         """The events, in order."""
         self._profile.__exit__(None, None, None)
         self._results = cast(Any, self._profile.kineto_results)
         self._events: list[Event] = []
-        self._sizes: dict[int, int] = {}
         self._just_allocated: set[int] = set()  # by the current operator, and not yet seen whole
-        self._described: set[int] = set()  # seen whole by a later operator, so further uses add nothing
         roots = self._results.experimental_event_tree()
         self._walk(roots, Scope())
         if len({root.start_tid for root in roots}) > 1:  # on CUDA, backward has a thread of its own
@@ -174,6 +177,7 @@ class Window:
             self._sizes[address] = size
             self._just_allocated.add(address)
         else:
+            self._sizes.pop(address, None)
             self._just_allocated.discard(address)
         device = str(fields.device) if size > 0 else ""
         self._events.append(

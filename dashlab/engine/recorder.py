@@ -2,6 +2,7 @@
 
 import gc
 import platform
+import time
 import weakref
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -26,6 +27,9 @@ from dashlab.records.placement import AllocatorChoice
 from dashlab.records.run import Resident, Run, Source
 from dashlab.records.trace import Interned, Ints, Shape
 
+# Restarting the profiler takes about a millisecond, which is longer than a small model's whole step.
+SHORTEST_WINDOW_S = 0.02
+
 
 class Recorder:
     """`boundary` cuts the recording into chunks, and `result` is told which step each chunk belongs to."""
@@ -40,7 +44,8 @@ class Recorder:
         self._note_numbers = count(-1, -1)
         self._watched: dict[int, weakref.ref[torch.UntypedStorage]] = {}
         self._models_seen: weakref.WeakSet[nn.Module] = weakref.WeakSet()
-        self._resident: list[tuple[int, int]] = []  # at the start and after each chunk: all of it, and live tensors
+        self._resident_bytes: list[int] = []  # at the start and after each chunk
+        self._live_bytes: list[int] = []  # of tensors, at the same moments
         self._snapshot: dict[str, Any] = {}
 
     def start(self) -> None:
@@ -48,19 +53,21 @@ class Recorder:
         self._window = Window()
         if self._cuda:
             cuda_history.start_history()
+        self._count_live_bytes()
         self._measure_resident()
         self._tracker.start()
 
     def boundary(self) -> None:
         self._chunk += 1
         self._note(self.ledger.end_chunk)
-        if not self._tracker.inside_scope:
+        self._note(self._count_live_bytes)
+        if not self._tracker.inside_scope and time.monotonic() - self._window.began >= SHORTEST_WINDOW_S:
             self._tracker.pause()
             collecting = gc.isenabled()
             gc.disable()  # a tensor collected between two windows would be freed unseen
             try:
                 self._read_window()
-                self._window = Window()
+                self._window = Window(after=self._window)
             finally:
                 if collecting:
                     gc.enable()
@@ -79,6 +86,7 @@ class Recorder:
             if self._cuda:
                 self._snapshot = cuda_history.stop_history()
         del self._window
+        self._count_live_bytes()
         self._measure_resident()
         self._after_trim = resident_bytes() - self.ledger.own_bytes if trim_heap() else None
 
@@ -104,10 +112,8 @@ class Recorder:
 
         trace = replace(trace, tensor=Interned(trace.tensor.codes * (tensor_sizes == trace.size), trace.tensor.values))
         first_chunk, *last_chunks = np.searchsorted(step_of_chunk, np.arange(len(shapes) + 1)).tolist()
-        after = [self._resident[chunk] for chunk in last_chunks]
-        resident = Resident(
-            self._resident[first_chunk][0], [total for total, _ in after], [live for _, live in after], self._after_trim
-        )
+        totals, live = ([column[chunk] for chunk in last_chunks] for column in (self._resident_bytes, self._live_bytes))
+        resident = Resident(self._resident_bytes[first_chunk], totals, live, self._after_trim)
         source = Source(name, "measured on CPU", description, f"{platform.machine()} CPU", version)
         return Run(source, trace, replay(trace, AllocatorChoice()), resident=resident)
 
@@ -120,7 +126,10 @@ class Recorder:
             ledger.describe(ledger.factories[call], size, tensor)
 
     def _measure_resident(self) -> None:
-        self._resident.append((resident_bytes() - self.ledger.own_bytes, self.ledger.live_cpu_bytes))
+        self._resident_bytes.append(resident_bytes() - self.ledger.own_bytes)
+
+    def _count_live_bytes(self) -> None:
+        self._live_bytes.append(self.ledger.live_cpu_bytes)
 
     def _note(self, action: Callable[[], None]) -> None:
         """The ledger lags a window behind, so what it is told must wait for its place among the events."""
