@@ -150,3 +150,23 @@ def test_a_fresh_worker_gives_the_same_trace_as_a_forked_one(runner, model_file)
 def test_the_fork_server_is_replaced_if_it_dies(runner, launcher, model_file):
     launcher.close()
     assert runner.submit(Record(model_file())).run().trace.events
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the fork server is for Linux")
+def test_a_worker_forked_ahead_takes_the_next_job_or_ends_with_the_server(runner, launcher, model_file):
+    def waiting_pair():
+        runner.submit(Record(model_file()), use_cache=False).run()
+        server, deadline = psutil.Process(launcher._server.pid), time.monotonic() + 30
+        time.sleep(0.2)  # for the last job's pair to go
+        while len(pair := server.children(recursive=True)) != 2 and time.monotonic() < deadline:
+            time.sleep(0.05)
+        return pair
+
+    _, worker = waiting_pair()
+    says_pid = model_file("raise ValueError(f'pid {os.getpid()}!')", name="pid.py")
+    with pytest.raises(InputError, match=f"pid {worker.pid}!"):
+        runner.submit(Record(says_pid)).run()
+
+    pair = waiting_pair()
+    launcher.close()
+    assert [process for process in psutil.wait_procs(pair, 5)[1] if process.status() != psutil.STATUS_ZOMBIE] == []

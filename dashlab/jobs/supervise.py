@@ -12,8 +12,8 @@ from dashlab.jobs.launch import Worker
 from dashlab.records import limits
 from dashlab.records.errors import CancelledError, InputError, NeedsValuesError, TooLargeError, WorkerError
 
-_POLL_SECONDS = 0.025
-_GLANCE_SECONDS = 0.004  # between looks at whether it has ended, since many jobs take less than one poll
+_POLL_SECONDS = 0.05
+_GLANCE_SECONDS = 0.004  # between the first looks at whether it has ended, since many jobs take less than one poll
 REFUSALS = {kind.__name__: kind for kind in (InputError, TooLargeError, NeedsValuesError)}
 _CHILD_SEARCH_SECONDS = 0.5  # searching reads the whole process table
 
@@ -35,7 +35,7 @@ def supervise(worker: Worker, folder: JobFolder, stop: Callable[[], bool], repor
                 raise WorkerError(limits.JOB_OUTPUT_BYTES.refusal(f"The job printed too much while {doing}"))
             if folder.bytes_used() > 2 * limits.FILE_BYTES.value + limits.JOB_OUTPUT_BYTES.value:
                 raise WorkerError(limits.FILE_BYTES.refusal(f"The job wrote too many large files while {doing}"))
-            _wait_for_exit(worker, _POLL_SECONDS)
+            _wait_for_exit(worker, started)
             if stop():
                 raise CancelledError("The job was cancelled.")
     except BaseException:
@@ -44,7 +44,7 @@ def supervise(worker: Worker, folder: JobFolder, stop: Callable[[], bool], repor
     finally:
         family.kill()
         while worker.exit_status() is None:
-            time.sleep(_POLL_SECONDS)
+            time.sleep(_GLANCE_SECONDS)
     if refusal := folder.read("error", Refusal):
         raise REFUSALS.get(refusal.kind, InputError)(refusal.message[:4000])
     if status != 0 or not folder.has_result():
@@ -53,10 +53,11 @@ def supervise(worker: Worker, folder: JobFolder, stop: Callable[[], bool], repor
         raise WorkerError(f"The worker {_how_it_ended(status)} while {doing}.{_last_output(folder)}")
 
 
-def _wait_for_exit(worker: Worker, seconds: float) -> None:
-    deadline = time.monotonic() + seconds
-    while worker.exit_status() is None and time.monotonic() < deadline:
-        time.sleep(_GLANCE_SECONDS)
+def _wait_for_exit(worker: Worker, started: float) -> None:
+    """For one poll. Looking takes processor time from the job, so an older job is looked at less often."""
+    deadline = time.monotonic() + _POLL_SECONDS
+    while (now := time.monotonic()) < deadline and worker.exit_status() is None:
+        time.sleep(min(deadline - now, max(_GLANCE_SECONDS, 0.02 * (now - started))))
 
 
 class _Family:
