@@ -62,6 +62,18 @@ def test_the_planner_equals_brute_force(lengths, count, multiple, by_flops, mixe
     assert share == pytest.approx(1 - sum(map(cost, lengths)) / least) == traffic.curve(policy, count)[-1]
 
 
+@seeded
+@given(some_images, st.integers(1, 4), st.sampled_from([1, 4]), st.booleans())
+def test_the_curve_of_aspect_buckets_gives_the_waste_of_their_batches(images, count, multiple, by_flops):
+    traffic, policy = (
+        traffic_of(images, ATTENTION),
+        Policy("aspect", 2, count, multiple, long_side=6, by_flops=by_flops),
+    )
+    waste = traffic.waste(policy)
+    share = waste.wasted_flops_fraction if by_flops else waste.padding_fraction
+    assert traffic.curve(policy, count)[-1] == pytest.approx(share)
+
+
 def test_the_planner_equals_the_quadratic_recurrence_on_many_lengths():
     lengths, counts = np.unique(np.random.default_rng(0).lognormal(5, 1, 3000).astype(int) + 1, return_counts=True)
     below = counts.cumsum()

@@ -44,13 +44,12 @@ def policy_sentence(traffic: Traffic, policy: Policy) -> str:
 
 
 def plan_sentence(traffic: Traffic, policy: Policy) -> str:
-    waste, found = traffic.waste(policy), len(traffic.buckets(policy))
-    share, unit = waste.padding_fraction, unit_of(traffic)
-    if policy.by_flops and waste.wasted_flops_fraction is not None:
-        share, unit = waste.wasted_flops_fraction, "FLOPs"
+    """From the plan alone, since batching a long log would delay every change of the count."""
+    curve, found = traffic.curve(policy, policy.count), len(traffic.buckets(policy))
+    share, unit = curve[-1], "FLOPs" if policy.by_flops and traffic.cost else unit_of(traffic)
     if found < policy.count:
         return f"More than {count_of(found, 'bucket')} would gain nothing: padding is then {share:.1%} of {unit}."
-    one = f", against {traffic.curve(policy, policy.count)[0]:.1%} with one" * (found > 1)
+    one = f", against {curve[0]:.1%} with one" * (found > 1)
     return f"With the best {count_of(found, 'bucket')}, padding is {share:.1%} of {unit}{one}."
 
 

@@ -152,8 +152,11 @@ def planner_view(scene: Scene, header: Any) -> None:
         show_chart(waste_curve(curve, policy.count, unit, 330), "curve", "The least waste for each number of buckets")
     st.markdown("**Buckets:** " + ", ".join(map(say.format_bucket, traffic.buckets(policy))))
     python = say.plan_as_python(traffic, policy)
+
+    def exported() -> str:
+        return json.dumps(say.plan_as_json(traffic, policy), indent=2)
+
     with st.container(horizontal=True, vertical_alignment="center"):
-        exported = json.dumps(say.plan_as_json(traffic, policy), indent=2)
         download: dict[str, Any] = {"on_click": "ignore", "icon": ":material/download:"}
         st.download_button("Buckets as JSON", exported, "buckets.json", type="primary", **download)
         st.download_button("As Python", python, "buckets.py", **download)
