@@ -91,8 +91,19 @@ def test_parts_that_cannot_be_compiled_do_not_stop_the_others(tmp_path):
         "def inputs(rows=4): return torch.ones(rows, 8)\n"
     )
     result = timed(run_of(str(model), "4,5"), "conservative")["conservative"]
-    assert result.notes == ["The parts with fixed shapes: lstm, head."]
+    parts, breaks = result.notes
+    assert parts == "The parts with fixed shapes: lstm, head."
+    assert "graph breaks" in breaks
     assert {check.verdict for check in result.checks} == {"matches"}
+
+
+@pytest.mark.parametrize(("capture_data", "graphs"), [(False, 2), (True, 1)])
+def test_a_graph_break_is_reported_and_capturing_data_removes_it(model_file, capture_data, graphs):
+    model = model_file("y = self.linear(x); return y[y > 0].sum().sin()", backend())
+    dynamic = timed(run_of(model, "4,5"), "dynamic", capture_data=capture_data)["dynamic"]
+    assert dynamic.compiles[0].graphs == graphs
+    assert ["graph breaks" in note for note in dynamic.notes] == [True] * (graphs - 1)
+    assert {check.verdict for check in dynamic.checks} == {"matches"}
 
 
 def test_the_jit_is_not_stopped_by_the_recompile_limit(model_file):

@@ -29,6 +29,7 @@ def add_strategy_flags(parser: argparse.ArgumentParser) -> None:
     )
     add("--timed-shapes", type=int, default=usual.timed_shapes, metavar="N", help="sample a stream that has more")
     add("--reuse-kernels", action="store_true", help="compile with a warm cache, instead of an empty one for each path")
+    add("--capture-data", action="store_true", help="keep .item() and sizes that depend on data inside the graph")
     add("--preview", action="store_true", help="only count each strategy's compiles, which needs no compiler")
 
 
@@ -37,7 +38,7 @@ def strategies(arguments: argparse.Namespace) -> None:
     tuning = Tuning(arguments.ranges, arguments.cache_size, arguments.timed_shapes)
     chosen = [name for name in STRATEGIES if name in (arguments.strategy or STRATEGIES)]
     run = replace(flags.model_spec(arguments), compile="off")
-    spec = TimeStrategies(run, chosen, tuning, arguments.reuse_kernels)
+    spec = TimeStrategies(run, chosen, tuning, arguments.reuse_kernels, arguments.capture_data)
     if arguments.preview:
         _print_plan(spec, arguments.json)
     else:

@@ -40,6 +40,7 @@ class TimeStrategies(Study):
     strategies: list[Strategy] = field(default_factory=lambda: list(STRATEGIES))
     tuning: Tuning = field(default_factory=Tuning)
     reuse_kernels: bool = False  # otherwise each path starts from an empty cache, so that none gains from another
+    capture_data: bool = False  # as in `CaptureFusion`
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from dashlab.records.errors import InputError
 from dashlab.records.shapes import format_shape
 from dashlab.records.specs import Record
 from dashlab.records.strategies import STRATEGIES, StrategyReport, TimeStrategies, Tuning
+from dashlab.ui.fusion.controls import capture_data_toggle
 from dashlab.ui.header import show_chart
 from dashlab.ui.kept import kept
 from dashlab.ui.tables import show_table
@@ -78,7 +79,9 @@ def _settings(run: Record) -> TimeStrategies:
         )
         warm = "As after a restart with the cache kept. Otherwise each path starts from an empty cache."
         reuse = st.toggle("Reuse kernels compiled before", help=warm, **state("reuse"))
-    return TimeStrategies(run, [name for name in STRATEGIES if name in (chosen or STRATEGIES)], tuning, reuse)
+        capture_data = capture_data_toggle()
+    names = [name for name in STRATEGIES if name in (chosen or STRATEGIES)]
+    return TimeStrategies(run, names, tuning, reuse, capture_data)
 
 
 def _routes(plan: Plan, spec: TimeStrategies) -> None:

@@ -18,6 +18,7 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from dashlab.engine.fusion.inductor import InductorWatcher, wrapped
 from dashlab.engine.fusion.operators import users_frame
+from dashlab.engine.strategies.inductor import capturing_data
 from dashlab.records.fusion import CaptureFusion, GraphBreak
 from dashlab.records.plans import Plan
 
@@ -68,15 +69,13 @@ class DynamoWatcher:
     def compiling(self, module: torch.nn.Module) -> Iterator[Callable[..., Any]]:
         spec, log = self._spec, logging.Logger(__name__, logging.DEBUG)
         log.addFilter(self._note_break)
-        settings: dict[str, Any] = {"recompile_limit": spec.recompile_limit or config.recompile_limit}
-        if spec.capture_data:
-            settings |= {"capture_scalar_outputs": True, "capture_dynamic_output_shape_ops": True}
         with ExitStack() as stack:
             torch.compiler.reset()
             stack.callback(torch.compiler.reset)
             for patch in (
                 self._inductor.watching(),
-                config.patch(settings),
+                config.patch(recompile_limit=spec.recompile_limit or config.recompile_limit),
+                capturing_data(spec.capture_data),
                 wrapped(convert_frame, "_compile", self._compile_frame),
                 wrapped(convert_frame, "exceeds_recompile_limit", self._check_limit),
                 wrapped(ShapeEnv, "produce_guards_verbose", self._note_guards),

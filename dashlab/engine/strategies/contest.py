@@ -30,6 +30,7 @@ _ORDER: tuple[Strategy, ...] = ("dynamic", "conservative", "hybrid", "adaptive",
 _TIMING_S = 1.5  # for each shape
 _PASSES = 11  # over the timed shapes, for each strategy: to time it, weigh it and check it
 _COMPILING = 0.8  # its share of the progress bar
+_BREAKS = "The model has graph breaks, and nothing fuses across one. The fusion plan gives their lines."
 
 
 def time_strategies(spec: TimeStrategies, progress: Progress) -> StrategyReport:
@@ -44,7 +45,7 @@ def time_strategies(spec: TimeStrategies, progress: Progress) -> StrategyReport:
     for shape in shapes:
         model.check_ranges(shape)
     plan = Plan(shapes, spec.tuning)
-    with inductor.without_recompile_limit():
+    with inductor.without_recompile_limit(), inductor.capturing_data(spec.capture_data):
         return _Contest(spec, Stepper(model, spec.run).place(), plan, sample_of(plan), progress).hold(deadline)
 
 
@@ -161,6 +162,8 @@ class _Contest:
             )
         if served.compiles and not any(compile.graphs for compile in served.compiles):
             notes.append("Dynamo found no graph to compile, so this is eager.")
+        elif any(path.has_breaks for path in served.paths):
+            notes.append(_BREAKS)
         states: set[CacheState] = {compile.cache for compile in served.compiles}
         return Measured(
             name=name,

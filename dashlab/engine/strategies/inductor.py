@@ -27,6 +27,17 @@ def graph_cache_misses() -> int:
     return counters["inductor"]["fxgraph_cache_miss"] + counters["inductor"]["fxgraph_cache_bypass"]
 
 
+def graph_breaks() -> int:
+    """So far in this process."""
+    return counters["graph_break"].total()
+
+
+def capturing_data(wanted: bool) -> AbstractContextManager[None]:
+    """Keeps `.item()` and sizes that depend on data inside the graph."""
+    names = ("capture_scalar_outputs", "capture_dynamic_output_shape_ops") if wanted else ()
+    return torch._dynamo.config.patch(dict.fromkeys(names, True))
+
+
 @contextmanager
 def kernels_in(folder: str) -> Iterator[None]:
     """Hides every other kernel, on disk and in memory, from what is compiled within."""

@@ -44,6 +44,7 @@ class Path:
         """`build` is given a back end. Dynamo keeps each back end's graphs apart, and so those of each path."""
         self.label, self.failure = label, ""
         self.compiles: list[Compile] = []
+        self.has_breaks = False
         self._stepper, self._build, self._budget = stepper, build, budget
         self._folder = tempfile.mkdtemp() if cold and build else ""
         self._forward: Forward | None = None
@@ -87,7 +88,9 @@ class Path:
             self._budget.check()
             self._forward, self._evicted = build(backend), False
         graphs, misses, device = self._graphs, inductor.graph_cache_misses(), self._stepper.spec.device
+        breaks = inductor.graph_breaks()
         seconds = seconds_for(lambda: self.run(call), device)
+        self.has_breaks |= inductor.graph_breaks() > breaks
         if is_new or self._graphs > graphs:
             self._budget.longest_compile_s = max(self._budget.longest_compile_s, seconds)
             seconds = max(0, seconds - seconds_for(lambda: self.run(call), device))

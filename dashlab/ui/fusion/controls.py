@@ -79,9 +79,7 @@ class Controls:
             if with_freezing:
                 about = "Treats weights as constants, so that a batch norm can be folded into its convolution."
                 spec = replace(spec, freezing=self._toggle("Freezing", spec.freezing, about))
-            about = "Keeps `.item()` and sizes that depend on data inside the graph, instead of breaking it there."
-            in_every_tab = kept("fusion:capture_data")
-            spec = replace(spec, capture_data=st.toggle("Capture values from data", help=about, **in_every_tab))
+            spec = replace(spec, capture_data=capture_data_toggle())
             about = "Slow, and needs a compiler. Off, the code is generated but not built."
             spec = replace(spec, preview=not self._toggle("Build and run the kernels", False, about))
             if with_limit:
@@ -103,6 +101,12 @@ class Controls:
             self.row.badge(escape(f"Compiled for {report.device}"), color="green", help=f"Built and run by {made_with}")
         for warning in dict.fromkeys(warning for each in reports for warning in each.warnings):
             st.warning(for_page(warning))
+
+
+def capture_data_toggle() -> bool:
+    """One setting for every tab."""
+    about = "Keeps `.item()` and sizes that depend on data inside the graph, instead of breaking it there."
+    return st.toggle("Capture values from data", help=about, **kept("fusion:capture_data"))
 
 
 def _state(key: str) -> dict[str, Any]:
