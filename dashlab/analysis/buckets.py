@@ -96,10 +96,12 @@ def _lowest_lines(heights: NDArray[Any], slopes: Ints, at: NDArray[Any]) -> Ints
         tried = heights[i] - np.repeat(at[middle], widths) * slopes[i]
         winners = np.flatnonzero(tried == np.repeat(np.minimum.reduceat(tried, starts), widths))
         best[middle] = found = i[winners[np.searchsorted(winners, starts)]]
-        halves = np.c_[first, middle - 1, low, found, middle + 1, last, found, high].reshape(-1, 4)
-        settled = halves[(halves[:, 0] <= halves[:, 1]) & (halves[:, 2] == halves[:, 3])]
-        best[settled[:, 0]] = settled[:, 2]
-        first, last, low, high = halves[(halves[:, 0] <= halves[:, 1]) & (halves[:, 2] < halves[:, 3])].T
+        first, last = np.concatenate([first, middle + 1]), np.concatenate([middle - 1, last])
+        low, high = np.concatenate([low, found]), np.concatenate([found, high])
+        settled = np.flatnonzero((first <= last) & (low == high))
+        best[first[settled]] = low[settled]
+        unsettled = np.flatnonzero((first <= last) & (low < high))
+        first, last, low, high = first[unsettled], last[unsettled], low[unsettled], high[unsettled]
     return np.maximum.accumulate(best)
 
 

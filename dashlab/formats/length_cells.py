@@ -10,6 +10,7 @@ from dashlab.records.errors import InputError
 from dashlab.records.lengths import LONGEST
 
 EMPTY, FRACTION = "empty", "not a whole number"
+_NOT_POSITIVE = "zero or negative"
 TOTALS = frozenset(
     spell(word) + colon
     for word in ("total", "totals", "grand total", "subtotal", "sum", "mean", "average")
@@ -50,6 +51,8 @@ def image_sides(cell: Any) -> tuple[str, ...]:
 
 def read_cells(cells: Sequence[Any], where: str) -> tuple[list[int | str], list[str]]:
     """For a column's distinct cells, each one's length or the reason that it has none; and what was assumed."""
+    if all(type(cell) is str and len(cell) < 10 and cell.isdecimal() for cell in cells):  # a clean column, quickly
+        return [length or _NOT_POSITIVE for length in map(int, cells)], []
     thousands = _thousands_mark([cell for cell in cells if isinstance(cell, str)], where)
     note = f"In {where}, {thousands!r} was read as separating thousands."
     return [_length(cell, thousands) for cell in cells], [note] * bool(thousands)
@@ -89,7 +92,7 @@ def _length(cell: Any, thousands: str) -> int | str:
     if value > LONGEST:
         return f"over {LONGEST:,}"
     if value <= 0:
-        return "zero or negative"
+        return _NOT_POSITIVE
     return EMPTY if math.isnan(value) else int(value) if value == int(value) else FRACTION
 
 
