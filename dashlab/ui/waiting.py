@@ -27,6 +27,7 @@ _OFFERS: dict[type[DashlabError], tuple[str, str]] = {
     NeedsValuesError: ("Run it for real", "cpu"),
 }
 _QUIET_SECONDS = 0.3  # quicker jobs show no progress, which would only flicker
+_PROGRESS_SECONDS = 0.5  # each update costs the browser time, often on the cores that the job runs on
 _DISTURBED = "Another job ran beside this timing, so its times may be too long."
 
 
@@ -131,9 +132,9 @@ def wait_for(name: str, spec: Spec, read: Callable[[Job], T]) -> T | None:
         job = own.want(spec)
         if not job.finished.wait(_QUIET_SECONDS):
             with place.container(horizontal=True, vertical_alignment="center"):
-                bar = st.progress(0.0)
+                bar = st.progress(0.0, escape(job.progress.text))
                 st.button("Cancel", key=f"cancel:{name}", on_click=_cancel, args=[own])
-            while not job.finished.wait(0.25):
+            while not job.finished.wait(_PROGRESS_SECONDS):
                 bar.progress(min(1.0, max(0.0, job.progress.fraction)), escape(job.progress.text))
             place.empty()
         result: T = own.read(job, read)
