@@ -109,13 +109,14 @@ def test_scrub_step_jump_play_select_and_zoom(browser, server):
 def test_the_whole_run_zooms_and_names_its_blocks(browser, server):
     page = visit(browser, f"{server.url}/blocks?view=Whole+run")
     drag(page, page.locator(".nsewdrag"), (0.965, 0.02), (0.995, 0.4))
-    expect(page.locator(".js-plotly-plot .xtitle")).to_have_text("event")
+    # As a list, which waits out the moment when the old chart is still there beside the new.
+    expect(page.locator(".js-plotly-plot .xtitle")).to_have_text(["event"])
     page.get_by_role("radio", name="Click to select").click()
     settle(page)
     click_on(page, page.locator(".barlayer .point").first)
     expect(page.locator(".st-key-block_details")).to_contain_text("transformer.py")
     page.get_by_role("button", name="Zoom out").click()
-    expect(page.locator(".js-plotly-plot .xtitle")).to_have_text("step")
+    expect(page.locator(".js-plotly-plot .xtitle")).to_have_text(["step"])
 
 
 def test_each_finding_leads_to_its_view(browser, server):
