@@ -80,17 +80,19 @@ def test_a_copy_installed_from_a_wheel_serves_the_same(browser, folder, tmp_path
         check_private_and_light(server)
 
 
-def test_another_host_name_makes_the_server_shared(browser, folder, model_file):
+def test_another_host_name_makes_the_server_shared(browser, tmp_path, model_file):
     # It still listens on loopback alone: accepting any host name is enough.
     command = [*STREAMLIT["command"], "--server.allowedHosts=*"]
-    with serving(folder, command, "--server.port", DASHLAB_JOIN_CODE="orchid") as server:
+    jobs = tmp_path / "cache"  # a folder for each that has started, under work or results
+    with serving(tmp_path, command, "--server.port", DASHLAB_JOIN_CODE="orchid") as server:
         page = visit(browser, f"{server.url}/blocks", ready="input")
         type_into(page, "Join code", "tulip")
         expect(page.get_by_text("That is not the join code.")).to_be_visible()
         expect(page.locator("h4, [data-testid=stSidebar]")).to_have_count(0)
-        assert not psutil.Process(server.process.pid).children()[0].children()  # the fork server has started no job
+        assert not list(jobs.glob("*/*"))
         type_into(page, "Join code", "Orchid")
         expect(page.locator("h4")).to_contain_text("Tensors peak")
+        assert list(jobs.glob("*/*"))
         choose(page, "Look at", "a saved run or snapshot")
         expect(page.get_by_test_id("stFileUploader")).to_be_visible()
         expect(page.get_by_text("Path on this machine")).to_have_count(0)
