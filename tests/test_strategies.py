@@ -91,9 +91,10 @@ def test_parts_that_cannot_be_compiled_do_not_stop_the_others(tmp_path):
         "def inputs(rows=4): return torch.ones(rows, 8)\n"
     )
     result = timed(run_of(str(model), "4,5"), "conservative")["conservative"]
-    parts, breaks = result.notes
-    assert parts == "The parts with fixed shapes: lstm, head."
-    assert "graph breaks" in breaks
+    assert result.notes == [
+        "The parts with fixed shapes: lstm, head.",
+        "The model has graph breaks, and nothing fuses across one. The fusion plan gives their lines.",
+    ]
     assert {check.verdict for check in result.checks} == {"matches"}
 
 
