@@ -9,6 +9,10 @@ SHARED = Path(__file__).parents[2] / "shared"
 DATA = Path(__file__).parent / "data"
 
 
+def pytest_addoption(parser):
+    parser.addoption("--pin", action="store_true", help="add the public interface's new names to its pinned lists")
+
+
 def need(available, reason):
     """Skips in a clone that lacks something, but never in CI."""
     if not available:

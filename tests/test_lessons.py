@@ -10,7 +10,6 @@ import msgspec
 import pytest
 import torch
 from filelock import FileLock
-from streamlit.testing.v1 import AppTest
 
 from dashlab.allocators.replay import replay
 from dashlab.jobs.cluster.host import needs_gpu
@@ -24,9 +23,10 @@ from dashlab.records.outcomes import Comparison
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.sizes import KIB, MIB, format_size
 from dashlab.records.snippets import Timings, WeighSnippets, Weights
-from dashlab.records.specs import Describe, Record
+from dashlab.records.specs import Describe
 from dashlab.records.strides import ChainReport
 from dashlab.records.timings import Timing
+from tests.support.site import QuickJobsOnly, open_site
 
 ROOT = Path(__file__).parents[1]
 BY_SLUG = {lesson.slug: lesson for lesson in LESSONS}
@@ -273,28 +273,12 @@ def test_a_lesson_has_valid_charts_code_and_a_link_and_is_warmed_at_every_settin
 
 
 def test_warm_computes_exactly_what_the_pages_ask_for(warmed, monkeypatch, tmp_path):
-    asked, submit = [], Runner.submit
-
-    def note(self, spec, *arguments, **options):
-        asked.append(spec)
-        if not isinstance(spec, Describe | Record):  # the rest are slow, and no other job waits for them
-            raise InputError("Not run.")
-        return submit(self, spec, *arguments, **options)
-
-    monkeypatch.setattr(Runner, "submit", note)
-    monkeypatch.setattr("dashlab.ui.waiting.runner", lambda: warmed.runner)
-    (tmp_path / "pages").mkdir()
-    pages = sorted(path for path in (ROOT / "pages").glob("*.py") if path.stem != "lessons")
-    for page in (ROOT / "pages").glob("*.py"):
-        (tmp_path / "pages" / page.name).write_text(page.read_text())
-    (tmp_path / "site.py").write_text(
-        (ROOT / "app.py").read_text().replace("st.App(main, lifespan=lifespan)", "main()")
-    )
-    site = AppTest.from_file(str(tmp_path / "site.py"), default_timeout=120).run()
-    for page in pages:
+    runner = QuickJobsOnly(warmed.runner)
+    site = open_site(runner, monkeypatch, tmp_path)
+    for page in sorted(path for path in (ROOT / "pages").glob("*.py") if path.stem != "lessons"):
         assert not site.switch_page(f"pages/{page.name}").run().exception, page
     for_links = [spec for spec in warming.page_jobs() if isinstance(spec, Describe)]
-    assert set(map(msgspec.json.encode, asked + for_links)) == set(map(msgspec.json.encode, warming.page_jobs()))
+    assert set(map(msgspec.json.encode, runner.asked + for_links)) == set(map(msgspec.json.encode, warming.page_jobs()))
 
 
 def test_warm_fills_the_cache_once_and_reports_a_failure(cli, launcher, monkeypatch, tmp_path):

@@ -1,0 +1,104 @@
+"""The flags, routes, links, variables and Python calls that releases have offered."""
+
+import argparse
+import ast
+import inspect
+import tomllib
+from pathlib import Path
+
+import pytest
+
+import dashlab
+from dashlab.cli.main import build_parser
+from dashlab.lessons import LESSONS
+from dashlab.records.cards import CARDS
+from dashlab.records.specs import Describe, ModelInfo, Replay
+from dashlab.ui.link_query import from_query, to_query
+from dashlab.workloads import BUILT_IN
+from tests.core.interface.conftest import pinned
+from tests.support.site import open_site, pages_of
+
+ROOT = Path(__file__).parents[3]
+
+
+def commands():
+    (subparsers,) = (action for action in build_parser()._actions if isinstance(action, argparse._SubParsersAction))
+    return subparsers.choices
+
+
+def ways_to_write(action):
+    """Such as `--autocast`, `--autocast VALUE` and `--autocast=bfloat16`."""
+    for flag in action.option_strings:
+        if action.nargs in (0, "?"):
+            yield flag
+        if action.nargs != 0:
+            yield f"{flag} VALUE"
+        if isinstance(action, argparse._AppendAction):
+            yield f"{flag} VALUE {flag} VALUE"
+        yield from (f"{flag}={choice}" for choice in action.choices or ())
+
+
+def test_commands_keep_their_flags(assert_keeps):
+    offered = []
+    for command, parser in commands().items():
+        offered += [f"{command} {text}" for action in parser._actions for text in ways_to_write(action)]
+    assert_keeps("flags", offered)
+
+
+@pytest.mark.parametrize("call", pinned("shortest-calls"))
+def test_a_command_needs_no_more_arguments_than_it_did(call):
+    assert callable(build_parser().parse_args(call.split()[1:]).command)
+
+
+def test_workloads_cards_and_lessons_keep_their_names(assert_keeps, runner):
+    offered = [*(f"card {name}" for name in CARDS), *(f"lesson {lesson.slug}" for lesson in LESSONS)]
+    for model, job in {model: runner.submit(Describe(model)) for model in BUILT_IN}.items():
+        info = job.read(ModelInfo)
+        offered += [f"workload {model} shape.{name}" for name in info.dimensions]
+        offered += [f"workload {model} option.{option.name}" for option in info.options]
+        offered += [f"workload {model} option.{o.name}={choice}" for o in info.options for choice in o.choices]
+    assert_keeps("names", offered)
+
+
+def test_routes_and_their_tabs_stay(assert_keeps, runner, monkeypatch, tmp_path):
+    site, offered = open_site(runner, monkeypatch, tmp_path), []
+    for route, file in pages_of(monkeypatch).items():
+        site.switch_page(file).run()
+        offered += [route, *(f"{route}?view={tab.label}" for tab in site.tabs)]
+    assert_keeps("routes", offered)
+
+
+@pytest.mark.parametrize("parameter", pinned("links"))
+def test_a_links_parameter_still_sets_the_experiment(runner, parameter):
+    name, _, text = parameter.partition("=")
+    info = runner.submit(Describe("transformer")).read(ModelInfo)
+    with_gpu = ModelInfo(**vars(info) | {"cuda_available": True})
+    run, choice, refused = from_query("transformer", {name: text}, with_gpu)
+    assert refused == {}
+    assert to_query(Replay(run, choice))[name] == text
+
+
+def test_environment_variables_are_still_read(assert_keeps):
+    nodes = (node for path in (ROOT / "dashlab").rglob("*.py") for node in ast.walk(ast.parse(path.read_text())))
+    texts = (node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str))
+    assert_keeps("environment", [text for text in texts if text.startswith("DASHLAB_") and text.isidentifier()])
+
+
+def ways_to_call(name, function):
+    """How each parameter can be passed."""
+    parameters = inspect.signature(function).parameters.values()
+    for position, each in enumerate(parameters, 1):
+        if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD):
+            yield f"{name} takes {each.name} as argument {position}"
+        if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY):
+            yield f"{name} takes {each.name} by name"
+        if each.kind == each.VAR_KEYWORD:
+            yield f"{name} takes any name"
+
+
+def test_python_calls_keep_their_signatures(assert_keeps, tmp_path):
+    recording = dashlab.record(tmp_path / "run.dashlab")
+    recording.step()  # neither needs more arguments than this
+    scripts = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["scripts"]
+    offered = [*ways_to_call("record", dashlab.record), *ways_to_call("step", recording.step)]
+    assert_keeps("python", [*offered, *(f"installs the command {name}" for name in scripts)])
