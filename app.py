@@ -2,10 +2,11 @@
 
 import streamlit as st
 
-from dashlab.ui.access import require_join_code
-from dashlab.ui.links import follow_link, link_notices, write_link
-from dashlab.ui.sidebar import chosen_spec, draw_sidebar
-from dashlab.ui.site import apply_style, lifespan
+from dashlab.server.lifespan import lifespan
+from dashlab.ui.links.address import follow_link, link_notices, write_link
+from dashlab.ui.session.access import require_join_code
+from dashlab.ui.sidebar.source import chosen_spec, draw_sidebar
+from dashlab.ui.site import apply_style
 
 
 def main() -> None:

@@ -12,7 +12,7 @@ from typing import Any
 
 from benchmarks.repaint import against_floor, floor_server, toggle, watched
 from benchmarks.report import Ratio
-from tests.browser import harness
+from tests.support import harness
 
 ROUNDS = 3
 
@@ -70,7 +70,7 @@ def _time_torch_compile(shape: str) -> float:
     """As in the server, torch and Dynamo are already imported. Inductor's precompiled header is kept between runs."""
     import torch._dynamo
 
-    from dashlab.records.fusion import parse_shape
+    from dashlab.features.fusion.records.graphs import parse_shape
     from dashlab.workloads import transformer
 
     sizes = parse_shape(shape)

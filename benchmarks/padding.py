@@ -11,11 +11,11 @@ import pandas as pd
 
 from benchmarks.repaint import against_floor, floor_server, scrub, watched
 from benchmarks.report import Ratio
-from dashlab.analysis.padding_sentences import plan_as_json
-from dashlab.analysis.policies import Settings
-from dashlab.analysis.traffic import Traffic
-from dashlab.formats.length_log import LogFile
-from tests.browser import harness
+from dashlab.features.padding.analysis.policies import Settings
+from dashlab.features.padding.analysis.sentences import plan_as_json
+from dashlab.features.padding.analysis.traffic import Traffic
+from dashlab.formats.logs.lengths import LogFile
+from tests.support import harness
 
 ROWS, DISTINCT, BUCKETS = 1_000_000, 100_000, 32
 

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from benchmarks.report import Ratio
-from dashlab.engine.model_run import preload_optimizers, record_model
+from dashlab.engine.running.model_run import preload_optimizers, record_model
 from dashlab.records.shapes import ShapeStream
 from dashlab.records.specs import Record
 from dashlab.workloads import BUILT_IN, SUGGESTED_SHAPES, model_path

@@ -9,7 +9,7 @@ from statistics import median
 from typing import Any
 
 from benchmarks.report import Ratio
-from tests.browser import harness
+from tests.support import harness
 
 ROUNDS = 9
 Action = Callable[[int], object]

@@ -17,9 +17,10 @@ from websockets.exceptions import WebSocketException
 
 from benchmarks.report import Ratio
 from benchmarks.visitor import Visitor, websocket
-from dashlab.lessons import LESSONS
+from dashlab.features.lessons.content.topics import LESSONS
 from dashlab.records.sizes import GIB
-from tests.browser import harness
+from tests.support import harness
+from tests.support.places import ROOT
 
 VISITORS = 30
 PAUSE_SECONDS = (3.0, 9.0)  # between clicks, which gets through an hour's lessons in four minutes
@@ -112,7 +113,7 @@ def measure() -> Iterator[Ratio]:
         folder = Path(name)
         environment = os.environ | {"DASHLAB_CACHE_DIR": str(folder / "cache")}
         warm = [sys.executable, "-m", "dashlab", "warm"]
-        subprocess.run(warm, env=environment, cwd=harness.ROOT, check=True, stdout=subprocess.DEVNULL)
+        subprocess.run(warm, env=environment, cwd=ROOT, check=True, stdout=subprocess.DEVNULL)
         yield from compare(folder)
 
 

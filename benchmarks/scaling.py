@@ -28,7 +28,7 @@ def whole_job(steps: int) -> tuple[float, float]:
     from dashlab.analysis.series import by_event
     from dashlab.charts.address_time import address_time, whole_run
     from dashlab.charts.timeline import ratios
-    from dashlab.engine.model_run import record_model
+    from dashlab.engine.running.model_run import record_model
     from dashlab.formats.run_reader import load_run
     from dashlab.formats.run_writer import save_run
     from dashlab.records.shapes import ShapeStream

@@ -18,7 +18,7 @@ from benchmarks import repaint
 from benchmarks.report import Ratio
 from dashlab.formats.snapshot import load_snapshot
 from dashlab.records.sizes import MIB
-from tests.browser import harness
+from tests.support import harness
 
 STEADY_STEP = Path(__file__).parents[2] / "shared" / "data" / "snapshots" / "lm-medium-ctx1024-inference.pickle"
 EVENTS = 1_000_000

@@ -7,7 +7,7 @@ from typing import Any
 
 from benchmarks.repaint import Action, against_floor, floor_server, scrub, watched
 from benchmarks.report import Ratio
-from tests.browser import harness
+from tests.support import harness
 
 # By name: the size of x, and a chain with a place for the round's number.
 CHAINS = {

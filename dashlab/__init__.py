@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from dashlab.engine.loop import record
+    from dashlab.engine.recording.loop import record
 
 __all__ = ["record"]
 
@@ -11,7 +11,7 @@ __all__ = ["record"]
 def __getattr__(name: str) -> Any:
     # Exported lazily, so that the web server and the file commands never load torch.
     if name == "record":
-        from dashlab.engine.loop import record
+        from dashlab.engine.recording.loop import record
 
         return record
     raise AttributeError(f"module 'dashlab' has no attribute {name!r}")

@@ -1,5 +1,5 @@
 import sys
 
-from dashlab.cli.main import main
+from dashlab.main import main
 
 sys.exit(main())

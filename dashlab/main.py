@@ -1,46 +1,51 @@
 """The `dashlab` command. This is the one place that turns errors into exit statuses."""
 
-import argparse
 import os
 import sys
+from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 
-from dashlab.cli import (
-    commands,
-    flags,
-    fusion_commands,
-    model_commands,
-    padding_commands,
-    report_commands,
-    room_commands,
-    strategy_commands,
-    stride_commands,
-)
+from dashlab.cli import commands, flags
 from dashlab.cli.output import plain
+from dashlab.features.convolutions import cli as convolutions
+from dashlab.features.diagnosis.cli import commands as diagnosis
+from dashlab.features.fusion.cli import commands as fusion
+from dashlab.features.lessons import cli as lessons
+from dashlab.features.padding.cli import commands as padding
+from dashlab.features.report import cli as report
+from dashlab.features.sizing import cli as sizing
+from dashlab.features.strategies import cli as strategies
+from dashlab.features.strides import cli as strides
 from dashlab.records.errors import DashlabError, InputError
 
-_MODULES = (
-    commands,
-    model_commands,
-    stride_commands,
-    fusion_commands,
-    strategy_commands,
-    padding_commands,
-    report_commands,
-    room_commands,
-)
+# Each has a list of COMMANDS. The help lists them in this order.
+_MODULES = (commands, diagnosis, sizing, strides, fusion, strategies, convolutions, padding, report, lessons)
 
 
-def build_parser() -> argparse.ArgumentParser:
+def serve(arguments: Namespace) -> None:
+    """Open the dashboard. This is what dashlab does with no command."""
+    from dashlab.server.start import start_server  # Streamlit is slow to import, and no other command needs it
+
+    start_server(arguments.file, arguments.host, arguments.port, getattr(arguments, "scheduler", None))
+
+
+def _add_serve_flags(parser: ArgumentParser) -> None:
+    parser.add_argument("file", nargs="?", help="a saved run, a memory snapshot or a model file to open")
+    parser.add_argument("--host", help="the address to listen on; any but loopback makes the server shared")
+    parser.add_argument("--port", type=flags.port, help="by default the first free one from 8501")
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="run jobs on this Dask cluster, not on this machine")
+
+
+def build_parser() -> ArgumentParser:
     parser = flags.Parser(prog="dashlab", description="See where PyTorch's memory goes when input shapes change.")
-    parser.set_defaults(command=commands.serve, file=None, host=None, port=None)
+    parser.set_defaults(command=serve, file=None, host=None, port=None)
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND")
-    for module in _MODULES:
-        for function, flag_groups in module.COMMANDS:
-            subparser = subparsers.add_parser(function.__name__, help=function.__doc__, description=function.__doc__)
-            subparser.set_defaults(command=function)
-            for add_group in flag_groups:
-                add_group(subparser)
+    offered = [command for module in _MODULES for command in module.COMMANDS]
+    for function, flag_groups in [flags.Command(serve, [_add_serve_flags]), *offered]:
+        subparser = subparsers.add_parser(function.__name__, help=function.__doc__, description=function.__doc__)
+        subparser.set_defaults(command=function)
+        for add_group in flag_groups:
+            add_group(subparser)
     return parser
 
 

@@ -11,11 +11,13 @@ from dashlab.analysis.owners import GROUPINGS, find_pins, holding, shares
 from dashlab.analysis.search import search
 from dashlab.charts.block_map import block_map
 from dashlab.charts.shares import share_bars
-from dashlab.ui import moment_view
-from dashlab.ui.current import current_run, pinned_run
-from dashlab.ui.header import page_header, show_chart, side_by_side
-from dashlab.ui.kept import kept
-from dashlab.ui.run_view import run_view
+from dashlab.features.report.ui import report_button
+from dashlab.ui.charts import show_chart
+from dashlab.ui.links.kept import kept
+from dashlab.ui.run import moment_view
+from dashlab.ui.run.header import page_header, side_by_side
+from dashlab.ui.run.whole_run import run_view
+from dashlab.ui.session.current import current_run, pinned_run
 from dashlab.ui.tables import matches_table, pins_table
 from dashlab.ui.text import escape, explain
 
@@ -108,6 +110,6 @@ def views(explored: Explored) -> None:
 
 
 explored = current_run()
-page_header(explored, peak_sentence(explored))
+page_header(explored, peak_sentence(explored), report_button)
 moment_view.reset_for(explored)
 views(explored)

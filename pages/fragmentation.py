@@ -11,11 +11,13 @@ from dashlab.analysis.resident import resident_sentence
 from dashlab.analysis.series import Samples
 from dashlab.charts.block_map import block_map
 from dashlab.charts.timeline import ratios, resident_memory, stacked_memory
-from dashlab.ui.current import current_run
-from dashlab.ui.header import page_header, show_chart, side_by_side
+from dashlab.features.report.ui import report_button
+from dashlab.ui.charts import show_chart
+from dashlab.ui.run.header import page_header, side_by_side
+from dashlab.ui.run.time_controls import time_controls
+from dashlab.ui.session.current import current_run
 from dashlab.ui.tables import misses_table
 from dashlab.ui.text import escape, explain
-from dashlab.ui.time_controls import time_controls
 
 RESIDENT_ADVICE = """\
 - **Memory that `malloc_trim` gives back** is no leak: glibc keeps freed memory for reuse.
@@ -73,5 +75,5 @@ def views(explored: Explored) -> None:
 
 
 explored = current_run()
-page_header(explored, headline(explored))
+page_header(explored, headline(explored), report_button)
 views(explored)

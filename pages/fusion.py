@@ -2,12 +2,12 @@
 
 import streamlit as st
 
-from dashlab.ui.convolution_view import convolution_view
-from dashlab.ui.current import current_model
-from dashlab.ui.fusion.compare_view import compare_view
-from dashlab.ui.fusion.plan_view import plan_view
-from dashlab.ui.fusion.stream_view import stream_view
-from dashlab.ui.strategy_view import strategy_view
+from dashlab.features.convolutions.ui import convolution_view
+from dashlab.features.fusion.ui.compare import compare_view
+from dashlab.features.fusion.ui.plan import plan_view
+from dashlab.features.fusion.ui.stream import stream_view
+from dashlab.features.strategies.ui import strategy_view
+from dashlab.ui.session.current import current_model
 
 VIEWS = {
     "The plan": plan_view,

@@ -1,5 +1,5 @@
 """Teach me, with experiments that I can change."""
 
-from dashlab.ui.lesson_view import lesson_view
+from dashlab.features.lessons.ui.view import lesson_view
 
 lesson_view()

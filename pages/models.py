@@ -2,10 +2,10 @@
 
 import streamlit as st
 
-from dashlab.ui.current import current_model
-from dashlab.ui.fit_view import fit_view
-from dashlab.ui.layers_view import layers_view
-from dashlab.ui.own_model import model_loader
+from dashlab.features.sizing.ui.fit import fit_view
+from dashlab.features.sizing.ui.layers import layers_view
+from dashlab.ui.session.current import current_model
+from dashlab.ui.sidebar.own_model import model_loader
 
 with st.container(border=True, key="model_loader"):
     model_loader()

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import streamlit as st
 
-from dashlab.analysis.oom import diagnose, where_sentence
-from dashlab.charts.card import card_picture
-from dashlab.formats.oom_message import read_oom
+from dashlab.features.diagnosis.analysis.oom import diagnose, where_sentence
+from dashlab.features.diagnosis.charts.card import card_picture
+from dashlab.features.diagnosis.formats import read_oom
 from dashlab.records.errors import InputError
-from dashlab.ui.header import show_chart
+from dashlab.ui.charts import show_chart
 from dashlab.ui.text import escape
 
 EXAMPLE = (

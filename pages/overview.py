@@ -8,11 +8,13 @@ from dashlab.analysis.holders import by_line, holders_title, main_holders
 from dashlab.analysis.series import overview
 from dashlab.charts.block_map import block_map
 from dashlab.charts.timeline import stacked_memory
+from dashlab.features.diagnosis.ui.advice import brief_advice, current_report
+from dashlab.features.report.ui import report_button
 from dashlab.records.sizes import format_size
 from dashlab.records.specs import Record
-from dashlab.ui.advice_view import brief_advice, current_report
-from dashlab.ui.current import current_run, run_label, shown_source
-from dashlab.ui.header import page_header, show_chart, side_by_side
+from dashlab.ui.charts import show_chart
+from dashlab.ui.run.header import page_header, side_by_side
+from dashlab.ui.session.current import current_run, run_label, shown_source
 from dashlab.ui.text import escape, explain
 
 
@@ -27,7 +29,7 @@ def picture(run: Explored, key: str, top_bytes: int) -> None:
 
 
 explored = current_run()
-page_header(explored, headline(explored))
+page_header(explored, headline(explored), report_button)
 advice_place = st.container(border=True, key="advice", gap="xsmall")
 side_by_side(explored, picture)
 

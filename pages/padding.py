@@ -2,11 +2,11 @@
 
 import streamlit as st
 
+from dashlab.features.padding.ui.alignment import alignment_view
+from dashlab.features.padding.ui.controls import padding_controls
+from dashlab.features.padding.ui.memory import memory_view
+from dashlab.features.padding.ui.waste import batches_view, planner_view, policies_view
 from dashlab.records.errors import InputError
-from dashlab.ui.alignment_view import alignment_view
-from dashlab.ui.padding_controls import padding_controls
-from dashlab.ui.padding_memory_view import memory_view
-from dashlab.ui.padding_views import batches_view, planner_view, policies_view
 from dashlab.ui.text import escape
 
 VIEWS = {

@@ -2,10 +2,10 @@
 
 import streamlit as st
 
-from dashlab.ui.chain_controls import PLAYGROUND
-from dashlab.ui.chain_view import playground
-from dashlab.ui.copies_view import copies_view
-from dashlab.ui.layout_cost_view import layout_cost_view
+from dashlab.features.strides.ui.chain_controls import PLAYGROUND
+from dashlab.features.strides.ui.copies import copies_view
+from dashlab.features.strides.ui.layout_costs import layout_cost_view
+from dashlab.features.strides.ui.playground import playground
 
 VIEWS = {PLAYGROUND: playground, "What a layout costs": layout_cost_view, "Copies in the model": copies_view}
 

@@ -2,14 +2,15 @@
 
 import streamlit as st
 
-from dashlab.analysis.comparing import fix_verdict
 from dashlab.analysis.explored import Explored
 from dashlab.analysis.findings import headline
+from dashlab.features.diagnosis.analysis.comparing import fix_verdict
+from dashlab.features.diagnosis.ui.advice import current_report, full_advice
+from dashlab.features.diagnosis.ui.comparison import chosen_capacity, comparison_controls, comparison_view
+from dashlab.features.report.ui import report_button
 from dashlab.records.errors import InputError
-from dashlab.ui.advice_view import current_report, full_advice
-from dashlab.ui.comparison_view import chosen_capacity, comparison_controls, comparison_view
-from dashlab.ui.current import current_run, pinned_run
-from dashlab.ui.header import page_header, side_by_side
+from dashlab.ui.run.header import page_header, side_by_side
+from dashlab.ui.session.current import current_run, pinned_run
 from dashlab.ui.text import escape
 
 
@@ -45,7 +46,7 @@ if not two_runs.open:
 with status:
     report = current_report(choice)
 with heading:
-    page_header(explored, report.verdict if report else headline(explored))
+    page_header(explored, report.verdict if report else headline(explored), report_button)
 
 if comparison.open and not refused:
     with comparison:

@@ -1,22 +1,13 @@
 import gc
-import os
 import sys
-from pathlib import Path
 
 import pytest
 
-SHARED = Path(__file__).parents[2] / "shared"
-DATA = Path(__file__).parent / "data"
+from tests.support.places import SHARED, need
 
 
 def pytest_addoption(parser):
     parser.addoption("--pin", action="store_true", help="add the public interface's new names to its pinned lists")
-
-
-def need(available, reason):
-    """Skips in a clone that lacks something, but never in CI."""
-    if not available:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
 @pytest.fixture(scope="session")
@@ -83,7 +74,7 @@ def model_file(tmp_path):
 @pytest.fixture
 def cli(capsys, launcher, monkeypatch):
     """Runs the command line in this process, and returns its status, standard output and standard error."""
-    from dashlab.cli.main import main
+    from dashlab.main import main
 
     monkeypatch.setattr("dashlab.cli.waiting.FreshLauncher", lambda: launcher)
 

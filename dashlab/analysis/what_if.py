@@ -7,7 +7,7 @@ from dashlab.allocators.replay import ALLOCATORS, replay
 from dashlab.allocators.settings import parse_alloc_conf, split_alloc_conf
 from dashlab.analysis.explored import Explored
 from dashlab.analysis.failure import headroom_bytes
-from dashlab.analysis.opening import with_allocator
+from dashlab.analysis.opening.files import with_allocator
 from dashlab.analysis.usage import floor_bytes
 from dashlab.records.outcomes import Comparison, Failure, Outcome
 from dashlab.records.placement import AllocatorChoice

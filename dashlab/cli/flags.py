@@ -11,7 +11,7 @@ from typing import NamedTuple, NoReturn
 from dashlab.allocators.replay import ALLOCATORS
 from dashlab.allocators.settings import parse_torch_version
 from dashlab.analysis.logged_stream import truncated, with_logs
-from dashlab.formats.length_log import LogFile
+from dashlab.formats.logs.lengths import LogFile
 from dashlab.formats.model_kind import FORMATS
 from dashlab.jobs.validation import resolve_model, resolve_path
 from dashlab.records.cards import CARDS, card_name, parse_capacity

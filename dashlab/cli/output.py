@@ -1,17 +1,18 @@
 """Results as a few readable lines, or as JSON."""
 
 import json
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from typing import Any
+
+from tabulate import tabulate
 
 from dashlab.analysis.explored import Explored
 from dashlab.analysis.failure import failure_figures, failure_sentence, headroom_bytes
 from dashlab.analysis.findings import headline, provenance_line
 from dashlab.analysis.holders import by_line, holders_title, main_holders
-from dashlab.analysis.oom import Diagnosis, where_sentence
 from dashlab.analysis.search import search
 from dashlab.analysis.usage import floor_bytes
-from dashlab.records.oom import OomMessage
 from dashlab.records.outcomes import Holders
 from dashlab.records.run import Run
 from dashlab.records.sizes import format_size
@@ -119,9 +120,8 @@ def _final_state(explored: Explored) -> dict[str, str]:
     return {label: format_size(series[moment]) for label, series in parts.items()}
 
 
-def print_diagnosis(message: OomMessage, diagnosis: Diagnosis, as_json: bool) -> None:
-    derived = {"cached_bytes": message.cached_bytes, "outside_bytes": message.outside_bytes}
-    reading = {"diagnosis": diagnosis.name, "text": diagnosis.text, "next_steps": diagnosis.next_steps}
-    lines = [f"{diagnosis.name}: {diagnosis.text}", where_sentence(message), ""]
-    lines += [f"- {step}" for step in diagnosis.next_steps]
-    print_result(reading | {"short_by_bytes": diagnosis.short_by_bytes} | asdict(message) | derived, lines, as_json)
+def table_lines(titles: Sequence[str], rows: Iterable[Sequence[str]], figures: bool = False) -> list[str]:
+    """With `figures`, every column but the first is aligned to the right."""
+    alignment = ["left", *["right" if figures else "left"] * (len(titles) - 1)]
+    table = tabulate([titles, *rows], tablefmt="plain", colalign=alignment, disable_numparse=True)
+    return table.splitlines()

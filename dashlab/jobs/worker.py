@@ -17,9 +17,9 @@ from typing import NoReturn
 import msgspec
 import psutil
 
-from dashlab.analysis.advice import advise
-from dashlab.analysis.opening import open_file, with_allocator
+from dashlab.analysis.opening.files import open_file, with_allocator
 from dashlab.analysis.what_if import compare
+from dashlab.features.diagnosis.analysis.advice import advise
 from dashlab.formats.run_reader import load_run
 from dashlab.formats.run_writer import save_run
 from dashlab.jobs.folder import JobFolder, Progress, Refusal, Request, decode_spec
@@ -32,7 +32,10 @@ from dashlab.workloads import BUILT_IN
 
 def preload() -> None:
     """Imports what is slow to import, for workers that are forked from this process."""
-    for module in ("dashlab.engine.model_jobs", "dashlab.engine.strides.playground", "torch._dynamo"):
+    modules = ["dashlab.engine.running.model_jobs", "torch._dynamo"]
+    for feature in pkgutil.iter_modules([str(Path(__file__).parents[1] / "features")], "dashlab.features."):
+        modules += getattr(importlib.import_module(feature.name), "PRELOAD", [])
+    for module in modules:
         importlib.import_module(module)
 
 

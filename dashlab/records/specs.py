@@ -22,7 +22,7 @@ class Setup:
 class Describe:
     """Reads a model's options and dimensions. Returns a `ModelInfo`."""
 
-    done_by: ClassVar[str] = "dashlab.engine.model_jobs:describe_model"
+    done_by: ClassVar[str] = "dashlab.engine.running.model_jobs:describe_model"
     model: str  # a built-in name or an absolute path
     setup: Setup = field(default_factory=Setup)
     options: dict[str, str] = field(default_factory=dict)
@@ -32,7 +32,7 @@ class Describe:
 class Record:
     """Runs or predicts a model over a shape stream. Returns a run."""
 
-    done_by: ClassVar[str] = "dashlab.engine.model_jobs:run_or_predict"
+    done_by: ClassVar[str] = "dashlab.engine.running.model_jobs:run_or_predict"
     model: str
     stream: ShapeStream = field(default_factory=ShapeStream)
     options: dict[str, str] = field(default_factory=dict)
@@ -72,14 +72,14 @@ class Study(Task):
 class InferShapes(Study):
     """Returns a `ShapeReport`."""
 
-    done_by = "dashlab.engine.shape_inference:infer_shapes"
+    done_by = "dashlab.features.sizing.engine.shape_inference:infer_shapes"
 
 
 @dataclass(frozen=True)
 class Fit(Study):
     """Finds the largest size of one dimension that fits the choice's capacity. Returns a `LargestFit`."""
 
-    done_by = "dashlab.engine.prediction.fit:find_largest"
+    done_by = "dashlab.features.sizing.engine.fit:find_largest"
     vary: str
     choice: AllocatorChoice
     multiple_of: int = 1
@@ -89,7 +89,7 @@ class Fit(Study):
 class MapFit(Study):
     """Predicts every combination of the sizes. Returns a list of `FitCell`."""
 
-    done_by = "dashlab.engine.prediction.fit:map_fit"
+    done_by = "dashlab.features.sizing.engine.fit:map_fit"
     sizes: dict[str, list[int]]
     choice: AllocatorChoice
 

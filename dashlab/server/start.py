@@ -10,8 +10,8 @@ from dashlab.jobs.validation import resolve_path, validate
 from dashlab.records import limits
 from dashlab.records.sizes import MIB
 from dashlab.records.specs import Open
-from dashlab.ui.access import is_loopback
-from dashlab.ui.sidebar import OPEN_VARIABLE
+from dashlab.ui.session.access import is_loopback
+from dashlab.ui.sidebar.source import OPEN_VARIABLE
 
 
 def site_folder() -> Path:

@@ -1,1 +1,1 @@
-"""What leaves the dashboard as a file: the HTML report, and tables as CSV."""
+"""A run's figures as tables and CSV, for the pages and the report alike."""

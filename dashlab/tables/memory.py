@@ -6,12 +6,9 @@ from typing import NamedTuple
 import pandas as pd
 
 from dashlab.analysis.captions import lifetime
-from dashlab.analysis.comparing import first_failure
 from dashlab.analysis.explored import Explored
 from dashlab.analysis.misses import Miss
 from dashlab.analysis.owners import Pin, Share, source_line
-from dashlab.charts.outcomes import Scale
-from dashlab.records.outcomes import Growth, Outcome
 from dashlab.records.shapes import format_shape
 from dashlab.records.sizes import MIB
 from dashlab.records.trace import Category
@@ -22,7 +19,7 @@ class Table(NamedTuple):
     units: dict[str, str]  # of the columns that have one
 
 
-def _table(rows: Iterable[dict[str, object]], sizes: list[str], unit: str = "MiB") -> Table:
+def table_of(rows: Iterable[dict[str, object]], sizes: list[str], unit: str = "MiB") -> Table:
     return Table(pd.DataFrame(rows).dropna(axis="columns", how="all"), dict.fromkeys(sizes, unit))
 
 
@@ -47,7 +44,7 @@ def driver_calls(explored: Explored, misses: list[Miss]) -> Table:
         }
 
     sizes = ["Asked for", "Taken", "Free in all", "Largest piece", "In other pools", "On other streams"]
-    return _table(map(row, misses), sizes)
+    return table_of(map(row, misses), sizes)
 
 
 def stranded_segments(explored: Explored, pins: list[Pin]) -> Table:
@@ -64,10 +61,10 @@ def stranded_segments(explored: Explored, pins: list[Pin]) -> Table:
             "Lives": lifetime(trace, pin.row) if explored.has_history else None,
         }
 
-    return _table(map(row, pins), ["Segment", "Stranded", "Live"])
+    return table_of(map(row, pins), ["Segment", "Stranded", "Live"])
 
 
-def holders(groups: list[Share], by: str) -> Table:
+def holders_table(groups: list[Share], by: str) -> Table:
     def row(share: Share) -> dict[str, object]:
         mostly = max(share.bytes_by_category, key=share.bytes_by_category.__getitem__)
         return {
@@ -77,39 +74,4 @@ def holders(groups: list[Share], by: str) -> Table:
             "Mostly": None if by == "category" else mostly.label,
         }
 
-    return _table(map(row, groups), ["Requested"])
-
-
-def growing_lines(growth: Growth) -> Table:
-    rows: Iterable[dict[str, object]] = (
-        {
-            "Source line": line.line,
-            "Growth per step": line.bytes_per_step / MIB,
-            "Live before the last step": line.live_bytes / MIB,
-            "Blocks": line.live_blocks,
-        }
-        for line in growth.lines
-    )
-    return _table(rows, ["Growth per step", "Live before the last step"])
-
-
-def replays(named: list[tuple[str, Outcome]], scale: Scale, reserved: str) -> Table:
-    """`reserved` names the column of reserved bytes, which are a peak only where there is a history."""
-
-    def row(name: str, outcome: Outcome) -> dict[str, object]:
-        figures = {
-            reserved: outcome.peak_reserved_bytes / scale.unit,
-            "Fragmentation": 100 * outcome.fragmentation,
-            "Driver calls": outcome.driver_allocations,
-            "Retries": outcome.retries,
-            "To spare": outcome.headroom_bytes and outcome.headroom_bytes / scale.unit,
-        }
-        return {
-            "Replayed with": name,
-            **(dict.fromkeys(figures) if outcome.ooms else figures),  # skipping failed requests flatters them all
-            "First failure": first_failure(outcome),
-            "Smallest capacity": outcome.smallest_capacity_bytes and outcome.smallest_capacity_bytes / scale.unit,
-        }
-
-    frame, units = _table((row(*pair) for pair in named), [reserved, "To spare", "Smallest capacity"], scale.name)
-    return Table(frame, units | {"Fragmentation": "%"})
+    return table_of(map(row, groups), ["Requested"])

@@ -1,16 +1,6 @@
 """What surrounds every page."""
 
-import gc
-import importlib
-import pkgutil
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-
 import streamlit as st
-
-from dashlab import ui
-from dashlab.ui.access import is_shared, join_code
-from dashlab.ui.waiting import runner
 
 # Streamlit's spacing suits a tall window. This fits the sentence and its picture on a 1280×720 projector.
 # Its animations go too: jobs have their own progress bar, and the processor has better things to do.
@@ -35,19 +25,6 @@ _ICON = (
     '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 16 16">'
     '<path d="M1 2h9v5H1zM1 9h4v5H1z" fill="#0072B2"/><path d="M11 2h4v5h-4zM6 9h9v5H6z" fill="#D55E00"/></svg>'
 )
-
-
-@asynccontextmanager
-async def lifespan(app: object) -> AsyncIterator[None]:
-    runner()  # so that torch loads in the fork server while the browser opens
-    # Streamlit collects garbage after every script run, and going through the libraries' objects would delay each
-    # repaint by 0.1 s. So load them all now, and exempt them.
-    for module in pkgutil.iter_modules(ui.__path__, f"{ui.__name__}."):
-        importlib.import_module(module.name)
-    gc.freeze()
-    if is_shared():
-        print(f"\n  This server is shared. Visitors need the join code: {join_code()}\n", flush=True)
-    yield
 
 
 def apply_style() -> None:

@@ -12,8 +12,8 @@ from dashlab.analysis.misses import Miss
 from dashlab.analysis.owners import Pin
 from dashlab.analysis.search import Match
 from dashlab.records.sizes import MIB
-from dashlab.reports import tables
-from dashlab.reports.csv_file import csv_bytes
+from dashlab.tables.csv_file import csv_bytes
+from dashlab.tables.memory import driver_calls, stranded_segments
 
 # Streamlit's own download writes a cell such as =1+1 as it is, and a spreadsheet would run it. Its option
 # client.disableDataExport would also take the copy button from every line of code to paste.
@@ -71,12 +71,12 @@ def misses_table(explored: Explored, misses: list[Miss], name: str) -> None:
         "In other pools": "Requests of up to 1 MiB and larger ones never share a segment; nor do private pools",
         "On other streams": "A block belongs for good to the stream that it was allocated on",
     }
-    show_table(tables.driver_calls(explored, misses).frame, name, column_config=size_columns(sizes), placeholder="")
+    show_table(driver_calls(explored, misses).frame, name, column_config=size_columns(sizes), placeholder="")
 
 
 def pins_table(explored: Explored, pins: list[Pin], **selection: Any) -> None:
     sizes = size_columns({"Segment": None, "Stranded": None, "Live": "The blocks that keep the segment reserved"})
-    show_table(tables.stranded_segments(explored, pins).frame, "stranded segments", column_config=sizes, **selection)
+    show_table(stranded_segments(explored, pins).frame, "stranded segments", column_config=sizes, **selection)
 
 
 def matches_table(explored: Explored, matches: list[Match], **selection: Any) -> None:

@@ -2,8 +2,8 @@ import importlib.util
 
 import pytest
 
-from tests.browser import harness
-from tests.conftest import need
+from tests.support import harness
+from tests.support.places import need
 
 
 @pytest.fixture(scope="session")

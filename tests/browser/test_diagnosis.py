@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.browser.harness import choose, metric, settle, type_into, visit
 from tests.browser.test_pages import upload
-from tests.test_oom import FRAGMENTED
+from tests.features.diagnosis.test_oom import FRAGMENTED
+from tests.support.harness import choose, metric, settle, type_into, visit
 
 expect = pytest.importorskip("playwright.sync_api").expect
 

@@ -4,7 +4,7 @@ from urllib.parse import urlencode
 
 import pytest
 
-from tests.browser.harness import click_on, settle
+from tests.support.harness import click_on, settle
 
 expect = pytest.importorskip("playwright.sync_api").expect
 PATIENTLY = {"timeout": 240_000}

@@ -4,11 +4,12 @@ import shutil
 
 import pytest
 
-from dashlab.lessons import LESSONS, pools, warming
-from dashlab.lessons.common import LOOK_FOR_GPU
+from dashlab.features.lessons.content import warming
+from dashlab.features.lessons.content.common import LOOK_FOR_GPU
+from dashlab.features.lessons.content.topics import LESSONS, pools
 from dashlab.records.specs import ModelInfo
-from tests.browser.harness import settle
-from tests.test_lessons import Experiment, warmed  # noqa: F401
+from tests.features.lessons.test_lessons import Experiment, warmed  # noqa: F401
+from tests.support.harness import settle
 
 expect = type(pytest.importorskip("playwright.sync_api").expect)()  # its own, so that no other test waits as long
 expect.set_options(timeout=90_000)

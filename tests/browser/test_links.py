@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from tests.browser.harness import choose, metric, serving, settle, type_into, visit
+from tests.support.harness import choose, metric, serving, settle, type_into, visit
 
 expect = pytest.importorskip("playwright.sync_api").expect
 expect.set_options(timeout=60_000)

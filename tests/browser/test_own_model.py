@@ -1,7 +1,7 @@
 import pytest
 
-from tests.browser.harness import choose, settle, type_into, visit
-from tests.test_model_formats import NET
+from tests.core.engine.test_model_formats import NET
+from tests.support.harness import choose, settle, type_into, visit
 
 expect = pytest.importorskip("playwright.sync_api").expect
 expect.set_options(timeout=60_000)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.browser.harness import choose, settle, slider_thumbs, type_into, visit
+from tests.support.harness import choose, settle, slider_thumbs, type_into, visit
 
 expect = pytest.importorskip("playwright.sync_api").expect
 

@@ -11,9 +11,9 @@ from dashlab.formats.run_reader import load_run
 from dashlab.formats.run_writer import save_run
 from dashlab.records.sizes import format_size
 from dashlab.records.trace import Interned
-from tests.browser.harness import choose, click_on, drag, metric, settle, slider_thumbs, type_into, visit
-from tests.conftest import DATA
-from tests.test_jobs import ANNOUNCE_AND_HANG, is_gone, worker_of
+from tests.core.jobs.test_runner import ANNOUNCE_AND_HANG, is_gone, worker_of
+from tests.support.harness import choose, click_on, drag, metric, settle, slider_thumbs, type_into, visit
+from tests.support.places import DATA
 
 expect = pytest.importorskip("playwright.sync_api").expect
 expect.set_options(timeout=60_000)

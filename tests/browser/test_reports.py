@@ -3,8 +3,8 @@
 import pytest
 
 from dashlab.formats.run_writer import save_run
-from tests.browser.harness import choose, click_on, settle, visit
-from tests.test_reports import FORMULA, LINK, ODD_NAMES, TAG, oddly_named_run, rows_of
+from tests.features.report.test_report import FORMULA, LINK, ODD_NAMES, TAG, oddly_named_run, rows_of
+from tests.support.harness import choose, click_on, settle, visit
 
 expect = pytest.importorskip("playwright.sync_api").expect
 expect.set_options(timeout=60_000)

@@ -5,10 +5,10 @@ import sys
 
 import pytest
 
-from tests.browser.harness import choose, serving, type_into, visit
-from tests.conftest import DATA
-from tests.test_cluster import until
-from tests.test_jobs import ANNOUNCE_AND_HANG, WHEN_REAL, is_gone, worker_of
+from tests.core.jobs.test_cluster import until
+from tests.core.jobs.test_runner import ANNOUNCE_AND_HANG, WHEN_REAL, is_gone, worker_of
+from tests.support.harness import choose, serving, type_into, visit
+from tests.support.places import DATA
 
 expect = pytest.importorskip("playwright.sync_api").expect
 expect.set_options(timeout=90_000)

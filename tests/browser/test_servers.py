@@ -8,8 +8,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.browser.harness import DASHLAB, ROOT, choose, serving, type_into, visit
-from tests.conftest import DATA
+from tests.support.harness import DASHLAB, choose, serving, type_into, visit
+from tests.support.places import DATA, ROOT
 
 expect = pytest.importorskip("playwright.sync_api").expect
 expect.set_options(timeout=60_000)

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.browser.harness import choose, click_on, settle, type_into, visit
+from tests.support.harness import choose, click_on, settle, type_into, visit
 
 expect = pytest.importorskip("playwright.sync_api").expect
 

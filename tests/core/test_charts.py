@@ -7,7 +7,7 @@ import pytest
 from dashlab.analysis.captions import allocation_facts
 from dashlab.analysis.explored import Explored
 from dashlab.analysis.findings import findings, headline
-from dashlab.analysis.opening import open_file
+from dashlab.analysis.opening.files import open_file
 from dashlab.analysis.owners import GROUPINGS, holding, shares
 from dashlab.analysis.pieces import NO_ROW, cut_into_pieces
 from dashlab.analysis.series import by_event, by_step, overview, thin
@@ -19,8 +19,8 @@ from dashlab.charts.shares import share_bars
 from dashlab.charts.timeline import ratios, resident_memory, stacked_memory
 from dashlab.records.sizes import MIB
 from dashlab.records.trace import Interned
-from tests.builders import one_a_step, run_of
-from tests.conftest import DATA
+from tests.support.builders import one_a_step, run_of
+from tests.support.places import DATA
 
 
 def every_chart(explored):

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from dashlab.records.sizes import MIB
-from tests.conftest import DATA
+from tests.support.places import DATA
 
 SUMMARY = {"peak_requested_bytes", "peak_allocated_bytes", "peak_reserved_bytes", "overhead", "driver_allocations"}
 SUMMARY |= {"ooms", "provenance", "warnings"}

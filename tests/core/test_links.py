@@ -5,7 +5,7 @@ import pytest
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.shapes import ShapeStream
 from dashlab.records.specs import ModelInfo, Open, Option, Record, Replay, Setup
-from dashlab.ui.link_query import from_query, to_query, usual_run
+from dashlab.ui.links.query import from_query, to_query, usual_run
 
 OPTIONS = [Option("attention", "unfused", ["unfused", "fused"]), Option("layers", 2)]
 INFO = ModelInfo("", OPTIONS, {"batch": 4, "seq": 128}, False, {}, [], Setup(), False)

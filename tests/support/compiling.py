@@ -12,7 +12,8 @@ import pytest
 import torch
 from torch._inductor import codecache, config
 
-from dashlab.engine.strategies import contest, inductor, paths
+from dashlab.engine.compiling import inductor
+from dashlab.features.strategies.engine import measuring, paths
 
 _results = {}
 
@@ -25,11 +26,11 @@ def as_in_a_worker(monkeypatch, tmp_path):
         for name in names:
             monkeypatch.setattr(module, name, getattr(module, name))
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    monkeypatch.setattr(contest, "_TIMING_S", 0.01)
+    monkeypatch.setattr(measuring, "_TIMING_S", 0.01)
     # Otherwise pytest gives this logger a handler, and torch then renders every graph for it.
     monkeypatch.setattr(logging.getLogger("torch.__trace"), "propagate", True)
-    for module in ("fusion_commands", "strategy_commands"):
-        monkeypatch.setattr(f"dashlab.cli.{module}.finish", _finish)
+    for module in ("fusion.cli.commands", "strategies.cli"):
+        monkeypatch.setattr(f"dashlab.features.{module}.finish", _finish)
     with mock.patch.dict(os.environ), config.patch({"cpp.vec_isa_ok": True}):
         yield
     torch.compiler.reset()

@@ -8,8 +8,7 @@ from streamlit.testing.v1 import AppTest
 
 from dashlab.records.errors import InputError
 from dashlab.records.specs import Describe, Record
-
-ROOT = Path(__file__).parents[2]
+from tests.support.places import ROOT
 
 
 class QuickJobsOnly:
@@ -31,7 +30,7 @@ class QuickJobsOnly:
 def open_site(runner, monkeypatch, folder):
     """AppTest cannot run an `st.App`, so this runs a copy of app.py that calls its function directly."""
     quick = runner if isinstance(runner, QuickJobsOnly) else QuickJobsOnly(runner)
-    monkeypatch.setattr("dashlab.ui.waiting.runner", lambda: quick)
+    monkeypatch.setattr("dashlab.ui.session.waiting.runner", lambda: quick)
     (folder / "pages").mkdir()
     for page in (ROOT / "pages").glob("*.py"):
         (folder / "pages" / page.name).write_text(page.read_text())

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from dashlab.allocators.check import replay_as_recorded
 from dashlab.allocators.replay import check_choice, replay
-from dashlab.analysis.block_sizes import check_placement
-from dashlab.analysis.recorded import run_from_snapshot
-from dashlab.formats.oom_message import is_oom_log
+from dashlab.analysis.opening.block_sizes import check_placement
+from dashlab.analysis.opening.recorded import run_from_snapshot
+from dashlab.formats.oom_log import is_oom_log
 from dashlab.formats.run_reader import load_run
 from dashlab.formats.snapshot import Raw, load_snapshot
 from dashlab.records.errors import InconsistentError, InputError

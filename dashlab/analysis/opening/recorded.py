@@ -6,8 +6,8 @@ import numpy as np
 
 from dashlab.allocators.check import check_against_recording
 from dashlab.allocators.settings import Settings, parse_alloc_conf
-from dashlab.analysis.block_sizes import infer_block_sizes
-from dashlab.analysis.recorded_settings import recorded_alloc_conf
+from dashlab.analysis.opening.block_sizes import infer_block_sizes
+from dashlab.analysis.opening.recorded_settings import recorded_alloc_conf
 from dashlab.analysis.spans import AddressSpace, find_spans
 from dashlab.formats.snapshot import Raw, devices_by_interest, events_of, segments_of
 from dashlab.formats.snapshot_history import History, read_history

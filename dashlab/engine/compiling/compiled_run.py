@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch.fx import GraphModule
 
-from dashlab.engine.stepper import Progress, Stepper, name_step
-from dashlab.engine.strategies import inductor
-from dashlab.engine.strategies.forwards import compile_whole
-from dashlab.engine.strategies.origins import naming_origins
-from dashlab.engine.strategies.toolchain import missing_compiler, use_kernel_cache
+from dashlab.engine.compiling import inductor
+from dashlab.engine.compiling.forwards import compile_whole
+from dashlab.engine.compiling.origins import naming_origins
+from dashlab.engine.compiling.toolchain import missing_compiler, use_kernel_cache
+from dashlab.engine.running.stepper import Progress, Stepper, name_step
 from dashlab.records.errors import InputError
 from dashlab.records.trace import Shape
 

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
 from dashlab.engine.models.base import Call
-from dashlab.engine.stepper import Stepper
+from dashlab.engine.running.stepper import Stepper
 
 Forward = Callable[..., Any]
 

@@ -13,7 +13,7 @@ from torch._inductor import config
 from torch._inductor.codegen.wrapper import PythonWrapperCodegen
 from torch._inductor.virtualized import V
 
-from dashlab.engine.call_sites import ORIGINS, Origin
+from dashlab.engine.recording.call_sites import ORIGINS, Origin
 
 _FRAME = re.compile(r'File "(.+)", line (\d+), in (\S+)')
 _ROOT = re.compile(r"\w+\['\w+'\](\.__self__)?")  # how Dynamo names the object that a path starts from

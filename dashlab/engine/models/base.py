@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from dashlab.engine.hollow import CudaIsCpu
 from dashlab.engine.models.blame import explain
-from dashlab.engine.storages import tensors_in
+from dashlab.engine.recording.storages import tensors_in
+from dashlab.engine.running.weightless import CudaIsCpu
 from dashlab.records.errors import DashlabError, InputError
 from dashlab.records.formulas import evaluate
 from dashlab.records.inputs import TensorSpec

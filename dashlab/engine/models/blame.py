@@ -4,7 +4,7 @@ import traceback
 from pathlib import Path
 
 from dashlab import workloads
-from dashlab.engine.call_sites import frame_at
+from dashlab.engine.recording.call_sites import frame_at
 from dashlab.records.errors import InputError, NeedsValuesError
 
 _NEEDS_VALUES = {"DataDependentOutputException", "DynamicOutputShapeException", "GuardOnDataDependentSymNode"}

@@ -9,11 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from dashlab.engine.hollow import hollow_weights
 from dashlab.engine.models.base import Call, Model, make_tensors
 from dashlab.engine.models.guessing import argument_names, first_that_runs, guess_inputs, sizes_to_try
 from dashlab.engine.prediction.recurrent import WholeSequences
-from dashlab.engine.storages import tensors_in
+from dashlab.engine.recording.storages import tensors_in
+from dashlab.engine.running.weightless import hollow_weights
 from dashlab.records.errors import InputError
 from dashlab.records.inputs import TensorSpec, dimensions_of, parse_inputs, usual_sizes
 from dashlab.records.specs import ModelInfo, Setup

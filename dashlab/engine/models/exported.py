@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
 from dashlab.engine.models.base import Call, Model, make_tensor, make_tensors
-from dashlab.engine.profiler import dtype_name
+from dashlab.engine.recording.profiler import dtype_name
 from dashlab.records.inputs import TensorSpec, dimensions_of, usual_name
 from dashlab.records.trace import Shape
 

@@ -13,13 +13,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from dashlab.engine.call_sites import UNPACKED
 from dashlab.engine.models.base import Call, Model
 from dashlab.engine.models.constructor import Constructor, settings_names, takes_settings
 from dashlab.engine.models.described import DescribedModel
 from dashlab.engine.models.discovery import Candidate, find_candidates, is_model_file, likeliest
 from dashlab.engine.models.options import arguments_for, options_of, parameters_of
 from dashlab.engine.models.script import needed_statements
+from dashlab.engine.recording.call_sites import UNPACKED
 from dashlab.records.errors import InputError
 from dashlab.records.specs import Setup
 from dashlab.records.trace import Shape

@@ -11,15 +11,15 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._pytree import tree_map_only
 
 from dashlab.allocators.replay import replay
-from dashlab.engine.hollow import CudaIsCpu, hollow_weights
-from dashlab.engine.locator import Locator
 from dashlab.engine.models.base import Call, Model
 from dashlab.engine.prediction.cuda_paths import CUDNN, cuda_paths
 from dashlab.engine.prediction.recurrent import WholeSequences
 from dashlab.engine.prediction.tracer import DEVICE, Tracer
-from dashlab.engine.stepper import Progress, Stepper
-from dashlab.engine.steps import describe, run_steps, run_warnings
-from dashlab.engine.storages import tensors_in
+from dashlab.engine.recording.locator import Locator
+from dashlab.engine.recording.storages import tensors_in
+from dashlab.engine.running.stepper import Progress, Stepper
+from dashlab.engine.running.steps import describe, run_steps, run_warnings
+from dashlab.engine.running.weightless import CudaIsCpu, hollow_weights
 from dashlab.records.cards import CARDS
 from dashlab.records.errors import NeedsValuesError
 from dashlab.records.placement import AllocatorChoice

@@ -6,9 +6,9 @@ import signal
 from typing import NoReturn
 
 from dashlab.engine.prediction.predictor import Predictor
-from dashlab.engine.resident import resident_bytes
-from dashlab.engine.stepper import open_model
-from dashlab.engine.steps import makes_state_in_first_step
+from dashlab.engine.recording.resident import resident_bytes
+from dashlab.engine.running.stepper import open_model
+from dashlab.engine.running.steps import makes_state_in_first_step
 from dashlab.records import limits
 from dashlab.records.errors import TooLargeError
 from dashlab.records.sizes import format_size

@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from dashlab.engine.ledger import Known, Ledger
-from dashlab.engine.locator import Locator
 from dashlab.engine.prediction import cuda_paths
 from dashlab.engine.prediction.values import KnownValues
-from dashlab.engine.profiler import Event, Mark, Memory, OptimizerDone, Scope, Sequence, Use, dtype_name
-from dashlab.engine.storages import tensors_in
+from dashlab.engine.recording.ledger import Known, Ledger
+from dashlab.engine.recording.locator import Locator
+from dashlab.engine.recording.profiler import Event, Mark, Memory, OptimizerDone, Scope, Sequence, Use, dtype_name
+from dashlab.engine.recording.storages import tensors_in
 from dashlab.records import limits
 from dashlab.records.trace import Category, TensorInfo
 

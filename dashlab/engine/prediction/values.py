@@ -16,7 +16,7 @@ from torch._subclasses.fake_tensor import (
 )
 from torch.utils._pytree import tree_map_only
 
-from dashlab.engine.storages import tensors_in
+from dashlab.engine.recording.storages import tensors_in
 
 _MOST_BYTES = 2**22
 _MOST_MATRIX_BYTES = 2**26  # room for the positions of eight million tokens

@@ -19,7 +19,7 @@ import torch
 from torch import nn
 
 from dashlab import workloads
-from dashlab.engine.profiler import marker
+from dashlab.engine.recording.profiler import marker
 from dashlab.records.trace import Frame, Stack
 
 Tracer = Callable[[FrameType, str, Any], Any]
@@ -28,7 +28,7 @@ Origin = tuple[str, list[tuple[str, int, str]]]  # a submodule's path, and file,
 UNPACKED = "dashlab-unpacked"  # the folder that a zip of source files is unpacked into
 ORIGINS = "dashlab_origins"  # in the compiler's generated code: each buffer's `Origin`, by its name
 _TORCH = Path(torch.__file__).parent
-_OURS = Path(__file__).parents[1]
+_OURS = Path(__file__).parents[2]
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
 
 

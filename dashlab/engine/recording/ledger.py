@@ -7,8 +7,8 @@ from typing import Generic, NamedTuple
 
 import numpy as np
 
-from dashlab.engine.call_sites import Site
-from dashlab.engine.profiler import Event, Mark, Memory, Scope, Sequence, Use
+from dashlab.engine.recording.call_sites import Site
+from dashlab.engine.recording.profiler import Event, Mark, Memory, Scope, Sequence, Use
 from dashlab.records.trace import Category, Interned, Ints, T, TensorInfo, Trace, ints
 
 PHASES = ["setup", "inputs", "forward", "backward", "optimizer", "other"]

@@ -5,8 +5,8 @@ from types import CodeType, FrameType
 
 from torch import nn
 
-from dashlab.engine.call_sites import Site, frame_at, is_model_code
-from dashlab.engine.profiler import marker
+from dashlab.engine.recording.call_sites import Site, frame_at, is_model_code
+from dashlab.engine.recording.profiler import marker
 
 _MODULE_CALL = nn.Module._call_impl.__code__
 

@@ -9,7 +9,7 @@ from types import TracebackType
 import numpy as np
 import torch
 
-from dashlab.engine.recorder import Recorder
+from dashlab.engine.recording.recorder import Recorder
 from dashlab.formats.atomic import check_writable
 from dashlab.formats.run_writer import save_run
 from dashlab.records import limits

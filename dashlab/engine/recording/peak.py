@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from dashlab.engine.profiler import Memory, Window
+from dashlab.engine.recording.profiler import Memory, Window
 
 
 def peak_bytes(action: Callable[[], object], device: str) -> int:

@@ -15,14 +15,14 @@ import torch
 from torch import nn
 
 from dashlab.allocators.replay import replay
-from dashlab.analysis.labelling import with_labels
-from dashlab.analysis.recorded import run_from_snapshot
-from dashlab.engine import cuda_history
-from dashlab.engine.call_sites import SiteTracker
-from dashlab.engine.ledger import Known, Ledger
-from dashlab.engine.profiler import Window, marker
-from dashlab.engine.resident import resident_bytes, trim_heap
-from dashlab.engine.storages import Found, existing_objects, identify, tensors_in, weights_of
+from dashlab.analysis.opening.labelling import with_labels
+from dashlab.analysis.opening.recorded import run_from_snapshot
+from dashlab.engine.recording import cuda_history
+from dashlab.engine.recording.call_sites import SiteTracker
+from dashlab.engine.recording.ledger import Known, Ledger
+from dashlab.engine.recording.profiler import Window, marker
+from dashlab.engine.recording.resident import resident_bytes, trim_heap
+from dashlab.engine.recording.storages import Found, existing_objects, identify, tensors_in, weights_of
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.run import Resident, Run, Source
 from dashlab.records.trace import Interned, Ints, Shape

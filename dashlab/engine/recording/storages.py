@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from dashlab.engine.ledger import Known
-from dashlab.engine.profiler import dtype_name
+from dashlab.engine.recording.ledger import Known
+from dashlab.engine.recording.profiler import dtype_name
 from dashlab.records.trace import Category, TensorInfo
 
 

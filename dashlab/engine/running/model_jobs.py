@@ -1,10 +1,10 @@
 """The jobs that describe a model, and that run or predict it."""
 
-from dashlab.engine.model_run import record_model
 from dashlab.engine.models.load import load_model
 from dashlab.engine.prediction.predictor import Predictor
 from dashlab.engine.prediction.preflight import check_fits_here
-from dashlab.engine.stepper import Progress, open_model
+from dashlab.engine.running.model_run import record_model
+from dashlab.engine.running.stepper import Progress, open_model
 from dashlab.records.errors import InputError
 from dashlab.records.run import Run
 from dashlab.records.specs import Describe, ModelInfo, Record

@@ -9,10 +9,10 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from dashlab.engine.recorder import Recorder
-from dashlab.engine.resident import KERNEL_CACHES_OFF
-from dashlab.engine.stepper import Progress, Stepper, open_model
-from dashlab.engine.steps import describe, run_steps, run_warnings
+from dashlab.engine.recording.recorder import Recorder
+from dashlab.engine.recording.resident import KERNEL_CACHES_OFF
+from dashlab.engine.running.stepper import Progress, Stepper, open_model
+from dashlab.engine.running.steps import describe, run_steps, run_warnings
 from dashlab.records import limits
 from dashlab.records.run import Run
 from dashlab.records.specs import Record
@@ -65,7 +65,7 @@ def record_model(spec: Record, progress: Progress = lambda fraction, text: None)
 
 
 def _compile(stepper: Stepper, shapes: list[Shape], progress: Progress) -> list[str]:
-    from dashlab.engine.strategies.compiled_run import Compilation  # Inductor is slow to import
+    from dashlab.engine.compiling.compiled_run import Compilation  # Inductor is slow to import
 
     return Compilation(stepper, shapes, progress).warnings
 

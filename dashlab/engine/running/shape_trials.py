@@ -1,21 +1,18 @@
 """Tries a model at the ends and the middle of its shapes: for real where they fit this machine."""
 
 from functools import cached_property
-from typing import Literal
 
 from dashlab.analysis.usage import floor_bytes
 from dashlab.engine.models.base import Model
 from dashlab.engine.prediction.predictor import Predictor
-from dashlab.engine.resident import resident_bytes
-from dashlab.engine.stepper import Progress, Stepper
+from dashlab.engine.recording.resident import resident_bytes
+from dashlab.engine.running.stepper import Progress, Stepper
 from dashlab.records import limits
 from dashlab.records.errors import InputError
-from dashlab.records.model_studies import Trial
 from dashlab.records.shapes import format_shape, varying_dimensions
 from dashlab.records.specs import Bounds, Record
 from dashlab.records.trace import Shape
-
-Which = Literal["smallest", "middle", "odd", "largest"]
+from dashlab.records.trials import Trial, Which
 
 
 def telling_shapes(shapes: list[Shape], ranges: dict[str, Bounds]) -> dict[Which, Shape]:

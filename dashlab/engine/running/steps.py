@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from dashlab.engine.models.base import Model
-from dashlab.engine.stepper import Progress, name_step
+from dashlab.engine.running.stepper import Progress, name_step
 from dashlab.records.errors import InputError
 from dashlab.records.specs import Record
 from dashlab.records.trace import Shape

@@ -15,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map, tree_map_only
 
-from dashlab.engine.storages import tensors_in
+from dashlab.engine.recording.storages import tensors_in
 
 _LARGE_ELEMENTS = 2**14
 

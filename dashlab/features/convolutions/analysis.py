@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from dashlab.records.convolutions import Algorithm, Case, ConvolutionReport, Entry, Race
+from dashlab.features.convolutions.records import Algorithm, Case, ConvolutionReport, Entry, Race
 from dashlab.records.sizes import format_size
 
 TITLES = {"direct": "Direct", "im2col": "im2col", "winograd": "Winograd", "fft": "FFT", "torch": "torch's conv2d"}

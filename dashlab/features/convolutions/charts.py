@@ -2,10 +2,10 @@
 
 import plotly.graph_objects as go
 
-from dashlab.analysis.convolution_choice import TITLES, behind_winner, rule_is_right, where
 from dashlab.charts import style
 from dashlab.charts.style import Spec
-from dashlab.records.convolutions import ALGORITHMS, Entry, Race
+from dashlab.features.convolutions.analysis import TITLES, behind_winner, rule_is_right, where
+from dashlab.features.convolutions.records import ALGORITHMS, Entry, Race
 from dashlab.records.sizes import format_size
 from dashlab.records.timings import format_seconds
 

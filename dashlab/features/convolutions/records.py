@@ -65,7 +65,7 @@ class Grid:
 class PlanConvolutions(Task):
     """Runs no convolution. Returns a `ConvolutionReport` without times."""
 
-    done_by = "dashlab.engine.convolutions.race:plan_convolutions"
+    done_by = "dashlab.features.convolutions.engine.measuring:plan_convolutions"
     grid: Grid
 
 
@@ -73,7 +73,7 @@ class PlanConvolutions(Task):
 class TimeConvolutions(Task):
     """Returns a `ConvolutionReport`."""
 
-    done_by = "dashlab.engine.convolutions.race:time_convolutions"
+    done_by = "dashlab.features.convolutions.engine.measuring:time_convolutions"
     timed = True
     grid: Grid
 

@@ -5,19 +5,19 @@ from typing import Any
 import pandas as pd
 import streamlit as st
 
-from dashlab.analysis import convolution_choice as choice
-from dashlab.charts.convolutions import choice_map, time_lines, workspace_lines
-from dashlab.records import convolutions as records
-from dashlab.records.convolutions import ConvolutionReport, Grid, PlanConvolutions, TimeConvolutions
+from dashlab.features.convolutions import analysis as choice
+from dashlab.features.convolutions import records
+from dashlab.features.convolutions.charts import choice_map, time_lines, workspace_lines
+from dashlab.features.convolutions.records import ConvolutionReport, Grid, PlanConvolutions, TimeConvolutions
 from dashlab.records.errors import InputError
 from dashlab.records.sizes import GIB, MIB, format_size
 from dashlab.records.specs import Record
-from dashlab.ui.header import show_chart
-from dashlab.ui.kept import kept
+from dashlab.ui.charts import show_chart
+from dashlab.ui.links.kept import kept
+from dashlab.ui.session.timing_request import is_cached, timed_result, timing_button
+from dashlab.ui.session.waiting import wait_for
 from dashlab.ui.tables import show_table, size_columns
 from dashlab.ui.text import escape
-from dashlab.ui.timing_request import is_cached, timed_result, timing_button
-from dashlab.ui.waiting import wait_for
 
 _SLOT = "convolutions"
 _SIZES, _FILTERS = (32, 48, 64, 96, 128, 224, 256, 384, 512, 768, 1024), (1, 3, 5, 7, 11, 15, 31)

@@ -1,29 +1,17 @@
 """Reads an out-of-memory error, alone or inside a log, or the table of `torch.cuda.memory_summary()`.
 
-Terminals wrap lines anywhere, even inside a number, so patterns are matched with all white space removed.
+Its patterns are matched against packed text, which has no white space.
 """
 
 import re
 from dataclasses import replace
-from pathlib import Path
 
+from dashlab.features.diagnosis.records import OomMessage, OtherError, Process
+from dashlab.formats.oom_log import ERROR_START, GZIP_SIGNATURE, RECORDING_SIGNATURES, SUMMARY_START, log_text, pack
 from dashlab.records.errors import InputError
-from dashlab.records.oom import OomMessage, OtherError, Process
 
-_COLOUR = re.compile(r"(?:\x1b|\\x1b|\\u001b|\\033|\^\[|␛)\[[0-9;]*[A-Za-z]")
-_LINE_PREFIX = re.compile(
-    r"^(?:[ \t│┃>]|\[[^\]\n]{1,60}\]:?|\([^)\n]{0,40}pid=[^)\n]{1,40}\)|[\w.-]{1,40} +\| |\d{1,4}: |E {3}"
-    r"|(?:\d{4}-\d\d-\d\d[T ]|\d\d-\d\d )\d\d:\d\d:\d\d[.,\d]*Z?|(?:ERROR|WARNING|INFO|CRITICAL)\b:?)+",
-    re.MULTILINE,
-)
-_START = re.compile(
-    r"(cuda|hip|xpu)outofmemory|(cuda|hip)error:outofmemory|allocationondevice|cu(?:blas|dnn)_status_alloc_failed"
-    r"|(?<!outofmemory\.)triedtoallocate(?=[\d.]{1,20}[kmg]ib[.(]+gpu)"
-)
 _SIZE = r"(\d{1,20}(?:\.\d{1,4})?(?:bytes|[kmgt]i?b|b))"
 _LONGEST_MESSAGE = 8000
-_SAMPLE_BYTES = 2**20
-_RECORDING_SIGNATURES = (b"PK\x03\x04", b"\x80", b"(dp0", b"(lp0", b"}q\0", b"]q\0")  # a zip, or any pickle
 _UNAVAILABLE = 2**63  # drivers report 2^64 bytes for a figure that they do not have
 _FIELDS = {
     "requested_bytes": f"triedtoallocate{_SIZE}|requested:{_SIZE}",
@@ -39,9 +27,8 @@ _FIELDS = {
 
 def read_oom(text: str) -> OomMessage:
     """Of several errors, the first that has figures: later ones are usually its consequences."""
-    text = _COLOUR.sub("", text).replace("\\n", "\n").replace("\r", "\n")
-    packed = re.sub(r"[\s│┃]+", "", _LINE_PREFIX.sub("", text)).lower()
-    starts = list(_START.finditer(packed))
+    packed = pack(text)
+    starts = list(ERROR_START.finditer(packed))
     ends = [match.start() for match in starts[1:]] + [len(packed)]
     errors = [
         _read_error(packed[match.start() : min(end, match.start() + _LONGEST_MESSAGE)], match[1] or match[2] or "cuda")
@@ -58,27 +45,13 @@ def read_oom(text: str) -> OomMessage:
 
 
 def read_oom_file(data: bytes, name: str) -> OomMessage:
-    if data.startswith(b"\x1f\x8b"):
+    if data.startswith(GZIP_SIGNATURE):
         raise InputError(f"{name} is compressed. Unpack a log first; open a snapshot with 'dashlab inspect'.")
-    if data.startswith(_RECORDING_SIGNATURES):
+    if data.startswith(RECORDING_SIGNATURES):
         raise InputError(
             f"{name} looks like a snapshot or a saved run, not a log. Use 'dashlab inspect' or 'dashlab advise' on it."
         )
-    # Some builds print the device's number as a NUL, and UTF-16 logs are full of them.
-    return read_oom(data.replace(b"\0", b"").decode("utf-8", errors="ignore"))
-
-
-def is_oom_log(path: Path) -> bool:
-    """Looks at the file's two ends only."""
-    with path.open("rb") as file:
-        data = file.read(_SAMPLE_BYTES)
-        file.seek(max(len(data), path.stat().st_size - _SAMPLE_BYTES))
-        data += file.read()
-    try:
-        read_oom_file(data, path.name)
-    except InputError:
-        return False
-    return True
+    return read_oom(log_text(data))
 
 
 def _size(pattern: str, text: str) -> int | None:
@@ -112,7 +85,7 @@ def _read_error(text: str, backend: str) -> OomMessage:
 
 def _read_summary(text: str) -> list[OomMessage]:
     """The table's first column is the current use."""
-    if not (title := re.search(r"memorysummary,deviceid(\d{1,3})", text)):
+    if not (title := SUMMARY_START.search(text)):
         return []
     table = text[title.start() : title.start() + _LONGEST_MESSAGE]
     allocated, reserved, stranded = (

@@ -8,7 +8,7 @@ from dashlab.analysis.pieces import Waste, cut_into_pieces
 from dashlab.charts import style
 from dashlab.charts.block_layout import lay_out
 from dashlab.charts.block_map import block_map
-from dashlab.charts.policies import time_bars
+from dashlab.features.padding.charts.policies import time_bars
 from dashlab.records.sizes import format_size
 from dashlab.records.timings import Timing
 

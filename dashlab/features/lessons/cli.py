@@ -18,8 +18,9 @@ from dashlab.records.specs import ModelInfo
 def warm(arguments: argparse.Namespace) -> None:
     """Compute every lesson, and each page's first view, before the visitors arrive."""
     # Imported here, because lessons draw charts, and recording must work without Plotly.
-    from dashlab.lessons import LESSONS, warming
-    from dashlab.lessons.common import LOOK_FOR_GPU
+    from dashlab.features.lessons.content import warming
+    from dashlab.features.lessons.content.common import LOOK_FOR_GPU
+    from dashlab.features.lessons.content.topics import LESSONS
 
     start, address = time.monotonic(), arguments.scheduler or os.environ.get(SCHEDULER_VARIABLE)
     runner = Runner(cluster_at(address) if address else fastest_launcher())

@@ -8,11 +8,11 @@ from typing import Any
 import torch
 
 from dashlab.analysis.explored import Explored
-from dashlab.analysis.scripted import Script
-from dashlab.engine.profiler import Memory, Window
-from dashlab.engine.stepper import Progress
-from dashlab.engine.timing import time_interleaved
-from dashlab.records.snippets import Snippets, TimeSnippets, Timings, WeighSnippets, Weight, Weights
+from dashlab.engine.recording.profiler import Memory, Window
+from dashlab.engine.running.stepper import Progress
+from dashlab.engine.running.timing import time_interleaved
+from dashlab.features.lessons.analysis import Script
+from dashlab.features.lessons.records import Snippets, TimeSnippets, Timings, WeighSnippets, Weight, Weights
 
 _BUDGET_S = 0.5
 

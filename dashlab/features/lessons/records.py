@@ -23,14 +23,14 @@ class Snippets(Task):
 class WeighSnippets(Snippets):
     """Returns a `Weight` for each variant, by name."""
 
-    done_by = "dashlab.engine.snippets:weigh_snippets"
+    done_by = "dashlab.features.lessons.engine:weigh_snippets"
 
 
 @dataclass(frozen=True)
 class TimeSnippets(Snippets):
     """Returns a `Timing` for each variant, by name."""
 
-    done_by = "dashlab.engine.snippets:time_snippets"
+    done_by = "dashlab.features.lessons.engine:time_snippets"
     timed = True
     device: Literal["cpu", "cuda"] = "cpu"
 

@@ -11,19 +11,20 @@ from dashlab.analysis.findings import headline, provenance_line
 from dashlab.cli import flags
 from dashlab.cli.output import print_result, title_lines
 from dashlab.cli.waiting import finish
+from dashlab.features.report.content.replays import run_replays
 from dashlab.formats.atomic import check_writable, write_atomically
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.sizes import format_size
 from dashlab.records.specs import Replay
-from dashlab.reports.replays import run_replays
-from dashlab.ui.text import TERMS
 
 _REPLAY_FLAGS = ("allocator", "alloc_conf", "capacity", "memory_fraction", "empty_cache_every", "torch_version")
 
 
 def report(arguments: Namespace) -> None:
     """Write one self-contained HTML file of findings, charts and advice, to attach to a bug report."""
-    from dashlab.reports.page import report_html  # Plotly and pandas would slow the start of every other command
+    from dashlab.features.report.content.page import (
+        report_html,  # Plotly and pandas would slow the start of every other command
+    )
 
     check_choice(flags.allocator_choice(arguments, AllocatorChoice()))
     source, run_job = flags.file_spec(arguments), partial(finish, use_cache=not arguments.no_cache)
@@ -33,7 +34,7 @@ def report(arguments: Namespace) -> None:
         run = run_job(Replay(source, flags.allocator_choice(arguments, run.default_choice))).run()
     explored = Explored(run)
     replays = run_replays(explored, source, run_job)
-    html = report_html(explored, replays, TERMS)
+    html = report_html(explored, replays)
     with write_atomically(arguments.output) as file:
         file.write(html)
 

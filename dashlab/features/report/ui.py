@@ -6,15 +6,14 @@ from functools import partial
 import streamlit as st
 
 from dashlab.analysis.explored import Explored
+from dashlab.features.report.content.page import report_html
+from dashlab.features.report.content.replays import run_replays
 from dashlab.jobs.runner import Job
 from dashlab.records.errors import DashlabError
 from dashlab.records.specs import Spec
-from dashlab.reports.page import report_html
-from dashlab.reports.replays import run_replays
-from dashlab.ui.current import shown_source
-from dashlab.ui.text import TERMS
-from dashlab.ui.visitors import visitor
-from dashlab.ui.waiting import runner
+from dashlab.ui.session.current import shown_source
+from dashlab.ui.session.visitors import visitor
+from dashlab.ui.session.waiting import runner
 
 _HELP = (
     "Findings, charts and advice in one HTML file that opens anywhere, to attach to a bug report. It quotes file "
@@ -29,7 +28,7 @@ def report_button(explored: Explored, file_name: str) -> None:
 
     def write() -> bytes:
         finish = partial(finish_by, deadline=time.monotonic() + _REPLAY_SECONDS, visitor_name=visitor_name)
-        return report_html(explored, run_replays(explored, source, finish), TERMS)
+        return report_html(explored, run_replays(explored, source, finish))
 
     st.download_button("As a report", write, file_name, "text/html", help=_HELP, on_click="ignore")
 

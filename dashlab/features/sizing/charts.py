@@ -3,11 +3,11 @@
 import numpy as np
 import plotly.graph_objects as go
 
-from dashlab.analysis.fit_grid import fits
-from dashlab.analysis.layers import SizedLayer
 from dashlab.charts import style
 from dashlab.charts.style import Spec
-from dashlab.records.model_studies import FitCell
+from dashlab.features.sizing.analysis.fit_grid import fits
+from dashlab.features.sizing.analysis.layers import SizedLayer
+from dashlab.features.sizing.records import FitCell
 from dashlab.records.shapes import format_shape
 from dashlab.records.sizes import format_size
 from dashlab.records.trace import Category

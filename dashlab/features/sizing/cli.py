@@ -4,13 +4,13 @@ import argparse
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from dashlab.analysis.model_sentences import fit_sentence, format_range, mode_phrase, trials_sentence
 from dashlab.cli import flags
 from dashlab.cli.output import print_result
 from dashlab.cli.waiting import finish
+from dashlab.features.sizing.analysis.sentences import fit_sentence, format_range, mode_phrase, trials_sentence
+from dashlab.features.sizing.records import LargestFit, ShapeReport
 from dashlab.records.cards import parse_capacity
 from dashlab.records.errors import InputError
-from dashlab.records.model_studies import LargestFit, ShapeReport
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.shapes import format_shape
 from dashlab.records.specs import Fit, InferShapes

@@ -5,6 +5,7 @@ from typing import Literal
 
 from dashlab.records.specs import Bounds
 from dashlab.records.trace import Shape
+from dashlab.records.trials import Trial
 
 
 @dataclass(frozen=True)
@@ -15,14 +16,6 @@ class Layer:
     dtype: str
     parameters: int  # its own, without those of its children
     calls: int
-
-
-@dataclass(frozen=True)
-class Trial:
-    which: Literal["smallest", "middle", "odd", "largest"]
-    shape: Shape
-    provenance: str
-    error: str | None
 
 
 @dataclass(frozen=True)

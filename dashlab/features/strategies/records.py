@@ -7,10 +7,10 @@ from dashlab.records.errors import InputError
 from dashlab.records.specs import Study
 from dashlab.records.timings import Timing
 from dashlab.records.trace import Shape
+from dashlab.records.trials import Which
 
 Strategy = Literal["eager", "conservative", "dynamic", "adaptive", "jit", "hybrid"]
 STRATEGIES: tuple[Strategy, ...] = get_args(Strategy)[1:]  # eager is what they are compared with
-Which = Literal["smallest", "middle", "odd", "largest"]
 CacheState = Literal["cold", "warm", "partly warm"]
 MOST_RANGES, MOST_CACHED, MOST_TIMED_SHAPES = 8, 10_000, 64
 
@@ -35,7 +35,7 @@ class Tuning:
 class TimeStrategies(Study):
     """Returns a `StrategyReport`."""
 
-    done_by = "dashlab.engine.strategies.contest:time_strategies"
+    done_by = "dashlab.features.strategies.engine.measuring:time_strategies"
     timed = True
     strategies: list[Strategy] = field(default_factory=lambda: list(STRATEGIES))
     tuning: Tuning = field(default_factory=Tuning)

@@ -6,21 +6,21 @@ from typing import Any
 import pandas as pd
 import streamlit as st
 
-from dashlab.analysis import strategy_sentences as words
-from dashlab.analysis.strategy_plan import Plan
-from dashlab.charts.strategies import cost_bars, payback_chart, speedup_chart
-from dashlab.charts.strategy_routes import STEPS_DRAWN, routing_chart
-from dashlab.records import strategies as records
+from dashlab.features.fusion.ui.controls import capture_data_toggle
+from dashlab.features.strategies import records
+from dashlab.features.strategies.analysis import sentences as words
+from dashlab.features.strategies.analysis.routes import Plan
+from dashlab.features.strategies.charts.costs import cost_bars, payback_chart, speedup_chart
+from dashlab.features.strategies.charts.routes import STEPS_DRAWN, routing_chart
+from dashlab.features.strategies.records import STRATEGIES, StrategyReport, TimeStrategies, Tuning
 from dashlab.records.errors import InputError
 from dashlab.records.shapes import format_shape
 from dashlab.records.specs import Record
-from dashlab.records.strategies import STRATEGIES, StrategyReport, TimeStrategies, Tuning
-from dashlab.ui.fusion.controls import capture_data_toggle
-from dashlab.ui.header import show_chart
-from dashlab.ui.kept import kept
+from dashlab.ui.charts import show_chart
+from dashlab.ui.links.kept import kept
+from dashlab.ui.session.timing_request import is_cached, timed_result, timing_button
 from dashlab.ui.tables import show_table
 from dashlab.ui.text import escape
-from dashlab.ui.timing_request import is_cached, timed_result, timing_button
 
 _SLOT = "strategies"
 _CACHE_HELP = "*Cold*: the path began with an empty cache. *Warm*: its graph was cached. *Partly warm*: in between."

@@ -5,16 +5,19 @@ import math
 from dataclasses import asdict
 from typing import Any
 
-from dashlab.analysis.strides import access
-from dashlab.analysis.strides.copy_sentences import (
+from dashlab.cli import flags
+from dashlab.cli.output import print_result, table_lines
+from dashlab.cli.waiting import finish
+from dashlab.features.strides.analysis import access
+from dashlab.features.strides.analysis.copy_sentences import (
     copies_sentence,
     failure_text,
     name_place,
     name_shape,
     parse_shape,
 )
-from dashlab.analysis.strides.cost_sentences import cost_sentence, payback_uses, traffic_sentence, verdict
-from dashlab.analysis.strides.sentences import (
+from dashlab.features.strides.analysis.cost_sentences import cost_sentence, payback_uses, traffic_sentence, verdict
+from dashlab.features.strides.analysis.sentences import (
     address_formula,
     describe_layout,
     effects_sentence,
@@ -25,14 +28,19 @@ from dashlab.analysis.strides.sentences import (
     link_sentence,
     merge_reasons,
 )
-from dashlab.cli import flags
-from dashlab.cli.output import print_result
-from dashlab.cli.waiting import finish
-from dashlab.formats.chain import parse_chain, parse_sizes
-from dashlab.records.copies import CopyReport, FindCopies, Survey
+from dashlab.features.strides.formats.chain import parse_chain, parse_sizes
+from dashlab.features.strides.records.chains import (
+    DTYPES,
+    Chain,
+    ChainReport,
+    LayoutTimes,
+    LinkResult,
+    RunChain,
+    TimeLayout,
+)
+from dashlab.features.strides.records.copies import CopyReport, FindCopies, Survey
 from dashlab.records.errors import InputError
 from dashlab.records.sizes import format_size
-from dashlab.records.strides import DTYPES, Chain, ChainReport, LayoutTimes, LinkResult, RunChain, TimeLayout
 
 _ROWS_PRINTED = 20
 
@@ -79,9 +87,7 @@ def _link_keys(link: LinkResult) -> dict[str, Any]:
 
 def _link_table(report: ChainReport) -> list[str]:
     facts = [{"Link": link.text} | link_facts(link) for link in report.links]
-    rows = [list(facts[0]), *(list(row.values()) for row in facts)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    return table_lines(list(facts[0]), (list(row.values()) for row in facts))
 
 
 def _effect_lines(report: ChainReport) -> list[str]:

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from dashlab.formats.log_json import is_json, json_rows
-from dashlab.formats.log_text import ColumnReader, text_rows
+from dashlab.formats.logs.json_rows import is_json, json_rows
+from dashlab.formats.logs.text_rows import ColumnReader, text_rows
 from dashlab.records import limits
 from dashlab.records.errors import InputError
 

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from dashlab.formats.length_cells import image_sides, is_fraction, is_missing, is_number
-from dashlab.formats.log_files import Row
+from dashlab.formats.logs.cells import image_sides, is_fraction, is_missing, is_number
+from dashlab.formats.logs.files import Row
 from dashlab.records.errors import InputError
 
 _LATEST_HEADER = 50

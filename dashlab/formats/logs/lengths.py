@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from dashlab.formats.length_cells import FRACTION, TOTALS, image_sides, read_cells
-from dashlab.formats.log_files import FORMATS, SAMPLED_ROWS, Row, open_rows, reading
-from dashlab.formats.log_layout import find_layout
-from dashlab.formats.log_text import Coded
+from dashlab.formats.logs.cells import FRACTION, TOTALS, image_sides, read_cells
+from dashlab.formats.logs.files import FORMATS, SAMPLED_ROWS, Row, open_rows, reading
+from dashlab.formats.logs.layout import find_layout
+from dashlab.formats.logs.text_rows import Coded
 from dashlab.records import limits
 from dashlab.records.errors import InputError
 from dashlab.records.lengths import LengthLog, Skipped

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from dashlab.formats.length_cells import TOTALS
+from dashlab.formats.logs.cells import TOTALS
 from dashlab.records import limits
 from dashlab.records.errors import InputError
 from dashlab.records.trace import Ints

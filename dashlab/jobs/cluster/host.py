@@ -10,9 +10,9 @@ from pathlib import Path
 import msgspec
 
 from dashlab.jobs.cluster.connection import Connection, WorkerLostError
-from dashlab.jobs.cluster.errand import check, run_on
-from dashlab.jobs.cluster.luggage import luggage
+from dashlab.jobs.cluster.dispatch import check, run_on
 from dashlab.jobs.cluster.messages import EARLIER_RESULT
+from dashlab.jobs.cluster.needed_files import luggage
 from dashlab.jobs.folder import JobFolder, Progress, stamp
 from dashlab.jobs.job import Job
 from dashlab.jobs.machine import runs_own_model

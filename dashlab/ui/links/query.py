@@ -13,8 +13,8 @@ from dashlab.records.errors import InputError
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.shapes import Range, ShapeStream, parse_dimension
 from dashlab.records.specs import ModelInfo, Option, Record, Replay, RunSpec
-from dashlab.ui.allocator_controls import LEAST_FRACTION, capacity_text
-from dashlab.ui.shape_controls import LARGEST_SEED
+from dashlab.ui.sidebar.allocator import LEAST_FRACTION, capacity_text
+from dashlab.ui.sidebar.shapes import LARGEST_SEED
 from dashlab.workloads import BUILT_IN, SUGGESTED_SHAPES
 
 LONGEST_VALUE = 2000  # characters

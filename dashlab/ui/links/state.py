@@ -3,11 +3,11 @@
 from dashlab.records.cards import parse_capacity
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.specs import ModelInfo, Record
-from dashlab.ui.allocator_controls import capacity_text
-from dashlab.ui.link_query import option_value
-from dashlab.ui.model_controls import option_key
-from dashlab.ui.shape_controls import stream_state
-from dashlab.ui.waiting import RUN_ON
+from dashlab.ui.links.query import option_value
+from dashlab.ui.session.waiting import RUN_ON
+from dashlab.ui.sidebar.allocator import capacity_text
+from dashlab.ui.sidebar.model import option_key
+from dashlab.ui.sidebar.shapes import stream_state
 from dashlab.workloads import SUGGESTED_SHAPES
 
 

@@ -5,23 +5,24 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
-import plotly.graph_objects as go
 import streamlit as st
 
 from dashlab.analysis.explored import Explored
-from dashlab.analysis.export import snapshot_bytes
 from dashlab.analysis.findings import allocator_words
+from dashlab.analysis.opening.export import snapshot_bytes
 from dashlab.formats.run_writer import write_run
 from dashlab.records.specs import Open
-from dashlab.reports.figures import headline_figures, match_text, source_caveats
-from dashlab.ui.current import RUN_SLOT, pin, pinned_run, run_label, shown_source
-from dashlab.ui.report_button import report_button
-from dashlab.ui.sidebar import device_key
-from dashlab.ui.text import TERMS, escape
-from dashlab.ui.waiting import slot
+from dashlab.tables.figures import headline_figures, match_text, source_caveats
+from dashlab.tables.terms import TERMS
+from dashlab.ui.session.current import RUN_SLOT, pin, pinned_run, run_label, shown_source
+from dashlab.ui.session.waiting import slot
+from dashlab.ui.sidebar.source import device_key
+from dashlab.ui.text import escape
+
+Download = Callable[[Explored, str], None]  # draws a button that saves the run under this name
 
 
-def page_header(explored: Explored, sentence: str) -> None:
+def page_header(explored: Explored, sentence: str, report_button: Download) -> None:
     source = explored.run.source
     st.markdown(f"#### {escape(sentence)}", anchors=False)
     with st.container(horizontal=True, vertical_alignment="center", gap="xsmall"):
@@ -30,7 +31,7 @@ def page_header(explored: Explored, sentence: str) -> None:
         badges(explored)
         st.space("stretch")
         _device_choice(explored)
-        _actions(explored)
+        _actions(explored, report_button)
     with st.container(key="warnings"):
         for warning in explored.summary.warnings:
             is_the_error = source.error and warning.startswith(source.error)
@@ -74,7 +75,7 @@ def _device_choice(explored: Explored) -> None:
         )
 
 
-def _actions(explored: Explored) -> None:
+def _actions(explored: Explored, report_button: Download) -> None:
     def saved() -> bytes:
         file = io.BytesIO()
         write_run(explored.run, file)
@@ -107,10 +108,6 @@ def metrics(explored: Explored, against: Explored | None = None, brief: bool = F
         delta = f"{'+' if change > 0 else '-'}{show(abs(change))}" if show(abs(change)) != show(0) else None
         delta = delta and delta.replace("%", " point" if delta[1:] == "1%" else " points")
         column.metric(label, show(value), delta, delta_color="inverse", help=TERMS[term])
-
-
-def show_chart(figure: go.Figure, key: str, alt: str) -> None:
-    st.plotly_chart(figure, key=key, alt=alt, config={"displayModeBar": False})
 
 
 def side_by_side(explored: Explored, draw: Callable[[Explored, str, int], object], with_metrics: bool = True) -> None:

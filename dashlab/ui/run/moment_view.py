@@ -8,8 +8,8 @@ from dashlab.analysis.explored import Explored
 from dashlab.analysis.pieces import NO_ROW
 from dashlab.analysis.state import State
 from dashlab.charts.block_map import Target, block_map
-from dashlab.ui.block_details import block_details
-from dashlab.ui.current import is_new
+from dashlab.ui.run.block_details import block_details
+from dashlab.ui.session.current import is_new
 from dashlab.ui.text import escape, explain
 
 _FRAME_SECONDS = 0.4

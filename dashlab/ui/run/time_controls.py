@@ -6,7 +6,7 @@ import streamlit as st
 
 from dashlab.analysis.explored import Explored
 from dashlab.analysis.series import FEW_STEPS, Samples, by_event, by_step
-from dashlab.ui.kept import kept
+from dashlab.ui.links.kept import kept
 
 _EVERY_EVENT, _EACH_STEP = "every event", "each step's peak"
 

@@ -4,8 +4,8 @@ import streamlit as st
 
 from dashlab.analysis.explored import Explored
 from dashlab.charts.address_time import View, address_time, whole_run
-from dashlab.ui.block_details import block_details
-from dashlab.ui.current import is_new
+from dashlab.ui.run.block_details import block_details
+from dashlab.ui.session.current import is_new
 
 _VIEWS, _SELECTED = "zoomed_views", "selected_lifetime"
 _POINTERS = ["Drag to zoom", "Click to select"]

@@ -5,10 +5,10 @@ import streamlit as st
 from dashlab.analysis.explored import Explored
 from dashlab.records.shapes import ShapeStream
 from dashlab.records.specs import Open, Record, Replay
-from dashlab.ui.own_model import OWN_MODEL, own_model
-from dashlab.ui.sidebar import DATA_FILE, chosen_spec
+from dashlab.ui.session.waiting import slot, wait_for
+from dashlab.ui.sidebar.own_model import OWN_MODEL, own_model
+from dashlab.ui.sidebar.source import DATA_FILE, chosen_spec
 from dashlab.ui.text import escape
-from dashlab.ui.waiting import slot, wait_for
 from dashlab.workloads import BUILT_IN, SUGGESTED_SHAPES
 
 RUN_SLOT = "run"

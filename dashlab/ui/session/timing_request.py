@@ -6,7 +6,7 @@ import streamlit as st
 
 from dashlab.jobs.cache import ResultCache, key_for
 from dashlab.records.specs import Task
-from dashlab.ui.waiting import slot, wait_for
+from dashlab.ui.session.waiting import slot, wait_for
 
 T = TypeVar("T")
 

@@ -11,9 +11,9 @@ from streamlit.runtime.uploaded_file_manager import UploadedFile
 
 from dashlab.records import limits
 from dashlab.records.errors import InputError
-from dashlab.ui.access import is_shared
-from dashlab.ui.visitors import visitor
-from dashlab.ui.waiting import runner
+from dashlab.ui.session.access import is_shared
+from dashlab.ui.session.visitors import visitor
+from dashlab.ui.session.waiting import runner
 
 _sizes: dict[Path, int] = {}  # of the file in each folder, for all visitors
 _lock = threading.Lock()

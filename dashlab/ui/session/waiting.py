@@ -15,10 +15,10 @@ from dashlab.jobs.runner import Job, Runner
 from dashlab.records import limits
 from dashlab.records.errors import CancelledError, DashlabError, NeedsValuesError, TooLargeError
 from dashlab.records.specs import Record, Replay, Spec
-from dashlab.ui.access import is_shared
-from dashlab.ui.loaded import Loaded, loaded, unload_beyond
+from dashlab.ui.session.access import is_shared
+from dashlab.ui.session.loaded import Loaded, loaded, unload_beyond
+from dashlab.ui.session.visitors import visitor
 from dashlab.ui.text import escape
-from dashlab.ui.visitors import visitor
 
 T = TypeVar("T")
 RUN_ON = "run_on"  # the key of the sidebar's choice between a real run and a prediction

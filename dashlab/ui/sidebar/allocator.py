@@ -11,7 +11,7 @@ from dashlab.records.cards import CARDS, parse_capacity
 from dashlab.records.placement import DEFAULT_TORCH_VERSION, AllocatorChoice
 from dashlab.records.sizes import format_size
 from dashlab.records.specs import Open, Record
-from dashlab.ui.kept import kept
+from dashlab.ui.links.kept import kept
 
 _SETTINGS = [
     "expandable_segments:True",

@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 import streamlit as st
 
-from dashlab.formats.length_log import LogFile
-from dashlab.formats.log_files import FORMATS
+from dashlab.formats.logs.files import FORMATS
+from dashlab.formats.logs.lengths import LogFile
 from dashlab.jobs.folder import stamp
 from dashlab.jobs.validation import resolve_path
 from dashlab.records.errors import InputError
 from dashlab.records.lengths import LengthLog
-from dashlab.ui.access import is_shared
-from dashlab.ui.uploads import keep_upload
+from dashlab.ui.session.access import is_shared
+from dashlab.ui.session.uploads import keep_upload
 
 _SOURCE, _OPENED, _CHANGES = "log_source", "log_opened", "log_changes"
 

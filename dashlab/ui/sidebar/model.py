@@ -7,10 +7,10 @@ import streamlit as st
 
 from dashlab.records.cards import CARDS
 from dashlab.records.specs import Describe, ModelInfo, Option, Record, Setup
-from dashlab.ui.allocator_controls import card_label
-from dashlab.ui.shape_controls import shape_controls
+from dashlab.ui.session.waiting import RUN_ON, wait_for
+from dashlab.ui.sidebar.allocator import card_label
+from dashlab.ui.sidebar.shapes import shape_controls
 from dashlab.ui.text import escape
-from dashlab.ui.waiting import RUN_ON, wait_for
 from dashlab.workloads import BUILT_IN, SUGGESTED_SHAPES, model_path
 
 _KEPT: dict[str, Any] = {"persist_state": "session"}

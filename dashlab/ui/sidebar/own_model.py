@@ -11,9 +11,9 @@ from dashlab.jobs.hub import fetch_config, hub_name
 from dashlab.jobs.validation import resolve_model, validate
 from dashlab.records.errors import InputError
 from dashlab.records.specs import Describe
-from dashlab.ui.access import is_shared
+from dashlab.ui.session.access import is_shared
+from dashlab.ui.session.uploads import keep_file, keep_upload
 from dashlab.ui.text import escape
-from dashlab.ui.uploads import keep_file, keep_upload
 
 OWN_MODEL = "your model"  # among the sidebar's sources
 _EXAMPLE = """\

@@ -10,7 +10,7 @@ from dashlab.records import limits
 from dashlab.records.errors import InputError
 from dashlab.records.lengths import LONGEST
 from dashlab.records.shapes import DEFAULT_STEPS, ORDERS, Order, Range, ShapeStream, is_log, parse_dimension
-from dashlab.ui.log_controls import OpenLog, current_log, log_path_input, log_uploader
+from dashlab.ui.sidebar.log import OpenLog, current_log, log_path_input, log_uploader
 from dashlab.ui.text import escape
 
 _KINDS = ("fixed", "range", "long tail", "typed", "log")

@@ -1,4 +1,4 @@
-"""The sidebar: what to look at, chosen once for every page."""
+"""Draws the sidebar, beginning with the choice of a workload, a model or a file."""
 
 import os
 from pathlib import Path
@@ -9,13 +9,13 @@ from dashlab.formats.model_kind import holds_a_model
 from dashlab.jobs.validation import resolve_path
 from dashlab.records.errors import InputError
 from dashlab.records.specs import Open, Record, Replay, RunSpec
-from dashlab.ui.access import is_shared
-from dashlab.ui.allocator_controls import allocator_controls
-from dashlab.ui.model_controls import model_controls
-from dashlab.ui.own_model import OWN_MODEL, own_model
+from dashlab.ui.session.access import is_shared
+from dashlab.ui.session.uploads import keep_upload
+from dashlab.ui.session.waiting import drop_unfinished_jobs
+from dashlab.ui.sidebar.allocator import allocator_controls
+from dashlab.ui.sidebar.model import model_controls
+from dashlab.ui.sidebar.own_model import OWN_MODEL, own_model
 from dashlab.ui.text import escape
-from dashlab.ui.uploads import keep_upload
-from dashlab.ui.waiting import drop_unfinished_jobs
 from dashlab.workloads import BUILT_IN
 
 OPEN_VARIABLE = "DASHLAB_OPEN"  # how `dashlab serve FILE` names its file

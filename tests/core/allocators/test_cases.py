@@ -9,7 +9,7 @@ from dashlab.analysis.owners import find_pins
 from dashlab.analysis.series import largest_free_blocks
 from dashlab.records.sizes import MIB
 from dashlab.records.trace import ints
-from tests.builders import one_a_step, run_of
+from tests.support.builders import one_a_step, run_of
 
 RISING = list(range(20, 201, 20))
 

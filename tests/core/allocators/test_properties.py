@@ -7,7 +7,7 @@ from hypothesis import given
 
 from dashlab.analysis.explored import Explored
 from dashlab.analysis.pieces import Waste, cut_into_pieces
-from tests.builders import caching_choices, random_choices, random_events, run_of, seeded
+from tests.support.builders import caching_choices, random_choices, random_events, run_of, seeded
 
 
 def live_blocks(run, moment):

@@ -4,15 +4,15 @@ import csv
 import json
 import lzma
 from functools import cache
-from pathlib import Path
 
 import pytest
 
 from dashlab.allocators.replay import check_choice, replay
 from dashlab.records.placement import Action, AllocatorChoice
-from tests.builders import trace_of
+from tests.support.builders import trace_of
+from tests.support.places import DATA
 
-VECTORS = Path(__file__).parent / "data" / "allocator-vectors"
+VECTORS = DATA / "allocator-vectors"
 RUNS = [json.loads(line) for line in lzma.decompress((VECTORS / "expected.jsonl.xz").read_bytes()).splitlines()]
 
 

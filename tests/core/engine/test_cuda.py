@@ -11,7 +11,7 @@ import torch
 import dashlab
 from dashlab.allocators.check import replay_as_recorded
 from dashlab.analysis.explored import Explored
-from dashlab.engine.model_run import record_model
+from dashlab.engine.running.model_run import record_model
 from dashlab.records.shapes import ShapeStream
 from dashlab.records.sizes import MIB
 from dashlab.records.specs import Record
@@ -62,7 +62,7 @@ def test_replay_is_exact_under_other_settings(alloc_conf):
 
 def test_a_loop_that_runs_out_of_memory_is_saved(tmp_path, monkeypatch):
     saved = []
-    monkeypatch.setattr("dashlab.engine.loop.save_run", lambda run, path: saved.append(run))
+    monkeypatch.setattr("dashlab.engine.recording.loop.save_run", lambda run, path: saved.append(run))
 
     def loop():
         with dashlab.record(tmp_path / "run.dashlab") as recording:

@@ -13,7 +13,7 @@ import dashlab
 from dashlab.analysis.explored import Explored
 from dashlab.analysis.findings import headline
 from dashlab.analysis.growth import find_growth
-from dashlab.analysis.opening import open_file
+from dashlab.analysis.opening.files import open_file
 from dashlab.records.errors import InputError
 from dashlab.records.sizes import MIB
 from dashlab.records.trace import Category, TensorInfo

@@ -10,8 +10,8 @@ import torch
 from torch import nn
 
 from dashlab.analysis.usage import floor_bytes
-from dashlab.engine.model_jobs import run_or_predict
-from dashlab.engine.model_run import record_model
+from dashlab.engine.running.model_jobs import run_or_predict
+from dashlab.engine.running.model_run import record_model
 from dashlab.jobs.validation import resolve_model
 from dashlab.records.errors import InputError
 from dashlab.records.shapes import ShapeStream

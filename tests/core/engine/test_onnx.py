@@ -22,7 +22,7 @@ from torch.nn import functional as F
 from dashlab.engine.onnx_graph.convert import SUPPORTED, OnnxInput, convert
 from dashlab.engine.onnx_graph.reading import operators_in
 from dashlab.records.errors import InputError
-from tests.onnx_models import EXAMPLES, export
+from tests.support.onnx_models import EXAMPLES, export
 
 # An example, its exporter and its opset.
 EXPORTS = [

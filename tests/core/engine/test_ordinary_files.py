@@ -3,10 +3,10 @@
 import pytest
 import torch
 
-from dashlab.engine.model_jobs import describe_model, run_or_predict
-from dashlab.engine.model_run import record_model
 from dashlab.engine.models.load import load_model
-from dashlab.engine.stepper import Stepper, open_model
+from dashlab.engine.running.model_jobs import describe_model, run_or_predict
+from dashlab.engine.running.model_run import record_model
+from dashlab.engine.running.stepper import Stepper, open_model
 from dashlab.records.errors import InputError
 from dashlab.records.specs import Describe, Record, Setup
 

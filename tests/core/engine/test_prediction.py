@@ -8,12 +8,12 @@ from torch.nn import functional as F
 
 from dashlab.analysis.explored import Explored
 from dashlab.analysis.usage import floor_bytes
-from dashlab.engine.model_jobs import run_or_predict
-from dashlab.engine.model_run import record_model
 from dashlab.engine.prediction.cuda_paths import cuda_paths
-from dashlab.engine.prediction.fit import find_largest, map_fit
 from dashlab.engine.prediction.recurrent import WholeSequences
-from dashlab.engine.storages import tensors_in
+from dashlab.engine.recording.storages import tensors_in
+from dashlab.engine.running.model_jobs import run_or_predict
+from dashlab.engine.running.model_run import record_model
+from dashlab.features.sizing.engine.fit import find_largest, map_fit
 from dashlab.records.errors import NeedsValuesError, TooLargeError
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.shapes import ShapeStream

@@ -11,14 +11,14 @@ import torch
 from dashlab.analysis.explored import Explored
 from dashlab.analysis.owners import users_first
 from dashlab.analysis.resident import resident_sentence
-from dashlab.engine import recorder
-from dashlab.engine.model_run import record_model
+from dashlab.engine.recording import recorder
+from dashlab.engine.running.model_run import record_model
 from dashlab.records.shapes import ShapeStream
 from dashlab.records.sizes import MIB
 from dashlab.records.specs import Record
 from dashlab.records.trace import Category, TensorInfo
 from dashlab.workloads import model_path
-from tests.conftest import DATA
+from tests.support.places import DATA
 
 SMALL = {
     "transformer": {"batch": "2", "seq": "48,130,77"},

@@ -5,7 +5,7 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from dashlab.formats.length_log import LogFile
+from dashlab.formats.logs.lengths import LogFile
 from dashlab.records.errors import InputError
 
 TOKENS = [374, 1024, 7, 14050, 512, 374]

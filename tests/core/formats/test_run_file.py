@@ -8,14 +8,14 @@ import pytest
 
 from dashlab.analysis.explored import Explored
 from dashlab.analysis.findings import findings
-from dashlab.analysis.opening import open_file
+from dashlab.analysis.opening.files import open_file
 from dashlab.formats import run_writer
 from dashlab.formats.run_reader import load_run
 from dashlab.formats.run_writer import HEADER_NAME, save_run
 from dashlab.records.errors import InputError
 from dashlab.records.specs import Record
 from dashlab.records.trace import Category, TensorInfo
-from tests.conftest import DATA
+from tests.support.places import DATA
 
 VERSION_1 = DATA / "format-1.dashlab"
 

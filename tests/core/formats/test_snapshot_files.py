@@ -8,16 +8,16 @@ import random
 import pytest
 from torch.cuda import _memory_viz
 
-from dashlab.analysis.advice import advise
 from dashlab.analysis.explored import Explored
-from dashlab.analysis.export import as_snapshot
-from dashlab.analysis.opening import open_file
-from dashlab.analysis.recorded import run_from_snapshot
+from dashlab.analysis.opening.export import as_snapshot
+from dashlab.analysis.opening.files import open_file
+from dashlab.analysis.opening.recorded import run_from_snapshot
+from dashlab.features.diagnosis.analysis.advice import advise
 from dashlab.records.errors import InputError
 from dashlab.records.sizes import MIB
-from tests.builders import one_a_step, run_of
-from tests.conftest import DATA
-from tests.test_charts import check_everything
+from tests.core.test_charts import check_everything
+from tests.support.builders import one_a_step, run_of
+from tests.support.places import DATA
 
 EVENTS = [("alloc", "kept", 3000), ("alloc", "other", 3 * MIB, 1), *one_a_step([20, 60, 40, 200]), ("empty_cache",)]
 

@@ -10,15 +10,15 @@ import pytest
 from hypothesis import given
 
 from dashlab.analysis.explored import Explored
-from dashlab.analysis.export import as_snapshot
-from dashlab.analysis.labelling import with_labels
-from dashlab.analysis.opening import open_file, with_allocator
-from dashlab.analysis.recorded import run_from_snapshot
+from dashlab.analysis.opening.export import as_snapshot
+from dashlab.analysis.opening.files import open_file, with_allocator
+from dashlab.analysis.opening.labelling import with_labels
+from dashlab.analysis.opening.recorded import run_from_snapshot
 from dashlab.records.errors import InputError
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.sizes import MIB
 from dashlab.records.trace import Category, Interned, ints
-from tests.builders import caching_choices, random_events, run_of, seeded
+from tests.support.builders import caching_choices, random_events, run_of, seeded
 
 
 def open_real(shared, name, device=None):

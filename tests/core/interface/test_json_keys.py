@@ -5,16 +5,17 @@ from dataclasses import replace
 
 import pytest
 
+from dashlab.features.lessons.content import warming
+from dashlab.features.lessons.content.topics import LESSONS
 from dashlab.formats.run_writer import save_run
-from dashlab.lessons import LESSONS, warming
 from dashlab.records.sizes import MIB
 from dashlab.records.trace import Frame, Interned
-from tests.builders import one_a_step, run_of
 from tests.core.interface.conftest import PINNED
 from tests.core.interface.test_names import commands
-from tests.fusion_jobs import as_in_a_worker  # noqa: F401
-from tests.test_oom import FRAGMENTED
-from tests.test_strategies import backend
+from tests.features.diagnosis.test_oom import FRAGMENTED
+from tests.features.strategies.test_measuring import backend
+from tests.support.builders import one_a_step, run_of
+from tests.support.compiling import as_in_a_worker  # noqa: F401
 
 # The keys under these are the user's own names: of dimensions, functions and so on.
 KEYED_BY_DATA = {"shape", "held_at", "traced_at", "ranges", "symbols", "kernel_code", "timed_shapes"}
@@ -111,8 +112,10 @@ def test_every_pinned_command_is_tried(request):
 @pytest.mark.parametrize("command", CALLS)
 def test_a_command_keeps_its_json_keys(assert_keeps, cli, files, launcher, monkeypatch, request, command):
     if command == "warm":  # one lesson is enough
-        monkeypatch.setattr("dashlab.cli.room_commands.fastest_launcher", lambda: launcher)
-        monkeypatch.setattr("dashlab.lessons.LESSONS", [lesson for lesson in LESSONS if lesson.by_hand])
+        monkeypatch.setattr("dashlab.features.lessons.cli.fastest_launcher", lambda: launcher)
+        monkeypatch.setattr(
+            "dashlab.features.lessons.content.topics.LESSONS", [lesson for lesson in LESSONS if lesson.by_hand]
+        )
         monkeypatch.setattr(warming, "page_jobs", list)
     if any("{snapshot}" in call for call in CALLS[command]):
         files["snapshot"] = request.getfixturevalue("shared") / "snapshots" / "llama8b-fsdp-oom.pickle"

@@ -9,16 +9,15 @@ from pathlib import Path
 import pytest
 
 import dashlab
-from dashlab.cli.main import build_parser
-from dashlab.lessons import LESSONS
+from dashlab.features.lessons.content.topics import LESSONS
+from dashlab.main import build_parser
 from dashlab.records.cards import CARDS
 from dashlab.records.specs import Describe, ModelInfo, Replay
-from dashlab.ui.link_query import from_query, to_query
+from dashlab.ui.links.query import from_query, to_query
 from dashlab.workloads import BUILT_IN
 from tests.core.interface.conftest import pinned
+from tests.support.places import ROOT
 from tests.support.site import open_site, pages_of
-
-ROOT = Path(__file__).parents[3]
 
 
 def commands():

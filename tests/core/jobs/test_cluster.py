@@ -11,26 +11,25 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from importlib.util import find_spec
-from pathlib import Path
 
 import psutil
 import pytest
 
 from benchmarks.visitor import Visitor, websocket
+from dashlab.features.convolutions.records import Grid, TimeConvolutions
 from dashlab.jobs.cluster import host
 from dashlab.jobs.cluster.connection import Connection
 from dashlab.jobs.cluster.host import Cluster, needs_gpu
-from dashlab.jobs.cluster.luggage import luggage
+from dashlab.jobs.cluster.needed_files import luggage
 from dashlab.jobs.runner import Runner
 from dashlab.jobs.sandbox import sandbox_works
-from dashlab.records.convolutions import Grid, TimeConvolutions
 from dashlab.records.errors import CancelledError, InputError, WorkerError
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.shapes import ShapeStream
 from dashlab.records.specs import Describe, InferShapes, Open, Record, Replay
-from tests.browser.harness import DASHLAB, serving
-from tests.conftest import DATA, need
-from tests.test_jobs import WHEN_REAL, is_gone
+from tests.core.jobs.test_runner import WHEN_REAL, is_gone
+from tests.support.harness import DASHLAB, serving
+from tests.support.places import DATA, ROOT, need
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 
@@ -53,7 +52,7 @@ def dask(folder, name, *arguments):
         "DASHLAB_CACHE_DIR": str(folder / name),
         "DASHLAB_MAX_JOB_OUTPUT": "1MiB",
         "DASK_TEMPORARY_DIRECTORY": str(folder),
-        "PYTHONPATH": str(Path(__file__).parents[1]),
+        "PYTHONPATH": str(ROOT),
         "WORKER_NAME": name,
     }
     with (folder / f"{name}.log").open("w") as log:
@@ -197,7 +196,7 @@ def test_a_dashboard_on_a_machine_without_a_gpu_offers_the_clusters(cluster, tmp
 
 
 def test_a_worker_with_another_dashlab_is_refused(remote, monkeypatch):
-    monkeypatch.setattr("dashlab.jobs.cluster.errand.source_digest", lambda: "older")
+    monkeypatch.setattr("dashlab.jobs.cluster.dispatch.source_digest", lambda: "older")
     with pytest.raises(InputError, match="another version of dashlab"):
         remote.submit(Record("cnn")).run()
 

@@ -4,14 +4,14 @@ import threading
 
 import pytest
 
+from dashlab.features.padding.records.alignment import SweepSizes
 from dashlab.jobs.job import Job
 from dashlab.jobs.queue import PATIENCE_SECONDS, Queue
-from dashlab.records.alignment import SweepSizes
 from dashlab.records.errors import CancelledError
 from dashlab.records.specs import Record
-from dashlab.ui import loaded as loading
-from tests.test_cluster import until
-from tests.test_jobs import ANNOUNCE_AND_HANG, worker_of
+from dashlab.ui.session import loaded as loading
+from tests.core.jobs.test_cluster import until
+from tests.core.jobs.test_runner import ANNOUNCE_AND_HANG, worker_of
 
 
 class Room:

@@ -9,7 +9,7 @@ from dashlab.jobs.runner import Runner
 from dashlab.jobs.sandbox import sandbox_works
 from dashlab.records.errors import InputError, WorkerError
 from dashlab.records.specs import Record
-from tests.conftest import need
+from tests.support.places import need
 
 PROBE = """
 import socket

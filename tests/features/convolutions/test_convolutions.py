@@ -6,14 +6,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.nn import functional as F
 
-from dashlab.analysis.convolution_choice import fastest, rule_of_thumb
-from dashlab.charts.convolutions import choice_map, time_lines, workspace_lines
-from dashlab.engine.convolutions import race
-from dashlab.engine.convolutions.algorithms import CONVOLUTIONS, Direct
-from dashlab.engine.convolutions.backend import chosen_backend
-from dashlab.engine.peak import peak_bytes
-from dashlab.engine.strategies.agreement import relative_error
-from dashlab.records.convolutions import Case, Entry, Grid, TimeConvolutions
+from dashlab.engine.compiling.agreement import relative_error
+from dashlab.engine.recording.peak import peak_bytes
+from dashlab.features.convolutions.analysis import fastest, rule_of_thumb
+from dashlab.features.convolutions.charts import choice_map, time_lines, workspace_lines
+from dashlab.features.convolutions.engine import measuring
+from dashlab.features.convolutions.engine.algorithms import CONVOLUTIONS, Direct
+from dashlab.features.convolutions.engine.backend import chosen_backend
+from dashlab.features.convolutions.records import Case, Entry, Grid, TimeConvolutions
 from dashlab.records.timings import Timing
 
 cases = st.builds(Case, st.integers(1, 19), st.sampled_from([1, 3, 5, 7, 15]), st.integers(1, 3), st.integers(1, 4))
@@ -22,7 +22,7 @@ cases = st.builds(Case, st.integers(1, 19), st.sampled_from([1, 3, 5, 7, 15]), s
 @pytest.fixture(autouse=True)
 def _briefly_on_one_thread(monkeypatch):
     """Beside other tests, a second thread would mostly spin."""
-    monkeypatch.setattr(race, "_TIMING_S", 0.02)
+    monkeypatch.setattr(measuring, "_TIMING_S", 0.02)
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     yield
@@ -36,7 +36,7 @@ def tensors(case):
 
 
 def timed(**grid):
-    return race.time_convolutions(TimeConvolutions(Grid(**grid)), lambda fraction, text: None).races
+    return measuring.time_convolutions(TimeConvolutions(Grid(**grid)), lambda fraction, text: None).races
 
 
 @settings(derandomize=True, deadline=None, max_examples=40)

@@ -4,20 +4,20 @@ import pytest
 
 from dashlab.allocators.replay import replay
 from dashlab.allocators.settings import parse_alloc_conf
-from dashlab.analysis.advice import advise
 from dashlab.analysis.explored import Explored
 from dashlab.analysis.growth import find_growth
-from dashlab.analysis.opening import open_file, with_allocator
-from dashlab.analysis.reordering import with_steps
+from dashlab.analysis.opening.files import open_file, with_allocator
 from dashlab.analysis.search import search
 from dashlab.analysis.what_if import compare, smallest_capacity, usual_choices
+from dashlab.features.diagnosis.analysis.advice import advise
+from dashlab.features.diagnosis.analysis.reordering import with_steps
 from dashlab.records.outcomes import Failure
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.shapes import ShapeStream
 from dashlab.records.sizes import MIB
 from dashlab.records.specs import Record
-from tests.builders import one_a_step, run_of
-from tests.conftest import DATA
+from tests.support.builders import one_a_step, run_of
+from tests.support.places import DATA
 
 RISING = one_a_step(range(20, 201, 20))
 

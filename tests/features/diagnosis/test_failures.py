@@ -8,19 +8,19 @@ from functools import cache
 import pytest
 from streamlit.testing.v1 import AppTest
 
-from dashlab.analysis.advice import advise
-from dashlab.analysis.comparing import fix_verdict
 from dashlab.analysis.explored import Explored
 from dashlab.analysis.findings import findings, peak_sentence, stranded_sentence
 from dashlab.analysis.growth import find_growth
-from dashlab.analysis.opening import open_file, with_allocator
+from dashlab.analysis.opening.files import open_file, with_allocator
 from dashlab.analysis.what_if import compare, usual_choices
-from dashlab.charts.outcomes import outcome_bars, outcome_scale
-from dashlab.cli.advice_output import print_comparison, print_report
 from dashlab.cli.output import print_summary
+from dashlab.features.diagnosis.analysis.advice import advise
+from dashlab.features.diagnosis.analysis.comparing import fix_verdict
+from dashlab.features.diagnosis.charts.outcomes import outcome_bars, outcome_scale
+from dashlab.features.diagnosis.cli.output import print_comparison, print_report
 from dashlab.records.sizes import GIB, MIB
 from dashlab.records.trace import Category, Frame, Interned, ints
-from tests.builders import one_a_step, run_of
+from tests.support.builders import one_a_step, run_of
 
 RISING = one_a_step(range(20, 201, 20))
 
@@ -175,12 +175,11 @@ def test_a_fix_gets_a_verdict(before, after, helped, text):
 
 def test_the_header_marks_a_prediction_and_a_model_that_failed(monkeypatch):
     def page(explored):
-        from dashlab.ui.header import page_header
+        from dashlab.ui.run.header import page_header
 
-        page_header(explored, "A sentence")
+        page_header(explored, "A sentence", report_button=lambda *_: None)
 
-    for module in ("header", "report_button"):
-        monkeypatch.setattr(f"dashlab.ui.{module}.shown_source", lambda: None)
+    monkeypatch.setattr("dashlab.ui.run.header.shown_source", lambda: None)
     run = run_of(RISING)
     source = replace(run.source, requests="predicted", device="h100", error="Step 11 failed")
     app = AppTest.from_function(page, args=(Explored(replace(run, source=source)),), default_timeout=60).run()

@@ -6,10 +6,10 @@ import textwrap
 import pytest
 import torch
 
-from dashlab.analysis.oom import diagnose
-from dashlab.analysis.opening import open_file
-from dashlab.charts.card import card_picture
-from dashlab.formats.oom_message import read_oom
+from dashlab.analysis.opening.files import open_file
+from dashlab.features.diagnosis.analysis.oom import diagnose
+from dashlab.features.diagnosis.charts.card import card_picture
+from dashlab.features.diagnosis.formats import read_oom
 from dashlab.records.errors import InputError
 from dashlab.records.sizes import GIB, MIB
 

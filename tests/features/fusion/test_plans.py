@@ -4,27 +4,26 @@ import json
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import msgspec
 import plotly.graph_objects as go
 import pytest
 from torch._inductor import metrics
 
-from dashlab.analysis.fusion.difference import compare, plans_of
-from dashlab.analysis.fusion.folding import fold, modules_at, repeated_layers
-from dashlab.analysis.fusion.readings import operator_names, read_refusal
-from dashlab.analysis.fusion.sentences import comparison_sentence
-from dashlab.charts.kernels import kernel_graph
 from dashlab.cli import waiting
-from dashlab.engine.strategies.toolchain import missing_compiler
+from dashlab.engine.compiling.toolchain import missing_compiler
+from dashlab.features.fusion.analysis.difference import compare, plans_of
+from dashlab.features.fusion.analysis.folding import fold, modules_at, repeated_layers
+from dashlab.features.fusion.analysis.readings import operator_names, read_refusal
+from dashlab.features.fusion.analysis.sentences import comparison_sentence
+from dashlab.features.fusion.charts.kernels import kernel_graph
+from dashlab.features.fusion.records.graphs import CaptureFusion, FusionReport
 from dashlab.jobs.launch import WORKER_SETTINGS, FreshLauncher
-from dashlab.records.fusion import CaptureFusion, FusionReport
 from dashlab.records.shapes import ShapeStream
 from dashlab.records.specs import Record
 from dashlab.workloads import BUILT_IN
-from tests.conftest import need
-from tests.fusion_jobs import as_in_a_worker, done  # noqa: F401
+from tests.support.compiling import as_in_a_worker, done  # noqa: F401
+from tests.support.places import ROOT, need
 
 SMALLEST = {
     "transformer": Record("transformer", ShapeStream({"batch": "2", "seq": "24"}), {"layers": "1"}),
@@ -46,8 +45,8 @@ REAL_COMPILES = """
 import msgspec, runpy, sys, torch
 from dataclasses import replace
 from torch._dynamo.utils import counters
-from dashlab.engine.fusion.capture import capture_fusion
-from dashlab.records.fusion import CaptureFusion
+from dashlab.features.fusion.engine.capture import capture_fusion
+from dashlab.features.fusion.records.graphs import CaptureFusion
 from dashlab.workloads import model_path
 
 specs = msgspec.json.decode(sys.stdin.read(), type=dict[str, CaptureFusion])
@@ -71,9 +70,9 @@ def test_the_preview_has_the_plan_of_the_real_compile_and_warm_caches_hide_none_
     """One process does all the real compiles. It has made no preview, so it has asked the compiler about the CPU."""
     need(not missing_compiler("cpu"), "needs a C++ compiler")
     specs = {model: CaptureFusion(SMALLEST.get(model, Record(model)), "static") for model in BUILT_IN}
-    command, root = [sys.executable, "-c", REAL_COMPILES], Path(__file__).parents[1]
+    command = [sys.executable, "-c", REAL_COMPILES]
     output = subprocess.check_output(
-        command, input=msgspec.json.encode(specs), cwd=root, env=WORKER_SETTINGS | os.environ
+        command, input=msgspec.json.encode(specs), cwd=ROOT, env=WORKER_SETTINGS | os.environ
     )
     cold, warm = msgspec.json.decode(output, type=tuple[dict[str, FusionReport], list[FusionReport]])
     for model, spec in specs.items():
@@ -160,7 +159,7 @@ def test_repeated_layers_fold_into_one_row_and_keep_their_kernels():
 
 
 def test_with_no_compiler_the_command_still_gives_plans_and_says_what_to_install(cli, monkeypatch, tmp_path):
-    monkeypatch.setattr("dashlab.cli.fusion_commands.finish", waiting.finish)
+    monkeypatch.setattr("dashlab.features.fusion.cli.commands.finish", waiting.finish)
     monkeypatch.setattr(waiting, "FreshLauncher", FreshLauncher)
     monkeypatch.setenv("CXX", str(tmp_path / "missing"))
     arguments = ["fusion", "branching", "--shape", "batch=16,64,9", "--mode", "static", "--recompile-limit", 2]

@@ -7,18 +7,24 @@ import plotly.graph_objects as go
 import pytest
 import torch
 
-from dashlab.analysis.fusion.coverage import map_coverage
-from dashlab.analysis.fusion.guards import failed_guards
-from dashlab.analysis.fusion.readings import read_failure, special_sizes
-from dashlab.analysis.fusion.sentences import guard_origins, other_failures, plan_sentence, serves, stream_sentence
-from dashlab.charts.graphs import coverage_map, served_steps
-from dashlab.engine.fusion.capture import capture_fusion
+from dashlab.features.fusion.analysis.coverage import map_coverage
+from dashlab.features.fusion.analysis.guards import failed_guards
+from dashlab.features.fusion.analysis.readings import read_failure, special_sizes
+from dashlab.features.fusion.analysis.sentences import (
+    guard_origins,
+    other_failures,
+    plan_sentence,
+    serves,
+    stream_sentence,
+)
+from dashlab.features.fusion.charts.graphs import coverage_map, served_steps
+from dashlab.features.fusion.engine.capture import capture_fusion
+from dashlab.features.fusion.records.graphs import CaptureFusion
 from dashlab.records.errors import InputError
-from dashlab.records.fusion import CaptureFusion
 from dashlab.records.shapes import ShapeStream
 from dashlab.records.specs import Record
 from dashlab.workloads import model_path
-from tests.fusion_jobs import as_in_a_worker  # noqa: F401
+from tests.support.compiling import as_in_a_worker  # noqa: F401
 
 DYNAMIC = {"static": False, "dynamic": True, "auto": None}
 

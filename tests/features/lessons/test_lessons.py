@@ -3,7 +3,6 @@
 import json
 import os
 from dataclasses import replace
-from pathlib import Path
 from types import SimpleNamespace
 
 import msgspec
@@ -12,23 +11,24 @@ import torch
 from filelock import FileLock
 
 from dashlab.allocators.replay import replay
+from dashlab.features.fusion.records.graphs import FusionReport
+from dashlab.features.lessons.content import warming
+from dashlab.features.lessons.content.topics import LESSONS, by_hand, padding, stranding, streams, views
+from dashlab.features.lessons.content.topics.by_hand import Move
+from dashlab.features.lessons.records import Timings, WeighSnippets, Weights
+from dashlab.features.strides.records.chains import ChainReport
+from dashlab.features.strides.records.copies import CopyReport
 from dashlab.jobs.cluster.host import needs_gpu
 from dashlab.jobs.runner import Runner
-from dashlab.lessons import LESSONS, by_hand, padding, stranding, streams, views, warming
-from dashlab.lessons.by_hand import Move
-from dashlab.records.copies import CopyReport
 from dashlab.records.errors import InputError
-from dashlab.records.fusion import FusionReport
 from dashlab.records.outcomes import Comparison
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.sizes import KIB, MIB, format_size
-from dashlab.records.snippets import Timings, WeighSnippets, Weights
 from dashlab.records.specs import Describe
-from dashlab.records.strides import ChainReport
 from dashlab.records.timings import Timing
+from tests.support.places import ROOT
 from tests.support.site import QuickJobsOnly, open_site
 
-ROOT = Path(__file__).parents[1]
 BY_SLUG = {lesson.slug: lesson for lesson in LESSONS}
 
 
@@ -283,8 +283,8 @@ def test_warm_computes_exactly_what_the_pages_ask_for(warmed, monkeypatch, tmp_p
 
 def test_warm_fills_the_cache_once_and_reports_a_failure(cli, launcher, monkeypatch, tmp_path):
     monkeypatch.setenv("DASHLAB_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr("dashlab.cli.room_commands.fastest_launcher", lambda: launcher)
-    monkeypatch.setattr("dashlab.lessons.LESSONS", [BY_SLUG["masks"]])
+    monkeypatch.setattr("dashlab.features.lessons.cli.fastest_launcher", lambda: launcher)
+    monkeypatch.setattr("dashlab.features.lessons.content.topics.LESSONS", [BY_SLUG["masks"]])
     monkeypatch.setattr(warming, "page_jobs", list)
     first, second = (json.loads(cli("warm", "--json")[1]) for _ in range(2))
     assert (first["lessons"], first["computed"], first["already_cached"]) == (["masks"], 3, 0)

@@ -10,18 +10,18 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dashlab.analysis.batching import elements
-from dashlab.analysis.buckets import BucketPlan, gaps
-from dashlab.analysis.padding_sentences import list_warnings, plan_as_python
-from dashlab.analysis.policies import Policy, Settings
-from dashlab.analysis.policy_streams import representatives, sample_batches
-from dashlab.analysis.traffic import Traffic
-from dashlab.charts.padded_batches import batch_cells, image_sizes, length_histogram
-from dashlab.charts.policies import waste_bars, waste_curve
-from dashlab.formats.length_log import LogFile
+from dashlab.features.padding.analysis.batching import elements
+from dashlab.features.padding.analysis.buckets import BucketPlan, gaps
+from dashlab.features.padding.analysis.policies import Policy, Settings
+from dashlab.features.padding.analysis.policy_streams import representatives, sample_batches
+from dashlab.features.padding.analysis.sentences import list_warnings, plan_as_python
+from dashlab.features.padding.analysis.traffic import Traffic
+from dashlab.features.padding.charts.batches import batch_cells, image_sizes, length_histogram
+from dashlab.features.padding.charts.policies import waste_bars, waste_curve
+from dashlab.features.padding.records.studies import FlopCost
+from dashlab.formats.logs.lengths import LogFile
 from dashlab.records.errors import InputError
 from dashlab.records.lengths import LengthLog
-from dashlab.records.padding_studies import FlopCost
 
 seeded = settings(derandomize=True, deadline=None, max_examples=120, database=None)
 ATTENTION = FlopCost(5, 3, 1)

@@ -8,13 +8,13 @@ import pytest
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from dashlab.analysis.alignment import concerns_cublas, judge, misses, operation_flops, sweep_job
-from dashlab.analysis.policy_streams import find_feed
-from dashlab.charts.alignment import achieved_rate, neighbouring_sizes
-from dashlab.charts.policies import time_bars, trade_off
-from dashlab.engine.stepper import Stepper, open_model
-from dashlab.records.alignment import ListProducts, Products, TimedSize
-from dashlab.records.padding_studies import CountFlops, FlopCost, PolicyMemory
+from dashlab.engine.running.stepper import Stepper, open_model
+from dashlab.features.padding.analysis.alignment import concerns_cublas, judge, misses, operation_flops, sweep_job
+from dashlab.features.padding.analysis.policy_streams import find_feed
+from dashlab.features.padding.charts.alignment import achieved_rate, neighbouring_sizes
+from dashlab.features.padding.charts.policies import time_bars, trade_off
+from dashlab.features.padding.records.alignment import ListProducts, Products, TimedSize
+from dashlab.features.padding.records.studies import CountFlops, FlopCost, PolicyMemory
 from dashlab.records.shapes import PaddedShape, ShapeStream
 from dashlab.records.specs import Record
 from dashlab.records.timings import Timing

@@ -14,16 +14,15 @@ import pandas as pd
 import pytest
 
 from dashlab.analysis.explored import Explored
+from dashlab.features.report.content.page import report_html
+from dashlab.features.report.content.replays import run_replays
 from dashlab.formats.run_writer import save_run
 from dashlab.records.sizes import MIB
 from dashlab.records.specs import Open
 from dashlab.records.trace import Frame, Interned, TensorInfo
-from dashlab.reports.csv_file import csv_bytes
-from dashlab.reports.page import report_html
-from dashlab.reports.replays import run_replays
-from dashlab.ui.text import TERMS
-from tests.builders import one_a_step, run_of
-from tests.conftest import DATA
+from dashlab.tables.csv_file import csv_bytes
+from tests.support.builders import one_a_step, run_of
+from tests.support.places import DATA
 
 TAG, LINK, FORMULA = '<img src=x onerror="document.title=1"></script><b>x', "[a](http://localhost)", "=SUM(1,2)"
 ODD_NAMES = [TAG, LINK, FORMULA]
@@ -146,13 +145,13 @@ def test_bad_input_is_refused_and_the_last_report_is_kept(cli, rising, tmp_path)
 
 
 def test_the_button_gives_a_report_without_advice_when_the_replays_are_late(runner, tmp_path, monkeypatch):
-    from dashlab.ui.report_button import finish_by
+    from dashlab.features.report.ui import finish_by
 
-    monkeypatch.setattr("dashlab.ui.report_button.runner", lambda: runner)
+    monkeypatch.setattr("dashlab.features.report.ui.runner", lambda: runner)
     explored, path = Explored(run_of(one_a_step([20, 40]))), tmp_path / "never-cached.dashlab"
     save_run(explored.run, path)
     replays = run_replays(explored, Open(str(path), path.name), partial(finish_by, deadline=time.monotonic()))
-    page = Reader(report_html(explored, replays, TERMS))
+    page = Reader(report_html(explored, replays))
     assert "The report has no advice. The replays took longer" in page.text
     assert "Peak reserved 60 MiB" in page.text
 

@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from dashlab.analysis.layers import broken_conditions, size_layers
-from dashlab.engine.shape_inference import infer_shapes
-from dashlab.engine.stepper import Stepper, open_model
-from dashlab.engine.storages import tensors_in
+from dashlab.engine.recording.storages import tensors_in
+from dashlab.engine.running.stepper import Stepper, open_model
+from dashlab.features.sizing.analysis.layers import broken_conditions, size_layers
+from dashlab.features.sizing.engine.shape_inference import infer_shapes
 from dashlab.records.shapes import ShapeStream
 from dashlab.records.specs import InferShapes, Record
 

@@ -12,22 +12,22 @@ from torch._inductor import config
 
 from dashlab.analysis.owners import source_line
 from dashlab.analysis.usage import floor_bytes
-from dashlab.engine.model_jobs import run_or_predict
-from dashlab.engine.strategies.toolchain import use_kernel_cache
+from dashlab.engine.compiling.toolchain import use_kernel_cache
+from dashlab.engine.running.model_jobs import run_or_predict
+from dashlab.features.strategies.records import StrategyReport, TimeStrategies, Tuning
 from dashlab.records.errors import InputError
 from dashlab.records.shapes import ShapeStream
 from dashlab.records.specs import Record
-from dashlab.records.strategies import StrategyReport, TimeStrategies, Tuning
 from dashlab.records.trace import Category
-from tests.conftest import need
-from tests.fusion_jobs import as_in_a_worker, done  # noqa: F401
+from tests.support.compiling import as_in_a_worker, done  # noqa: F401
+from tests.support.places import need
 
 CHAIN = "return (x.repeat(1, 512).sin() * 2).cos().sum(1)"  # fused, it needs none of its four large intermediates
 
 
 def backend(body="return graph.forward"):
     return (
-        "from dashlab.engine.strategies import inductor\n"
+        "from dashlab.features.strategies.engine import inductor\n"
         f"def backend(graph, inputs):\n    {body}\n"
         "inductor.compile_graph = backend"
     )
@@ -156,7 +156,7 @@ def test_the_models_own_error_is_not_blamed_on_the_compiler(model_file):
 
 def test_strategies_that_would_pass_the_time_limit_are_skipped(model_file):
     # Each compile after the first moves the job's clock on, by most of what the job is allowed.
-    clock = "from dashlab.engine.strategies import paths\nreal, lost = time.monotonic, []\n"
+    clock = "from dashlab.features.strategies.engine import paths\nreal, lost = time.monotonic, []\n"
     clock += "paths.time = type('Clock', (), {'monotonic': lambda: real() + 600 * (len(lost) > 1)})\n"
     model = model_file(top=clock + backend("lost.append(1); return graph.forward"))
     report = done(TimeStrategies(run_of(model, "4,5"), ["dynamic", "jit"]), StrategyReport)

@@ -7,13 +7,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dashlab.analysis.payback import mixed, with_payback
-from dashlab.analysis.strategy_plan import DYNAMIC, EAGER, Plan
-from dashlab.analysis.strategy_sample import sample_of
-from dashlab.analysis.strategy_sentences import payback_text, verdict
-from dashlab.charts.strategies import cost_bars, payback_chart, speedup_chart
-from dashlab.charts.strategy_routes import routing_chart
-from dashlab.records.strategies import STRATEGIES, Check, Compile, Measured, StrategyReport, Tuning
+from dashlab.features.strategies.analysis.payback import mixed, with_payback
+from dashlab.features.strategies.analysis.routes import DYNAMIC, EAGER, Plan
+from dashlab.features.strategies.analysis.sample import sample_of
+from dashlab.features.strategies.analysis.sentences import payback_text, verdict
+from dashlab.features.strategies.charts.costs import cost_bars, payback_chart, speedup_chart
+from dashlab.features.strategies.charts.routes import routing_chart
+from dashlab.features.strategies.records import STRATEGIES, Check, Compile, Measured, StrategyReport, Tuning
 from dashlab.records.timings import Timing
 
 sizes = st.tuples(st.integers(0, 4), st.integers(1, 30))

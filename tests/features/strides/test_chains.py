@@ -9,11 +9,11 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dashlab.analysis.strides.window import indices
-from dashlab.engine.strides import links
-from dashlab.engine.strides.playground import run_chain
-from dashlab.formats.chain import METHODS, parse_chain
-from dashlab.records.strides import Chain, RunChain
+from dashlab.features.strides.analysis.window import indices
+from dashlab.features.strides.engine import links
+from dashlab.features.strides.engine.playground import run_chain
+from dashlab.features.strides.formats.chain import METHODS, parse_chain
+from dashlab.features.strides.records.chains import Chain, RunChain
 
 SIZES = st.sampled_from([0, 1, 1, 1, 2, 2, 2, 2, 3, 3, 3, 4, 4, 6])
 OPERATIONS = [*METHODS, "T", "index", "index", "view", "view", "permute", "transpose"]

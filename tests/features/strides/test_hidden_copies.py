@@ -7,13 +7,13 @@ import pytest
 import torch
 from torch.profiler import profile
 
-from dashlab.analysis.strides.copy_sentences import copies_sentence, pair_up
-from dashlab.engine.stepper import Stepper, open_model
-from dashlab.engine.strides.playground import run_chain
-from dashlab.engine.strides.survey import find_copies
-from dashlab.records.copies import FindCopies
+from dashlab.engine.running.stepper import Stepper, open_model
+from dashlab.features.strides.analysis.copy_sentences import copies_sentence, pair_up
+from dashlab.features.strides.engine.playground import run_chain
+from dashlab.features.strides.engine.survey import find_copies
+from dashlab.features.strides.records.chains import RunChain
+from dashlab.features.strides.records.copies import FindCopies
 from dashlab.records.specs import Record
-from dashlab.records.strides import RunChain
 
 IMAGES = "torch.ones(batch, 8, 5, 6).contiguous(memory_format=torch.channels_last)"
 FIRST_LINE = 9  # of the forward pass

@@ -7,18 +7,18 @@ import plotly.graph_objects as go
 import pytest
 import torch
 
-from dashlab.analysis.strides import access, sentences
-from dashlab.analysis.strides.cost_sentences import cost_sentence, verdict
-from dashlab.analysis.strides.presets import PRESETS
-from dashlab.analysis.strides.window import indices
-from dashlab.charts.layout_costs import times_chart, walk_chart
-from dashlab.charts.stride_map import grid_cells, stride_map
-from dashlab.engine.strides import costs
-from dashlab.engine.strides.links import layout_of
-from dashlab.engine.strides.playground import run_chain
-from dashlab.formats.chain import parse_chain
+from dashlab.features.strides.analysis import access, sentences
+from dashlab.features.strides.analysis.cost_sentences import cost_sentence, verdict
+from dashlab.features.strides.analysis.presets import PRESETS
+from dashlab.features.strides.analysis.window import indices
+from dashlab.features.strides.charts.layout_costs import times_chart, walk_chart
+from dashlab.features.strides.charts.storage_map import grid_cells, stride_map
+from dashlab.features.strides.engine import costs
+from dashlab.features.strides.engine.links import layout_of
+from dashlab.features.strides.engine.playground import run_chain
+from dashlab.features.strides.formats.chain import parse_chain
+from dashlab.features.strides.records.chains import Chain, LayoutTimes, OperatorTimes, RunChain, TimeLayout
 from dashlab.records.errors import InputError
-from dashlab.records.strides import Chain, LayoutTimes, OperatorTimes, RunChain, TimeLayout
 from dashlab.records.timings import Timing
 
 

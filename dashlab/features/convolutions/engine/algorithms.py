@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from dashlab.records.convolutions import Algorithm, Case
+from dashlab.features.convolutions.records import Algorithm, Case
 
 _FLOAT, _COMPLEX = 4, 8  # bytes
 

@@ -2,7 +2,7 @@
 
 import torch
 
-from dashlab.records.convolutions import Case
+from dashlab.features.convolutions.records import Case
 
 
 def chosen_backend(case: Case, device: str) -> str:

@@ -10,16 +10,24 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from dashlab.analysis.convolution_choice import fastest, rule_of_thumb, where
-from dashlab.engine.convolutions.algorithms import CONVOLUTIONS, Convolution
-from dashlab.engine.convolutions.backend import chosen_backend
-from dashlab.engine.peak import peak_bytes
-from dashlab.engine.resident import resident_bytes
-from dashlab.engine.stepper import Progress
-from dashlab.engine.strategies.agreement import TOLERANCE, relative_error
-from dashlab.engine.timing import time_interleaved
+from dashlab.engine.compiling.agreement import TOLERANCE, relative_error
+from dashlab.engine.recording.peak import peak_bytes
+from dashlab.engine.recording.resident import resident_bytes
+from dashlab.engine.running.stepper import Progress
+from dashlab.engine.running.timing import time_interleaved
+from dashlab.features.convolutions.analysis import fastest, rule_of_thumb, where
+from dashlab.features.convolutions.engine.algorithms import CONVOLUTIONS, Convolution
+from dashlab.features.convolutions.engine.backend import chosen_backend
+from dashlab.features.convolutions.records import (
+    Case,
+    ConvolutionReport,
+    Entry,
+    Grid,
+    PlanConvolutions,
+    Race,
+    TimeConvolutions,
+)
 from dashlab.records import limits
-from dashlab.records.convolutions import Case, ConvolutionReport, Entry, Grid, PlanConvolutions, Race, TimeConvolutions
 from dashlab.records.errors import InputError
 from dashlab.records.sizes import format_size
 

@@ -11,14 +11,14 @@ from dashlab.analysis.explored import Explored
 from dashlab.analysis.failure import failure_figures, failure_sentence
 from dashlab.analysis.growth import find_growth
 from dashlab.analysis.holders import main_holders
-from dashlab.analysis.oom import EXPANDABLE_CAVEAT
-from dashlab.analysis.opening import with_allocator
-from dashlab.analysis.recorded_settings import EXPANDABLE_IGNORED
-from dashlab.analysis.remedies import fit_command, remedies
-from dashlab.analysis.reordering import with_steps
+from dashlab.analysis.opening.files import with_allocator
+from dashlab.analysis.opening.recorded_settings import EXPANDABLE_IGNORED
 from dashlab.analysis.usage import wanted_over_time
-from dashlab.analysis.verdict import verdict
 from dashlab.analysis.what_if import Progress, from_empty, outcome_of, with_setting
+from dashlab.features.diagnosis.analysis.oom import EXPANDABLE_CAVEAT
+from dashlab.features.diagnosis.analysis.remedies import fit_command, remedies
+from dashlab.features.diagnosis.analysis.reordering import with_steps
+from dashlab.features.diagnosis.analysis.verdict import verdict
 from dashlab.records.outcomes import Advice, Outcome, Report
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.run import Run

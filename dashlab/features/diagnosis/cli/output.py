@@ -1,8 +1,10 @@
-"""Advice and comparisons, as readable lines or as JSON."""
+"""Advice, comparisons and diagnoses, as readable lines or as JSON."""
 
 from dataclasses import asdict
 
-from dashlab.analysis.comparing import (
+from dashlab.analysis.explored import Explored
+from dashlab.cli.output import holder_lines, print_result, title_lines
+from dashlab.features.diagnosis.analysis.comparing import (
     choice_name,
     comparison_notes,
     first_failure,
@@ -10,10 +12,10 @@ from dashlab.analysis.comparing import (
     fresh_start_sentence,
     ranked,
 )
-from dashlab.analysis.explored import Explored
-from dashlab.analysis.remedies import FIT_PURPOSE
-from dashlab.analysis.verdict import gain, price
-from dashlab.cli.output import holder_lines, print_result, title_lines
+from dashlab.features.diagnosis.analysis.oom import Diagnosis, where_sentence
+from dashlab.features.diagnosis.analysis.remedies import FIT_PURPOSE
+from dashlab.features.diagnosis.analysis.verdict import gain, price
+from dashlab.features.diagnosis.records import OomMessage
 from dashlab.records.outcomes import Comparison, Report
 from dashlab.records.run import Run
 from dashlab.records.sizes import format_size
@@ -69,3 +71,11 @@ def _print_replayed(
         origin += f" Replay matches {run.placement_match:.1%} of the recorded addresses."
     checks = {"provenance": provenance, "warnings": summary.warnings, "placement_match": run.placement_match}
     print_result(result | checks, [*title_lines(run), *lines, "", origin], as_json)
+
+
+def print_diagnosis(message: OomMessage, diagnosis: Diagnosis, as_json: bool) -> None:
+    derived = {"cached_bytes": message.cached_bytes, "outside_bytes": message.outside_bytes}
+    reading = {"diagnosis": diagnosis.name, "text": diagnosis.text, "next_steps": diagnosis.next_steps}
+    lines = [f"{diagnosis.name}: {diagnosis.text}", where_sentence(message), ""]
+    lines += [f"- {step}" for step in diagnosis.next_steps]
+    print_result(reading | {"short_by_bytes": diagnosis.short_by_bytes} | asdict(message) | derived, lines, as_json)

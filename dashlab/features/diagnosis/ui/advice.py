@@ -2,19 +2,19 @@
 
 import streamlit as st
 
-from dashlab.analysis.comparing import fresh_start_sentence
 from dashlab.analysis.holders import by_line, listing
-from dashlab.analysis.remedies import FIT_PURPOSE
-from dashlab.analysis.verdict import gain, price
+from dashlab.features.diagnosis.analysis.comparing import fresh_start_sentence
+from dashlab.features.diagnosis.analysis.remedies import FIT_PURPOSE
+from dashlab.features.diagnosis.analysis.verdict import gain, price
+from dashlab.features.diagnosis.content import growing_lines
 from dashlab.records.outcomes import Advice, Report
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.sizes import format_size
 from dashlab.records.specs import Advise
-from dashlab.reports.tables import growing_lines
-from dashlab.ui.current import shown_source
+from dashlab.ui.session.current import shown_source
+from dashlab.ui.session.waiting import wait_for
 from dashlab.ui.tables import show_table, size_columns
 from dashlab.ui.text import escape
-from dashlab.ui.waiting import wait_for
 
 
 def current_report(choice: AllocatorChoice) -> Report | None:

@@ -5,21 +5,21 @@ from dataclasses import replace
 import streamlit as st
 
 from dashlab.allocators.replay import check_choice
-from dashlab.analysis.comparing import choice_name, comparison_notes, floor_sentence, ranked
 from dashlab.analysis.explored import Explored
 from dashlab.analysis.what_if import outcome_of, usual_choices
-from dashlab.charts.outcomes import Scale, outcome_bars, outcome_scale
+from dashlab.features.diagnosis.analysis.comparing import choice_name, comparison_notes, floor_sentence, ranked
+from dashlab.features.diagnosis.charts.outcomes import Scale, outcome_bars, outcome_scale
+from dashlab.features.diagnosis.content import replays_table
 from dashlab.records.outcomes import Comparison, Outcome
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.sizes import format_size
 from dashlab.records.specs import Compare
-from dashlab.reports.tables import replays
-from dashlab.ui.allocator_controls import capacity_control, choice_controls
-from dashlab.ui.current import pinned_run, shown_source
-from dashlab.ui.header import show_chart
+from dashlab.tables.terms import TERMS
+from dashlab.ui.charts import show_chart
+from dashlab.ui.session.current import pinned_run, shown_source
+from dashlab.ui.session.waiting import wait_for
+from dashlab.ui.sidebar.allocator import capacity_control, choice_controls
 from dashlab.ui.tables import show_table, size_columns
-from dashlab.ui.text import TERMS
-from dashlab.ui.waiting import wait_for
 
 _ADDED = "added_choices"
 _QUICK_EVENTS = 100_000  # past this, searching for each smallest capacity takes long enough to be asked for
@@ -87,5 +87,5 @@ def _table(named: list[tuple[str, Outcome]], scale: Scale, reserved: str) -> Non
         "Driver calls": st.column_config.NumberColumn(format="%,d", help=TERMS["driver calls"]),
         "Retries": st.column_config.NumberColumn(format="%,d", help="How often a full device forced the cache out."),
     }
-    frame = replays(named, scale, reserved).frame
+    frame = replays_table(named, scale, reserved).frame
     show_table(frame, "replays", column_config=columns, height="content", placeholder="")

@@ -3,9 +3,9 @@
 import re
 from itertools import groupby
 
+from dashlab.features.fusion.records.graphs import Coverage, Graph, Step
 from dashlab.records.errors import InputError
 from dashlab.records.formulas import evaluate, names_in
-from dashlab.records.fusion import Coverage, Graph, Step
 from dashlab.records.shapes import varying_dimensions
 from dashlab.records.trace import Shape
 

@@ -3,8 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from dashlab.records.fusion import FusionReport
-from dashlab.records.plans import Kernel, Plan
+from dashlab.features.fusion.records.graphs import FusionReport
+from dashlab.features.fusion.records.plans import Kernel, Plan
 
 
 @dataclass(frozen=True)

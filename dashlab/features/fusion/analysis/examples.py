@@ -1,6 +1,6 @@
 """Small built-in cases worth looking at. They say what to compile, never what will come of it."""
 
-from dashlab.records.fusion import CaptureFusion, Mode
+from dashlab.features.fusion.records.graphs import CaptureFusion, Mode
 from dashlab.records.shapes import ShapeStream
 from dashlab.records.specs import Record
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from dashlab.records.plans import Plan
+from dashlab.features.fusion.records.plans import Plan
 
 _LAYER = re.compile(r"(?:^|\.)\d+(?=\.|$)")
 _FOLD_ABOVE_KERNELS = 12

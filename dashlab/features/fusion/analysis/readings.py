@@ -2,9 +2,9 @@
 
 import re
 
+from dashlab.features.fusion.records.graphs import Graph, Guard
+from dashlab.features.fusion.records.plans import Kernel, Plan, Refusal
 from dashlab.records.formulas import names_in
-from dashlab.records.fusion import Graph, Guard
-from dashlab.records.plans import Kernel, Plan, Refusal
 from dashlab.records.trace import Shape
 
 # By a phrase of Inductor's reason.

@@ -3,9 +3,9 @@
 import re
 from collections import Counter
 
-from dashlab.analysis.fusion.difference import Difference, plans_of
-from dashlab.records.fusion import FusionReport, Graph, GraphBreak, Guard
-from dashlab.records.plans import Plan
+from dashlab.features.fusion.analysis.difference import Difference, plans_of
+from dashlab.features.fusion.records.graphs import FusionReport, Graph, GraphBreak, Guard
+from dashlab.features.fusion.records.plans import Plan
 from dashlab.records.shapes import format_shape
 from dashlab.records.sizes import format_size
 

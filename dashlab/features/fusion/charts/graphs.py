@@ -2,10 +2,10 @@
 
 import plotly.graph_objects as go
 
-from dashlab.analysis.fusion.readings import special_sizes
-from dashlab.analysis.fusion.sentences import readable, resumed_at, serves
 from dashlab.charts.style import FAILURE, Spec, as_text, figure, label_margin, tooltip
-from dashlab.records.fusion import Coverage, FusionReport
+from dashlab.features.fusion.analysis.readings import special_sizes
+from dashlab.features.fusion.analysis.sentences import readable, resumed_at, serves
+from dashlab.features.fusion.records.graphs import Coverage, FusionReport
 from dashlab.records.shapes import format_shape, varying_dimensions
 
 _HUES = ["0,114,178", "230,159,0", "0,158,115", "204,121,167", "86,180,233", "140,110,200", "150,150,40", "140,150,185"]

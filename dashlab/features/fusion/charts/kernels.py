@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import plotly.graph_objects as go
 
-from dashlab.analysis.fusion.folding import Row
-from dashlab.analysis.fusion.readings import operator_names
-from dashlab.analysis.fusion.sentences import count
 from dashlab.charts.style import FAILURE, NEUTRAL, STRANDED, Spec, as_text, figure, label_margin, tooltip
-from dashlab.records.plans import Plan
+from dashlab.features.fusion.analysis.folding import Row
+from dashlab.features.fusion.analysis.readings import operator_names
+from dashlab.features.fusion.analysis.sentences import count
+from dashlab.features.fusion.records.plans import Plan
 from dashlab.records.sizes import format_size
 
 MOST_ROWS = 300

@@ -3,14 +3,14 @@
 import argparse
 from dataclasses import asdict, replace
 
-from dashlab.analysis.fusion import sentences
-from dashlab.analysis.fusion.difference import compare
 from dashlab.cli import flags
-from dashlab.cli.fusion_output import comparison_lines, report_lines
 from dashlab.cli.output import print_result
 from dashlab.cli.waiting import finish
+from dashlab.features.fusion.analysis import sentences
+from dashlab.features.fusion.analysis.difference import compare
+from dashlab.features.fusion.cli.output import comparison_lines, report_lines
+from dashlab.features.fusion.records.graphs import MODES, CaptureFusion, FusionReport, Mode, parse_shape
 from dashlab.records.errors import InputError
-from dashlab.records.fusion import MODES, CaptureFusion, FusionReport, Mode, parse_shape
 
 
 def add_fusion_flags(parser: argparse.ArgumentParser) -> None:

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from itertools import groupby
 
-from dashlab.analysis.fusion import sentences
-from dashlab.analysis.fusion.difference import Difference, plans_of
-from dashlab.analysis.fusion.folding import fold, repeated_layers
-from dashlab.analysis.fusion.readings import operator_names, read_failure, read_refusal
-from dashlab.records.fusion import FusionReport, Guard
-from dashlab.records.plans import Plan
+from dashlab.features.fusion.analysis import sentences
+from dashlab.features.fusion.analysis.difference import Difference, plans_of
+from dashlab.features.fusion.analysis.folding import fold, repeated_layers
+from dashlab.features.fusion.analysis.readings import operator_names, read_failure, read_refusal
+from dashlab.features.fusion.records.graphs import FusionReport, Guard
+from dashlab.features.fusion.records.plans import Plan
 from dashlab.records.shapes import format_shape
 from dashlab.records.sizes import format_size
 from dashlab.records.trace import Shape

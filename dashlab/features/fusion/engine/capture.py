@@ -7,16 +7,16 @@ from typing import Any
 
 import torch
 
-from dashlab.analysis.fusion.coverage import map_coverage
-from dashlab.analysis.fusion.guards import failed_guards, size_guards, with_names
-from dashlab.analysis.fusion.sentences import place
-from dashlab.engine.fusion.dynamo import Compiled, CompileError, DynamoWatcher
-from dashlab.engine.fusion.naming import SizeNames
+from dashlab.engine.compiling.toolchain import missing_compiler, use_kernel_cache
 from dashlab.engine.prediction.preflight import check_fits_here
-from dashlab.engine.stepper import Progress, Stepper, open_model
-from dashlab.engine.steps import run_steps
-from dashlab.engine.strategies.toolchain import missing_compiler, use_kernel_cache
-from dashlab.records.fusion import CaptureFusion, FusionReport, Graph, GraphBreak, LimitHit, Step
+from dashlab.engine.running.stepper import Progress, Stepper, open_model
+from dashlab.engine.running.steps import run_steps
+from dashlab.features.fusion.analysis.coverage import map_coverage
+from dashlab.features.fusion.analysis.guards import failed_guards, size_guards, with_names
+from dashlab.features.fusion.analysis.sentences import place
+from dashlab.features.fusion.engine.dynamo import Compiled, CompileError, DynamoWatcher
+from dashlab.features.fusion.engine.naming import SizeNames
+from dashlab.features.fusion.records.graphs import CaptureFusion, FusionReport, Graph, GraphBreak, LimitHit, Step
 from dashlab.records.trace import Shape
 
 

@@ -16,11 +16,11 @@ from torch._guards import CompileContext
 from torch.fx import GraphModule
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
-from dashlab.engine.fusion.inductor import InductorWatcher, wrapped
-from dashlab.engine.fusion.operators import users_frame
-from dashlab.engine.strategies.inductor import capturing_data
-from dashlab.records.fusion import CaptureFusion, GraphBreak
-from dashlab.records.plans import Plan
+from dashlab.engine.compiling.inductor import capturing_data
+from dashlab.features.fusion.engine.inductor import InductorWatcher, wrapped
+from dashlab.features.fusion.engine.operators import users_frame
+from dashlab.features.fusion.records.graphs import CaptureFusion, GraphBreak
+from dashlab.features.fusion.records.plans import Plan
 
 CompileError = TorchDynamoException
 _DYNAMIC = {"static": False, "dynamic": True, "auto": None}

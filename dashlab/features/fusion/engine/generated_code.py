@@ -5,7 +5,7 @@ import re
 import textwrap
 from dataclasses import replace
 
-from dashlab.records.plans import Plan
+from dashlab.features.fusion.records.plans import Plan
 
 
 def with_code(plan: Plan, buffers: list[list[str]], module_text: str, host_function: str) -> Plan:

@@ -19,10 +19,10 @@ from torch._inductor.virtualized import V
 from torch.fx import GraphModule
 from torch.utils._pytree import tree_leaves
 
-from dashlab.engine.fusion.generated_code import with_code
-from dashlab.engine.fusion.operators import describe, result_of
-from dashlab.engine.fusion.schedule import Schedule, Verdict
-from dashlab.records.plans import Operator, Plan
+from dashlab.features.fusion.engine.generated_code import with_code
+from dashlab.features.fusion.engine.operators import describe, result_of
+from dashlab.features.fusion.engine.schedule import Schedule, Verdict
+from dashlab.features.fusion.records.plans import Operator, Plan
 
 
 def wrapped(owner: Any, name: str, wrapper: Callable[..., Any]) -> Any:

@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.fx import Node
 from torch.utils._pytree import tree_leaves
 
-from dashlab.engine.call_sites import frame_at
-from dashlab.records.plans import Operator
+from dashlab.engine.recording.call_sites import frame_at
+from dashlab.features.fusion.records.plans import Operator
 from dashlab.records.trace import Frame
 
 _FRAME = re.compile(r'File "(.+)", line (\d+), in (\S+)')

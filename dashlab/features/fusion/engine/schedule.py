@@ -11,7 +11,7 @@ from torch._inductor.scheduler import NopKernelSchedulerNode
 from torch._inductor.virtualized import V
 from torch.fx import Node
 
-from dashlab.engine.fusion.operators import (
+from dashlab.features.fusion.engine.operators import (
     behind_views,
     computes,
     describe,
@@ -20,7 +20,7 @@ from dashlab.engine.fusion.operators import (
     result_of,
     traced_names,
 )
-from dashlab.records.plans import Kernel, Operator, Plan, Refusal
+from dashlab.features.fusion.records.plans import Kernel, Operator, Plan, Refusal
 
 Verdict = tuple[str, str, str]  # the names of two scheduler nodes, and why they were not fused
 _MEMBER = re.compile(r"op\d+")

@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass, field, replace
 from typing import Literal, get_args
 
+from dashlab.features.fusion.records.plans import Plan
 from dashlab.records.errors import InputError
-from dashlab.records.plans import Plan
 from dashlab.records.shapes import ShapeStream
 from dashlab.records.specs import Study
 from dashlab.records.trace import Shape
@@ -18,7 +18,7 @@ MODES: tuple[Mode, ...] = get_args(Mode)
 class CaptureFusion(Study):
     """Takes the model through its shapes under torch.compile. Returns a `FusionReport`."""
 
-    done_by = "dashlab.engine.fusion.capture:capture_fusion"
+    done_by = "dashlab.features.fusion.engine.capture:capture_fusion"
     mode: Mode = "auto"
     preview: bool = True  # stop once the code is generated, without building it
     freezing: bool = False

@@ -5,16 +5,16 @@ from dataclasses import replace
 
 import streamlit as st
 
-from dashlab.analysis.fusion import examples
-from dashlab.analysis.fusion.difference import compare, plans_of
-from dashlab.analysis.fusion.folding import fold, repeated_layers
-from dashlab.analysis.fusion.readings import loops_text, operator_names
-from dashlab.analysis.fusion.sentences import comparison_sentence, kernel_counts, plan_titles, side_names
-from dashlab.charts.kernels import kernel_graph
-from dashlab.records.fusion import CaptureFusion, FusionReport
+from dashlab.features.fusion.analysis import examples
+from dashlab.features.fusion.analysis.difference import compare, plans_of
+from dashlab.features.fusion.analysis.folding import fold, repeated_layers
+from dashlab.features.fusion.analysis.readings import loops_text, operator_names
+from dashlab.features.fusion.analysis.sentences import comparison_sentence, kernel_counts, plan_titles, side_names
+from dashlab.features.fusion.charts.kernels import kernel_graph
+from dashlab.features.fusion.records.graphs import CaptureFusion, FusionReport
+from dashlab.features.fusion.ui.controls import Controls, capture, show_breaks, starting_point
 from dashlab.records.specs import Record
-from dashlab.ui.fusion.controls import Controls, capture, show_breaks, starting_point
-from dashlab.ui.header import show_chart
+from dashlab.ui.charts import show_chart
 from dashlab.ui.text import escape
 
 _MODES, _SHAPES, _FREEZING = "static and dynamic", "two shapes", "freezing"

@@ -7,15 +7,15 @@ from typing import Any
 
 import streamlit as st
 
-from dashlab.analysis.fusion.sentences import breaks_by_cause, place
+from dashlab.features.fusion.analysis.sentences import breaks_by_cause, place
+from dashlab.features.fusion.records.graphs import CaptureFusion, FusionReport, Mode, parse_shape
 from dashlab.records.errors import InputError
-from dashlab.records.fusion import CaptureFusion, FusionReport, Mode, parse_shape
 from dashlab.records.shapes import format_shape
 from dashlab.records.specs import Record
 from dashlab.records.trace import Shape
-from dashlab.ui.kept import kept
+from dashlab.ui.links.kept import kept
+from dashlab.ui.session.waiting import for_page, wait_for
 from dashlab.ui.text import escape
-from dashlab.ui.waiting import for_page, wait_for
 
 _OWN = "The sidebar's model"
 _MODES = (

@@ -6,11 +6,11 @@ from typing import Any
 import pandas as pd
 import streamlit as st
 
-from dashlab.analysis.fusion.guards import substitute
-from dashlab.analysis.fusion.readings import ABSORBED, LIBRARY_CALLS, loops_text, operator_names, read_refusal
-from dashlab.analysis.fusion.sentences import count, serves
-from dashlab.records.fusion import FusionReport
-from dashlab.records.plans import Operator, Plan
+from dashlab.features.fusion.analysis.guards import substitute
+from dashlab.features.fusion.analysis.readings import ABSORBED, LIBRARY_CALLS, loops_text, operator_names, read_refusal
+from dashlab.features.fusion.analysis.sentences import count, serves
+from dashlab.features.fusion.records.graphs import FusionReport
+from dashlab.features.fusion.records.plans import Operator, Plan
 from dashlab.records.sizes import KIB, format_size
 from dashlab.ui.tables import show_table, size_columns
 from dashlab.ui.text import escape

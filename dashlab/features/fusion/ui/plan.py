@@ -2,16 +2,16 @@
 
 import streamlit as st
 
-from dashlab.analysis.fusion import examples
-from dashlab.analysis.fusion.difference import plans_of
-from dashlab.analysis.fusion.folding import Row, fold, modules_at, repeated_layers
-from dashlab.analysis.fusion.sentences import plan_sentence, plan_titles
-from dashlab.charts.kernels import MOST_ROWS, kernel_graph
-from dashlab.records.fusion import FusionReport
-from dashlab.records.plans import Plan
+from dashlab.features.fusion.analysis import examples
+from dashlab.features.fusion.analysis.difference import plans_of
+from dashlab.features.fusion.analysis.folding import Row, fold, modules_at, repeated_layers
+from dashlab.features.fusion.analysis.sentences import plan_sentence, plan_titles
+from dashlab.features.fusion.charts.kernels import MOST_ROWS, kernel_graph
+from dashlab.features.fusion.records.graphs import FusionReport
+from dashlab.features.fusion.records.plans import Plan
+from dashlab.features.fusion.ui.controls import Controls, capture, show_breaks, starting_point
+from dashlab.features.fusion.ui.details import host_and_kernels, kernel_details, refusals_table, removed_table
 from dashlab.records.specs import Record
-from dashlab.ui.fusion.controls import Controls, capture, show_breaks, starting_point
-from dashlab.ui.fusion.details import host_and_kernels, kernel_details, refusals_table, removed_table
 
 _HEIGHT, _TALLEST_UNSCROLLED = 470, 640
 _FOLDS = {"Fold repeated layers": None, "Fold nothing": 0} | {f"Fold modules at depth {d}": d for d in (1, 2, 3)}

@@ -3,15 +3,15 @@
 import pandas as pd
 import streamlit as st
 
-from dashlab.analysis.fusion import examples, sentences
-from dashlab.analysis.fusion.readings import read_failure
-from dashlab.charts.graphs import coverage_map, served_steps
-from dashlab.records.fusion import FusionReport, Guard
+from dashlab.features.fusion.analysis import examples, sentences
+from dashlab.features.fusion.analysis.readings import read_failure
+from dashlab.features.fusion.charts.graphs import coverage_map, served_steps
+from dashlab.features.fusion.records.graphs import FusionReport, Guard
+from dashlab.features.fusion.ui.controls import Controls, capture, show_breaks, starting_point
+from dashlab.features.fusion.ui.details import host_and_kernels
 from dashlab.records.shapes import format_shape
 from dashlab.records.specs import Record
-from dashlab.ui.fusion.controls import Controls, capture, show_breaks, starting_point
-from dashlab.ui.fusion.details import host_and_kernels
-from dashlab.ui.header import show_chart
+from dashlab.ui.charts import show_chart
 from dashlab.ui.tables import show_table
 from dashlab.ui.text import escape
 

@@ -2,16 +2,16 @@
 
 from collections.abc import Callable, Iterable
 
-from dashlab.analysis.policy_streams import find_feed, flops_job
-from dashlab.analysis.strides.presets import PRESETS
 from dashlab.analysis.what_if import usual_choices
+from dashlab.features.fusion.records.graphs import CaptureFusion
+from dashlab.features.lessons.content.common import TRANSFORMER
+from dashlab.features.lessons.content.lesson import Lesson
+from dashlab.features.padding.analysis.policy_streams import find_feed, flops_job
+from dashlab.features.strides.analysis.presets import PRESETS
+from dashlab.features.strides.records.chains import RunChain
 from dashlab.jobs.runner import Job, Runner
-from dashlab.lessons.common import TRANSFORMER
-from dashlab.lessons.lesson import Lesson
-from dashlab.records.fusion import CaptureFusion
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.specs import Advise, Compare, Describe, InferShapes, Spec, Task
-from dashlab.records.strides import RunChain
 from dashlab.workloads import BUILT_IN
 
 

@@ -5,12 +5,12 @@ from typing import Any, TypeVar
 
 import streamlit as st
 
-from dashlab.lessons import LESSONS, by_hand
-from dashlab.lessons.by_hand import Move, Moves
-from dashlab.lessons.lesson import Control, Lesson, Settings
+from dashlab.features.lessons.content.lesson import Control, Lesson, Settings
+from dashlab.features.lessons.content.topics import LESSONS, by_hand
+from dashlab.features.lessons.content.topics.by_hand import Move, Moves
 from dashlab.records.errors import InputError
 from dashlab.records.sizes import format_size
-from dashlab.ui.links import refuse_from_link
+from dashlab.ui.links.address import refuse_from_link
 
 T = TypeVar("T")
 _PARAMETER, _CHOICE, _MOVES = "lesson", "lesson_choice", "by-hand.moves"

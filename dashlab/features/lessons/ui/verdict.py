@@ -4,11 +4,11 @@ import io
 
 import streamlit as st
 
+from dashlab.features.lessons.content.lesson import Lesson, Result
+from dashlab.features.lessons.ui.controls import lesson_in_address
 from dashlab.formats.run_writer import write_run
-from dashlab.lessons.lesson import Lesson, Result
 from dashlab.records.run import Run
-from dashlab.ui.lesson_controls import lesson_in_address
-from dashlab.ui.links import link_to
+from dashlab.ui.links.address import link_to
 
 _NO_GUESS = "Just show me"
 _COLOURS = {"True": "green", "False": "red", "It depends": "orange", "Undecided": "gray"}

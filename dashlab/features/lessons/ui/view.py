@@ -5,15 +5,15 @@ from typing import Any
 
 import streamlit as st
 
+from dashlab.features.lessons.content.common import LOOK_FOR_GPU
+from dashlab.features.lessons.content.lesson import Lesson, Result, Settings
+from dashlab.features.lessons.content.warming import is_timed
+from dashlab.features.lessons.ui.controls import chosen_lesson, chosen_settings
+from dashlab.features.lessons.ui.verdict import ask_for_guess, show_details, show_verdict
 from dashlab.jobs.folder import stamp
-from dashlab.lessons.common import LOOK_FOR_GPU
-from dashlab.lessons.lesson import Lesson, Result, Settings
-from dashlab.lessons.warming import is_timed
 from dashlab.records.specs import ModelInfo
-from dashlab.ui.header import show_chart
-from dashlab.ui.lesson_controls import chosen_lesson, chosen_settings
-from dashlab.ui.lesson_verdict import ask_for_guess, show_details, show_verdict
-from dashlab.ui.waiting import slot, wait_for
+from dashlab.ui.charts import show_chart
+from dashlab.ui.session.waiting import slot, wait_for
 
 _RESULTS_KEPT = 128
 

@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from dashlab.analysis.buckets import round_up
+from dashlab.features.padding.analysis.buckets import round_up
+from dashlab.features.padding.records.alignment import USUAL_SIZES, Operation, Product, Products, SweepSizes, TimedSize
 from dashlab.records import limits
-from dashlab.records.alignment import USUAL_SIZES, Operation, Product, Products, SweepSizes, TimedSize
 from dashlab.records.errors import InputError
 from dashlab.records.shapes import format_shape
 from dashlab.records.timings import format_seconds

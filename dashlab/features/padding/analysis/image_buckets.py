@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dashlab.analysis.buckets import BucketPlan, Cost, round_up
+from dashlab.features.padding.analysis.buckets import BucketPlan, Cost, round_up
 from dashlab.records.trace import Ints
 
 

@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dashlab.analysis.batching import Batches, Floats
-from dashlab.analysis.buckets import Cost
-from dashlab.analysis.policies import Policy
-from dashlab.analysis.traffic import Traffic
-from dashlab.analysis.waste import batch_costs, worst_index
+from dashlab.features.padding.analysis.batching import Batches, Floats
+from dashlab.features.padding.analysis.buckets import Cost
+from dashlab.features.padding.analysis.policies import Policy
+from dashlab.features.padding.analysis.traffic import Traffic
+from dashlab.features.padding.analysis.waste import batch_costs, worst_index
+from dashlab.features.padding.records.studies import CountFlops, TimedSample, TimePolicies, WeighPolicies
 from dashlab.records import limits
 from dashlab.records.errors import InputError
 from dashlab.records.lengths import LengthLog
-from dashlab.records.padding_studies import CountFlops, TimedSample, TimePolicies, WeighPolicies
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.shapes import DEFAULT_STEPS, Range, ShapeStream
 from dashlab.records.specs import Record

@@ -1,9 +1,9 @@
 """What the figures on padding come to, in words, and a plan as text to take away."""
 
-from dashlab.analysis.buckets import gaps
-from dashlab.analysis.policies import Policy, Settings
-from dashlab.analysis.traffic import Bucket, Traffic
-from dashlab.records.padding_studies import FlopCost, Weighing
+from dashlab.features.padding.analysis.buckets import gaps
+from dashlab.features.padding.analysis.policies import Policy, Settings
+from dashlab.features.padding.analysis.traffic import Bucket, Traffic
+from dashlab.features.padding.records.studies import FlopCost, Weighing
 from dashlab.records.sizes import format_size
 
 

@@ -5,13 +5,21 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from dashlab.analysis.batching import Batches, by_bucket, distinct, elements, in_order, sorted_in_windows, within_budget
-from dashlab.analysis.buckets import BucketPlan, powers_of_two, round_up
-from dashlab.analysis.image_buckets import AspectPlan, resized, smallest_holding
-from dashlab.analysis.policies import Policy, Settings
-from dashlab.analysis.waste import Waste, measure_waste
+from dashlab.features.padding.analysis.batching import (
+    Batches,
+    by_bucket,
+    distinct,
+    elements,
+    in_order,
+    sorted_in_windows,
+    within_budget,
+)
+from dashlab.features.padding.analysis.buckets import BucketPlan, powers_of_two, round_up
+from dashlab.features.padding.analysis.image_buckets import AspectPlan, resized, smallest_holding
+from dashlab.features.padding.analysis.policies import Policy, Settings
+from dashlab.features.padding.analysis.waste import Waste, measure_waste
+from dashlab.features.padding.records.studies import FlopCost
 from dashlab.records.lengths import LengthLog
-from dashlab.records.padding_studies import FlopCost
 from dashlab.records.trace import Ints
 
 Bucket = list[int]  # a length, or the two sides of an image

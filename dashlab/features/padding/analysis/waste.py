@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dashlab.analysis.batching import Batches, Floats, distinct, elements
-from dashlab.analysis.buckets import Cost
+from dashlab.features.padding.analysis.batching import Batches, Floats, distinct, elements
+from dashlab.features.padding.analysis.buckets import Cost
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import plotly.graph_objects as go
 
 from dashlab.charts import style
 from dashlab.charts.style import Spec
-from dashlab.records.alignment import TimedSize
+from dashlab.features.padding.records.alignment import TimedSize
 
 
 def _with_spread(sizes: list[int], median: np.ndarray, low: np.ndarray, high: np.ndarray) -> Spec:

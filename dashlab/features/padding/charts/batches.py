@@ -3,10 +3,10 @@
 import numpy as np
 import plotly.graph_objects as go
 
-from dashlab.analysis.batching import Batches
-from dashlab.analysis.traffic import Bucket
 from dashlab.charts import style
 from dashlab.charts.style import Spec
+from dashlab.features.padding.analysis.batching import Batches
+from dashlab.features.padding.analysis.traffic import Bucket
 from dashlab.records.trace import Ints
 
 PADDING = "rgba(213,94,0,0.55)"

@@ -5,10 +5,10 @@ import math
 import numpy as np
 import plotly.graph_objects as go
 
-from dashlab.analysis.waste import Waste
 from dashlab.charts import style
 from dashlab.charts.style import Spec
-from dashlab.records.padding_studies import PolicyMemory
+from dashlab.features.padding.analysis.waste import Waste
+from dashlab.features.padding.records.studies import PolicyMemory
 from dashlab.records.sizes import format_size
 from dashlab.records.timings import Timing, format_seconds
 

@@ -6,8 +6,11 @@ from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
-from dashlab.analysis import padding_sentences as say
-from dashlab.analysis.alignment import (
+from dashlab.cli import flags
+from dashlab.cli.output import print_result, table_lines
+from dashlab.cli.waiting import finish
+from dashlab.features.padding.analysis import sentences as say
+from dashlab.features.padding.analysis.alignment import (
     RULE,
     concerns_cublas,
     judge,
@@ -16,15 +19,13 @@ from dashlab.analysis.alignment import (
     sweep_job,
     throughput_sentence,
 )
-from dashlab.analysis.policy_streams import memory_job, time_job
-from dashlab.cli import flags, padding_flags
-from dashlab.cli.output import print_result
-from dashlab.cli.waiting import finish
+from dashlab.features.padding.analysis.policy_streams import memory_job, time_job
+from dashlab.features.padding.cli import flags as padding_flags
+from dashlab.features.padding.records.alignment import ListProducts, Products, SweepSquares, TimedSize
+from dashlab.features.padding.records.studies import PolicyTimes, Weighing
 from dashlab.formats.atomic import check_writable, write_atomically
-from dashlab.records.alignment import ListProducts, Products, SweepSquares, TimedSize
 from dashlab.records.cards import parse_capacity
 from dashlab.records.errors import InputError
-from dashlab.records.padding_studies import PolicyTimes, Weighing
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.shapes import DEFAULT_STEPS
 from dashlab.records.sizes import format_size
@@ -96,7 +97,7 @@ def padding(arguments: Namespace) -> None:
         errors |= times.errors
     warnings += [f"{name}: {error}" for name, error in errors.items()]
     result = say.log_as_json(traffic) | {"policies": [*rows.values()], "provenance": provenance, "warnings": warnings}
-    lines = [say.policies_sentence(traffic, settings), "", *_aligned({"Policy": list(rows)} | table), "", *notes]
+    lines = [say.policies_sentence(traffic, settings), "", *_column_lines({"Policy": list(rows)} | table), "", *notes]
     print_result(result, lines, arguments.json)
 
 
@@ -113,7 +114,7 @@ def alignment(arguments: Namespace) -> None:
     result: dict[str, Any] = {"verdict": verdict.name, "provenance": provenance}
     result |= {"sizes": list(map(asdict, times)), "squares": list(map(asdict, squares))}
     table = {sweep.vary: [str(t.size) for t in times], "Time (quartiles)": [str(t.time) for t in times]}
-    lines = [verdict.text, "", *_aligned(table | {"GFLOP/s": [f"{t.flops_per_s / 1e9:,.1f}" for t in times]}), ""]
+    lines = [verdict.text, "", *_column_lines(table | {"GFLOP/s": [f"{t.flops_per_s / 1e9:,.1f}" for t in times]}), ""]
     lines += [throughput_sentence(squares), f"In {dtype}, {provenance['time']}."]
     if run:
         found = finish(ListProducts(replace(run, compile="off")), cached).read(Products)
@@ -130,15 +131,8 @@ def alignment(arguments: Namespace) -> None:
     print_result(result, lines, arguments.json)
 
 
-def _aligned(columns: dict[str, list[str]]) -> list[str]:
-    widths = [max(map(len, [title, *cells])) for title, cells in columns.items()]
-    return [
-        "  ".join(
-            cell.rjust(width) if i else cell.ljust(width)
-            for i, (cell, width) in enumerate(zip(row, widths, strict=True))
-        )
-        for row in [list(columns), *zip(*columns.values(), strict=True)]
-    ]
+def _column_lines(columns: dict[str, list[str]]) -> list[str]:
+    return table_lines(list(columns), zip(*columns.values(), strict=True), figures=True)
 
 
 _add_optional_model = partial(flags.add_model, name="--model")

@@ -4,20 +4,20 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import fields, replace
 from pathlib import Path
 
-from dashlab.analysis.buckets import parse_boundaries
 from dashlab.analysis.logged_stream import truncated
-from dashlab.analysis.policies import Settings
-from dashlab.analysis.policy_streams import Feed, find_feed, flops_job, stream_requests
-from dashlab.analysis.traffic import Traffic
 from dashlab.cli import flags
 from dashlab.cli.waiting import finish
-from dashlab.formats.length_log import LogFile
-from dashlab.formats.log_files import FORMATS
+from dashlab.features.padding.analysis.buckets import parse_boundaries
+from dashlab.features.padding.analysis.policies import Settings
+from dashlab.features.padding.analysis.policy_streams import Feed, find_feed, flops_job, stream_requests
+from dashlab.features.padding.analysis.traffic import Traffic
+from dashlab.features.padding.records.alignment import USUAL_SIZES
+from dashlab.features.padding.records.studies import FlopCost
+from dashlab.formats.logs.files import FORMATS
+from dashlab.formats.logs.lengths import LogFile
 from dashlab.jobs.validation import resolve_path
-from dashlab.records.alignment import USUAL_SIZES
 from dashlab.records.errors import InputError
 from dashlab.records.lengths import LONGEST, LengthLog
-from dashlab.records.padding_studies import FlopCost
 from dashlab.records.specs import Describe, ModelInfo, Record
 
 

@@ -15,14 +15,14 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
 
 from dashlab.analysis.owners import users_first
-from dashlab.engine.locator import Locator
 from dashlab.engine.models.base import Model
 from dashlab.engine.prediction.predictor import Predictor
-from dashlab.engine.profiler import dtype_name
-from dashlab.engine.stepper import Progress, Stepper, open_model
-from dashlab.records.alignment import ListProducts, Product, Products
+from dashlab.engine.recording.locator import Locator
+from dashlab.engine.recording.profiler import dtype_name
+from dashlab.engine.running.stepper import Progress, Stepper, open_model
+from dashlab.features.padding.records.alignment import ListProducts, Product, Products
+from dashlab.features.padding.records.studies import CountFlops, FlopCost
 from dashlab.records.errors import InputError, NeedsValuesError
-from dashlab.records.padding_studies import CountFlops, FlopCost
 from dashlab.records.shapes import format_shape
 from dashlab.records.specs import Record
 from dashlab.records.trace import Shape

@@ -8,14 +8,14 @@ from functools import partial
 import torch
 
 from dashlab.analysis.explored import Explored
-from dashlab.analysis.opening import with_allocator
-from dashlab.engine.model_run import record_model
+from dashlab.analysis.opening.files import with_allocator
 from dashlab.engine.prediction.predictor import Predictor
 from dashlab.engine.prediction.preflight import check_fits_here
-from dashlab.engine.stepper import Progress, Stepper, open_model
-from dashlab.engine.timing import time_interleaved
+from dashlab.engine.running.model_run import record_model
+from dashlab.engine.running.stepper import Progress, Stepper, open_model
+from dashlab.engine.running.timing import time_interleaved
+from dashlab.features.padding.records.studies import PolicyMemory, PolicyTimes, TimePolicies, Weighing, WeighPolicies
 from dashlab.records.errors import InputError, NeedsValuesError
-from dashlab.records.padding_studies import PolicyMemory, PolicyTimes, TimePolicies, Weighing, WeighPolicies
 from dashlab.records.run import Run
 from dashlab.records.shapes import ShapeStream, format_shape
 from dashlab.records.specs import Record

@@ -6,10 +6,10 @@ from functools import partial
 import torch
 from torch.nn import functional as F
 
-from dashlab.analysis.alignment import operation_flops
-from dashlab.engine.stepper import Progress
-from dashlab.engine.timing import seconds_for, time_interleaved
-from dashlab.records.alignment import Operation, SweepSizes, SweepSquares, TimedSize
+from dashlab.engine.running.stepper import Progress
+from dashlab.engine.running.timing import seconds_for, time_interleaved
+from dashlab.features.padding.analysis.alignment import operation_flops
+from dashlab.features.padding.records.alignment import Operation, SweepSizes, SweepSquares, TimedSize
 from dashlab.records.errors import InputError
 
 _SQUARES = [2**power for power in range(2, 14)]

@@ -18,7 +18,7 @@ USUAL_SIZES: dict[Operation, dict[str, int]] = {
 class SweepSizes(Task):
     """Times an operation as one of its dimensions takes each size. Returns a list of `TimedSize`."""
 
-    done_by = "dashlab.engine.size_sweeps:sweep_sizes"
+    done_by = "dashlab.features.padding.engine.size_sweeps:sweep_sizes"
     timed = True
     operation: Operation
     fixed: dict[str, int]
@@ -32,7 +32,7 @@ class SweepSizes(Task):
 class SweepSquares(Task):
     """Times products of square matrices of doubling size, until they get slow. Returns a list of `TimedSize`."""
 
-    done_by = "dashlab.engine.size_sweeps:sweep_squares"
+    done_by = "dashlab.features.padding.engine.size_sweeps:sweep_squares"
     timed = True
     dtype: str
     device: str
@@ -53,7 +53,7 @@ class TimedSize:
 class ListProducts(Study):
     """Returns `Products`, for the first shape of the stream."""
 
-    done_by = "dashlab.engine.flop_counts:list_products"
+    done_by = "dashlab.features.padding.engine.flop_counts:list_products"
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from dashlab.records.timings import Timing
 class CountFlops(Study):
     """Returns a `FlopCost`."""
 
-    done_by = "dashlab.engine.flop_counts:fit_cost"
+    done_by = "dashlab.features.padding.engine.flop_counts:fit_cost"
     lengths: list[str]  # the dimension that lengths feed, or the two that image sides do
     batch: str | None
 
@@ -41,7 +41,7 @@ class FlopCost:
 class WeighPolicies(Study):
     """Runs or predicts the model on each stream in place of its own, and replays. Returns a `Weighing`."""
 
-    done_by = "dashlab.engine.policy_runs:weigh_policies"
+    done_by = "dashlab.features.padding.engine.policy_runs:weigh_policies"
     streams: dict[str, ShapeStream]
     choice: AllocatorChoice
 
@@ -73,7 +73,7 @@ class TimedSample:
 class TimePolicies(Study):
     """Returns `PolicyTimes`."""
 
-    done_by = "dashlab.engine.policy_runs:time_policies"
+    done_by = "dashlab.features.padding.engine.policy_runs:time_policies"
     timed = True
     samples: dict[str, TimedSample]
 

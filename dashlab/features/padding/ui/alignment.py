@@ -6,19 +6,26 @@ from typing import Any
 import pandas as pd
 import streamlit as st
 
-from dashlab.analysis import alignment
-from dashlab.charts.alignment import achieved_rate, neighbouring_sizes
-from dashlab.records.alignment import USUAL_SIZES, ListProducts, Products, SweepSizes, SweepSquares, TimedSize
+from dashlab.features.padding.analysis import alignment
+from dashlab.features.padding.charts.alignment import achieved_rate, neighbouring_sizes
+from dashlab.features.padding.records.alignment import (
+    USUAL_SIZES,
+    ListProducts,
+    Products,
+    SweepSizes,
+    SweepSquares,
+    TimedSize,
+)
+from dashlab.features.padding.ui.controls import padding_state
+from dashlab.features.padding.ui.waste import Badge, lead_with, percent_column
 from dashlab.records.errors import InputError
 from dashlab.records.shapes import ShapeStream
 from dashlab.records.specs import Record
-from dashlab.ui.current import current_model
-from dashlab.ui.header import show_chart
-from dashlab.ui.padding_controls import padding_state
-from dashlab.ui.padding_views import Badge, lead_with, percent_column
+from dashlab.ui.charts import show_chart
+from dashlab.ui.session.current import current_model
+from dashlab.ui.session.waiting import slot, wait_for
 from dashlab.ui.tables import show_table
 from dashlab.ui.text import escape
-from dashlab.ui.waiting import slot, wait_for
 
 _LARGEST = 2**20
 _HEIGHT = 330

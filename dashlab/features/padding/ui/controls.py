@@ -6,22 +6,22 @@ from typing import Any
 
 import streamlit as st
 
-from dashlab.analysis.buckets import parse_boundaries
 from dashlab.analysis.logged_stream import truncated
-from dashlab.analysis.policies import Policy, Settings
-from dashlab.analysis.policy_streams import Feed, find_feed, flops_job, stream_requests
-from dashlab.analysis.traffic import Traffic
+from dashlab.features.padding.analysis.buckets import parse_boundaries
+from dashlab.features.padding.analysis.policies import Policy, Settings
+from dashlab.features.padding.analysis.policy_streams import Feed, find_feed, flops_job, stream_requests
+from dashlab.features.padding.analysis.traffic import Traffic
+from dashlab.features.padding.records.studies import FlopCost
 from dashlab.records.errors import InputError
 from dashlab.records.lengths import LONGEST, LengthLog
-from dashlab.records.padding_studies import FlopCost
 from dashlab.records.shapes import ShapeStream
 from dashlab.records.specs import Record
-from dashlab.ui.current import current_model
-from dashlab.ui.kept import kept
-from dashlab.ui.log_controls import current_log, forget_log, has_log, log_path_input, log_uploader
-from dashlab.ui.shape_controls import own_stream, stream_from_log
+from dashlab.ui.links.kept import kept
+from dashlab.ui.session.current import current_model
+from dashlab.ui.session.waiting import RUN_ON, wait_for
+from dashlab.ui.sidebar.log import current_log, forget_log, has_log, log_path_input, log_uploader
+from dashlab.ui.sidebar.shapes import own_stream, stream_from_log
 from dashlab.ui.text import escape
-from dashlab.ui.waiting import RUN_ON, wait_for
 from dashlab.workloads import BUILT_IN, SUGGESTED_SHAPES
 
 MOST_BUCKETS = 64

@@ -6,24 +6,25 @@ from typing import Any
 import pandas as pd
 import streamlit as st
 
-from dashlab.analysis import padding_sentences as say
-from dashlab.analysis.policy_streams import TIMED_BATCHES, Feed, memory_job, time_job
-from dashlab.charts.policies import time_bars, trade_off
+from dashlab.features.padding.analysis import sentences as say
+from dashlab.features.padding.analysis.policy_streams import TIMED_BATCHES, Feed, memory_job, time_job
+from dashlab.features.padding.charts.policies import time_bars, trade_off
+from dashlab.features.padding.records.studies import PolicyTimes, TimePolicies, Weighing, WeighPolicies
+from dashlab.features.padding.ui.controls import Scene, padding_state
+from dashlab.features.padding.ui.waste import Badge, lead_with_waste, percent_column
 from dashlab.records import limits
 from dashlab.records.cards import parse_capacity
-from dashlab.records.padding_studies import PolicyTimes, TimePolicies, Weighing, WeighPolicies
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.sizes import MIB
 from dashlab.records.specs import Replay
-from dashlab.ui.header import show_chart
-from dashlab.ui.padding_controls import Scene, padding_state
-from dashlab.ui.padding_views import Badge, lead_with_waste, percent_column
-from dashlab.ui.shape_controls import lend_stream
-from dashlab.ui.sidebar import chosen_spec
+from dashlab.tables.terms import TERMS
+from dashlab.ui.charts import show_chart
+from dashlab.ui.session.timing_request import timed_result, timing_button
+from dashlab.ui.session.waiting import for_page, wait_for
+from dashlab.ui.sidebar.shapes import lend_stream
+from dashlab.ui.sidebar.source import chosen_spec
 from dashlab.ui.tables import show_table, size_columns
-from dashlab.ui.text import TERMS, escape
-from dashlab.ui.timing_request import timed_result, timing_button
-from dashlab.ui.waiting import for_page, wait_for
+from dashlab.ui.text import escape
 
 _USUAL_STEPS = 12
 _TIMES = "policy times"

@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 import streamlit as st
 
-from dashlab.analysis import padding_sentences as say
-from dashlab.analysis.policies import Policy
-from dashlab.analysis.waste import worst_index
-from dashlab.charts.padded_batches import batch_cells, image_sizes, length_histogram
-from dashlab.charts.policies import waste_bars, waste_curve
-from dashlab.ui.header import show_chart
-from dashlab.ui.padding_controls import MOST_BUCKETS, Scene, log_actions, padding_state
+from dashlab.features.padding.analysis import sentences as say
+from dashlab.features.padding.analysis.policies import Policy
+from dashlab.features.padding.analysis.waste import worst_index
+from dashlab.features.padding.charts.batches import batch_cells, image_sizes, length_histogram
+from dashlab.features.padding.charts.policies import waste_bars, waste_curve
+from dashlab.features.padding.ui.controls import MOST_BUCKETS, Scene, log_actions, padding_state
+from dashlab.ui.charts import show_chart
 from dashlab.ui.tables import show_table
 from dashlab.ui.text import escape
 

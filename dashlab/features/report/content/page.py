@@ -2,7 +2,6 @@
 
 import base64
 import json
-from collections.abc import Mapping
 from importlib.metadata import version
 from numbers import Real
 from typing import Any
@@ -12,23 +11,24 @@ import pandas as pd
 import plotly.graph_objects as go
 from plotly.offline import get_plotlyjs
 
-from dashlab.analysis.comparing import fresh_start_sentence
 from dashlab.analysis.explored import Explored
 from dashlab.analysis.findings import headline, provenance_line
-from dashlab.analysis.remedies import FIT_PURPOSE
-from dashlab.analysis.verdict import gain, price
+from dashlab.features.diagnosis.analysis.comparing import fresh_start_sentence
+from dashlab.features.diagnosis.analysis.remedies import FIT_PURPOSE
+from dashlab.features.diagnosis.analysis.verdict import gain, price
+from dashlab.features.report.content.replays import Replays
+from dashlab.features.report.content.sections import failed_request, sections
 from dashlab.records.shapes import varying_dimensions
 from dashlab.records.sizes import format_size
-from dashlab.reports.csv_file import csv_bytes
-from dashlab.reports.figures import headline_figures, match_text, source_caveats
-from dashlab.reports.replays import Replays
-from dashlab.reports.sections import failed_request, sections
-from dashlab.reports.tables import Table
+from dashlab.tables.csv_file import csv_bytes
+from dashlab.tables.figures import headline_figures, match_text, source_caveats
+from dashlab.tables.memory import Table
+from dashlab.tables.terms import TERMS
 
 _ROWS_SHOWN = 15  # a table's CSV has them all
 
 
-def report_html(explored: Explored, replays: Replays, terms: Mapping[str, str]) -> bytes:
+def report_html(explored: Explored, replays: Replays) -> bytes:
     advice = replays.advice
     page = _templates.get_template("report.html").render(
         run=explored.run,
@@ -42,7 +42,7 @@ def report_html(explored: Explored, replays: Replays, terms: Mapping[str, str]) 
         sections=sections(explored, replays),
         facts=_facts(explored),
         caveats=source_caveats(explored.run.source),
-        terms={term: meaning.replace("`", "") for term, meaning in terms.items()},
+        terms={term: meaning.replace("`", "") for term, meaning in TERMS.items()},
         rows_shown=_ROWS_SHOWN,
         plotly_js=get_plotlyjs(),
     )
@@ -96,7 +96,7 @@ def _csv_address(table: Table) -> str:
 
 
 _templates = jinja2.Environment(
-    loader=jinja2.PackageLoader("dashlab.reports"),
+    loader=jinja2.PackageLoader("dashlab.features.report.content"),
     autoescape=True,
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 import plotly.graph_objects as go
 
 from dashlab.analysis.captions import allocation_facts, allocation_title, event_sentence, moment_sentence
-from dashlab.analysis.comparing import choice_name, comparison_notes, floor_sentence, ranked
 from dashlab.analysis.explored import Explored
 from dashlab.analysis.findings import driver_sentence, peak_sentence, peak_title, stranded_sentence
 from dashlab.analysis.holders import holders_title, largest_line_sentence, main_holders
@@ -14,14 +13,15 @@ from dashlab.analysis.resident import resident_sentence
 from dashlab.analysis.series import overview
 from dashlab.charts.address_time import address_time, whole_run
 from dashlab.charts.block_map import block_map
-from dashlab.charts.outcomes import outcome_bars, outcome_scale
 from dashlab.charts.shares import share_bars
 from dashlab.charts.timeline import ratios, resident_memory, stacked_memory
+from dashlab.features.diagnosis.analysis.comparing import choice_name, comparison_notes, floor_sentence, ranked
+from dashlab.features.diagnosis.charts.outcomes import outcome_bars, outcome_scale
+from dashlab.features.diagnosis.content import growing_lines, replays_table
+from dashlab.features.report.content.replays import Replays
 from dashlab.records.outcomes import Comparison, Growth
 from dashlab.records.sizes import format_size
-from dashlab.reports import tables
-from dashlab.reports.replays import Replays
-from dashlab.reports.tables import Table
+from dashlab.tables.memory import Table, driver_calls, holders_table, stranded_segments
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ def _over_time(explored: Explored, growth: Growth | None) -> Section:
     chart = stacked_memory(explored, overview(explored), height=340)
     charts = {"Requested, stranded and releasable memory over the run": chart}
     if growth and growth.kind == "leak":
-        return Section("Memory over time", growth.text, charts, {"Lines that grow": tables.growing_lines(growth)})
+        return Section("Memory over time", growth.text, charts, {"Lines that grow": growing_lines(growth)})
     return Section("Memory over time", "", charts, notes=[growth.text] if growth else [])
 
 
@@ -96,7 +96,7 @@ def _holders(explored: Explored) -> Section:
     grouped = {by: shares(explored.trace, rows, by) for by in GROUPINGS}
     known = {by: groups for by, groups in grouped.items() if any(g.name != f"no {by} recorded" for g in groups)}
     charts = {"Requested bytes by source line": share_bars(known["source line"])} if "source line" in known else {}
-    return Section(title, lead, charts, {f"By {by}": tables.holders(groups, by) for by, groups in known.items()})
+    return Section(title, lead, charts, {f"By {by}": holders_table(groups, by) for by, groups in known.items()})
 
 
 def _stranded(explored: Explored) -> Section:
@@ -109,7 +109,7 @@ def _stranded(explored: Explored) -> Section:
         "What cannot be given back",
         stranded_sentence(explored),
         charts,
-        {"The segments that strand the most": tables.stranded_segments(explored, pins)},
+        {"The segments that strand the most": stranded_segments(explored, pins)},
         ["Each rectangle is a block, as long as its life."] * bool(charts),
     )
 
@@ -120,7 +120,7 @@ def _driver_calls(explored: Explored) -> Section:
         "Why the cache grew",
         driver_sentence(explored),
         {"Overhead and fragmentation over the run": ratios(explored, overview(explored))},
-        {"The largest driver calls": tables.driver_calls(explored, largest_first)},
+        {"The largest driver calls": driver_calls(explored, largest_first)},
     )
 
 
@@ -132,6 +132,6 @@ def _other_allocators(explored: Explored, comparison: Comparison) -> Section:
         "Other settings and allocators",
         f"Replayed with {limit}. {floor_sentence(explored, floor)}",
         {"Reserved memory under each choice": outcome_bars(named, floor)},
-        {"Replays": tables.replays(named, outcome_scale(named, floor), "Peak reserved")},
+        {"Replays": replays_table(named, outcome_scale(named, floor), "Peak reserved")},
         comparison_notes(explored, comparison),
     )

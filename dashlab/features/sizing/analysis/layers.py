@@ -4,9 +4,9 @@ import math
 import re
 from typing import NamedTuple
 
+from dashlab.features.sizing.records import Layer, ShapeReport
 from dashlab.records.errors import InputError
 from dashlab.records.formulas import evaluate
-from dashlab.records.model_studies import Layer, ShapeReport
 from dashlab.records.trace import Shape
 
 

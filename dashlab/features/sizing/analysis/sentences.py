@@ -1,6 +1,6 @@
 """What shape inference and the search for a fit found, in plain sentences."""
 
-from dashlab.records.model_studies import LargestFit, ShapeReport
+from dashlab.features.sizing.records import LargestFit, ShapeReport
 from dashlab.records.shapes import format_shape
 from dashlab.records.sizes import format_size as size
 from dashlab.records.specs import Bounds, Record

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._pytree import tree_map_only
 
-from dashlab.engine.formula_printer import format_size_formula
-from dashlab.engine.hollow import CudaIsCpu
+from dashlab.engine.running.weightless import CudaIsCpu
+from dashlab.features.sizing.engine.formula_printer import format_size_formula
 from dashlab.records.errors import InputError
 from dashlab.records.formulas import evaluate, names_in
 

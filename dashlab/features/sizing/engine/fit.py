@@ -10,10 +10,10 @@ from dashlab.analysis.usage import floor_bytes
 from dashlab.analysis.what_if import smallest_capacity
 from dashlab.engine.models.base import Model
 from dashlab.engine.prediction.predictor import Predictor
-from dashlab.engine.stepper import Progress, open_model
-from dashlab.engine.steps import makes_state_in_first_step
+from dashlab.engine.running.stepper import Progress, open_model
+from dashlab.engine.running.steps import makes_state_in_first_step
+from dashlab.features.sizing.records import FitCell, LargestFit
 from dashlab.records.errors import InputError, NeedsValuesError
-from dashlab.records.model_studies import FitCell, LargestFit
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.run import Run
 from dashlab.records.shapes import format_shape

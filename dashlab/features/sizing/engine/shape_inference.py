@@ -12,17 +12,17 @@ from torch._dynamo.source import ConstantSource
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 
-from dashlab.engine.conditions import ConditionWatcher
-from dashlab.engine.formula_printer import format_size_formula
 from dashlab.engine.models.base import Model
 from dashlab.engine.prediction.predictor import hollow_stepper, replace_weights
 from dashlab.engine.prediction.recurrent import WholeSequences
-from dashlab.engine.profiler import dtype_name
-from dashlab.engine.shape_trials import Trials
-from dashlab.engine.stepper import Progress, Stepper, open_model
-from dashlab.engine.storages import tensors_in
+from dashlab.engine.recording.profiler import dtype_name
+from dashlab.engine.recording.storages import tensors_in
+from dashlab.engine.running.shape_trials import Trials
+from dashlab.engine.running.stepper import Progress, Stepper, open_model
+from dashlab.features.sizing.engine.conditions import ConditionWatcher
+from dashlab.features.sizing.engine.formula_printer import format_size_formula
+from dashlab.features.sizing.records import Layer, ShapeReport
 from dashlab.records.errors import InputError
-from dashlab.records.model_studies import Layer, ShapeReport
 from dashlab.records.shapes import format_shape
 from dashlab.records.specs import Bounds, InferShapes
 from dashlab.records.trace import Shape

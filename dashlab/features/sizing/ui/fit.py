@@ -4,20 +4,20 @@ from dataclasses import replace
 
 import streamlit as st
 
-from dashlab.analysis.fit_grid import doubling_sizes, map_sentence
-from dashlab.analysis.model_sentences import fit_sentence, mode_phrase
-from dashlab.charts.model_charts import fit_map
+from dashlab.features.sizing.analysis.fit_grid import doubling_sizes, map_sentence
+from dashlab.features.sizing.analysis.sentences import fit_sentence, mode_phrase
+from dashlab.features.sizing.charts import fit_map
+from dashlab.features.sizing.records import FitCell, LargestFit
 from dashlab.records.cards import CARDS
 from dashlab.records.errors import InputError
-from dashlab.records.model_studies import FitCell, LargestFit
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.specs import Describe, Fit, MapFit, ModelInfo, Record, Replay
-from dashlab.ui.allocator_controls import capacity_control, card_label
-from dashlab.ui.header import show_chart
-from dashlab.ui.kept import kept
-from dashlab.ui.sidebar import chosen_spec
+from dashlab.ui.charts import show_chart
+from dashlab.ui.links.kept import kept
+from dashlab.ui.session.waiting import for_page, wait_for
+from dashlab.ui.sidebar.allocator import capacity_control, card_label
+from dashlab.ui.sidebar.source import chosen_spec
 from dashlab.ui.text import escape
-from dashlab.ui.waiting import for_page, wait_for
 
 _USUAL_CARD = "t4"
 

@@ -5,19 +5,19 @@ from dataclasses import replace
 import pandas as pd
 import streamlit as st
 
-from dashlab.analysis.layers import broken_conditions, size_layers
-from dashlab.analysis.model_sentences import format_range, layers_sentence
-from dashlab.charts.model_charts import layer_bars
-from dashlab.records.model_studies import ShapeReport
+from dashlab.features.sizing.analysis.layers import broken_conditions, size_layers
+from dashlab.features.sizing.analysis.sentences import format_range, layers_sentence
+from dashlab.features.sizing.charts import layer_bars
+from dashlab.features.sizing.records import ShapeReport
 from dashlab.records.shapes import format_shape
 from dashlab.records.sizes import MIB
 from dashlab.records.specs import InferShapes, Record
 from dashlab.records.trace import Shape
-from dashlab.ui.header import show_chart
-from dashlab.ui.kept import kept
+from dashlab.ui.charts import show_chart
+from dashlab.ui.links.kept import kept
+from dashlab.ui.session.waiting import for_page, wait_for
 from dashlab.ui.tables import show_table, size_columns
 from dashlab.ui.text import escape
-from dashlab.ui.waiting import for_page, wait_for
 
 
 def layers_view(run: Record) -> None:

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from dashlab.analysis.strategy_plan import Plan
-from dashlab.records.strategies import Measured
+from dashlab.features.strategies.analysis.routes import Plan
+from dashlab.features.strategies.records import Measured
 from dashlab.records.timings import Timing
 
 

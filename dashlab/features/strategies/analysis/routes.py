@@ -6,8 +6,8 @@ from collections.abc import Hashable, Sequence
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
+from dashlab.features.strategies.records import Routing, Strategy, Tuning
 from dashlab.records.shapes import varying_dimensions
-from dashlab.records.strategies import Routing, Strategy, Tuning
 from dashlab.records.trace import Shape
 
 WARMED_SHAPES = 3

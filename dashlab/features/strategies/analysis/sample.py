@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dashlab.analysis.strategy_plan import CodePath, Plan, volume
-from dashlab.records.strategies import Which
+from dashlab.features.strategies.analysis.routes import CodePath, Plan, volume
 from dashlab.records.trace import Shape
+from dashlab.records.trials import Which
 
 _MOST_STEPS = 40
 

@@ -2,9 +2,9 @@
 
 from collections import Counter
 
-from dashlab.analysis.strategy_plan import Plan
+from dashlab.features.strategies.analysis.routes import Plan
+from dashlab.features.strategies.records import Measured, Strategy, StrategyReport
 from dashlab.records.sizes import format_size
-from dashlab.records.strategies import Measured, Strategy, StrategyReport
 from dashlab.records.timings import Timing, format_seconds
 
 TITLES: dict[Strategy, str] = {

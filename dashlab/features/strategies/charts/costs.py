@@ -3,11 +3,11 @@
 import numpy as np
 import plotly.graph_objects as go
 
-from dashlab.analysis.strategy_sentences import TITLES, rounded
 from dashlab.charts import style
 from dashlab.charts.style import Spec
+from dashlab.features.strategies.analysis.sentences import TITLES, rounded
+from dashlab.features.strategies.records import Measured, Strategy, StrategyReport
 from dashlab.records.sizes import format_size
-from dashlab.records.strategies import Measured, Strategy, StrategyReport
 from dashlab.records.timings import format_seconds
 
 COLOURS: dict[Strategy, str] = {

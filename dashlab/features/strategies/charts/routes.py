@@ -5,13 +5,13 @@ from itertools import groupby
 import numpy as np
 import plotly.graph_objects as go
 
-from dashlab.analysis.strategy_plan import Plan
-from dashlab.analysis.strategy_sentences import TITLES, counted
 from dashlab.charts import style
-from dashlab.charts.strategies import COLOURS, named_rows
 from dashlab.charts.style import Spec
+from dashlab.features.strategies.analysis.routes import Plan
+from dashlab.features.strategies.analysis.sentences import TITLES, counted
+from dashlab.features.strategies.charts.costs import COLOURS, named_rows
+from dashlab.features.strategies.records import Routing, Strategy
 from dashlab.records.shapes import format_shape
-from dashlab.records.strategies import Routing, Strategy
 
 STEPS_DRAWN = 120
 _PATHS = {

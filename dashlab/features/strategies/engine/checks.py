@@ -6,14 +6,15 @@ from contextlib import ExitStack
 import torch
 from torch import Tensor
 
-from dashlab.engine.stepper import Stepper
-from dashlab.engine.storages import tensors_in
-from dashlab.engine.strategies.agreement import relative_error, tolerance_for
-from dashlab.engine.strategies.paths import OutOfTimeError, Path
+from dashlab.engine.compiling.agreement import relative_error, tolerance_for
+from dashlab.engine.recording.storages import tensors_in
+from dashlab.engine.running.stepper import Stepper
+from dashlab.features.strategies.engine.paths import OutOfTimeError, Path
+from dashlab.features.strategies.records import Check
 from dashlab.records.errors import InputError
 from dashlab.records.shapes import format_shape
-from dashlab.records.strategies import Check, Which
 from dashlab.records.trace import Shape
+from dashlab.records.trials import Which
 
 _RANDOM = "The model draws random numbers, as dropout does, and compiled code draws different ones."
 

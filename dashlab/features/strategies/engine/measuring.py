@@ -4,24 +4,24 @@ import time
 from dataclasses import replace
 from functools import partial
 
-from dashlab.analysis.payback import mixed, with_payback
-from dashlab.analysis.strategy_plan import Plan
-from dashlab.analysis.strategy_sample import Sample, sample_of
-from dashlab.engine.peak import peak_bytes
+from dashlab.engine.compiling import inductor
+from dashlab.engine.compiling.toolchain import missing_compiler, use_kernel_cache
 from dashlab.engine.prediction.preflight import check_fits_here
-from dashlab.engine.shape_trials import telling_shapes
-from dashlab.engine.stepper import Progress, Stepper, open_model
-from dashlab.engine.storages import tensors_in
-from dashlab.engine.strategies import inductor
-from dashlab.engine.strategies.checks import check_paths
-from dashlab.engine.strategies.paths import Budget, OutOfTimeError, Path
-from dashlab.engine.strategies.serving import Served, Server
-from dashlab.engine.strategies.toolchain import missing_compiler, use_kernel_cache
-from dashlab.engine.timing import seconds_for, time_interleaved
+from dashlab.engine.recording.peak import peak_bytes
+from dashlab.engine.recording.storages import tensors_in
+from dashlab.engine.running.shape_trials import telling_shapes
+from dashlab.engine.running.stepper import Progress, Stepper, open_model
+from dashlab.engine.running.timing import seconds_for, time_interleaved
+from dashlab.features.strategies.analysis.payback import mixed, with_payback
+from dashlab.features.strategies.analysis.routes import Plan
+from dashlab.features.strategies.analysis.sample import Sample, sample_of
+from dashlab.features.strategies.engine.checks import check_paths
+from dashlab.features.strategies.engine.paths import Budget, OutOfTimeError, Path
+from dashlab.features.strategies.engine.serving import Served, Server
+from dashlab.features.strategies.records import CacheState, Check, Measured, Strategy, StrategyReport, TimeStrategies
 from dashlab.records import limits
 from dashlab.records.errors import InputError
 from dashlab.records.shapes import format_shape
-from dashlab.records.strategies import CacheState, Check, Measured, Strategy, StrategyReport, TimeStrategies
 from dashlab.records.timings import Timing, format_seconds
 from dashlab.records.trace import Shape
 

@@ -9,13 +9,13 @@ from typing import Any
 
 from torch.fx import GraphModule
 
+from dashlab.engine.compiling import inductor
+from dashlab.engine.compiling.forwards import Forward
 from dashlab.engine.models.base import Call
-from dashlab.engine.stepper import Stepper
-from dashlab.engine.strategies import inductor
-from dashlab.engine.strategies.forwards import Forward
-from dashlab.engine.timing import seconds_for
+from dashlab.engine.running.stepper import Stepper
+from dashlab.engine.running.timing import seconds_for
+from dashlab.features.strategies.records import CacheState, Compile
 from dashlab.records.errors import DashlabError
-from dashlab.records.strategies import CacheState, Compile
 
 
 class OutOfTimeError(DashlabError):

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
 
-from dashlab.analysis.strategy_plan import EAGER, CodePath, Plan
-from dashlab.analysis.strategy_sample import Sample
-from dashlab.engine.stepper import Stepper
-from dashlab.engine.strategies import forwards
-from dashlab.engine.strategies.forwards import Forward
-from dashlab.engine.strategies.paths import Budget, Path
-from dashlab.records.strategies import Compile, Strategy
+from dashlab.engine.compiling import forwards
+from dashlab.engine.compiling.forwards import Forward
+from dashlab.engine.running.stepper import Stepper
+from dashlab.features.strategies.analysis.routes import EAGER, CodePath, Plan
+from dashlab.features.strategies.analysis.sample import Sample
+from dashlab.features.strategies.engine.paths import Budget, Path
+from dashlab.features.strategies.records import Compile, Strategy
 from dashlab.records.trace import Shape
 
 

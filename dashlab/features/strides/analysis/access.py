@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dashlab.analysis.strides.arithmetic import contiguous_strides, same_steps, span, storage_order
+from dashlab.features.strides.analysis.arithmetic import contiguous_strides, same_steps, span, storage_order
+from dashlab.features.strides.records.chains import Layout, Sizes
 from dashlab.records.errors import InputError
-from dashlab.records.strides import Layout, Sizes
 from dashlab.records.trace import Ints
 
 WARP, SECTOR_BYTES, CACHE_LINE_BYTES = 32, 32, 64

@@ -4,7 +4,7 @@ import math
 from itertools import accumulate, pairwise
 from operator import mul
 
-from dashlab.records.strides import Layout, Sizes
+from dashlab.features.strides.records.chains import Layout, Sizes
 
 _MOST_BITS = 2**26
 

@@ -4,7 +4,7 @@ from collections import Counter
 from pathlib import PureWindowsPath
 from typing import NamedTuple
 
-from dashlab.records.copies import CopyReport, Finding, Place, Survey
+from dashlab.features.strides.records.copies import CopyReport, Finding, Place, Survey
 from dashlab.records.errors import InputError
 from dashlab.records.shapes import format_shape
 from dashlab.records.sizes import format_size

@@ -2,8 +2,8 @@
 
 import math
 
-from dashlab.analysis.strides.access import WARP, made_contiguous, traffic
-from dashlab.records.strides import Layout, LayoutTimes, OperatorTimes
+from dashlab.features.strides.analysis.access import WARP, made_contiguous, traffic
+from dashlab.features.strides.records.chains import Layout, LayoutTimes, OperatorTimes
 from dashlab.records.timings import format_seconds
 
 

@@ -1,6 +1,6 @@
 """Chains to start from."""
 
-from dashlab.records.strides import Chain
+from dashlab.features.strides.records.chains import Chain
 
 PRESETS = {
     "Splitting heads for attention": Chain("x.view(2, 3, 2, 4).transpose(1, 2)", (2, 3, 8)),

@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 
+from dashlab.features.strides.records.chains import ChainReport, Fix, Layout, LinkResult, SizeEffect, Sizes
 from dashlab.records.sizes import format_size
-from dashlab.records.strides import ChainReport, Fix, Layout, LinkResult, SizeEffect, Sizes
 
 _MOSTLY_IDLE = 0.25  # the share of its storage below which a view is said to keep it alive
 

@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator
 from itertools import product
 
-from dashlab.records.strides import Layout, Sizes, Window
+from dashlab.features.strides.records.chains import Layout, Sizes, Window
 
 DRAWN_DIMENSIONS = 5
 _BLOCK_GAP, _GROUP_GAP, _HEADING = 0.3, 0.7, 0.9  # in cells

@@ -3,13 +3,13 @@
 import numpy as np
 import plotly.graph_objects as go
 
-from dashlab.analysis.strides.access import CACHE_LINE_BYTES, SECTOR_BYTES, WARP, made_contiguous, walk
-from dashlab.analysis.strides.copy_sentences import Pair, name_place
-from dashlab.analysis.strides.cost_sentences import verdict
-from dashlab.analysis.strides.sentences import format_sizes
 from dashlab.charts.style import NEUTRAL, REQUESTED, Spec, as_text, figure, label_margin, size_axis, tooltip
+from dashlab.features.strides.analysis.access import CACHE_LINE_BYTES, SECTOR_BYTES, WARP, made_contiguous, walk
+from dashlab.features.strides.analysis.copy_sentences import Pair, name_place
+from dashlab.features.strides.analysis.cost_sentences import verdict
+from dashlab.features.strides.analysis.sentences import format_sizes
+from dashlab.features.strides.records.chains import Layout, LayoutTimes
 from dashlab.records.sizes import format_size
-from dashlab.records.strides import Layout, LayoutTimes
 from dashlab.records.timings import Timing, format_seconds
 
 _STEPS_DRAWN = 3 * WARP

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import plotly.graph_objects as go
 
-from dashlab.analysis.strides.sentences import address_formula
-from dashlab.analysis.strides.window import extent, indices, place
 from dashlab.charts.style import NEUTRAL, Spec, figure, tooltip
-from dashlab.records.strides import LinkResult, Sizes, Window
+from dashlab.features.strides.analysis.sentences import address_formula
+from dashlab.features.strides.analysis.window import extent, indices, place
+from dashlab.features.strides.records.chains import LinkResult, Sizes, Window
 
 _TITLE_ROWS, _ADDRESS_ROWS = 1.1, 0.6
 _FEWEST_COLUMNS = 22  # or a small tensor's cells would be wide slabs

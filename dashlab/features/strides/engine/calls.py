@@ -4,11 +4,11 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from dashlab.analysis.owners import users_first
-from dashlab.engine.call_sites import Site
-from dashlab.engine.strides.lineage import Node
-from dashlab.engine.strides.nesting import Surroundings
-from dashlab.engine.strides.watcher import Seen
-from dashlab.records.copies import Place
+from dashlab.engine.recording.call_sites import Site
+from dashlab.features.strides.engine.lineage import Node
+from dashlab.features.strides.engine.nesting import Surroundings
+from dashlab.features.strides.engine.watcher import Seen
+from dashlab.features.strides.records.copies import Place
 
 
 @dataclass(eq=False)

@@ -6,12 +6,12 @@ from dataclasses import replace
 
 from torch import Tensor
 
-from dashlab.analysis.strides.arithmetic import follow_resize, storage_order, unmergeable, without_merging
-from dashlab.engine.strides.links import Steps, layout_of, run_links
-from dashlab.formats.chain import Link, method, with_sizes, write_chain
-from dashlab.formats.chain_values import Constant
+from dashlab.features.strides.analysis.arithmetic import follow_resize, storage_order, unmergeable, without_merging
+from dashlab.features.strides.engine.links import Steps, layout_of, run_links
+from dashlab.features.strides.formats.chain import Link, method, with_sizes, write_chain
+from dashlab.features.strides.formats.chain_values import Constant
+from dashlab.features.strides.records.chains import Chain, Failure, Fix, SizeEffect, Sizes
 from dashlab.records.errors import InputError
-from dashlab.records.strides import Chain, Failure, Fix, SizeEffect, Sizes
 
 _CONTIGUOUS = method("contiguous")
 _DEPEND_ON_LAYOUT = ("view", "reshape", "flatten", "contiguous")

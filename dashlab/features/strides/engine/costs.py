@@ -6,11 +6,11 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from dashlab.analysis.strides.arithmetic import span
-from dashlab.engine.stepper import Progress
-from dashlab.engine.timing import time_interleaved
+from dashlab.engine.running.stepper import Progress
+from dashlab.engine.running.timing import time_interleaved
+from dashlab.features.strides.analysis.arithmetic import span
+from dashlab.features.strides.records.chains import LayoutTimes, OperatorTimes, TimeLayout
 from dashlab.records.errors import InputError
-from dashlab.records.strides import LayoutTimes, OperatorTimes, TimeLayout
 
 _BUDGET_S = 0.3  # for each operator
 _PRODUCT_COLUMNS = 64

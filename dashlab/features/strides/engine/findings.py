@@ -6,18 +6,18 @@ from dataclasses import asdict, replace
 from functools import partial
 from typing import NamedTuple
 
-from dashlab.analysis.strides.arithmetic import storage_order
-from dashlab.analysis.strides.copy_sentences import name_place
-from dashlab.analysis.strides.sentences import format_tuple, kind_of, merge_reasons
-from dashlab.engine.strides.calls import Call
-from dashlab.engine.strides.causes import explain_failure, find_cause
-from dashlab.engine.strides.holders import Kept
-from dashlab.engine.strides.layout_copies import LayoutCopy, layout_copies
-from dashlab.engine.strides.lineage import Node, recipe_for
-from dashlab.engine.strides.links import CHANNELS_LAST, run_links, taken_for_channels_last
-from dashlab.engine.strides.watcher import FailedView
-from dashlab.formats.chain import Link, method, with_sizes
-from dashlab.records.copies import Finding, OperatorCall, Place
+from dashlab.features.strides.analysis.arithmetic import storage_order
+from dashlab.features.strides.analysis.copy_sentences import name_place
+from dashlab.features.strides.analysis.sentences import format_tuple, kind_of, merge_reasons
+from dashlab.features.strides.engine.calls import Call
+from dashlab.features.strides.engine.causes import explain_failure, find_cause
+from dashlab.features.strides.engine.holders import Kept
+from dashlab.features.strides.engine.layout_copies import LayoutCopy, layout_copies
+from dashlab.features.strides.engine.lineage import Node, recipe_for
+from dashlab.features.strides.engine.links import CHANNELS_LAST, run_links, taken_for_channels_last
+from dashlab.features.strides.engine.watcher import FailedView
+from dashlab.features.strides.formats.chain import Link, method, with_sizes
+from dashlab.features.strides.records.copies import Finding, OperatorCall, Place
 from dashlab.records.sizes import format_size
 
 _ASKED_FOR = ("aten::contiguous", "aten::clone", "aten::to")

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from dashlab.analysis.strides.arithmetic import distinct_elements
-from dashlab.engine.strides.lineage import Node
+from dashlab.features.strides.analysis.arithmetic import distinct_elements
+from dashlab.features.strides.engine.lineage import Node
 
 _MOST_USED = 0.25  # of the storage
 _FEWEST_IDLE_BYTES = 4096

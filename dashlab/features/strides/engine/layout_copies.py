@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from dashlab.analysis.strides.arithmetic import same_steps
-from dashlab.engine.strides.calls import Call
-from dashlab.engine.strides.lineage import Node
-from dashlab.engine.strides.watcher import Seen
-from dashlab.formats.chain import Link, method, with_sizes
-from dashlab.formats.chain_values import Constant
+from dashlab.features.strides.analysis.arithmetic import same_steps
+from dashlab.features.strides.engine.calls import Call
+from dashlab.features.strides.engine.lineage import Node
+from dashlab.features.strides.engine.watcher import Seen
+from dashlab.features.strides.formats.chain import Link, method, with_sizes
+from dashlab.features.strides.formats.chain_values import Constant
 
 _COPIERS = ("aten::clone", "aten::_to_copy")
 _ACCUMULATE_GRAD = "torch::autograd::AccumulateGrad"  # which copies a gradient into its weight's layout

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from dashlab.analysis.strides.arithmetic import distinct_elements, same_steps, storage_order
-from dashlab.engine.strides.links import run_links
-from dashlab.formats.chain import MOST_LINKS, Link, indexing, method, with_sizes, write_chain
-from dashlab.records.strides import DTYPES, Chain, Layout, Sizes
+from dashlab.features.strides.analysis.arithmetic import distinct_elements, same_steps, storage_order
+from dashlab.features.strides.engine.links import run_links
+from dashlab.features.strides.formats.chain import MOST_LINKS, Link, indexing, method, with_sizes, write_chain
+from dashlab.features.strides.records.chains import DTYPES, Chain, Layout, Sizes
 
 _INHERITED = method("clone")  # which keeps its input's order, as pointwise operators do
 _SAME_ARGUMENTS = ("t", "transpose", "unsqueeze", "unfold", "diagonal", "select")

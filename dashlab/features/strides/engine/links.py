@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from dashlab.analysis.strides.arithmetic import span
-from dashlab.engine.profiler import dtype_name
-from dashlab.formats.chain import Link, check_shape
-from dashlab.formats.chain_values import Constant
-from dashlab.records.strides import Chain, Layout, Outcome
+from dashlab.engine.recording.profiler import dtype_name
+from dashlab.features.strides.analysis.arithmetic import span
+from dashlab.features.strides.formats.chain import Link, check_shape
+from dashlab.features.strides.formats.chain_values import Constant
+from dashlab.features.strides.records.chains import Chain, Layout, Outcome
 
 MOST_REAL_ELEMENTS = 2**22
 CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}  # by the number of dimensions

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, cast
 from torch._C._profiler import _ExtraFields_TorchOp, _RecordFunctionFast, _TensorMetadata
 from torch.autograd.profiler import profile
 
-from dashlab.analysis.strides.arithmetic import same_steps
+from dashlab.features.strides.analysis.arithmetic import same_steps
 
 _MARK = "dashlab-operator@"
 _BACKWARD_NODE = "autograd::engine::evaluate_function: "

@@ -6,11 +6,11 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from dashlab.analysis.strides.arithmetic import distinct_elements, span
-from dashlab.analysis.strides.window import choose_window
-from dashlab.engine.stepper import Progress
-from dashlab.engine.strides.causes import explain_failure, find_cause, size_effects
-from dashlab.engine.strides.links import (
+from dashlab.engine.running.stepper import Progress
+from dashlab.features.strides.analysis.arithmetic import distinct_elements, span
+from dashlab.features.strides.analysis.window import choose_window
+from dashlab.features.strides.engine.causes import explain_failure, find_cause, size_effects
+from dashlab.features.strides.engine.links import (
     Steps,
     apply,
     layout_of,
@@ -18,8 +18,8 @@ from dashlab.engine.strides.links import (
     storage_elements,
     taken_for_channels_last,
 )
-from dashlab.formats.chain import Link, parse_chain
-from dashlab.records.strides import ChainReport, LinkResult, RunChain
+from dashlab.features.strides.formats.chain import Link, parse_chain
+from dashlab.features.strides.records.chains import ChainReport, LinkResult, RunChain
 
 
 def run_chain(spec: RunChain, progress: Progress = lambda fraction, text: None) -> ChainReport:

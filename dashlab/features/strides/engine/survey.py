@@ -11,20 +11,20 @@ from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._pytree import tree_map_only
 
-from dashlab.engine.hollow import CudaIsCpu
 from dashlab.engine.models.base import Call, Model
 from dashlab.engine.prediction.cuda_paths import cuda_paths
 from dashlab.engine.prediction.predictor import hollow_stepper, replace_weights
 from dashlab.engine.prediction.preflight import check_fits_here
 from dashlab.engine.prediction.values import KnownValues
-from dashlab.engine.stepper import Progress, Stepper, open_model
-from dashlab.engine.strides.calls import calls_by_operator
-from dashlab.engine.strides.findings import Findings
-from dashlab.engine.strides.links import CHANNELS_LAST
-from dashlab.engine.strides.nesting import surroundings_of_marks
-from dashlab.engine.strides.watcher import Watcher
+from dashlab.engine.running.stepper import Progress, Stepper, open_model
+from dashlab.engine.running.weightless import CudaIsCpu
+from dashlab.features.strides.engine.calls import calls_by_operator
+from dashlab.features.strides.engine.findings import Findings
+from dashlab.features.strides.engine.links import CHANNELS_LAST
+from dashlab.features.strides.engine.nesting import surroundings_of_marks
+from dashlab.features.strides.engine.watcher import Watcher
+from dashlab.features.strides.records.copies import CopyReport, FindCopies, Survey
 from dashlab.records.cards import CARDS
-from dashlab.records.copies import CopyReport, FindCopies, Survey
 from dashlab.records.errors import InputError, NeedsValuesError
 from dashlab.records.shapes import ShapeStream, format_shape
 from dashlab.records.specs import Record

@@ -10,16 +10,16 @@ import torch
 from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from dashlab.engine.call_sites import Site
-from dashlab.engine.locator import Locator
 from dashlab.engine.prediction.cuda_paths import scratch_bytes
 from dashlab.engine.prediction.values import KnownValues
-from dashlab.engine.storages import tensors_in
-from dashlab.engine.strides.holders import Holders
-from dashlab.engine.strides.lineage import Node, as_result, as_view
-from dashlab.engine.strides.links import layout_of, storage_elements
-from dashlab.engine.strides.nesting import marked
-from dashlab.records.strides import Layout, Sizes
+from dashlab.engine.recording.call_sites import Site
+from dashlab.engine.recording.locator import Locator
+from dashlab.engine.recording.storages import tensors_in
+from dashlab.features.strides.engine.holders import Holders
+from dashlab.features.strides.engine.lineage import Node, as_result, as_view
+from dashlab.features.strides.engine.links import layout_of, storage_elements
+from dashlab.features.strides.engine.nesting import marked
+from dashlab.features.strides.records.chains import Layout, Sizes
 
 
 @dataclass

@@ -7,9 +7,9 @@ import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
-from dashlab.formats.chain_values import Constant, ValueReader, refuse, write_index
+from dashlab.features.strides.formats.chain_values import Constant, ValueReader, refuse, write_index
+from dashlab.features.strides.records.chains import DTYPES, MOST_ELEMENTS, Chain, Sizes
 from dashlab.records.errors import InputError
-from dashlab.records.strides import DTYPES, MOST_ELEMENTS, Chain, Sizes
 
 METHODS = (
     "view", "reshape", "transpose", "t", "permute", "narrow", "select", "squeeze", "unsqueeze", "expand", "flatten",

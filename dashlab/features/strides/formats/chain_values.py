@@ -6,8 +6,8 @@ import operator
 from dataclasses import dataclass
 from typing import Any
 
+from dashlab.features.strides.records.chains import DTYPES, Sizes
 from dashlab.records.errors import InputError
-from dashlab.records.strides import DTYPES, Sizes
 
 _CONSTANTS = {
     *DTYPES, "float", "half", "double", "long", "int", "short", "contiguous_format", "preserve_format",

@@ -120,7 +120,7 @@ class ChainReport:
 class RunChain(Task):
     """Returns a `ChainReport`."""
 
-    done_by = "dashlab.engine.strides.playground:run_chain"
+    done_by = "dashlab.features.strides.engine.playground:run_chain"
     chain: Chain
     window_at: Sizes = ()  # the first index to draw; missing leading dimensions start at 0
 
@@ -129,7 +129,7 @@ class RunChain(Task):
 class TimeLayout(Task):
     """Times operators on a layout and on its contiguous copy. Returns `LayoutTimes`."""
 
-    done_by = "dashlab.engine.strides.costs:time_layout"
+    done_by = "dashlab.features.strides.engine.costs:time_layout"
     timed = True
     layout: Layout
     device: Literal["cpu", "cuda"] = "cpu"

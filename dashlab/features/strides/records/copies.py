@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from dashlab.features.strides.records.chains import Chain, Layout
 from dashlab.records.specs import Study
-from dashlab.records.strides import Chain, Layout
 from dashlab.records.trace import Shape
 
 
@@ -12,7 +12,7 @@ from dashlab.records.trace import Shape
 class FindCopies(Study):
     """Watches one step, at the stream's largest shape. Returns a `CopyReport`."""
 
-    done_by = "dashlab.engine.strides.survey:find_copies"
+    done_by = "dashlab.features.strides.engine.survey:find_copies"
     at: Shape = field(default_factory=dict)  # sizes that replace those of the largest shape
     against: Shape | None = None  # likewise, for a second step; if empty, the first dimension goes to 1, or from 1 to 2
     channels_last: bool = False  # convert the weights and the inputs first

@@ -4,12 +4,12 @@ from typing import get_args
 
 import streamlit as st
 
-from dashlab.analysis.strides.presets import PRESETS
-from dashlab.formats.chain import ALLOWED, parse_chain, parse_sizes
+from dashlab.features.strides.analysis.presets import PRESETS
+from dashlab.features.strides.formats.chain import ALLOWED, parse_chain, parse_sizes
+from dashlab.features.strides.records.chains import DTYPES, Chain, MemoryFormat
 from dashlab.records.errors import InputError
-from dashlab.records.strides import DTYPES, Chain, MemoryFormat
-from dashlab.ui.kept import kept
-from dashlab.ui.links import refuse_from_link
+from dashlab.ui.links.address import refuse_from_link
+from dashlab.ui.links.kept import kept
 from dashlab.ui.text import escape
 
 PLAYGROUND = "Playground"  # its tab

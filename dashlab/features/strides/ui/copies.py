@@ -4,20 +4,20 @@ import pandas as pd
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
-from dashlab.analysis.strides import copy_sentences as words
-from dashlab.analysis.strides.sentences import describe_layout, kind_of
-from dashlab.charts.layout_costs import findings_chart
-from dashlab.records.copies import CopyReport, FindCopies, Survey
+from dashlab.features.strides.analysis import copy_sentences as words
+from dashlab.features.strides.analysis.sentences import describe_layout, kind_of
+from dashlab.features.strides.charts.layout_costs import findings_chart
+from dashlab.features.strides.records.chains import Layout
+from dashlab.features.strides.records.copies import CopyReport, FindCopies, Survey
+from dashlab.features.strides.ui.chain_controls import open_in_playground
 from dashlab.records.errors import InputError
 from dashlab.records.sizes import MIB
-from dashlab.records.strides import Layout
-from dashlab.ui.chain_controls import open_in_playground
-from dashlab.ui.current import current_model
-from dashlab.ui.header import show_chart
-from dashlab.ui.kept import kept
+from dashlab.ui.charts import show_chart
+from dashlab.ui.links.kept import kept
+from dashlab.ui.session.current import current_model
+from dashlab.ui.session.waiting import wait_for
 from dashlab.ui.tables import show_table, size_columns
 from dashlab.ui.text import escape
-from dashlab.ui.waiting import wait_for
 
 # By the field of a survey: the list's name, what its bytes are, and what to say when it is empty.
 _LISTS = {

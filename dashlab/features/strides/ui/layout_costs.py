@@ -5,18 +5,18 @@ from typing import Literal
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
-from dashlab.analysis.strides.access import sized_for_timing
-from dashlab.analysis.strides.cost_sentences import cost_sentence, traffic_sentence
-from dashlab.analysis.strides.sentences import describe_layout
-from dashlab.charts.layout_costs import times_chart, walk_chart
+from dashlab.features.strides.analysis.access import sized_for_timing
+from dashlab.features.strides.analysis.cost_sentences import cost_sentence, traffic_sentence
+from dashlab.features.strides.analysis.sentences import describe_layout
+from dashlab.features.strides.charts.layout_costs import times_chart, walk_chart
+from dashlab.features.strides.records.chains import LayoutTimes, TimeLayout
+from dashlab.features.strides.ui.playground import chosen_link
 from dashlab.records.specs import Record, Replay
-from dashlab.records.strides import LayoutTimes, TimeLayout
-from dashlab.ui.chain_view import chosen_link
-from dashlab.ui.header import show_chart
-from dashlab.ui.kept import kept
-from dashlab.ui.sidebar import chosen_spec
+from dashlab.ui.charts import show_chart
+from dashlab.ui.links.kept import kept
+from dashlab.ui.session.waiting import slot, wait_for
+from dashlab.ui.sidebar.source import chosen_spec
 from dashlab.ui.text import escape
-from dashlab.ui.waiting import slot, wait_for
 
 _ENLARGE_HELP = (
     "On a small tensor only the cost of the call is measured. The larger one has its dimensions in the same order, "

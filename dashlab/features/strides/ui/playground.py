@@ -7,18 +7,18 @@ import pandas as pd
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
-from dashlab.analysis.strides import sentences
-from dashlab.charts.stride_map import stride_map
-from dashlab.formats.chain import parse_sizes
+from dashlab.features.strides.analysis import sentences
+from dashlab.features.strides.charts.storage_map import stride_map
+from dashlab.features.strides.formats.chain import parse_sizes
+from dashlab.features.strides.records.chains import Chain, ChainReport, RunChain
+from dashlab.features.strides.ui.chain_controls import chain_controls, set_chain
 from dashlab.records.errors import InputError
 from dashlab.records.sizes import format_size
-from dashlab.records.strides import Chain, ChainReport, RunChain
-from dashlab.ui.chain_controls import chain_controls, set_chain
-from dashlab.ui.header import show_chart
-from dashlab.ui.kept import kept
+from dashlab.ui.charts import show_chart
+from dashlab.ui.links.kept import kept
+from dashlab.ui.session.waiting import wait_for
 from dashlab.ui.tables import csv_button
 from dashlab.ui.text import escape
-from dashlab.ui.waiting import wait_for
 
 _LINKED_HOVER = (
     "<style>.js-plotly-plot .linked { stroke: rgb(220,38,56) !important; stroke-width: 4px !important; "

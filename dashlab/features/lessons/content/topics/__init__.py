@@ -1,6 +1,7 @@
 """The workshop's lessons, in teaching order. Each is one file: see docs/lessons.md."""
 
-from dashlab.lessons import (
+from dashlab.features.lessons.content.lesson import Lesson
+from dashlab.features.lessons.content.topics import (
     buffers,
     by_hand,
     fusion,
@@ -15,7 +16,6 @@ from dashlab.lessons import (
     streams,
     views,
 )
-from dashlab.lessons.lesson import Lesson
 
 _ORDER = (
     views, hidden_copies,

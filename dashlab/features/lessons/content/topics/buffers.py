@@ -1,12 +1,12 @@
 """A preallocated buffer against a growing one, and `empty` against `zeros`."""
 
-from dashlab.charts.lesson_charts import size_bars, timing_bars
+from dashlab.features.lessons.charts import size_bars, timing_bars
+from dashlab.features.lessons.content.common import RECORDED
+from dashlab.features.lessons.content.lesson import Case, Control, Lesson, Link, Result
+from dashlab.features.lessons.records import Snippets, TimeSnippets, Timings, WeighSnippets, Weights
 from dashlab.jobs.runner import Job
-from dashlab.lessons.common import RECORDED
-from dashlab.lessons.lesson import Case, Control, Lesson, Link, Result
 from dashlab.records.shapes import ShapeStream
 from dashlab.records.sizes import format_size as size
-from dashlab.records.snippets import Snippets, TimeSnippets, Timings, WeighSnippets, Weights
 from dashlab.records.specs import Record
 from dashlab.workloads import SUGGESTED_SHAPES
 

@@ -4,11 +4,11 @@ from string import ascii_lowercase
 from typing import Literal, NamedTuple
 
 from dashlab.analysis.explored import Explored
-from dashlab.analysis.scripted import Script
-from dashlab.charts.lesson_charts import named_blocks
+from dashlab.features.lessons.analysis import Script
+from dashlab.features.lessons.charts import named_blocks
+from dashlab.features.lessons.content.common import SCRIPTED, TRANSFORMER
+from dashlab.features.lessons.content.lesson import Case, Lesson, Link, Result
 from dashlab.jobs.runner import Job
-from dashlab.lessons.common import SCRIPTED, TRANSFORMER
-from dashlab.lessons.lesson import Case, Lesson, Link, Result
 from dashlab.records.errors import InputError
 from dashlab.records.sizes import KIB, MIB
 from dashlab.records.sizes import format_size as size

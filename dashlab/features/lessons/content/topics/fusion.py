@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
-from dashlab.analysis.fusion.difference import plans_of
-from dashlab.analysis.fusion.folding import fold
-from dashlab.analysis.fusion.sentences import kernel_counts, plan_sentence
-from dashlab.charts.kernels import kernel_graph
+from dashlab.features.fusion.analysis.difference import plans_of
+from dashlab.features.fusion.analysis.folding import fold
+from dashlab.features.fusion.analysis.sentences import kernel_counts, plan_sentence
+from dashlab.features.fusion.charts.kernels import kernel_graph
+from dashlab.features.fusion.records.graphs import CaptureFusion, FusionReport, Mode
+from dashlab.features.fusion.records.plans import Plan
+from dashlab.features.lessons.content.lesson import Case, Control, Lesson, Link, Result
 from dashlab.jobs.runner import Job
-from dashlab.lessons.lesson import Case, Control, Lesson, Link, Result
-from dashlab.records.fusion import CaptureFusion, FusionReport, Mode
-from dashlab.records.plans import Plan
 from dashlab.records.shapes import ShapeStream
 from dashlab.records.specs import Record
 

@@ -1,10 +1,10 @@
 """Copies that operators make without saying so."""
 
-from dashlab.analysis.strides import copy_sentences as words
-from dashlab.charts.layout_costs import findings_chart
+from dashlab.features.lessons.content.lesson import Case, Control, Lesson, Link, Result
+from dashlab.features.strides.analysis import copy_sentences as words
+from dashlab.features.strides.charts.layout_costs import findings_chart
+from dashlab.features.strides.records.copies import CopyReport, FindCopies, Survey
 from dashlab.jobs.runner import Job
-from dashlab.lessons.lesson import Case, Control, Lesson, Link, Result
-from dashlab.records.copies import CopyReport, FindCopies, Survey
 from dashlab.records.shapes import ShapeStream
 from dashlab.records.sizes import format_size
 from dashlab.records.specs import Record

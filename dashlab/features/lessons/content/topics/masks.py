@@ -1,11 +1,11 @@
 """`where` against `masked_fill`."""
 
-from dashlab.charts.lesson_charts import size_bars
+from dashlab.features.lessons.charts import size_bars
+from dashlab.features.lessons.content.common import TRANSFORMER, about_equal
+from dashlab.features.lessons.content.lesson import Case, Control, Lesson, Link, Result
+from dashlab.features.lessons.records import WeighSnippets, Weights
 from dashlab.jobs.runner import Job
-from dashlab.lessons.common import TRANSFORMER, about_equal
-from dashlab.lessons.lesson import Case, Control, Lesson, Link, Result
 from dashlab.records.sizes import format_size as size
-from dashlab.records.snippets import WeighSnippets, Weights
 
 PLAIN, FILLED = "torch.where(mask, 0.0, a)", "a.masked_fill(mask, 0.0)"
 CHOICE, COMPUTED, IN_PLACE = "torch.where(mask, a, b)", "torch.where(mask, a * 2, b + 1)", "a.masked_fill_(mask, 0.0)"

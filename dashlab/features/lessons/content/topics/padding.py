@@ -1,11 +1,11 @@
 """Padding and buckets."""
 
-from dashlab.analysis.policies import Policy, Settings
-from dashlab.analysis.policy_streams import find_feed, stream_requests
-from dashlab.analysis.traffic import Traffic
-from dashlab.charts.policies import waste_bars
+from dashlab.features.lessons.content.lesson import Case, Control, Lesson, Link, Result
+from dashlab.features.padding.analysis.policies import Policy, Settings
+from dashlab.features.padding.analysis.policy_streams import find_feed, stream_requests
+from dashlab.features.padding.analysis.traffic import Traffic
+from dashlab.features.padding.charts.policies import waste_bars
 from dashlab.jobs.runner import Job
-from dashlab.lessons.lesson import Case, Control, Lesson, Link, Result
 from dashlab.records.shapes import ShapeStream
 from dashlab.records.specs import Record
 

@@ -2,12 +2,12 @@
 
 from itertools import cycle
 
-from dashlab.charts.lesson_charts import timing_bars
+from dashlab.features.lessons.charts import timing_bars
+from dashlab.features.lessons.content.common import TRANSFORMER
+from dashlab.features.lessons.content.lesson import Case, Control, Lesson, Link, Result
+from dashlab.features.lessons.records import TimeSnippets, Timings
 from dashlab.jobs.runner import Job
-from dashlab.lessons.common import TRANSFORMER
-from dashlab.lessons.lesson import Case, Control, Lesson, Link, Result
 from dashlab.records.sizes import KIB, MIB, format_size
-from dashlab.records.snippets import TimeSnippets, Timings
 
 SIZES = [4 * KIB, 16 * MIB, 64 * MIB]
 LARGE = 10 * MIB

@@ -1,10 +1,10 @@
 """Branches and recompiles."""
 
-from dashlab.analysis.fusion.sentences import serves, stream_sentence
-from dashlab.charts.graphs import served_steps
+from dashlab.features.fusion.analysis.sentences import serves, stream_sentence
+from dashlab.features.fusion.charts.graphs import served_steps
+from dashlab.features.fusion.records.graphs import CaptureFusion, FusionReport, Graph, Mode
+from dashlab.features.lessons.content.lesson import Case, Control, Lesson, Link, Result
 from dashlab.jobs.runner import Job
-from dashlab.lessons.lesson import Case, Control, Lesson, Link, Result
-from dashlab.records.fusion import CaptureFusion, FusionReport, Graph, Mode
 from dashlab.records.shapes import ShapeStream
 from dashlab.records.specs import Record
 

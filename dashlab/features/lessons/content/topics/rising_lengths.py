@@ -4,9 +4,9 @@ from dashlab.analysis.explored import Explored
 from dashlab.analysis.findings import headline
 from dashlab.analysis.series import overview
 from dashlab.charts.timeline import stacked_memory
+from dashlab.features.lessons.content.common import RECORDED, about_equal, transformer_in
+from dashlab.features.lessons.content.lesson import Case, Control, Lesson, Link, Result
 from dashlab.jobs.runner import Job
-from dashlab.lessons.common import RECORDED, about_equal, transformer_in
-from dashlab.lessons.lesson import Case, Control, Lesson, Link, Result
 from dashlab.records.shapes import Order
 from dashlab.records.sizes import format_size as size
 from dashlab.records.specs import Record

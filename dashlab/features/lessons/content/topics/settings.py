@@ -1,10 +1,10 @@
 """`max_split_size_mb`, `empty_cache` and expandable segments."""
 
-from dashlab.charts.outcomes import outcome_bars
+from dashlab.features.diagnosis.charts.outcomes import outcome_bars
+from dashlab.features.lessons.content.common import RECORDED, transformer_in
+from dashlab.features.lessons.content.lesson import Case, Control, Lesson, Link, Result
+from dashlab.features.lessons.content.topics.rising_lengths import ORDERS
 from dashlab.jobs.runner import Job
-from dashlab.lessons.common import RECORDED, transformer_in
-from dashlab.lessons.lesson import Case, Control, Lesson, Link, Result
-from dashlab.lessons.rising_lengths import ORDERS
 from dashlab.records.outcomes import Comparison
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.shapes import Order

@@ -1,11 +1,11 @@
 """How a small block strands a big one."""
 
 from dashlab.analysis.explored import Explored
-from dashlab.analysis.scripted import Script
-from dashlab.charts.lesson_charts import named_blocks
+from dashlab.features.lessons.analysis import Script
+from dashlab.features.lessons.charts import named_blocks
+from dashlab.features.lessons.content.common import SCRIPTED, TRANSFORMER
+from dashlab.features.lessons.content.lesson import Case, Control, Lesson, Link, Result
 from dashlab.jobs.runner import Job
-from dashlab.lessons.common import SCRIPTED, TRANSFORMER
-from dashlab.lessons.lesson import Case, Control, Lesson, Link, Result
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.sizes import KIB, MIB
 from dashlab.records.sizes import format_size as size

@@ -1,12 +1,12 @@
 """Why more streams mean less reuse."""
 
 from dashlab.analysis.explored import Explored
-from dashlab.analysis.scripted import Script
 from dashlab.analysis.series import overview
 from dashlab.charts.timeline import stacked_memory
+from dashlab.features.lessons.analysis import Script
+from dashlab.features.lessons.content.common import SCRIPTED, TRANSFORMER
+from dashlab.features.lessons.content.lesson import Case, Control, Lesson, Link, Result
 from dashlab.jobs.runner import Job
-from dashlab.lessons.common import SCRIPTED, TRANSFORMER
-from dashlab.lessons.lesson import Case, Control, Lesson, Link, Result
 from dashlab.records.sizes import MIB
 from dashlab.records.sizes import format_size as size
 

@@ -1,10 +1,10 @@
 """Views, strides, and why `view` fails."""
 
-from dashlab.analysis.strides.sentences import describe_layout, format_sizes, link_sentence, merge_reasons
-from dashlab.charts.stride_map import stride_map
+from dashlab.features.lessons.content.lesson import Case, Control, Lesson, Link, Result
+from dashlab.features.strides.analysis.sentences import describe_layout, format_sizes, link_sentence, merge_reasons
+from dashlab.features.strides.charts.storage_map import stride_map
+from dashlab.features.strides.records.chains import Chain, ChainReport, RunChain
 from dashlab.jobs.runner import Job
-from dashlab.lessons.lesson import Case, Control, Lesson, Link, Result
-from dashlab.records.strides import Chain, ChainReport, RunChain
 
 CHAINS = {
     "flatten": Chain("x.t().view(-1)", (4, 6)),

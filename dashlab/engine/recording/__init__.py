@@ -1,0 +1,1 @@
+"""Records every allocation of code that really runs."""

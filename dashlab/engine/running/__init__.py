@@ -1,0 +1,1 @@
+"""Takes a model through its shapes."""

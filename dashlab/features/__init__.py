@@ -1,0 +1,1 @@
+"""One folder for each feature. docs/architecture.md says what a folder may hold."""

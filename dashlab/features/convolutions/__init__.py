@@ -1,0 +1,1 @@
+"""Four ways to convolve, timed over sizes."""

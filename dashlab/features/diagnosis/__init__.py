@@ -1,0 +1,1 @@
+"""From a failure or a wasteful run to what to change."""

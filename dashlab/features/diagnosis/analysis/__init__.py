@@ -1,0 +1,1 @@
+"""Searches for advice, compares replays and explains error messages."""

@@ -1,0 +1,1 @@
+"""Charts of a full card and of replays side by side."""

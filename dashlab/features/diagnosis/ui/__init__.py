@@ -1,0 +1,1 @@
+"""Advice and comparisons of allocators, on the pages."""

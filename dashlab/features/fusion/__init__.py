@@ -1,0 +1,1 @@
+"""What torch.compile fuses, and when it compiles again."""

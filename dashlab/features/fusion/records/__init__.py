@@ -1,0 +1,1 @@
+"""The compiler's graphs and plans, as plain data."""

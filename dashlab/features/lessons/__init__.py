@@ -1,0 +1,1 @@
+"""Claims about memory, each put to an experiment."""

@@ -1,0 +1,1 @@
+"""The lessons, and the jobs that they need."""

@@ -1,0 +1,1 @@
+"""What padding costs and saves, the best buckets, and alignment."""

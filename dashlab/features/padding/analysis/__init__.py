@@ -1,0 +1,1 @@
+"""Batching, buckets and waste, computed from the lengths alone."""

@@ -1,0 +1,1 @@
+"""The commands `buckets`, `padding` and `alignment`."""

@@ -1,0 +1,1 @@
+"""The jobs about padding and alignment, and their results."""

@@ -1,0 +1,1 @@
+"""A model's layer shapes as formulas, and the largest size that fits a card."""

@@ -1,0 +1,1 @@
+"""Layer shapes and fits, worked out and put into words."""

@@ -1,0 +1,1 @@
+"""Infers shapes from a symbolic trace, and searches for sizes that fit."""

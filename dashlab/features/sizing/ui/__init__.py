@@ -1,0 +1,1 @@
+"""The views of the page about your own model."""

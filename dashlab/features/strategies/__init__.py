@@ -1,0 +1,1 @@
+"""Ways of compiling for changing shapes, and when each pays back."""

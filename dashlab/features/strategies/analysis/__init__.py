@@ -1,0 +1,1 @@
+"""How each strategy routes a stream, and what its measurements mean."""

@@ -1,0 +1,1 @@
+"""Charts of storages and of what layouts cost."""

@@ -1,0 +1,1 @@
+"""Reads a chain of tensor operations."""

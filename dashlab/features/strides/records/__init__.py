@@ -1,0 +1,1 @@
+"""Chains of views and a model's copies, as jobs and results."""

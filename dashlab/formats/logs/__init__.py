@@ -1,0 +1,1 @@
+"""Logs of lengths and image sizes, in any usual format."""

@@ -1,0 +1,16 @@
+"""What came of trying a model at one telling shape. The fields are keys of the command line's JSON."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from dashlab.records.trace import Shape
+
+Which = Literal["smallest", "middle", "odd", "largest"]
+
+
+@dataclass(frozen=True)
+class Trial:
+    which: Which
+    shape: Shape
+    provenance: str
+    error: str | None

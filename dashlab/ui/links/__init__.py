@@ -1,0 +1,1 @@
+"""The address bar: an experiment as a link, and back."""

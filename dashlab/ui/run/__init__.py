@@ -1,0 +1,1 @@
+"""Views of the current run, which several pages share."""

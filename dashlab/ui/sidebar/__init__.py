@@ -1,0 +1,1 @@
+"""The sidebar: what to look at, chosen once for every page."""
