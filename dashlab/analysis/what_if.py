@@ -1,35 +1,23 @@
 """What the same trace would have come to under another allocator, setting or capacity."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
-from dashlab.allocators.replay import ALLOCATORS, replay
+from dashlab.allocators.replay import replay
 from dashlab.allocators.settings import parse_alloc_conf, split_alloc_conf
 from dashlab.analysis.explored import Explored
 from dashlab.analysis.failure import headroom_bytes
-from dashlab.analysis.opening.files import with_allocator
 from dashlab.analysis.usage import floor_bytes
-from dashlab.records.outcomes import Comparison, Failure, Outcome
+from dashlab.records.outcomes import Failure, Outcome
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.run import Run
 from dashlab.records.sizes import MIB
 from dashlab.records.trace import Trace
-
-Progress = Callable[[float, str], None]
 
 
 def with_setting(choice: AllocatorChoice, key: str, value: str | None) -> AllocatorChoice:
     """Keeps the other settings. None removes the key."""
     entries = dict(split_alloc_conf(choice.alloc_conf)) | {key: value}
     return replace(choice, allocator="caching", alloc_conf=",".join(f"{k}:{v}" for k, v in entries.items() if v))
-
-
-def usual_choices(current: AllocatorChoice) -> list[AllocatorChoice]:
-    """The current choice, the settings that people try first, and the other allocators."""
-    confs = ["", "expandable_segments:True", "roundup_power2_divisions:4", "max_split_size_mb:128"]
-    choices = [current, *(replace(current, allocator="caching", alloc_conf=conf) for conf in confs)]
-    choices += [replace(current, allocator=name, alloc_conf="") for name in ALLOCATORS if name != "caching"]
-    return list(dict.fromkeys(choices))
 
 
 def outcome_of(run: Run, with_headroom: bool = False) -> Outcome:
@@ -46,19 +34,6 @@ def outcome_of(run: Run, with_headroom: bool = False) -> Outcome:
 
 def from_empty(run: Run, trace: Trace, choice: AllocatorChoice, with_headroom: bool = False) -> Outcome:
     return outcome_of(replace(run, trace=trace, placement=replay(trace, choice)), with_headroom)
-
-
-def compare(run: Run, choices: list[AllocatorChoice], find_capacity: bool, progress: Progress) -> Comparison:
-    outcomes = []
-    for index, choice in enumerate(choices):
-        progress(index / len(choices), f"Replaying through the {choice}")
-        outcome = outcome_of(with_allocator(run, choice), with_headroom=bool(run.device_free_bytes))
-        if find_capacity:
-            outcome = replace(outcome, smallest_capacity_bytes=smallest_capacity(run.trace, choice))
-        outcomes.append(outcome)
-    own = run.placement.choice
-    fresh_start = from_empty(run, run.trace, own) if run.placement.origin == "recorded" and own in choices else None
-    return Comparison(floor_bytes(run.trace), outcomes, fresh_start)
 
 
 def smallest_capacity(trace: Trace, choice: AllocatorChoice) -> int | None:

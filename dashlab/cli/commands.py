@@ -23,7 +23,7 @@ def run(arguments: Namespace) -> None:
 
 def inspect(arguments: Namespace) -> None:
     """Report the memory of a saved run or a snapshot, as it was recorded."""
-    print_summary(finish(flags.file_spec(arguments), not arguments.no_cache).run(), arguments.json, arguments.search)
+    print_summary(finish(flags.file_spec(arguments), not arguments.no_cache), arguments.json, arguments.search)
 
 
 def replay(arguments: Namespace) -> None:
@@ -34,7 +34,7 @@ def replay(arguments: Namespace) -> None:
 def export(arguments: Namespace) -> None:
     """Write a saved run as a PyTorch memory snapshot, for memory_viz and other tools."""
     check_writable(arguments.output, flags.file_spec(arguments).path)
-    opened = finish(flags.file_spec(arguments), not arguments.no_cache).run()
+    opened = finish(flags.file_spec(arguments), not arguments.no_cache)
     with write_atomically(arguments.output) as file:
         file.write(snapshot_bytes(Explored(opened)))
     print_summary(opened, arguments.json)
@@ -45,11 +45,11 @@ def _record_and_replay(spec: Record | Open, arguments: Namespace, always_replay:
     if arguments.output:
         check_writable(arguments.output, spec.path if isinstance(spec, Open) else spec.model)
     use_cache = not arguments.no_cache
-    original = result = finish(spec, use_cache).run()
+    original = result = finish(spec, use_cache)
     choice = flags.allocator_choice(arguments, original.default_choice)
     recorded = original.placement.origin == "recorded"
     if choice != original.placement.choice or (recorded and always_replay):
-        result = finish(Replay(spec, choice), use_cache).run()
+        result = finish(Replay(spec, choice), use_cache)
     if arguments.output:
         # Real addresses cannot be had again, and any replay can.
         save_run(original if recorded else result, arguments.output)

@@ -17,9 +17,10 @@ from dashlab.jobs.validation import resolve_model, resolve_path
 from dashlab.records.cards import CARDS, card_name, parse_capacity
 from dashlab.records.errors import InputError
 from dashlab.records.lengths import LengthLog
+from dashlab.records.model_info import Setup
 from dashlab.records.placement import DEFAULT_TORCH_VERSION, AllocatorChoice
 from dashlab.records.shapes import ORDERS, ShapeStream, is_log
-from dashlab.records.specs import Open, Record, Setup
+from dashlab.records.specs import Open, Record
 from dashlab.workloads import BUILT_IN
 
 

@@ -4,11 +4,11 @@ import sys
 
 from dashlab.cli.output import plain
 from dashlab.jobs.launch import FreshLauncher
-from dashlab.jobs.runner import Job, Runner
-from dashlab.records.specs import Spec
+from dashlab.jobs.runner import Runner
+from dashlab.records.tasks import Result, Task
 
 
-def finish(spec: Spec, use_cache: bool) -> Job:
+def finish(spec: Task[Result], use_cache: bool) -> Result:
     runner = Runner(FreshLauncher())
     job = runner.submit(spec, use_cache)
     try:
@@ -20,4 +20,4 @@ def finish(spec: Spec, use_cache: bool) -> Job:
         job.finished.wait()
         if sys.stderr.isatty():
             print("\r\x1b[K", end="", file=sys.stderr, flush=True)
-    return job
+    return job.result()

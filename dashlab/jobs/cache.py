@@ -12,12 +12,13 @@ import time
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from dashlab.jobs.folder import JobFolder, Sources, encode_spec, unchanged
 from dashlab.records import limits
 from dashlab.records.cache_folder import cache_root
 from dashlab.records.errors import InputError
-from dashlab.records.specs import Spec
+from dashlab.records.tasks import Task
 
 _DECIDING_VARIABLES = (
     "PYTORCH_", "TORCH_", "CUDA_", "CUBLAS_", "ONEDNN_", "DNNL_", "LRU_CACHE_", "OMP_", "MKL_", "MALLOC_", "ATEN_",
@@ -45,7 +46,7 @@ def _software() -> list[object]:
     return [source_digest(), version("torch"), sys.prefix, installs, platform.node(), os.cpu_count()]
 
 
-def key_for(spec: Spec, variant: str = "") -> str:
+def key_for(spec: Task[Any], variant: str = "") -> str:
     """The user's files are not in the key, since only running a model shows which it reads. Entries list them."""
     environment = sorted(item for item in os.environ.items() if item[0].startswith(_DECIDING_VARIABLES))
     return hashlib.sha256(json.dumps([encode_spec(spec), _software(), environment, variant]).encode()).hexdigest()

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 
 from dashlab.formats.atomic import write_atomically
-from dashlab.records.specs import FollowUp, Spec
+from dashlab.records.specs import FollowUp
+from dashlab.records.tasks import Task
 
 T = TypeVar("T")
 Stamp = tuple[int, int, int]
@@ -31,12 +32,12 @@ def unchanged(sources: Sources) -> bool:
     return all(stamp(path) == then for path, then in sources.items())
 
 
-def encode_spec(spec: Spec) -> dict[str, Any]:
+def encode_spec(spec: Task[Any]) -> dict[str, Any]:
     encoded = msgspec.to_builtins(spec) | {"kind": f"{type(spec).__module__}:{type(spec).__name__}"}
     return encoded | {"of": encode_spec(spec.of)} if isinstance(spec, FollowUp) else encoded
 
 
-def decode_spec(encoded: dict[str, Any]) -> Spec:
+def decode_spec(encoded: dict[str, Any]) -> Task[Any]:
     kind = pkgutil.resolve_name(encoded["kind"])
     values = {
         field.name: decode_spec(encoded["of"])
@@ -44,13 +45,8 @@ def decode_spec(encoded: dict[str, Any]) -> Spec:
         else msgspec.convert(encoded[field.name], field.type)
         for field in fields(kind)
     }
-    spec: Spec = kind(**values)
+    spec: Task[Any] = kind(**values)
     return spec
-
-
-class Progress(NamedTuple):
-    fraction: float
-    text: str
 
 
 class Refusal(NamedTuple):

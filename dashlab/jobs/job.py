@@ -2,29 +2,27 @@
 
 import threading
 from pathlib import Path
-from typing import TypeVar
+from typing import Generic, cast
 
 import msgspec
 
 from dashlab.formats.run_reader import load_run
-from dashlab.jobs.folder import Progress, Sources, stamp, unchanged
+from dashlab.jobs.folder import Sources, stamp, unchanged
 from dashlab.jobs.validation import files_of
 from dashlab.records.errors import CancelledError, DashlabError, WorkerError
 from dashlab.records.run import Run
-from dashlab.records.specs import Spec
-
-T = TypeVar("T")
+from dashlab.records.tasks import Progress, Result, Task
 
 
-class Job:
+class Job(Generic[Result]):
     """Shared by all who asked for the same thing. It is cancelled when the last of them releases it."""
 
-    def __init__(self, spec: Spec, visitor: str = "") -> None:
+    def __init__(self, spec: Task[Result], visitor: str = "") -> None:
         self.spec = spec
         self.visitors = frozenset([visitor])  # "" is a caller that nobody is watching, such as a command
         self.progress = Progress(0, "Waiting for a free worker")
         self.sources: Sources = {path: stamp(path) for path in files_of(spec)}
-        self.earlier: Job | None = None  # the job whose result it builds on, until that has finished
+        self.earlier: Job[Run] | None = None  # the job whose result it builds on, until that has finished
         self.disturbed = False  # whether it measured time while another job ran
         self.path: Path | None = None
         self.error: DashlabError | None = None
@@ -52,12 +50,13 @@ class Job:
             raise self.error or WorkerError("The job failed unexpectedly. Its error is in the terminal.")
         return self.path
 
-    def run(self) -> Run:
-        return load_run(self.result_path(), "The job's result")
-
-    def read(self, kind: type[T]) -> T:
+    def result(self) -> Result:
+        """Waits for it, and raises with the reason if there is none."""
+        kind = self.spec.result_type()
+        if kind is Run:
+            return cast(Result, load_run(self.result_path(), "The job's result"))
         try:
-            return msgspec.json.decode(self.result_path().read_bytes(), type=kind)
+            return cast(Result, msgspec.json.decode(self.result_path().read_bytes(), type=kind))
         except msgspec.DecodeError as error:
             raise WorkerError(f"The worker's result is damaged: {error}.") from error
         except FileNotFoundError:

@@ -3,6 +3,7 @@
 import os
 import shutil
 from pathlib import Path
+from typing import Any
 
 from dashlab.formats.model_kind import model_kind
 from dashlab.jobs.folder import JobFolder, Request, Sources, encode_spec
@@ -11,14 +12,10 @@ from dashlab.jobs.launch import Launcher
 from dashlab.jobs.queue import Queue, Stop
 from dashlab.jobs.sandbox import NO_SANDBOX, SandboxLauncher, sandbox_works
 from dashlab.jobs.supervise import supervise
+from dashlab.jobs.validation import own_model_of
 from dashlab.records import limits
 from dashlab.records.errors import InputError
-from dashlab.records.specs import Spec, Task, model_of
-from dashlab.workloads import BUILT_IN
-
-
-def runs_own_model(spec: Spec) -> bool:
-    return model_of(spec) not in (None, *BUILT_IN)
+from dashlab.records.tasks import Task
 
 
 class Machine:
@@ -27,14 +24,19 @@ class Machine:
         places = max(1, limits.WORKERS.value)
         self._queue = Queue(lambda: places)
 
-    def check(self, spec: Spec, shared: bool) -> None:
+    def check(self, spec: Task[Any], shared: bool) -> None:
         self._launcher_for(spec, shared)
 
-    def variant(self, spec: Spec, shared: bool) -> str:
+    def variant(self, spec: Task[Any], shared: bool) -> str:
         return ""
 
     def run(
-        self, job: Job, folder: JobFolder, earlier_result: Path | None, shared: bool, moved_under: Path | None = None
+        self,
+        job: Job[Any],
+        folder: JobFolder,
+        earlier_result: Path | None,
+        shared: bool,
+        moved_under: Path | None = None,
     ) -> None:
         launcher = self._launcher_for(job.spec, shared)
         confined = isinstance(launcher, SandboxLauncher)
@@ -51,12 +53,11 @@ class Machine:
                 if not confined:  # whose paths are not the host's
                     job.sources = (folder.read("sources", Sources) or {}) | job.sources
 
-        self._queue.run(job, work, alone=isinstance(job.spec, Task) and job.spec.timed)
+        self._queue.run(job, work, alone=job.spec.timed)
 
-    def _launcher_for(self, spec: Spec, shared: bool) -> Launcher:
-        if not (shared and runs_own_model(spec)):
+    def _launcher_for(self, spec: Task[Any], shared: bool) -> Launcher:
+        if not (shared and (model := own_model_of(spec))):
             return self._launcher
-        model = Path(str(model_of(spec)))
         if sandbox_works():
             return SandboxLauncher([model.parent])
         if model_kind(model).is_program:

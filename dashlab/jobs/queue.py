@@ -10,10 +10,11 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
-from dashlab.jobs.folder import Progress
 from dashlab.jobs.job import Job
 from dashlab.records.errors import CancelledError
+from dashlab.records.tasks import Progress
 
 PATIENCE_SECONDS = 10.0
 _POLL_SECONDS = 0.05
@@ -24,7 +25,7 @@ Stop = Callable[[], bool]
 
 @dataclass(eq=False)
 class _Ticket:
-    job: Job
+    job: Job[Any]
     alone: bool  # whether it wants the machine to itself
     heavy: bool = False  # it has had to give up the spare place
     outstayed: bool = False  # it has been waited for in vain, and is not waited for again
@@ -45,7 +46,7 @@ class Queue:
         self._running: list[_Ticket] = []  # oldest first, so one beyond the regular places is in the spare one
         self._served_at: dict[str, float] = {}
 
-    def run(self, job: Job, work: Callable[[Stop], None], alone: bool = False) -> None:
+    def run(self, job: Job[Any], work: Callable[[Stop], None], alone: bool = False) -> None:
         """Calls `work` in the job's turn. It must raise `CancelledError` soon after its argument returns true."""
         ticket = _Ticket(job, alone)
         while True:

@@ -3,7 +3,7 @@
 import shutil
 import threading
 from pathlib import Path
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 from dashlab.jobs.cache import ResultCache, key_for
 from dashlab.jobs.folder import JobFolder
@@ -12,7 +12,8 @@ from dashlab.jobs.launch import Launcher
 from dashlab.jobs.machine import Machine
 from dashlab.jobs.validation import validate
 from dashlab.records.errors import DashlabError, WorkerError
-from dashlab.records.specs import FollowUp, Spec
+from dashlab.records.specs import FollowUp
+from dashlab.records.tasks import Result, Task
 
 __all__ = ["Job", "Runner"]
 _POLL_SECONDS = 0.02
@@ -22,13 +23,13 @@ _POLL_SECONDS = 0.02
 class Host(Protocol):
     """Where jobs run: this machine, or a cluster."""
 
-    def check(self, spec: Spec, shared: bool) -> None:
+    def check(self, spec: Task[Any], shared: bool) -> None:
         """Refuses at once what it cannot run."""
 
-    def variant(self, spec: Spec, shared: bool) -> str:
+    def variant(self, spec: Task[Any], shared: bool) -> str:
         """Empty if the result is what this machine would give. Otherwise it sets the result apart in the cache."""
 
-    def run(self, job: Job, folder: JobFolder, earlier_result: Path | None, shared: bool) -> None:
+    def run(self, job: Job[Any], folder: JobFolder, earlier_result: Path | None, shared: bool) -> None:
         """Leaves the result in the folder, or raises with the reason that there is none."""
 
 
@@ -38,10 +39,10 @@ class Runner:
         self._host: Host = where if isinstance(where, Host) else Machine(where)
         self._shared = shared
         self._cache = ResultCache()
-        self._running: dict[str, Job] = {}
+        self._running: dict[str, Job[Any]] = {}
         self._lock = threading.RLock()
 
-    def submit(self, spec: Spec, use_cache: bool = True, visitor: str = "") -> Job:
+    def submit(self, spec: Task[Result], use_cache: bool = True, visitor: str = "") -> Job[Result]:
         """`visitor` says whose turn in the queue it takes."""
         validate(spec)
         self._host.check(spec, self._shared)
@@ -61,7 +62,7 @@ class Runner:
         threading.Thread(target=self._see_through, args=(job, key), daemon=True).start()
         return job
 
-    def release(self, job: Job) -> None:
+    def release(self, job: Job[Any]) -> None:
         with self._lock:
             job.holders -= 1
             if job.holders == 0:
@@ -71,7 +72,7 @@ class Runner:
         """Removes every result that was made from a file in that folder."""
         self._cache.remove_made_from(folder)
 
-    def _see_through(self, job: Job, key: str) -> None:
+    def _see_through(self, job: Job[Any], key: str) -> None:
         try:
             job.path = self._work(job, key, self._await_earlier(job, job.earlier) if job.earlier else None)
         except DashlabError as error:
@@ -84,7 +85,7 @@ class Runner:
                     del self._running[key]
             job.finished.set()
 
-    def _await_earlier(self, job: Job, earlier: Job) -> Path:
+    def _await_earlier(self, job: Job[Any], earlier: Job[Any]) -> Path:
         try:
             while not earlier.finished.wait(_POLL_SECONDS):
                 job.progress = earlier.progress
@@ -96,7 +97,7 @@ class Runner:
             if earlier.cancelled.is_set():
                 earlier.finished.wait()
 
-    def _work(self, job: Job, key: str, earlier_result: Path | None) -> Path:
+    def _work(self, job: Job[Any], key: str, earlier_result: Path | None) -> Path:
         folder = self._cache.new_folder()
         try:
             self._host.run(job, folder, earlier_result, self._shared)

@@ -7,10 +7,11 @@ from collections.abc import Callable
 
 import psutil
 
-from dashlab.jobs.folder import JobFolder, Progress, Refusal, stamp
+from dashlab.jobs.folder import JobFolder, Refusal, stamp
 from dashlab.jobs.launch import Worker
 from dashlab.records import limits
 from dashlab.records.errors import CancelledError, InputError, NeedsValuesError, TooLargeError, WorkerError
+from dashlab.records.tasks import Progress
 
 _POLL_SECONDS = 0.05
 _GLANCE_SECONDS = 0.004  # between the first looks at whether it has ended, since many jobs take less than one poll

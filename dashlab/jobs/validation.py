@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 from dashlab.allocators.replay import check_choice
 from dashlab.formats.model_kind import model_kind
@@ -9,7 +10,9 @@ from dashlab.jobs.hub import fetch_config, hub_name
 from dashlab.records import limits
 from dashlab.records.errors import InputError
 from dashlab.records.inputs import parse_inputs
-from dashlab.records.specs import Compare, Fit, FollowUp, MapFit, Open, Record, Spec, Study, Task, model_of
+from dashlab.records.placement import AllocatorChoice
+from dashlab.records.specs import FollowUp, Record
+from dashlab.records.tasks import Task
 from dashlab.workloads import BUILT_IN
 
 
@@ -35,26 +38,31 @@ def resolve_path(text: str) -> str:
         raise InputError(f"{text!r} is not a usable path.") from error
 
 
-def files_of(spec: Spec) -> list[str]:
+def own_model_of(spec: Task[Any]) -> Path | None:
+    """The user's model whose code the job runs. None for a built-in one."""
+    model = spec.model_to_load()
+    return Path(model) if model and model not in BUILT_IN else None
+
+
+def files_of(spec: Task[Any]) -> list[str]:
     """The user's files that the job is known to read before it has run."""
     if isinstance(spec, FollowUp):
         return files_of(spec.of)
-    data = [spec.path] if isinstance(spec, Open) else spec.files() if isinstance(spec, Task) else []
-    return data + [model for model in [model_of(spec)] if model and model not in BUILT_IN]
+    files = list(spec.data_files())
+    if model := own_model_of(spec):
+        files.append(str(model))
+    return files
 
 
-def validate(spec: Spec) -> None:
-    if isinstance(spec, FollowUp | Fit | MapFit):
-        for choice in spec.choices if isinstance(spec, Compare) else [spec.choice]:
-            check_choice(choice)
-    if isinstance(spec, Open):
-        _check_file(Path(spec.path), spec.name)
-    for path in map(Path, spec.files() if isinstance(spec, Task) else ()):
-        _check_file(path, path.name)
-    if (model := model_of(spec)) and model not in BUILT_IN:
-        _check_file(Path(model), Path(model).name, hint=f" The built-in models are {', '.join(BUILT_IN)}.")
-        model_kind(Path(model))
-    if isinstance(run := spec.run if isinstance(spec, Study) else spec, Record):
+def validate(spec: Task[Any]) -> None:
+    for choice in spec.parts(AllocatorChoice):
+        check_choice(choice)
+    for path, name in spec.data_files().items():
+        _check_file(Path(path), name)
+    if model := own_model_of(spec):
+        _check_file(model, model.name, hint=f" The built-in models are {', '.join(BUILT_IN)}.")
+        model_kind(model)
+    for run in spec.parts(Record):
         run.stream.shapes()
         parse_inputs(run.setup.inputs)
 

@@ -9,7 +9,6 @@ import tempfile
 import threading
 import time
 import traceback
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
@@ -17,17 +16,15 @@ from typing import NoReturn
 import msgspec
 import psutil
 
-from dashlab.analysis.opening.files import open_file, with_allocator
-from dashlab.analysis.what_if import compare
-from dashlab.features.diagnosis.analysis.advice import advise
 from dashlab.formats.run_reader import load_run
 from dashlab.formats.run_writer import save_run
-from dashlab.jobs.folder import JobFolder, Progress, Refusal, Request, decode_spec
+from dashlab.jobs.folder import JobFolder, Refusal, Request, decode_spec
 from dashlab.jobs.sources import SourceWatcher
+from dashlab.jobs.validation import own_model_of
 from dashlab.records.errors import DashlabError
 from dashlab.records.run import Run
-from dashlab.records.specs import Advise, Compare, Describe, FollowUp, Open, Record, Task, model_of
-from dashlab.workloads import BUILT_IN
+from dashlab.records.specs import FollowUp
+from dashlab.records.tasks import Progress
 
 
 def preload() -> None:
@@ -68,17 +65,20 @@ def _do(request: Request, folder: JobFolder, watcher: SourceWatcher) -> None:
         folder.write("progress", Progress(fraction, text))
 
     spec = decode_spec(request.spec)
-    if request.moved_under and (model := model_of(spec)) and model not in BUILT_IN:
-        os.chdir(Path(model).parent)  # where the files that it names have been put
-    if isinstance(spec, Describe | Record | Task):
-        result = _run_code(spec, report, watcher)
-    elif isinstance(spec, Open):
-        gc.disable()  # a snapshot is millions of objects that all stay, and collecting would double the time
-        report(0, f"Reading {spec.name}")
-        result = open_file(Path(spec.path), spec.name, spec.device_index)
-    else:
+    own_model = own_model_of(spec)
+    if request.moved_under and own_model:
+        os.chdir(own_model.parent)  # where the files that it names have been put
+    report(0, "Loading libraries")
+    function = pkgutil.resolve_name(spec.done_by)
+    gc.freeze()  # torch's own objects need not be searched for tensors
+    if own_model:
+        watcher.watch()
+    if isinstance(spec, FollowUp):
         report(0, "Replaying")
-        result = _follow_up(spec, load_run(Path(request.input_path)), report)
+        result = function(spec, load_run(Path(request.input_path)), report)
+    else:
+        report(0, "Loading the model" if spec.model_to_load() else "Working")
+        result = function(spec, report)
     if isinstance(result, Run):
         save_run(_without(request.moved_under, result), folder.result, compress=False)
     else:
@@ -100,22 +100,6 @@ def _without(prefix: str, run: Run) -> Run:
         trace=replace(run.trace, stack=replace(run.trace.stack, values=stacks)),
         warnings=[warning.replace(prefix, "") for warning in run.warnings],
     )
-
-
-def _run_code(spec: Describe | Record | Task, report: Callable[[float, str], None], watcher: SourceWatcher) -> object:
-    report(0, "Loading libraries")
-    function = pkgutil.resolve_name(spec.done_by)
-    gc.freeze()  # torch's own objects need not be searched for tensors
-    if (model := model_of(spec)) and model not in BUILT_IN:
-        watcher.watch()
-    report(0, "Loading the model" if model else "Working")
-    return function(spec, report)
-
-
-def _follow_up(spec: FollowUp, run: Run, report: Callable[[float, str], None]) -> object:
-    if isinstance(spec, Compare):
-        return compare(run, spec.choices, spec.find_capacity, report)
-    return advise(run, spec.choice, report) if isinstance(spec, Advise) else with_allocator(run, spec.choice)
 
 
 def _redirect_output(folder: JobFolder) -> None:

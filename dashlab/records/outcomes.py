@@ -1,4 +1,4 @@
-"""What replays came to, and the advice drawn from them. The fields are keys of the command line's JSON."""
+"""What a run or a replay came to. The fields are keys of the command line's JSON."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -24,27 +24,6 @@ class Outcome:
     first_failure: Failure | None
     smallest_capacity_bytes: int | None = None  # found to work; None if it was not searched for
     headroom_bytes: int | None = None  # under a capacity, where it gets past a failure that the run had
-
-
-@dataclass(frozen=True)
-class Comparison:
-    floor_bytes: int  # the peak of requested bytes, with no request failing
-    outcomes: list[Outcome]
-    fresh_start: Outcome | None = None  # of a recording: its own settings, replayed from an empty allocator
-
-
-@dataclass(frozen=True)
-class Advice:
-    change: str
-    paste: str  # a line for the shell or the program
-    peak_reserved_bytes: int
-    saved_bytes: int
-    driver_allocations: int
-    extra_driver_allocations: int
-    ooms: int
-    alloc_conf: str | None = None  # the whole string, for a change of settings
-    caveat: str = ""
-    headroom_bytes: int | None = None  # where it gets past a failure
 
 
 @dataclass(frozen=True)
@@ -94,18 +73,3 @@ class Growth:
     kind: Literal["leak", "cache", "steady", "unknown"]
     text: str
     lines: list[GrowingLine]
-
-
-@dataclass(frozen=True)
-class Report:
-    verdict: str
-    advice: list[Advice]  # best first
-    baseline: Outcome
-    changes_tried: int
-    growth: Growth
-    failure: FailureFigures | None
-    failure_text: str
-    fresh_start: Outcome | None  # of a recording: its own settings, replayed from an empty allocator
-    holders: Holders  # at the failure, or else at the peak
-    remedies: list[str]  # after a failure: ways to ask for less, which replay cannot test
-    fit_command: str  # after a failure

@@ -7,7 +7,6 @@ import pytest
 from dashlab.features.lessons.content import warming
 from dashlab.features.lessons.content.common import LOOK_FOR_GPU
 from dashlab.features.lessons.content.topics import LESSONS, pools
-from dashlab.records.specs import ModelInfo
 from tests.features.lessons.test_lessons import Experiment, warmed  # noqa: F401
 from tests.support.harness import settle
 
@@ -16,7 +15,7 @@ expect.set_options(timeout=90_000)
 
 
 def test_a_walk_through_every_lesson(browser, server, folder, warmed):  # noqa: F811
-    cuda = warmed.runner.submit(LOOK_FOR_GPU).read(ModelInfo).cuda_available
+    cuda = warmed.runner.submit(LOOK_FOR_GPU).result().cuda_available
     warming.compute(warmed.runner, pools.jobs(**pools.LESSON.defaults, cuda=cuda))
     shutil.copytree(warmed.folder / "results", folder / "cache" / "results", dirs_exist_ok=True)
     page, requests = browser.new_context(viewport={"width": 1280, "height": 720}).new_page(), []

@@ -2,9 +2,10 @@ from dataclasses import replace
 
 import pytest
 
+from dashlab.records.model_info import ModelInfo, Option, Setup
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.shapes import ShapeStream
-from dashlab.records.specs import ModelInfo, Open, Option, Record, Replay, Setup
+from dashlab.records.specs import Open, Record, Replay
 from dashlab.ui.links.query import from_query, to_query, usual_run
 
 OPTIONS = [Option("attention", "unfused", ["unfused", "fused"]), Option("layers", 2)]

@@ -4,7 +4,6 @@ import logging
 import os
 import pkgutil
 import tempfile
-from types import SimpleNamespace
 from unittest import mock
 
 import msgspec
@@ -14,6 +13,7 @@ from torch._inductor import codecache, config
 
 from dashlab.engine.compiling import inductor
 from dashlab.features.strategies.engine import measuring, paths
+from dashlab.records.tasks import no_progress
 
 _results = {}
 
@@ -36,12 +36,12 @@ def as_in_a_worker(monkeypatch, tmp_path):
     torch.compiler.reset()
 
 
-def done(spec, kind):
+def done(spec):
     """The job's result, through JSON as from a worker. Tests that ask for the same job share it."""
     if repr(spec) not in _results:
-        _results[repr(spec)] = msgspec.json.encode(pkgutil.resolve_name(spec.done_by)(spec, lambda *progress: None))
-    return msgspec.json.decode(_results[repr(spec)], type=kind)
+        _results[repr(spec)] = msgspec.json.encode(pkgutil.resolve_name(spec.done_by)(spec, no_progress))
+    return msgspec.json.decode(_results[repr(spec)], type=spec.result_type())
 
 
 def _finish(spec, use_cache):
-    return SimpleNamespace(read=lambda kind: done(spec, kind))
+    return done(spec)

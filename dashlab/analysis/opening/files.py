@@ -1,5 +1,6 @@
 """Opens a file of either kind as a run, and places a run's trace anew."""
 
+import gc
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,6 +14,18 @@ from dashlab.formats.snapshot import Raw, load_snapshot
 from dashlab.records.errors import InconsistentError, InputError
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.run import Run
+from dashlab.records.specs import Open, Replay
+from dashlab.records.tasks import ReportProgress
+
+
+def open_run(spec: Open, progress: ReportProgress) -> Run:
+    gc.disable()  # a snapshot is millions of objects that all stay, and collecting would double the worker's time
+    progress(0, f"Reading {spec.name}")
+    return open_file(Path(spec.path), spec.name, spec.device_index)
+
+
+def replay_run(spec: Replay, run: Run, progress: ReportProgress) -> Run:
+    return with_allocator(run, spec.choice)
 
 
 def open_file(path: Path, name: str, device_index: int | None = None) -> Run:

@@ -10,8 +10,9 @@ from dashlab.engine.compiling import inductor
 from dashlab.engine.compiling.forwards import compile_whole
 from dashlab.engine.compiling.origins import naming_origins
 from dashlab.engine.compiling.toolchain import missing_compiler, use_kernel_cache
-from dashlab.engine.running.stepper import Progress, Stepper, name_step
+from dashlab.engine.running.stepper import Stepper, name_step
 from dashlab.records.errors import InputError
+from dashlab.records.tasks import ReportProgress
 from dashlab.records.trace import Shape
 
 _DYNAMIC = {"static": False, "dynamic": True, "auto": None}
@@ -20,7 +21,7 @@ _DYNAMIC = {"static": False, "dynamic": True, "auto": None}
 class Compilation:
     """Afterwards the stepper's module runs compiled, or if that failed as it did before."""
 
-    def __init__(self, stepper: Stepper, shapes: list[Shape], progress: Progress) -> None:
+    def __init__(self, stepper: Stepper, shapes: list[Shape], progress: ReportProgress) -> None:
         if missing := missing_compiler(stepper.spec.device):
             raise InputError(missing)
         use_kernel_cache()
@@ -56,7 +57,7 @@ class Compilation:
 
         return counted
 
-    def _rehearse(self, shapes: list[Shape], progress: Progress) -> None:
+    def _rehearse(self, shapes: list[Shape], progress: ReportProgress) -> None:
         stepper = self._stepper
         for index, shape in enumerate(shapes):
             stepper.model.check_ranges(shape)

@@ -15,7 +15,7 @@ from dashlab.engine.running.weightless import CudaIsCpu
 from dashlab.records.errors import DashlabError, InputError
 from dashlab.records.formulas import evaluate
 from dashlab.records.inputs import TensorSpec
-from dashlab.records.specs import Bounds, ModelInfo, Option, Setup
+from dashlab.records.model_info import Bounds, ModelInfo, Option, Setup
 from dashlab.records.trace import Shape
 
 

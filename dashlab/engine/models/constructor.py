@@ -13,7 +13,7 @@ from torch import nn
 
 from dashlab.engine.models.options import arguments_for, options_of, parameters_of, parse_option
 from dashlab.records.errors import InputError
-from dashlab.records.specs import Option, OptionValue
+from dashlab.records.model_info import Option, OptionValue
 
 _SETTINGS = re.compile(r"config|cfg|conf$|args$|params$|settings|options|opts?$", re.IGNORECASE)
 

@@ -16,7 +16,7 @@ from dashlab.engine.recording.storages import tensors_in
 from dashlab.engine.running.weightless import hollow_weights
 from dashlab.records.errors import InputError
 from dashlab.records.inputs import TensorSpec, dimensions_of, parse_inputs, usual_sizes
-from dashlab.records.specs import ModelInfo, Setup
+from dashlab.records.model_info import ModelInfo, Setup
 from dashlab.records.trace import Shape
 
 _HOW = "(--input), as in batch,3,height,width or batch,seq:int64."

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from dashlab.engine.models.base import Call, Model
 from dashlab.engine.models.options import parse_option
 from dashlab.records.errors import InputError
-from dashlab.records.specs import Option, OptionValue
+from dashlab.records.model_info import Option, OptionValue
 from dashlab.records.trace import Shape
 
 _ATTENTION = Option("attention", "sdpa", ["sdpa", "eager"])

@@ -7,7 +7,7 @@ from dashlab.engine.models.hugging_face import HuggingFace
 from dashlab.engine.models.python import load_python
 from dashlab.formats.model_kind import Kind, model_kind
 from dashlab.records.errors import InputError
-from dashlab.records.specs import Setup
+from dashlab.records.model_info import Setup
 from dashlab.workloads import BUILT_IN, model_path
 
 _SELF_DESCRIBING = {Kind.EXPORTED: ExportedProgram, Kind.ONNX: Onnx, Kind.CONFIG: HuggingFace}

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, Literal, get_args, get_origin
 
 from dashlab.records.errors import InputError
-from dashlab.records.specs import Option, OptionValue
+from dashlab.records.model_info import Option, OptionValue
 
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 

@@ -17,7 +17,7 @@ from dashlab.engine.prediction.recurrent import WholeSequences
 from dashlab.engine.prediction.tracer import DEVICE, Tracer
 from dashlab.engine.recording.locator import Locator
 from dashlab.engine.recording.storages import tensors_in
-from dashlab.engine.running.stepper import Progress, Stepper
+from dashlab.engine.running.stepper import Stepper
 from dashlab.engine.running.steps import describe, run_steps, run_warnings
 from dashlab.engine.running.weightless import CudaIsCpu, hollow_weights
 from dashlab.records.cards import CARDS
@@ -25,6 +25,7 @@ from dashlab.records.errors import NeedsValuesError
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.run import Run, Source
 from dashlab.records.specs import Record
+from dashlab.records.tasks import ReportProgress, no_progress
 from dashlab.records.trace import Category, Shape
 
 _NO_CUDNN = "cuDNN's workspaces for convolutions and recurrent layers cannot be known without a GPU, and are left out."
@@ -67,7 +68,7 @@ class Predictor:
     def predict(
         self,
         shapes: list[Shape],
-        progress: Progress = lambda fraction, text: None,
+        progress: ReportProgress = no_progress,
         watch: Callable[[int], None] = lambda live_bytes: None,
     ) -> Run:
         """`watch` is told the live bytes after each allocation."""

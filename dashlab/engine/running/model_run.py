@@ -11,15 +11,16 @@ import torch
 
 from dashlab.engine.recording.recorder import Recorder
 from dashlab.engine.recording.resident import KERNEL_CACHES_OFF
-from dashlab.engine.running.stepper import Progress, Stepper, open_model
+from dashlab.engine.running.stepper import Stepper, open_model
 from dashlab.engine.running.steps import describe, run_steps, run_warnings
 from dashlab.records import limits
 from dashlab.records.run import Run
 from dashlab.records.specs import Record
+from dashlab.records.tasks import ReportProgress, no_progress
 from dashlab.records.trace import Shape
 
 
-def record_model(spec: Record, progress: Progress = lambda fraction, text: None) -> Run:
+def record_model(spec: Record, progress: ReportProgress = no_progress) -> Run:
     if not spec.kernel_caches:
         os.environ.update(KERNEL_CACHES_OFF)
     model, shapes = open_model(spec)
@@ -64,7 +65,7 @@ def record_model(spec: Record, progress: Progress = lambda fraction, text: None)
     return replace(run, source=replace(run.source, error=error), warnings=warnings)
 
 
-def _compile(stepper: Stepper, shapes: list[Shape], progress: Progress) -> list[str]:
+def _compile(stepper: Stepper, shapes: list[Shape], progress: ReportProgress) -> list[str]:
     from dashlab.engine.compiling.compiled_run import Compilation  # Inductor is slow to import
 
     return Compilation(stepper, shapes, progress).warnings

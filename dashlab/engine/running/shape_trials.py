@@ -6,11 +6,13 @@ from dashlab.analysis.usage import floor_bytes
 from dashlab.engine.models.base import Model
 from dashlab.engine.prediction.predictor import Predictor
 from dashlab.engine.recording.resident import resident_bytes
-from dashlab.engine.running.stepper import Progress, Stepper
+from dashlab.engine.running.stepper import Stepper
 from dashlab.records import limits
 from dashlab.records.errors import InputError
+from dashlab.records.model_info import Bounds
 from dashlab.records.shapes import format_shape, varying_dimensions
-from dashlab.records.specs import Bounds, Record
+from dashlab.records.specs import Record
+from dashlab.records.tasks import ReportProgress
 from dashlab.records.trace import Shape
 from dashlab.records.trials import Trial, Which
 
@@ -29,7 +31,7 @@ def telling_shapes(shapes: list[Shape], ranges: dict[str, Bounds]) -> dict[Which
 
 
 class Trials:
-    def __init__(self, model: Model, spec: Record, progress: Progress) -> None:
+    def __init__(self, model: Model, spec: Record, progress: ReportProgress) -> None:
         self._model, self._spec, self._progress = model, spec, progress
         self._predictions: dict[str, int | InputError] = {}
 

@@ -19,7 +19,6 @@ from dashlab.records.shapes import PaddedShape, format_shape
 from dashlab.records.specs import Record
 from dashlab.records.trace import Shape
 
-Progress = Callable[[float, str], None]
 _OPTIMIZERS = {"adamw": torch.optim.AdamW, "sgd": torch.optim.SGD}
 
 

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 
 from dashlab.engine.models.base import Model
-from dashlab.engine.running.stepper import Progress, name_step
+from dashlab.engine.running.stepper import name_step
 from dashlab.records.errors import InputError
 from dashlab.records.specs import Record
+from dashlab.records.tasks import ReportProgress
 from dashlab.records.trace import Shape
 
 
@@ -13,7 +14,7 @@ def run_steps(
     model: Model,
     shapes: list[Shape],
     verb: str,
-    progress: Progress,
+    progress: ReportProgress,
     step: Callable[[Shape, str], object],
     after_step: Callable[[], None] = lambda: None,
 ) -> tuple[list[Shape], str]:

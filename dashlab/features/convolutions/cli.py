@@ -8,7 +8,6 @@ from dashlab.cli.output import print_result, table_lines
 from dashlab.cli.waiting import finish
 from dashlab.features.convolutions import analysis as choice
 from dashlab.features.convolutions.records import (
-    ConvolutionReport,
     Entry,
     Grid,
     PlanConvolutions,
@@ -41,7 +40,7 @@ def convolutions(arguments: argparse.Namespace) -> None:
     sizes = arguments.sizes, arguments.filters, arguments.batch, arguments.channels
     grid = Grid(*sizes, arguments.device, arguments.keep_filters, limit)
     spec = PlanConvolutions(grid) if arguments.preview else TimeConvolutions(grid)
-    report = finish(spec, not arguments.no_cache).read(ConvolutionReport)
+    report = finish(spec, not arguments.no_cache)
     titles = ["Size", "Filter", *choice.TITLES.values(), "Back end", "Rule", *["Fastest"] * (not arguments.preview)]
     rows = [_race_row(race)[: len(titles)] for race in report.races]
     lines = [choice.convolution_sentence(report), "", *table_lines(titles, rows), ""]

@@ -5,7 +5,7 @@ from typing import Literal, get_args
 
 from dashlab.records.errors import InputError
 from dashlab.records.sizes import GIB
-from dashlab.records.specs import Task
+from dashlab.records.tasks import Task
 from dashlab.records.timings import Timing
 
 Algorithm = Literal["direct", "im2col", "winograd", "fft"]
@@ -62,23 +62,6 @@ class Grid:
 
 
 @dataclass(frozen=True)
-class PlanConvolutions(Task):
-    """Runs no convolution. Returns a `ConvolutionReport` without times."""
-
-    done_by = "dashlab.features.convolutions.engine.measuring:plan_convolutions"
-    grid: Grid
-
-
-@dataclass(frozen=True)
-class TimeConvolutions(Task):
-    """Returns a `ConvolutionReport`."""
-
-    done_by = "dashlab.features.convolutions.engine.measuring:time_convolutions"
-    timed = True
-    grid: Grid
-
-
-@dataclass(frozen=True)
 class Entry:
     algorithm: Algorithm | Literal["torch"]
     workspace_bytes: int | None  # beyond input, filters and output; measured if there is a time, else computed
@@ -106,3 +89,18 @@ class Race:
 class ConvolutionReport:
     races: list[Race]
     provenance: str
+
+
+@dataclass(frozen=True)
+class PlanConvolutions(Task[ConvolutionReport]):
+    """Runs no convolution. So its report has no times."""
+
+    done_by = "dashlab.features.convolutions.engine.measuring:plan_convolutions"
+    grid: Grid
+
+
+@dataclass(frozen=True)
+class TimeConvolutions(Task[ConvolutionReport]):
+    done_by = "dashlab.features.convolutions.engine.measuring:time_convolutions"
+    timed = True
+    grid: Grid

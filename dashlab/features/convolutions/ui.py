@@ -14,7 +14,7 @@ from dashlab.records.sizes import GIB, MIB, format_size
 from dashlab.records.specs import Record
 from dashlab.ui.charts import show_chart
 from dashlab.ui.links.kept import kept
-from dashlab.ui.session.timing_request import is_cached, timed_result, timing_button
+from dashlab.ui.session.timing_request import is_cached, timing_button
 from dashlab.ui.session.waiting import wait_for
 from dashlab.ui.tables import show_table, size_columns
 from dashlab.ui.text import escape
@@ -50,10 +50,10 @@ def convolution_view(run: Record) -> None:
 
     with status:
         if not is_cached(spec):  # or it would flash by on every rerun
-            planned = wait_for("convolution_plan", PlanConvolutions(grid), lambda job: job.read(ConvolutionReport))
+            planned = wait_for("convolution_plan", PlanConvolutions(grid))
             if planned:
                 show(planned, timed=False)
-        if asked and (measured := timed_result(_SLOT, spec, ConvolutionReport)):
+        if asked and (measured := wait_for(_SLOT, spec)):
             show(measured, timed=True)
 
 

@@ -6,7 +6,7 @@ Its patterns are matched against packed text, which has no white space.
 import re
 from dataclasses import replace
 
-from dashlab.features.diagnosis.records import OomMessage, OtherError, Process
+from dashlab.features.diagnosis.records.oom import OomMessage, OtherError, Process
 from dashlab.formats.oom_log import ERROR_START, GZIP_SIGNATURE, RECORDING_SIGNATURES, SUMMARY_START, log_text, pack
 from dashlab.records.errors import InputError
 

@@ -12,7 +12,6 @@ from dashlab.jobs.launch import fastest_launcher
 from dashlab.jobs.runner import Runner
 from dashlab.records.cache_folder import cache_root
 from dashlab.records.errors import WorkerError
-from dashlab.records.specs import ModelInfo
 
 
 def warm(arguments: argparse.Namespace) -> None:
@@ -24,7 +23,7 @@ def warm(arguments: argparse.Namespace) -> None:
 
     start, address = time.monotonic(), arguments.scheduler or os.environ.get(SCHEDULER_VARIABLE)
     runner = Runner(cluster_at(address) if address else fastest_launcher())
-    cuda = runner.submit(LOOK_FOR_GPU).read(ModelInfo).cuda_available
+    cuda = runner.submit(LOOK_FOR_GPU).result().cuda_available
     parts = {"pages": warming.page_jobs()} | {lesson.slug: warming.lesson_jobs(lesson, cuda) for lesson in LESSONS}
     specs = warming.distinct(spec for part in parts.values() for spec in part)
 

@@ -9,19 +9,19 @@ import torch
 
 from dashlab.analysis.explored import Explored
 from dashlab.engine.recording.profiler import Memory, Window
-from dashlab.engine.running.stepper import Progress
 from dashlab.engine.running.timing import time_interleaved
 from dashlab.features.lessons.analysis import Script
 from dashlab.features.lessons.records import Snippets, TimeSnippets, Timings, WeighSnippets, Weight, Weights
+from dashlab.records.tasks import ReportProgress
 
 _BUDGET_S = 0.5
 
 
-def weigh_snippets(spec: WeighSnippets, progress: Progress) -> Weights:
+def weigh_snippets(spec: WeighSnippets, progress: ReportProgress) -> Weights:
     return {name: _weigh(action) for name, action in _actions(spec).items()}
 
 
-def time_snippets(spec: TimeSnippets, progress: Progress) -> Timings:
+def time_snippets(spec: TimeSnippets, progress: ReportProgress) -> Timings:
     progress(0, "Timing")
     torch.set_num_threads(1)  # waking a second thread would take longer than most of these
     return time_interleaved(_actions(spec), spec.device, _BUDGET_S)

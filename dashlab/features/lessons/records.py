@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from dashlab.records.specs import Task
+from dashlab.records.tasks import Result, Task
 from dashlab.records.timings import Timing
 
 
 @dataclass(frozen=True)
-class Snippets(Task):
+class Snippets(Task[Result]):
     """The code is run as it is, so it must never come from a visitor."""
 
     setup: str  # run once, with `torch` imported
@@ -17,22 +17,6 @@ class Snippets(Task):
     @property
     def code(self) -> str:
         return "\n\n".join([self.setup, *(f"# {name}\n{code}" for name, code in self.variants.items())])
-
-
-@dataclass(frozen=True)
-class WeighSnippets(Snippets):
-    """Returns a `Weight` for each variant, by name."""
-
-    done_by = "dashlab.features.lessons.engine:weigh_snippets"
-
-
-@dataclass(frozen=True)
-class TimeSnippets(Snippets):
-    """Returns a `Timing` for each variant, by name."""
-
-    done_by = "dashlab.features.lessons.engine:time_snippets"
-    timed = True
-    device: Literal["cpu", "cuda"] = "cpu"
 
 
 @dataclass(frozen=True)
@@ -46,3 +30,19 @@ class Weight:
 
 Weights = dict[str, Weight]
 Timings = dict[str, Timing]
+
+
+@dataclass(frozen=True)
+class WeighSnippets(Snippets[Weights]):
+    """Returns a `Weight` for each variant, by name."""
+
+    done_by = "dashlab.features.lessons.engine:weigh_snippets"
+
+
+@dataclass(frozen=True)
+class TimeSnippets(Snippets[Timings]):
+    """Returns a `Timing` for each variant, by name."""
+
+    done_by = "dashlab.features.lessons.engine:time_snippets"
+    timed = True
+    device: Literal["cpu", "cuda"] = "cpu"

@@ -29,9 +29,9 @@ def report(arguments: Namespace) -> None:
     check_choice(flags.allocator_choice(arguments, AllocatorChoice()))
     source, run_job = flags.file_spec(arguments), partial(finish, use_cache=not arguments.no_cache)
     check_writable(arguments.output, source.path)
-    run = run_job(source).run()
+    run = run_job(source)
     if any(getattr(arguments, flag) is not None for flag in _REPLAY_FLAGS):
-        run = run_job(Replay(source, flags.allocator_choice(arguments, run.default_choice))).run()
+        run = run_job(Replay(source, flags.allocator_choice(arguments, run.default_choice)))
     explored = Explored(run)
     replays = run_replays(explored, source, run_job)
     html = report_html(explored, replays)

@@ -8,9 +8,8 @@ import streamlit as st
 from dashlab.analysis.explored import Explored
 from dashlab.features.report.content.page import report_html
 from dashlab.features.report.content.replays import run_replays
-from dashlab.jobs.runner import Job
 from dashlab.records.errors import DashlabError
-from dashlab.records.specs import Spec
+from dashlab.records.tasks import Result, Task
 from dashlab.ui.session.current import shown_source
 from dashlab.ui.session.visitors import visitor
 from dashlab.ui.session.waiting import runner
@@ -33,10 +32,10 @@ def report_button(explored: Explored, file_name: str) -> None:
     st.download_button("As a report", write, file_name, "text/html", help=_HELP, on_click="ignore")
 
 
-def finish_by(spec: Spec, deadline: float, visitor_name: str = "") -> Job:
+def finish_by(spec: Task[Result], deadline: float, visitor_name: str = "") -> Result:
     job = runner().submit(spec, visitor=visitor_name)
     in_time = job.finished.wait(max(0, deadline - time.monotonic()))
     runner().release(job)
     if not in_time:
         raise DashlabError("The replays took longer than a download can wait. The command dashlab report waits longer.")
-    return job
+    return job.result()

@@ -8,17 +8,16 @@ from dashlab.cli import flags
 from dashlab.cli.output import print_result
 from dashlab.cli.waiting import finish
 from dashlab.features.sizing.analysis.sentences import fit_sentence, format_range, mode_phrase, trials_sentence
-from dashlab.features.sizing.records import LargestFit, ShapeReport
+from dashlab.features.sizing.records import Fit, InferShapes
 from dashlab.records.cards import parse_capacity
 from dashlab.records.errors import InputError
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.shapes import format_shape
-from dashlab.records.specs import Fit, InferShapes
 
 
 def shapes(arguments: argparse.Namespace) -> None:
     """Give each layer's output shape as a formula of the input's dimensions, and try some shapes for real."""
-    report = finish(InferShapes(flags.model_spec(arguments)), not arguments.no_cache).read(ShapeReport)
+    report = finish(InferShapes(flags.model_spec(arguments)), not arguments.no_cache)
     width = max((len(layer.name) + len(layer.type) for layer in report.layers), default=0) + 5
     lines = [f"{f'{layer.name} ({layer.type})':<{width}}[{', '.join(layer.shape)}]" for layer in report.layers]
     lines += ["", *(f"{name}: {format_range(bounds)}" for name, bounds in report.ranges.items())]
@@ -40,7 +39,7 @@ def fit(arguments: argparse.Namespace) -> None:
     if choice.capacity_bytes is None:
         raise InputError("Say what it must fit in: --capacity 24GiB, or a card, as in --target h100.")
     spec = Fit(run, arguments.vary, choice, arguments.multiple_of)
-    found = finish(spec, not arguments.no_cache).read(LargestFit)
+    found = finish(spec, not arguments.no_cache)
     provenance = {"requests": "predicted", "placement": "replayed"}
     title = ", ".join(filter(None, [mode_phrase(run), format_shape(found.held_at)]))
     lines = [f"{Path(arguments.model).name}: {title}", fit_sentence(found), ""]

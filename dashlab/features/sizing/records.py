@@ -1,9 +1,11 @@
-"""What shape inference and the search for a fit return. The fields are keys of the command line's JSON."""
+"""Shape inference and the search for a fit. The results' fields are keys of the command line's JSON."""
 
 from dataclasses import dataclass
 from typing import Literal
 
-from dashlab.records.specs import Bounds
+from dashlab.records.model_info import Bounds
+from dashlab.records.placement import AllocatorChoice
+from dashlab.records.specs import Study
 from dashlab.records.trace import Shape
 from dashlab.records.trials import Trial
 
@@ -49,3 +51,27 @@ class FitCell:
     shape: Shape
     peak_requested_bytes: int | None  # None where the model does not run
     smallest_capacity_bytes: int | None
+
+
+@dataclass(frozen=True)
+class InferShapes(Study[ShapeReport]):
+    done_by = "dashlab.features.sizing.engine.shape_inference:infer_shapes"
+
+
+@dataclass(frozen=True)
+class Fit(Study[LargestFit]):
+    """Finds the largest size of one dimension that fits the choice's capacity."""
+
+    done_by = "dashlab.features.sizing.engine.fit:find_largest"
+    vary: str
+    choice: AllocatorChoice
+    multiple_of: int = 1
+
+
+@dataclass(frozen=True)
+class MapFit(Study[list[FitCell]]):
+    """Predicts every combination of the sizes."""
+
+    done_by = "dashlab.features.sizing.engine.fit:map_fit"
+    sizes: dict[str, list[int]]
+    choice: AllocatorChoice

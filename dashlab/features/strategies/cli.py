@@ -40,7 +40,7 @@ def strategies(arguments: argparse.Namespace) -> None:
     if arguments.preview:
         _print_plan(spec, arguments.json)
     else:
-        _print_timings(finish(spec, not arguments.no_cache).read(StrategyReport), arguments.json)
+        _print_timings(finish(spec, not arguments.no_cache), arguments.json)
 
 
 def _print_plan(spec: TimeStrategies, as_json: bool) -> None:

@@ -32,18 +32,6 @@ class Tuning:
 
 
 @dataclass(frozen=True)
-class TimeStrategies(Study):
-    """Returns a `StrategyReport`."""
-
-    done_by = "dashlab.features.strategies.engine.measuring:time_strategies"
-    timed = True
-    strategies: list[Strategy] = field(default_factory=lambda: list(STRATEGIES))
-    tuning: Tuning = field(default_factory=Tuning)
-    reuse_kernels: bool = False  # otherwise each path starts from an empty cache, so that none gains from another
-    capture_data: bool = False  # as in `CaptureFusion`
-
-
-@dataclass(frozen=True)
 class Routing:
     """Which path a strategy would send each step down. Computed from the shapes alone."""
 
@@ -105,3 +93,13 @@ class StrategyReport:
     startup_s: float  # of the compiler itself, which no strategy is charged for
     provenance: str
     warnings: list[str]
+
+
+@dataclass(frozen=True)
+class TimeStrategies(Study[StrategyReport]):
+    done_by = "dashlab.features.strategies.engine.measuring:time_strategies"
+    timed = True
+    strategies: list[Strategy] = field(default_factory=lambda: list(STRATEGIES))
+    tuning: Tuning = field(default_factory=Tuning)
+    reuse_kernels: bool = False  # otherwise each path starts from an empty cache, so that none gains from another
+    capture_data: bool = False  # as in `CaptureFusion`

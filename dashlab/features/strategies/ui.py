@@ -18,7 +18,8 @@ from dashlab.records.shapes import format_shape
 from dashlab.records.specs import Record
 from dashlab.ui.charts import show_chart
 from dashlab.ui.links.kept import kept
-from dashlab.ui.session.timing_request import is_cached, timed_result, timing_button
+from dashlab.ui.session.timing_request import is_cached, timing_button
+from dashlab.ui.session.waiting import wait_for
 from dashlab.ui.tables import show_table
 from dashlab.ui.text import escape
 
@@ -46,7 +47,7 @@ def strategy_view(run: Record) -> None:
     results = st.container(key="strategy_results")
     _routes(plan, spec)
     with results:
-        if asked and (report := timed_result(_SLOT, spec, StrategyReport)):
+        if asked and (report := wait_for(_SLOT, spec)):
             sentence.markdown(f"#### {escape(words.verdict(report))}", anchors=False)
             with badges.container(horizontal=True, gap="xsmall"):
                 _badges(report)

@@ -38,7 +38,7 @@ from dashlab.features.strides.records.chains import (
     RunChain,
     TimeLayout,
 )
-from dashlab.features.strides.records.copies import CopyReport, FindCopies, Survey
+from dashlab.features.strides.records.copies import FindCopies, Survey
 from dashlab.records.errors import InputError
 from dashlab.records.sizes import format_size
 
@@ -60,7 +60,7 @@ def strides(arguments: argparse.Namespace) -> None:
     """Run a chain of views in torch: each link's shape and strides, what it copies, and why a view fails."""
     chain = Chain(arguments.expression, parse_sizes(arguments.size), arguments.dtype, arguments.memory_format)
     parse_chain(chain)  # refuses before a worker is started
-    report = finish(RunChain(chain), not arguments.no_cache).read(ChainReport)
+    report = finish(RunChain(chain), not arguments.no_cache)
     if report.failure:
         raise InputError("\n".join(_failure_lines(report)))
     last = report.links[-1]
@@ -73,7 +73,7 @@ def strides(arguments: argparse.Namespace) -> None:
     lines += [f"Copied in all: {format_size(report.copied_bytes)}, {report.provenance}."]
     if arguments.time:
         spec = TimeLayout(access.sized_for_timing(last.layout, arguments.enlarge), arguments.device)
-        times = finish(spec, not arguments.no_cache).read(LayoutTimes)
+        times = finish(spec, not arguments.no_cache)
         lines += _time_lines(times)
         operators = [asdict(op) | {"pays_after_uses": payback_uses(times, op)} for op in times.operators]
         result |= {"times": asdict(times) | {"operators": operators}, "warnings": times.warnings}
@@ -124,7 +124,7 @@ def copies(arguments: argparse.Namespace) -> None:
     if arguments.against is not None:
         against = parse_shape(arguments.against)
     spec = FindCopies(run, shapes[-1], against, arguments.channels_last)
-    report = finish(spec, not arguments.no_cache).read(CopyReport)
+    report = finish(spec, not arguments.no_cache)
     if report.at.error:
         raise InputError(failure_text(report.at))
     lines = [copies_sentence(report)]

@@ -4,6 +4,7 @@ import time
 import uuid
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -26,7 +27,7 @@ def check(stop: Stop) -> None:
 
 
 def run_on(
-    connection: Connection, worker: str, job: Job, files: dict[str, Path], shared: bool, result: Path, stop: Stop
+    connection: Connection, worker: str, job: Job[Any], files: dict[str, Path], shared: bool, result: Path, stop: Stop
 ) -> None:
     token = uuid.uuid4().hex
 

@@ -6,6 +6,7 @@ from collections import Counter
 from dataclasses import fields, is_dataclass, replace
 from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -13,13 +14,15 @@ from dashlab.jobs.cluster.connection import Connection, WorkerLostError
 from dashlab.jobs.cluster.dispatch import check, run_on
 from dashlab.jobs.cluster.messages import EARLIER_RESULT
 from dashlab.jobs.cluster.needed_files import luggage
-from dashlab.jobs.folder import JobFolder, Progress, stamp
+from dashlab.jobs.folder import JobFolder, stamp
 from dashlab.jobs.job import Job
-from dashlab.jobs.machine import runs_own_model
 from dashlab.jobs.queue import Queue, Stop
+from dashlab.jobs.validation import own_model_of
 from dashlab.records import limits
 from dashlab.records.errors import InputError, WorkerError
-from dashlab.records.specs import Describe, FollowUp, ModelInfo, Record, Spec, Task
+from dashlab.records.model_info import ModelInfo
+from dashlab.records.specs import Describe, FollowUp, Record
+from dashlab.records.tasks import Progress, Task
 
 SCHEDULER_VARIABLE = "DASHLAB_SCHEDULER"  # how `dashlab serve --scheduler` names it
 WORKER_WAIT_SECONDS = 15.0  # for one to join, or to come back
@@ -46,20 +49,20 @@ class Cluster:
         self._load: Counter[str] = Counter()
         self._lock = threading.Lock()
 
-    def check(self, spec: Spec, shared: bool) -> None:
+    def check(self, spec: Task[Any], shared: bool) -> None:
         """Nothing is refused yet, since the cache may have it, and only a worker knows whether it has a sandbox."""
 
-    def variant(self, spec: Spec, shared: bool) -> str:
+    def variant(self, spec: Task[Any], shared: bool) -> str:
         if isinstance(spec, Describe):
             return f"cuda: {self._offers_cuda(spec, shared)}"
         return self.connection.address * needs_gpu(spec.of if isinstance(spec, FollowUp) else spec)
 
-    def run(self, job: Job, folder: JobFolder, earlier_result: Path | None, shared: bool) -> None:
+    def run(self, job: Job[Any], folder: JobFolder, earlier_result: Path | None, shared: bool) -> None:
         files = {str(path): path for path in luggage(job.spec, shared)}
         job.sources = {path: stamp(path) for path in files} | job.sources
         files |= {EARLIER_RESULT: earlier_result} if earlier_result else {}
         gpu = needs_gpu(job.spec)
-        weight = 4 if isinstance(job.spec, Task) and job.spec.timed else 1  # so that others keep away from a timing
+        weight = 4 if job.spec.timed else 1  # so that others keep away from a timing
 
         def work(stop: Stop) -> None:
             lost: list[str] = []
@@ -88,10 +91,10 @@ class Cluster:
     def _places(self, gpu: bool) -> int:
         return max(1, limits.WORKERS.value * len(self._suitable(gpu)))
 
-    def _offers_cuda(self, spec: Spec, shared: bool) -> bool:
-        return bool(self._suitable(gpu=True)) and not (shared and runs_own_model(spec))  # a sandbox has no GPU
+    def _offers_cuda(self, spec: Task[Any], shared: bool) -> bool:
+        return bool(self._suitable(gpu=True)) and not (shared and own_model_of(spec))  # a sandbox has no GPU
 
-    def _await_worker(self, job: Job, gpu: bool, stop: Stop, lost: list[str]) -> list[str]:
+    def _await_worker(self, job: Job[Any], gpu: bool, stop: Stop, lost: list[str]) -> list[str]:
         deadline = time.monotonic() + WORKER_WAIT_SECONDS
         while not (found := [worker for worker in self._suitable(gpu) if worker not in lost]):
             job.progress = Progress(0, f"Waiting for a worker{' with a GPU' * gpu} to join the cluster")
@@ -110,7 +113,7 @@ class Cluster:
         how = f"`dask worker {address}{' --resources GPU=1' * gpu}`"
         return InputError(f"The cluster has no worker{' that declares a GPU' * gpu}. Start one with {how}.")
 
-    def _choose(self, job: Job, gpu: bool, weight: int, stop: Stop, lost: list[str]) -> str:
+    def _choose(self, job: Job[Any], gpu: bool, weight: int, stop: Stop, lost: list[str]) -> str:
         found = self._await_worker(job, gpu, stop, lost)
         with self._lock:  # of equally busy workers, one without a GPU, to keep the others free
             worker = min(found, key=lambda worker: (self._load[worker], self.connection.workers.get(worker, False)))

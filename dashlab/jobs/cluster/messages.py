@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from dashlab.jobs.folder import Progress, Refusal
+from dashlab.jobs.folder import Refusal
+from dashlab.records.tasks import Progress
 
 CHUNK_BYTES = 2**23  # files travel in pieces, so that neither end nor the scheduler holds a whole one
 EARLIER_RESULT = ""  # stands for a path, when what is sent is the result that the job builds on

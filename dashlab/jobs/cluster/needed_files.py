@@ -4,19 +4,20 @@ import ast
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
-from dashlab.jobs.machine import runs_own_model
-from dashlab.jobs.validation import files_of
+from dashlab.jobs.validation import files_of, own_model_of
 from dashlab.records import limits
-from dashlab.records.specs import FollowUp, Spec, model_of
+from dashlab.records.specs import FollowUp
+from dashlab.records.tasks import Task
 
 
-def luggage(spec: Spec, shared: bool) -> list[Path]:
+def luggage(spec: Task[Any], shared: bool) -> list[Path]:
     if isinstance(spec, FollowUp):
         return []  # it reads the earlier job's result alone
     files = list(map(Path, files_of(spec)))
-    if runs_own_model(spec):
-        files += _companions(Path(str(model_of(spec))), shared)
+    if model := own_model_of(spec):
+        files += _companions(model, shared)
     files = list(dict.fromkeys(files))
     limits.FILE_BYTES.check(sum(file.stat().st_size for file in files), "The job's files are too large to send")
     return files

@@ -32,7 +32,7 @@ class _Errand:
         self._received, self._folder = store.new_folder().path, store.new_folder()
         self._root, self._earlier = self._received / "files", self._received / "earlier"
         self._paths: dict[str, str] = {}
-        self._job: Job | None = None
+        self._job: Job[Any] | None = None
         self.heard_at = time.monotonic()
 
     def put(self, path: str, chunk: bytes) -> Answer:
@@ -73,7 +73,7 @@ class _Errand:
             shutil.rmtree(folder, ignore_errors=True)
         return Answer()
 
-    def _work(self, job: Job, shared: bool) -> None:
+    def _work(self, job: Job[Any], shared: bool) -> None:
         job.error = WorkerError("The job failed unexpectedly. Its error is in the Dask worker's log.")
         try:
             _machine().run(job, self._folder, self._earlier, shared, moved_under=self._root)

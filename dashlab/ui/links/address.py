@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import streamlit as st
 
-from dashlab.records.specs import Describe, ModelInfo, Record, Replay, RunSpec
+from dashlab.records.specs import Describe, Record, Replay, RunSpec
 from dashlab.ui.links.query import from_query, names_the_experiment, to_query, usual_run
 from dashlab.ui.links.state import sidebar_state
 from dashlab.ui.session.waiting import for_page, wait_for
@@ -39,7 +39,7 @@ def follow_link() -> None:
     model, refused = query.get("model", BUILT_IN[0]), {}
     if model not in BUILT_IN:
         model, refused = BUILT_IN[0], {"model": f"A link can name {', '.join(BUILT_IN)}."}
-    if info := wait_for("link", Describe(model), lambda job: job.read(ModelInfo)):
+    if info := wait_for("link", Describe(model)):
         run, choice, others = from_query(model, query, info)
         st.session_state.update(sidebar_state(run, choice, info) | {_FOLLOWED: query})
         for name, reason in (refused | others).items():

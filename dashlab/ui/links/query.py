@@ -10,9 +10,10 @@ from dashlab.allocators.replay import check_choice
 from dashlab.allocators.settings import TORCH_VERSIONS
 from dashlab.records.cards import CARDS, parse_capacity
 from dashlab.records.errors import InputError
+from dashlab.records.model_info import ModelInfo, Option
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.shapes import Range, ShapeStream, parse_dimension
-from dashlab.records.specs import ModelInfo, Option, Record, Replay, RunSpec
+from dashlab.records.specs import Record, Replay, RunSpec
 from dashlab.ui.sidebar.allocator import LEAST_FRACTION, capacity_text
 from dashlab.ui.sidebar.shapes import LARGEST_SEED
 from dashlab.workloads import BUILT_IN, SUGGESTED_SHAPES

@@ -1,8 +1,9 @@
 """The values that the sidebar's controls need to describe a given experiment."""
 
 from dashlab.records.cards import parse_capacity
+from dashlab.records.model_info import ModelInfo
 from dashlab.records.placement import AllocatorChoice
-from dashlab.records.specs import ModelInfo, Record
+from dashlab.records.specs import Record
 from dashlab.ui.links.query import option_value
 from dashlab.ui.session.waiting import RUN_ON
 from dashlab.ui.sidebar.allocator import capacity_text

@@ -3,9 +3,11 @@
 import streamlit as st
 
 from dashlab.analysis.explored import Explored
+from dashlab.jobs.job import Job
+from dashlab.records.run import Run
 from dashlab.records.shapes import ShapeStream
 from dashlab.records.specs import Open, Record, Replay
-from dashlab.ui.session.waiting import slot, wait_for
+from dashlab.ui.session.waiting import slot, wait_and_read
 from dashlab.ui.sidebar.own_model import OWN_MODEL, own_model
 from dashlab.ui.sidebar.source import DATA_FILE, chosen_spec
 from dashlab.ui.text import escape
@@ -23,7 +25,7 @@ def current_run() -> Explored:
     """Waits for the chosen run. If there is none to be had, says why, and falls back on the last one shown."""
     with st.container(key="status"):
         if spec := chosen_spec():
-            explored = wait_for(RUN_SLOT, spec, lambda job: Explored(job.run()))
+            explored = wait_and_read(RUN_SLOT, spec, _read_run)
         else:
             explored = None
             slot(RUN_SLOT).drop()
@@ -36,6 +38,10 @@ def current_run() -> Explored:
             explored = last[1]
             st.caption(f"Below is the last result: {escape(run_label(explored))}.")
     return explored
+
+
+def _read_run(job: Job[Run]) -> Explored:
+    return Explored(job.result())
 
 
 def shown_source() -> Record | Open:

@@ -4,7 +4,6 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Hashable
-from types import FunctionType
 from typing import Any, Generic, TypeVar
 
 from dashlab.jobs.folder import stamp
@@ -15,7 +14,7 @@ _IN_USE_SECONDS = 10.0  # unloading what a page is drawing would free nothing
 
 
 class Loaded(Generic[T]):
-    def __init__(self, job: Job, read: Callable[[Job], T], file_bytes: int) -> None:
+    def __init__(self, job: Job[Any], read: Callable[[Job[Any]], T], file_bytes: int) -> None:
         self._job, self._read, self.file_bytes = job, read, file_bytes
         self._lock = threading.Lock()
         self._held: tuple[T] | None = None
@@ -40,12 +39,12 @@ _all: weakref.WeakValueDictionary[Hashable, Loaded[Any]] = weakref.WeakValueDict
 _lock = threading.Lock()
 
 
-def loaded(job: Job, read: Callable[[Job], T]) -> Loaded[T]:
-    """`read` must depend only on the job and the variables that it closes over, and nobody may change its value."""
+def loaded(job: Job[Any], read: Callable[[Job[Any]], T]) -> Loaded[T]:
+    """`read` must be a function of a module or a class, since it is part of the key. Nobody may change its value."""
     path = job.result_path()
     version = stamp(path)
     with _lock:
-        return _all.setdefault((path, version, _identity(read)), Loaded(job, read, version[0] if version else 0))
+        return _all.setdefault((path, version, read), Loaded(job, read, version[0] if version else 0))
 
 
 def unload_beyond(most_bytes: int) -> None:
@@ -57,15 +56,3 @@ def unload_beyond(most_bytes: int) -> None:
         total += result.file_bytes
         if total > most_bytes and time.monotonic() - result.used_at > _IN_USE_SECONDS:
             result.unload()
-
-
-def _identity(read: Callable[[Job], object]) -> Hashable:
-    """A lambda is a new object at each script run, but it does the same if its code and its variables are."""
-    if not isinstance(read, FunctionType):
-        return read
-    identity = read.__code__, read.__defaults__, *(cell.cell_contents for cell in read.__closure__ or ())
-    try:
-        hash(identity)
-    except TypeError:
-        return read
-    return identity

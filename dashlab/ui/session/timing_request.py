@@ -1,21 +1,19 @@
 """Timings take long and disturb other work, so they start only when asked for."""
 
-from typing import TypeVar
+from typing import Any
 
 import streamlit as st
 
 from dashlab.jobs.cache import ResultCache, key_for
-from dashlab.records.specs import Task
-from dashlab.ui.session.waiting import slot, wait_for
-
-T = TypeVar("T")
+from dashlab.records.tasks import Task
+from dashlab.ui.session.waiting import slot
 
 
-def is_cached(spec: Task) -> bool:
+def is_cached(spec: Task[Any]) -> bool:
     return ResultCache().find(key_for(spec)) is not None
 
 
-def timing_button(name: str, spec: Task, label: str, help_text: str) -> bool:
+def timing_button(name: str, spec: Task[Any], label: str, help_text: str) -> bool:
     """Whether there is a result to wait for: one that was asked for, or one that is cached."""
     key = f"asked:{name}"
     if st.session_state.get(key) != spec and is_cached(spec):
@@ -33,7 +31,3 @@ def timing_button(name: str, spec: Task, label: str, help_text: str) -> bool:
 
     st.button(label, key=f"time:{name}", type="primary", icon=":material/timer:", on_click=ask, help=help_text)
     return False
-
-
-def timed_result(name: str, spec: Task, kind: type[T]) -> T | None:
-    return wait_for(name, spec, lambda job: job.read(kind))

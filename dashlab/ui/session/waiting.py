@@ -14,7 +14,8 @@ from dashlab.jobs.launch import fastest_launcher
 from dashlab.jobs.runner import Job, Runner
 from dashlab.records import limits
 from dashlab.records.errors import CancelledError, DashlabError, NeedsValuesError, TooLargeError
-from dashlab.records.specs import Record, Replay, Spec
+from dashlab.records.specs import Record, Replay
+from dashlab.records.tasks import Result, Task
 from dashlab.ui.session.access import is_shared
 from dashlab.ui.session.loaded import Loaded, loaded, unload_beyond
 from dashlab.ui.session.visitors import visitor
@@ -43,20 +44,20 @@ class Slot(Generic[T]):
     def __init__(self, visitor_name: str) -> None:
         self._visitor_name = visitor_name
         self._lock = threading.RLock()  # a script run can overlap with the one that replaces it
-        self._job: Job | None = None
+        self._job: Job[Any] | None = None
         self._held = False
         self._use_cache = True
-        self._last: tuple[Job, Loaded[T]] | None = None
+        self._last: tuple[Job[Any], Loaded[T]] | None = None
 
     @property
-    def result(self) -> tuple[Job, T] | None:
+    def result(self) -> tuple[Job[Any], T] | None:
         """The last one read, which may be an earlier job's."""
         try:
             return (last[0], last[1].value()) if (last := self._last) else None
         except DashlabError:  # it has gone from both memory and the cache
             return None
 
-    def read(self, job: Job, read: Callable[[Job], T]) -> T:
+    def read(self, job: Job[Any], read: Callable[[Job[Any]], T]) -> T:
         last = self._last
         found = last[1] if last and last[0] is job else loaded(job, read)
         is_new, value = not found.in_memory, found.value()
@@ -65,7 +66,7 @@ class Slot(Generic[T]):
             unload_beyond(limits.LOADED_RESULT_BYTES.value)
         return value
 
-    def want(self, spec: Spec) -> Job:
+    def want(self, spec: Task[Any]) -> Job[Any]:
         with self._lock:
             if self._job is None or self._job.spec != spec or self._job.outdated or self._is_lost(self._job):
                 try:
@@ -77,7 +78,7 @@ class Slot(Generic[T]):
                 raise CancelledError("Cancelled.")
             return self._job
 
-    def _is_lost(self, job: Job) -> bool:
+    def _is_lost(self, job: Job[Any]) -> bool:
         in_memory = self._last and self._last[0] is job and self._last[1].in_memory
         return not in_memory and job.path is not None and not job.path.exists()
 
@@ -122,11 +123,16 @@ def _cancel(own: Slot[Any]) -> None:
     drop_unfinished_jobs(but=own)
 
 
-def wait_for(name: str, spec: Spec, read: Callable[[Job], T]) -> T | None:
+def wait_for(name: str, spec: Task[Result]) -> Result | None:
     """The job's result, or None once the reason that there is none has been shown. Takes one place on the page.
 
-    Visitors share what `read` returns, so it must not be changed.
+    Visitors share the result, so it must not be changed.
     """
+    return wait_and_read(name, spec, Job.result)
+
+
+def wait_and_read(name: str, spec: Task[Result], read: Callable[[Job[Result]], T]) -> T | None:
+    """As `wait_for`, where visitors share something that is made from the result. See `loaded` on `read`."""
     own, place = slot(name), st.empty()
     try:
         job = own.want(spec)

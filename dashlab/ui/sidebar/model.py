@@ -6,7 +6,8 @@ from typing import Any
 import streamlit as st
 
 from dashlab.records.cards import CARDS
-from dashlab.records.specs import Describe, ModelInfo, Option, Record, Setup
+from dashlab.records.model_info import ModelInfo, Option, Setup
+from dashlab.records.specs import Describe, Record
 from dashlab.ui.session.waiting import RUN_ON, wait_for
 from dashlab.ui.sidebar.allocator import card_label
 from dashlab.ui.sidebar.shapes import shape_controls
@@ -49,7 +50,7 @@ def model_controls(model: str) -> Record | None:
 
 
 def _describe(spec: Record, purpose: str) -> ModelInfo | None:
-    return wait_for(purpose, Describe(spec.model, spec.setup, spec.options), lambda job: job.read(ModelInfo))
+    return wait_for(purpose, Describe(spec.model, spec.setup, spec.options))
 
 
 def _setup_controls(spec: Record, first: ModelInfo) -> tuple[Record, ModelInfo | None]:

@@ -14,8 +14,9 @@ from dashlab.engine.running.model_jobs import run_or_predict
 from dashlab.engine.running.model_run import record_model
 from dashlab.jobs.validation import resolve_model
 from dashlab.records.errors import InputError
+from dashlab.records.model_info import Setup
 from dashlab.records.shapes import ShapeStream
-from dashlab.records.specs import Describe, ModelInfo, Record, Setup
+from dashlab.records.specs import Describe, Record
 from dashlab.records.trace import Category
 
 NET = """\
@@ -104,22 +105,22 @@ def test_each_format_gives_the_modules_own_tensors(runner, files, name, predict)
     job = runner.submit(Record(str(files / name), SIZES, predict=predict))
     if predict and name == "net.pt":
         with pytest.raises(InputError, match="TorchScript, which cannot be traced"):
-            job.run()
+            job.result()
         return
-    run = job.run()
+    run = job.result()
     assert weight_bytes(run) == WEIGHT_BYTES
     assert OUTPUT_BYTES in run.trace.size
 
 
 def test_an_exported_program_keeps_its_ranges(runner, files):
     model = str(files / "net.pt2")
-    assert runner.submit(Describe(model)).read(ModelInfo).ranges == {
+    assert runner.submit(Describe(model)).result().ranges == {
         "batch": (1, 16),
         "height": (8, None),
         "width": (8, None),
     }
     with pytest.raises(InputError, match="takes batch from 1 to 16, not 17"):
-        runner.submit(Record(model, ShapeStream({"batch": "17"}))).run()
+        runner.submit(Record(model, ShapeStream({"batch": "17"}))).result()
 
 
 @pytest.mark.parametrize("name", CONFIGS)
@@ -176,7 +177,7 @@ def test_weights_alone_say_what_is_missing(cli, tmp_path, name):
 @pytest.mark.parametrize("predict", [False, True], ids=["real", "predicted"])
 def test_an_error_at_a_later_shape_keeps_the_steps_before_it(runner, model_file, predict):
     model = model_file("return self.linear(x).view(2, -1, 8)")
-    run = runner.submit(Record(model, ShapeStream({"rows": "2,4,5,6"}), predict=predict)).run()
+    run = runner.submit(Record(model, ShapeStream({"rows": "2,4,5,6"}), predict=predict)).result()
     assert [shape["rows"] for shape in run.trace.shapes] == [2, 4, 5]
     assert run.source.error.startswith(
         "model.py, line 8 (return self.linear(x).view(2, -1, 8)), failed at step 3 of 4 (rows=5)."
@@ -185,4 +186,4 @@ def test_an_error_at_a_later_shape_keeps_the_steps_before_it(runner, model_file,
 
 def test_a_file_that_states_its_inputs_refuses_others(runner, files):
     with pytest.raises(InputError, match="states its own class and inputs"):
-        runner.submit(Record(str(files / "net.onnx"), setup=Setup(inputs=["batch,3"]))).run()
+        runner.submit(Record(str(files / "net.onnx"), setup=Setup(inputs=["batch,3"]))).result()

@@ -14,11 +14,12 @@ from dashlab.engine.recording.storages import tensors_in
 from dashlab.engine.running.model_jobs import run_or_predict
 from dashlab.engine.running.model_run import record_model
 from dashlab.features.sizing.engine.fit import find_largest, map_fit
+from dashlab.features.sizing.records import Fit, MapFit
 from dashlab.records.errors import NeedsValuesError, TooLargeError
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.shapes import ShapeStream
 from dashlab.records.sizes import MIB
-from dashlab.records.specs import Fit, MapFit, Record
+from dashlab.records.specs import Record
 from dashlab.records.trace import Category
 
 WORKSPACE_BYTES = 8_519_680
@@ -143,13 +144,13 @@ def test_code_written_for_a_gpu_or_that_reads_its_own_integers_is_predicted(mode
 @pytest.mark.parametrize("body", ["return x if self.linear(x).sum() > 0 else -x", "return x[self.linear(x) > 0]"])
 def test_code_that_depends_on_values_is_offered_a_real_run(runner, model_file, body):
     with pytest.raises(NeedsValuesError, match=r"line 8 .* depends on the values .* Run it for real"):
-        runner.submit(Record(model_file(body), predict=True)).run()
+        runner.submit(Record(model_file(body), predict=True)).result()
 
 
 def test_a_run_too_large_for_this_machine_is_refused_with_its_size(runner, model_file):
     model = model_file("return [torch.ones(2**38) for _ in range(3)]")
     with pytest.raises(TooLargeError, match=r"would not fit this machine.* 3,072 GiB.*A prediction"):
-        runner.submit(Record(model)).run()
+        runner.submit(Record(model)).result()
 
 
 @pytest.mark.parametrize(("vary", "multiple_of", "train"), [("batch", 1, False), ("seq", 1, True), ("seq", 64, False)])

@@ -64,7 +64,7 @@ def profile_independently(spec):
 )
 def test_watching_does_not_change_the_run(runner, model, options, dtype, train):
     spec = Record(model, ShapeStream(SMALL[model]), options, train, dtype=dtype)
-    run = runner.submit(spec).run()
+    run = runner.submit(spec).result()
     gc.collect()  # or an earlier test's model could be freed inside the profile
     changes = profile_independently(spec)
     summary = Explored(run).summary
@@ -90,7 +90,7 @@ def test_a_recording_is_the_same_however_often_the_profiler_is_restarted(monkeyp
 
 @pytest.fixture
 def training(runner):
-    return runner.submit(Record("transformer", ShapeStream(SMALL["transformer"]), train=True)).run().trace
+    return runner.submit(Record("transformer", ShapeStream(SMALL["transformer"]), train=True)).result().trace
 
 
 def test_categories_add_up_to_the_models_own_figures(training):
@@ -125,14 +125,14 @@ def test_an_allocation_knows_who_made_it(training):
 
 @pytest.mark.parametrize("model", SMALL)
 def test_whatever_outlives_its_operator_has_a_tensor_of_its_size(runner, model):
-    trace = runner.submit(Record(model, ShapeStream(SMALL[model]), train=True)).run().trace
+    trace = runner.submit(Record(model, ShapeStream(SMALL[model]), train=True)).result().trace
     for row in np.flatnonzero(trace.category != Category.SCRATCH):
         shape, dtype = trace.tensor[row]
         assert np.prod(shape) * getattr(torch, dtype).itemsize == trace.size[row]
 
 
 def test_an_operators_scratch_space_is_seen(runner):
-    trace = runner.submit(Record("lstm", ShapeStream(SMALL["lstm"]))).run().trace
+    trace = runner.submit(Record("lstm", ShapeStream(SMALL["lstm"]))).result().trace
     scratch = [row for row in np.flatnonzero(trace.category == Category.SCRATCH) if trace.operator[row] == "aten::lstm"]
     assert trace.size[scratch].max() >= 4 * 128 * 128 * 4  # a reordered copy of a layer's weights
 
@@ -145,7 +145,7 @@ def test_inputs_that_torch_did_not_allocate_are_counted(runner, tmp_path):
         "def build(): return torch.nn.Identity()\n"
         "def inputs(n=1): return torch.from_numpy(numpy.ones(n, 'uint8'))\n"
     )
-    explored = Explored(runner.submit(Record(str(path), ShapeStream({"n": "5000,7000"}))).run())
+    explored = Explored(runner.submit(Record(str(path), ShapeStream({"n": "5000,7000"}))).result())
     assert explored.usage.requested.tolist() == [4000, 9000, 4000, 11000, 4000]
     assert explored.trace.category[1:].tolist() == [Category.INPUTS] * 2
 
@@ -160,7 +160,7 @@ def test_resident_memory_grows_with_distinct_shapes_while_tensors_do_not(runner,
     )
 
     def growth(sizes, **fields):
-        run = runner.submit(Record(str(path), ShapeStream({"n": sizes}, steps=400), **fields)).run()
+        run = runner.submit(Record(str(path), ShapeStream({"n": sizes}, steps=400), **fields)).result()
         assert len(set(run.resident.tensors_after_step_bytes)) == 1
         return run.resident.after_step_bytes[-1] - run.resident.after_step_bytes[0], resident_sentence(run)
 

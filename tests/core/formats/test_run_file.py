@@ -51,7 +51,7 @@ def test_a_file_of_format_1_opens_whole():
 
 
 def test_saving_loses_nothing(tmp_path, runner):
-    run = runner.submit(Record("cnn", train=True)).run()
+    run = runner.submit(Record("cnn", train=True)).result()
     save_run(run, tmp_path / "run.dashlab")
     assert plain(load_run(tmp_path / "run.dashlab")) == plain(run)
 

@@ -12,7 +12,8 @@ import dashlab
 from dashlab.features.lessons.content.topics import LESSONS
 from dashlab.main import build_parser
 from dashlab.records.cards import CARDS
-from dashlab.records.specs import Describe, ModelInfo, Replay
+from dashlab.records.model_info import ModelInfo
+from dashlab.records.specs import Describe, Replay
 from dashlab.ui.links.query import from_query, to_query
 from dashlab.workloads import BUILT_IN
 from tests.core.interface.conftest import pinned
@@ -52,7 +53,7 @@ def test_a_command_needs_no_more_arguments_than_it_did(call):
 def test_workloads_cards_and_lessons_keep_their_names(assert_keeps, runner):
     offered = [*(f"card {name}" for name in CARDS), *(f"lesson {lesson.slug}" for lesson in LESSONS)]
     for model, job in {model: runner.submit(Describe(model)) for model in BUILT_IN}.items():
-        info = job.read(ModelInfo)
+        info = job.result()
         offered += [f"workload {model} shape.{name}" for name in info.dimensions]
         offered += [f"workload {model} option.{option.name}" for option in info.options]
         offered += [f"workload {model} option.{o.name}={choice}" for o in info.options for choice in o.choices]
@@ -70,7 +71,7 @@ def test_routes_and_their_tabs_stay(assert_keeps, runner, monkeypatch, tmp_path)
 @pytest.mark.parametrize("parameter", pinned("links"))
 def test_a_links_parameter_still_sets_the_experiment(runner, parameter):
     name, _, text = parameter.partition("=")
-    info = runner.submit(Describe("transformer")).read(ModelInfo)
+    info = runner.submit(Describe("transformer")).result()
     with_gpu = ModelInfo(**vars(info) | {"cuda_available": True})
     run, choice, refused = from_query("transformer", {name: text}, with_gpu)
     assert refused == {}

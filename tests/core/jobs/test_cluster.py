@@ -17,6 +17,7 @@ import pytest
 
 from benchmarks.visitor import Visitor, websocket
 from dashlab.features.convolutions.records import Grid, TimeConvolutions
+from dashlab.features.sizing.records import InferShapes
 from dashlab.jobs.cluster import host
 from dashlab.jobs.cluster.connection import Connection
 from dashlab.jobs.cluster.host import Cluster, needs_gpu
@@ -26,7 +27,7 @@ from dashlab.jobs.sandbox import sandbox_works
 from dashlab.records.errors import CancelledError, InputError, WorkerError
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.shapes import ShapeStream
-from dashlab.records.specs import Describe, InferShapes, Open, Record, Replay
+from dashlab.records.specs import Describe, Open, Record, Replay
 from tests.core.jobs.test_runner import WHEN_REAL, is_gone
 from tests.support.harness import DASHLAB, serving
 from tests.support.places import DATA, ROOT, need
@@ -137,7 +138,7 @@ def test_jobs_give_the_same_results_as_here_and_leave_nothing_there(cluster, rem
     top = f"import helper; assert ('WORKER_NAME' in os.environ) != (helper.__file__ == {str(tmp_path / 'helper.py')!r})"
     record = Record(model_file("return self.linear(x).repeat(helper.SCALE, 1)", top), ShapeStream(seed=2))
     for spec in (record, Replay(record, AllocatorChoice("pool")), Open(str(DATA / "format-1.dashlab"), "old")):
-        there, here = remote.submit(spec).run(), runner.submit(spec).run()
+        there, here = remote.submit(spec).result(), runner.submit(spec).result()
         assert (there.source, there.trace.stack.values) == (here.source, here.trace.stack.values)
         for column in ("size", "birth", "death"):
             assert getattr(there.trace, column).tolist() == getattr(here.trace, column).tolist()
@@ -159,10 +160,10 @@ def test_progress_cancelling_and_the_workers_limits_hold(remote, model_file, tmp
     until(lambda: job.progress.text == "Running step 1 of 1 (rows=4)")
     remote.release(job)
     with pytest.raises(CancelledError):
-        job.run()
+        job.result()
     assert is_gone(process)
     with pytest.raises(WorkerError, match=r"printed too much.*1 MiB"):
-        remote.submit(Record(model_file("while True: print('x' * 9999)"))).run()
+        remote.submit(Record(model_file("while True: print('x' * 9999)"))).result()
 
 
 def test_a_shared_servers_models_are_sandboxed_there(cluster, model_file):
@@ -198,7 +199,7 @@ def test_a_dashboard_on_a_machine_without_a_gpu_offers_the_clusters(cluster, tmp
 def test_a_worker_with_another_dashlab_is_refused(remote, monkeypatch):
     monkeypatch.setattr("dashlab.jobs.cluster.dispatch.source_digest", lambda: "older")
     with pytest.raises(InputError, match="another version of dashlab"):
-        remote.submit(Record("cnn")).run()
+        remote.submit(Record("cnn")).result()
 
 
 def test_a_killed_workers_job_is_retried_and_then_fails_clearly(cluster, remote, model_file, tmp_path, monkeypatch):
@@ -209,7 +210,7 @@ def test_a_killed_workers_job_is_retried_and_then_fails_clearly(cluster, remote,
     orphan = announced(tmp_path / "plain")
     cluster.processes["plain"].kill()
     cluster.processes["plain"].wait()
-    assert job.run().trace.shapes == [{"rows": 4}]
+    assert job.result().trace.shapes == [{"rows": 4}]
     assert is_gone(orphan)
 
     (tmp_path / "gpu").unlink()
@@ -217,14 +218,14 @@ def test_a_killed_workers_job_is_retried_and_then_fails_clearly(cluster, remote,
     announced(tmp_path / "gpu")
     cluster.processes["gpu"].kill()
     with pytest.raises(WorkerError, match=r"lost the job's worker, tcp://127.0.0.1:\d+, and has no other"):
-        job.run()
+        job.result()
     until(lambda: not cluster.connection.workers)
     with pytest.raises(InputError, match=r"no worker that declares a GPU.*--resources GPU=1"):
-        remote.submit(Record("cnn", device="cuda")).run()
+        remote.submit(Record("cnn", device="cuda")).result()
     cluster.processes["scheduler"].kill()
     until(lambda: not cluster.connection.connected)
     with pytest.raises(WorkerError, match="no longer answers"):
-        remote.submit(Record("cnn")).run()
+        remote.submit(Record("cnn")).result()
 
 
 def test_which_jobs_need_a_gpu():

@@ -9,6 +9,7 @@ from dashlab.jobs.job import Job
 from dashlab.jobs.queue import PATIENCE_SECONDS, Queue
 from dashlab.records.errors import CancelledError
 from dashlab.records.specs import Record
+from dashlab.records.tasks import Task
 from dashlab.ui.session import loaded as loading
 from tests.core.jobs.test_cluster import until
 from tests.core.jobs.test_runner import ANNOUNCE_AND_HANG, worker_of
@@ -180,21 +181,25 @@ def test_thirty_visitors_who_ask_for_the_same_run_it_once(runner, model_file, tm
     assert not jobs[0].path.exists()
 
 
+class Numbers(Task[list[int]]):
+    pass
+
+
 def test_visitors_share_a_loaded_result_which_is_unloaded_past_the_limit(tmp_path, monkeypatch):
     def finished(name):
-        job = Job(Record("cnn"))
+        job = Job(Numbers())
         job.path = tmp_path / name
         job.finished.set()
         return job
 
-    def load(name, kind=list[int]):
-        return loading.loaded(finished(name), lambda job: job.read(kind))
+    def load(name, read=Job.result):
+        return loading.loaded(finished(name), read)
 
     for name in "ab":
         (tmp_path / name).write_text("[1, 2, 3]")
     first, second = load("a"), load("b")
     assert load("a").value() is first.value()
-    assert load("a", tuple[int, ...]).value() == (1, 2, 3)
+    assert load("a", lambda job: tuple(job.result())).value() == (1, 2, 3)
     assert second.value() is not first.value()
     monkeypatch.setattr(loading, "_IN_USE_SECONDS", -1)
     loading.unload_beyond(len("[1, 2, 3]"))

@@ -8,9 +8,10 @@ import pytest
 from dashlab.jobs.launch import FreshLauncher
 from dashlab.jobs.runner import Runner
 from dashlab.records.errors import CancelledError, InputError, WorkerError
+from dashlab.records.model_info import Option
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.shapes import ShapeStream
-from dashlab.records.specs import Describe, ModelInfo, Option, Record, Replay
+from dashlab.records.specs import Describe, Record, Replay
 
 WHEN_REAL = "if type(x) is torch.Tensor: "  # and not in the check beforehand that the model fits
 ANNOUNCE_AND_HANG = WHEN_REAL + "open(__file__ + '.pid', 'w').write(f'{os.getpid()}\\n'); time.sleep(600)"
@@ -35,7 +36,7 @@ def from_cache(runner, spec):
 
 
 def test_a_model_files_controls_come_from_its_signatures(runner):
-    info = runner.submit(Describe("transformer")).read(ModelInfo)
+    info = runner.submit(Describe("transformer")).result()
     assert info.options[:2] == [Option("attention", "unfused", ["unfused", "fused"]), Option("width", 64)]
     assert info.dimensions == {"batch": 4, "seq": 128}
 
@@ -82,7 +83,7 @@ def test_a_job_is_shared_reports_progress_and_ends_when_nobody_wants_it(runner, 
     assert job.progress.text == "Running step 1 of 1 (rows=4)"
     runner.release(job)
     with pytest.raises(CancelledError):
-        job.run()
+        job.result()
     assert is_gone(worker)
 
 
@@ -92,7 +93,7 @@ def test_editing_a_model_outdates_its_running_job(runner, model_file):
     assert not hanging.outdated
     edited = runner.submit(Record(model_file()))
     assert hanging.outdated
-    assert edited.run().trace.events
+    assert edited.result().trace.events
     runner.release(hanging)
 
 
@@ -135,27 +136,27 @@ def test_a_failure_gives_a_clear_message_and_the_next_job_works(
         for variable, value in limit.items():
             patch.setenv(variable, value)
         with pytest.raises(kind, match=message):
-            runner.submit(Record(model_file(body))).run()
-    assert runner.submit(Record(model_file())).run().trace.shapes == [{"rows": 4}]
+            runner.submit(Record(model_file(body))).result()
+    assert runner.submit(Record(model_file())).result().trace.shapes == [{"rows": 4}]
 
 
 def test_a_fresh_worker_gives_the_same_trace_as_a_forked_one(runner, model_file):
     spec = Record(model_file())
-    forked = runner.submit(spec).run().trace
-    fresh = Runner(FreshLauncher()).submit(spec, use_cache=False).run().trace
+    forked = runner.submit(spec).result().trace
+    fresh = Runner(FreshLauncher()).submit(spec, use_cache=False).result().trace
     assert (fresh.size.tolist(), fresh.death.tolist()) == (forked.size.tolist(), forked.death.tolist())
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the fork server is for Linux")
 def test_the_fork_server_is_replaced_if_it_dies(runner, launcher, model_file):
     launcher.close()
-    assert runner.submit(Record(model_file())).run().trace.events
+    assert runner.submit(Record(model_file())).result().trace.events
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the fork server is for Linux")
 def test_a_worker_forked_ahead_takes_the_next_job_or_ends_with_the_server(runner, launcher, model_file):
     def waiting_pair():
-        runner.submit(Record(model_file()), use_cache=False).run()
+        runner.submit(Record(model_file()), use_cache=False).result()
         server, deadline = psutil.Process(launcher._server.pid), time.monotonic() + 30
         time.sleep(0.2)  # for the last job's pair to go
         while len(pair := server.children(recursive=True)) != 2 and time.monotonic() < deadline:
@@ -165,7 +166,7 @@ def test_a_worker_forked_ahead_takes_the_next_job_or_ends_with_the_server(runner
     _, worker = waiting_pair()
     says_pid = model_file("raise ValueError(f'pid {os.getpid()}!')", name="pid.py")
     with pytest.raises(InputError, match=f"pid {worker.pid}!"):
-        runner.submit(Record(says_pid)).run()
+        runner.submit(Record(says_pid)).result()
 
     pair = waiting_pair()
     launcher.close()

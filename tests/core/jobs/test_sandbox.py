@@ -42,17 +42,17 @@ def test_a_visitors_model_reaches_no_file_port_or_variable(shared_runner, model_
     with socket.create_server(("127.0.0.1", 0)) as listener:
         spec = Record(model_file(top=PROBE.format(secret=str(secret), port=listener.getsockname()[1])))
         with pytest.raises(InputError, match="refused refused refused refused"):
-            shared_runner.submit(spec).run()
+            shared_runner.submit(spec).result()
         with pytest.raises(InputError, match="reached reached reached reached"):  # so the probe itself works
-            Runner(FreshLauncher()).submit(spec).run()
+            Runner(FreshLauncher()).submit(spec).result()
 
 
 def test_a_crash_in_the_sandbox_is_reported_and_the_next_model_runs(shared_runner, runner, model_file):
     with pytest.raises(WorkerError, match=r"crashed \(Abort"):
-        shared_runner.submit(Record(model_file("os.abort()"))).run()
+        shared_runner.submit(Record(model_file("os.abort()"))).result()
     spec = Record(model_file())
-    confined = shared_runner.submit(spec).run().trace
-    assert confined.size.tolist() == runner.submit(spec, use_cache=False).run().trace.size.tolist()
+    confined = shared_runner.submit(spec).result().trace
+    assert confined.size.tolist() == runner.submit(spec, use_cache=False).result().trace.size.tolist()
 
 
 def test_with_no_sandbox_programs_are_refused_and_built_ins_run(launcher, model_file, monkeypatch):
@@ -60,4 +60,4 @@ def test_with_no_sandbox_programs_are_refused_and_built_ins_run(launcher, model_
     runner = Runner(launcher, shared=True)
     with pytest.raises(InputError, match="has no sandbox"):
         runner.submit(Record(model_file()))
-    assert runner.submit(Record("transformer")).run().trace.events
+    assert runner.submit(Record("transformer")).result().trace.events

@@ -14,6 +14,7 @@ from dashlab.features.convolutions.engine import measuring
 from dashlab.features.convolutions.engine.algorithms import CONVOLUTIONS, Direct
 from dashlab.features.convolutions.engine.backend import chosen_backend
 from dashlab.features.convolutions.records import Case, Entry, Grid, TimeConvolutions
+from dashlab.records.tasks import no_progress
 from dashlab.records.timings import Timing
 
 cases = st.builds(Case, st.integers(1, 19), st.sampled_from([1, 3, 5, 7, 15]), st.integers(1, 3), st.integers(1, 4))
@@ -36,7 +37,7 @@ def tensors(case):
 
 
 def timed(**grid):
-    return measuring.time_convolutions(TimeConvolutions(Grid(**grid)), lambda fraction, text: None).races
+    return measuring.time_convolutions(TimeConvolutions(Grid(**grid)), no_progress).races
 
 
 @settings(derandomize=True, deadline=None, max_examples=40)

@@ -8,14 +8,16 @@ from dashlab.analysis.explored import Explored
 from dashlab.analysis.growth import find_growth
 from dashlab.analysis.opening.files import open_file, with_allocator
 from dashlab.analysis.search import search
-from dashlab.analysis.what_if import compare, smallest_capacity, usual_choices
+from dashlab.analysis.what_if import smallest_capacity
 from dashlab.features.diagnosis.analysis.advice import advise
 from dashlab.features.diagnosis.analysis.reordering import with_steps
+from dashlab.features.diagnosis.analysis.side_by_side import compare, usual_choices
 from dashlab.records.outcomes import Failure
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.shapes import ShapeStream
 from dashlab.records.sizes import MIB
 from dashlab.records.specs import Record
+from dashlab.records.tasks import no_progress
 from tests.support.builders import one_a_step, run_of
 from tests.support.places import DATA
 
@@ -73,7 +75,7 @@ def test_every_advised_setting_gives_the_figure_that_it_promised(cli, shared):
 @pytest.mark.parametrize("train", [False, True], ids=["inference", "training"])
 def test_reordering_and_warming_up_equal_really_running_that_way(runner, train):
     def record(sizes):
-        return runner.submit(Record("transformer", ShapeStream({"seq": sizes}), train=train)).run().trace
+        return runner.submit(Record("transformer", ShapeStream({"seq": sizes}), train=train)).result().trace
 
     rising = record("150,260,330,420")
     for order, sizes in (([3, 2, 1, 0], "420,330,260,150"), ([3, 0, 1, 2, 3], "420,150,260,330,420")):
@@ -119,7 +121,7 @@ def test_steps_are_found_in_a_snapshot_with_no_annotations(shared):
 
 def test_a_comparison_under_a_capacity():
     choices = usual_choices(AllocatorChoice(capacity_bytes=190 * MIB))
-    comparison = compare(run_of(RISING), choices, True, lambda fraction, text: None)
+    comparison = compare(run_of(RISING), choices, True, no_progress)
     assert comparison.floor_bytes == 200 * MIB
     assert {outcome.settings.allocator for outcome in comparison.outcomes} == {
         "caching",

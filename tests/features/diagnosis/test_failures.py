@@ -12,13 +12,14 @@ from dashlab.analysis.explored import Explored
 from dashlab.analysis.findings import findings, peak_sentence, stranded_sentence
 from dashlab.analysis.growth import find_growth
 from dashlab.analysis.opening.files import open_file, with_allocator
-from dashlab.analysis.what_if import compare, usual_choices
 from dashlab.cli.output import print_summary
 from dashlab.features.diagnosis.analysis.advice import advise
 from dashlab.features.diagnosis.analysis.comparing import fix_verdict
+from dashlab.features.diagnosis.analysis.side_by_side import compare, usual_choices
 from dashlab.features.diagnosis.charts.outcomes import outcome_bars, outcome_scale
 from dashlab.features.diagnosis.cli.output import print_comparison, print_report
 from dashlab.records.sizes import GIB, MIB
+from dashlab.records.tasks import no_progress
 from dashlab.records.trace import Category, Frame, Interned, ints
 from tests.support.builders import one_a_step, run_of
 
@@ -45,7 +46,7 @@ def report_on(run, **changes):
 
 
 def comparison_of(run):
-    return compare(run, usual_choices(run.placement.choice), False, lambda fraction, text: None)
+    return compare(run, usual_choices(run.placement.choice), False, no_progress)
 
 
 def expandable(run):

@@ -34,7 +34,7 @@ SMALLEST = {
 
 def preview(model, options=None, mode="static", freezing=False, train=False, **sizes):
     stream = ShapeStream({name: str(size) for name, size in sizes.items()})
-    return done(CaptureFusion(Record(model, stream, options or {}, train=train), mode, freezing=freezing), FusionReport)
+    return done(CaptureFusion(Record(model, stream, options or {}, train=train), mode, freezing=freezing))
 
 
 def kernels(report):
@@ -76,7 +76,7 @@ def test_the_preview_has_the_plan_of_the_real_compile_and_warm_caches_hide_none_
     )
     cold, warm = msgspec.json.decode(output, type=tuple[dict[str, FusionReport], list[FusionReport]])
     for model, spec in specs.items():
-        previewed, real = done(spec, FusionReport), cold[model]
+        previewed, real = done(spec), cold[model]
         assert (previewed.provenance, real.provenance, real.warnings) == ("previewed", "compiled", []), model
         assert bool(kernels(real)) == (model != "lstm")
         assert decisions(previewed) == decisions(real), model

@@ -11,17 +11,13 @@ import torch
 from filelock import FileLock
 
 from dashlab.allocators.replay import replay
-from dashlab.features.fusion.records.graphs import FusionReport
 from dashlab.features.lessons.content import warming
 from dashlab.features.lessons.content.topics import LESSONS, by_hand, padding, stranding, streams, views
 from dashlab.features.lessons.content.topics.by_hand import Move
-from dashlab.features.lessons.records import Timings, WeighSnippets, Weights
-from dashlab.features.strides.records.chains import ChainReport
-from dashlab.features.strides.records.copies import CopyReport
+from dashlab.features.lessons.records import WeighSnippets
 from dashlab.jobs.cluster.host import needs_gpu
 from dashlab.jobs.runner import Runner
 from dashlab.records.errors import InputError
-from dashlab.records.outcomes import Comparison
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.sizes import KIB, MIB, format_size
 from dashlab.records.specs import Describe
@@ -50,12 +46,11 @@ class Experiment:
     def __init__(self, runner, slug, **settings):
         self.lesson, self.settings = BY_SLUG[slug], BY_SLUG[slug].defaults | settings
         self.jobs = [runner.submit(spec) for spec in self.lesson.jobs(**self.settings)]
-        self.result = self.lesson.conclude(self.jobs, **self.settings)
+        self.result = self.had(*(job.result() for job in self.jobs))
 
     def had(self, *measured):
         """The result, had its jobs returned these."""
-        jobs = [SimpleNamespace(read=lambda kind, v=value: v, run=lambda v=value: v) for value in measured]
-        return self.lesson.conclude(jobs, **self.settings)
+        return self.lesson.conclude(list(measured), **self.settings)
 
 
 @pytest.fixture
@@ -82,7 +77,7 @@ def test_views_fail_exactly_where_the_code_shown_raises(experiment):
     tried = experiment("views")
     assert tried.result.tests == [raises(name) for name in views.CHAINS] == [True, False, True, False]
     assert tried.result.verdict == "It depends"
-    fails, works, *_ = (job.read(ChainReport) for job in tried.jobs)
+    fails, works, *_ = (job.result() for job in tried.jobs)
     assert (tried.had(*[fails] * 4).verdict, tried.had(*[works] * 4).verdict) == ("True", "False")
 
 
@@ -91,7 +86,7 @@ def test_matmul_copies_q_k_and_v_except_at_batch_1(experiment):
     layers, operands, batch, seq, width = 2, 3, 8, 64, 64
     assert format_size(layers * operands * batch * seq * width * 4) in tried.result.cases[0].text
     assert (tried.result.tests, tried.result.verdict) == ([False, True], "It depends")
-    report = tried.jobs[0].read(CopyReport)
+    report = tried.jobs[0].result()
     assert tried.had(replace(report, at=report.against)).verdict == "True"
     assert tried.had(replace(report, against=report.at)).verdict == "False"
 
@@ -136,7 +131,7 @@ def test_by_hand_each_name_is_drawn_on_its_own_block():
 
 def test_rising_lengths_reserve_more_than_the_same_lengths_falling(experiment):
     tried = experiment("rising-lengths")
-    rising, falling = (job.run() for job in tried.jobs)
+    rising, falling = (job.result() for job in tried.jobs)
     assert rising.trace.shapes == falling.trace.shapes[::-1]
     reserved = [int(run.placement.driver.size.sum()) for run in (rising, falling)]  # nothing is ever given back
     assert reserved[0] > 1.5 * reserved[1]
@@ -165,7 +160,7 @@ def test_each_stream_reserves_its_own_block(monkeypatch):
 
 def test_max_split_size_does_not_shrink_the_cache_but_the_other_remedies_do(experiment):
     tried = experiment("settings")
-    comparison = tried.jobs[0].read(Comparison)
+    comparison = tried.jobs[0].result()
     default, *split, flushed, expandable = comparison.outcomes
     assert all("max_split" in outcome.settings.alloc_conf for outcome in split)
     assert min(outcome.peak_reserved_bytes for outcome in split) >= default.peak_reserved_bytes
@@ -177,7 +172,7 @@ def test_max_split_size_does_not_shrink_the_cache_but_the_other_remedies_do(expe
 
 def test_pools_are_judged_by_their_times_and_a_missing_gpu_is_owned_up_to(experiment):
     tried = experiment("pools")
-    times = [job.read(Timings) for job in tried.jobs]
+    times = [job.result() for job in tried.jobs]
     large = [list(pair.values()) for pair in times[1:]]
     assert tried.result.tests == [direct.clearly_below(pool) for direct, pool in large]
     assert "cannot measure" in tried.result.unmeasured
@@ -204,7 +199,7 @@ def test_pools_are_timed_on_a_gpu(experiment):
 
 def test_a_buffer_saves_memory_only_when_enough_of_it_is_used(experiment):
     tried = experiment("buffers")
-    weights = [job.read(Weights) for job in tried.jobs[1:]]
+    weights = [job.result() for job in tried.jobs[1:]]
     for used, weight in zip((2, 8, 32), weights, strict=True):
         assert (weight["cat"].peak_requested_bytes, weight["cat"].allocations) == ((2 * used - 1) * MIB, used)
         assert weight["empty"] == weight["zeros"]
@@ -217,7 +212,7 @@ def test_a_buffer_saves_memory_only_when_enough_of_it_is_used(experiment):
 
 def test_where_takes_no_more_than_masked_fill_but_its_arguments_can(experiment):
     tried = experiment("masks")
-    weights = tried.jobs[0].read(Weights)
+    weights = tried.jobs[0].result()
     assert [round(weight.peak_requested_bytes / (4 * MIB), 3) for weight in weights.values()] == [1, 1, 3, 1, 0]
     assert tried.result.verdict == "False"
     plain, choice, computed, *_ = weights
@@ -240,7 +235,7 @@ def test_padding_is_judged_by_its_waste(monkeypatch):
 
 def test_dynamic_shapes_fuse_a_mean_into_as_few_kernels(experiment):
     tried = experiment("fusion")
-    static, dynamic = (job.read(FusionReport) for job in tried.jobs)
+    static, dynamic = (job.result() for job in tried.jobs)
     assert [len(graph.plans[0].kernels) for graph in (*static.graphs, *dynamic.graphs)] == [1, 1, 1]
     assert tried.result.verdict == "False"
     (graph,) = dynamic.graphs
@@ -251,7 +246,7 @@ def test_dynamic_shapes_fuse_a_mean_into_as_few_kernels(experiment):
 def test_only_the_first_change_and_the_branch_compile_again(experiment):
     tried = experiment("recompiles")
     assert (tried.result.tests, tried.result.verdict) == ([True, False, True, False], "It depends")  # 16, 24, 48, 64
-    report = tried.jobs[0].read(FusionReport)
+    report = tried.jobs[0].result()
     always = [replace(report.graphs[min(step, 2)], step=step) for step in range(5)]
     assert tried.had(replace(report, graphs=always)).verdict == "True"
     other_side = replace(report.graphs[0], step=1)  # a function's first graph, which no failed guard caused

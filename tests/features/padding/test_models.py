@@ -13,8 +13,8 @@ from dashlab.features.padding.analysis.alignment import concerns_cublas, judge, 
 from dashlab.features.padding.analysis.policy_streams import find_feed
 from dashlab.features.padding.charts.alignment import achieved_rate, neighbouring_sizes
 from dashlab.features.padding.charts.policies import time_bars, trade_off
-from dashlab.features.padding.records.alignment import ListProducts, Products, TimedSize
-from dashlab.features.padding.records.studies import CountFlops, FlopCost, PolicyMemory
+from dashlab.features.padding.records.alignment import ListProducts, TimedSize
+from dashlab.features.padding.records.studies import CountFlops, PolicyMemory
 from dashlab.records.shapes import PaddedShape, ShapeStream
 from dashlab.records.specs import Record
 from dashlab.records.timings import Timing
@@ -87,7 +87,7 @@ def test_the_decoder_does_not_train_on_padding():
     [("transformer", ["seq"], False), ("transformer", ["seq"], True), ("cnn", ["height", "width"], False)],
 )
 def test_the_cost_formula_holds_at_a_size_that_it_was_not_fitted_to(runner, model, lengths, train):
-    cost = runner.submit(CountFlops(Record(model, train=train), lengths, "batch")).read(FlopCost)
+    cost = runner.submit(CountFlops(Record(model, train=train), lengths, "batch")).result()
     stepper, size = stepper_for(model, train), 328
     with FlopCounterMode(display=False) as counter:
         stepper.step(stepper.inputs({"batch": 2} | dict.fromkeys(lengths, size)))
@@ -98,7 +98,7 @@ def test_the_cost_formula_holds_at_a_size_that_it_was_not_fitted_to(runner, mode
 
 def test_fused_attention_and_recurrent_layers_are_counted(runner):
     def cost(model, name, **options):
-        return runner.submit(CountFlops(Record(model, options=options), [name], "batch")).read(FlopCost)
+        return runner.submit(CountFlops(Record(model, options=options), [name], "batch")).result()
 
     assert cost("transformer", "seq", attention="fused")(999) == pytest.approx(cost("transformer", "seq")(999))
     weights = sum(p.numel() for p in stepper_for("lstm").module.parameters() if p.dim() == 2)
@@ -107,7 +107,7 @@ def test_fused_attention_and_recurrent_layers_are_counted(runner):
 
 def test_a_model_that_cannot_be_predicted_is_counted_for_real(runner, model_file):
     model = model_file("return self.linear(x) if x.sum() > 0 else x")
-    cost = runner.submit(CountFlops(Record(model), ["rows"], None)).read(FlopCost)
+    cost = runner.submit(CountFlops(Record(model), ["rows"], None)).result()
     assert (cost(10), cost.predictable) == (pytest.approx(10 * 2 * 8 * 8), False)
 
 
@@ -215,7 +215,7 @@ def test_the_rule_finds_attention_and_spares_rows_that_the_batch_aligns(runner):
     run = Record("transformer", ShapeStream({"batch": "8", "seq": "61"}), dtype="bfloat16")
 
     def missing(run):
-        products = runner.submit(ListProducts(run)).read(Products).products
+        products = runner.submit(ListProducts(run)).result().products
         return {(p.m, p.k, p.n): ("".join(misses(p)), concerns_cublas(p), p.file) for p in products if misses(p)}
 
     assert missing(run) == {

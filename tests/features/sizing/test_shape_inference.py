@@ -6,8 +6,9 @@ from dashlab.engine.recording.storages import tensors_in
 from dashlab.engine.running.stepper import Stepper, open_model
 from dashlab.features.sizing.analysis.layers import broken_conditions, size_layers
 from dashlab.features.sizing.engine.shape_inference import infer_shapes
+from dashlab.features.sizing.records import InferShapes
 from dashlab.records.shapes import ShapeStream
-from dashlab.records.specs import InferShapes, Record
+from dashlab.records.specs import Record
 
 
 def infer(model, **dimensions):

@@ -14,10 +14,11 @@ from dashlab.analysis.owners import source_line
 from dashlab.analysis.usage import floor_bytes
 from dashlab.engine.compiling.toolchain import use_kernel_cache
 from dashlab.engine.running.model_jobs import run_or_predict
-from dashlab.features.strategies.records import StrategyReport, TimeStrategies, Tuning
+from dashlab.features.strategies.records import TimeStrategies, Tuning
 from dashlab.records.errors import InputError
 from dashlab.records.shapes import ShapeStream
 from dashlab.records.specs import Record
+from dashlab.records.tasks import no_progress
 from dashlab.records.trace import Category
 from tests.support.compiling import as_in_a_worker, done  # noqa: F401
 from tests.support.places import need
@@ -38,12 +39,12 @@ def run_of(model, rows, **more):
 
 
 def record(run):
-    return run_or_predict(run, lambda fraction, text: None)
+    return run_or_predict(run, no_progress)
 
 
 def timed(run, *strategies, **more):
     spec = TimeStrategies(run, **more)
-    report = done(replace(spec, strategies=list(strategies or spec.strategies)), StrategyReport)
+    report = done(replace(spec, strategies=list(strategies or spec.strategies)))
     return {result.name: result for result in report.strategies}
 
 
@@ -122,7 +123,7 @@ def test_a_kernel_that_is_wrong_at_odd_sizes_is_caught(model_file):
 def test_wrong_gradients_are_caught(runner, model_file):
     wrong = backend("return lambda *args: [2 * out - out.detach() for out in graph(*args)]")
     spec = TimeStrategies(run_of(model_file(top=wrong), "5", train=True), ["dynamic"])
-    _, result = runner.submit(spec).read(StrategyReport).strategies
+    _, result = runner.submit(spec).result().strategies
     assert {check.verdict for check in result.checks} == {"differs"}
 
 
@@ -159,7 +160,7 @@ def test_strategies_that_would_pass_the_time_limit_are_skipped(model_file):
     clock = "from dashlab.features.strategies.engine import paths\nreal, lost = time.monotonic, []\n"
     clock += "paths.time = type('Clock', (), {'monotonic': lambda: real() + 600 * (len(lost) > 1)})\n"
     model = model_file(top=clock + backend("lost.append(1); return graph.forward"))
-    report = done(TimeStrategies(run_of(model, "4,5"), ["dynamic", "jit"]), StrategyReport)
+    report = done(TimeStrategies(run_of(model, "4,5"), ["dynamic", "jit"]))
     assert [result.name for result in report.strategies] == ["eager", "dynamic"]
     assert "DASHLAB_MAX_JOB_SECONDS" in report.skipped["jit"]
 
@@ -183,7 +184,7 @@ def test_compiling_leaves_nothing_of_its_own_in_a_recording(runner, model_file):
     """With a back end that changes nothing, and across a graph break, the steps ask for what eager's do."""
     body = "y = self.linear(x); y.max().item(); return y.sin()"
     run = run_of(model_file(body, backend("torch.ones(10**6); return graph.forward")), "4,5,6", train=True)
-    eager, compiled = (runner.submit(replace(run, compile=mode)).run().trace for mode in ("off", "auto"))
+    eager, compiled = (runner.submit(replace(run, compile=mode)).result().trace for mode in ("off", "auto"))
 
     def requests(trace):
         rows = trace.step >= 0
@@ -214,7 +215,7 @@ def test_inductor_is_timed_with_the_state_of_its_cache(runner, model_file):
     ]
     assert {check.verdict for check in jit.checks} == {"matches"}
     assert jit.peak_requested_bytes < 65 * 4096 * 4 < eager.peak_requested_bytes / 2
-    assert floor_bytes(runner.submit(run).run().trace) == pytest.approx(eager.peak_requested_bytes, abs=64)
+    assert floor_bytes(runner.submit(run).result().trace) == pytest.approx(eager.peak_requested_bytes, abs=64)
 
 
 def test_a_full_kernel_cache_is_emptied_unless_it_is_in_use(monkeypatch, tmp_path):

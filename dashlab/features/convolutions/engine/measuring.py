@@ -13,7 +13,6 @@ from torch.nn import functional as F
 from dashlab.engine.compiling.agreement import TOLERANCE, relative_error
 from dashlab.engine.recording.peak import peak_bytes
 from dashlab.engine.recording.resident import resident_bytes
-from dashlab.engine.running.stepper import Progress
 from dashlab.engine.running.timing import time_interleaved
 from dashlab.features.convolutions.analysis import fastest, rule_of_thumb, where
 from dashlab.features.convolutions.engine.algorithms import CONVOLUTIONS, Convolution
@@ -30,17 +29,18 @@ from dashlab.features.convolutions.records import (
 from dashlab.records import limits
 from dashlab.records.errors import InputError
 from dashlab.records.sizes import format_size
+from dashlab.records.tasks import ReportProgress
 
 _TIMING_S = 0.5  # for each case
 _CALLS = 9  # at least, of each algorithm: to check it, weigh it and time it
 _IMAGES_HELD = 8  # the input, the outputs, and the copies that comparing them makes
 
 
-def plan_convolutions(spec: PlanConvolutions, progress: Progress) -> ConvolutionReport:
+def plan_convolutions(spec: PlanConvolutions, progress: ReportProgress) -> ConvolutionReport:
     return ConvolutionReport([_planned(case, spec.grid) for case in spec.grid.cases()], "computed")
 
 
-def time_convolutions(spec: TimeConvolutions, progress: Progress) -> ConvolutionReport:
+def time_convolutions(spec: TimeConvolutions, progress: ReportProgress) -> ConvolutionReport:
     grid, cases, races = spec.grid, spec.grid.cases(), []
     clock = _Clock(time.monotonic() + 0.85 * limits.JOB_SECONDS.value)
     torch.manual_seed(0)

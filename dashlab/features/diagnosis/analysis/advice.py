@@ -14,16 +14,18 @@ from dashlab.analysis.holders import main_holders
 from dashlab.analysis.opening.files import with_allocator
 from dashlab.analysis.opening.recorded_settings import EXPANDABLE_IGNORED
 from dashlab.analysis.usage import wanted_over_time
-from dashlab.analysis.what_if import Progress, from_empty, outcome_of, with_setting
+from dashlab.analysis.what_if import from_empty, outcome_of, with_setting
 from dashlab.features.diagnosis.analysis.oom import EXPANDABLE_CAVEAT
 from dashlab.features.diagnosis.analysis.remedies import fit_command, remedies
 from dashlab.features.diagnosis.analysis.reordering import with_steps
 from dashlab.features.diagnosis.analysis.verdict import verdict
-from dashlab.records.outcomes import Advice, Outcome, Report
+from dashlab.features.diagnosis.records.advice import Advice, Report
+from dashlab.records.outcomes import Outcome
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.run import Run
 from dashlab.records.shapes import format_shape, varying_dimensions
 from dashlab.records.sizes import MIB
+from dashlab.records.tasks import ReportProgress, no_progress
 from dashlab.records.trace import Trace
 
 _SEARCHED = {
@@ -44,7 +46,7 @@ class _Change:
     caveat: str = ""
 
 
-def advise(run: Run, choice: AllocatorChoice, progress: Progress = lambda fraction, text: None) -> Report:
+def advise(run: Run, choice: AllocatorChoice, progress: ReportProgress = no_progress) -> Report:
     current = Explored(run if choice == run.placement.choice else with_allocator(run, choice))
     actual = outcome_of(current.run)
     # Starting from an empty allocator tidies a recording by itself, and no change deserves the credit for that.

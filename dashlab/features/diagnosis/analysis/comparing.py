@@ -5,7 +5,8 @@ from dashlab.analysis.failure import spare_room
 from dashlab.analysis.findings import when
 from dashlab.analysis.summary import RECORDING_ENDS
 from dashlab.analysis.usage import floor_bytes
-from dashlab.records.outcomes import Comparison, Outcome
+from dashlab.features.diagnosis.records.advice import Comparison
+from dashlab.records.outcomes import Outcome
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.sizes import format_size as size
 

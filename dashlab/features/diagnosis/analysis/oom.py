@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from dashlab.features.diagnosis.records import OomMessage
+from dashlab.features.diagnosis.records.oom import OomMessage
 from dashlab.records.sizes import MIB
 from dashlab.records.sizes import format_size as size
 

@@ -5,7 +5,7 @@ from dashlab.analysis.failure import spare_room
 from dashlab.analysis.findings import holders_sentence, peak_sentence, when
 from dashlab.analysis.holders import main_holders
 from dashlab.analysis.summary import RECORDING_ENDS
-from dashlab.records.outcomes import Advice
+from dashlab.features.diagnosis.records.advice import Advice
 from dashlab.records.run import Run
 from dashlab.records.sizes import format_size as size
 

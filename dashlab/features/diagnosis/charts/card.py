@@ -5,7 +5,7 @@ import plotly.graph_objects as go
 from dashlab.analysis.pieces import Waste
 from dashlab.charts import style
 from dashlab.charts.style import Spec
-from dashlab.features.diagnosis.records import OomMessage
+from dashlab.features.diagnosis.records.oom import OomMessage
 from dashlab.records.sizes import format_size
 from dashlab.records.trace import Category
 

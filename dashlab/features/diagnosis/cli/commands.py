@@ -7,31 +7,31 @@ from pathlib import Path
 
 from dashlab.allocators.replay import check_choice
 from dashlab.allocators.settings import parse_alloc_conf
-from dashlab.analysis.what_if import usual_choices
 from dashlab.cli import flags
 from dashlab.cli.waiting import finish
 from dashlab.features.diagnosis.analysis.oom import diagnose
+from dashlab.features.diagnosis.analysis.side_by_side import usual_choices
 from dashlab.features.diagnosis.cli.output import print_comparison, print_diagnosis, print_report
 from dashlab.features.diagnosis.formats import read_oom_file
+from dashlab.features.diagnosis.records.advice import Advise, Compare
 from dashlab.jobs.validation import validate
 from dashlab.records import limits
-from dashlab.records.outcomes import Comparison, Report
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.run import Run
-from dashlab.records.specs import Advise, Compare, Open
+from dashlab.records.specs import Open
 
 
 def compare(arguments: Namespace) -> None:
     """Replay a saved run or a snapshot under the usual settings and allocators, side by side."""
     spec, opened, choice = _open_with_choice(arguments)
-    job = finish(Compare(spec, usual_choices(choice), find_capacity=not arguments.quick), not arguments.no_cache)
-    print_comparison(opened, job.read(Comparison), arguments.json)
+    comparison = finish(Compare(spec, usual_choices(choice), find_capacity=not arguments.quick), not arguments.no_cache)
+    print_comparison(opened, comparison, arguments.json)
 
 
 def advise(arguments: Namespace) -> None:
     """Search for changes that lower the reserved peak or get past a failure, and rank them by replay."""
     spec, opened, choice = _open_with_choice(arguments)
-    print_report(opened, finish(Advise(spec, choice), not arguments.no_cache).read(Report), arguments.json)
+    print_report(opened, finish(Advise(spec, choice), not arguments.no_cache), arguments.json)
 
 
 def oom(arguments: Namespace) -> None:
@@ -52,7 +52,7 @@ def _open_with_choice(arguments: Namespace) -> tuple[Open, Run, AllocatorChoice]
     """Starts from what `replay` would, but with the settings that a run was saved under, since those are on."""
     check_choice(flags.allocator_choice(arguments, AllocatorChoice()))
     spec = flags.file_spec(arguments)
-    opened = finish(spec, not arguments.no_cache).run()
+    opened = finish(spec, not arguments.no_cache)
     default = replace(opened.default_choice, alloc_conf=opened.placement.choice.alloc_conf)
     return spec, opened, flags.allocator_choice(arguments, default)
 

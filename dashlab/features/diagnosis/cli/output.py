@@ -15,8 +15,8 @@ from dashlab.features.diagnosis.analysis.comparing import (
 from dashlab.features.diagnosis.analysis.oom import Diagnosis, where_sentence
 from dashlab.features.diagnosis.analysis.remedies import FIT_PURPOSE
 from dashlab.features.diagnosis.analysis.verdict import gain, price
-from dashlab.features.diagnosis.records import OomMessage
-from dashlab.records.outcomes import Comparison, Report
+from dashlab.features.diagnosis.records.advice import Comparison, Report
+from dashlab.features.diagnosis.records.oom import OomMessage
 from dashlab.records.run import Run
 from dashlab.records.sizes import format_size
 

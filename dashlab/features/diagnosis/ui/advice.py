@@ -7,10 +7,9 @@ from dashlab.features.diagnosis.analysis.comparing import fresh_start_sentence
 from dashlab.features.diagnosis.analysis.remedies import FIT_PURPOSE
 from dashlab.features.diagnosis.analysis.verdict import gain, price
 from dashlab.features.diagnosis.content import growing_lines
-from dashlab.records.outcomes import Advice, Report
+from dashlab.features.diagnosis.records.advice import Advice, Advise, Report
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.sizes import format_size
-from dashlab.records.specs import Advise
 from dashlab.ui.session.current import shown_source
 from dashlab.ui.session.waiting import wait_for
 from dashlab.ui.tables import show_table, size_columns
@@ -18,7 +17,7 @@ from dashlab.ui.text import escape
 
 
 def current_report(choice: AllocatorChoice) -> Report | None:
-    return wait_for("advice", Advise(shown_source(), choice), lambda job: job.read(Report))
+    return wait_for("advice", Advise(shown_source(), choice))
 
 
 def brief_advice(report: Report) -> None:

@@ -6,14 +6,15 @@ import streamlit as st
 
 from dashlab.allocators.replay import check_choice
 from dashlab.analysis.explored import Explored
-from dashlab.analysis.what_if import outcome_of, usual_choices
+from dashlab.analysis.what_if import outcome_of
 from dashlab.features.diagnosis.analysis.comparing import choice_name, comparison_notes, floor_sentence, ranked
+from dashlab.features.diagnosis.analysis.side_by_side import usual_choices
 from dashlab.features.diagnosis.charts.outcomes import Scale, outcome_bars, outcome_scale
 from dashlab.features.diagnosis.content import replays_table
-from dashlab.records.outcomes import Comparison, Outcome
+from dashlab.features.diagnosis.records.advice import Compare
+from dashlab.records.outcomes import Outcome
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.sizes import format_size
-from dashlab.records.specs import Compare
 from dashlab.tables.terms import TERMS
 from dashlab.ui.charts import show_chart
 from dashlab.ui.session.current import pinned_run, shown_source
@@ -48,7 +49,7 @@ def comparison_view(explored: Explored, base: AllocatorChoice, find_capacity: bo
     groups = {"usual": usual, "added": [choice for choice in own_choices if choice not in usual]}
     with st.container(gap=None):  # so that the chart keeps its place when a group is added
         comparisons = [
-            wait_for(name, Compare(shown_source(), choices, find_capacity), lambda job: job.read(Comparison))
+            wait_for(name, Compare(shown_source(), choices, find_capacity))
             for name, choices in groups.items()
             if choices
         ]

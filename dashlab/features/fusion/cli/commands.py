@@ -9,7 +9,7 @@ from dashlab.cli.waiting import finish
 from dashlab.features.fusion.analysis import sentences
 from dashlab.features.fusion.analysis.difference import compare
 from dashlab.features.fusion.cli.output import comparison_lines, report_lines
-from dashlab.features.fusion.records.graphs import MODES, CaptureFusion, FusionReport, Mode, parse_shape
+from dashlab.features.fusion.records.graphs import MODES, CaptureFusion, Mode, parse_shape
 from dashlab.records.errors import InputError
 
 
@@ -36,11 +36,11 @@ def fusion(arguments: argparse.Namespace) -> None:
         recompile_limit=arguments.recompile_limit,
     )
     other = _other_side(spec, arguments.against) if arguments.against is not None else None
-    report = finish(spec, not arguments.no_cache).read(FusionReport)
+    report = finish(spec, not arguments.no_cache)
     if other is None:
         print_result(asdict(report), report_lines(report, arguments.code), arguments.json)
         return
-    against = finish(other, not arguments.no_cache).read(FusionReport)
+    against = finish(other, not arguments.no_cache)
     difference = compare(report, against)
     lines = [sentences.comparison_sentence(report, against, difference), *comparison_lines(report, against, difference)]
     print_result(asdict(report) | {"against": asdict(against), "same_plan": difference.same}, lines, arguments.json)

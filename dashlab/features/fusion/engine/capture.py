@@ -9,7 +9,7 @@ import torch
 
 from dashlab.engine.compiling.toolchain import missing_compiler, use_kernel_cache
 from dashlab.engine.prediction.preflight import check_fits_here
-from dashlab.engine.running.stepper import Progress, Stepper, open_model
+from dashlab.engine.running.stepper import Stepper, open_model
 from dashlab.engine.running.steps import run_steps
 from dashlab.features.fusion.analysis.coverage import map_coverage
 from dashlab.features.fusion.analysis.guards import failed_guards, size_guards, with_names
@@ -17,10 +17,11 @@ from dashlab.features.fusion.analysis.sentences import place
 from dashlab.features.fusion.engine.dynamo import Compiled, CompileError, DynamoWatcher
 from dashlab.features.fusion.engine.naming import SizeNames
 from dashlab.features.fusion.records.graphs import CaptureFusion, FusionReport, Graph, GraphBreak, LimitHit, Step
+from dashlab.records.tasks import ReportProgress, no_progress
 from dashlab.records.trace import Shape
 
 
-def capture_fusion(spec: CaptureFusion, progress: Progress = lambda fraction, text: None) -> FusionReport:
+def capture_fusion(spec: CaptureFusion, progress: ReportProgress = no_progress) -> FusionReport:
     run, warnings = replace(spec.run, compile="off", predict=False, target=""), []
     if spec.run.predict:
         warnings.append("The compiler cannot plan for a GPU that is not there, so this is its plan for the CPU.")
@@ -56,7 +57,7 @@ class _Capture:
         self._ran: list[int] = []
         self._problems: list[str] = []
 
-    def take_through(self, shapes: list[Shape], progress: Progress) -> None:
+    def take_through(self, shapes: list[Shape], progress: ReportProgress) -> None:
         stepper = self._stepper
         with self._dynamo.compiling(stepper.module) as compiled:
             _, error = run_steps(

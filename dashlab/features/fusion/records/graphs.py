@@ -14,25 +14,6 @@ Mode = Literal["static", "dynamic", "auto"]
 MODES: tuple[Mode, ...] = get_args(Mode)
 
 
-@dataclass(frozen=True)
-class CaptureFusion(Study):
-    """Takes the model through its shapes under torch.compile. Returns a `FusionReport`."""
-
-    done_by = "dashlab.features.fusion.engine.capture:capture_fusion"
-    mode: Mode = "auto"
-    preview: bool = True  # stop once the code is generated, without building it
-    freezing: bool = False
-    capture_data: bool = False  # keep `.item()` and sizes that depend on data inside the graph
-    recompile_limit: int | None = None  # by default, torch's own
-
-    def in_mode(self, mode: Mode) -> "CaptureFusion":
-        return replace(self, mode=mode)
-
-    def at(self, shape: Shape) -> "CaptureFusion":
-        stream = ShapeStream({name: str(size) for name, size in shape.items()})
-        return replace(self, run=replace(self.run, stream=stream))
-
-
 def parse_shape(text: str) -> Shape:
     pairs = [re.fullmatch(r"\s*(\w+)\s*=\s*([0-9]{1,12})\s*", part) for part in text.split(",")]
     if not all(pairs):
@@ -107,3 +88,22 @@ class FusionReport:
     device: str
     torch_version: str
     warnings: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class CaptureFusion(Study[FusionReport]):
+    """Takes the model through its shapes under torch.compile."""
+
+    done_by = "dashlab.features.fusion.engine.capture:capture_fusion"
+    mode: Mode = "auto"
+    preview: bool = True  # stop once the code is generated, without building it
+    freezing: bool = False
+    capture_data: bool = False  # keep `.item()` and sizes that depend on data inside the graph
+    recompile_limit: int | None = None  # by default, torch's own
+
+    def in_mode(self, mode: Mode) -> "CaptureFusion":
+        return replace(self, mode=mode)
+
+    def at(self, shape: Shape) -> "CaptureFusion":
+        stream = ShapeStream({name: str(size) for name, size in shape.items()})
+        return replace(self, run=replace(self.run, stream=stream))

@@ -114,7 +114,7 @@ def _state(key: str) -> dict[str, Any]:
 
 
 def capture(slot: str, spec: CaptureFusion) -> FusionReport | None:
-    return wait_for(f"fusion:{slot}", spec, lambda job: job.read(FusionReport))
+    return wait_for(f"fusion:{slot}", spec)
 
 
 def starting_point(run: Record, mode: Mode) -> CaptureFusion:

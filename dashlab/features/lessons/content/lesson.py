@@ -9,7 +9,8 @@ import plotly.graph_objects as go
 
 from dashlab.records.errors import InputError
 from dashlab.records.run import Run
-from dashlab.records.specs import Record, Replay, Spec
+from dashlab.records.specs import Record, Replay
+from dashlab.records.tasks import Task
 
 Verdict = Literal["True", "False", "It depends", "Undecided"]
 Settings = dict[str, Any]  # the controls' values, by name
@@ -73,13 +74,13 @@ class Result:
         return "True" if all(self.tests) else "It depends" if any(self.tests) else "False"
 
 
-def _no_jobs(**settings: Any) -> list[Spec]:
+def _no_jobs(**settings: Any) -> list[Task[Any]]:
     return []
 
 
 @dataclass(frozen=True, eq=False)
 class Lesson:
-    """`jobs` is called with the settings. `conclude` is called with those jobs, finished, and the settings."""
+    """`jobs` is called with the settings. `conclude` is called with those jobs' results and the settings."""
 
     slug: str
     title: str
@@ -88,7 +89,7 @@ class Lesson:
     why: str  # the mechanism, never the outcome
     conclude: Callable[..., Result]
     controls: list[Control] = field(default_factory=list)
-    jobs: Callable[..., Iterable[Spec]] = _no_jobs
+    jobs: Callable[..., Iterable[Task[Any]]] = _no_jobs
     by_hand: bool = False  # its one setting is `moves`: the reader's requests to the allocator
     uses_gpu: bool = False  # it has a further setting, `cuda`: whether there is one
 

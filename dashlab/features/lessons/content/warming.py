@@ -1,21 +1,25 @@
 """The jobs that a room's first visitors would otherwise wait for."""
 
 from collections.abc import Callable, Iterable
+from typing import Any
 
-from dashlab.analysis.what_if import usual_choices
+from dashlab.features.diagnosis.analysis.side_by_side import usual_choices
+from dashlab.features.diagnosis.records.advice import Advise, Compare
 from dashlab.features.fusion.records.graphs import CaptureFusion
 from dashlab.features.lessons.content.common import TRANSFORMER
 from dashlab.features.lessons.content.lesson import Lesson
 from dashlab.features.padding.analysis.policy_streams import find_feed, flops_job
+from dashlab.features.sizing.records import InferShapes
 from dashlab.features.strides.analysis.presets import PRESETS
 from dashlab.features.strides.records.chains import RunChain
 from dashlab.jobs.runner import Job, Runner
 from dashlab.records.placement import AllocatorChoice
-from dashlab.records.specs import Advise, Compare, Describe, InferShapes, Spec, Task
+from dashlab.records.specs import Describe
+from dashlab.records.tasks import Task
 from dashlab.workloads import BUILT_IN
 
 
-def page_jobs() -> list[Spec]:
+def page_jobs() -> list[Task[Any]]:
     """What the pages ask for before any control is touched."""
     run, choice = TRANSFORMER, AllocatorChoice()
     return [
@@ -30,26 +34,22 @@ def page_jobs() -> list[Spec]:
     ]
 
 
-def lesson_jobs(lesson: Lesson, cuda: bool = False) -> list[Spec]:
+def lesson_jobs(lesson: Lesson, cuda: bool = False) -> list[Task[Any]]:
     """For every setting of its controls."""
     machine = {"cuda": cuda} if lesson.uses_gpu else {}
     return distinct(spec for settings in lesson.every_setting() for spec in lesson.jobs(**settings, **machine))
 
 
-def distinct(specs: Iterable[Spec]) -> list[Spec]:
+def distinct(specs: Iterable[Task[Any]]) -> list[Task[Any]]:
     return list({repr(spec): spec for spec in specs}.values())
 
 
-def is_timed(spec: Spec) -> bool:
-    return isinstance(spec, Task) and spec.timed
-
-
 def compute(
-    runner: Runner, specs: list[Spec], use_cache: bool = True, progress: Callable[[int], None] = lambda done: None
-) -> list[tuple[Job, bool]]:
+    runner: Runner, specs: list[Task[Any]], use_cache: bool = True, progress: Callable[[int], None] = lambda done: None
+) -> list[tuple[Job[Any], bool]]:
     """Each job, finished or failed, and whether the cache already had it. Timings run last, one at a time."""
-    submitted: dict[int, tuple[Job, bool]] = {}
-    timed = [number for number, spec in enumerate(specs) if is_timed(spec)]
+    submitted: dict[int, tuple[Job[Any], bool]] = {}
+    timed = [number for number, spec in enumerate(specs) if spec.timed]
     groups = [[number for number in range(len(specs)) if number not in timed], *([number] for number in timed)]
     try:
         for group in groups:

@@ -7,13 +7,12 @@ import streamlit as st
 
 from dashlab.features.lessons.content.common import LOOK_FOR_GPU
 from dashlab.features.lessons.content.lesson import Lesson, Result, Settings
-from dashlab.features.lessons.content.warming import is_timed
 from dashlab.features.lessons.ui.controls import chosen_lesson, chosen_settings
 from dashlab.features.lessons.ui.verdict import ask_for_guess, show_details, show_verdict
-from dashlab.jobs.folder import stamp
-from dashlab.records.specs import ModelInfo
+from dashlab.jobs.folder import Stamp, stamp
+from dashlab.jobs.job import Job
 from dashlab.ui.charts import show_chart
-from dashlab.ui.session.waiting import slot, wait_for
+from dashlab.ui.session.waiting import slot, wait_and_read, wait_for
 
 _RESULTS_KEPT = 128
 
@@ -31,7 +30,7 @@ def lesson_view() -> None:
             settings = chosen_settings(lesson)
         with st.container(gap=None):
             if lesson.uses_gpu:
-                info = wait_for("lesson:gpu", LOOK_FOR_GPU, lambda job: job.read(ModelInfo))
+                info = wait_for("lesson:gpu", LOOK_FOR_GPU)
                 settings["cuda"] = bool(info and info.cuda_available)
             result = _result(lesson, settings)
         if result is None:
@@ -46,13 +45,17 @@ def lesson_view() -> None:
 def _result(lesson: Lesson, settings: Settings) -> Result | None:
     done = []
     for number, spec in enumerate(lesson.jobs(**settings)):
-        if (found := wait_for(f"lesson:{number}", spec, lambda job: (job, stamp(job.result_path())))) is None:
+        if (found := wait_and_read(f"lesson:{number}", spec, _with_version)) is None:
             return None
         done.append(found)
     shared = _place_for(lesson, tuple(settings.items()), tuple(version for _, version in done))
     if not shared:
-        shared.append(lesson.conclude([job for job, _ in done], **settings))
+        shared.append(lesson.conclude([job.result() for job, _ in done], **settings))
     return shared[0]
+
+
+def _with_version(job: Job[Any]) -> tuple[Job[Any], Stamp | None]:
+    return job, stamp(job.result_path())
 
 
 @lru_cache(_RESULTS_KEPT)
@@ -70,7 +73,7 @@ def _picture(lesson: Lesson, settings: Settings, result: Result) -> None:
             show_chart(figure, f"lesson_chart:{number}", about)
     if result.unmeasured:
         st.info(result.unmeasured)
-    timed = [number for number, spec in enumerate(lesson.jobs(**settings)) if is_timed(spec)]
+    timed = [number for number, spec in enumerate(lesson.jobs(**settings)) if spec.timed]
 
     def time_again() -> None:
         for number in timed:

@@ -21,8 +21,7 @@ from dashlab.features.padding.analysis.alignment import (
 )
 from dashlab.features.padding.analysis.policy_streams import memory_job, time_job
 from dashlab.features.padding.cli import flags as padding_flags
-from dashlab.features.padding.records.alignment import ListProducts, Products, SweepSquares, TimedSize
-from dashlab.features.padding.records.studies import PolicyTimes, Weighing
+from dashlab.features.padding.records.alignment import ListProducts, SweepSquares
 from dashlab.formats.atomic import check_writable, write_atomically
 from dashlab.records.cards import parse_capacity
 from dashlab.records.errors import InputError
@@ -72,7 +71,7 @@ def padding(arguments: Namespace) -> None:
     if fed and arguments.memory:
         choice = flags.allocator_choice(arguments, AllocatorChoice(capacity_bytes=parse_capacity(fed[0].target)))
         steps = fed[0].stream.steps or DEFAULT_STEPS
-        weighing = finish(memory_job(*fed, traffic, policies, steps, choice), cached).read(Weighing)
+        weighing = finish(memory_job(*fed, traffic, policies, steps, choice), cached)
         memory = [weighing.memory.get(name) for name in rows]
         table["Reserved"] = [
             "-" if not m else "fails" if m.ooms else format_size(m.peak_reserved_bytes) for m in memory
@@ -88,7 +87,7 @@ def padding(arguments: Namespace) -> None:
         (warnings if any(row["batches"] > steps for row in rows.values()) else notes).append(sampling)
         errors |= weighing.errors
     if fed and arguments.time:
-        times = finish(time_job(*fed, traffic, policies), cached).read(PolicyTimes)
+        times = finish(time_job(*fed, traffic, policies), cached)
         table["Time per request"] = [str(times.per_request.get(name, "-")) for name in rows]
         for name, row in rows.items():
             row["time_per_request"] = asdict(times.per_request[name]) if name in times.per_request else None
@@ -107,8 +106,8 @@ def alignment(arguments: Namespace) -> None:
     dtype = arguments.dtype if arguments.autocast == "off" else arguments.autocast
     sizes, multiple = padding_flags.operation_sizes(arguments), arguments.multiple_of
     sweep = sweep_job(arguments.op, sizes, arguments.vary, multiple, dtype, arguments.device)
-    times = finish(sweep, cached).read(list[TimedSize])
-    squares = finish(SweepSquares(dtype, arguments.device), cached).read(list[TimedSize])
+    times = finish(sweep, cached)
+    squares = finish(SweepSquares(dtype, arguments.device), cached)
     verdict = judge(times, sweep.vary, sweep.fixed[sweep.vary], multiple)
     provenance = {"time": f"measured on {times[0].time.device}"}
     result: dict[str, Any] = {"verdict": verdict.name, "provenance": provenance}
@@ -117,7 +116,7 @@ def alignment(arguments: Namespace) -> None:
     lines = [verdict.text, "", *_column_lines(table | {"GFLOP/s": [f"{t.flops_per_s / 1e9:,.1f}" for t in times]}), ""]
     lines += [throughput_sentence(squares), f"In {dtype}, {provenance['time']}."]
     if run:
-        found = finish(ListProducts(replace(run, compile="off")), cached).read(Products)
+        found = finish(ListProducts(replace(run, compile="off")), cached)
         missing = [product for product in found.products if misses(product)]
         result["unaligned"] = [asdict(product) | {"misses": misses(product)} for product in missing]
         provenance["unaligned"] = "a documented rule, not a measurement"

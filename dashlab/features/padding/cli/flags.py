@@ -12,13 +12,12 @@ from dashlab.features.padding.analysis.policies import Settings
 from dashlab.features.padding.analysis.policy_streams import Feed, find_feed, flops_job, stream_requests
 from dashlab.features.padding.analysis.traffic import Traffic
 from dashlab.features.padding.records.alignment import USUAL_SIZES
-from dashlab.features.padding.records.studies import FlopCost
 from dashlab.formats.logs.files import FORMATS
 from dashlab.formats.logs.lengths import LogFile
 from dashlab.jobs.validation import resolve_path
 from dashlab.records.errors import InputError
 from dashlab.records.lengths import LONGEST, LengthLog
-from dashlab.records.specs import Describe, ModelInfo, Record
+from dashlab.records.specs import Describe, Record
 
 
 def size(text: str) -> int:
@@ -91,14 +90,14 @@ def read_traffic(arguments: Namespace) -> tuple[Traffic, Settings, tuple[Record,
             )
         return Traffic(truncated(log, arguments.truncate)), settings, None
     run, cached = flags.model_spec(arguments), not arguments.no_cache
-    known = finish(Describe(run.model, run.setup, run.options), cached).read(ModelInfo).dimensions
+    known = finish(Describe(run.model, run.setup, run.options), cached).dimensions
     if unknown := [name for name in run.stream.dimensions if name not in known]:
         raise InputError(f"The model has no dimension {unknown[0]!r}. Its dimensions: {', '.join(known) or 'none'}.")
     stream = replace(run.stream, dimensions={name: str(n or 1) for name, n in known.items()} | run.stream.dimensions)
     feed = find_feed(stream, log.columns if log else None, arguments.dimension)
     stated = feed.largest[feed.batch] if feed.batch and feed.batch in run.stream.dimensions else None
     batch = (arguments.batch or stated or feed.usual_batch) if feed.batch else 1
-    cost = finish(flops_job(run, feed), cached).read(FlopCost)
+    cost = finish(flops_job(run, feed), cached)
     if settings.by_flops and not cost:
         raise InputError("The model has no matrix product, convolution or attention, so it has no FLOPs to minimise.")
     traffic = Traffic(truncated(log or stream_requests(stream, feed), arguments.truncate), cost)

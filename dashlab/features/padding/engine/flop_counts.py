@@ -19,12 +19,13 @@ from dashlab.engine.models.base import Model
 from dashlab.engine.prediction.predictor import Predictor
 from dashlab.engine.recording.locator import Locator
 from dashlab.engine.recording.profiler import dtype_name
-from dashlab.engine.running.stepper import Progress, Stepper, open_model
+from dashlab.engine.running.stepper import Stepper, open_model
 from dashlab.features.padding.records.alignment import ListProducts, Product, Products
 from dashlab.features.padding.records.studies import CountFlops, FlopCost
 from dashlab.records.errors import InputError, NeedsValuesError
 from dashlab.records.shapes import format_shape
 from dashlab.records.specs import Record
+from dashlab.records.tasks import ReportProgress
 from dashlab.records.trace import Shape
 
 aten = torch.ops.aten
@@ -117,7 +118,7 @@ def _watched(step: Callable[[], object]) -> _Work:
     return work
 
 
-def fit_cost(spec: CountFlops, progress: Progress) -> FlopCost:
+def fit_cost(spec: CountFlops, progress: ReportProgress) -> FlopCost:
     given = dict.fromkeys(spec.lengths, "1") | ({spec.batch: str(_PROBED_BATCH)} if spec.batch else {})
     stream = replace(spec.run.stream, dimensions=spec.run.stream.dimensions | given)
     model, (shape, *_) = open_model(replace(spec.run, stream=stream))
@@ -158,7 +159,7 @@ def _fit_quadratic(elements: Any, flops: Any) -> tuple[list[float], float]:
     return min(fits, key=lambda fit: fit[1])
 
 
-def list_products(spec: ListProducts, progress: Progress) -> Products:
+def list_products(spec: ListProducts, progress: ReportProgress) -> Products:
     model, (shape, *_) = open_model(spec.run)
     progress(0, f"Tracing {format_shape(shape)}")
     work = _Watcher(model, spec.run)(shape)

@@ -12,17 +12,18 @@ from dashlab.analysis.opening.files import with_allocator
 from dashlab.engine.prediction.predictor import Predictor
 from dashlab.engine.prediction.preflight import check_fits_here
 from dashlab.engine.running.model_run import record_model
-from dashlab.engine.running.stepper import Progress, Stepper, open_model
+from dashlab.engine.running.stepper import Stepper, open_model
 from dashlab.engine.running.timing import time_interleaved
 from dashlab.features.padding.records.studies import PolicyMemory, PolicyTimes, TimePolicies, Weighing, WeighPolicies
 from dashlab.records.errors import InputError, NeedsValuesError
 from dashlab.records.run import Run
 from dashlab.records.shapes import ShapeStream, format_shape
 from dashlab.records.specs import Record
+from dashlab.records.tasks import ReportProgress
 from dashlab.records.timings import Timing
 
 
-def weigh_policies(spec: WeighPolicies, progress: Progress) -> Weighing:
+def weigh_policies(spec: WeighPolicies, progress: ReportProgress) -> Weighing:
     errors = {} if spec.run.predict else _too_large(spec.run, spec.streams, progress)
     make_run, memory, requests = _run_maker(spec), {}, ""
     warnings: list[str] = []
@@ -51,8 +52,8 @@ def weigh_policies(spec: WeighPolicies, progress: Progress) -> Weighing:
     return Weighing(memory, errors, requests, list(dict.fromkeys(warnings)))
 
 
-def _run_maker(spec: WeighPolicies) -> Callable[[ShapeStream, Progress], Run]:
-    def record(stream: ShapeStream, progress: Progress) -> Run:
+def _run_maker(spec: WeighPolicies) -> Callable[[ShapeStream, ReportProgress], Run]:
+    def record(stream: ShapeStream, progress: ReportProgress) -> Run:
         gc.collect()
         torch.cuda.empty_cache()
         return record_model(replace(spec.run, stream=stream), progress)
@@ -63,7 +64,7 @@ def _run_maker(spec: WeighPolicies) -> Callable[[ShapeStream, Progress], Run]:
     return lambda stream, progress: predictor.predict(stream.shapes(), progress)
 
 
-def _too_large(run: Record, streams: dict[str, ShapeStream], progress: Progress) -> dict[str, str]:
+def _too_large(run: Record, streams: dict[str, ShapeStream], progress: ReportProgress) -> dict[str, str]:
     """All are checked before any runs, since the check forks, which is unsafe once torch has started its threads."""
     errors = {}
     for name, stream in streams.items():
@@ -75,7 +76,7 @@ def _too_large(run: Record, streams: dict[str, ShapeStream], progress: Progress)
     return errors
 
 
-def time_policies(spec: TimePolicies, progress: Progress) -> PolicyTimes:
+def time_policies(spec: TimePolicies, progress: ReportProgress) -> PolicyTimes:
     streams = {name: sample.stream for name, sample in spec.samples.items()}
     errors = _too_large(spec.run, streams, progress)
     if len(errors) == len(streams):

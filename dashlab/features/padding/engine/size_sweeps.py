@@ -6,11 +6,11 @@ from functools import partial
 import torch
 from torch.nn import functional as F
 
-from dashlab.engine.running.stepper import Progress
 from dashlab.engine.running.timing import seconds_for, time_interleaved
 from dashlab.features.padding.analysis.alignment import operation_flops
 from dashlab.features.padding.records.alignment import Operation, SweepSizes, SweepSquares, TimedSize
 from dashlab.records.errors import InputError
+from dashlab.records.tasks import ReportProgress
 
 _SQUARES = [2**power for power in range(2, 14)]
 _SLOW_S = 0.01  # the next size would take eight times as long
@@ -26,7 +26,7 @@ def _action(operation: Operation, sizes: dict[str, int], dtype: str, device: str
     return partial(F.scaled_dot_product_attention, make(shape), make(shape), make(shape))
 
 
-def sweep_sizes(spec: SweepSizes, progress: Progress) -> list[TimedSize]:
+def sweep_sizes(spec: SweepSizes, progress: ReportProgress) -> list[TimedSize]:
     cases = {size: spec.fixed | {spec.vary: size} for size in spec.sizes}
     actions = {size: _action(spec.operation, sizes, spec.dtype, spec.device) for size, sizes in cases.items()}
     progress(0.2, f"Timing {len(actions)} sizes in turn")
@@ -34,7 +34,7 @@ def sweep_sizes(spec: SweepSizes, progress: Progress) -> list[TimedSize]:
     return [TimedSize(size, operation_flops(spec.operation, cases[size]), time) for size, time in times.items()]
 
 
-def sweep_squares(spec: SweepSquares, progress: Progress) -> list[TimedSize]:
+def sweep_squares(spec: SweepSquares, progress: ReportProgress) -> list[TimedSize]:
     actions = {}
     for size in _SQUARES:
         actions[size] = action = _action("matmul", dict.fromkeys("mkn", size), spec.dtype, spec.device)

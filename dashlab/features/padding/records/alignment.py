@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from dashlab.records.specs import Study, Task
+from dashlab.records.specs import Study
+from dashlab.records.tasks import Task
 from dashlab.records.timings import Timing
 
 Operation = Literal["matmul", "attention"]
@@ -15,30 +16,6 @@ USUAL_SIZES: dict[Operation, dict[str, int]] = {
 
 
 @dataclass(frozen=True)
-class SweepSizes(Task):
-    """Times an operation as one of its dimensions takes each size. Returns a list of `TimedSize`."""
-
-    done_by = "dashlab.features.padding.engine.size_sweeps:sweep_sizes"
-    timed = True
-    operation: Operation
-    fixed: dict[str, int]
-    vary: str
-    sizes: list[int]
-    dtype: str
-    device: str
-
-
-@dataclass(frozen=True)
-class SweepSquares(Task):
-    """Times products of square matrices of doubling size, until they get slow. Returns a list of `TimedSize`."""
-
-    done_by = "dashlab.features.padding.engine.size_sweeps:sweep_squares"
-    timed = True
-    dtype: str
-    device: str
-
-
-@dataclass(frozen=True)
 class TimedSize:
     size: int
     flops: int
@@ -47,13 +24,6 @@ class TimedSize:
     @property
     def flops_per_s(self) -> float:
         return self.flops / self.time.median_s
-
-
-@dataclass(frozen=True)
-class ListProducts(Study):
-    """Returns `Products`, for the first shape of the stream."""
-
-    done_by = "dashlab.features.padding.engine.flop_counts:list_products"
 
 
 @dataclass(frozen=True)
@@ -77,3 +47,34 @@ class Product:
 class Products:
     shape: dict[str, int]
     products: list[Product]
+
+
+@dataclass(frozen=True)
+class SweepSizes(Task[list[TimedSize]]):
+    """Times an operation as one of its dimensions takes each size."""
+
+    done_by = "dashlab.features.padding.engine.size_sweeps:sweep_sizes"
+    timed = True
+    operation: Operation
+    fixed: dict[str, int]
+    vary: str
+    sizes: list[int]
+    dtype: str
+    device: str
+
+
+@dataclass(frozen=True)
+class SweepSquares(Task[list[TimedSize]]):
+    """Times products of square matrices of doubling size, until they get slow."""
+
+    done_by = "dashlab.features.padding.engine.size_sweeps:sweep_squares"
+    timed = True
+    dtype: str
+    device: str
+
+
+@dataclass(frozen=True)
+class ListProducts(Study[Products]):
+    """Lists the matrix products at the stream's first shape."""
+
+    done_by = "dashlab.features.padding.engine.flop_counts:list_products"

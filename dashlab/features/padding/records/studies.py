@@ -10,15 +10,6 @@ from dashlab.records.timings import Timing
 
 
 @dataclass(frozen=True)
-class CountFlops(Study):
-    """Returns a `FlopCost`."""
-
-    done_by = "dashlab.features.padding.engine.flop_counts:fit_cost"
-    lengths: list[str]  # the dimension that lengths feed, or the two that image sides do
-    batch: str | None
-
-
-@dataclass(frozen=True)
 class FlopCost:
     """The FLOPs of one request of n elements: constant + linear × n + quadratic × n². No term is negative."""
 
@@ -35,15 +26,6 @@ class FlopCost:
 
     def __call__(self, elements: Any) -> Any:
         return self.constant + (self.linear + self.quadratic * elements) * elements
-
-
-@dataclass(frozen=True)
-class WeighPolicies(Study):
-    """Runs or predicts the model on each stream in place of its own, and replays. Returns a `Weighing`."""
-
-    done_by = "dashlab.features.padding.engine.policy_runs:weigh_policies"
-    streams: dict[str, ShapeStream]
-    choice: AllocatorChoice
 
 
 @dataclass(frozen=True)
@@ -70,15 +52,29 @@ class TimedSample:
 
 
 @dataclass(frozen=True)
-class TimePolicies(Study):
-    """Returns `PolicyTimes`."""
-
-    done_by = "dashlab.features.padding.engine.policy_runs:time_policies"
-    timed = True
-    samples: dict[str, TimedSample]
-
-
-@dataclass(frozen=True)
 class PolicyTimes:
     per_request: dict[str, Timing]
     errors: dict[str, str]
+
+
+@dataclass(frozen=True)
+class CountFlops(Study[FlopCost]):
+    done_by = "dashlab.features.padding.engine.flop_counts:fit_cost"
+    lengths: list[str]  # the dimension that lengths feed, or the two that image sides do
+    batch: str | None
+
+
+@dataclass(frozen=True)
+class WeighPolicies(Study[Weighing]):
+    """Runs or predicts the model on each stream in place of its own, and replays."""
+
+    done_by = "dashlab.features.padding.engine.policy_runs:weigh_policies"
+    streams: dict[str, ShapeStream]
+    choice: AllocatorChoice
+
+
+@dataclass(frozen=True)
+class TimePolicies(Study[PolicyTimes]):
+    done_by = "dashlab.features.padding.engine.policy_runs:time_policies"
+    timed = True
+    samples: dict[str, TimedSample]

@@ -11,10 +11,8 @@ from dashlab.features.padding.charts.alignment import achieved_rate, neighbourin
 from dashlab.features.padding.records.alignment import (
     USUAL_SIZES,
     ListProducts,
-    Products,
     SweepSizes,
     SweepSquares,
-    TimedSize,
 )
 from dashlab.features.padding.ui.controls import padding_state
 from dashlab.features.padding.ui.waste import Badge, lead_with, percent_column
@@ -69,7 +67,7 @@ def _measure_again() -> None:
 def _measurement(sweep: SweepSizes, multiple: int, header: Any) -> None:
     status, (left, right) = st.container(gap=None), st.columns([3, 2])
     with status:
-        times = wait_for("sweep", sweep, lambda job: job.read(list[TimedSize]))
+        times = wait_for("sweep", sweep)
     if not times:
         return
     size, time = sweep.fixed[sweep.vary], times[0].time
@@ -82,9 +80,7 @@ def _measurement(sweep: SweepSizes, multiple: int, header: Any) -> None:
         figure = neighbouring_sizes(times, sweep.vary, multiple, alignment.compared_sizes(size, multiple), _HEIGHT)
         show_chart(figure, "sweep", "The time of one call at neighbouring sizes")
     with right:
-        if squares := wait_for(
-            "squares", SweepSquares(sweep.dtype, sweep.device), lambda job: job.read(list[TimedSize])
-        ):
+        if squares := wait_for("squares", SweepSquares(sweep.dtype, sweep.device)):
             show_chart(achieved_rate(squares, _HEIGHT), "rate", "The rate of arithmetic achieved against size")
     if squares:
         st.markdown(alignment.throughput_sentence(squares))
@@ -98,7 +94,7 @@ def _rule(run: Record) -> None:
             for name, size in shapes[len(shapes) // 2].items()
         }
     job = ListProducts(replace(run, stream=ShapeStream(shape), compile="off"))
-    if not (found := wait_for("products", job, lambda done: done.read(Products))):
+    if not (found := wait_for("products", job)):
         return
     sentence.markdown(f"**{escape(alignment.rule_sentence(found))}**")
     sentence.badge("A documented rule, not a measurement", color="orange")

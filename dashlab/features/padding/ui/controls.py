@@ -11,7 +11,6 @@ from dashlab.features.padding.analysis.buckets import parse_boundaries
 from dashlab.features.padding.analysis.policies import Policy, Settings
 from dashlab.features.padding.analysis.policy_streams import Feed, find_feed, flops_job, stream_requests
 from dashlab.features.padding.analysis.traffic import Traffic
-from dashlab.features.padding.records.studies import FlopCost
 from dashlab.records.errors import InputError
 from dashlab.records.lengths import LONGEST, LengthLog
 from dashlab.records.shapes import ShapeStream
@@ -59,7 +58,7 @@ def padding_controls() -> Scene:
             run = Record(BUILT_IN[0], ShapeStream(SUGGESTED_SHAPES[BUILT_IN[0]]))
             feed = find_feed(run.stream)
             st.caption(f"This shows the built-in {run.model} instead.")
-        cost = wait_for("flops", flops_job(run, feed), lambda job: job.read(FlopCost)) if feed else None
+        cost = wait_for("flops", flops_job(run, feed)) if feed else None
 
     unbatched = bool(feed and not feed.batch)
     usual = min(2**16, feed.usual_batch) if feed else _USUAL.batch

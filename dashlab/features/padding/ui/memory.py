@@ -19,7 +19,7 @@ from dashlab.records.sizes import MIB
 from dashlab.records.specs import Replay
 from dashlab.tables.terms import TERMS
 from dashlab.ui.charts import show_chart
-from dashlab.ui.session.timing_request import timed_result, timing_button
+from dashlab.ui.session.timing_request import timing_button
 from dashlab.ui.session.waiting import for_page, wait_for
 from dashlab.ui.sidebar.shapes import lend_stream
 from dashlab.ui.sidebar.source import chosen_spec
@@ -41,7 +41,7 @@ def memory_view(scene: Scene, header: Any) -> None:
     if feed:
         job, steps = _job(scene, feed, controls)
         with status:
-            weighing = wait_for("policy memory", job, lambda done: done.read(Weighing))
+            weighing = wait_for("policy memory", job)
     if not (feed and weighing):
         lead_with_waste(header, say.policies_sentence(traffic, scene.settings), scene)
         return
@@ -120,7 +120,7 @@ def _pick_on_chart(scene: Scene, weighing: Weighing) -> str:
 
 
 def _times(job: TimePolicies) -> PolicyTimes | None:
-    if times := timed_result(_TIMES, job, PolicyTimes):
+    if times := wait_for(_TIMES, job):
         how = f"Up to {TIMED_BATCHES} batches of each policy are timed, spread by work. The rest are interpolated."
         st.badge(escape(f"Time measured on {next(iter(times.per_request.values())).device}"), color="green", help=how)
         show_chart(time_bars(times.per_request), "policy_times", "The measured time per request under each policy")

@@ -1,17 +1,14 @@
 """The jobs that a report needs beyond the run itself."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Protocol
 
 from dashlab.analysis.explored import Explored
-from dashlab.analysis.what_if import usual_choices
-from dashlab.jobs.runner import Job
+from dashlab.features.diagnosis.analysis.side_by_side import usual_choices
+from dashlab.features.diagnosis.records.advice import Advise, Compare, Comparison, Report
 from dashlab.records.errors import DashlabError
-from dashlab.records.outcomes import Comparison, Report
-from dashlab.records.specs import Advise, Compare, Open, Record, Spec
-
-T = TypeVar("T")
+from dashlab.records.specs import Open, Record
+from dashlab.records.tasks import Result, Task
 
 
 @dataclass(frozen=True)
@@ -21,19 +18,25 @@ class Replays:
     warnings: list[str]  # why either is missing
 
 
-def run_replays(explored: Explored, source: Record | Open, finish: Callable[[Spec], Job]) -> Replays:
+class Finish(Protocol):
+    """Runs a task to its end, as a command or a page does."""
+
+    def __call__(self, spec: Task[Result]) -> Result: ...
+
+
+def run_replays(explored: Explored, source: Record | Open, finish: Finish) -> Replays:
     """A replay that fails, say at the time limit, costs the report one section and not the rest."""
     choice, warnings = explored.placement.choice, []
 
-    def result(what: str, spec: Spec, kind: type[T]) -> T | None:
+    def result(what: str, spec: Task[Result]) -> Result | None:
         try:
-            return finish(spec).read(kind)
+            return finish(spec)
         except DashlabError as error:
             warnings.append(f"The report has no {what}. {error}")
             return None
 
-    advice = result("advice", Advise(source, choice), Report)
+    advice = result("advice", Advise(source, choice))
     if not explored.has_history:  # a replay would only pack the live tensors anew
         return Replays(advice, None, warnings)
     usual = Compare(source, usual_choices(choice), find_capacity=False)
-    return Replays(advice, result("comparison of allocators", usual, Comparison), warnings)
+    return Replays(advice, result("comparison of allocators", usual), warnings)

@@ -18,8 +18,9 @@ from dashlab.charts.timeline import ratios, resident_memory, stacked_memory
 from dashlab.features.diagnosis.analysis.comparing import choice_name, comparison_notes, floor_sentence, ranked
 from dashlab.features.diagnosis.charts.outcomes import outcome_bars, outcome_scale
 from dashlab.features.diagnosis.content import growing_lines, replays_table
+from dashlab.features.diagnosis.records.advice import Comparison
 from dashlab.features.report.content.replays import Replays
-from dashlab.records.outcomes import Comparison, Growth
+from dashlab.records.outcomes import Growth
 from dashlab.records.sizes import format_size
 from dashlab.tables.memory import Table, driver_calls, holders_table, stranded_segments
 

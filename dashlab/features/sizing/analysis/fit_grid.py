@@ -1,9 +1,9 @@
 """The sizes that a map of peak memory is drawn over, and what the map says."""
 
 from dashlab.features.sizing.records import FitCell
+from dashlab.records.model_info import Bounds
 from dashlab.records.shapes import format_shape
 from dashlab.records.sizes import format_size
-from dashlab.records.specs import Bounds
 
 _SIZES = 6
 

@@ -10,14 +10,15 @@ from dashlab.analysis.usage import floor_bytes
 from dashlab.analysis.what_if import smallest_capacity
 from dashlab.engine.models.base import Model
 from dashlab.engine.prediction.predictor import Predictor
-from dashlab.engine.running.stepper import Progress, open_model
+from dashlab.engine.running.stepper import open_model
 from dashlab.engine.running.steps import makes_state_in_first_step
-from dashlab.features.sizing.records import FitCell, LargestFit
+from dashlab.features.sizing.records import Fit, FitCell, LargestFit, MapFit
 from dashlab.records.errors import InputError, NeedsValuesError
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.run import Run
 from dashlab.records.shapes import format_shape
-from dashlab.records.specs import Fit, MapFit, Record
+from dashlab.records.specs import Record
+from dashlab.records.tasks import ReportProgress
 from dashlab.records.trace import Category, Shape, Trace
 
 _SEARCH_LIMIT = 2**30
@@ -25,13 +26,13 @@ _MOST_GUESSES = 12
 _STRIDES = (2, 4, 8, 14, 16, 32, 64)
 
 
-def find_largest(spec: Fit, progress: Progress) -> LargestFit:
+def find_largest(spec: Fit, progress: ReportProgress) -> LargestFit:
     """A size that fits while the next does not. Caching is not monotonic, so one further up may fit again."""
     model, shapes = open_model(_with_enough_steps(spec.run), unsized=spec.vary)
     return _search(spec, model, Predictor(model, spec.run), shapes, progress)
 
 
-def _search(spec: Fit, model: Model, predictor: Predictor, shapes: list[Shape], progress: Progress) -> LargestFit:
+def _search(spec: Fit, model: Model, predictor: Predictor, shapes: list[Shape], progress: ReportProgress) -> LargestFit:
     name, unit, capacity = spec.vary, spec.multiple_of, spec.choice.capacity_bytes
     assert capacity is not None
     errors: dict[int, str] = {}
@@ -112,7 +113,7 @@ def _guess(traces: dict[int, Trace], sizes: range, choice: AllocatorChoice) -> i
     return sizes[max(0, bisect_left(sizes, True, key=fails) - 1)]
 
 
-def map_fit(spec: MapFit, progress: Progress) -> list[FitCell]:
+def map_fit(spec: MapFit, progress: ReportProgress) -> list[FitCell]:
     """Each cell is a run of that shape alone. The dimensions that are not mapped stay at their largest."""
     model, shapes = open_model(spec.run)
     largest = {name: max(shape[name] for shape in shapes) for name in shapes[0]}

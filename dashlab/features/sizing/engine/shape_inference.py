@@ -18,17 +18,18 @@ from dashlab.engine.prediction.recurrent import WholeSequences
 from dashlab.engine.recording.profiler import dtype_name
 from dashlab.engine.recording.storages import tensors_in
 from dashlab.engine.running.shape_trials import Trials
-from dashlab.engine.running.stepper import Progress, Stepper, open_model
+from dashlab.engine.running.stepper import Stepper, open_model
 from dashlab.features.sizing.engine.conditions import ConditionWatcher
 from dashlab.features.sizing.engine.formula_printer import format_size_formula
-from dashlab.features.sizing.records import Layer, ShapeReport
+from dashlab.features.sizing.records import InferShapes, Layer, ShapeReport
 from dashlab.records.errors import InputError
+from dashlab.records.model_info import Bounds
 from dashlab.records.shapes import format_shape
-from dashlab.records.specs import Bounds, InferShapes
+from dashlab.records.tasks import ReportProgress
 from dashlab.records.trace import Shape
 
 
-def infer_shapes(spec: InferShapes, progress: Progress) -> ShapeReport:
+def infer_shapes(spec: InferShapes, progress: ReportProgress) -> ShapeReport:
     model, shapes = open_model(spec.run)
     trials = Trials(model, spec.run, progress)
     example = _example(model, shapes, trials.runs)

@@ -7,11 +7,12 @@ import streamlit as st
 from dashlab.features.sizing.analysis.fit_grid import doubling_sizes, map_sentence
 from dashlab.features.sizing.analysis.sentences import fit_sentence, mode_phrase
 from dashlab.features.sizing.charts import fit_map
-from dashlab.features.sizing.records import FitCell, LargestFit
+from dashlab.features.sizing.records import Fit, MapFit
 from dashlab.records.cards import CARDS
 from dashlab.records.errors import InputError
+from dashlab.records.model_info import ModelInfo
 from dashlab.records.placement import AllocatorChoice
-from dashlab.records.specs import Describe, Fit, MapFit, ModelInfo, Record, Replay
+from dashlab.records.specs import Describe, Record, Replay
 from dashlab.ui.charts import show_chart
 from dashlab.ui.links.kept import kept
 from dashlab.ui.session.waiting import for_page, wait_for
@@ -24,7 +25,7 @@ _USUAL_CARD = "t4"
 
 def fit_view(run: Record) -> None:
     run = replace(run, predict=True, device="cpu", compile="off")
-    info = wait_for("ranges", Describe(run.model, run.setup, run.options), lambda job: job.read(ModelInfo))
+    info = wait_for("ranges", Describe(run.model, run.setup, run.options))
     if info and not info.dimensions:
         st.info("This model has no dimension to vary. Set **Run on** to *predicted* to see what its one shape needs.")
     if not (info and info.dimensions):
@@ -37,7 +38,7 @@ def fit_view(run: Record) -> None:
         return
     assert choice.capacity_bytes
     with answer:
-        found = wait_for("fit", Fit(run, vary, choice, multiple_of), lambda job: job.read(LargestFit))
+        found = wait_for("fit", Fit(run, vary, choice, multiple_of))
         if found is None:
             return
         st.markdown(f"#### {escape(fit_sentence(found))}", anchors=False)
@@ -49,7 +50,7 @@ def fit_view(run: Record) -> None:
             st.badge("Placement replayed", color="blue", help=f"Through a model of the {escape(str(choice))}.")
     # The map does not depend on the capacity, so another card only moves the line.
     mapped = MapFit(run, sizes, replace(choice, capacity_bytes=None))
-    if cells := wait_for("fit_map", mapped, lambda job: job.read(list[FitCell])):
+    if cells := wait_for("fit_map", mapped):
         show_chart(fit_map(cells, sizes, choice.capacity_bytes), "fit_map", "The memory that each shape needs")
         st.caption(
             f"{escape(map_sentence(cells, choice.capacity_bytes))} Each cell is the smallest capacity found in which "

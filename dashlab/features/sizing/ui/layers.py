@@ -8,10 +8,10 @@ import streamlit as st
 from dashlab.features.sizing.analysis.layers import broken_conditions, size_layers
 from dashlab.features.sizing.analysis.sentences import format_range, layers_sentence
 from dashlab.features.sizing.charts import layer_bars
-from dashlab.features.sizing.records import ShapeReport
+from dashlab.features.sizing.records import InferShapes, ShapeReport
 from dashlab.records.shapes import format_shape
 from dashlab.records.sizes import MIB
-from dashlab.records.specs import InferShapes, Record
+from dashlab.records.specs import Record
 from dashlab.records.trace import Shape
 from dashlab.ui.charts import show_chart
 from dashlab.ui.links.kept import kept
@@ -22,7 +22,7 @@ from dashlab.ui.text import escape
 
 def layers_view(run: Record) -> None:
     spec = InferShapes(replace(run, predict=False, target="", compile="off"))
-    if not (report := wait_for("layers", spec, lambda job: job.read(ShapeReport))):
+    if not (report := wait_for("layers", spec)):
         return
     st.markdown(f"#### {escape(layers_sentence(report))}", anchors=False)
     with st.container(horizontal=True, vertical_alignment="center", gap="xsmall"):

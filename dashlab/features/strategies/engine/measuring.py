@@ -10,7 +10,7 @@ from dashlab.engine.prediction.preflight import check_fits_here
 from dashlab.engine.recording.peak import peak_bytes
 from dashlab.engine.recording.storages import tensors_in
 from dashlab.engine.running.shape_trials import telling_shapes
-from dashlab.engine.running.stepper import Progress, Stepper, open_model
+from dashlab.engine.running.stepper import Stepper, open_model
 from dashlab.engine.running.timing import seconds_for, time_interleaved
 from dashlab.features.strategies.analysis.payback import mixed, with_payback
 from dashlab.features.strategies.analysis.routes import Plan
@@ -22,6 +22,7 @@ from dashlab.features.strategies.records import CacheState, Check, Measured, Str
 from dashlab.records import limits
 from dashlab.records.errors import InputError
 from dashlab.records.shapes import format_shape
+from dashlab.records.tasks import ReportProgress
 from dashlab.records.timings import Timing, format_seconds
 from dashlab.records.trace import Shape
 
@@ -33,7 +34,7 @@ _COMPILING = 0.8  # its share of the progress bar
 _BREAKS = "The model has graph breaks, and nothing fuses across one. The fusion plan gives their lines."
 
 
-def time_strategies(spec: TimeStrategies, progress: Progress) -> StrategyReport:
+def time_strategies(spec: TimeStrategies, progress: ReportProgress) -> StrategyReport:
     deadline = time.monotonic() + 0.85 * limits.JOB_SECONDS.value
     if spec.run.predict:
         raise InputError("A prediction has no times. Strategies are timed in a real run, so leave out --predict.")
@@ -50,7 +51,9 @@ def time_strategies(spec: TimeStrategies, progress: Progress) -> StrategyReport:
 
 
 class _Contest:
-    def __init__(self, spec: TimeStrategies, stepper: Stepper, plan: Plan, sample: Sample, progress: Progress) -> None:
+    def __init__(
+        self, spec: TimeStrategies, stepper: Stepper, plan: Plan, sample: Sample, progress: ReportProgress
+    ) -> None:
         self._spec, self._stepper, self._plan, self._sample, self._progress = spec, stepper, plan, sample, progress
         self._device = spec.run.device
         self._served: dict[Strategy, Served] = {"eager": Served()}

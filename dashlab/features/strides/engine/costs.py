@@ -6,17 +6,17 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from dashlab.engine.running.stepper import Progress
 from dashlab.engine.running.timing import time_interleaved
 from dashlab.features.strides.analysis.arithmetic import span
 from dashlab.features.strides.records.chains import LayoutTimes, OperatorTimes, TimeLayout
 from dashlab.records.errors import InputError
+from dashlab.records.tasks import ReportProgress, no_progress
 
 _BUDGET_S = 0.3  # for each operator
 _PRODUCT_COLUMNS = 64
 
 
-def time_layout(spec: TimeLayout, progress: Progress = lambda fraction, text: None) -> LayoutTimes:
+def time_layout(spec: TimeLayout, progress: ReportProgress = no_progress) -> LayoutTimes:
     layout, device = spec.layout, spec.device
     if device == "cuda" and not torch.cuda.is_available():
         raise InputError("torch finds no CUDA device here. Time it on the CPU.")

@@ -6,7 +6,6 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from dashlab.engine.running.stepper import Progress
 from dashlab.features.strides.analysis.arithmetic import distinct_elements, span
 from dashlab.features.strides.analysis.window import choose_window
 from dashlab.features.strides.engine.causes import explain_failure, find_cause, size_effects
@@ -20,9 +19,10 @@ from dashlab.features.strides.engine.links import (
 )
 from dashlab.features.strides.formats.chain import Link, parse_chain
 from dashlab.features.strides.records.chains import ChainReport, LinkResult, RunChain
+from dashlab.records.tasks import ReportProgress, no_progress
 
 
-def run_chain(spec: RunChain, progress: Progress = lambda fraction, text: None) -> ChainReport:
+def run_chain(spec: RunChain, progress: ReportProgress = no_progress) -> ChainReport:
     chain, links = spec.chain, parse_chain(spec.chain)
     steps = run_for_real_if_small(chain, links)
     real = not steps.tensors[0].is_meta

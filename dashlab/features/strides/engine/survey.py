@@ -16,7 +16,7 @@ from dashlab.engine.prediction.cuda_paths import cuda_paths
 from dashlab.engine.prediction.predictor import hollow_stepper, replace_weights
 from dashlab.engine.prediction.preflight import check_fits_here
 from dashlab.engine.prediction.values import KnownValues
-from dashlab.engine.running.stepper import Progress, Stepper, open_model
+from dashlab.engine.running.stepper import Stepper, open_model
 from dashlab.engine.running.weightless import CudaIsCpu
 from dashlab.features.strides.engine.calls import calls_by_operator
 from dashlab.features.strides.engine.findings import Findings
@@ -28,6 +28,7 @@ from dashlab.records.cards import CARDS
 from dashlab.records.errors import InputError, NeedsValuesError
 from dashlab.records.shapes import ShapeStream, format_shape
 from dashlab.records.specs import Record
+from dashlab.records.tasks import ReportProgress, no_progress
 from dashlab.records.trace import Shape
 
 _MOST_OPERATORS = 3000
@@ -44,7 +45,7 @@ class _Subject(NamedTuple):
     kernels: dict[Any, Callable[..., Any]] | None = None
 
 
-def find_copies(spec: FindCopies, progress: Progress = lambda fraction, text: None) -> CopyReport:
+def find_copies(spec: FindCopies, progress: ReportProgress = no_progress) -> CopyReport:
     run = replace(spec.run, optimizer="none", compile="off")
     at = max(run.stream.shapes(), key=lambda shape: math.prod(shape.values())) | spec.at
     if not run.predict:

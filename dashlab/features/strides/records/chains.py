@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Literal
 
-from dashlab.records.specs import Task
+from dashlab.records.tasks import Task
 from dashlab.records.timings import Timing
 
 Sizes = tuple[int, ...]
@@ -117,25 +117,6 @@ class ChainReport:
 
 
 @dataclass(frozen=True)
-class RunChain(Task):
-    """Returns a `ChainReport`."""
-
-    done_by = "dashlab.features.strides.engine.playground:run_chain"
-    chain: Chain
-    window_at: Sizes = ()  # the first index to draw; missing leading dimensions start at 0
-
-
-@dataclass(frozen=True)
-class TimeLayout(Task):
-    """Times operators on a layout and on its contiguous copy. Returns `LayoutTimes`."""
-
-    done_by = "dashlab.features.strides.engine.costs:time_layout"
-    timed = True
-    layout: Layout
-    device: Literal["cpu", "cuda"] = "cpu"
-
-
-@dataclass(frozen=True)
 class OperatorTimes:
     name: str
     as_it_lies: Timing
@@ -148,3 +129,20 @@ class LayoutTimes:
     conversion: Timing  # of a copy into a new contiguous tensor
     operators: list[OperatorTimes]
     warnings: list[str]
+
+
+@dataclass(frozen=True)
+class RunChain(Task[ChainReport]):
+    done_by = "dashlab.features.strides.engine.playground:run_chain"
+    chain: Chain
+    window_at: Sizes = ()  # the first index to draw; missing leading dimensions start at 0
+
+
+@dataclass(frozen=True)
+class TimeLayout(Task[LayoutTimes]):
+    """Times operators on a layout and on its contiguous copy."""
+
+    done_by = "dashlab.features.strides.engine.costs:time_layout"
+    timed = True
+    layout: Layout
+    device: Literal["cpu", "cuda"] = "cpu"

@@ -9,16 +9,6 @@ from dashlab.records.trace import Shape
 
 
 @dataclass(frozen=True)
-class FindCopies(Study):
-    """Watches one step, at the stream's largest shape. Returns a `CopyReport`."""
-
-    done_by = "dashlab.features.strides.engine.survey:find_copies"
-    at: Shape = field(default_factory=dict)  # sizes that replace those of the largest shape
-    against: Shape | None = None  # likewise, for a second step; if empty, the first dimension goes to 1, or from 1 to 2
-    channels_last: bool = False  # convert the weights and the inputs first
-
-
-@dataclass(frozen=True)
 class Place:
     op: str  # as it was called, such as aten::matmul
     file: str
@@ -71,3 +61,13 @@ class CopyReport:
     against: Survey | None
     provenance: str
     warnings: list[str]
+
+
+@dataclass(frozen=True)
+class FindCopies(Study[CopyReport]):
+    """Watches one step, at the stream's largest shape."""
+
+    done_by = "dashlab.features.strides.engine.survey:find_copies"
+    at: Shape = field(default_factory=dict)  # sizes that replace those of the largest shape
+    against: Shape | None = None  # likewise, for a second step; if empty, the first dimension goes to 1, or from 1 to 2
+    channels_last: bool = False  # convert the weights and the inputs first

@@ -8,7 +8,7 @@ from dashlab.features.strides.analysis import copy_sentences as words
 from dashlab.features.strides.analysis.sentences import describe_layout, kind_of
 from dashlab.features.strides.charts.layout_costs import findings_chart
 from dashlab.features.strides.records.chains import Layout
-from dashlab.features.strides.records.copies import CopyReport, FindCopies, Survey
+from dashlab.features.strides.records.copies import FindCopies, Survey
 from dashlab.features.strides.ui.chain_controls import open_in_playground
 from dashlab.records.errors import InputError
 from dashlab.records.sizes import MIB
@@ -30,7 +30,7 @@ _OPERATORS = "operators"
 
 def copies_view(headline: DeltaGenerator) -> None:
     spec = _controls()
-    report = wait_for("copies", spec, lambda job: job.read(CopyReport)) if spec else None
+    report = wait_for("copies", spec) if spec else None
     if spec is None or report is None:
         return
     headline.markdown(f"#### {escape(words.copies_sentence(report))}", anchors=False)

@@ -9,7 +9,7 @@ from dashlab.features.strides.analysis.access import sized_for_timing
 from dashlab.features.strides.analysis.cost_sentences import cost_sentence, traffic_sentence
 from dashlab.features.strides.analysis.sentences import describe_layout
 from dashlab.features.strides.charts.layout_costs import times_chart, walk_chart
-from dashlab.features.strides.records.chains import LayoutTimes, TimeLayout
+from dashlab.features.strides.records.chains import TimeLayout
 from dashlab.features.strides.ui.playground import chosen_link
 from dashlab.records.specs import Record, Replay
 from dashlab.ui.charts import show_chart
@@ -57,7 +57,7 @@ def layout_cost_view(headline: DeltaGenerator) -> None:
     st.markdown(traffic_sentence(layout), help=_WALK_HELP)
     show_chart(walk_chart(layout), "walk", "The byte that each step of a loop reads")
     with measured:
-        times = wait_for("layout_times", TimeLayout(layout, _device()), lambda job: job.read(LayoutTimes))
+        times = wait_for("layout_times", TimeLayout(layout, _device()))
         if times is None:
             sentence.markdown("#### This layout has not been timed.", anchors=False)
             return

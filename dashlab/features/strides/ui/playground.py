@@ -42,7 +42,7 @@ def chosen_link() -> tuple[Chain, ChainReport, int] | None:
         chain = chain_controls()
     if chain is None:
         return None
-    report = wait_for("chain", RunChain(chain, _window_start()), lambda job: job.read(ChainReport))
+    report = wait_for("chain", RunChain(chain, _window_start()))
     if report is None:
         return None
     labels = [

@@ -1,10 +1,11 @@
 """A preallocated buffer against a growing one, and `empty` against `zeros`."""
 
+from typing import Any
+
 from dashlab.features.lessons.charts import size_bars, timing_bars
 from dashlab.features.lessons.content.common import RECORDED
 from dashlab.features.lessons.content.lesson import Case, Control, Lesson, Link, Result
 from dashlab.features.lessons.records import Snippets, TimeSnippets, Timings, WeighSnippets, Weights
-from dashlab.jobs.runner import Job
 from dashlab.records.shapes import ShapeStream
 from dashlab.records.sizes import format_size as size
 from dashlab.records.specs import Record
@@ -38,9 +39,9 @@ def _case(used: int, weights: Weights) -> Case:
     )
 
 
-def conclude(done: list[Job], used: int) -> Result:
-    times = done[0].read(Timings)
-    weights = {each: job.read(Weights) for each, job in zip(USED, done[1:], strict=True)}
+def conclude(results: list[Any], used: int) -> Result:
+    times: Timings = results[0]
+    weights: dict[int, Weights] = dict(zip(USED, results[1:], strict=True))
     reserved = {name: weight.peak_reserved_bytes for name, weight in weights[used].items()}
     quicker = "is quicker than" if times["empty"].clearly_below(times["zeros"]) else "is not clearly quicker than"
     filling = Case(f"With {used} rows used, `empty` {quicker} `zeros`: {times['empty']} against {times['zeros']}.")

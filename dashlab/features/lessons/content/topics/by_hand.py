@@ -8,7 +8,6 @@ from dashlab.features.lessons.analysis import Script
 from dashlab.features.lessons.charts import named_blocks
 from dashlab.features.lessons.content.common import SCRIPTED, TRANSFORMER
 from dashlab.features.lessons.content.lesson import Case, Lesson, Link, Result
-from dashlab.jobs.runner import Job
 from dashlab.records.errors import InputError
 from dashlab.records.sizes import KIB, MIB
 from dashlab.records.sizes import format_size as size
@@ -105,7 +104,7 @@ def _narrate(explored: Explored, moment: int, move: Move) -> Case:
     return Case(f"`{move.name}` was freed. Its {size(block)} {merged}.")
 
 
-def conclude(done: list[Job], moves: Moves = OPENING) -> Result:
+def conclude(results: list[object], moves: Moves = OPENING) -> Result:
     script = play(moves)
     explored = Explored(script.run())
     cases = [_narrate(explored, moment, move) for moment, move in enumerate(moves, 1)]

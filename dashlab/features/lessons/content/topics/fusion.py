@@ -9,7 +9,6 @@ from dashlab.features.fusion.charts.kernels import kernel_graph
 from dashlab.features.fusion.records.graphs import CaptureFusion, FusionReport, Mode
 from dashlab.features.fusion.records.plans import Plan
 from dashlab.features.lessons.content.lesson import Case, Control, Lesson, Link, Result
-from dashlab.jobs.runner import Job
 from dashlab.records.shapes import ShapeStream
 from dashlab.records.specs import Record
 
@@ -38,8 +37,7 @@ def _case(width: int, static: list[Plan], dynamic: list[Plan]) -> Case:
     )
 
 
-def conclude(done: list[Job], reduce: str, width: int) -> Result:
-    reports = [job.read(FusionReport) for job in done]
+def conclude(reports: list[FusionReport], reduce: str, width: int) -> Result:
     plans = {each: [plans_of(_serving(report, each)) for report in reports] for each in WIDTHS}
     static, dynamic = plans[width]
     charts = {

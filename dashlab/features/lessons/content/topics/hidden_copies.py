@@ -4,7 +4,6 @@ from dashlab.features.lessons.content.lesson import Case, Control, Lesson, Link,
 from dashlab.features.strides.analysis import copy_sentences as words
 from dashlab.features.strides.charts.layout_costs import findings_chart
 from dashlab.features.strides.records.copies import CopyReport, FindCopies, Survey
-from dashlab.jobs.runner import Job
 from dashlab.records.shapes import ShapeStream
 from dashlab.records.sizes import format_size
 from dashlab.records.specs import Record
@@ -24,8 +23,8 @@ def _case(survey: Survey) -> Case:
     return Case(f"At {words.name_shape(survey)}, attention's matrix products copy {amount}.", not copied)
 
 
-def conclude(done: list[Job], batch: int, seq: int) -> Result:
-    report = done[0].read(CopyReport)
+def conclude(results: list[CopyReport], batch: int, seq: int) -> Result:
+    report = results[0]
     assert report.against
     copies = report.at.copies
     others = [

@@ -4,7 +4,6 @@ from dashlab.features.lessons.charts import size_bars
 from dashlab.features.lessons.content.common import TRANSFORMER, about_equal
 from dashlab.features.lessons.content.lesson import Case, Control, Lesson, Link, Result
 from dashlab.features.lessons.records import WeighSnippets, Weights
-from dashlab.jobs.runner import Job
 from dashlab.records.sizes import format_size as size
 
 PLAIN, FILLED = "torch.where(mask, 0.0, a)", "a.masked_fill(mask, 0.0)"
@@ -17,8 +16,8 @@ def jobs(side: int) -> list[WeighSnippets]:
     return [WeighSnippets(setup, {line: line for line in LINES})]
 
 
-def conclude(done: list[Job], side: int) -> Result:
-    peaks = {line: weight.peak_requested_bytes for line, weight in done[0].read(Weights).items()}
+def conclude(results: list[Weights], side: int) -> Result:
+    peaks = {line: weight.peak_requested_bytes for line, weight in results[0].items()}
     more = {
         line: peaks[line] > peaks[FILLED] and not about_equal(peaks[line], peaks[FILLED]) for line in (PLAIN, CHOICE)
     }

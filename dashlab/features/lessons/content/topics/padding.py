@@ -5,7 +5,6 @@ from dashlab.features.padding.analysis.policies import Policy, Settings
 from dashlab.features.padding.analysis.policy_streams import find_feed, stream_requests
 from dashlab.features.padding.analysis.traffic import Traffic
 from dashlab.features.padding.charts.policies import waste_bars
-from dashlab.jobs.runner import Job
 from dashlab.records.shapes import ShapeStream
 from dashlab.records.specs import Record
 
@@ -15,7 +14,7 @@ BATCH, STEPS = 4, 100
 _CLOSE = 0.05  # of the padded size
 
 
-def conclude(done: list[Job], lengths: str, count: int) -> Result:
+def conclude(results: list[object], lengths: str, count: int) -> Result:
     stream = ShapeStream({"batch": str(BATCH), "seq": LENGTHS[lengths]}, STEPS, "rising")
     traffic = Traffic(stream_requests(stream, find_feed(stream)))
 

@@ -6,7 +6,6 @@ from dashlab.features.lessons.charts import timing_bars
 from dashlab.features.lessons.content.common import TRANSFORMER
 from dashlab.features.lessons.content.lesson import Case, Control, Lesson, Link, Result
 from dashlab.features.lessons.records import TimeSnippets, Timings
-from dashlab.jobs.runner import Job
 from dashlab.records.sizes import KIB, MIB, format_size
 
 SIZES = [4 * KIB, 16 * MIB, 64 * MIB]
@@ -40,8 +39,8 @@ def _case(size: int, times: Timings) -> Case:
     return Case(text, direct.clearly_below(pool) if size > LARGE else None)
 
 
-def conclude(done: list[Job], size: int, use: str, cuda: bool = False) -> Result:
-    times = list(zip(cycle(SIZES), (job.read(Timings) for job in done)))
+def conclude(results: list[Timings], size: int, use: str, cuda: bool = False) -> Result:
+    times = list(zip(cycle(SIZES), results))
     shown = {name: time for each, pair in times if each == size for name, time in pair.items()}
     seconds = {name: time.median_s for name, time in shown.items()}
     sentence = f"At {format_size(size)}, direct allocation takes {seconds['CPU, direct'] / seconds['CPU, pool']:,.1f} "

@@ -4,7 +4,6 @@ from dashlab.features.fusion.analysis.sentences import serves, stream_sentence
 from dashlab.features.fusion.charts.graphs import served_steps
 from dashlab.features.fusion.records.graphs import CaptureFusion, FusionReport, Graph, Mode
 from dashlab.features.lessons.content.lesson import Case, Control, Lesson, Link, Result
-from dashlab.jobs.runner import Job
 from dashlab.records.shapes import ShapeStream
 from dashlab.records.specs import Record
 
@@ -27,8 +26,8 @@ def _case(batch: int, compiled: list[Graph]) -> Case:
     return Case(f"Batch {batch} is new, and reuses a graph.", False)
 
 
-def conclude(done: list[Job], branch: str, mode: Mode) -> Result:
-    report = done[0].read(FusionReport)
+def conclude(results: list[FusionReport], branch: str, mode: Mode) -> Result:
+    report = results[0]
     new = [step for step, batch in enumerate(BATCHES) if step and batch not in BATCHES[:step]]
     cases = [_case(BATCHES[step], [graph for graph in report.graphs if graph.step == step]) for step in new]
     if not report.graph_breaks:  # or there would be several for each step

@@ -6,7 +6,7 @@ from dashlab.analysis.series import overview
 from dashlab.charts.timeline import stacked_memory
 from dashlab.features.lessons.content.common import RECORDED, about_equal, transformer_in
 from dashlab.features.lessons.content.lesson import Case, Control, Lesson, Link, Result
-from dashlab.jobs.runner import Job
+from dashlab.records.run import Run
 from dashlab.records.shapes import Order
 from dashlab.records.sizes import format_size as size
 from dashlab.records.specs import Record
@@ -18,8 +18,8 @@ def jobs(order: Order) -> list[Record]:
     return [transformer_in(each) for each in ORDERS]
 
 
-def conclude(done: list[Job], order: Order) -> Result:
-    runs = {each: Explored(job.run()) for each, job in zip(ORDERS, done, strict=True)}
+def conclude(results: list[Run], order: Order) -> Result:
+    runs = {each: Explored(run) for each, run in zip(ORDERS, results, strict=True)}
     rising, falling = (runs[each].summary for each in ORDERS)
     cases = [
         Case(

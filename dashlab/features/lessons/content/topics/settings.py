@@ -1,15 +1,13 @@
 """`max_split_size_mb`, `empty_cache` and expandable segments."""
 
 from dashlab.features.diagnosis.charts.outcomes import outcome_bars
+from dashlab.features.diagnosis.records.advice import Compare, Comparison
 from dashlab.features.lessons.content.common import RECORDED, transformer_in
 from dashlab.features.lessons.content.lesson import Case, Control, Lesson, Link, Result
 from dashlab.features.lessons.content.topics.rising_lengths import ORDERS
-from dashlab.jobs.runner import Job
-from dashlab.records.outcomes import Comparison
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.shapes import Order
 from dashlab.records.sizes import format_size as size
-from dashlab.records.specs import Compare
 
 DEFAULT = "default settings"
 CHOICES = {
@@ -35,8 +33,8 @@ def jobs(order: Order) -> list[Compare]:
     return [Compare(transformer_in(order), list(CHOICES.values()), find_capacity=False)]
 
 
-def conclude(done: list[Job], order: Order) -> Result:
-    comparison = done[0].read(Comparison)
+def conclude(results: list[Comparison], order: Order) -> Result:
+    comparison = results[0]
     outcomes = dict(zip(CHOICES, comparison.outcomes, strict=True))
     peaks = {name: outcome.peak_reserved_bytes for name, outcome in outcomes.items()}
     cases = [

@@ -5,7 +5,6 @@ from dashlab.features.lessons.analysis import Script
 from dashlab.features.lessons.charts import named_blocks
 from dashlab.features.lessons.content.common import SCRIPTED, TRANSFORMER
 from dashlab.features.lessons.content.lesson import Case, Control, Lesson, Link, Result
-from dashlab.jobs.runner import Job
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.sizes import KIB, MIB
 from dashlab.records.sizes import format_size as size
@@ -30,7 +29,7 @@ def _case(explored: Explored, small: int) -> Case:
     return Case(f"With {size(small)} live, {size(reserved)} stays reserved.", reserved < BIG)
 
 
-def conclude(done: list[Job], small: int, segments: str) -> Result:
+def conclude(results: list[object], small: int, segments: str) -> Result:
     choice = AllocatorChoice(alloc_conf=SEGMENTS[segments])
     runs = {each: Explored(_script(each).run(choice)) for each in SMALL}
     real = Replay(TRANSFORMER, choice)

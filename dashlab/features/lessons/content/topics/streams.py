@@ -6,7 +6,6 @@ from dashlab.charts.timeline import stacked_memory
 from dashlab.features.lessons.analysis import Script
 from dashlab.features.lessons.content.common import SCRIPTED, TRANSFORMER
 from dashlab.features.lessons.content.lesson import Case, Control, Lesson, Link, Result
-from dashlab.jobs.runner import Job
 from dashlab.records.sizes import MIB
 from dashlab.records.sizes import format_size as size
 
@@ -23,7 +22,7 @@ def _script(streams: int) -> Script:
     return script
 
 
-def conclude(done: list[Job], streams: int) -> Result:
+def conclude(results: list[object], streams: int) -> Result:
     runs = {count: Explored(_script(count).run()) for count in COUNTS}
     reserved = {count: run.summary.peak_reserved_bytes for count, run in runs.items()}
     shown = runs[streams]

@@ -4,7 +4,6 @@ from dashlab.features.lessons.content.lesson import Case, Control, Lesson, Link,
 from dashlab.features.strides.analysis.sentences import describe_layout, format_sizes, link_sentence, merge_reasons
 from dashlab.features.strides.charts.storage_map import stride_map
 from dashlab.features.strides.records.chains import Chain, ChainReport, RunChain
-from dashlab.jobs.runner import Job
 
 CHAINS = {
     "flatten": Chain("x.t().view(-1)", (4, 6)),
@@ -27,8 +26,8 @@ def _case(chain: Chain, report: ChainReport) -> Case:
     return Case(f"{start} works, and gives {describe_layout(report.links[-1].layout)}.", False)
 
 
-def conclude(done: list[Job], name: str, stage: str) -> Result:
-    reports = {each: job.read(ChainReport) for each, job in zip(CHAINS, done, strict=True)}
+def conclude(results: list[ChainReport], name: str, stage: str) -> Result:
+    reports = dict(zip(CHAINS, results, strict=True))
     chain, report = CHAINS[name], reports[name]
     number = min(STAGES.index(stage), len(report.links) - 1)
     link = report.links[number]

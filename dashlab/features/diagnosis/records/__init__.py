@@ -1,0 +1,1 @@
+"""Advice, comparisons and error messages, as plain data."""
