@@ -2,25 +2,25 @@
 
 import argparse
 import os
-import sys
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from dashlab.allocators.replay import ALLOCATORS
 from dashlab.allocators.settings import parse_torch_version
 from dashlab.analysis.logged_stream import truncated, with_logs
+from dashlab.cli.run_options import add_option, option_values
 from dashlab.formats.logs.lengths import LogFile
 from dashlab.formats.model_kind import FORMATS
 from dashlab.jobs.validation import resolve_model, resolve_path
-from dashlab.records.cards import CARDS, card_name, parse_capacity
+from dashlab.records.cards import parse_capacity
 from dashlab.records.errors import InputError
 from dashlab.records.lengths import LengthLog
 from dashlab.records.model_info import Setup
 from dashlab.records.placement import DEFAULT_TORCH_VERSION, AllocatorChoice
 from dashlab.records.shapes import ORDERS, ShapeStream, is_log
-from dashlab.records.specs import Open, Record
+from dashlab.records.specs import RUN_OPTIONS, Open, Record
 from dashlab.workloads import BUILT_IN
 
 
@@ -76,7 +76,8 @@ def file_spec(arguments: argparse.Namespace) -> Open:
 
 def add_model(parser: argparse.ArgumentParser, name: str = "model") -> None:
     """With the name `--model`, the model is optional."""
-    add = parser.add_argument_group("model").add_argument
+    group = parser.add_argument_group("model")
+    add = group.add_argument
     add(name, help=f"{', '.join(BUILT_IN)}, a file ({FORMATS}), or a Hugging Face model's name")
     add("--class", dest="class_name", default="", metavar="NAME", help="which nn.Module of an ordinary .py file or zip")
     add("--input", action="append", default=[], metavar="SIZES", help="batch,3,height,width or ids=batch,seq:int64")
@@ -87,20 +88,8 @@ def add_model(parser: argparse.ArgumentParser, name: str = "model") -> None:
         metavar="KEY=VALUE",
         help="an argument of build() or of the class, or a key of the config",
     )
-    add("--train", action="store_true", help="run forward, backward and the optimizer")
-    add("--optimizer", type=str.lower, choices=["adamw", "sgd", "none"], help="default: adamw")
-    add("--dtype", type=str.lower, choices=["float32", "bfloat16", "float16"], default="float32")
-    add(
-        "--autocast", type=str.lower, nargs="?", choices=["off", "bfloat16", "float16"], const="bfloat16", default="off"
-    )
-    add("--checkpoint", action="store_true", help="in training, checkpoint the activations of each repeated block")
-    add("--compile", type=str.lower, choices=["off", "static", "dynamic", "auto"], default="off", help="torch.compile")
-    add("--predict", action="store_true", help="predict a run on a GPU, without running it")
-    add("--target", default="", metavar="CARD", help=f"the card to predict for: {', '.join(CARDS)}")
-    add("--device", type=str.lower, choices=["cpu", "cuda"], default="cpu")
-    add(
-        "--no-kernel-caches", action="store_true", help="turn off oneDNN's per-shape caches, to compare resident memory"
-    )
+    for option in RUN_OPTIONS:
+        add_option(group, option)
     add = parser.add_argument_group("shapes").add_argument
     add(
         "--shape",
@@ -115,28 +104,21 @@ def add_model(parser: argparse.ArgumentParser, name: str = "model") -> None:
     add("--seed", type=int, default=0, metavar="S")
 
 
+def _run_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The declared options, as arguments of `Record`."""
+    values = option_values(arguments, RUN_OPTIONS)
+    if values["predict"] or values["target"]:
+        values |= {"predict": True, "device": "cpu"}  # a prediction is for CUDA, and needs none
+    return values
+
+
 def model_spec(arguments: argparse.Namespace) -> Record:
-    predict = arguments.predict or bool(arguments.target)
-    if predict and arguments.device == "cuda":
-        arguments.device = "cpu"  # a prediction is for CUDA, and needs none
-    for flag in ("optimizer", "checkpoint"):
-        if getattr(arguments, flag) and not arguments.train:
-            print(f"dashlab: --{flag} has no effect without --train.", file=sys.stderr)
     return Record(
-        model=resolve_model(arguments.model),
-        stream=shape_stream(arguments),
-        options=pairs("--option", arguments.option),
-        train=arguments.train,
-        optimizer=arguments.optimizer or "adamw",
-        dtype=arguments.dtype,
-        device=arguments.device,
-        kernel_caches=not arguments.no_kernel_caches,
+        resolve_model(arguments.model),
+        shape_stream(arguments),
+        pairs("--option", arguments.option),
         setup=Setup(arguments.class_name, arguments.input),
-        autocast=arguments.autocast,
-        checkpoint=arguments.checkpoint,
-        predict=predict,
-        target=arguments.target and card_name(arguments.target),
-        compile=arguments.compile,
+        **_run_options(arguments),
     )
 
 

@@ -3,9 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from dashlab.records.cards import CARDS, card_name
 from dashlab.records.model_info import ModelInfo, Setup
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.run import Run
+from dashlab.records.run_options import Offer, declared_options, run_option
 from dashlab.records.shapes import ShapeStream
 from dashlab.records.tasks import Result, Task
 
@@ -25,26 +27,68 @@ class Describe(Task[ModelInfo]):
 
 @dataclass(frozen=True)
 class Record(Task[Run]):
-    """Runs or predicts a model over a shape stream."""
+    """Runs or predicts a model over a shape stream. Each `run_option` is also a flag, a control and a part of links."""
 
     done_by = "dashlab.engine.running.model_jobs:run_or_predict"
     model: str
     stream: ShapeStream = field(default_factory=ShapeStream)
     options: dict[str, str] = field(default_factory=dict)
-    train: bool = False
-    optimizer: Literal["adamw", "sgd", "none"] = "adamw"
-    dtype: Literal["float32", "bfloat16", "float16"] = "float32"
-    device: Literal["cpu", "cuda"] = "cpu"
-    kernel_caches: bool = True  # oneDNN's, which keep something for every shape seen
-    setup: Setup = field(default_factory=Setup)
-    autocast: Literal["off", "bfloat16", "float16"] = "off"
-    checkpoint: bool = False
-    predict: bool = False
-    target: str = ""  # the card that a prediction is for
-    compile: Literal["off", "static", "dynamic", "auto"] = "off"
+    setup: Setup = field(default_factory=Setup, kw_only=True)
+
+    train: bool = run_option(
+        False, Offer(help="run forward, backward and the optimizer", label="Mode", words=("inference", "training"))
+    )
+    optimizer: Literal["adamw", "sgd", "none"] = run_option(
+        "adamw", Offer(help="default: adamw", label="Optimizer", needs="train")
+    )
+    checkpoint: bool = run_option(
+        False,
+        Offer(
+            help="in training, checkpoint the activations of each repeated block",
+            label="Checkpoint activations",
+            about="Keep only each repeated block's input, and compute its activations again in the backward pass.",
+            needs="train",
+        ),
+    )
+    dtype: Literal["float32", "bfloat16", "float16"] = run_option(
+        "float32",
+        Offer(help="of the weights and the inputs", label="Data type", about="Of the weights and the inputs."),
+    )
+    autocast: Literal["off", "bfloat16", "float16"] = run_option(
+        "off",
+        Offer(help="mixed precision", label="Autocast", about="Mixed precision, by `torch.autocast`.", bare="bfloat16"),
+    )
+    compile: Literal["off", "static", "dynamic", "auto"] = run_option(
+        "off",
+        Offer(
+            help="torch.compile",
+            label="Compile",
+            about="Record the run under `torch.compile`, to see what fusion saves. Compiling takes a while.",
+            shown_if=lambda run: not run.predict,
+        ),
+    )
+    kernel_caches: bool = run_option(
+        True,
+        Offer(
+            help="turn off oneDNN's per-shape caches, to compare resident memory",
+            label="Kernel caches",
+            about="oneDNN keeps a compiled kernel for every shape it has seen. Turn that off to compare resident "
+            "memory.",
+            shown_if=lambda run: not run.predict and run.device == "cpu",
+        ),
+    )
+    # The sidebar puts these three as one question: where to run.
+    predict: bool = run_option(False, Offer(help="predict a run on a GPU, without running it"))
+    target: str = run_option(
+        "", Offer(help=f"the card to predict for: {', '.join(CARDS)}", metavar="CARD", read=card_name)
+    )
+    device: Literal["cpu", "cuda"] = run_option("cpu", Offer(help="where a real run takes place"))
 
     def model_to_load(self) -> str:
         return self.model
+
+
+RUN_OPTIONS = declared_options(Record)
 
 
 @dataclass(frozen=True)

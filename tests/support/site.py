@@ -1,6 +1,7 @@
 """The dashboard's pages, run in the test's own process without a browser."""
 
 import runpy
+import shutil
 from pathlib import Path
 
 import streamlit as st
@@ -27,15 +28,15 @@ class QuickJobsOnly:
         self._runner.release(job)
 
 
-def open_site(runner, monkeypatch, folder):
+def open_site(runner, monkeypatch, folder, page="pages/overview.py", query=()):
     """AppTest cannot run an `st.App`, so this runs a copy of app.py that calls its function directly."""
     quick = runner if isinstance(runner, QuickJobsOnly) else QuickJobsOnly(runner)
     monkeypatch.setattr("dashlab.ui.session.waiting.runner", lambda: quick)
-    (folder / "pages").mkdir()
-    for page in (ROOT / "pages").glob("*.py"):
-        (folder / "pages" / page.name).write_text(page.read_text())
+    shutil.copytree(ROOT / "pages", folder / "pages")
     (folder / "site.py").write_text((ROOT / "app.py").read_text().replace("st.App(main, lifespan=lifespan)", "main()"))
-    return AppTest.from_file(str(folder / "site.py"), default_timeout=120).run()
+    site = AppTest.from_file(str(folder / "site.py"), default_timeout=120).switch_page(page)
+    site.query_params.update(query)
+    return site.run()
 
 
 def pages_of(monkeypatch):

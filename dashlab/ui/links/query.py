@@ -4,16 +4,15 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict, replace
 from typing import Any
 
-import msgspec
-
 from dashlab.allocators.replay import check_choice
 from dashlab.allocators.settings import TORCH_VERSIONS
-from dashlab.records.cards import CARDS, parse_capacity
+from dashlab.records.cards import parse_capacity
 from dashlab.records.errors import InputError
 from dashlab.records.model_info import ModelInfo, Option
 from dashlab.records.placement import AllocatorChoice
+from dashlab.records.run_options import parse_as
 from dashlab.records.shapes import Range, ShapeStream, parse_dimension
-from dashlab.records.specs import Record, Replay, RunSpec
+from dashlab.records.specs import RUN_OPTIONS, Record, Replay, RunSpec
 from dashlab.ui.sidebar.allocator import LEAST_FRACTION, capacity_text
 from dashlab.ui.sidebar.shapes import LARGEST_SEED
 from dashlab.workloads import BUILT_IN, SUGGESTED_SHAPES
@@ -23,18 +22,7 @@ LARGEST_SIZE = 2**20
 LARGEST_OPTION = 2**14
 _SHAPE, _OPTION = "shape.", "option."
 _STREAM = ("order", "steps", "seed")
-_RUN = (
-    "train",
-    "optimizer",
-    "checkpoint",
-    "dtype",
-    "autocast",
-    "compile",
-    "kernel_caches",
-    "device",
-    "predict",
-    "target",
-)
+_RUN = {option.name: option for option in RUN_OPTIONS}
 _CHOICE = ("allocator", "alloc_conf", "capacity", "torch_version", "memory_fraction", "empty_cache_every")
 
 
@@ -99,9 +87,7 @@ def _with_setting(run: Record, name: str, text: str, info: ModelInfo) -> Record:
             raise InputError(f"The {run.model} has no such option.")
         return replace(run, options=run.options | {name: str(option_value(option, text))})
     if name in _RUN:
-        run = _with_field(run, name, text)
-        if run.target not in ("", *CARDS):
-            raise InputError(f"The cards are {', '.join(CARDS)}.")
+        run = replace(run, **{name: _RUN[name].parse(text)})
         if run.device == "cuda" and not info.cuda_available:
             raise InputError("This server has no GPU.")
         return run
@@ -121,7 +107,7 @@ def _with_setting(run: Record, name: str, text: str, info: ModelInfo) -> Record:
 
 
 def option_value(option: Option, text: str) -> Any:
-    value = _converted(text, type(option.default))
+    value = parse_as(type(option.default), text)
     if option.choices and value not in option.choices:
         raise InputError(f"Its choices are {', '.join(map(str, option.choices))}.")
     if type(value) is int and not 1 <= value <= LARGEST_OPTION:
@@ -142,11 +128,4 @@ def _with_choice(choice: AllocatorChoice, name: str, text: str) -> AllocatorChoi
 
 
 def _with_field(record: Any, name: str, text: str) -> Any:
-    return _converted(asdict(record) | {name: text}, type(record))
-
-
-def _converted(value: object, kind: type) -> Any:
-    try:
-        return msgspec.convert(value, kind, strict=False)
-    except msgspec.ValidationError:
-        raise InputError("It is not a value that this takes.") from None
+    return parse_as(type(record), asdict(record) | {name: text})

@@ -8,6 +8,7 @@ from dashlab.ui.links.query import option_value
 from dashlab.ui.session.waiting import RUN_ON
 from dashlab.ui.sidebar.allocator import capacity_text
 from dashlab.ui.sidebar.model import option_key
+from dashlab.ui.sidebar.run_options import options_state
 from dashlab.ui.sidebar.shapes import stream_state
 from dashlab.workloads import SUGGESTED_SHAPES
 
@@ -20,17 +21,11 @@ def sidebar_state(run: Record, choice: AllocatorChoice, info: ModelInfo) -> dict
     }
     return {
         **options,
+        **options_state(run),
         **stream_state(run.model, run.stream, SUGGESTED_SHAPES[run.model]),
         "source": run.model,
         RUN_ON: "predicted" if run.predict else run.device,
         "target": run.target or None,
-        "run:Mode": "training" if run.train else "inference",
-        "run:Optimizer": run.optimizer,
-        "run:Data type": run.dtype,
-        "run:Autocast": run.autocast,
-        "run:Compile": run.compile,
-        "checkpoint": run.checkpoint,
-        "caches": run.kernel_caches,
         "replay": choice != own,
         "sidebar:allocator": choice.allocator,
         "sidebar:alloc_conf": choice.alloc_conf or None,

@@ -10,6 +10,7 @@ from dashlab.records.model_info import ModelInfo, Option, Setup
 from dashlab.records.specs import Describe, Record
 from dashlab.ui.session.waiting import RUN_ON, wait_for
 from dashlab.ui.sidebar.allocator import card_label
+from dashlab.ui.sidebar.run_options import option_controls
 from dashlab.ui.sidebar.shapes import shape_controls
 from dashlab.ui.text import escape
 from dashlab.workloads import BUILT_IN, SUGGESTED_SHAPES, model_path
@@ -33,12 +34,11 @@ def model_controls(model: str) -> Record | None:
     if info is None:
         return None
     spec = replace(spec, stream=shape_controls(model, info.dimensions, SUGGESTED_SHAPES.get(model, {})))
-    run_on = _choose("Run on", ["cpu", *["cuda"] * info.cuda_available, "predicted"], RUN_ON, help=_RUN_ON_HELP)
-    spec = replace(spec, predict=True, target=_target()) if run_on == "predicted" else replace(spec, device=run_on)
+    spec = _where_to_run(spec, info)
     with st.expander("Model and mode", key="mode_section"):
         if info.summary:
             st.caption(escape(info.summary))
-        spec = _mode_controls(spec)
+        spec = option_controls(spec)
         if not info.takes_inputs:
             spec = replace(spec, options=_options(model, info))
         if model in BUILT_IN:
@@ -73,6 +73,14 @@ def _setup_controls(spec: Record, first: ModelInfo) -> tuple[Record, ModelInfo |
     return spec, _describe(spec, "inputs") if text or spec.options else info
 
 
+def _where_to_run(spec: Record, info: ModelInfo) -> Record:
+    places = ["cpu", "cuda", "predicted"] if info.cuda_available else ["cpu", "predicted"]
+    place: Any = st.segmented_control(
+        "Run on", places, default="cpu", required=True, key=RUN_ON, size="small", help=_RUN_ON_HELP, **_KEPT
+    )
+    return replace(spec, predict=True, target=_target()) if place == "predicted" else replace(spec, device=place)
+
+
 def _target() -> str:
     card = st.selectbox(
         "Card",
@@ -85,37 +93,6 @@ def _target() -> str:
         **_KEPT,
     )
     return card or ""
-
-
-def _mode_controls(spec: Record) -> Record:
-    if _choose("Mode", ["inference", "training"]) == "training":
-        again = "Keep only each repeated block's input, and compute its activations again in the backward pass."
-        spec = replace(
-            spec,
-            train=True,
-            optimizer=_choose("Optimizer", ["adamw", "sgd", "none"]),
-            checkpoint=st.toggle("Checkpoint activations", key="checkpoint", help=again, **_KEPT),
-        )
-    spec = replace(
-        spec,
-        dtype=_choose("Data type", ["float32", "bfloat16", "float16"], help="Of the weights and the inputs."),
-        autocast=_choose("Autocast", ["off", "bfloat16", "float16"], help="Mixed precision, by `torch.autocast`."),
-    )
-    if spec.predict:
-        return spec
-    compiled = "Record the run under `torch.compile`, to see what fusion saves. Compiling takes a while."
-    spec = replace(spec, compile=_choose("Compile", ["off", "static", "dynamic", "auto"], help=compiled))
-    if spec.device == "cpu":
-        caches = "oneDNN keeps a compiled kernel for every shape it has seen. Turn that off to compare resident memory."
-        spec = replace(spec, kernel_caches=st.toggle("Kernel caches", True, key="caches", help=caches, **_KEPT))
-    return spec
-
-
-def _choose(label: str, options: list[str], key: str = "", help: str | None = None) -> Any:
-    key = key or f"run:{label}"
-    return st.segmented_control(
-        label, options, default=options[0], required=True, key=key, size="small", help=help, **_KEPT
-    )
 
 
 def _options(owner: str, info: ModelInfo) -> dict[str, str]:

@@ -4,7 +4,6 @@ import argparse
 import ast
 import inspect
 import tomllib
-from pathlib import Path
 
 import pytest
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from dashlab.cli import flags
 from dashlab.cli.output import print_result, table_lines
+from dashlab.cli.run_options import option_values
 from dashlab.cli.waiting import finish
 from dashlab.features.padding.analysis import sentences as say
 from dashlab.features.padding.analysis.alignment import (
@@ -28,6 +29,7 @@ from dashlab.records.errors import InputError
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.shapes import DEFAULT_STEPS
 from dashlab.records.sizes import format_size
+from dashlab.records.specs import RUN_OPTIONS, Record
 
 
 def buckets(arguments: Namespace) -> None:
@@ -63,7 +65,7 @@ def padding(arguments: Namespace) -> None:
         "Worst batch": [str(traffic.waste(policy).worst_batch) for policy in policies],
     }
     warnings = traffic.log.warnings + [w for p in policies if p.kind == "own" for w in say.list_warnings(traffic, p)]
-    warnings += ["The policies are run without compiling."] * (arguments.compile != "off")
+    warnings += ["The policies are run without compiling."] * (arguments.compile not in (None, "off"))
     provenance = {"waste": "computed"}
     errors: dict[str, str] = {}
     notes = [f"Computed from {say.count_of(len(traffic.log), 'request')}, in batches of {settings.batch:,}."]
@@ -103,11 +105,12 @@ def padding(arguments: Namespace) -> None:
 def alignment(arguments: Namespace) -> None:
     """Measure whether padding a size to a multiple pays on this device, and list a model's unaligned products."""
     run, cached = arguments.model and flags.model_spec(arguments), not arguments.no_cache
-    dtype = arguments.dtype if arguments.autocast == "off" else arguments.autocast
+    mode = run or Record("", **option_values(arguments, RUN_OPTIONS))
+    dtype = mode.dtype if mode.autocast == "off" else mode.autocast
     sizes, multiple = padding_flags.operation_sizes(arguments), arguments.multiple_of
-    sweep = sweep_job(arguments.op, sizes, arguments.vary, multiple, dtype, arguments.device)
+    sweep = sweep_job(arguments.op, sizes, arguments.vary, multiple, dtype, mode.device)
     times = finish(sweep, cached)
-    squares = finish(SweepSquares(dtype, arguments.device), cached)
+    squares = finish(SweepSquares(dtype, mode.device), cached)
     verdict = judge(times, sweep.vary, sweep.fixed[sweep.vary], multiple)
     provenance = {"time": f"measured on {times[0].time.device}"}
     result: dict[str, Any] = {"verdict": verdict.name, "provenance": provenance}
