@@ -39,12 +39,16 @@ def provenance_line(run: Run) -> str:
     return f"Requests {run.source.requests}. Placement replayed: {allocator_words(run)}."
 
 
-def allocator_words(run: Run) -> str:
+def allocator_traits(run: Run) -> list[str]:
     """A snapshot shows its torch version only through the ties in its history."""
     choice = run.placement.choice
     if choice.allocator != "caching":
-        return f"{choice}, a teaching model that PyTorch cannot use"
-    return str(choice) if has_history(run) else str(choice).replace(f" of torch {choice.torch_version}", "")
+        return [*choice.traits(), "a teaching model that PyTorch cannot use"]
+    return choice.traits(with_version=has_history(run))
+
+
+def allocator_words(run: Run) -> str:
+    return ", ".join(allocator_traits(run))
 
 
 def when(trace: Trace, moment: int) -> str:

@@ -13,6 +13,7 @@ from dashlab.analysis.findings import headline, provenance_line
 from dashlab.analysis.holders import by_line, holders_title, main_holders
 from dashlab.analysis.search import search
 from dashlab.analysis.usage import floor_bytes
+from dashlab.records.messages import Message
 from dashlab.records.outcomes import Holders
 from dashlab.records.run import Run
 from dashlab.records.sizes import format_size
@@ -26,7 +27,13 @@ def plain(text: str) -> str:
 
 def print_result(result: dict[str, Any], lines: list[str], as_json: bool) -> None:
     warnings = [f"Warning: {warning}" for warning in result.get("warnings", ())]
-    print(json.dumps(result) if as_json else plain("\n".join(lines + warnings)))
+    print(json.dumps(result, default=_as_text) if as_json else plain("\n".join(lines + warnings)))
+
+
+def _as_text(value: object) -> str:
+    if not isinstance(value, Message):
+        raise TypeError(f"{type(value).__name__} is not data")
+    return str(value)
 
 
 def title_lines(run: Run) -> list[str]:

@@ -3,7 +3,7 @@
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 import numpy as np
@@ -26,7 +26,7 @@ class _Version:
 
 @dataclass
 class _Header:
-    source: Source
+    source: dict[str, Any]
     events: Count
     shapes: list[Shape]
     phases: list[str]
@@ -64,6 +64,12 @@ def load_run(path: Path, name: str | None = None) -> Run:
         raise
     except Exception as error:  # what zipfile and NumPy raise on damaged bytes is open-ended
         raise InputError(f"{name} is a damaged or truncated saved run: {error}") from error
+
+
+def _source(saved: dict[str, Any]) -> Source:
+    """A file with no `traits` has only their `description`, in which they are joined."""
+    description = msgspec.convert(saved.get("description", ""), str)
+    return msgspec.convert({"traits": description.split(", ") if description else []} | saved, Source)
 
 
 def _read(archive: zipfile.ZipFile, header: _Header) -> Run:
@@ -117,7 +123,7 @@ def _read(archive: zipfile.ZipFile, header: _Header) -> Run:
         large_page_bytes=header.large_page_bytes,
     )
     return Run(
-        header.source,
+        _source(header.source),
         trace,
         placement,
         header.placement_match,

@@ -40,7 +40,7 @@ def _header(run: Run) -> dict[str, Any]:
     stacks = [[frames.setdefault(frame, len(frames)) for frame in stack] for stack in trace.stack.values]
     return {
         "format_version": FORMAT_VERSION,
-        "source": asdict(run.source),
+        "source": asdict(run.source) | {"description": run.source.description},
         "events": trace.events,
         "shapes": trace.shapes,
         "phases": trace.phase.values,

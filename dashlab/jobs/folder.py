@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 
 from dashlab.formats.atomic import write_atomically
+from dashlab.records.errors import DashlabError, Flag, InputError, NeedsValuesError, TooLargeError
 from dashlab.records.specs import FollowUp
 from dashlab.records.tasks import Task
 
@@ -18,6 +19,8 @@ T = TypeVar("T")
 Stamp = tuple[int, int, int]
 Sources = dict[str, Stamp | None]  # the user's files that a result was made from; None for one that was missing
 _MOST_MESSAGE_BYTES = 2**24
+_LONGEST_ERROR = 4000  # characters
+_INPUT_ERRORS = {kind.__name__: kind for kind in (InputError, TooLargeError, NeedsValuesError)}
 
 
 def stamp(path: str | Path) -> Stamp | None:
@@ -49,9 +52,28 @@ def decode_spec(encoded: dict[str, Any]) -> Task[Any]:
     return spec
 
 
-class Refusal(NamedTuple):
-    kind: str  # the name of an error's class
-    message: str
+class JobError(NamedTuple):
+    """A `DashlabError` on its way to another process."""
+
+    kind: str  # the name of its class
+    parts: list[str | Flag]
+
+    @classmethod
+    def of(cls, error: DashlabError, without: str = "") -> "JobError":
+        """`without` is a prefix of paths that means nothing to the user."""
+
+        def cleaned(text: str) -> str:
+            return text.replace(without, "").encode(errors="replace").decode()
+
+        parts = [Flag(cleaned(part.text)) if isinstance(part, Flag) else cleaned(part) for part in error.parts]
+        return cls(type(error).__name__, parts)
+
+    def as_error(self, otherwise: type[DashlabError]) -> DashlabError:
+        """A sandboxed worker could send any amount, so it is cut."""
+        kind = _INPUT_ERRORS.get(self.kind, otherwise)
+        if len(text := "".join(map(str, self.parts))) > _LONGEST_ERROR:
+            return kind(text[:_LONGEST_ERROR])
+        return kind(*self.parts)
 
 
 @dataclass(frozen=True)

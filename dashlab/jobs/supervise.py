@@ -7,15 +7,14 @@ from collections.abc import Callable
 
 import psutil
 
-from dashlab.jobs.folder import JobFolder, Refusal, stamp
+from dashlab.jobs.folder import JobError, JobFolder, stamp
 from dashlab.jobs.launch import Worker
 from dashlab.records import limits
-from dashlab.records.errors import CancelledError, InputError, NeedsValuesError, TooLargeError, WorkerError
+from dashlab.records.errors import CancelledError, InputError, WorkerError
 from dashlab.records.tasks import Progress
 
 _POLL_SECONDS = 0.05
 _GLANCE_SECONDS = 0.004  # between the first looks at whether it has ended, since many jobs take less than one poll
-REFUSALS = {kind.__name__: kind for kind in (InputError, TooLargeError, NeedsValuesError)}
 _CHILD_SEARCH_SECONDS = 0.5  # searching reads the whole process table
 
 
@@ -46,8 +45,8 @@ def supervise(worker: Worker, folder: JobFolder, stop: Callable[[], bool], repor
         family.kill()
         while worker.exit_status() is None:
             time.sleep(_GLANCE_SECONDS)
-    if refusal := folder.read("error", Refusal):
-        raise REFUSALS.get(refusal.kind, InputError)(refusal.message[:4000])
+    if refusal := folder.read("error", JobError):
+        raise refusal.as_error(otherwise=InputError)
     if status != 0 or not folder.has_result():
         if progress := folder.read("progress", Progress):
             doing = progress.text[:1].lower() + progress.text[1:]

@@ -18,7 +18,7 @@ import psutil
 
 from dashlab.formats.run_reader import load_run
 from dashlab.formats.run_writer import save_run
-from dashlab.jobs.folder import JobFolder, Refusal, Request, decode_spec
+from dashlab.jobs.folder import JobError, JobFolder, Request, decode_spec
 from dashlab.jobs.sources import SourceWatcher
 from dashlab.jobs.validation import own_model_of
 from dashlab.records.errors import DashlabError
@@ -47,7 +47,7 @@ def work(folder: JobFolder) -> NoReturn:
         tempfile.tempdir = tempfile.mkdtemp(dir=folder.path)  # so that it is removed however the worker ends
         _do(request, folder, watcher)
     except DashlabError as error:
-        folder.write("error", Refusal(type(error).__name__, str(error).encode(errors="replace").decode()))
+        folder.write("error", JobError.of(error))
     except BaseException:
         traceback.print_exc()
         status = 1

@@ -1,8 +1,21 @@
 """Errors whose message is written for the user, and shown without a traceback."""
 
+from typing import NamedTuple
+
+
+class Flag(NamedTuple):
+    """A part of a message that only the terminal shows, in brackets. A page has a control instead."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return f" ({self.text})"
+
 
 class DashlabError(Exception):
-    pass
+    def __init__(self, *parts: str | Flag) -> None:
+        super().__init__("".join(map(str, parts)))
+        self.parts = parts
 
 
 class InputError(DashlabError, ValueError):

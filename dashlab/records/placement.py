@@ -26,16 +26,25 @@ class AllocatorChoice:
     empty_cache_every: int = 0  # steps; 0 for never
 
     def habits(self) -> list[str]:
-        every = "step" if self.empty_cache_every == 1 else f"{self.empty_cache_every} steps"
-        fraction = [f"memory fraction {self.memory_fraction:g}"] * (self.memory_fraction < 1)
-        return fraction + [f"empty_cache every {every}"] * bool(self.empty_cache_every)
+        habits = []
+        if self.memory_fraction < 1:
+            habits.append(f"memory fraction {self.memory_fraction:g}")
+        if self.empty_cache_every:
+            every = "step" if self.empty_cache_every == 1 else f"{self.empty_cache_every} steps"
+            habits.append(f"empty_cache every {every}")
+        return habits
+
+    def traits(self, with_version: bool = True) -> list[str]:
+        name = f"{self.allocator} allocator"
+        limit = "no memory limit" if self.capacity_bytes is None else f"capacity {format_size(self.capacity_bytes)}"
+        if self.allocator != "caching":
+            return [name, *self.habits(), limit]
+        if with_version:
+            name += f" of torch {self.torch_version}"
+        return [name, self.alloc_conf or "default settings", *self.habits(), limit]
 
     def __str__(self) -> str:
-        parts = [f"{self.allocator} allocator"]
-        if self.allocator == "caching":
-            parts = [f"caching allocator of torch {self.torch_version}", self.alloc_conf or "default settings"]
-        limit = "no memory limit" if self.capacity_bytes is None else f"capacity {format_size(self.capacity_bytes)}"
-        return ", ".join([*parts, *self.habits(), limit])
+        return ", ".join(self.traits())
 
 
 class Action(IntEnum):

@@ -14,13 +14,17 @@ Requests = Literal["measured on CPU", "measured on CUDA", "predicted"]
 class Source:
     name: str
     requests: Requests
-    description: str = ""
+    traits: list[str] = field(default_factory=list)  # such as "inference" and "seq=128"
     device: str = ""
     torch_version: str = ""
     devices: list[int] = field(default_factory=list)  # all those that a snapshot has memory on
     device_index: int | None = None
     labels_inferred: bool = False  # categories and phases were read off stacks, not observed
     error: str = ""  # in the model's code; the run holds the steps before it
+
+    @property
+    def description(self) -> str:
+        return ", ".join(self.traits)
 
 
 @dataclass(frozen=True)

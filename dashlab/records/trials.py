@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from dashlab.records.messages import Message
 from dashlab.records.trace import Shape
 
 Which = Literal["smallest", "middle", "odd", "largest"]
@@ -13,4 +14,4 @@ class Trial:
     which: Which
     shape: Shape
     provenance: str
-    error: str | None
+    error: Message | None

@@ -2,6 +2,8 @@
 
 import re
 
+from dashlab.records.errors import DashlabError
+from dashlab.records.messages import Message, Text
 from dashlab.tables.terms import TERMS
 
 # Streamlit turns these into links, icons and arrows even when they are escaped, but not inside a code span.
@@ -16,6 +18,11 @@ def escape(text: str) -> str:
         return re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", match[0])
 
     return re.sub(r"\S+", word, " ".join(text.split()))
+
+
+def for_page(message: Text | DashlabError) -> str:
+    """Escaped, and without the command line's flags."""
+    return escape(message if isinstance(message, str) else Message(message.parts).without_flags)
 
 
 def explain(*terms: str) -> str:

@@ -33,7 +33,7 @@ def run_from_snapshot(snapshot: Raw, name: str, device_index: int | None = None,
         source = Source(
             name,
             "measured on CUDA",
-            "memory snapshot",
+            ["memory snapshot"],
             f"cuda:{device}",
             torch_version,
             sorted(devices),

@@ -15,6 +15,7 @@ from dashlab.engine.running.weightless import CudaIsCpu
 from dashlab.records.errors import DashlabError, InputError
 from dashlab.records.formulas import evaluate
 from dashlab.records.inputs import TensorSpec
+from dashlab.records.messages import Text
 from dashlab.records.model_info import Bounds, ModelInfo, Option, Setup
 from dashlab.records.trace import Shape
 
@@ -39,11 +40,11 @@ class Model:
         self.ranges: dict[str, Bounds] = {}
         self.classes: list[str] = []
         self.setup = Setup()
-        self.warnings: list[str] = []
+        self.warnings: list[Text] = []
         self.stated_dtype = ""  # of the weights that it was published with
         self.training_warnings: list[str] = []
         self.needs_cuda = False  # whether its code names a CUDA device without asking if there is one
-        self.unready = ""  # what the user must still say before it can run
+        self.unready: InputError | None = None  # what the user must still say before it can run
 
     def build(self) -> nn.Module:
         raise NotImplementedError
@@ -73,7 +74,7 @@ class Model:
 
     def complete_dimensions(self, given: dict[str, str]) -> dict[str, str]:
         if self.unready:
-            raise InputError(self.unready)
+            raise self.unready
         for name in given:
             if name not in self.dimensions:
                 listed = ", ".join(self.dimensions) or "none, as its shapes are fixed"

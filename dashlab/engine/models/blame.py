@@ -5,11 +5,12 @@ from pathlib import Path
 
 from dashlab import workloads
 from dashlab.engine.recording.call_sites import frame_at
-from dashlab.records.errors import InputError, NeedsValuesError
+from dashlab.records.errors import Flag, InputError, NeedsValuesError
 
 _NEEDS_VALUES = {"DataDependentOutputException", "DynamicOutputShapeException", "GuardOnDataDependentSymNode"}
 _NO_FAKE_KERNEL = ("UnsupportedOperatorException", "not supported for tensor subclasses", "FakeTensor", "Meta tensors")
 _PACKAGES = {"cv2": "opencv-python", "PIL": "pillow", "sklearn": "scikit-learn", "yaml": "pyyaml"}
+RUN_FOR_REAL = (" Run it for real instead", Flag("without --predict"), ".")
 _OURS = Path(__file__).parents[2]
 
 
@@ -17,13 +18,10 @@ def explain(error: BaseException, name: str, code_folder: Path, when: str) -> In
     place, cause = _locate(error, code_folder) or name, f"{type(error).__name__}: {error}"
     if type(error).__name__ in _NEEDS_VALUES:
         return NeedsValuesError(
-            f"{place} depends on the values in a tensor {when}, and a prediction has only shapes. "
-            "Run it for real instead (without --predict)."
+            f"{place} depends on the values in a tensor {when}, and a prediction has only shapes.", *RUN_FOR_REAL
         )
     if any(sign in cause for sign in _NO_FAKE_KERNEL):
-        return NeedsValuesError(
-            f"{place} needs real tensors {when} ({cause[:200]}). Run it for real instead (without --predict)."
-        )
+        return NeedsValuesError(f"{place} needs real tensors {when} ({cause[:200]}).", *RUN_FOR_REAL)
     if isinstance(error, SyntaxError):
         place, cause = f"{Path(error.filename or name).name}, line {error.lineno}", f"SyntaxError: {error.msg}"
     elif isinstance(error, SystemExit):
@@ -35,7 +33,8 @@ def explain(error: BaseException, name: str, code_folder: Path, when: str) -> In
             "if it is a file of yours, give a zip that holds both."
         )
     elif "not compiled with CUDA" in cause or "no NVIDIA driver" in cause:
-        cause = "It asks for a CUDA device, and torch finds none here. A prediction (--predict) needs none."
+        cause = "It asks for a CUDA device, and torch finds none here."
+        return InputError(f"{place} failed {when}. {cause} A prediction", Flag("--predict"), " needs none.")
     elif isinstance(error, ImportError) and "relative import" in cause:
         cause = "It imports from its own package. Give a zip of the package, or its path in a folder with __init__.py."
     return InputError(f"{place} failed {when}. {cause[:1000]}")

@@ -12,7 +12,7 @@ from typing import Any, get_args
 from torch import nn
 
 from dashlab.engine.models.options import arguments_for, options_of, parameters_of, parse_option
-from dashlab.records.errors import InputError
+from dashlab.records.errors import Flag, InputError
 from dashlab.records.model_info import Option, OptionValue
 
 _SETTINGS = re.compile(r"config|cfg|conf$|args$|params$|settings|options|opts?$", re.IGNORECASE)
@@ -47,7 +47,7 @@ class Constructor:
         try:
             return self._make(**arguments_for(self._make, own, self._name) | {self._parameter: self._make_settings()})
         except _MissingSettingError as error:
-            raise InputError(str(error)) from None
+            raise InputError(*error.parts) from None
 
     def _make_settings(self) -> Any:
         texts = {name: text for name, text in self._texts.items() if name not in self._own | {self._parameter}}
@@ -77,7 +77,7 @@ class _Given(dict[str, Any]):
         self.__dict__.update(self, _owner=owner)
 
     def __missing__(self, name: str) -> Any:
-        raise _MissingSettingError(f"{self._owner} needs a value for {name} (--option {name}=VALUE).")
+        raise _MissingSettingError(f"{self._owner} needs a value for {name}", Flag(f"--option {name}=VALUE"), ".")
 
     def __getattr__(self, name: str) -> Any:
         return object.__getattribute__(self, name) if name.startswith("_") else self[name]

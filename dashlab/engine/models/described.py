@@ -14,12 +14,13 @@ from dashlab.engine.models.guessing import argument_names, first_that_runs, gues
 from dashlab.engine.prediction.recurrent import WholeSequences
 from dashlab.engine.recording.storages import tensors_in
 from dashlab.engine.running.weightless import hollow_weights
-from dashlab.records.errors import InputError
+from dashlab.records.errors import Flag, InputError
 from dashlab.records.inputs import TensorSpec, dimensions_of, parse_inputs, usual_sizes
+from dashlab.records.messages import Message
 from dashlab.records.model_info import ModelInfo, Setup
 from dashlab.records.trace import Shape
 
-_HOW = "(--input), as in batch,3,height,width or batch,seq:int64."
+_HOW = (Flag("--input"), ", as in batch,3,height,width or batch,seq:int64.")
 
 
 class DescribedModel(Model):
@@ -52,23 +53,24 @@ class DescribedModel(Model):
                 required, self._names = argument_names(module)
                 choices = [self._described] if self._described else [parse_inputs([t]) for t in guess_inputs(module)]
         except InputError as error:
-            self.unready = "" if self._described else str(error)  # a constructor may need its weights' values
+            # A constructor may need its weights' values.
+            self.unready = None if self._described else InputError(*error.parts)
             return
         if not choices:
-            self.unready = f"Describe {self.name}'s inputs {_HOW}"
+            self.unready = InputError(f"Describe {self.name}'s inputs", *_HOW)
             return
         fitting = [specs for specs in choices if set(given) <= set(dimensions_of(specs))] or choices
         specs, sizes = self._try(module, fitting, given)
         self._use(specs, self.setup.class_name)
         self.dimensions.update(sizes)
         if not self._described:
-            self.warnings.append(
-                f"Its input is taken to be {'; '.join(self.setup.inputs)}, going by its layers. "
-                f"If not, describe it {_HOW}"
-            )
+            guess = f"Its input is taken to be {'; '.join(self.setup.inputs)}, going by its layers."
+            self.warnings.append(Message((f"{guess} If not, describe it", *_HOW)))
         passed = {*self._names[: sum(not spec.name for spec in specs)], *(spec.name for spec in specs)}
         if missing := [name for name in required if name not in passed]:
-            self.unready = f"{self.name}'s forward also needs {', '.join(missing)}. Describe each input {_HOW}"
+            self.unready = InputError(
+                f"{self.name}'s forward also needs {', '.join(missing)}. Describe each input", *_HOW
+            )
         self.training_warnings = [
             f"Its forward also takes {name}, so the memory of its own loss is left out. Describe that input too, as "
             f"in {name}=batch,seq:int64."

@@ -84,7 +84,8 @@ class Onnx(Model):
         self.refuse_options()
         self.summary = "An ONNX graph, run as torch operators. ONNX Runtime's own memory would differ."
         with self.blamed("while loading"):
-            _, inputs, self.warnings = self._convert()
+            _, inputs, warnings = self._convert()
+            self.warnings = list(warnings)
         self._names: dict[str, str] = {}
         self._specs = [
             TensorSpec(tuple(self._formula(dim, i, len(dims)) for i, dim in enumerate(dims)), dtype, name)

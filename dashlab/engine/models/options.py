@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, Literal, get_args, get_origin
 
-from dashlab.records.errors import InputError
+from dashlab.records.errors import Flag, InputError
 from dashlab.records.model_info import Option, OptionValue
 
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
@@ -37,7 +37,7 @@ def arguments_for(function: Callable[..., Any], texts: dict[str, str], owner: st
             raise InputError(f"{owner} has no option {name!r}. Its options: {', '.join(options) or 'none'}.")
     parameters = parameters_of(function)
     if missing := [name for name, p in parameters.items() if p.default is p.empty and name not in texts]:
-        raise InputError(f"{owner} needs a value for {', '.join(missing)} (--option {missing[0]}=VALUE).")
+        raise InputError(f"{owner} needs a value for {', '.join(missing)}", Flag(f"--option {missing[0]}=VALUE"), ".")
     arguments = {name: parse_option(options.get(name, Option(name, None)), text) for name, text in texts.items()}
     return {name: _as_annotated(value, parameters.get(name)) for name, value in arguments.items()}
 

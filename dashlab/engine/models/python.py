@@ -20,7 +20,7 @@ from dashlab.engine.models.discovery import Candidate, find_candidates, is_model
 from dashlab.engine.models.options import arguments_for, options_of, parameters_of
 from dashlab.engine.models.script import needed_statements
 from dashlab.engine.recording.call_sites import UNPACKED
-from dashlab.records.errors import InputError
+from dashlab.records.errors import Flag, InputError
 from dashlab.records.model_info import Setup
 from dashlab.records.trace import Shape
 
@@ -133,7 +133,7 @@ class PlainModule(DescribedModel):
         self.describe_inputs(setup.inputs, chosen.name)
         if not name and len(likely) > 1:
             names = ", ".join(candidate.name for candidate in likely)
-            self.unready = f"{self.name} defines several models: {names}. Choose one (--class)."
+            self.unready = InputError(f"{self.name} defines several models: {names}. Choose one", Flag("--class"), ".")
 
     def _load(self, chosen: Candidate, tree: ast.Module) -> Constructor | None:
         wanted = {chosen.name} | (settings_names(tree) if takes_settings(tree, chosen.name) else set())

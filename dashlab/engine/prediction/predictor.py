@@ -12,13 +12,14 @@ from torch.utils._pytree import tree_map_only
 
 from dashlab.allocators.replay import replay
 from dashlab.engine.models.base import Call, Model
+from dashlab.engine.models.blame import RUN_FOR_REAL
 from dashlab.engine.prediction.cuda_paths import CUDNN, cuda_paths
 from dashlab.engine.prediction.recurrent import WholeSequences
 from dashlab.engine.prediction.tracer import DEVICE, Tracer
 from dashlab.engine.recording.locator import Locator
 from dashlab.engine.recording.storages import tensors_in
 from dashlab.engine.running.stepper import Stepper
-from dashlab.engine.running.steps import describe, run_steps, run_warnings
+from dashlab.engine.running.steps import run_steps, run_warnings, traits_of
 from dashlab.engine.running.weightless import CudaIsCpu, hollow_weights
 from dashlab.records.cards import CARDS
 from dashlab.records.errors import NeedsValuesError
@@ -33,7 +34,7 @@ _NO_CUDNN = "cuDNN's workspaces for convolutions and recurrent layers cannot be 
 
 def hollow_stepper(model: Model, spec: Record) -> Stepper:
     if not model.predictable:
-        raise NeedsValuesError(f"{model.name} is TorchScript, which cannot be traced. Run it for real instead.")
+        raise NeedsValuesError(f"{model.name} is TorchScript, which cannot be traced.", *RUN_FOR_REAL)
     with nullcontext() if model.stored_weights else hollow_weights():
         return Stepper(model, replace(spec, device="cpu"))
 
@@ -85,12 +86,12 @@ class Predictor:
             )
         trace = replace(tracer.ledger.trace(DEVICE, np.arange(-1, len(shapes) + 1))[0], shapes=shapes)
         card = self._spec.target or "a card before Hopper"
-        source = Source(self._model.name, "predicted", describe(self._spec), card, str(torch.__version__), error=error)
+        source = Source(self._model.name, "predicted", traits_of(self._spec), card, str(torch.__version__), error=error)
         choice = AllocatorChoice(capacity_bytes=self._card and self._card.capacity_bytes)
         recurrent = any(isinstance(module, nn.RNNBase) for module in self._stepper.module.modules())
-        warnings = run_warnings(self._model, self._spec, shapes) + [_NO_CUDNN] * bool(
-            recurrent or tracer.operators & CUDNN
-        )
+        warnings = list(map(str, run_warnings(self._model, self._spec, shapes)))
+        if recurrent or tracer.operators & CUDNN:
+            warnings.append(_NO_CUDNN)
         return Run(source, trace, replay(trace, choice), warnings=warnings)
 
     @contextmanager

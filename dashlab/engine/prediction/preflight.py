@@ -10,7 +10,7 @@ from dashlab.engine.recording.resident import resident_bytes
 from dashlab.engine.running.stepper import open_model
 from dashlab.engine.running.steps import makes_state_in_first_step
 from dashlab.records import limits
-from dashlab.records.errors import TooLargeError
+from dashlab.records.errors import Flag, TooLargeError
 from dashlab.records.sizes import format_size
 from dashlab.records.specs import Record
 from dashlab.workloads import is_known_to_be_small
@@ -37,7 +37,7 @@ def check_fits_here(spec: Record) -> None:
         refusal = limits.JOB_MEMORY_BYTES.refusal(
             f"A real run would not fit this machine, as its tensors need at least {format_size(int(needed[-1]))}"
         )
-        raise TooLargeError(f"{refusal} A prediction (--predict) needs no memory for them.")
+        raise TooLargeError(f"{refusal} A prediction", Flag("--predict"), " needs no memory for them.")
 
 
 def _weigh(spec: Record, writer: int, room_bytes: int) -> NoReturn:

@@ -89,7 +89,7 @@ class Recording:
         if self._device and (self._device.type == "cpu" or self._device.index is not None):
             device = "cpu" if self._device.type == "cpu" else str(self._device)
         step_of_chunk, shapes = self._find_steps()
-        run = self._recorder.result(self._path.name, "recorded loop", device, step_of_chunk, shapes)
+        run = self._recorder.result(self._path.name, ["recorded loop"], device, step_of_chunk, shapes)
         save_run(replace(run, warnings=run.warnings + self._warnings), self._path)
 
     def _find_steps(self) -> tuple[Ints, list[Shape]]:

@@ -100,21 +100,21 @@ class Recorder:
         gpus = [name for name in self.ledger.devices.numbers if name.startswith("cuda") and self._cuda]
         return max(gpus, key=lambda name: sizes[self.ledger.devices(name)], default="cpu")
 
-    def result(self, name: str, description: str, device: str, step_of_chunk: Ints, shapes: list[Shape]) -> Run:
+    def result(self, name: str, traits: list[str], device: str, step_of_chunk: Ints, shapes: list[Shape]) -> Run:
         trace, addresses, tensor_sizes = self.ledger.trace(device, step_of_chunk)
         trace = replace(trace, shapes=shapes)
         version = str(torch.__version__)
         if device != "cpu":
             index = torch.device(device).index
             run = run_from_snapshot(self._snapshot, name, index, version)
-            source = replace(run.source, description=description, device=torch.cuda.get_device_name(index), devices=[])
+            source = replace(run.source, traits=traits, device=torch.cuda.get_device_name(index), devices=[])
             return with_labels(replace(run, source=source), trace, addresses, tensor_sizes)
 
         trace = replace(trace, tensor=Interned(trace.tensor.codes * (tensor_sizes == trace.size), trace.tensor.values))
         first_chunk, *last_chunks = np.searchsorted(step_of_chunk, np.arange(len(shapes) + 1)).tolist()
         totals, live = ([column[chunk] for chunk in last_chunks] for column in (self._resident_bytes, self._live_bytes))
         resident = Resident(self._resident_bytes[first_chunk], totals, live, self._after_trim)
-        source = Source(name, "measured on CPU", description, f"{platform.machine()} CPU", version)
+        source = Source(name, "measured on CPU", traits, f"{platform.machine()} CPU", version)
         return Run(source, trace, replay(trace, AllocatorChoice()), resident=resident)
 
     def _read_window(self) -> None:

@@ -12,7 +12,7 @@ import torch
 from dashlab.engine.recording.recorder import Recorder
 from dashlab.engine.recording.resident import KERNEL_CACHES_OFF
 from dashlab.engine.running.stepper import Stepper, open_model
-from dashlab.engine.running.steps import describe, run_steps, run_warnings
+from dashlab.engine.running.steps import run_steps, run_warnings, traits_of
 from dashlab.records import limits
 from dashlab.records.run import Run
 from dashlab.records.specs import Record
@@ -60,8 +60,8 @@ def record_model(spec: Record, progress: ReportProgress = no_progress) -> Run:
     progress(1, "Placing the allocations")
     device = "cpu" if spec.device == "cpu" else f"cuda:{torch.cuda.current_device()}"
     # The first chunk built the model, and the last is empty.
-    run = recorder.result(model.name, describe(spec), device, np.arange(-1, len(shapes) + 1), shapes)
-    warnings = run.warnings + out_of_memory[:5] + compile_warnings + run_warnings(model, spec, shapes)
+    run = recorder.result(model.name, traits_of(spec), device, np.arange(-1, len(shapes) + 1), shapes)
+    warnings = [*run.warnings, *out_of_memory[:5], *compile_warnings, *map(str, run_warnings(model, spec, shapes))]
     return replace(run, source=replace(run.source, error=error), warnings=warnings)
 
 

@@ -9,6 +9,7 @@ from dashlab.engine.recording.resident import resident_bytes
 from dashlab.engine.running.stepper import Stepper
 from dashlab.records import limits
 from dashlab.records.errors import InputError
+from dashlab.records.messages import Message
 from dashlab.records.model_info import Bounds
 from dashlab.records.shapes import format_shape, varying_dimensions
 from dashlab.records.specs import Record
@@ -73,15 +74,17 @@ class Trials:
             if self._fits_here(shape):
                 trials.append(Trial(which, shape, f"measured on {self._spec.device.upper()}", self._error_at(shape)))
             else:
-                trials.append(Trial(which, shape, "predicted", None if self.runs(shape) else str(self._predict(shape))))
+                needed = self._predict(shape)
+                error = Message(needed.parts) if isinstance(needed, InputError) else None
+                trials.append(Trial(which, shape, "predicted", error))
         return trials
 
-    def _error_at(self, shape: Shape) -> str | None:
+    def _error_at(self, shape: Shape) -> Message | None:
         stepper = self._stepper
         try:
             self._model.check_ranges(shape)
             with self._model.blamed(f"at {format_shape(shape)}"):
                 stepper.step(stepper.inputs(shape))
         except InputError as error:
-            return str(error)
+            return Message(error.parts)
         return None

@@ -29,7 +29,7 @@ def open_model(spec: Record, unsized: str = "") -> tuple[Model, list[Shape]]:
             "torch finds no CUDA device here. Run on the CPU, or predict: both replay through the CUDA allocator."
         )
     model = load_model(spec.model, spec.setup, spec.options)
-    model.warnings = model.warnings + spec.stream.notes
+    model.warnings = [*model.warnings, *spec.stream.notes]
     torch.manual_seed(spec.stream.seed % 2**63)
     given = ({unsized: str(model.dimensions.get(unsized) or 8)} if unsized else {}) | spec.stream.dimensions
     return model, replace(spec.stream, dimensions=model.complete_dimensions(given)).shapes()

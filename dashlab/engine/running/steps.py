@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dashlab.engine.models.base import Model
 from dashlab.engine.running.stepper import name_step
 from dashlab.records.errors import InputError
+from dashlab.records.messages import Text
 from dashlab.records.specs import Record
 from dashlab.records.tasks import ReportProgress
 from dashlab.records.trace import Shape
@@ -37,28 +38,40 @@ def run_steps(
     return shapes, ""
 
 
-def describe(spec: Record) -> str:
-    parts = [spec.setup.class_name] * bool(spec.setup.class_name)
-    parts += [
-        f"training with {spec.optimizer}".replace("none", "no optimizer") if spec.train else "inference",
-        spec.dtype,
-    ]
-    parts += [f"autocast to {spec.autocast}"] * (spec.autocast != "off")
-    parts += [f"{spec.compile} compile"] * (spec.compile != "off")
-    parts += ["checkpointed"] * (spec.checkpoint and spec.train)
-    parts += [f"{name}={text}" for name, text in (spec.stream.dimensions | spec.options).items()]
-    parts += [f"{spec.stream.order} order"] * any(not text.isdigit() for text in spec.stream.dimensions.values())
-    parts += [f"seed {spec.stream.seed}"] * (spec.stream.seed != 0)
-    return ", ".join(parts + ["kernel caches off"] * (not spec.kernel_caches))
+def traits_of(spec: Record) -> list[str]:
+    """The few words for each choice that sets this run apart."""
+    stream, traits = spec.stream, []
+    if spec.setup.class_name:
+        traits.append(spec.setup.class_name)
+    optimizer = "no optimizer" if spec.optimizer == "none" else spec.optimizer
+    traits += [f"training with {optimizer}" if spec.train else "inference", spec.dtype]
+    if spec.autocast != "off":
+        traits.append(f"autocast to {spec.autocast}")
+    if spec.compile != "off":
+        traits.append(f"{spec.compile} compile")
+    if spec.checkpoint and spec.train:
+        traits.append("checkpointed")
+    traits += [f"{name}={text}" for name, text in (stream.dimensions | spec.options).items()]
+    if not all(text.isdigit() for text in stream.dimensions.values()):
+        traits.append(f"{stream.order} order")
+    if stream.seed != 0:
+        traits.append(f"seed {stream.seed}")
+    if not spec.kernel_caches:
+        traits.append("kernel caches off")
+    return traits
 
 
 def makes_state_in_first_step(spec: Record) -> bool:
     return spec.train and spec.optimizer == "adamw"
 
 
-def run_warnings(model: Model, spec: Record, shapes: list[Shape]) -> list[str]:
+def run_warnings(model: Model, spec: Record, shapes: list[Shape]) -> list[Text]:
     one_step = "AdamW makes its state at the end of the first step, so later steps can need more. Take two to see that."
-    warnings = model.warnings + model.training_warnings * spec.train
+    warnings = list(model.warnings)
+    if spec.train:
+        warnings += model.training_warnings
     if spec.dtype == "float32" and spec.autocast == "off" and (half := model.stated_dtype) in ("float16", "bfloat16"):
         warnings += [f"Its weights are published in {half}, and this is float32. --dtype {half} halves them."]
-    return warnings + [one_step] * (makes_state_in_first_step(spec) and len(shapes) == 1)
+    if makes_state_in_first_step(spec) and len(shapes) == 1:
+        warnings.append(one_step)
+    return warnings

@@ -68,4 +68,6 @@ class Script:
             shapes=list(self._shapes),
             empty_cache=ints(self._flushes),
         )
-        return Run(Source("script", "predicted", "written by hand"), trace, replay(trace, choice or AllocatorChoice()))
+        return Run(
+            Source("script", "predicted", ["written by hand"]), trace, replay(trace, choice or AllocatorChoice())
+        )

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from dashlab.records.messages import Text
 from dashlab.records.model_info import Bounds
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.specs import Study
@@ -29,7 +30,7 @@ class ShapeReport:
     conditions: list[str]  # that the code relied on or branched on; the formulas hold where all do
     trials: list[Trial]
     provenance: str
-    warnings: list[str]
+    warnings: list[Text]
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class LargestFit:
     steps: int
     held_at: Shape  # the other dimensions, at their largest
     weight_bytes: int
-    warnings: list[str]
+    warnings: list[Text]
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,6 @@ from dashlab.jobs.cluster.messages import CHUNK_BYTES, Answer, Order
 from dashlab.jobs.folder import encode_spec
 from dashlab.jobs.job import Job
 from dashlab.jobs.queue import Stop
-from dashlab.jobs.supervise import REFUSALS
 from dashlab.records.errors import CancelledError, WorkerError
 
 _POLL_SECONDS = 0.1
@@ -36,7 +35,7 @@ def run_on(
         encoded = connection.call(worker, remote.answer, call, token, *arguments, meanwhile=partial(check, stop))
         answer = msgspec.msgpack.decode(encoded, type=Answer)
         if answer.refusal:
-            raise REFUSALS.get(answer.refusal.kind, WorkerError)(answer.refusal.message)
+            raise answer.refusal.as_error(otherwise=WorkerError)
         return answer
 
     try:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from dashlab.jobs.folder import Refusal
+from dashlab.jobs.folder import JobError
 from dashlab.records.tasks import Progress
 
 CHUNK_BYTES = 2**23  # files travel in pieces, so that neither end nor the scheduler holds a whole one
@@ -20,6 +20,6 @@ class Order:
 @dataclass(frozen=True)
 class Answer:
     progress: Progress | None = None  # None once the job has ended
-    refusal: Refusal | None = None
+    refusal: JobError | None = None
     disturbed: bool = False
     data: bytes = b""

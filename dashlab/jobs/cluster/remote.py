@@ -14,7 +14,7 @@ import msgspec
 
 from dashlab.jobs.cache import ResultCache, source_digest
 from dashlab.jobs.cluster.messages import CHUNK_BYTES, EARLIER_RESULT, Answer, Order
-from dashlab.jobs.folder import Refusal, decode_spec
+from dashlab.jobs.folder import JobError, decode_spec
 from dashlab.jobs.job import Job
 from dashlab.jobs.launch import fastest_launcher
 from dashlab.jobs.machine import Machine
@@ -57,7 +57,7 @@ class _Errand:
         if not self._job.finished.is_set():
             return Answer(self._job.progress)
         if error := self._job.error:
-            return Answer(refusal=Refusal(type(error).__name__, str(error).replace(str(self._root), "")))
+            return Answer(refusal=JobError.of(error, without=str(self._root)))
         return Answer(disturbed=self._job.disturbed)
 
     def fetch(self, offset: int) -> Answer:
@@ -101,8 +101,10 @@ async def answer(call: str, token: str, *arguments: Any) -> bytes:
     """What the dashboard calls. Dask runs it on the worker's event loop, which must not be held up."""
     try:
         reply = await asyncio.to_thread(_dispatch, call, token, *arguments)
-    except (DashlabError, OSError) as error:
-        reply = Answer(refusal=Refusal(type(error).__name__, str(error)))
+    except DashlabError as error:
+        reply = Answer(refusal=JobError.of(error))
+    except OSError as error:
+        reply = Answer(refusal=JobError.of(WorkerError(str(error))))
     return msgspec.msgpack.encode(reply)
 
 

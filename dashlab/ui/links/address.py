@@ -8,8 +8,8 @@ import streamlit as st
 from dashlab.records.specs import Describe, Record, Replay, RunSpec
 from dashlab.ui.links.query import from_query, names_the_experiment, to_query, usual_run
 from dashlab.ui.links.state import sidebar_state
-from dashlab.ui.session.waiting import for_page, wait_for
-from dashlab.ui.text import escape
+from dashlab.ui.session.waiting import wait_for
+from dashlab.ui.text import escape, for_page
 from dashlab.workloads import BUILT_IN
 
 _FOLLOWED, _ARRIVED, _NOTICES = "link_followed", "link_arrived", "link_notices"

@@ -8,7 +8,7 @@ from typing import Literal
 import streamlit as st
 
 from dashlab.analysis.explored import Explored
-from dashlab.analysis.findings import allocator_words
+from dashlab.analysis.findings import allocator_traits, allocator_words
 from dashlab.analysis.opening.export import snapshot_bytes
 from dashlab.formats.run_writer import write_run
 from dashlab.records.specs import Open
@@ -135,5 +135,5 @@ def side_by_side(explored: Explored, draw: Callable[[Explored, str, int], object
 
 def _traits(explored: Explored) -> list[str]:
     source, placement = explored.run.source, explored.placement
-    described = f"{source.description}, {len(explored.trace.shapes):,} steps, {source.requests}, {placement.origin}"
-    return [source.name, *f"{described}, {allocator_words(explored.run)}".split(", ")]
+    steps = f"{len(explored.trace.shapes):,} steps"
+    return [source.name, *source.traits, steps, source.requests, placement.origin, *allocator_traits(explored.run)]

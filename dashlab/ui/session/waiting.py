@@ -1,7 +1,6 @@
 """Runs a job for one visitor: shows its progress, lets them cancel it, and drops it when they ask for another."""
 
 import os
-import re
 import threading
 from collections.abc import Callable
 from functools import cache
@@ -19,7 +18,7 @@ from dashlab.records.tasks import Result, Task
 from dashlab.ui.session.access import is_shared
 from dashlab.ui.session.loaded import Loaded, loaded, unload_beyond
 from dashlab.ui.session.visitors import visitor
-from dashlab.ui.text import escape
+from dashlab.ui.text import escape, for_page
 
 T = TypeVar("T")
 RUN_ON = "run_on"  # the key of the sidebar's choice between a real run and a prediction
@@ -151,15 +150,10 @@ def wait_and_read(name: str, spec: Task[Result], read: Callable[[Job[Result]], T
         return result
     except DashlabError as error:
         with place.container(horizontal=True, vertical_alignment="center"):
-            (st.info if isinstance(error, CancelledError) else st.error)(for_page(str(error)))
+            (st.info if isinstance(error, CancelledError) else st.error)(for_page(error))
             label, run_on = _OFFERS.get(type(error), ("", ""))
             if label and isinstance(spec, Record | Replay):
                 st.button(label, f"offer:{name}", on_click=st.session_state.update, args=[{RUN_ON: run_on}])
             else:
                 st.button("Run again", key=f"again:{name}", on_click=own.run_again)
         return None
-
-
-def for_page(message: str) -> str:
-    """Messages name the command line's flags in brackets, and a page has controls instead."""
-    return escape(re.sub(r" \((?:without )?--[^()]*\)", "", message))

@@ -64,7 +64,7 @@ def oddly_named_run():
         stack=Interned.of([(Frame(name.replace("/", ""), 1, name, name),) for name in names]),
         tensor=Interned.of([TensorInfo(shape=(1,), dtype=name) for name in names]),
     )
-    source = replace(run.source, name=TAG, description=LINK, device=TAG, torch_version=TAG)
+    source = replace(run.source, name=TAG, traits=[LINK], device=TAG, torch_version=TAG)
     return replace(run, trace=trace, source=source, warnings=[names[-1]])
 
 

@@ -57,11 +57,11 @@ def _remedy(explored: Explored, category: Category, holders: Holders) -> str:
 def _for_activations(explored: Explored) -> str:
     trace, source = explored.trace, explored.run.source
     files = {frame.file for stack in trace.stack.values for frame in stack}
-    if "checkpoint" in source.description or any(file.replace("\\", "/").endswith(_CHECKPOINT) for file in files):
+    if "checkpointed" in source.traits or any(file.replace("\\", "/").endswith(_CHECKPOINT) for file in files):
         return " Some layers are checkpointed already."
     if {"backward", "optimizer"} & set(trace.phase.values):
         return " Or recompute them with torch.utils.checkpoint."
-    if "inference" in source.description:
+    if "inference" in source.traits:
         return ""
     # A job that fails in its first forward pass has not shown whether it trains.
     return " In training, torch.utils.checkpoint recomputes them; in inference, check that torch.no_grad() is on."

@@ -6,12 +6,9 @@ from collections import Counter
 from dashlab.features.fusion.analysis.difference import Difference, plans_of
 from dashlab.features.fusion.records.graphs import FusionReport, Graph, GraphBreak, Guard
 from dashlab.features.fusion.records.plans import Plan
+from dashlab.records.plurals import count_of
 from dashlab.records.shapes import format_shape
 from dashlab.records.sizes import format_size
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" + "s" * (number != 1)
 
 
 def readable(condition: str) -> str:
@@ -22,7 +19,7 @@ def readable(condition: str) -> str:
 
 def kernel_counts(plans: list[Plan]) -> str:
     kinds = Counter(kernel.kind for plan in plans for kernel in plan.kernels)
-    parts = [count(kinds["generated"], "generated kernel"), count(kinds["library"], "library call")]
+    parts = [count_of(kinds["generated"], "generated kernel"), count_of(kinds["library"], "library call")]
     return " and ".join(part for part in parts if not part.startswith("0")) or "no kernel"
 
 
@@ -35,10 +32,10 @@ def plan_sentence(report: FusionReport) -> str:
     graphs = f", in {len(report.graphs)} graphs" * (len(report.graphs) > 1)
     saved = "every result still goes through memory"
     if removed:
-        saved = f"{count(len(removed), 'intermediate')} ({format_size(sum(removed))}) never reach"
+        saved = f"{count_of(len(removed), 'intermediate')} ({format_size(sum(removed))}) never reach"
         saved += "es memory" if len(removed) == 1 else " memory"
     verb = "becomes" if len(operators) == 1 else "become"
-    return f"{count(len(operators), 'operator')} {verb} {kernel_counts(plans)}{graphs}; {saved}."
+    return f"{count_of(len(operators), 'operator')} {verb} {kernel_counts(plans)}{graphs}; {saved}."
 
 
 def _nothing_compiled(report: FusionReport) -> str:
@@ -61,7 +58,7 @@ def breaks_by_cause(report: FusionReport) -> list[GraphBreak]:
 def stream_sentence(report: FusionReport) -> str:
     if not report.graphs:
         return _nothing_compiled(report)
-    steps, graphs = len(report.steps), count(len(report.graphs), "graph")
+    steps, graphs = len(report.steps), count_of(len(report.graphs), "graph")
     if hit := report.limit_hit:
         wholly = report.eager_steps
         partly = sum(step.past_limit and bool(step.graphs) for step in report.steps)
@@ -70,12 +67,12 @@ def stream_sentence(report: FusionReport) -> str:
         if hit.failed_guards and report.steps[hit.step].shape in [step.shape for step in report.steps[: hit.step]]:
             stopped = f"stopped compiling, at a known shape for which {readable(hit.failed_guards[0].condition)} failed"
         return (
-            f"At step {hit.step + 1} torch reached its limit of {count(hit.limit, 'graph')} for one function, and "
+            f"At step {hit.step + 1} torch reached its limit of {count_of(hit.limit, 'graph')} for one function, and "
             f"{stopped}: of {steps:,} steps it ran {how}."
         )
-    served = f"{graphs} served {count(steps - report.eager_steps, 'step')}"
+    served = f"{graphs} served {count_of(steps - report.eager_steps, 'step')}"
     served += f" of {steps:,}" * bool(report.eager_steps)
-    breaks = f" The model is cut by {count(len(report.graph_breaks), 'graph break')}." * bool(report.graph_breaks)
+    breaks = f" The model is cut by {count_of(len(report.graph_breaks), 'graph break')}." * bool(report.graph_breaks)
     again = [graph for graph in report.graphs if graph.failed_guards]
     if not again:
         return f"{served}, with no recompile.{breaks}"

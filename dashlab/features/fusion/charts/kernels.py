@@ -9,8 +9,8 @@ import plotly.graph_objects as go
 from dashlab.charts.style import FAILURE, NEUTRAL, STRANDED, Spec, as_text, figure, label_margin, tooltip
 from dashlab.features.fusion.analysis.folding import Row
 from dashlab.features.fusion.analysis.readings import operator_names
-from dashlab.features.fusion.analysis.sentences import count
 from dashlab.features.fusion.records.plans import Plan
+from dashlab.records.plurals import count_of
 from dashlab.records.sizes import format_size
 
 MOST_ROWS = 300
@@ -110,7 +110,7 @@ def _place(plan: Plan, row: Row, top: float) -> tuple[_Box, list[_Box]]:
         f"writes {format_size(sum(kernel.written_bytes for kernel in kernels))}"
     )
     if row.folded:
-        text, height = f"▸ {row.title[-40:]}: {count(len(kernels), 'kernel')}", _LINE + 2 * _PADDING
+        text, height = f"▸ {row.title[-40:]}: {count_of(len(kernels), 'kernel')}", _LINE + 2 * _PADDING
         hover = tooltip([row.title, f"{len(kernels)} kernels, folded", traffic])
         return _Box(0, _WIDTH, top, height, hover, "folded"), [_Box(0, _WIDTH, top, height, text, "")]
     kernel, names = kernels[0], operator_names(plan, kernels[0])

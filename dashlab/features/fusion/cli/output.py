@@ -9,6 +9,7 @@ from dashlab.features.fusion.analysis.folding import fold, repeated_layers
 from dashlab.features.fusion.analysis.readings import operator_names, read_failure, read_refusal
 from dashlab.features.fusion.records.graphs import FusionReport, Guard
 from dashlab.features.fusion.records.plans import Plan
+from dashlab.records.plurals import count_of
 from dashlab.records.shapes import format_shape
 from dashlab.records.sizes import format_size
 from dashlab.records.trace import Shape
@@ -67,7 +68,7 @@ def _kernel_line(plan: Plan, index: int) -> str:
 def _plan_lines(plan: Plan) -> Iterator[str]:
     for row in fold([plan], repeated_layers([plan])):
         if row.folded:
-            yield f"{'':<6}{'folded':<11}{row.title}: {sentences.count(len(row.kernels), 'kernel')}"
+            yield f"{'':<6}{'folded':<11}{row.title}: {count_of(len(row.kernels), 'kernel')}"
             continue
         yield _kernel_line(plan, row.kernels[0])
         for refusal in plan.refusals:

@@ -17,12 +17,15 @@ from dashlab.features.fusion.analysis.sentences import place
 from dashlab.features.fusion.engine.dynamo import Compiled, CompileError, DynamoWatcher
 from dashlab.features.fusion.engine.naming import SizeNames
 from dashlab.features.fusion.records.graphs import CaptureFusion, FusionReport, Graph, GraphBreak, LimitHit, Step
+from dashlab.records.errors import Flag
+from dashlab.records.messages import Message, Text
 from dashlab.records.tasks import ReportProgress, no_progress
 from dashlab.records.trace import Shape
 
 
 def capture_fusion(spec: CaptureFusion, progress: ReportProgress = no_progress) -> FusionReport:
-    run, warnings = replace(spec.run, compile="off", predict=False, target=""), []
+    run = replace(spec.run, compile="off", predict=False, target="")
+    warnings: list[Text] = []
     if spec.run.predict:
         warnings.append("The compiler cannot plan for a GPU that is not there, so this is its plan for the CPU.")
     if spec.freezing and run.train:
@@ -40,11 +43,13 @@ def capture_fusion(spec: CaptureFusion, progress: ReportProgress = no_progress) 
     return capture.report(warnings + model.warnings)
 
 
-def _value_warning(found: GraphBreak) -> str:
-    return (
+def _value_warning(found: GraphBreak) -> Message:
+    risk = (
         f"{place(found)} takes a number out of a tensor, and torch may compile what follows for each value. If real "
-        "data varies more than these inputs, it recompiles more. Capturing values from data (--capture-data) keeps "
-        "the number inside the graph."
+        "data varies more than these inputs, it recompiles more."
+    )
+    return Message(
+        (f"{risk} Capturing values from data", Flag("--capture-data"), " keeps the number inside the graph.")
     )
 
 
@@ -91,7 +96,7 @@ class _Capture:
         self._ran.append(index)
         self._names.note_run(graph.frame, graph.sources, arguments)
 
-    def report(self, warnings: list[str]) -> FusionReport:
+    def report(self, warnings: list[Text]) -> FusionReport:
         spec, steps = self._spec, self._steps
         graphs = [self._graph(graph) for graph in self._dynamo.graphs if graph.step < len(steps)]
         hits = [
@@ -101,7 +106,7 @@ class _Capture:
         ]
         breaks = list(self._dynamo.breaks.values())
         if len(steps) > 1:
-            warnings = warnings + [_value_warning(found) for found in breaks if ".item()" in found.cause][:1]
+            warnings = [*warnings, *[_value_warning(found) for found in breaks if ".item()" in found.cause][:1]]
         return FusionReport(
             graphs=graphs,
             eager_steps=sum(not step.graphs for step in steps),
@@ -114,7 +119,7 @@ class _Capture:
             provenance="previewed" if spec.preview else "compiled",
             device=torch.cuda.get_device_name() if spec.run.device == "cuda" else "CPU",
             torch_version=str(torch.__version__),
-            warnings=warnings + self._problems,
+            warnings=[*warnings, *self._problems],
         )
 
     def _graph(self, graph: Compiled) -> Graph:

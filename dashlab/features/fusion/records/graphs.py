@@ -6,6 +6,7 @@ from typing import Literal, get_args
 
 from dashlab.features.fusion.records.plans import Plan
 from dashlab.records.errors import InputError
+from dashlab.records.messages import Text
 from dashlab.records.shapes import ShapeStream
 from dashlab.records.specs import Study
 from dashlab.records.trace import Shape
@@ -87,7 +88,7 @@ class FusionReport:
     provenance: Literal["previewed", "compiled"]
     device: str
     torch_version: str
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[Text] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,8 @@ from dashlab.records.shapes import format_shape
 from dashlab.records.specs import Record
 from dashlab.records.trace import Shape
 from dashlab.ui.links.kept import kept
-from dashlab.ui.session.waiting import for_page, wait_for
-from dashlab.ui.text import escape
+from dashlab.ui.session.waiting import wait_for
+from dashlab.ui.text import escape, for_page
 
 _OWN = "The sidebar's model"
 _MODES = (

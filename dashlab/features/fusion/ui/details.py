@@ -8,9 +8,10 @@ import streamlit as st
 
 from dashlab.features.fusion.analysis.guards import substitute
 from dashlab.features.fusion.analysis.readings import ABSORBED, LIBRARY_CALLS, loops_text, operator_names, read_refusal
-from dashlab.features.fusion.analysis.sentences import count, serves
+from dashlab.features.fusion.analysis.sentences import serves
 from dashlab.features.fusion.records.graphs import FusionReport
 from dashlab.features.fusion.records.plans import Operator, Plan
+from dashlab.records.plurals import count_of
 from dashlab.records.sizes import KIB, format_size
 from dashlab.ui.tables import show_table, size_columns
 from dashlab.ui.text import escape
@@ -147,7 +148,7 @@ def host_and_kernels(report: FusionReport) -> None:
         st.code(guards + substitute(plan.host_code, named), height=420)
     with kernels:
         st.markdown(
-            f"**{count(len(plan.kernel_code), 'generated function')}, made once and used at {count(steps, 'step')}**"
+            f"**{count_of(len(plan.kernel_code), 'generated function')}, made once and used at {count_of(steps, 'step')}**"
         )
         if not plan.kernel_code:
             st.caption("This graph needs no generated code.")

@@ -4,15 +4,12 @@ from dashlab.features.padding.analysis.buckets import gaps
 from dashlab.features.padding.analysis.policies import Policy, Settings
 from dashlab.features.padding.analysis.traffic import Bucket, Traffic
 from dashlab.features.padding.records.studies import FlopCost, Weighing
+from dashlab.records.plurals import count_of
 from dashlab.records.sizes import format_size
 
 
 def unit_of(traffic: Traffic) -> str:
     return "pixels" if traffic.log.is_images else "tokens" if "token" in traffic.log.columns[0].lower() else "elements"
-
-
-def count_of(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('h') else 's'}"
 
 
 def format_bucket(bucket: Bucket) -> str:

@@ -26,7 +26,9 @@ from dashlab.features.padding.records.alignment import ListProducts, SweepSquare
 from dashlab.formats.atomic import check_writable, write_atomically
 from dashlab.records.cards import parse_capacity
 from dashlab.records.errors import InputError
+from dashlab.records.messages import Message
 from dashlab.records.placement import AllocatorChoice
+from dashlab.records.plurals import count_of
 from dashlab.records.shapes import DEFAULT_STEPS
 from dashlab.records.sizes import format_size
 from dashlab.records.specs import RUN_OPTIONS, Record
@@ -43,7 +45,7 @@ def buckets(arguments: Namespace) -> None:
         with write_atomically(arguments.output) as file:
             file.write((python if arguments.output.suffix == ".py" else json.dumps(result, indent=2) + "\n").encode())
     log = traffic.log
-    lines = [f"{log.name}: {' × '.join(log.columns)}, {say.count_of(len(log), 'request')}"]
+    lines = [f"{log.name}: {' × '.join(log.columns)}, {count_of(len(log), 'request')}"]
     lines += [say.plan_sentence(traffic, policy), "", f"  {', '.join(map(say.format_bucket, traffic.buckets(policy)))}"]
     print_result(result, [*lines, "", "Computed from the log."], arguments.json)
 
@@ -67,8 +69,8 @@ def padding(arguments: Namespace) -> None:
     warnings = traffic.log.warnings + [w for p in policies if p.kind == "own" for w in say.list_warnings(traffic, p)]
     warnings += ["The policies are run without compiling."] * (arguments.compile not in (None, "off"))
     provenance = {"waste": "computed"}
-    errors: dict[str, str] = {}
-    notes = [f"Computed from {say.count_of(len(traffic.log), 'request')}, in batches of {settings.batch:,}."]
+    errors: dict[str, Message] = {}
+    notes = [f"Computed from {count_of(len(traffic.log), 'request')}, in batches of {settings.batch:,}."]
     notes += [say.cost_sentence(traffic.cost, traffic.log.is_images)] if traffic.cost else []
     if fed and arguments.memory:
         choice = flags.allocator_choice(arguments, AllocatorChoice(capacity_bytes=parse_capacity(fed[0].target)))

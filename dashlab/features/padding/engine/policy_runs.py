@@ -16,6 +16,7 @@ from dashlab.engine.running.stepper import Stepper, open_model
 from dashlab.engine.running.timing import time_interleaved
 from dashlab.features.padding.records.studies import PolicyMemory, PolicyTimes, TimePolicies, Weighing, WeighPolicies
 from dashlab.records.errors import InputError, NeedsValuesError
+from dashlab.records.messages import Message
 from dashlab.records.run import Run
 from dashlab.records.shapes import ShapeStream, format_shape
 from dashlab.records.specs import Record
@@ -41,14 +42,14 @@ def weigh_policies(spec: WeighPolicies, progress: ReportProgress) -> Weighing:
         except NeedsValuesError:
             raise
         except InputError as error:
-            errors[name] = str(error)
+            errors[name] = Message(error.parts)
             continue
         summary = Explored(with_allocator(run, spec.choice)).summary
         peaks = summary.peak_requested_bytes, summary.peak_reserved_bytes
         memory[name] = PolicyMemory(*peaks, summary.fragmentation, summary.ooms, summary.steps)
         requests, warnings = run.source.requests, warnings + run.warnings
     if not memory:
-        raise InputError(next(iter(errors.values())))
+        raise InputError(*next(iter(errors.values())).parts)
     return Weighing(memory, errors, requests, list(dict.fromkeys(warnings)))
 
 
@@ -64,7 +65,7 @@ def _run_maker(spec: WeighPolicies) -> Callable[[ShapeStream, ReportProgress], R
     return lambda stream, progress: predictor.predict(stream.shapes(), progress)
 
 
-def _too_large(run: Record, streams: dict[str, ShapeStream], progress: ReportProgress) -> dict[str, str]:
+def _too_large(run: Record, streams: dict[str, ShapeStream], progress: ReportProgress) -> dict[str, Message]:
     """All are checked before any runs, since the check forks, which is unsafe once torch has started its threads."""
     errors = {}
     for name, stream in streams.items():
@@ -72,7 +73,7 @@ def _too_large(run: Record, streams: dict[str, ShapeStream], progress: ReportPro
         try:
             check_fits_here(replace(run, stream=stream))
         except InputError as error:
-            errors[name] = str(error)
+            errors[name] = Message(error.parts)
     return errors
 
 
@@ -80,7 +81,7 @@ def time_policies(spec: TimePolicies, progress: ReportProgress) -> PolicyTimes:
     streams = {name: sample.stream for name, sample in spec.samples.items()}
     errors = _too_large(spec.run, streams, progress)
     if len(errors) == len(streams):
-        raise InputError(next(iter(errors.values())))
+        raise InputError(*next(iter(errors.values())).parts)
     model, _ = open_model(replace(spec.run, stream=next(iter(streams.values()))))
     stepper = Stepper(model, spec.run).place()
     actions: dict[tuple[str, bool], Callable[[], object]] = {}  # policies that have a shape in common share its time
@@ -96,10 +97,10 @@ def time_policies(spec: TimePolicies, progress: ReportProgress) -> PolicyTimes:
                         (action := partial(stepper.step, stepper.inputs(shape)))()
                     actions[key] = action
         except InputError as error:
-            errors[name] = str(error)
+            errors[name] = Message(error.parts)
             del keys[name]
     if not keys:
-        raise InputError(next(iter(errors.values())))
+        raise InputError(*next(iter(errors.values())).parts)
     progress(0.2, f"Timing {len(actions)} shapes in turn, several times each")
     times = time_interleaved(actions, spec.run.device, budget_s=3)
     return PolicyTimes(

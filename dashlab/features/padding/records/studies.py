@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from dashlab.records.messages import Message
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.shapes import ShapeStream
 from dashlab.records.specs import Study
@@ -40,7 +41,7 @@ class PolicyMemory:
 @dataclass(frozen=True)
 class Weighing:
     memory: dict[str, PolicyMemory]
-    errors: dict[str, str]  # of the policies that could not be run
+    errors: dict[str, Message]  # of the policies that could not be run
     requests: str  # where they came from
     warnings: list[str]
 
@@ -54,7 +55,7 @@ class TimedSample:
 @dataclass(frozen=True)
 class PolicyTimes:
     per_request: dict[str, Timing]
-    errors: dict[str, str]
+    errors: dict[str, Message]
 
 
 @dataclass(frozen=True)

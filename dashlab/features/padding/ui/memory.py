@@ -20,11 +20,11 @@ from dashlab.records.specs import Replay
 from dashlab.tables.terms import TERMS
 from dashlab.ui.charts import show_chart
 from dashlab.ui.session.timing_request import timing_button
-from dashlab.ui.session.waiting import for_page, wait_for
+from dashlab.ui.session.waiting import wait_for
 from dashlab.ui.sidebar.shapes import lend_stream
 from dashlab.ui.sidebar.source import chosen_spec
 from dashlab.ui.tables import show_table, size_columns
-from dashlab.ui.text import escape
+from dashlab.ui.text import escape, for_page
 
 _USUAL_STEPS = 12
 _TIMES = "policy times"

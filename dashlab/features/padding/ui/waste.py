@@ -14,6 +14,7 @@ from dashlab.features.padding.analysis.waste import worst_index
 from dashlab.features.padding.charts.batches import batch_cells, image_sizes, length_histogram
 from dashlab.features.padding.charts.policies import waste_bars, waste_curve
 from dashlab.features.padding.ui.controls import MOST_BUCKETS, Scene, log_actions, padding_state
+from dashlab.records.plurals import count_of
 from dashlab.ui.charts import show_chart
 from dashlab.ui.tables import show_table
 from dashlab.ui.text import escape
@@ -36,7 +37,7 @@ def lead_with(header: Any, sentence: str, badges: Sequence[Badge], scene: Scene 
 
 def lead_with_waste(header: Any, sentence: str, scene: Scene, more: Sequence[Badge] = ()) -> None:
     log, cost = scene.traffic.log, scene.traffic.cost
-    requests = say.count_of(len(log), "request")
+    requests = count_of(len(log), "request")
     drawn = "From the sidebar's shapes, in the order drawn. Upload a log to see your own traffic."
     badges: list[Badge] = [
         (f"{log.name[:40]}: {requests}", "gray", "")

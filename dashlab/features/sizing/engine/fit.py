@@ -14,6 +14,7 @@ from dashlab.engine.running.stepper import open_model
 from dashlab.engine.running.steps import makes_state_in_first_step
 from dashlab.features.sizing.records import Fit, FitCell, LargestFit, MapFit
 from dashlab.records.errors import InputError, NeedsValuesError
+from dashlab.records.messages import Message
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.run import Run
 from dashlab.records.shapes import format_shape
@@ -35,7 +36,7 @@ def find_largest(spec: Fit, progress: ReportProgress) -> LargestFit:
 def _search(spec: Fit, model: Model, predictor: Predictor, shapes: list[Shape], progress: ReportProgress) -> LargestFit:
     name, unit, capacity = spec.vary, spec.multiple_of, spec.choice.capacity_bytes
     assert capacity is not None
-    errors: dict[int, str] = {}
+    errors: dict[int, Message] = {}
     traces: dict[int, Trace] = {}
     low, high = model.ranges.get(name, (1, None))
     first, last = -(-low // unit), (high or _SEARCH_LIMIT) // unit  # in units
@@ -48,14 +49,14 @@ def _search(spec: Fit, model: Model, predictor: Predictor, shapes: list[Shape], 
         except NeedsValuesError:
             raise
         except InputError as error:
-            errors[units] = str(error)
+            errors[units] = Message(error.parts)
             return None
         traces[units] = run.trace
         return replace(run, placement=replay(run.trace, spec.choice))
 
     start = min(last, max(first, shapes[0][name] // unit))
     if predicted(start) is None:
-        raise InputError(errors[start])
+        raise InputError(*errors[start].parts)
 
     def fits(units: int) -> bool:
         run = predicted(units)
@@ -79,8 +80,10 @@ def _search(spec: Fit, model: Model, predictor: Predictor, shapes: list[Shape], 
 
     shown = predicted(max(first, fitting)) or predicted(start)
     assert shown is not None
-    warnings = shown.warnings + [f"{errors[failing]} If it takes only some sizes, search in multiples."
-                                 for _ in range(failing in errors)]  # fmt: skip
+    with_flags = {str(warning): warning for warning in model.warnings}  # a run holds its warnings as plain text
+    warnings = [with_flags.get(warning, warning) for warning in shown.warnings]
+    if failing in errors:
+        warnings.append(Message((*errors[failing].parts, " If it takes only some sizes, search in multiples.")))
     return LargestFit(
         fitting * unit if fitting >= first else 0,
         name,

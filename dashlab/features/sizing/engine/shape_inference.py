@@ -13,6 +13,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 
 from dashlab.engine.models.base import Model
+from dashlab.engine.models.blame import RUN_FOR_REAL
 from dashlab.engine.prediction.predictor import hollow_stepper, replace_weights
 from dashlab.engine.prediction.recurrent import WholeSequences
 from dashlab.engine.recording.profiler import dtype_name
@@ -23,6 +24,7 @@ from dashlab.features.sizing.engine.conditions import ConditionWatcher
 from dashlab.features.sizing.engine.formula_printer import format_size_formula
 from dashlab.features.sizing.records import InferShapes, Layer, ShapeReport
 from dashlab.records.errors import InputError
+from dashlab.records.messages import Message
 from dashlab.records.model_info import Bounds
 from dashlab.records.shapes import format_shape
 from dashlab.records.tasks import ReportProgress
@@ -45,9 +47,8 @@ def infer_shapes(spec: InferShapes, progress: ReportProgress) -> ShapeReport:
             _forward(stepper, example)
         layers, traced, conditions = list(seen.values()), {}, [f"{name} == {size}" for name, size in example.items()]
         provenance = f"measured on {spec.run.device.upper()}"
-        warnings.append(
-            f"There are no formulas, so these are the sizes of a real run. {str(error).split('. Run it')[0]}"
-        )
+        cause = error.parts[:1] if error.parts[1:] == RUN_FOR_REAL else error.parts
+        warnings.append(Message(("There are no formulas, so these are the sizes of a real run. ", *cause)))
     ranges = {name: _valid_range(name, example, traced, model, trials.runs) for name in example}
     parameters = sum(parameter.numel() for parameter in stepper.module.parameters())
     tried = trials.try_ends(shapes, ranges)

@@ -15,10 +15,10 @@ from dashlab.records.placement import AllocatorChoice
 from dashlab.records.specs import Describe, Record, Replay
 from dashlab.ui.charts import show_chart
 from dashlab.ui.links.kept import kept
-from dashlab.ui.session.waiting import for_page, wait_for
+from dashlab.ui.session.waiting import wait_for
 from dashlab.ui.sidebar.allocator import capacity_control, card_label
 from dashlab.ui.sidebar.source import chosen_spec
-from dashlab.ui.text import escape
+from dashlab.ui.text import escape, for_page
 
 _USUAL_CARD = "t4"
 
@@ -34,7 +34,7 @@ def fit_view(run: Record) -> None:
     try:
         choice, vary, multiple_of, sizes = _controls(run, info)
     except InputError as error:
-        st.error(for_page(str(error)))
+        st.error(for_page(error))
         return
     assert choice.capacity_bytes
     with answer:

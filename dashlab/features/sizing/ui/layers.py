@@ -15,9 +15,9 @@ from dashlab.records.specs import Record
 from dashlab.records.trace import Shape
 from dashlab.ui.charts import show_chart
 from dashlab.ui.links.kept import kept
-from dashlab.ui.session.waiting import for_page, wait_for
+from dashlab.ui.session.waiting import wait_for
 from dashlab.ui.tables import show_table, size_columns
-from dashlab.ui.text import escape
+from dashlab.ui.text import escape, for_page
 
 
 def layers_view(run: Record) -> None:

@@ -4,6 +4,7 @@ from collections import Counter
 
 from dashlab.features.strategies.analysis.routes import Plan
 from dashlab.features.strategies.records import Measured, Strategy, StrategyReport
+from dashlab.records.plurals import count_of
 from dashlab.records.sizes import format_size
 from dashlab.records.timings import Timing, format_seconds
 
@@ -26,17 +27,13 @@ MEANINGS: dict[Strategy, str] = {
 _NOISY_SPREAD = 1.5  # of the upper quartile to the lower
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + "s" * (count != 1)
-
-
 def plan_sentence(plan: Plan) -> str:
     if not plan.varying:
         return "Every step has the same shape, so each strategy compiles once. They part ways when a dimension varies."
     jit, covered = plan.routing("jit"), sum(plan.counts[path] for path in plan.commonest) / len(plan.shapes)
     return (
-        f"{counted(len(plan.shapes), 'step')} bring {len(plan.counts):,} different shapes. A JIT would compile "
-        f"{counted(len(jit.compile_steps), 'time')}, with {jit.hit_rate:.0%} cache hits, where a dynamic graph "
+        f"{count_of(len(plan.shapes), 'step')} bring {len(plan.counts):,} different shapes. A JIT would compile "
+        f"{count_of(len(jit.compile_steps), 'time')}, with {jit.hit_rate:.0%} cache hits, where a dynamic graph "
         f"may compile just once. The hybrid's static paths would serve {covered:.0%} of the steps."
     )
 
@@ -118,7 +115,7 @@ def notes_of(report: StrategyReport) -> list[str]:
 
 
 def method_text(report: StrategyReport) -> str:
-    ran = f"Each strategy served the same {counted(report.timed_steps, 'step')}"
+    ran = f"Each strategy served the same {count_of(report.timed_steps, 'step')}"
     if report.timed_steps < report.stream_steps:
         ran += (
             f", a sample with {len(report.timed_shapes):,} of the {report.stream_shapes:,} shapes in "

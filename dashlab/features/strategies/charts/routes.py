@@ -8,9 +8,10 @@ import plotly.graph_objects as go
 from dashlab.charts import style
 from dashlab.charts.style import Spec
 from dashlab.features.strategies.analysis.routes import Plan
-from dashlab.features.strategies.analysis.sentences import TITLES, counted
+from dashlab.features.strategies.analysis.sentences import TITLES
 from dashlab.features.strategies.charts.costs import COLOURS, named_rows
 from dashlab.features.strategies.records import Routing, Strategy
+from dashlab.records.plurals import count_of
 from dashlab.records.shapes import format_shape
 
 STEPS_DRAWN = 120
@@ -72,7 +73,7 @@ def routing_chart(plan: Plan, strategies: list[Strategy]) -> go.Figure:
 def _compiles(plan: Plan, routing: Routing) -> str:
     if routing.name == "conservative" and plan.varying:  # only running the model shows which parts are fixed
         return "1 for each part"
-    return counted(len(routing.compile_steps), "compile")
+    return count_of(len(routing.compile_steps), "compile")
 
 
 def _stretch_bars(kind: str, stretches: list[tuple[int, int, int, str]], steps: int) -> Spec:

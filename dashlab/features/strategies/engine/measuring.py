@@ -83,7 +83,7 @@ class _Contest:
             len(plan.shapes),
             startup_s,
             f"measured on {self._device.upper()}",
-            self._stepper.model.warnings,
+            list(map(str, self._stepper.model.warnings)),
         )
 
     def _seconds_to_measure(self, deadline: float) -> float:
