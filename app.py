@@ -32,7 +32,7 @@ def main() -> None:
     draw_sidebar()
     write_link(chosen_spec())
     with link_notices():
-        page.result()
+        page.run()
 
 
 # A callable, because with a plain script a deep link as the first request runs its page without this file.

@@ -11,7 +11,7 @@ import pandas as pd
 
 from benchmarks.repaint import against_floor, floor_server, scrub, watched
 from benchmarks.report import Ratio
-from dashlab.features.padding.analysis.policies import Settings
+from dashlab.features.padding.analysis.policies import PolicySettings
 from dashlab.features.padding.analysis.sentences import plan_as_json
 from dashlab.features.padding.analysis.traffic import Traffic
 from dashlab.formats.logs.lengths import LogFile
@@ -35,7 +35,7 @@ def write_log(path: Path) -> None:
 def plan(path: Path) -> None:
     """All that `dashlab buckets` does, reading included."""
     traffic = Traffic(LogFile(path).read(["tokens"]))
-    plan_as_json(traffic, Settings(count=BUCKETS).planned(images=False))
+    plan_as_json(traffic, PolicySettings(count=BUCKETS).planned(images=False))
 
 
 def seconds(action: Callable[[Path], object], path: Path) -> float:

@@ -23,7 +23,7 @@ def peak_resident_mib() -> float:
 
 def whole_job(steps: int) -> tuple[float, float]:
     """Seconds, and the growth of peak resident memory in MiB. Start-up would flatter the ratio, and is left out."""
-    from dashlab.analysis.explored import Explored
+    from dashlab.analysis.analysed_run import AnalysedRun
     from dashlab.analysis.findings import findings
     from dashlab.analysis.series import by_event
     from dashlab.charts.address_time import address_time, whole_run
@@ -38,9 +38,9 @@ def whole_job(steps: int) -> tuple[float, float]:
         with tempfile.TemporaryDirectory() as folder:
             # Short sequences, so that the costs are dashlab's rather than the model's.
             save_run(record_model(Record("transformer", ShapeStream({"seq": "8..64"}, count))), Path(folder, "run"))
-            explored = Explored(load_run(Path(folder, "run")))
-        findings(explored)
-        for figure in (ratios(explored, by_event(explored)), address_time(explored, whole_run(explored))):
+            analysed = AnalysedRun(load_run(Path(folder, "run")))
+        findings(analysed)
+        for figure in (ratios(analysed, by_event(analysed)), address_time(analysed, whole_run(analysed))):
             figure.write_json(io.StringIO())
 
     before = peak_resident_mib()

@@ -4,8 +4,8 @@ from typing import Any
 
 import streamlit as st
 
+from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.captions import moment_sentence
-from dashlab.analysis.explored import Explored
 from dashlab.analysis.findings import peak_sentence, peak_title, stranded_sentence
 from dashlab.analysis.owners import GROUPINGS, find_pins, holding, shares
 from dashlab.analysis.search import search
@@ -25,22 +25,22 @@ VIEW = "view"
 MAP_TAB = "At one moment"
 
 
-def peak_map(run: Explored, key: str, top_bytes: int) -> None:
+def peak_map(run: AnalysedRun, key: str, top_bytes: int) -> None:
     st.markdown("At the peak: " * run.has_history + moment_sentence(run, run.peak_moment))
     show_chart(block_map(run, run.state(run.peak_moment), height=340), f"peak_map:{key}", "Blocks at the peak")
 
 
 @st.fragment
-def peak_view(explored: Explored) -> None:
+def peak_view(analysed: AnalysedRun) -> None:
     by = st.segmented_control(
         "Group by", GROUPINGS, default="source line", required=True, size="small", **kept("group_by")
     )
 
-    def bars(run: Explored, key: str, top_bytes: int) -> None:
+    def bars(run: AnalysedRun, key: str, top_bytes: int) -> None:
         groups = shares(run.trace, holding(run.trace, run.state(run.peak_moment)), by or "category")
         show_chart(share_bars(groups), f"shares:{key}", "Requested bytes at the peak, by owner")
 
-    side_by_side(explored, bars, with_metrics=False)
+    side_by_side(analysed, bars, with_metrics=False)
 
 
 def opens_in_map(key: str, places: list[tuple[int, int]]) -> dict[str, Any]:
@@ -54,62 +54,62 @@ def opens_in_map(key: str, places: list[tuple[int, int]]) -> dict[str, Any]:
     return {"key": key, "on_select": on_select, "selection_mode": "single-row"}
 
 
-def search_view(explored: Explored) -> None:
+def search_view(analysed: AnalysedRun) -> None:
     words = "Words from a file, function, line, operator, module or phase"
     query = st.text_input("Search", placeholder=words, label_visibility="collapsed", **kept("query"))
-    if matches := search(explored.trace, query, explored.peak_moment):
+    if matches := search(analysed.trace, query, analysed.peak_moment):
         st.caption("Allocations that match, by the user's line. Tick one to see its largest on the map.")
-        places = [(int(explored.trace.birth[match.largest_row]), match.largest_row) for match in matches]
-        matches_table(explored, matches, **opens_in_map("matches", places))
+        places = [(int(analysed.trace.birth[match.largest_row]), match.largest_row) for match in matches]
+        matches_table(analysed, matches, **opens_in_map("matches", places))
     else:
         st.caption("No allocation matches.")
 
 
-def pins_view(explored: Explored) -> None:
-    st.markdown(escape(stranded_sentence(explored)), help=explain("stranded", "segment"))
+def pins_view(analysed: AnalysedRun) -> None:
+    st.markdown(escape(stranded_sentence(analysed)), help=explain("stranded", "segment"))
     moments = {
-        "the worst moment": explored.worst_moment,
-        "the peak": explored.peak_moment,
-        "the end": explored.trace.events,
+        "the worst moment": analysed.worst_moment,
+        "the peak": analysed.peak_moment,
+        "the end": analysed.trace.events,
     }
-    at = explored.has_history and st.segmented_control(
+    at = analysed.has_history and st.segmented_control(
         "At", list(moments), default="the worst moment", required=True, size="small", **kept("pins_at")
     )
-    state = explored.state(moments[at or "the peak"])
-    pins = find_pins(explored.run, state)
+    state = analysed.state(moments[at or "the peak"])
+    pins = find_pins(analysed.run, state)
 
     if pins:
         st.caption("The segments that strand the most. Tick one to see it on the map.")
-        pins_table(explored, pins, **opens_in_map("pins", [(state.moment, pin.row) for pin in pins]))
+        pins_table(analysed, pins, **opens_in_map("pins", [(state.moment, pin.row) for pin in pins]))
     else:
         st.caption("At this moment no live block strands any memory.")
 
 
 @st.fragment
-def views(explored: Explored) -> None:
-    labels = [MAP_TAB, "Whole run", peak_title(explored), "Stranded segments", "Search stacks"]
+def views(analysed: AnalysedRun) -> None:
+    labels = [MAP_TAB, "Whole run", peak_title(analysed), "Stranded segments", "Search stacks"]
     at_a_moment, whole_run, peak, stranded, stacks = st.tabs(labels, key=VIEW, on_change="rerun", bind="query-params")
     if at_a_moment.open:
         with at_a_moment:
             with st.container():
-                if pinned_run(explored):
-                    side_by_side(explored, peak_map, with_metrics=False)
-            moment_view.moment_view(explored)
+                if pinned_run(analysed):
+                    side_by_side(analysed, peak_map, with_metrics=False)
+            moment_view.moment_view(analysed)
     if whole_run.open:
         with whole_run:
-            run_view(explored)
+            run_view(analysed)
     if peak.open:
         with peak:
-            peak_view(explored)
+            peak_view(analysed)
     if stranded.open:
         with stranded:
-            pins_view(explored)
+            pins_view(analysed)
     if stacks.open:
         with stacks:
-            search_view(explored)
+            search_view(analysed)
 
 
-explored = current_run()
-page_header(explored, peak_sentence(explored), report_button)
-moment_view.reset_for(explored)
-views(explored)
+analysed = current_run()
+page_header(analysed, peak_sentence(analysed), report_button)
+moment_view.reset_for(analysed)
+views(analysed)

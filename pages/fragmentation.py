@@ -5,7 +5,7 @@ from collections.abc import Callable
 import plotly.graph_objects as go
 import streamlit as st
 
-from dashlab.analysis.explored import Explored
+from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.findings import driver_sentence, headline
 from dashlab.analysis.resident import resident_sentence
 from dashlab.analysis.series import Samples
@@ -28,25 +28,27 @@ RESIDENT_ADVICE = """\
 """
 
 
-def over_time(explored: Explored, chart: Callable[[Explored, Samples, int, int], go.Figure], terms: list[str]) -> None:
-    sample = time_controls(explored, help_text=explain(*terms, "event"))
+def over_time(
+    analysed: AnalysedRun, chart: Callable[[AnalysedRun, Samples, int, int], go.Figure], terms: list[str]
+) -> None:
+    sample = time_controls(analysed, help_text=explain(*terms, "event"))
 
-    def draw(run: Explored, key: str, top_bytes: int) -> None:
+    def draw(run: AnalysedRun, key: str, top_bytes: int) -> None:
         if run.has_history:
             show_chart(chart(run, sample(run), 380, top_bytes), f"timeline:{key}", f"{', '.join(terms)} over the run")
         else:
             show_chart(block_map(run, run.state(run.peak_moment)), f"timeline:{key}", "Segments and their blocks")
 
-    side_by_side(explored, draw)
+    side_by_side(analysed, draw)
 
 
-def driver_calls(run: Explored, key: str, top_bytes: int) -> None:
+def driver_calls(run: AnalysedRun, key: str, top_bytes: int) -> None:
     st.markdown(escape(driver_sentence(run)), help=explain("driver calls", "segment"))
     if run.misses:
         misses_table(run, run.misses, "pinned " * (key == "pinned") + "driver calls")
 
 
-def process_memory(run: Explored, key: str, top_bytes: int) -> None:
+def process_memory(run: AnalysedRun, key: str, top_bytes: int) -> None:
     if run.run.resident and run.run.resident.after_step_bytes:
         st.markdown(escape(resident_sentence(run.run)))
         st.badge("Measured in the recording process", color="green")
@@ -56,24 +58,24 @@ def process_memory(run: Explored, key: str, top_bytes: int) -> None:
 
 
 @st.fragment
-def views(explored: Explored) -> None:
+def views(analysed: AnalysedRun) -> None:
     labels = ["Memory over time", "Overhead and fragmentation", "Driver calls", "Process memory"]
     memory, shares, driver, process = st.tabs(labels, key="view", on_change="rerun", bind="query-params")
     if memory.open:
         with memory:
-            over_time(explored, stacked_memory, ["requested", "rounding", "stranded", "releasable"])
+            over_time(analysed, stacked_memory, ["requested", "rounding", "stranded", "releasable"])
     if shares.open:
         with shares:
-            over_time(explored, ratios, ["overhead", "fragmentation"])
+            over_time(analysed, ratios, ["overhead", "fragmentation"])
     if driver.open:
         with driver:
-            side_by_side(explored, driver_calls, with_metrics=False)
+            side_by_side(analysed, driver_calls, with_metrics=False)
     if process.open:
         with process:
-            side_by_side(explored, process_memory, with_metrics=False)
+            side_by_side(analysed, process_memory, with_metrics=False)
             st.markdown(RESIDENT_ADVICE)
 
 
-explored = current_run()
-page_header(explored, headline(explored), report_button)
-views(explored)
+analysed = current_run()
+page_header(analysed, headline(analysed), report_button)
+views(analysed)

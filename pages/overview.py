@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from dashlab.analysis.explored import Explored
+from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.findings import findings, headline
 from dashlab.analysis.holders import by_line, holders_title, main_holders
 from dashlab.analysis.series import overview
@@ -18,7 +18,7 @@ from dashlab.ui.session.current import current_run, run_label, shown_source
 from dashlab.ui.text import escape, explain
 
 
-def picture(run: Explored, key: str, top_bytes: int) -> None:
+def picture(run: AnalysedRun, key: str, top_bytes: int) -> None:
     if run.has_history:
         figure = stacked_memory(run, overview(run), height=300, top_bytes=top_bytes)
         show_chart(figure, f"overview:{key}", "Requested, stranded and releasable memory over the run")
@@ -28,12 +28,12 @@ def picture(run: Explored, key: str, top_bytes: int) -> None:
         )
 
 
-explored = current_run()
-page_header(explored, headline(explored), report_button)
+analysed = current_run()
+page_header(analysed, headline(analysed), report_button)
 advice_place = st.container(border=True, key="advice", gap="xsmall")
-side_by_side(explored, picture)
+side_by_side(analysed, picture)
 
-for column, finding in zip(st.columns(3, border=True), findings(explored), strict=True):
+for column, finding in zip(st.columns(3, border=True), findings(analysed), strict=True):
     column.markdown(f"**{finding.title}**  \n{escape(finding.text)}")
     column.page_link(
         f"pages/{finding.route}.py",
@@ -42,18 +42,18 @@ for column, finding in zip(st.columns(3, border=True), findings(explored), stric
         query_params={"view": finding.view},
     )
 
-if holders := by_line(main_holders(explored)):
+if holders := by_line(main_holders(analysed)):
     listed = "".join(f"\n- **{format_size(holder.bytes)}** {escape(holder.name)}" for holder in holders)
-    st.container(key="holders").markdown(f"**{holders_title(explored)}**\n{listed}")
+    st.container(key="holders").markdown(f"**{holders_title(analysed)}**\n{listed}")
 
 live = isinstance(shown_source(), Record)
 to_try = "drag a range or switch the order" if live else "replay it under other settings"
 st.caption(
-    f"This is {escape(run_label(explored))}. Pin it, then {to_try} in the sidebar, to compare.",
+    f"This is {escape(run_label(analysed))}. Pin it, then {to_try} in the sidebar, to compare.",
     help=explain("requested", "rounding", "stranded", "releasable"),
 )
 
 # Last, though it stands near the top, so that the rest of the page need not wait for it.
 with advice_place:
-    if report := current_report(explored.placement.choice):
+    if report := current_report(analysed.placement.choice):
         brief_advice(report)

@@ -10,7 +10,7 @@ from itertools import count
 from dashlab.allocators import expandable
 from dashlab.allocators.blocks import FREE, LIVE, UNMAPPED, Block, Pool, SearchCount
 from dashlab.allocators.driver import Driver, PoolKey
-from dashlab.allocators.settings import NO_LIMIT, Settings
+from dashlab.allocators.settings import NO_LIMIT, AllocatorSettings
 from dashlab.records.placement import SMALL_PAGE_BYTES
 from dashlab.records.sizes import MIB, TIB
 
@@ -18,7 +18,7 @@ SMALL_REQUEST_BYTES = MIB
 OWN_SEGMENT_BYTES = 10 * MIB  # from this size on, a new segment is cut to fit the request
 
 
-def segment_size_for(size: int, settings: Settings) -> int:
+def segment_size_for(size: int, settings: AllocatorSettings) -> int:
     if size <= SMALL_REQUEST_BYTES:
         return 2 * MIB
     if size < OWN_SEGMENT_BYTES:
@@ -27,7 +27,7 @@ def segment_size_for(size: int, settings: Settings) -> int:
 
 
 class CachingAllocator:
-    def __init__(self, driver: Driver, settings: Settings, torch_version: str) -> None:
+    def __init__(self, driver: Driver, settings: AllocatorSettings, torch_version: str) -> None:
         self.driver = driver
         self.settings = settings
         self._pools: dict[PoolKey, Pool] = {}

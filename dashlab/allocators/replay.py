@@ -8,7 +8,7 @@ import numpy as np
 
 from dashlab.allocators.caching import CachingAllocator
 from dashlab.allocators.driver import Driver
-from dashlab.allocators.settings import Settings, parse_alloc_conf, parse_torch_version
+from dashlab.allocators.settings import AllocatorSettings, parse_alloc_conf, parse_torch_version
 from dashlab.allocators.simple import ArenaAllocator, DirectAllocator, HybridAllocator, PoolAllocator, align
 from dashlab.records.errors import InputError
 from dashlab.records.placement import AllocatorChoice, DriverLog, Placement
@@ -34,7 +34,7 @@ class Allocator(Protocol):
     def empty_cache(self) -> None: ...
 
 
-def check_choice(choice: AllocatorChoice) -> Settings:
+def check_choice(choice: AllocatorChoice) -> AllocatorSettings:
     """Refuses a choice that cannot be replayed, and returns its parsed settings."""
     if choice.allocator not in ALLOCATORS:
         raise InputError(f"There is no allocator {choice.allocator!r}. Choose from {', '.join(ALLOCATORS)}.")
@@ -70,7 +70,7 @@ def replay(trace: Trace, choice: AllocatorChoice) -> Placement:
 def _arena_bytes(trace: Trace) -> int:
     """A rehearsal in an arena too large to fill shows how large it has to be."""
     rehearsal = ArenaAllocator(Driver(None), 2**62)
-    play(trace, rehearsal, AllocatorChoice("arena"), Settings())
+    play(trace, rehearsal, AllocatorChoice("arena"), AllocatorSettings())
     return align(rehearsal.high_water_bytes)
 
 
@@ -88,7 +88,7 @@ def _schedule(trace: Trace, first: int, empty_cache_every: int) -> tuple[Ints, I
 
 
 def play(
-    trace: Trace, allocator: Allocator, choice: AllocatorChoice, settings: Settings, placed: Sequence[Any] = ()
+    trace: Trace, allocator: Allocator, choice: AllocatorChoice, settings: AllocatorSettings, placed: Sequence[Any] = ()
 ) -> Placement:
     """`placed` holds the blocks of the first rows, where the allocator already has them."""
     count, driver = len(trace), allocator.driver

@@ -44,7 +44,7 @@ _ENTRY = re.compile(r"([^:,\[\]]+):(\[[^\[\]]*\]|[^:,\[\]]+)(?:,|$)")
 
 
 @dataclass(frozen=True)
-class Settings:
+class AllocatorSettings:
     """The settings that decide placement."""
 
     max_split_bytes: int = NO_LIMIT
@@ -85,12 +85,12 @@ def split_alloc_conf(text: str) -> list[tuple[str, str]]:
     return entries
 
 
-def parse_alloc_conf(text: str, torch_version: str = TORCH_VERSIONS[-1]) -> Settings:
+def parse_alloc_conf(text: str, torch_version: str = TORCH_VERSIONS[-1]) -> AllocatorSettings:
     entries = split_alloc_conf(text)
     # Other limits depend on this one, wherever in the string it stands.
     segment_mb = _count("large_segment_size_mb", dict(entries).get("large_segment_size_mb", "20"))
     values = {key: _read_entry(key, value, segment_mb, torch_version) for key, value in entries}
-    return Settings(
+    return AllocatorSettings(
         max_split_bytes=min(NO_LIMIT, values.get("max_split_size_mb", NO_LIMIT) * MIB),
         max_non_split_rounding_bytes=values.get("max_non_split_rounding_mb", segment_mb) * MIB,
         large_segment_bytes=segment_mb * MIB,

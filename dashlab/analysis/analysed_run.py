@@ -14,7 +14,7 @@ from dashlab.records.run import Run
 from dashlab.records.trace import Ints, ints
 
 
-class Explored:
+class AnalysedRun:
     _serials = count()
 
     def __init__(self, run: Run) -> None:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dashlab.analysis.explored import Explored
+from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.findings import when
 from dashlab.analysis.owners import source_line
 from dashlab.analysis.state import Segments
@@ -55,9 +55,9 @@ def segment_label(segments: Segments, index: int) -> str:
     return ", ".join([size(segments.size[index]), *traits])
 
 
-def event_sentence(explored: Explored, moment: int) -> str:
-    trace, placement = explored.trace, explored.placement
-    if not explored.has_history:
+def event_sentence(analysed: AnalysedRun, moment: int) -> str:
+    trace, placement = analysed.trace, analysed.placement
+    if not analysed.has_history:
         return "The state when the snapshot was taken."
     if moment == 0:
         return "The state when recording began."
@@ -75,8 +75,8 @@ def event_sentence(explored: Explored, moment: int) -> str:
     return f"{opening} empties the cache."
 
 
-def moment_sentence(explored: Explored, moment: int) -> str:
-    usage = explored.usage
+def moment_sentence(analysed: AnalysedRun, moment: int) -> str:
+    usage = analysed.usage
     parts = {
         "stranded": usage.stranded,
         "releasable": usage.releasable,

@@ -2,7 +2,7 @@
 
 from dashlab.allocators.caching import SMALL_REQUEST_BYTES, segment_size_for
 from dashlab.allocators.settings import parse_alloc_conf
-from dashlab.analysis.explored import Explored
+from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.holders import short_name
 from dashlab.analysis.owners import source_line
 from dashlab.records.outcomes import FailureFigures
@@ -10,15 +10,15 @@ from dashlab.records.placement import AllocatorChoice
 from dashlab.records.sizes import format_size as size
 
 
-def failure_figures(explored: Explored) -> FailureFigures | None:
-    trace, placement = explored.trace, explored.placement
+def failure_figures(analysed: AnalysedRun) -> FailureFigures | None:
+    trace, placement = analysed.trace, analysed.placement
     if not len(placement.failed):
         return None
     row, choice = placement.failed[0], placement.choice
-    asked, state = int(trace.size[row]), explored.state(int(trace.birth[row]))
+    asked, state = int(trace.size[row]), analysed.state(int(trace.birth[row]))
     segments, holes, settings = state.segments, state.holes, parse_alloc_conf(choice.alloc_conf)
-    if placement.origin == "recorded" and explored.run.device_free_bytes:
-        free = explored.run.device_free_bytes[0]
+    if placement.origin == "recorded" and analysed.run.device_free_bytes:
+        free = analysed.run.device_free_bytes[0]
     else:
         free = max(0, allowed_bytes(choice) - int(segments.size.sum()))
 
@@ -47,19 +47,19 @@ def allowed_bytes(choice: AllocatorChoice) -> int:
     return int((choice.capacity_bytes or 0) * fraction)
 
 
-def headroom_bytes(explored: Explored) -> int | None:
+def headroom_bytes(analysed: AnalysedRun) -> int | None:
     """What the driver could still give at the tightest moment, after a flush. None with no limit, or a failure."""
-    choice = explored.placement.choice
-    if choice.capacity_bytes is None or len(explored.placement.failed):
+    choice = analysed.placement.choice
+    if choice.capacity_bytes is None or len(analysed.placement.failed):
         return None
-    return max(0, allowed_bytes(choice) - int((explored.usage.reserved - explored.usage.releasable).max()))
+    return max(0, allowed_bytes(choice) - int((analysed.usage.reserved - analysed.usage.releasable).max()))
 
 
-def spare_room(explored: Explored) -> str:
+def spare_room(analysed: AnalysedRun) -> str:
     """To end a sentence about getting past a failure."""
-    if (headroom := headroom_bytes(explored)) is None:
+    if (headroom := headroom_bytes(analysed)) is None:
         return ", with no limit on memory"
-    flushed = explored.summary.peak_reserved_bytes + headroom > allowed_bytes(explored.placement.choice)
+    flushed = analysed.summary.peak_reserved_bytes + headroom > allowed_bytes(analysed.placement.choice)
     return f", with {size(headroom)} to spare" + " once unused segments are given back" * flushed
 
 

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from dataclasses import dataclass
 
-from dashlab.analysis.explored import Explored
+from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.failure import spare_room
 from dashlab.analysis.growth import find_growth
 from dashlab.analysis.holders import holders_at, largest_line_sentence, short_name
@@ -58,40 +58,40 @@ def when(trace: Trace, moment: int) -> str:
     return f"in step {step + 1}" + f" ({format_shape(trace.shapes[step])})" * bool(trace.shapes[step])
 
 
-def headline(explored: Explored) -> str:
-    summary, trace = explored.summary, explored.trace
+def headline(analysed: AnalysedRun) -> str:
+    summary, trace = analysed.summary, analysed.trace
     needed, reserved = size(summary.peak_requested_bytes), size(summary.peak_reserved_bytes)
     if summary.ooms:
-        row = explored.placement.failed[0]
-        moment, usage = int(trace.birth[row]), explored.usage
+        row = analysed.placement.failed[0]
+        moment, usage = int(trace.birth[row]), analysed.usage
         line = short_name(source_line(trace.stack[row]))
         return (
             f"Out of memory {when(trace, moment)}: a request for {size(trace.size[row])} failed"
             f"{f' at {line}' * bool(line)}, with "
             f"{size(usage.requested[moment])} in tensors and {size(usage.reserved[moment])} reserved."
         )
-    if not explored.has_history:
-        if explored.placement.origin == "replayed":
+    if not analysed.has_history:
+        if analysed.placement.origin == "replayed":
             return f"In replay, the snapshot's {needed} of tensors sit in {reserved}. The peak is unknown."
         return f"When the snapshot was taken, tensors held {needed} of {reserved} reserved. The peak is unknown."
     if not summary.peak_reserved_bytes:
         return "No memory was reserved in this run."
-    if explored.run.device_free_bytes:
+    if analysed.run.device_free_bytes:
         return (
-            f"In replay it gets past the recorded failure{spare_room(explored)}: counting that request, tensors need "
+            f"In replay it gets past the recorded failure{spare_room(analysed)}: counting that request, tensors need "
             f"{needed}, and {reserved} is reserved."
         )
-    growing = find_growth(explored).lines
+    growing = find_growth(analysed).lines
     if 4 * sum(line.live_bytes for line in growing) > summary.peak_requested_bytes:
         per_step = size(sum(line.bytes_per_step for line in growing))
         return f"Tensors need {needed} and {reserved} is reserved, and live tensors pile up by {per_step} a step."
     if summary.overhead < LITTLE_OVERHEAD:
         return f"Tensors need {needed} and {reserved} is reserved: little is wasted."
-    return f"Tensors need {needed}, but {reserved} is reserved: {_cause(explored)}."
+    return f"Tensors need {needed}, but {reserved} is reserved: {_cause(analysed)}."
 
 
-def _avoidable(explored: Explored) -> list[Miss]:
-    return [miss for miss in explored.misses if miss.reason not in _NEEDED]
+def _avoidable(analysed: AnalysedRun) -> list[Miss]:
+    return [miss for miss in analysed.misses if miss.reason not in _NEEDED]
 
 
 def _bytes_by_reason(misses: list[Miss]) -> Counter[Reason]:
@@ -101,17 +101,17 @@ def _bytes_by_reason(misses: list[Miss]) -> Counter[Reason]:
     return taken
 
 
-def _cause(explored: Explored) -> str:
+def _cause(analysed: AnalysedRun) -> str:
     """The driver calls made while enough was free, if they explain the gap; else what the gap consists of."""
-    summary, usage, avoidable = explored.summary, explored.usage, _avoidable(explored)
+    summary, usage, avoidable = analysed.summary, analysed.usage, _avoidable(analysed)
     taken = _bytes_by_reason(avoidable)
     if 2 * taken.total() >= summary.peak_reserved_bytes - summary.peak_requested_bytes:
         reason = taken.most_common(1)[0][0]
-        outgrown = sum(miss.taken_bytes for miss in avoidable if _sets_a_record(explored.trace, miss.moment))
+        outgrown = sum(miss.taken_bytes for miss in avoidable if _sets_a_record(analysed.trace, miss.moment))
         if reason == Reason.PIECES_TOO_SMALL and 2 * outgrown > taken.total():
             return "each larger input outgrew every cached block"
         return f"the allocator took more because {reason.value}"
-    peak = explored.peak_moment
+    peak = analysed.peak_moment
     idle = usage.releasable[peak] + summary.peak_reserved_bytes - usage.reserved[peak]
     causes = {
         "blocks are larger than the requests that they hold": usage.rounding[peak],
@@ -129,35 +129,35 @@ def _sets_a_record(trace: Trace, moment: int) -> bool:
     return math.prod(trace.shapes[step].values()) > max(math.prod(shape.values()) for shape in trace.shapes[:step])
 
 
-def driver_sentence(explored: Explored) -> str:
-    calls, avoidable = explored.summary.driver_allocations, _avoidable(explored)
-    if not explored.has_history:
+def driver_sentence(analysed: AnalysedRun) -> str:
+    calls, avoidable = analysed.summary.driver_allocations, _avoidable(analysed)
+    if not analysed.has_history:
         return "A snapshot with no history does not show when or why memory was taken from the driver."
     if not calls:
         return "The allocator never went to the driver: everything fitted in what was already reserved."
     asked = f"The allocator asked the driver for memory {'once' if calls == 1 else f'{calls:,} times'}"
     if not avoidable:
         return f"{asked}, and only when the cache had too little free."
-    if explored.summary.overhead < LITTLE_OVERHEAD:
+    if analysed.summary.overhead < LITTLE_OVERHEAD:
         return f"{asked}, and the peak used nearly all that it took."
     taken = _bytes_by_reason(avoidable)
-    among = f" Of the largest {len(explored.misses):,} calls," if len(explored.misses) < calls else ""
+    among = f" Of the largest {len(analysed.misses):,} calls," if len(analysed.misses) < calls else ""
     return (
         f"{asked}.{among} {len(avoidable):,} {'' if among else 'of those '}took {size(taken.total())} although enough "
         f"was free, {'mostly ' * (len(taken) > 1)}because {taken.most_common(1)[0][0].value}."
     )
 
 
-def peak_sentence(explored: Explored) -> str:
-    holders = holders_at(explored, explored.peak_moment)
+def peak_sentence(analysed: AnalysedRun) -> str:
+    holders = holders_at(analysed, analysed.peak_moment)
     if not holders.requested_bytes:
-        return "No tensor is live at any moment of this run." if explored.has_history else "No tensor was live."
+        return "No tensor is live at any moment of this run." if analysed.has_history else "No tensor was live."
     total = size(holders.requested_bytes)
-    if not explored.has_history:
+    if not analysed.has_history:
         return holders_sentence(f"When the snapshot was taken, tensors held {total}", holders)
-    needed = floor_bytes(explored.trace)
+    needed = floor_bytes(analysed.trace)
     failed = f" ({size(needed)} counting what failed)" * (needed > holders.requested_bytes)
-    return holders_sentence(f"Tensors peak at {total}{failed} {when(explored.trace, holders.event)}", holders)
+    return holders_sentence(f"Tensors peak at {total}{failed} {when(analysed.trace, holders.event)}", holders)
 
 
 def holders_sentence(opening: str, holders: Holders) -> str:
@@ -166,14 +166,14 @@ def holders_sentence(opening: str, holders: Holders) -> str:
     return f"{opening}. {largest_line_sentence(holders)}".rstrip()
 
 
-def stranded_sentence(explored: Explored) -> str:
-    trace, moment = explored.trace, explored.worst_moment
-    if not (stranded := int(explored.usage.stranded[moment])):
-        return f"No memory is stranded{' at any moment' * explored.has_history}: whatever is free could be given back."
+def stranded_sentence(analysed: AnalysedRun) -> str:
+    trace, moment = analysed.trace, analysed.worst_moment
+    if not (stranded := int(analysed.usage.stranded[moment])):
+        return f"No memory is stranded{' at any moment' * analysed.has_history}: whatever is free could be given back."
     sentence = f"{size(stranded)} is stranded."
-    if explored.has_history:
+    if analysed.has_history:
         sentence = f"At worst {size(stranded)} is stranded, {when(trace, moment)}."
-    if not (pins := find_pins(explored.run, explored.state(moment), limit=1)):
+    if not (pins := find_pins(analysed.run, analysed.state(moment), limit=1)):
         return sentence
     pin, origin = pins[0], short_name(source_line(trace.stack[pins[0].row]))
     if pin.stranded_bytes < _TYPICAL_PIN_SHARE * stranded:
@@ -185,13 +185,13 @@ def stranded_sentence(explored: Explored) -> str:
     return f"{sentence} {part} is in a segment of {size(pin.segment_bytes)}, kept reserved by {keeper}."
 
 
-def peak_title(explored: Explored) -> str:
-    return "What fills the peak" if explored.has_history else "What holds the memory"
+def peak_title(analysed: AnalysedRun) -> str:
+    return "What fills the peak" if analysed.has_history else "What holds the memory"
 
 
-def findings(explored: Explored) -> list[Finding]:
+def findings(analysed: AnalysedRun) -> list[Finding]:
     return [
-        Finding("Why the cache grew", driver_sentence(explored), "fragmentation", "Driver calls"),
-        Finding(peak_title(explored), peak_sentence(explored), "blocks", peak_title(explored)),
-        Finding("What cannot be given back", stranded_sentence(explored), "blocks", "Stranded segments"),
+        Finding("Why the cache grew", driver_sentence(analysed), "fragmentation", "Driver calls"),
+        Finding(peak_title(analysed), peak_sentence(analysed), "blocks", peak_title(analysed)),
+        Finding("What cannot be given back", stranded_sentence(analysed), "blocks", "Stranded segments"),
     ]

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from dashlab.analysis.explored import Explored
+from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.owners import source_line
 from dashlab.records.outcomes import GrowingLine, Growth
 from dashlab.records.sizes import format_size as size
@@ -17,10 +17,10 @@ _USUALLY = 0.7
 _NOTABLE_CACHE_GROWTH = 1.1
 
 
-def find_growth(explored: Explored) -> Growth:
-    trace = explored.trace
+def find_growth(analysed: AnalysedRun) -> Growth:
+    trace = analysed.trace
     if len(trace.shapes) < _FEWEST_STEPS:
-        return Growth("unknown", _too_few_steps(explored), [])
+        return Growth("unknown", _too_few_steps(analysed), [])
     # Just before each step from the second on: the first makes optimizer state, and the last may be cut short.
     steps = np.arange(1, len(trace.shapes), -(-len(trace.shapes) // _MOST_SAMPLES))
     moments = trace.step_bounds[steps] - 1
@@ -30,19 +30,19 @@ def find_growth(explored: Explored) -> Growth:
             f"Live tensors pile up by {size(total)} a step, most of it from {most}. That is a leak unless you mean to "
         )
         return Growth("leak", f"{text}keep them, and no allocator setting stops it.", lines)
-    first, last = (int(explored.usage.reserved[moment]) for moment in (moments[0], trace.events))
+    first, last = (int(analysed.usage.reserved[moment]) for moment in (moments[0], trace.events))
     if last > _NOTABLE_CACHE_GROWTH * first:
         course = f"from {size(first)} after the first step to {size(last)}"
         return Growth("cache", f"No leak: reserved memory grows {course}, but live tensors do not pile up.", [])
     return Growth("steady", "No leak: live tensors do not pile up from step to step.", [])
 
 
-def _too_few_steps(explored: Explored) -> str:
-    steps = len(explored.trace.shapes)
+def _too_few_steps(analysed: AnalysedRun) -> str:
+    steps = len(analysed.trace.shapes)
     found = f"this run has only {steps}" if steps else "none is marked in this recording"
     how = (
         "Record several passes that each call optimizer.step(), or mark each with step() of dashlab.record()."
-        if explored.run.source.labels_inferred
+        if analysed.run.source.labels_inferred
         else "Run more steps (--steps), or in your own loop mark each pass with step() of dashlab.record()."
     )
     return f"Not checked for leaks: that compares {_FEWEST_STEPS} or more steps (passes of a loop), and {found}. {how}"

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dashlab.analysis.explored import Explored
+from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.owners import holding, shares
 from dashlab.records.outcomes import Holder, Holders
 from dashlab.records.sizes import format_size as size
@@ -11,11 +11,11 @@ BEFORE_THE_HISTORY, NO_LINE = "allocated before the recording began", "no source
 _LINES_LISTED = 5
 
 
-def holders_at(explored: Explored, moment: int) -> Holders:
-    trace = explored.trace
-    rows = holding(trace, explored.state(moment))
+def holders_at(analysed: AnalysedRun, moment: int) -> Holders:
+    trace = analysed.trace
+    rows = holding(trace, analysed.state(moment))
     has_line = np.array([bool(stack) for stack in trace.stack.values], dtype=bool)[trace.stack.codes[rows]]
-    earlier = ~has_line & (trace.birth[rows] == 0) & explored.has_history
+    earlier = ~has_line & (trace.birth[rows] == 0) & analysed.has_history
     return Holders(
         moment,
         int(trace.size[rows].sum()),
@@ -26,16 +26,16 @@ def holders_at(explored: Explored, moment: int) -> Holders:
     )
 
 
-def main_holders(explored: Explored) -> Holders:
+def main_holders(analysed: AnalysedRun) -> Holders:
     """At the first failure, or else at the peak."""
-    failures = explored.failure_moments
-    return holders_at(explored, int(failures[0]) if len(failures) else explored.peak_moment)
+    failures = analysed.failure_moments
+    return holders_at(analysed, int(failures[0]) if len(failures) else analysed.peak_moment)
 
 
-def holders_title(explored: Explored) -> str:
-    if not explored.has_history:
+def holders_title(analysed: AnalysedRun) -> str:
+    if not analysed.has_history:
         return "Held when the snapshot was taken"
-    return "Held at the failure" if explored.summary.ooms else "Held at the peak"
+    return "Held at the failure" if analysed.summary.ooms else "Held at the peak"
 
 
 def by_line(holders: Holders) -> list[Holder]:

@@ -6,7 +6,7 @@ from enum import Enum
 import numpy as np
 
 from dashlab.allocators.caching import SMALL_REQUEST_BYTES
-from dashlab.allocators.settings import Settings, parse_alloc_conf
+from dashlab.allocators.settings import AllocatorSettings, parse_alloc_conf
 from dashlab.analysis.spans import Spans
 from dashlab.analysis.state import State, states
 from dashlab.records.run import Run
@@ -59,9 +59,9 @@ def explain_misses(run: Run, spans: Spans, calls: Ints) -> list[Miss]:
     return misses
 
 
-def _explain(run: Run, state: State, call: int, row: int, settings: Settings | None) -> Miss:
+def _explain(run: Run, state: State, call: int, row: int, settings: AllocatorSettings | None) -> Miss:
     log, segments, holes = run.placement.driver, state.segments, state.holes
-    wanted = (settings or Settings()).round_request(int(run.trace.size[row]))
+    wanted = (settings or AllocatorSettings()).round_request(int(run.trace.size[row]))
     small = wanted <= SMALL_REQUEST_BYTES if settings else log.small[call]
     same_stream = (segments.stream == log.stream[call])[holes.segment]
     same_pool = ((segments.pool == log.pool[call]) & (segments.small == small))[holes.segment]

@@ -12,7 +12,7 @@ from dashlab.records.trace import Category, Ints
 NO_ROW = -1
 
 
-class Waste(IntEnum):
+class WasteKind(IntEnum):
     """Numbered after the categories, so that one column can hold either."""
 
     ROUNDING = len(Category)
@@ -25,7 +25,7 @@ class Waste(IntEnum):
         return self.name.lower()
 
 
-KINDS: list[Category | Waste] = [*Category, *Waste]
+KINDS: list[Category | WasteKind] = [*Category, *WasteKind]
 
 
 class Pieces(NamedTuple):
@@ -44,15 +44,15 @@ def cut_into_pieces(run: Run, state: State, window: tuple[int, int] | None = Non
     used = np.where(pending, block_size, trace.size[rows])
     after_releasable = holes.releasable_address + holes.releasable
     parts: list[tuple[Ints | int, ...]] = [
-        (address, used, np.where(pending, Waste.PENDING, trace.category[rows]), state.row_segment, rows),
-        (address + used, block_size - used, Waste.ROUNDING, state.row_segment, rows),
+        (address, used, np.where(pending, WasteKind.PENDING, trace.category[rows]), state.row_segment, rows),
+        (address + used, block_size - used, WasteKind.ROUNDING, state.row_segment, rows),
     ]
     # A hole is stranded, but for any whole pages in its middle.
     head = np.where(holes.releasable > 0, holes.releasable_address - holes.address, holes.size)
     for start, size, kind in (
-        (holes.address, head, Waste.STRANDED),
-        (holes.releasable_address, holes.releasable, Waste.RELEASABLE),
-        (after_releasable, holes.stranded - head, Waste.STRANDED),
+        (holes.address, head, WasteKind.STRANDED),
+        (holes.releasable_address, holes.releasable, WasteKind.RELEASABLE),
+        (after_releasable, holes.stranded - head, WasteKind.STRANDED),
     ):
         parts.append((start, size, kind, holes.segment, np.full(len(start), NO_ROW)))
     start, size, *labels = np.concatenate([np.broadcast_arrays(*part) for part in parts], axis=1)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dashlab.analysis.explored import Explored
+from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.state import states
 from dashlab.records.trace import Ints, ints
 
@@ -33,20 +33,20 @@ def thin(series: list[Ints], bins: int) -> Ints:
     return np.unique(np.concatenate(kept))
 
 
-def by_event(explored: Explored, first: int = 0, last: int | None = None, bins: int = 180) -> Samples:
-    usage, window = explored.usage, slice(first, None if last is None else last + 1)
+def by_event(analysed: AnalysedRun, first: int = 0, last: int | None = None, bins: int = 180) -> Samples:
+    usage, window = analysed.usage, slice(first, None if last is None else last + 1)
     return Samples(first + thin([usage.requested[window], usage.stranded[window], usage.reserved[window]], bins))
 
 
-def by_step(explored: Explored, first: int = 0, last: int | None = None, bins: int = 180) -> Samples:
-    usage, peaks = explored.usage, explored.step_peaks[first : None if last is None else last + 1]
+def by_step(analysed: AnalysedRun, first: int = 0, last: int | None = None, bins: int = 180) -> Samples:
+    usage, peaks = analysed.usage, analysed.step_peaks[first : None if last is None else last + 1]
     kept = thin([usage.requested[peaks], usage.reserved[peaks]], bins)
     return Samples(peaks[kept], first + kept)
 
 
-def overview(explored: Explored) -> Samples:
-    return by_step(explored) if len(explored.trace.shapes) > FEW_STEPS else by_event(explored)
+def overview(analysed: AnalysedRun) -> Samples:
+    return by_step(analysed) if len(analysed.trace.shapes) > FEW_STEPS else by_event(analysed)
 
 
-def largest_free_blocks(explored: Explored, moments: Ints) -> Ints:
-    return ints(state.largest_free_block for state in states(explored.run, explored.spans, moments.tolist()))
+def largest_free_blocks(analysed: AnalysedRun, moments: Ints) -> Ints:
+    return ints(state.largest_free_block for state in states(analysed.run, analysed.spans, moments.tolist()))

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from dashlab.allocators.replay import replay
 from dashlab.allocators.settings import parse_alloc_conf, split_alloc_conf
-from dashlab.analysis.explored import Explored
+from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.failure import headroom_bytes
 from dashlab.analysis.usage import floor_bytes
 from dashlab.records.outcomes import Failure, Outcome
@@ -21,14 +21,14 @@ def with_setting(choice: AllocatorChoice, key: str, value: str | None) -> Alloca
 
 
 def outcome_of(run: Run, with_headroom: bool = False) -> Outcome:
-    explored, failure = Explored(run), None
-    summary = explored.summary
+    analysed, failure = AnalysedRun(run), None
+    summary = analysed.summary
     if summary.ooms:
         row = run.placement.failed[0]
         step = int(run.trace.step[row])
         failure = Failure(int(run.trace.birth[row]), step + 1 if step >= 0 else None, int(run.trace.size[row]))
     figures = (summary.peak_reserved_bytes, summary.fragmentation, summary.driver_allocations, summary.retries)
-    headroom = headroom_bytes(explored) if with_headroom else None
+    headroom = headroom_bytes(analysed) if with_headroom else None
     return Outcome(run.placement.choice, *figures, summary.ooms, failure, headroom_bytes=headroom)
 
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 import plotly.graph_objects as go
 
+from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.captions import allocation_lines, lifetime
-from dashlab.analysis.explored import Explored
-from dashlab.analysis.pieces import KINDS, Waste
+from dashlab.analysis.pieces import KINDS, WasteKind
 from dashlab.analysis.spans import Spans
 from dashlab.analysis.usage import Rectangles
 from dashlab.charts import raster, style
@@ -49,20 +49,20 @@ class StackedAddresses:
         return self.offsets[stretch] + address - self._starts[stretch]
 
 
-def whole_run(explored: Explored) -> View:
-    return View(0, explored.trace.events + 1)
+def whole_run(analysed: AnalysedRun) -> View:
+    return View(0, analysed.trace.events + 1)
 
 
-def address_time(explored: Explored, view: View, zooming: bool = True, height: int = 420) -> go.Figure:
+def address_time(analysed: AnalysedRun, view: View, zooming: bool = True, height: int = 420) -> go.Figure:
     """Its `layout.meta` is the y value of the top of all addresses, for turning a selected box into a `View`."""
-    stacked = StackedAddresses(explored.spans)
+    stacked = StackedAddresses(analysed.spans)
     unit, y_axis = style.size_axis(stacked.total_bytes)
     bottom, top = view.bottom * stacked.total_bytes, view.top * stacked.total_bytes
-    trace, placement = explored.trace, explored.placement
+    trace, placement = analysed.trace, analysed.placement
     rows = np.flatnonzero((placement.block_size > 0) & (trace.birth < view.last) & (trace.death > view.first))
 
     image: Spec = {
-        "source": raster.as_data_uri(paint_run(explored, stacked, rows, view)),
+        "source": raster.as_data_uri(paint_run(analysed, stacked, rows, view)),
         "sizing": "stretch",
         "layer": "below",
     }
@@ -71,7 +71,7 @@ def address_time(explored: Explored, view: View, zooming: bool = True, height: i
     y_axis |= {"range": [bottom / unit, top / unit], "showgrid": False, "title": {"text": "address, without gaps"}}
     layout: Spec = {
         "images": [image],
-        "xaxis": style.event_axis(explored, view.first, view.last) | {"showgrid": False},
+        "xaxis": style.event_axis(analysed, view.first, view.last) | {"showgrid": False},
         "yaxis": y_axis,
         "margin": {"l": 92, "r": 12, "t": 34, "b": 52},
         "dragmode": "select",
@@ -82,21 +82,21 @@ def address_time(explored: Explored, view: View, zooming: bool = True, height: i
     if not zooming:  # Streamlit reports clicks or dragged boxes, never both
         layout["dragmode"] = "pan"
         layout["xaxis"]["fixedrange"] = layout["yaxis"]["fixedrange"] = True
-    failures = explored.failure_moments
+    failures = analysed.failure_moments
     style.mark_failures(layout, failures[(failures >= view.first) & (failures <= view.last)])
-    present = {*np.unique(trace.category[rows]).tolist(), Waste.ROUNDING, Waste.STRANDED, Waste.RELEASABLE}
-    present |= {Waste.PENDING} if (trace.release < trace.death).any() else set()
+    present = {*np.unique(trace.category[rows]).tolist(), WasteKind.ROUNDING, WasteKind.STRANDED, WasteKind.RELEASABLE}
+    present |= {WasteKind.PENDING} if (trace.release < trace.death).any() else set()
     legend = [
         {"x": [None], "y": [None], "mode": "markers", "name": kind.label, "marker": _swatch(kind)}
         for kind in KINDS
         if kind in present
     ]
-    return style.figure([_targets(explored, stacked, rows, view, unit), *legend], layout, height)
+    return style.figure([_targets(analysed, stacked, rows, view, unit), *legend], layout, height)
 
 
-def paint_run(explored: Explored, stacked: StackedAddresses, rows: Ints, view: View) -> Floats:
+def paint_run(analysed: AnalysedRun, stacked: StackedAddresses, rows: Ints, view: View) -> Floats:
     """Layers lie one inside another, so each adds the difference between its colour and that of the one beneath."""
-    trace, placement, spans = explored.trace, explored.placement, explored.spans
+    trace, placement, spans = analysed.trace, analysed.placement, analysed.spans
     address, block_size, birth, release = (
         c[rows] for c in (placement.address, placement.block_size, trace.birth, trace.release)
     )
@@ -106,13 +106,13 @@ def paint_run(explored: Explored, stacked: StackedAddresses, rows: Ints, view: V
     own[:, :3] *= 1 - 0.05 * (rows % 4)[:, None]  # shades tell neighbouring lifetimes apart
     waiting = release < trace.death[rows]
     layers = [
-        (Rectangles(spans.address, spans.size, spans.birth, spans.death), colours[Waste.RELEASABLE]),
-        (explored.pinned, colours[Waste.STRANDED] - colours[Waste.RELEASABLE]),
-        (Rectangles(address, block_size, birth, release), colours[Waste.ROUNDING] - colours[Waste.STRANDED]),
-        (Rectangles(address, trace.size[rows], birth, release), own - colours[Waste.ROUNDING]),
+        (Rectangles(spans.address, spans.size, spans.birth, spans.death), colours[WasteKind.RELEASABLE]),
+        (analysed.pinned, colours[WasteKind.STRANDED] - colours[WasteKind.RELEASABLE]),
+        (Rectangles(address, block_size, birth, release), colours[WasteKind.ROUNDING] - colours[WasteKind.STRANDED]),
+        (Rectangles(address, trace.size[rows], birth, release), own - colours[WasteKind.ROUNDING]),
         (
             Rectangles(address[waiting], block_size[waiting], release[waiting], trace.death[rows][waiting]),
-            colours[Waste.PENDING] - colours[Waste.STRANDED],
+            colours[WasteKind.PENDING] - colours[WasteKind.STRANDED],
         ),
     ]
     boxes = Rectangles(*(np.concatenate(columns) for columns in zip(*(layer for layer, _ in layers), strict=True)))
@@ -127,9 +127,9 @@ def _swatch(kind: int) -> Spec:
     return {"color": style.colour(kind), "symbol": "square", "size": 14}
 
 
-def _targets(explored: Explored, stacked: StackedAddresses, rows: Ints, view: View, unit: int) -> Spec:
+def _targets(analysed: AnalysedRun, stacked: StackedAddresses, rows: Ints, view: View, unit: int) -> Spec:
     """The largest blocks in view can be pointed at. Zooming in reaches the rest."""
-    trace, placement = explored.trace, explored.placement
+    trace, placement = analysed.trace, analysed.placement
     low = stacked.height_of(placement.address[rows])
     bottom, top = (
         np.clip(edge, view.bottom * stacked.total_bytes, view.top * stacked.total_bytes)

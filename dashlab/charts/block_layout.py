@@ -33,7 +33,7 @@ class Groups(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class BlockLayout:
     """A few segments get a row each. Many flow from row to row like words, and so does a crowded one."""
 
     pieces: Pieces  # in the order in which they are drawn
@@ -66,7 +66,7 @@ class Layout:
         )
 
 
-def lay_out(pieces: Pieces) -> Layout:
+def lay_out(pieces: Pieces) -> BlockLayout:
     # Highest address first: drivers mostly hand addresses out downward, so new segments appear at the end.
     pieces = Pieces(*(column[np.lexsort((pieces.address, -pieces.segment))] for column in pieces))
     begins = np.append(True, pieces.segment[1:] != pieces.segment[:-1])
@@ -82,4 +82,4 @@ def lay_out(pieces: Pieces) -> Layout:
         row_bytes = np.ceil((sizes.sum() + gap * (len(sizes) - 1)) / rows)
         offsets = (sizes + gap).cumsum() - sizes - gap
     start = offsets[position] + (pieces.address - pieces.address[first][position])
-    return Layout(pieces, start, first, float(row_bytes), rows, row_each)
+    return BlockLayout(pieces, start, first, float(row_bytes), rows, row_each)

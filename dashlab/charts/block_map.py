@@ -5,13 +5,13 @@ from typing import NamedTuple
 import numpy as np
 import plotly.graph_objects as go
 
+from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.captions import allocation_lines, segment_label
-from dashlab.analysis.explored import Explored
-from dashlab.analysis.pieces import KINDS, NO_ROW, Waste, cut_into_pieces
+from dashlab.analysis.pieces import KINDS, NO_ROW, WasteKind, cut_into_pieces
 from dashlab.analysis.series import thin
 from dashlab.analysis.state import State
 from dashlab.charts import style
-from dashlab.charts.block_layout import Boxes, Groups, Layout, lay_out
+from dashlab.charts.block_layout import BlockLayout, Boxes, Groups, lay_out
 from dashlab.charts.style import Spec
 from dashlab.records.sizes import format_size
 from dashlab.records.trace import Category
@@ -21,8 +21,8 @@ _POINTABLE_CELLS = 5
 _MOST_TARGETS = 150  # each is an element in the browser, where all the painting of one colour is a single path
 _HALF_HEIGHT = 0.4
 _FREE_MEANS = {
-    Waste.STRANDED: "Free, but empty_cache cannot give it back",
-    Waste.RELEASABLE: "Free: empty_cache would give it back",
+    WasteKind.STRANDED: "Free, but empty_cache cannot give it back",
+    WasteKind.RELEASABLE: "Free: empty_cache would give it back",
 }
 
 
@@ -42,29 +42,29 @@ class Target(NamedTuple):
 
 
 def block_map(
-    explored: Explored,
+    analysed: AnalysedRun,
     state: State,
     window: tuple[int, int] | None = None,
     selected: int | None = None,
     height: int = 400,
 ) -> go.Figure:
-    pieces = cut_into_pieces(explored.run, state, window)
+    pieces = cut_into_pieces(analysed.run, state, window)
     axes: Spec = {"xaxis": {"visible": False}, "yaxis": {"visible": False}}
     if len(pieces.size):
         layout = lay_out(pieces)
         unit, x_axis = style.size_axis(layout.row_bytes)
-        traces = [*_paint(layout, unit), *_outlines(layout, unit, selected), _targets(explored, state, layout, unit)]
-        traces += _labels(explored, layout, unit)
+        traces = [*_paint(layout, unit), *_outlines(layout, unit, selected), _targets(analysed, state, layout, unit)]
+        traces += _labels(analysed, layout, unit)
         axes = _axes(state, layout, x_axis, unit)
     else:
         traces = []
         axes["annotations"] = [{"text": "Nothing is reserved here at this moment.", "showarrow": False}]
-    if explored.trace.events:
-        traces += _locator(explored, state.moment, axes)
+    if analysed.trace.events:
+        traces += _locator(analysed, state.moment, axes)
     return style.figure(traces, axes | {"dragmode": False, "hovermode": "closest", "barmode": "overlay"}, height)
 
 
-def _axes(state: State, layout: Layout, x_axis: Spec, unit: int) -> Spec:
+def _axes(state: State, layout: BlockLayout, x_axis: Spec, unit: int) -> Spec:
     y_axis: Spec = {"range": [max(layout.rows, 5) - 0.5, -0.5], "showgrid": False, "zeroline": False}
     if layout.row_each:
         labels = [segment_label(state.segments, index) for index in layout.pieces.segment[layout.segment_first]]
@@ -89,7 +89,7 @@ def _polygons(boxes: Boxes, unit: int, half_height: float = _HALF_HEIGHT) -> Spe
     return {"x": x, "y": y, "mode": "lines", "hoverinfo": "skip"}
 
 
-def _paint(layout: Layout, unit: int) -> list[Spec]:
+def _paint(layout: BlockLayout, unit: int) -> list[Spec]:
     cell = layout.row_bytes / _CELLS_IN_A_ROW
     groups = layout.groups(cell)
     traces = []
@@ -106,7 +106,7 @@ def _paint(layout: Layout, unit: int) -> list[Spec]:
     return traces
 
 
-def _outlines(layout: Layout, unit: int, selected: int | None) -> list[Spec]:
+def _outlines(layout: BlockLayout, unit: int, selected: int | None) -> list[Spec]:
     first, end = layout.segment_first, layout.start + layout.pieces.size
     last = np.append(first[1:], len(end)) - 1
     line = {"color": style.NEUTRAL, "width": 1 if len(first) < 300 else 0.3}
@@ -117,12 +117,12 @@ def _outlines(layout: Layout, unit: int, selected: int | None) -> list[Spec]:
     return traces
 
 
-def _targets(explored: Explored, state: State, layout: Layout, unit: int) -> Spec:
+def _targets(analysed: AnalysedRun, state: State, layout: BlockLayout, unit: int) -> Spec:
     """Invisible bars that take the pointer. Together they cover every piece."""
     cell = _POINTABLE_CELLS * layout.row_bytes / _CELLS_IN_A_ROW
     while len((groups := layout.groups(cell)).first) > _MOST_TARGETS:
         cell *= 1.5
-    described = [_describe(explored, state, layout, groups, group) for group in range(len(groups.first))]
+    described = [_describe(analysed, state, layout, groups, group) for group in range(len(groups.first))]
     boxes = layout.boxes(groups.start, groups.end)
     return {
         "type": "bar",
@@ -139,19 +139,19 @@ def _targets(explored: Explored, state: State, layout: Layout, unit: int) -> Spe
     }
 
 
-def _describe(explored: Explored, state: State, layout: Layout, groups: Groups, group: int) -> tuple[str, str]:
+def _describe(analysed: AnalysedRun, state: State, layout: BlockLayout, groups: Groups, group: int) -> tuple[str, str]:
     pieces = layout.pieces
     part = slice(groups.first[group], groups.last[group] + 1)
     rows, segments = pieces.row[part], pieces.segment[part]
     highest, lowest = int(segments[0]), int(segments[-1])
     low, high = state.segments.address[lowest], state.segments.address[highest] + state.segments.size[highest]
     if rows.min() == rows.max() != NO_ROW:
-        lines, row = allocation_lines(explored.trace, int(rows[0])), int(rows[0])
+        lines, row = allocation_lines(analysed.trace, int(rows[0])), int(rows[0])
     elif len(rows) == 1:
-        kind, row = Waste(pieces.kind[part][0]), NO_ROW
+        kind, row = WasteKind(pieces.kind[part][0]), NO_ROW
         lines = [f"{format_size(pieces.size[part][0])} {kind.label}", _FREE_MEANS[kind]]
     else:
-        blocks, row = np.count_nonzero(pieces.kind[part] < Waste.ROUNDING), NO_ROW
+        blocks, row = np.count_nonzero(pieces.kind[part] < WasteKind.ROUNDING), NO_ROW
         lines = [f"{blocks:,} small blocks in {format_size(pieces.size[part].sum())}", "Click to zoom in"]
         if highest == lowest:
             low, high = pieces.address[part][0], pieces.address[part][-1] + pieces.size[part][-1]
@@ -161,32 +161,32 @@ def _describe(explored: Explored, state: State, layout: Layout, groups: Groups, 
     return style.tooltip(lines), str(Target(row, int(low), int(high)))
 
 
-def _labels(explored: Explored, layout: Layout, unit: int) -> list[Spec]:
+def _labels(analysed: AnalysedRun, layout: BlockLayout, unit: int) -> list[Spec]:
     pieces = layout.pieces
-    blocks = np.flatnonzero((pieces.kind < Waste.ROUNDING) & (pieces.size > layout.row_bytes / 7))
+    blocks = np.flatnonzero((pieces.kind < WasteKind.ROUNDING) & (pieces.size > layout.row_bytes / 7))
     boxes = layout.boxes(layout.start[blocks], (layout.start + pieces.size)[blocks])
     roomy = np.flatnonzero(boxes.width > layout.row_bytes / 7)
     roomy = roomy[np.unique(boxes.source[roomy], return_index=True)[1]]  # once for a block that runs over rows
     texts, colours = [], []
     for piece, width in zip(blocks[boxes.source[roomy]], boxes.width[roomy], strict=True):
         row = pieces.row[piece]
-        tensor = explored.trace.tensor[row] if width > layout.row_bytes / 2 else None
-        texts.append(style.as_text(f"{format_size(explored.trace.size[row])}  {tensor or ''}".strip(), 40))
+        tensor = analysed.trace.tensor[row] if width > layout.row_bytes / 2 else None
+        texts.append(style.as_text(f"{format_size(analysed.trace.size[row])}  {tensor or ''}".strip(), 40))
         colours.append("white" if pieces.kind[piece] in (Category.WEIGHTS, Category.INPUTS) else "black")
     x, font = (boxes.left + boxes.width / 2)[roomy] / unit, {"color": colours, "size": 12}
     label = {"x": x, "y": boxes.row[roomy], "text": texts, "textfont": font, "mode": "text"}
     return [label | {"hoverinfo": "skip", "showlegend": False}] * bool(texts)
 
 
-def _locator(explored: Explored, moment: int, axes: Spec) -> list[Spec]:
+def _locator(analysed: AnalysedRun, moment: int, axes: Spec) -> list[Spec]:
     """A strip of the whole run, with a line at this moment."""
-    usage = explored.usage
+    usage = analysed.usage
     moments = thin([usage.requested, usage.reserved], bins=120)
     axes["yaxis"]["domain"] = [0, 0.86]
-    axes["xaxis2"] = {"anchor": "y2", "visible": False, "range": [0, explored.trace.events]}
+    axes["xaxis2"] = {"anchor": "y2", "visible": False, "range": [0, analysed.trace.events]}
     axes["yaxis2"] = {"anchor": "x2", "visible": False, "domain": [0.9, 1], "rangemode": "tozero"}
     cursor = {"type": "line", "xref": "x2", "yref": "y2 domain", "x0": moment, "x1": moment, "y0": 0, "y1": 1}
-    style.mark_failures(axes, explored.failure_moments, xref="x2", yref="y2 domain")
+    style.mark_failures(axes, analysed.failure_moments, xref="x2", yref="y2 domain")
     axes.setdefault("shapes", []).append(cursor | {"line": {"color": "rgb(190,60,220)", "width": 3}})
     name = {"xref": "x2 domain", "yref": "y2 domain", "x": 0, "y": 1, "xanchor": "left", "yanchor": "top"}
     axes.setdefault("annotations", []).append(
@@ -195,5 +195,5 @@ def _locator(explored: Explored, moment: int, axes: Spec) -> list[Spec]:
     strip = {"x": moments, "xaxis": "x2", "yaxis": "y2", "mode": "lines", "fill": "tozeroy", "hoverinfo": "skip"}
     return [
         strip | {"y": series[moments], "fillcolor": colour, "line": {"width": 0, "shape": "hv"}, "showlegend": False}
-        for series, colour in ((usage.reserved, style.colour(Waste.RELEASABLE)), (usage.requested, style.REQUESTED))
+        for series, colour in ((usage.reserved, style.colour(WasteKind.RELEASABLE)), (usage.requested, style.REQUESTED))
     ]

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import plotly.graph_objects as go
 
-from dashlab.analysis.explored import Explored
-from dashlab.analysis.pieces import Waste
+from dashlab.analysis.analysed_run import AnalysedRun
+from dashlab.analysis.pieces import WasteKind
 from dashlab.records.sizes import GIB, KIB, MIB
 from dashlab.records.trace import Category, Ints
 
@@ -24,10 +24,10 @@ COLOURS: dict[int, Rgba] = {
     Category.ACTIVATIONS: (86, 180, 233, 1),
     Category.SCRATCH: (226, 212, 50, 1),
     Category.UNKNOWN: (140, 150, 185, 1),
-    Waste.ROUNDING: (105, 85, 70, 1),
-    Waste.PENDING: (120, 70, 170, 1),
-    Waste.STRANDED: (213, 94, 0, 0.35),
-    Waste.RELEASABLE: (140, 140, 140, 0.3),
+    WasteKind.ROUNDING: (105, 85, 70, 1),
+    WasteKind.PENDING: (120, 70, 170, 1),
+    WasteKind.STRANDED: (213, 94, 0, 0.35),
+    WasteKind.RELEASABLE: (140, 140, 140, 0.3),
 }
 REQUESTED = "rgb(58,130,196)"
 STRANDED = "rgb(213,94,0)"
@@ -44,7 +44,7 @@ def colour(kind: int) -> str:
 
 def fill(kind: int) -> Spec:
     """For an area."""
-    return {"fillcolor": colour(kind)} | ({"fillpattern": HATCH} if kind == Waste.STRANDED else {})
+    return {"fillcolor": colour(kind)} | ({"fillpattern": HATCH} if kind == WasteKind.STRANDED else {})
 
 
 def as_text(text: str, limit: int = 90) -> str:
@@ -71,9 +71,9 @@ def size_axis(largest: float) -> tuple[int, Spec]:
     return unit, {"ticksuffix": f" {name}", "tickformat": ",~r", "hoverformat": ",.4~r", "rangemode": "tozero"}
 
 
-def event_axis(explored: Explored, first: float, last: float) -> Spec:
+def event_axis(analysed: AnalysedRun, first: float, last: float) -> Spec:
     """Events run along it. Where it spans several steps, those are what it is labelled with."""
-    starts = explored.trace.step_bounds[:-1]
+    starts = analysed.trace.step_bounds[:-1]
     steps = np.flatnonzero((starts >= first) & (starts <= last))
     axis: Spec = {"range": [first, last], "title": {"text": "event"}, "tickformat": ",d", "zeroline": False}
     if len(steps) >= 3:

@@ -3,8 +3,8 @@
 import numpy as np
 import plotly.graph_objects as go
 
-from dashlab.analysis.explored import Explored
-from dashlab.analysis.pieces import Waste
+from dashlab.analysis.analysed_run import AnalysedRun
+from dashlab.analysis.pieces import WasteKind
 from dashlab.analysis.series import Samples, largest_free_blocks
 from dashlab.charts import style
 from dashlab.charts.style import Spec
@@ -17,19 +17,19 @@ _MOST_BARS = 100
 _DASHES = ("solid", "dot", "dash", "dashdot")
 
 
-def stacked_memory(explored: Explored, samples: Samples, height: int = 400, top_bytes: int = 0) -> go.Figure:
+def stacked_memory(analysed: AnalysedRun, samples: Samples, height: int = 400, top_bytes: int = 0) -> go.Figure:
     """`top_bytes` lets two runs share a scale."""
-    summary, usage = explored.summary, explored.usage
+    summary, usage = analysed.summary, analysed.usage
     top_bytes = max(top_bytes, summary.peak_reserved_bytes)
     unit, memory_axis = style.size_axis(top_bytes)
-    x, layout = _time_axis(explored, samples)
+    x, layout = _time_axis(analysed, samples)
     bars = samples.steps is not None and len(x) <= _MOST_BARS
 
     traces = []
-    for kind in (None, *Waste):
+    for kind in (None, *WasteKind):
         name = "requested" if kind is None else kind.label
         values = getattr(usage, name)[samples.moments]
-        if kind == Waste.PENDING and not values.any():
+        if kind == WasteKind.PENDING and not values.any():
             continue
         paint = {"fillcolor": style.REQUESTED} if kind is None else style.fill(kind)
         trace: Spec = {"name": name, "x": x, "y": _held(values / unit, x), "hovertemplate": "%{y}"}
@@ -40,7 +40,7 @@ def stacked_memory(explored: Explored, samples: Samples, height: int = 400, top_
         traces.append(trace)
 
     layout["yaxis"] = memory_axis | {"range": [0, 1.16 * max(1, top_bytes) / unit]}
-    shape_traces = _add_shapes(explored, samples, layout)
+    shape_traces = _add_shapes(analysed, samples, layout)
     layout["yaxis"]["domain"] = [0.24 * bool(shape_traces), 1]
     close = summary.peak_reserved_bytes - summary.peak_requested_bytes < 0.2 * top_bytes
     _add_level(layout, "peak reserved", summary.peak_reserved_bytes, unit, label_above=True)
@@ -49,13 +49,13 @@ def stacked_memory(explored: Explored, samples: Samples, height: int = 400, top_
     return style.figure(traces + shape_traces, layout, height)
 
 
-def ratios(explored: Explored, samples: Samples, height: int = 400, top_bytes: int = 0) -> go.Figure:
-    usage, moments = explored.usage, samples.moments
-    x, layout = _time_axis(explored, samples)
+def ratios(analysed: AnalysedRun, samples: Samples, height: int = 400, top_bytes: int = 0) -> go.Figure:
+    usage, moments = analysed.usage, samples.moments
+    x, layout = _time_axis(analysed, samples)
     peak_requested, peak_reserved = (np.maximum.accumulate(s)[moments] for s in (usage.requested, usage.reserved))
     overhead = (peak_reserved - peak_requested) / np.maximum(1, peak_reserved)
     fragmentation = usage.stranded[moments] / np.maximum(1, usage.reserved[moments])
-    largest = largest_free_blocks(explored, moments)
+    largest = largest_free_blocks(analysed, moments)
     unit, free_axis = style.size_axis(top_bytes or largest.max(initial=0))
 
     def line(name: str, values: np.ndarray, colour: str, width: float, **more: object) -> Spec:
@@ -68,7 +68,7 @@ def ratios(explored: Explored, samples: Samples, height: int = 400, top_bytes: i
         line("largest free block", largest / unit, style.NEUTRAL, 1.5, yaxis="y3", fill="tozeroy"),
     ]
     layout["xaxis"]["anchor"] = "y3"
-    shape_traces = _add_shapes(explored, samples, layout)
+    shape_traces = _add_shapes(analysed, samples, layout)
     low = 0.24 * bool(shape_traces)
     layout["yaxis"] = {"domain": [low + 0.27, 1], "range": [0, 1.02], "tickformat": ".0%"}
     layout["yaxis3"] = free_axis | {"domain": [low, low + 0.2], "nticks": 3}
@@ -84,8 +84,8 @@ def ratios(explored: Explored, samples: Samples, height: int = 400, top_bytes: i
     return style.figure(traces + shape_traces, layout | {"hovermode": "x unified", "hoversubplots": "axis"}, height)
 
 
-def resident_memory(explored: Explored, height: int = 320) -> go.Figure:
-    resident = explored.run.resident
+def resident_memory(analysed: AnalysedRun, height: int = 320) -> go.Figure:
+    resident = analysed.run.resident
     assert resident is not None
     unit, axis = style.size_axis(max(resident.after_step_bytes))
     steps = np.arange(1, len(resident.after_step_bytes) + 1)
@@ -104,15 +104,15 @@ def resident_memory(explored: Explored, height: int = 320) -> go.Figure:
     return style.figure(traces, layout, height)
 
 
-def _time_axis(explored: Explored, samples: Samples) -> tuple[Ints, Spec]:
-    failures = explored.failure_moments
+def _time_axis(analysed: AnalysedRun, samples: Samples) -> tuple[Ints, Spec]:
+    failures = analysed.failure_moments
     failures = failures[(failures >= samples.moments[0]) | (samples.steps is not None)]
     if samples.steps is None:
         x = np.append(samples.moments, samples.moments[-1] + 1)  # so that the last state has a width
-        layout: Spec = {"xaxis": style.event_axis(explored, int(x[0]), x[-1] + 0.01 * (x[-1] - x[0]))}
+        layout: Spec = {"xaxis": style.event_axis(analysed, int(x[0]), x[-1] + 0.01 * (x[-1] - x[0]))}
     else:
         x = samples.steps + 1
-        failures = np.searchsorted(explored.trace.step_bounds, failures, side="right")
+        failures = np.searchsorted(analysed.trace.step_bounds, failures, side="right")
         axis = {"title": {"text": "step, at its peak"}, "range": [x[0] - 0.5, x[-1] + 0.5], "tickformat": ",d"}
         layout = {"xaxis": axis | ({"dtick": 1} if len(x) <= 12 else {})}
     style.mark_failures(layout, failures[(failures >= x[0]) & (failures <= x[-1])])
@@ -123,9 +123,9 @@ def _held(values: np.ndarray, x: Ints) -> np.ndarray:
     return np.pad(values, (0, len(x) - len(values)), mode="edge")
 
 
-def _add_shapes(explored: Explored, samples: Samples, layout: Spec) -> list[Spec]:
+def _add_shapes(analysed: AnalysedRun, samples: Samples, layout: Spec) -> list[Spec]:
     """Gives the layout a strip at the bottom for the dimensions that vary, and returns their lines."""
-    trace = explored.trace
+    trace = analysed.trace
     if samples.steps is None:
         x = np.append(samples.moments, samples.moments[-1] + 1)
         steps = _held(np.searchsorted(trace.step_bounds, samples.moments, side="right") - 1, x)

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from dashlab.allocators.replay import check_choice
-from dashlab.analysis.explored import Explored
+from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.opening.export import snapshot_bytes
 from dashlab.cli import flags
 from dashlab.cli.output import print_summary
@@ -36,7 +36,7 @@ def export(arguments: Namespace) -> None:
     check_writable(arguments.output, flags.file_spec(arguments).path)
     opened = finish(flags.file_spec(arguments), not arguments.no_cache)
     with write_atomically(arguments.output) as file:
-        file.write(snapshot_bytes(Explored(opened)))
+        file.write(snapshot_bytes(AnalysedRun(opened)))
     print_summary(opened, arguments.json)
 
 

@@ -17,7 +17,7 @@ from dashlab.jobs.validation import resolve_model, resolve_path
 from dashlab.records.cards import parse_capacity
 from dashlab.records.errors import InputError
 from dashlab.records.lengths import LengthLog
-from dashlab.records.model_info import Setup
+from dashlab.records.models.info import Setup
 from dashlab.records.placement import DEFAULT_TORCH_VERSION, AllocatorChoice
 from dashlab.records.shapes import ORDERS, ShapeStream, is_log
 from dashlab.records.specs import RUN_OPTIONS, Open, Record

@@ -7,7 +7,7 @@ from typing import Any
 
 from tabulate import tabulate
 
-from dashlab.analysis.explored import Explored
+from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.failure import failure_figures, failure_sentence, headroom_bytes
 from dashlab.analysis.findings import headline, provenance_line
 from dashlab.analysis.holders import by_line, holders_title, main_holders
@@ -55,32 +55,32 @@ def holder_lines(title: str, holders: Holders) -> list[str]:
 
 
 def print_summary(run: Run, as_json: bool, query: str | None = None) -> None:
-    explored = Explored(run)
-    matches = [] if query is None else search(run.trace, query, explored.peak_moment)
-    failure, holders = failure_figures(explored), main_holders(explored)
-    result: dict[str, Any] = asdict(explored.summary) | {
+    analysed = AnalysedRun(run)
+    matches = [] if query is None else search(run.trace, query, analysed.peak_moment)
+    failure, holders = failure_figures(analysed), main_holders(analysed)
+    result: dict[str, Any] = asdict(analysed.summary) | {
         "settings": asdict(run.placement.choice),
         "resident": run.resident and asdict(run.resident),
-        "has_history": explored.has_history,
+        "has_history": analysed.has_history,
         "devices": run.source.devices,
         "failure": failure and asdict(failure),
-        "headroom_bytes": headroom_bytes(explored) if run.placement.origin == "replayed" else None,
+        "headroom_bytes": headroom_bytes(analysed) if run.placement.origin == "replayed" else None,
         "holders": asdict(holders),
     }
-    if not explored.has_history and run.placement.origin == "recorded":
+    if not analysed.has_history and run.placement.origin == "recorded":
         result["settings"]["torch_version"] = None  # only the ties in a history reveal it
     if query is not None:
         result["matches"] = [asdict(match) for match in matches]
     if as_json:
         print(json.dumps(result))
         return
-    rows = _figures(explored) if explored.has_history else _final_state(explored)
-    lines = [*title_lines(run), headline(explored), ""]
+    rows = _figures(analysed) if analysed.has_history else _final_state(analysed)
+    lines = [*title_lines(run), headline(analysed), ""]
     lines += [f"  {label:<30}{value}" for label, value in rows.items()]
     lines += ["", failure_sentence(failure)] if failure else []
-    lines += holder_lines(holders_title(explored), holders)
+    lines += holder_lines(holders_title(analysed), holders)
     if query is not None:
-        live = "Live at the peak" if explored.has_history else "Live"
+        live = "Live at the peak" if analysed.has_history else "Live"
         lines += ["", f"{live}, from stacks that match {query!r}:" if matches else f"No stack matches {query!r}."]
         lines += [
             f"  {format_size(m.at_peak_bytes):>10}  {m.line} ({m.allocations:,} allocations)" for m in matches[:20]
@@ -91,8 +91,8 @@ def print_summary(run: Run, as_json: bool, query: str | None = None) -> None:
     print_result(result, [*lines, "", provenance_line(run)], as_json=False)
 
 
-def _figures(explored: Explored) -> dict[str, str]:
-    run, summary, placement = explored.run, explored.summary, explored.placement
+def _figures(analysed: AnalysedRun) -> dict[str, str]:
+    run, summary, placement = analysed.run, analysed.summary, analysed.placement
     rows = {
         "Peak requested": format_size(summary.peak_requested_bytes),
         "Peak allocated": format_size(summary.peak_allocated_bytes),
@@ -115,8 +115,8 @@ def _figures(explored: Explored) -> dict[str, str]:
     return rows
 
 
-def _final_state(explored: Explored) -> dict[str, str]:
-    usage, moment = explored.usage, explored.peak_moment
+def _final_state(analysed: AnalysedRun) -> dict[str, str]:
+    usage, moment = analysed.usage, analysed.peak_moment
     parts = {
         "Requested": usage.requested,
         "Allocated": usage.requested + usage.rounding,

@@ -9,7 +9,7 @@ from dashlab.formats.model_kind import model_kind
 from dashlab.jobs.hub import fetch_config, hub_name
 from dashlab.records import limits
 from dashlab.records.errors import InputError
-from dashlab.records.inputs import parse_inputs
+from dashlab.records.models.inputs import parse_inputs
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.specs import FollowUp, Record
 from dashlab.records.tasks import Task

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from dashlab.records.cards import CARDS, card_name
-from dashlab.records.model_info import ModelInfo, Setup
+from dashlab.records.models.info import ModelInfo, Setup
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.run import Run
 from dashlab.records.run_options import Offer, declared_options, run_option

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from dashlab.analysis.explored import Explored
+from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.records.run import Source
 from dashlab.records.sizes import format_size
 
@@ -23,12 +23,12 @@ class Figure(NamedTuple):
     show: Callable[[float], str]
 
 
-def headline_figures(explored: Explored) -> dict[str, Figure]:
-    summary = explored.summary
+def headline_figures(analysed: AnalysedRun) -> dict[str, Figure]:
+    summary = analysed.summary
     fragmentation = Figure("fragmentation", summary.fragmentation, "{:.0%}".format)
     requested = Figure("requested", summary.peak_requested_bytes, format_size)
     reserved = Figure("reserved", summary.peak_reserved_bytes, format_size)
-    if not explored.has_history:
+    if not analysed.has_history:
         return {"Requested": requested, "Reserved": reserved, "Fragmentation": fragmentation}
     return {
         "Overhead": Figure("overhead", summary.overhead, "{:.0%}".format),

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.captions import lifetime
-from dashlab.analysis.explored import Explored
 from dashlab.analysis.misses import Miss
 from dashlab.analysis.owners import Pin, Share, source_line
 from dashlab.records.shapes import format_shape
@@ -23,8 +23,8 @@ def table_of(rows: Iterable[dict[str, object]], sizes: list[str], unit: str = "M
     return Table(pd.DataFrame(rows).dropna(axis="columns", how="all"), dict.fromkeys(sizes, unit))
 
 
-def driver_calls(explored: Explored, misses: list[Miss]) -> Table:
-    trace = explored.trace
+def driver_calls(analysed: AnalysedRun, misses: list[Miss]) -> Table:
+    trace = analysed.trace
 
     def row(miss: Miss) -> dict[str, object]:
         step = trace.step_at(miss.moment)
@@ -47,8 +47,8 @@ def driver_calls(explored: Explored, misses: list[Miss]) -> Table:
     return table_of(map(row, misses), sizes)
 
 
-def stranded_segments(explored: Explored, pins: list[Pin]) -> Table:
-    trace = explored.trace
+def stranded_segments(analysed: AnalysedRun, pins: list[Pin]) -> Table:
+    trace = analysed.trace
 
     def row(pin: Pin) -> dict[str, object]:
         return {
@@ -58,7 +58,7 @@ def stranded_segments(explored: Explored, pins: list[Pin]) -> Table:
             "Blocks": pin.blocks,
             "Longest-lived block": source_line(trace.stack[pin.row]) or "no source line recorded",
             "Category": Category(trace.category[pin.row]).label,
-            "Lives": lifetime(trace, pin.row) if explored.has_history else None,
+            "Lives": lifetime(trace, pin.row) if analysed.has_history else None,
         }
 
     return table_of(map(row, pins), ["Segment", "Stranded", "Live"])

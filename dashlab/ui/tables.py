@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 import streamlit as st
 
-from dashlab.analysis.explored import Explored
+from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.misses import Miss
 from dashlab.analysis.owners import Pin
 from dashlab.analysis.search import Match
@@ -62,7 +62,7 @@ def size_columns(helps: Mapping[str, str | None], decimals: int = 2, unit: str =
     return {name: st.column_config.NumberColumn(format=pattern, help=text) for name, text in helps.items()}
 
 
-def misses_table(explored: Explored, misses: list[Miss], name: str) -> None:
+def misses_table(analysed: AnalysedRun, misses: list[Miss], name: str) -> None:
     sizes = {
         "Asked for": None,
         "Taken": "From the driver",
@@ -71,16 +71,16 @@ def misses_table(explored: Explored, misses: list[Miss], name: str) -> None:
         "In other pools": "Requests of up to 1 MiB and larger ones never share a segment; nor do private pools",
         "On other streams": "A block belongs for good to the stream that it was allocated on",
     }
-    show_table(driver_calls(explored, misses).frame, name, column_config=size_columns(sizes), placeholder="")
+    show_table(driver_calls(analysed, misses).frame, name, column_config=size_columns(sizes), placeholder="")
 
 
-def pins_table(explored: Explored, pins: list[Pin], **selection: Any) -> None:
+def pins_table(analysed: AnalysedRun, pins: list[Pin], **selection: Any) -> None:
     sizes = size_columns({"Segment": None, "Stranded": None, "Live": "The blocks that keep the segment reserved"})
-    show_table(stranded_segments(explored, pins).frame, "stranded segments", column_config=sizes, **selection)
+    show_table(stranded_segments(analysed, pins).frame, "stranded segments", column_config=sizes, **selection)
 
 
-def matches_table(explored: Explored, matches: list[Match], **selection: Any) -> None:
-    live = "Live at the peak" if explored.has_history else "Live"
+def matches_table(analysed: AnalysedRun, matches: list[Match], **selection: Any) -> None:
+    live = "Live at the peak" if analysed.has_history else "Live"
     table = pd.DataFrame(
         {
             "Source line": match.line,

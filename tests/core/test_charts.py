@@ -4,8 +4,8 @@ import numpy as np
 import plotly.graph_objects as go
 import pytest
 
+from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.captions import allocation_facts
-from dashlab.analysis.explored import Explored
 from dashlab.analysis.findings import findings, headline
 from dashlab.analysis.opening.files import open_file
 from dashlab.analysis.owners import GROUPINGS, holding, shares
@@ -23,25 +23,25 @@ from tests.support.builders import one_a_step, run_of
 from tests.support.places import DATA
 
 
-def every_chart(explored):
-    state = explored.state(explored.peak_moment)
-    yield from (block_map(explored, explored.state(moment), selected=0) for moment in (0, state.moment))
-    yield address_time(explored, whole_run(explored))
-    for samples in (overview(explored), by_event(explored)):
-        yield from (stacked_memory(explored, samples), ratios(explored, samples))
-    yield from (share_bars(shares(explored.trace, holding(explored.trace, state), by)) for by in GROUPINGS)
+def every_chart(analysed):
+    state = analysed.state(analysed.peak_moment)
+    yield from (block_map(analysed, analysed.state(moment), selected=0) for moment in (0, state.moment))
+    yield address_time(analysed, whole_run(analysed))
+    for samples in (overview(analysed), by_event(analysed)):
+        yield from (stacked_memory(analysed, samples), ratios(analysed, samples))
+    yield from (share_bars(shares(analysed.trace, holding(analysed.trace, state), by)) for by in GROUPINGS)
 
 
-def check_everything(explored):
-    for figure in every_chart(explored):
+def check_everything(analysed):
+    for figure in every_chart(analysed):
         go.Figure(figure.to_dict())  # which validates every property
-    assert all([headline(explored), *(finding.text for finding in findings(explored))])
+    assert all([headline(analysed), *(finding.text for finding in findings(analysed))])
 
 
 def many_segments(count):
     sizes = np.random.default_rng(0).integers(10 * MIB, 30 * MIB, count).tolist()
     events = [("alloc", i, size) for i, size in enumerate(sizes)] + [("free", i) for i in range(0, count, 2)]
-    return Explored(run_of(events + [("alloc", -i, 3 * MIB) for i in range(1, count // 2)]))
+    return AnalysedRun(run_of(events + [("alloc", -i, 3 * MIB) for i in range(1, count // 2)]))
 
 
 def test_a_failed_request_has_no_block():
@@ -50,9 +50,9 @@ def test_a_failed_request_has_no_block():
 
 
 def test_a_recorded_run():
-    explored = Explored(open_file(DATA / "format-1.dashlab", "run"))
-    check_everything(explored)
-    assert len(go.Figure(resident_memory(explored).to_dict()).data[0].y) == 2
+    analysed = AnalysedRun(open_file(DATA / "format-1.dashlab", "run"))
+    check_everything(analysed)
+    assert len(go.Figure(resident_memory(analysed).to_dict()).data[0].y) == 2
 
 
 @pytest.mark.parametrize(
@@ -67,39 +67,39 @@ def test_a_recorded_run():
     ids=["nothing", "empty steps", "failures", "only failures", "many steps"],
 )
 def test_runs_at_the_edges(run):
-    check_everything(Explored(run))
+    check_everything(AnalysedRun(run))
 
 
 def test_every_real_snapshot(shared):
     for path in (shared / "snapshots").glob("*.pickle"):
         if path.stem != "synthetic-fixture":
-            check_everything(Explored(open_file(path, path.name)))
+            check_everything(AnalysedRun(open_file(path, path.name)))
 
 
 @pytest.mark.parametrize("count", [10, 2000])
 def test_the_map_is_to_scale_and_bounded(count):
-    explored = many_segments(count)
-    state = explored.state(explored.trace.events)
-    layout = lay_out(cut_into_pieces(explored.run, state))
+    analysed = many_segments(count)
+    state = analysed.state(analysed.trace.events)
+    layout = lay_out(cut_into_pieces(analysed.run, state))
     boxes = layout.boxes(layout.start, layout.start + layout.pieces.size)
-    assert boxes.width.sum() == explored.usage.reserved[-1]
+    assert boxes.width.sum() == analysed.usage.reserved[-1]
     assert (np.diff(layout.start) >= layout.pieces.size[:-1]).all()
     assert (len(layout.segment_first), layout.row_each) == (count, count == 10)
     assert boxes.row.max() < layout.rows <= 18
 
-    [bars] = [trace for trace in block_map(explored, state).to_dict()["data"] if trace.get("type") == "bar"]
+    [bars] = [trace for trace in block_map(analysed, state).to_dict()["data"] if trace.get("type") == "bar"]
     targets = [Target.read(data[0]) for data in bars["customdata"]]
     assert len(targets) < 250
     for row in state.rows:  # every block can be clicked, or zoomed to
-        address = explored.placement.address[row]
+        address = analysed.placement.address[row]
         assert any(
             target.row == row or (target.row == NO_ROW and target.low <= address < target.high) for target in targets
         )
 
 
 def test_the_stack_of_areas_reaches_reserved():
-    explored = Explored(run_of(one_a_step([20, 40, 30, 60])))
-    bars = [trace.y for trace in stacked_memory(explored, by_step(explored)).data if trace.type == "bar"]
+    analysed = AnalysedRun(run_of(one_a_step([20, 40, 30, 60])))
+    bars = [trace.y for trace in stacked_memory(analysed, by_step(analysed)).data if trace.type == "bar"]
     assert np.sum(bars, axis=0).tolist() == [20, 60, 60, 120]
     assert list(bars[0]) == [20, 40, 30, 60]
 
@@ -124,8 +124,8 @@ def test_painting_gives_each_pixel_its_exact_coverage():
 
 
 def test_the_whole_run_shows_lifetimes_and_holes():
-    explored = Explored(run_of([("alloc", 0, 40 * MIB), ("free", 0), ("alloc", 1, 20 * MIB)]))
-    opacity = paint_run(explored, StackedAddresses(explored.spans), np.arange(2), View(0, 4))[3] / 255
+    analysed = AnalysedRun(run_of([("alloc", 0, 40 * MIB), ("free", 0), ("alloc", 1, 20 * MIB)]))
+    opacity = paint_run(analysed, StackedAddresses(analysed.spans), np.arange(2), View(0, 4))[3] / 255
     height, width = opacity.shape
     sampled = opacity[[height // 4, 3 * height // 4]][:, [width * (2 * i + 1) // 8 for i in range(4)]]
     assert sampled.round(2).tolist() == [[0, 1, 0.3, 1], [0, 1, 0.3, 0.35]]  # nothing, live, releasable, stranded
@@ -133,8 +133,8 @@ def test_the_whole_run_shows_lifetimes_and_holes():
 
 def test_names_from_a_file_stay_text():
     run = run_of([("step", {"<b>n</b>": 1}), ("alloc", 0, MIB), ("step", {"<b>n</b>": 2}), ("alloc", 1, MIB)])
-    explored = Explored(replace(run, trace=replace(run.trace, module=Interned.of(["<a href='x'>m</a>"] * 2))))
-    text = "".join(str(figure.to_dict()) for figure in every_chart(explored))
+    analysed = AnalysedRun(replace(run, trace=replace(run.trace, module=Interned.of(["<a href='x'>m</a>"] * 2))))
+    text = "".join(str(figure.to_dict()) for figure in every_chart(analysed))
     assert "&lt;a href" in text
     assert "<a href" not in text
     assert "<b>n</b>" not in text

@@ -2,13 +2,13 @@ from dataclasses import replace
 
 import pytest
 
-from dashlab.records.model_info import ModelInfo, Option, Setup
+from dashlab.records.models.info import ModelInfo, ModelOption, Setup
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.shapes import ShapeStream
 from dashlab.records.specs import Open, Record, Replay
 from dashlab.ui.links.query import from_query, to_query, usual_run
 
-OPTIONS = [Option("attention", "unfused", ["unfused", "fused"]), Option("layers", 2)]
+OPTIONS = [ModelOption("attention", "unfused", ["unfused", "fused"]), ModelOption("layers", 2)]
 INFO = ModelInfo("", OPTIONS, {"batch": 4, "seq": 128}, False, {}, [], Setup(), False)
 USUAL = usual_run("transformer")
 

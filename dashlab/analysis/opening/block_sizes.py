@@ -5,7 +5,7 @@ from bisect import bisect_left
 import numpy as np
 
 from dashlab.allocators.caching import SMALL_REQUEST_BYTES
-from dashlab.allocators.settings import Settings
+from dashlab.allocators.settings import AllocatorSettings
 from dashlab.analysis.spans import Spans, find_homes, find_spans
 from dashlab.formats.snapshot_history import History
 from dashlab.records.errors import InconsistentError
@@ -13,7 +13,7 @@ from dashlab.records.placement import Placement
 from dashlab.records.trace import Bools, Ints, Trace, ints
 
 
-def infer_block_sizes(history: History, spans: Spans, settings: Settings) -> Ints:
+def infer_block_sizes(history: History, spans: Spans, settings: AllocatorSettings) -> Ints:
     """A block is its rounded request, plus any excess that the allocator did not split off.
 
     The large pool never keeps a free block of 1 MiB or less, so a gap that small after a block belongs to it. The

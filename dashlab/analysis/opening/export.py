@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 
 from dashlab.allocators.settings import NO_LIMIT, parse_alloc_conf
-from dashlab.analysis.explored import Explored
+from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.formats.snapshot import Raw
 from dashlab.records.placement import Action
 from dashlab.records.trace import Frame
@@ -13,14 +13,14 @@ from dashlab.records.trace import Frame
 _REPLAY_BASE = 0x7F0000000000  # replayed addresses count down from 0, and real ones are positive
 
 
-def snapshot_bytes(explored: Explored) -> bytes:
-    return pickle.dumps(as_snapshot(explored), protocol=4)  # the newest that PyTorch's viewer reads
+def snapshot_bytes(analysed: AnalysedRun) -> bytes:
+    return pickle.dumps(as_snapshot(analysed), protocol=4)  # the newest that PyTorch's viewer reads
 
 
-def as_snapshot(explored: Explored) -> Raw:
+def as_snapshot(analysed: AnalysedRun) -> Raw:
     """Steps and phases become annotations. Times are event numbers, since a run holds no clock."""
-    exporter = _Exporter(explored)
-    choice = explored.placement.choice
+    exporter = _Exporter(analysed)
+    choice = analysed.placement.choice
     settings = parse_alloc_conf(choice.alloc_conf)
     return {
         "segments": exporter.segments(),
@@ -37,9 +37,9 @@ def as_snapshot(explored: Explored) -> Raw:
 
 
 class _Exporter:
-    def __init__(self, explored: Explored) -> None:
-        self.explored, self.trace, self.placement = explored, explored.trace, explored.placement
-        self.device = explored.run.source.device_index or 0
+    def __init__(self, analysed: AnalysedRun) -> None:
+        self.analysed, self.trace, self.placement = analysed, analysed.trace, analysed.placement
+        self.device = analysed.run.source.device_index or 0
         self._base = _REPLAY_BASE if self.placement.address.min(initial=0) < 0 else 0
         frames: dict[Frame, Raw] = {}
         self._stacks = [
@@ -54,7 +54,7 @@ class _Exporter:
         return self._stacks[self.trace.stack.codes[row]]
 
     def segments(self) -> list[Raw]:
-        trace, state = self.trace, self.explored.state(self.trace.events)
+        trace, state = self.trace, self.analysed.state(self.trace.events)
         blocks: list[list[Raw]] = [[] for _ in state.segments.size]
         for row, segment in zip(state.rows.tolist(), state.row_segment, strict=True):
             status = "active_allocated" if trace.release[row] > trace.events else "active_pending_free"
@@ -103,7 +103,7 @@ class _Exporter:
             add(call.moment, name, call.size, call.stream, call.pool, frames, addr=self._address(call.address))
         driver_events, events = events, []
 
-        free_bytes = iter(self.explored.run.device_free_bytes if placement.origin == "recorded" else ())
+        free_bytes = iter(self.analysed.run.device_free_bytes if placement.origin == "recorded" else ())
         columns = (trace.birth, trace.release, trace.death, trace.size, trace.stream, trace.pool)
         for row, (birth, release, death, *request) in enumerate(zip(*(c.tolist() for c in columns), strict=True)):
             size, stream, pool = request
@@ -119,7 +119,7 @@ class _Exporter:
                         addr=self._address(placement.address[row]),
                     )
             else:
-                room = (placement.choice.capacity_bytes or 0) - int(self.explored.usage.reserved[birth])
+                room = (placement.choice.capacity_bytes or 0) - int(self.analysed.usage.reserved[birth])
                 add(birth, "oom", size, stream, pool, self._frames(row), device_free=next(free_bytes, max(0, room)))
         # At one moment, the driver is called before an allocation and after a free.
         freeing = set(trace.death.tolist())

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from dashlab.allocators.check import check_against_recording
-from dashlab.allocators.settings import Settings, parse_alloc_conf
+from dashlab.allocators.settings import AllocatorSettings, parse_alloc_conf
 from dashlab.analysis.opening.block_sizes import infer_block_sizes
 from dashlab.analysis.opening.recorded_settings import recorded_alloc_conf
 from dashlab.analysis.spans import AddressSpace, find_spans
@@ -100,7 +100,7 @@ def _complete(history: History, snapshot: Raw, source: Source, from_empty: bool)
     return Run(source, trace, placement, match, history.device_free_bytes, warnings=warnings)
 
 
-def _initial_segments(history: History, settings: Settings) -> list[DriverCall]:
+def _initial_segments(history: History, settings: AllocatorSettings) -> list[DriverCall]:
     """A snapshot lists its segments as they were at the end. Undoing the driver's calls gives the start."""
     space = AddressSpace()
     for segment in history.final_segments:
@@ -147,7 +147,7 @@ def _explain_flushes(history: History, reserved_at_start: int) -> History:
     )
 
 
-def _implied_capacity(history: History, placement: Placement, settings: Settings) -> int | None:
+def _implied_capacity(history: History, placement: Placement, settings: AllocatorSettings) -> int | None:
     """A failure states the usable capacity. A forced flush shows only that it is little above the peak."""
     if not history.retries:
         return None

@@ -1,6 +1,6 @@
 """The allocator settings under which a snapshot was recorded."""
 
-from dashlab.allocators.settings import BANDS, NO_LIMIT, Settings, parse_alloc_conf, split_alloc_conf
+from dashlab.allocators.settings import BANDS, NO_LIMIT, AllocatorSettings, parse_alloc_conf, split_alloc_conf
 from dashlab.formats.snapshot import Raw
 from dashlab.records.errors import InputError
 from dashlab.records.sizes import MIB
@@ -20,7 +20,7 @@ def recorded_alloc_conf(snapshot: Raw, saw_expandable: bool | None) -> tuple[str
         stated = parse_alloc_conf(text)
     except InputError as error:
         warnings.append(f"The recorded allocator settings {text[:200]!r} were left out of the replay. {error}")
-        text, stated = "", Settings()
+        text, stated = "", AllocatorSettings()
 
     entries = dict(split_alloc_conf(text))
     expandable = bool(fields.get("expandable_segments")) if saw_expandable is None else saw_expandable

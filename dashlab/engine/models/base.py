@@ -13,10 +13,10 @@ from dashlab.engine.models.blame import explain
 from dashlab.engine.recording.storages import tensors_in
 from dashlab.engine.running.weightless import CudaIsCpu
 from dashlab.records.errors import DashlabError, InputError
-from dashlab.records.formulas import evaluate
-from dashlab.records.inputs import TensorSpec
 from dashlab.records.messages import Text
-from dashlab.records.model_info import Bounds, ModelInfo, Option, Setup
+from dashlab.records.models.formulas import evaluate
+from dashlab.records.models.info import Bounds, ModelInfo, ModelOption, Setup
+from dashlab.records.models.inputs import TensorSpec
 from dashlab.records.trace import Shape
 
 
@@ -35,7 +35,7 @@ class Model:
         self.path, self.name, self.option_texts = path, path.name, option_texts
         self.code_folder = path.parent
         self.summary = ""
-        self.options: list[Option] = []
+        self.options: list[ModelOption] = []
         self.dimensions: dict[str, int | None] = {}
         self.ranges: dict[str, Bounds] = {}
         self.classes: list[str] = []

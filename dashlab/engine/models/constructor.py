@@ -13,7 +13,7 @@ from torch import nn
 
 from dashlab.engine.models.options import arguments_for, options_of, parameters_of, parse_option
 from dashlab.records.errors import Flag, InputError
-from dashlab.records.model_info import Option, OptionValue
+from dashlab.records.models.info import ModelOption, OptionValue
 
 _SETTINGS = re.compile(r"config|cfg|conf$|args$|params$|settings|options|opts?$", re.IGNORECASE)
 
@@ -51,7 +51,7 @@ class Constructor:
 
     def _make_settings(self) -> Any:
         texts = {name: text for name, text in self._texts.items() if name not in self._own | {self._parameter}}
-        given = parse_option(Option("", None), self._texts.get(self._parameter, "{}"))
+        given = parse_option(ModelOption("", None), self._texts.get(self._parameter, "{}"))
         texts = ({name: str(value) for name, value in given.items()} if isinstance(given, dict) else {}) | texts
         source = self._settings
         if isinstance(source, type) and parameters_of(source):
@@ -59,7 +59,7 @@ class Constructor:
         fields = {option.name: option for option in _fields(source)}
         if unknown := [name for name in texts if name not in fields and source is not None]:
             raise InputError(f"{self._name} has no option {unknown[0]!r}. Its options: {', '.join(fields)}.")
-        values = {name: parse_option(fields.get(name, Option(name, None)), text) for name, text in texts.items()}
+        values = {name: parse_option(fields.get(name, ModelOption(name, None)), text) for name, text in texts.items()}
         if source is None:
             return _Given(self._name, values)
         if is_dataclass(source) and not isinstance(source, type):
@@ -117,13 +117,13 @@ def _holds_settings(name: str, value: Any) -> bool:
     return is_plain and bool(_SETTINGS.search(name)) and not callable(value) and not inspect.ismodule(value)
 
 
-def _fields(source: Any) -> list[Option]:
+def _fields(source: Any) -> list[ModelOption]:
     if source is None or (isinstance(source, type) and parameters_of(source)):
         return options_of(source) if source else []
     source = source() if isinstance(source, type) else source
     values = source if isinstance(source, Mapping) else {**vars(type(source)), **vars(source)}
     return [
-        Option(name, value if isinstance(value, OptionValue) else None)
+        ModelOption(name, value if isinstance(value, OptionValue) else None)
         for name, value in values.items()
         if isinstance(name, str) and not name.startswith("_") and not callable(value)
     ]

@@ -13,11 +13,11 @@ from dashlab.engine.models.base import Call, Model, make_tensors
 from dashlab.engine.models.guessing import argument_names, first_that_runs, guess_inputs, sizes_to_try
 from dashlab.engine.prediction.recurrent import WholeSequences
 from dashlab.engine.recording.storages import tensors_in
-from dashlab.engine.running.weightless import hollow_weights
+from dashlab.engine.running.weightless import without_weights
 from dashlab.records.errors import Flag, InputError
-from dashlab.records.inputs import TensorSpec, dimensions_of, parse_inputs, usual_sizes
 from dashlab.records.messages import Message
-from dashlab.records.model_info import ModelInfo, Setup
+from dashlab.records.models.info import ModelInfo, Setup
+from dashlab.records.models.inputs import TensorSpec, dimensions_of, parse_inputs, usual_sizes
 from dashlab.records.trace import Shape
 
 _HOW = (Flag("--input"), ", as in batch,3,height,width or batch,seq:int64.")
@@ -46,7 +46,7 @@ class DescribedModel(Model):
     def _settle(self, given: dict[str, str]) -> None:
         """Finds inputs, and sizes for the dimensions that were given none, that the module takes."""
         try:
-            with self.blamed("in its constructor"), hollow_weights():
+            with self.blamed("in its constructor"), without_weights():
                 module = self.build()
                 if not isinstance(module, nn.Module):
                     return  # which building it for a run reports
@@ -82,7 +82,7 @@ class DescribedModel(Model):
         self, module: nn.Module, choices: list[list[TensorSpec]], given: dict[str, str]
     ) -> tuple[list[TensorSpec], Shape]:
         def attempt(specs: list[TensorSpec], shape: Shape) -> None:
-            without_values = hollow_weights() if self.predictable else nullcontext()
+            without_values = without_weights() if self.predictable else nullcontext()
             with self.blamed(""), torch.no_grad(), without_values, WholeSequences():
                 call = self._call(specs, shape)
                 module.eval()(*call.args, **call.kwargs)

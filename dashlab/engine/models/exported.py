@@ -11,7 +11,7 @@ from torch.utils import _pytree as pytree
 
 from dashlab.engine.models.base import Call, Model, make_tensor, make_tensors
 from dashlab.engine.recording.profiler import dtype_name
-from dashlab.records.inputs import TensorSpec, dimensions_of, usual_name
+from dashlab.records.models.inputs import TensorSpec, dimensions_of, usual_name
 from dashlab.records.trace import Shape
 
 
@@ -76,7 +76,7 @@ class ExportedProgram(Model):
         return Call(*pytree.tree_unflatten(leaves, self._tree))
 
 
-class Onnx(Model):
+class OnnxModel(Model):
     stored_weights, build_is_recorded = True, False
 
     def __init__(self, path: Path, options: dict[str, str]) -> None:

@@ -12,10 +12,10 @@ from torch import Tensor, nn
 from dashlab.engine.models.base import Call, Model
 from dashlab.engine.models.options import parse_option
 from dashlab.records.errors import InputError
-from dashlab.records.model_info import Option, OptionValue
+from dashlab.records.models.info import ModelOption, OptionValue
 from dashlab.records.trace import Shape
 
-_ATTENTION = Option("attention", "sdpa", ["sdpa", "eager"])
+_ATTENTION = ModelOption("attention", "sdpa", ["sdpa", "eager"])
 _SHOWN = ("num_hidden_layers", "hidden_size", "vocab_size", "use_cache")
 _HEADS = ("SEQ_TO_SEQ_CAUSAL_LM", "MASKED_LM", "CAUSAL_LM", "IMAGE_CLASSIFICATION")
 # These can name code or kernels to fetch, or need libraries and devices that a prediction lacks.
@@ -39,7 +39,7 @@ class HuggingFace(Model):
             self._class = _model_class(self._config)
         text = self._config.get_text_config()
         self.summary = f"{self._class.__name__}, from transformers, with random weights."
-        self.options = [_ATTENTION, *(Option(key, getattr(text, key)) for key in _SHOWN if _is_plain(text, key))]
+        self.options = [_ATTENTION, *(ModelOption(key, getattr(text, key)) for key in _SHOWN if _is_plain(text, key))]
         self._arguments = inspect.signature(self._class.forward).parameters
         self._input = self._class.main_input_name
         self._find_dimensions(text)
@@ -61,7 +61,7 @@ class HuggingFace(Model):
                     raise InputError(
                         f"{self.name} has no option {key!r}. Its options: attention, and its config's keys."
                     )
-                value = parse_option(Option(key, getattr(owner, key) if _is_plain(owner, key) else None), text)
+                value = parse_option(ModelOption(key, getattr(owner, key) if _is_plain(owner, key) else None), text)
                 place = kept if owner is config else kept.setdefault("text_config", {})
                 place[owner.attribute_map.get(key, key)] = value
         # Made again, so that what the config derives from a changed key follows it.

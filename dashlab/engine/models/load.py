@@ -2,15 +2,15 @@
 
 from dashlab.engine.models.base import Model
 from dashlab.engine.models.described import TorchScript
-from dashlab.engine.models.exported import ExportedProgram, Onnx
+from dashlab.engine.models.exported import ExportedProgram, OnnxModel
 from dashlab.engine.models.hugging_face import HuggingFace
 from dashlab.engine.models.python import load_python
 from dashlab.formats.model_kind import Kind, model_kind
 from dashlab.records.errors import InputError
-from dashlab.records.model_info import Setup
+from dashlab.records.models.info import Setup
 from dashlab.workloads import BUILT_IN, model_path
 
-_SELF_DESCRIBING = {Kind.EXPORTED: ExportedProgram, Kind.ONNX: Onnx, Kind.CONFIG: HuggingFace}
+_SELF_DESCRIBING = {Kind.EXPORTED: ExportedProgram, Kind.ONNX: OnnxModel, Kind.CONFIG: HuggingFace}
 
 
 def load_model(name_or_path: str, setup: Setup, options: dict[str, str]) -> Model:

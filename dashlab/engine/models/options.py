@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, Literal, get_args, get_origin
 
 from dashlab.records.errors import Flag, InputError
-from dashlab.records.model_info import Option, OptionValue
+from dashlab.records.models.info import ModelOption, OptionValue
 
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
@@ -19,13 +19,13 @@ def parameters_of(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
     return {name: p for name, p in signature.parameters.items() if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
 
 
-def options_of(function: Callable[..., Any]) -> list[Option]:
+def options_of(function: Callable[..., Any]) -> list[ModelOption]:
     """A default that no control can show, such as a list, is left to the function, and can be typed over."""
     options = []
     for name, parameter in parameters_of(function).items():
         choices = list(get_args(parameter.annotation)) if get_origin(parameter.annotation) is Literal else []
         plain = all(isinstance(value, OptionValue) for value in [parameter.default, *choices])
-        options.append(Option(name, parameter.default, choices) if plain else Option(name, None))
+        options.append(ModelOption(name, parameter.default, choices) if plain else ModelOption(name, None))
     return options
 
 
@@ -38,7 +38,7 @@ def arguments_for(function: Callable[..., Any], texts: dict[str, str], owner: st
     parameters = parameters_of(function)
     if missing := [name for name, p in parameters.items() if p.default is p.empty and name not in texts]:
         raise InputError(f"{owner} needs a value for {', '.join(missing)}", Flag(f"--option {missing[0]}=VALUE"), ".")
-    arguments = {name: parse_option(options.get(name, Option(name, None)), text) for name, text in texts.items()}
+    arguments = {name: parse_option(options.get(name, ModelOption(name, None)), text) for name, text in texts.items()}
     return {name: _as_annotated(value, parameters.get(name)) for name, value in arguments.items()}
 
 
@@ -48,7 +48,7 @@ def _as_annotated(value: Any, parameter: inspect.Parameter | None) -> Any:
     return kind(**value) if kind and isinstance(value, dict) and hasattr(kind, "__dataclass_fields__") else value
 
 
-def parse_option(option: Option, text: str) -> Any:
+def parse_option(option: ModelOption, text: str) -> Any:
     if option.default is None and not option.choices:
         try:
             return ast.literal_eval({"true": "True", "false": "False"}.get(text, text))

@@ -21,7 +21,7 @@ from dashlab.engine.models.options import arguments_for, options_of, parameters_
 from dashlab.engine.models.script import needed_statements
 from dashlab.engine.recording.call_sites import UNPACKED
 from dashlab.records.errors import Flag, InputError
-from dashlab.records.model_info import Setup
+from dashlab.records.models.info import Setup
 from dashlab.records.trace import Shape
 
 _MODULE_NAME = "dashlab_model"

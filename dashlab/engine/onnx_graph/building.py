@@ -9,15 +9,15 @@ from torch import Tensor, nn
 
 from dashlab.engine.onnx_graph import usage
 from dashlab.engine.onnx_graph.calls import OPERATORS, bind
-from dashlab.engine.onnx_graph.module import Onnx, Source, Step, Weight, as_results, layer_class
+from dashlab.engine.onnx_graph.module import NodeStep, Onnx, Source, WeightSlot, as_results, layer_class
 from dashlab.engine.onnx_graph.ops import shape_arithmetic
-from dashlab.engine.onnx_graph.reading import Graph, Node
-from dashlab.engine.onnx_graph.values import Place, Small, torch_dtype
+from dashlab.engine.onnx_graph.reading import OnnxGraph, OnnxNode
+from dashlab.engine.onnx_graph.values import Small, ValuePlace, torch_dtype
 from dashlab.engine.onnx_graph.weights import Weights
 
 
 class Builder:
-    def __init__(self, graph: Graph, weights: Weights) -> None:
+    def __init__(self, graph: OnnxGraph, weights: Weights) -> None:
         self.module = Onnx()
         self.reading_tensors: list[str] = []  # layers whose shape, or whose running at all, a tensor's values decide
         self._graph = graph
@@ -32,7 +32,7 @@ class Builder:
         self._constants = {key: value for key, value in self._stored.items() if isinstance(value, Small)}
         self._tensors = {*graph.inputs, *self._stored} - self._constants.keys()
         self._learned = {key for node in nodes for key in node.inputs[: 3 if node.op == "BatchNormalization" else None]}
-        self._registered: dict[str, Weight] = {}
+        self._registered: dict[str, WeightSlot] = {}
         self._name_counts: Counter[str] = Counter()
         for node in nodes:
             self._add(node)
@@ -41,7 +41,7 @@ class Builder:
         self._choose_witnesses()
         self._mark_last_uses()
 
-    def _add(self, node: Node) -> None:
+    def _add(self, node: OnnxNode) -> None:
         for key, wanted in node.when:
             if key in self._constants and bool(self._constants[key].items[0]) != wanted:
                 return
@@ -49,25 +49,25 @@ class Builder:
         if not (self._is_shape_arithmetic(node) and self._add_shape_arithmetic(node)):
             self._add_layer(node)
 
-    def _is_shape_arithmetic(self, node: Node) -> bool:
+    def _is_shape_arithmetic(self, node: OnnxNode) -> bool:
         if node.op in shape_arithmetic.GROWING and self._deciding.isdisjoint(node.outputs):
             return False
         return node.op in shape_arithmetic.OPERATORS and self._tensors.isdisjoint(usage.contents_read(node))
 
-    def _add_shape_arithmetic(self, node: Node) -> bool:
+    def _add_shape_arithmetic(self, node: OnnxNode) -> bool:
         call = bind(shape_arithmetic.OPERATORS[node.op], node, self._graph.opset)
         inputs = [self._outline(key) for key in node.inputs]
         if node.when or any(isinstance(source, str) for source in inputs):
-            self.module.steps.append(Step(call, tuple(inputs), tuple(node.outputs), node.when))
+            self.module.steps.append(NodeStep(call, tuple(inputs), tuple(node.outputs), node.when))
             return True
         try:
-            results = as_results(call.run(inputs, Place(torch.device("cpu"), None)))
+            results = as_results(call.run(inputs, ValuePlace(torch.device("cpu"), None)))
         except (ArithmeticError, ValueError):  # where Python raises, tensors give inf or nan
             return False
         self._constants.update(zip(node.outputs, results, strict=True))
         return True
 
-    def _add_layer(self, node: Node) -> None:
+    def _add_layer(self, node: OnnxNode) -> None:
         layer = layer_class(node.op)(bind(OPERATORS[node.op], node, self._graph.opset))
         name = _free_name(self.module, node.name, node.op, self._name_counts)
         self.module.add_module(name, layer)
@@ -75,11 +75,11 @@ class Builder:
         for position, key in enumerate(node.inputs):
             tensor = self._stored.get(key)
             if isinstance(tensor, Tensor) and key not in self._registered:
-                self._registered[key] = Weight(name, self._register(layer, key, tensor))
+                self._registered[key] = WeightSlot(name, self._register(layer, key, tensor))
                 layer.own_inputs.append((position, self._registered[key].name))
             else:
                 inputs.append(self._source(key))
-        self.module.steps.append(Step(name, tuple(inputs), tuple(node.outputs), node.when))
+        self.module.steps.append(NodeStep(name, tuple(inputs), tuple(node.outputs), node.when))
         self._tensors.update(node.outputs)
         if not self._tensors.isdisjoint(usage.read_as_numbers(node)) or node.op == "NonZero":
             self.reading_tensors.append(name)

@@ -9,8 +9,8 @@ from onnx import TensorProto
 from torch import Tensor
 
 from dashlab.engine.onnx_graph.ops import elementwise, indexing, layers, layout, recurrent, reductions, resize, windows
-from dashlab.engine.onnx_graph.reading import Node
-from dashlab.engine.onnx_graph.values import Operand, Place, RefusedError, Small, Value, torch_dtype
+from dashlab.engine.onnx_graph.reading import OnnxNode
+from dashlab.engine.onnx_graph.values import Operand, RefusedError, Small, Value, ValuePlace, torch_dtype
 from dashlab.engine.onnx_graph.weights import small_attribute
 
 Function = Callable[..., Any]
@@ -36,13 +36,13 @@ _FORMS[None] = "absent"
 _signature = cache(inspect.signature)
 
 
-class Call(NamedTuple):
+class NodeCall(NamedTuple):
     function: Function
     forms: tuple[Form, ...]
     keywords: dict[str, Any]
     needs_place: bool
 
-    def run(self, inputs: list[Any], place: Place) -> Any:
+    def run(self, inputs: list[Any], place: ValuePlace) -> Any:
         arguments: list[Any] = []
         for index, value in enumerate(inputs):
             form = self.forms[index]
@@ -69,7 +69,7 @@ def input_forms(function: Function, count: int) -> tuple[Form, ...]:
     return tuple(forms[:count])
 
 
-def bind(function: Function, node: Node, opset: int) -> Call:
+def bind(function: Function, node: OnnxNode, opset: int) -> NodeCall:
     def refusal(what: str) -> RefusedError:
         where = f" (node {node.name[:100]})" if node.name else ""
         return RefusedError(f"uses {node.op} with {what[:200]}{where}, which dashlab does not support.")
@@ -101,7 +101,7 @@ def bind(function: Function, node: Node, opset: int) -> Call:
     except TypeError as error:
         raise RefusedError(f"has a malformed {node.op} node: {error}.") from None
     keywords.pop("place", None)
-    return Call(function, forms, keywords, "place" in parameters)
+    return NodeCall(function, forms, keywords, "place" in parameters)
 
 
 def _converted(name: str, value: Any) -> Any:

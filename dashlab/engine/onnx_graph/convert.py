@@ -9,7 +9,7 @@ from torch import nn
 from dashlab.engine.onnx_graph.building import Builder
 from dashlab.engine.onnx_graph.calls import OPERATORS
 from dashlab.engine.onnx_graph.ops import shape_arithmetic
-from dashlab.engine.onnx_graph.reading import Graph, load, operators_in
+from dashlab.engine.onnx_graph.reading import OnnxGraph, load, operators_in
 from dashlab.engine.onnx_graph.values import RefusedError, torch_dtype
 from dashlab.engine.onnx_graph.weights import Weights
 from dashlab.records.errors import InputError
@@ -44,7 +44,7 @@ def _convert(path: Path) -> Converted:
     if unsupported := sorted(set(operators_in(model.graph)) - SUPPORTED):
         listed = ", ".join(name[:100] for name in unsupported)
         raise RefusedError(f"uses operators that dashlab does not support: {listed}.")
-    graph, weights = Graph(model), Weights(path.absolute().parent)
+    graph, weights = OnnxGraph(model), Weights(path.absolute().parent)
     inputs = [_describe(value) for value in graph.inputs.values()]
     if not all(value.type.WhichOneof("value") in ("tensor_type", None) for value in model.graph.output):
         raise RefusedError("has an output that is not a tensor, which dashlab does not support.")

@@ -6,36 +6,36 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from dashlab.engine.onnx_graph.calls import Call
+from dashlab.engine.onnx_graph.calls import NodeCall
 from dashlab.engine.onnx_graph.reading import Conditions
-from dashlab.engine.onnx_graph.values import Place, Small
+from dashlab.engine.onnx_graph.values import Small, ValuePlace
 
 
-class Weight(NamedTuple):
+class WeightSlot(NamedTuple):
     layer: str
     name: str
 
 
-Source = str | Small | Weight | None  # a string is the key of an input or of an earlier result
+Source = str | Small | WeightSlot | None  # a string is the key of an input or of an earlier result
 
 
-class Step(NamedTuple):
-    action: str | Call  # the name of a layer, or shape arithmetic
+class NodeStep(NamedTuple):
+    action: str | NodeCall  # the name of a layer, or shape arithmetic
     inputs: tuple[Source, ...]
     outputs: tuple[str, ...]
     when: Conditions
     last_uses: tuple[str, ...] = ()
 
 
-class Layer(nn.Module):
+class NodeLayer(nn.Module):
     """One node. Like torch's own layers, it is called without the weights that it holds."""
 
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: NodeCall) -> None:
         super().__init__()
         self.call = call
         self.own_inputs: list[tuple[int, str]] = []
 
-    def forward(self, *inputs: Any, place: Place) -> Any:
+    def forward(self, *inputs: Any, place: ValuePlace) -> Any:
         arguments = list(inputs)
         for position, name in self.own_inputs:
             arguments.insert(position, getattr(self, name))
@@ -43,15 +43,15 @@ class Layer(nn.Module):
 
 
 @cache
-def layer_class(op: str) -> type[Layer]:
-    return type(op, (Layer,), {"__module__": __name__})
+def layer_class(op: str) -> type[NodeLayer]:
+    return type(op, (NodeLayer,), {"__module__": __name__})
 
 
 class Onnx(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.input_keys: list[str] = []
-        self.steps: list[Step] = []
+        self.steps: list[NodeStep] = []
         self.results: list[Source] = []
         # One tensor of each floating type in the file, to tell when the module has been cast.
         self.witnesses: list[tuple[Source, torch.dtype]] = []
@@ -69,22 +69,22 @@ class Onnx(nn.Module):
         outputs = [place.tensor(self._fetch(source, values)) for source in self.results]
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
-    def _place(self, inputs: tuple[Tensor, ...], values: dict[str, Any]) -> Place:
+    def _place(self, inputs: tuple[Tensor, ...], values: dict[str, Any]) -> ValuePlace:
         device = inputs[0].device if inputs else next(self.parameters(), torch.empty(0)).device
         for source, declared in self.witnesses:
             dtype = self._fetch(source, values).dtype
             if dtype != declared:
-                return Place(device, dtype)
-        return Place(device, None)
+                return ValuePlace(device, dtype)
+        return ValuePlace(device, None)
 
-    def _is_reached(self, step: Step, values: dict[str, Any], place: Place) -> bool:
+    def _is_reached(self, step: NodeStep, values: dict[str, Any], place: ValuePlace) -> bool:
         for key, wanted in step.when:  # in order, since an inner condition exists only inside its outer branch
             taken = place.numbers(values[key])[0]
             if (taken and not wanted) or (wanted and not taken):
                 return False
         return True
 
-    def _run(self, step: Step, values: dict[str, Any], place: Place) -> None:
+    def _run(self, step: NodeStep, values: dict[str, Any], place: ValuePlace) -> None:
         inputs = [self._fetch(source, values) for source in step.inputs]
         if isinstance(step.action, str):
             result = getattr(self, step.action)(*inputs, place=place)
@@ -95,7 +95,7 @@ class Onnx(nn.Module):
             values[key] = results[index]
 
     def _fetch(self, source: Source, values: dict[str, Any]) -> Any:
-        if isinstance(source, Weight):
+        if isinstance(source, WeightSlot):
             return getattr(getattr(self, source.layer), source.name)
         return values[source] if isinstance(source, str) else source
 

@@ -22,7 +22,7 @@ Conditions = tuple[tuple[str, bool], ...]
 
 
 @dataclass
-class Node:
+class OnnxNode:
     name: str
     op: str
     inputs: list[str]  # keys of values, or "" for one that is left out
@@ -57,12 +57,12 @@ def operators_in(graph: GraphProto) -> Iterator[str]:
             yield from operators_in(attribute.g)
 
 
-class Graph:
+class OnnxGraph:
     """Values get keys of our own, since branches may reuse a name."""
 
     def __init__(self, model: ModelProto) -> None:
         self.opset = max((o.version for o in model.opset_import if o.domain in _DEFAULT_DOMAINS), default=1)
-        self.nodes: list[Node] = []
+        self.nodes: list[OnnxNode] = []
         self.stored: dict[str, Stored] = {}
         self._keys = (f"v{number}" for number in count())
         initialized = {tensor.name for tensor in model.graph.initializer}
@@ -72,7 +72,7 @@ class Graph:
         for index, key in enumerate(self.outputs):
             if key in self.stored:  # a weight needs a node to belong to
                 self.outputs[index] = next(self._keys)
-                self.nodes.append(Node("", "Identity", [key], [self.outputs[index]], {}))
+                self.nodes.append(OnnxNode("", "Identity", [key], [self.outputs[index]], {}))
 
     def _read(self, graph: GraphProto, scope: ChainMap[str, str], when: Conditions) -> list[str]:
         if graph.sparse_initializer:
@@ -90,7 +90,7 @@ class Graph:
                 self._read_branches(node, inputs[0], attributes, scope, when)
             else:
                 outputs = [self._define(scope, name) for name in node.output]
-                self.nodes.append(Node(node.name, node.op_type, inputs, outputs, attributes, when))
+                self.nodes.append(OnnxNode(node.name, node.op_type, inputs, outputs, attributes, when))
         return [_look_up(scope, value.name) for value in graph.output]
 
     def _read_branches(
@@ -102,7 +102,7 @@ class Graph:
         outputs = [self._define(scope, name) for name in node.output]
         for name, keys in results.items():
             for key, output in zip(keys, outputs, strict=True):
-                self.nodes.append(Node(node.name, "If", [key], [output], {}, inside[name]))
+                self.nodes.append(OnnxNode(node.name, "If", [key], [output], {}, inside[name]))
 
     def _define(self, scope: ChainMap[str, str], name: str) -> str:
         key = next(self._keys)

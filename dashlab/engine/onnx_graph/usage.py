@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from dashlab.engine.onnx_graph.calls import OPERATORS, input_forms
 from dashlab.engine.onnx_graph.ops import shape_arithmetic
-from dashlab.engine.onnx_graph.reading import Graph, Node
+from dashlab.engine.onnx_graph.reading import OnnxGraph, OnnxNode
 
 
-def needed_nodes(graph: Graph) -> list[Node]:
+def needed_nodes(graph: OnnxGraph) -> list[OnnxNode]:
     """Without the optional outputs that nothing reads, which would cost memory that no runtime spends."""
     needed, nodes = set(graph.outputs), []
     for node in reversed(graph.nodes):
@@ -23,19 +23,19 @@ def needed_nodes(graph: Graph) -> list[Node]:
     return nodes[::-1]
 
 
-def read_as_numbers(node: Node) -> list[str]:
+def read_as_numbers(node: OnnxNode) -> list[str]:
     forms = input_forms(OPERATORS[node.op], len(node.inputs)) if node.op in OPERATORS else ()
     keys = [key for key, form in zip(node.inputs, forms, strict=False) if key and form in ("numbers", "number")]
     return keys + [key for key, _ in node.when]
 
 
-def contents_read(node: Node) -> list[str]:
+def contents_read(node: OnnxNode) -> list[str]:
     """The inputs whose items matter, rather than their shape or type alone."""
     count = {"Shape": 0, "Size": 0, "CastLike": 1}.get(node.op)
     return [key for key in node.inputs[:count] if key]
 
 
-def deciding_shapes(nodes: list[Node]) -> set[str]:
+def deciding_shapes(nodes: list[OnnxNode]) -> set[str]:
     keys: set[str] = set()
     for node in reversed(nodes):
         keys.update(read_as_numbers(node))

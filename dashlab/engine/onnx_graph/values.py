@@ -37,7 +37,7 @@ Value = Tensor | Small
 Operand = Tensor | float  # a number where that broadcasts alike, which saves making a tensor of it
 
 
-class Place(NamedTuple):
+class ValuePlace(NamedTuple):
     """Where one call of the model makes its tensors."""
 
     device: torch.device

@@ -20,7 +20,7 @@ from dashlab.engine.recording.locator import Locator
 from dashlab.engine.recording.storages import tensors_in
 from dashlab.engine.running.stepper import Stepper
 from dashlab.engine.running.steps import run_steps, run_warnings, traits_of
-from dashlab.engine.running.weightless import CudaIsCpu, hollow_weights
+from dashlab.engine.running.weightless import CudaIsCpu, without_weights
 from dashlab.records.cards import CARDS
 from dashlab.records.errors import NeedsValuesError
 from dashlab.records.placement import AllocatorChoice
@@ -32,10 +32,10 @@ from dashlab.records.trace import Category, Shape
 _NO_CUDNN = "cuDNN's workspaces for convolutions and recurrent layers cannot be known without a GPU, and are left out."
 
 
-def hollow_stepper(model: Model, spec: Record) -> Stepper:
+def weightless_stepper(model: Model, spec: Record) -> Stepper:
     if not model.predictable:
         raise NeedsValuesError(f"{model.name} is TorchScript, which cannot be traced.", *RUN_FOR_REAL)
-    with nullcontext() if model.stored_weights else hollow_weights():
+    with nullcontext() if model.stored_weights else without_weights():
         return Stepper(model, replace(spec, device="cpu"))
 
 
@@ -62,7 +62,7 @@ class Predictor:
         """Without `whole_sequences`, recurrent layers run the CPU's operators, whose arithmetic can be counted."""
         self._model, self._spec, self._whole_sequences = model, spec, whole_sequences
         self._card = CARDS.get(spec.target)
-        self._stepper = hollow_stepper(model, spec)
+        self._stepper = weightless_stepper(model, spec)
         self._fake_mode = FakeTensorMode(allow_non_fake_inputs=True)
         self._originals: dict[int, Tensor] = {}
 

@@ -70,7 +70,7 @@ class KnownValues:
 
     def _knows(self, tensor: Tensor) -> bool:
         if not isinstance(tensor, FakeTensor):
-            return tensor.untyped_storage().nbytes() <= 2**16  # larger ones may be hollow
+            return tensor.untyped_storage().nbytes() <= 2**16  # larger ones may never have been filled
         return tensor.untyped_storage() in self._storages
 
     def _real(self, tensor: Tensor) -> Tensor:

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
-from dashlab.engine.recording.profiler import Memory, Window
+from dashlab.engine.recording.profiler import Memory, ProfilerWindow
 
 
 def peak_bytes(action: Callable[[], object], device: str) -> int:
     """Of what it takes from torch's allocator, its result included."""
-    window = Window()
+    window = ProfilerWindow()
     try:
         action()
     finally:

@@ -94,10 +94,10 @@ def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
-class Window:
+class ProfilerWindow:
     """One stretch of profiling. A long run is cut into many, since the profiler keeps every event until it stops."""
 
-    def __init__(self, after: "Window | None" = None) -> None:
+    def __init__(self, after: "ProfilerWindow | None" = None) -> None:
         if torch.autograd._profiler_enabled():
             raise InputError("Cannot record while another recording or a torch.profiler is running in this thread.")
         os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or each window prints two lines

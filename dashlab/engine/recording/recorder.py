@@ -20,7 +20,7 @@ from dashlab.analysis.opening.recorded import run_from_snapshot
 from dashlab.engine.recording import cuda_history
 from dashlab.engine.recording.call_sites import SiteTracker
 from dashlab.engine.recording.ledger import Known, Ledger
-from dashlab.engine.recording.profiler import Window, marker
+from dashlab.engine.recording.profiler import ProfilerWindow, marker
 from dashlab.engine.recording.resident import resident_bytes, trim_heap
 from dashlab.engine.recording.storages import Found, existing_objects, identify, tensors_in, weights_of
 from dashlab.records.placement import AllocatorChoice
@@ -50,7 +50,7 @@ class Recorder:
 
     def start(self) -> None:
         self._learn_what_exists()
-        self._window = Window()
+        self._window = ProfilerWindow()
         if self._cuda:
             cuda_history.start_history()
         self._count_live_bytes()
@@ -67,7 +67,7 @@ class Recorder:
             gc.disable()  # a tensor collected between two windows would be freed unseen
             try:
                 self._read_window()
-                self._window = Window(after=self._window)
+                self._window = ProfilerWindow(after=self._window)
             finally:
                 if collecting:
                     gc.enable()

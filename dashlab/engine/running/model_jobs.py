@@ -6,7 +6,7 @@ from dashlab.engine.prediction.preflight import check_fits_here
 from dashlab.engine.running.model_run import record_model
 from dashlab.engine.running.stepper import open_model
 from dashlab.records.errors import InputError
-from dashlab.records.model_info import ModelInfo
+from dashlab.records.models.info import ModelInfo
 from dashlab.records.run import Run
 from dashlab.records.specs import Describe, Record
 from dashlab.records.tasks import ReportProgress

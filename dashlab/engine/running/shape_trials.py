@@ -10,12 +10,12 @@ from dashlab.engine.running.stepper import Stepper
 from dashlab.records import limits
 from dashlab.records.errors import InputError
 from dashlab.records.messages import Message
-from dashlab.records.model_info import Bounds
+from dashlab.records.models.info import Bounds
+from dashlab.records.models.trials import Trial, Which
 from dashlab.records.shapes import format_shape, varying_dimensions
 from dashlab.records.specs import Record
 from dashlab.records.tasks import ReportProgress
 from dashlab.records.trace import Shape
-from dashlab.records.trials import Trial, Which
 
 
 def telling_shapes(shapes: list[Shape], ranges: dict[str, Bounds]) -> dict[Which, Shape]:

@@ -21,8 +21,8 @@ _LARGE_ELEMENTS = 2**14
 
 
 @contextmanager
-def hollow_weights() -> Iterator[None]:
-    with CudaIsCpu(), _Hollow():
+def without_weights() -> Iterator[None]:
+    with CudaIsCpu(), _Weightless():
         yield
 
 
@@ -43,7 +43,7 @@ def _on_cpu(value: Any) -> Any:
     return "cpu" if isinstance(value, str | torch.device) and str(value).startswith("cuda") else value
 
 
-class _Hollow(TorchDispatchMode):
+class _Weightless(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         tensors = list(tensors_in([args, kwargs]))

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from dashlab.features.convolutions.records import Algorithm, Case, ConvolutionReport, Entry, Race
+from dashlab.features.convolutions.records import Algorithm, Case, CaseResult, ConvolutionReport, Entry
 from dashlab.records.sizes import format_size
 
 TITLES = {"direct": "Direct", "im2col": "im2col", "winograd": "Winograd", "fft": "FFT", "torch": "torch's conv2d"}
@@ -34,17 +34,17 @@ def fastest(entries: list[Entry]) -> tuple[Algorithm | None, list[Algorithm]]:
     return winner, [name for name in times if name != winner and not times[winner].clearly_below(times[name])]
 
 
-def rule_is_right(race: Race) -> bool:
+def rule_is_right(race: CaseResult) -> bool:
     return race.rule == race.winner or race.rule in race.tied
 
 
-def behind_winner(race: Race, algorithm: str) -> float | None:
+def behind_winner(race: CaseResult, algorithm: str) -> float | None:
     """How many times as long it takes."""
     own, best = race.entry(algorithm).time, race.winner and race.entry(race.winner).time
     return own.median_s / best.median_s if own and best else None
 
 
-def where(race: Race) -> str:
+def where(race: CaseResult) -> str:
     return f"{race.size} px with a {race.filter}×{race.filter} filter"
 
 
@@ -52,7 +52,7 @@ def convolution_sentence(report: ConvolutionReport) -> str:
     return _planned(report.races) if report.provenance == "computed" else _measured(report.races)
 
 
-def _planned(races: list[Race]) -> str:
+def _planned(races: list[CaseResult]) -> str:
     (rule, by_rule), (backend, by_torch) = (
         Counter(getattr(race, choice) for race in races).most_common(1)[0] for choice in ("rule", "backend")
     )
@@ -64,7 +64,7 @@ def _planned(races: list[Race]) -> str:
     )
 
 
-def _measured(races: list[Race]) -> str:
+def _measured(races: list[CaseResult]) -> str:
     if not (run := [race for race in races if race.winner]):
         return "Every algorithm was skipped. The reasons are below."
     right = sum(map(rule_is_right, run))

@@ -5,7 +5,7 @@ import plotly.graph_objects as go
 from dashlab.charts import style
 from dashlab.charts.style import Spec
 from dashlab.features.convolutions.analysis import TITLES, behind_winner, rule_is_right, where
-from dashlab.features.convolutions.records import ALGORITHMS, Entry, Race
+from dashlab.features.convolutions.records import ALGORITHMS, CaseResult, Entry
 from dashlab.records.sizes import format_size
 from dashlab.records.timings import format_seconds
 
@@ -13,7 +13,7 @@ _HUES = {"direct": "86,180,233", "im2col": "230,159,0", "winograd": "0,158,115",
 _ROOMY_COLUMNS = 7  # with more, a cell has room for a name alone
 
 
-def choice_map(races: list[Race], timed: bool) -> go.Figure:
+def choice_map(races: list[CaseResult], timed: bool) -> go.Figure:
     """Coloured by the winner, or before any timing by the rule of thumb."""
     sizes, filters = (sorted({getattr(race, name) for race in races}) for name in ("size", "filter"))
     traces = []
@@ -52,11 +52,11 @@ def _cells(labels: list[str], title: str) -> Spec:
     return ticks | {"showgrid": False, "zeroline": False, "title": {"text": title}}
 
 
-def _planned_lines(race: Race) -> list[str]:
+def _planned_lines(race: CaseResult) -> list[str]:
     return [f"<b>rule: {TITLES[race.rule]}</b>", f"torch: {style.as_text(race.backend)}"]
 
 
-def _timed_lines(race: Race) -> list[str]:
+def _timed_lines(race: CaseResult) -> list[str]:
     def time(algorithm: str) -> str:
         return format_seconds(found.median_s) if (found := race.entry(algorithm).time) else "skipped"
 
@@ -77,7 +77,7 @@ def _entry_line(entry: Entry) -> str:
     return f"{TITLES[entry.algorithm]}: {', '.join(filter(None, parts)) or 'not timed yet'}"
 
 
-def time_lines(races: list[Race]) -> go.Figure:
+def time_lines(races: list[CaseResult]) -> go.Figure:
     traces = []
     for name in TITLES:
         if timed := [(race.size, time) for race in races if (time := race.entry(name).time)]:
@@ -97,7 +97,7 @@ def time_lines(races: list[Race]) -> go.Figure:
     return _by_size(traces, races, "time", ticks, list(map(format_seconds, ticks)))
 
 
-def workspace_lines(races: list[Race], timed: bool) -> go.Figure:
+def workspace_lines(races: list[CaseResult], timed: bool) -> go.Figure:
     """Once timed, only what was measured is drawn."""
     traces = []
     for name in TITLES:
@@ -117,7 +117,9 @@ def _line(name: str) -> Spec:
     return {"mode": "lines+markers", "name": shown, "line": line, "hovertemplate": "%{hovertext}"}
 
 
-def _by_size(traces: list[Spec], races: list[Race], title: str, ticks: list[float], labels: list[str]) -> go.Figure:
+def _by_size(
+    traces: list[Spec], races: list[CaseResult], title: str, ticks: list[float], labels: list[str]
+) -> go.Figure:
     layout = {
         "hovermode": "x unified",
         "showlegend": True,

@@ -8,10 +8,10 @@ from dashlab.cli.output import print_result, table_lines
 from dashlab.cli.waiting import finish
 from dashlab.features.convolutions import analysis as choice
 from dashlab.features.convolutions.records import (
+    CaseResult,
     Entry,
     Grid,
     PlanConvolutions,
-    Race,
     TimeConvolutions,
 )
 from dashlab.records.sizes import format_size, parse_size
@@ -52,7 +52,7 @@ def convolutions(arguments: argparse.Namespace) -> None:
     print_result(asdict(report), [*lines, f"The rule of thumb: {choice.RULE}"], arguments.json)
 
 
-def _race_row(race: Race) -> list[str]:
+def _race_row(race: CaseResult) -> list[str]:
     def cell(entry: Entry) -> str:
         workspace = "" if entry.workspace_bytes is None else format_size(entry.workspace_bytes)
         if time := entry.time:

@@ -71,7 +71,7 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Race:
+class CaseResult:
     size: int
     filter: int
     operations: int
@@ -87,7 +87,7 @@ class Race:
 
 @dataclass(frozen=True)
 class ConvolutionReport:
-    races: list[Race]
+    races: list[CaseResult]
     provenance: str
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 import plotly.graph_objects as go
 
-from dashlab.analysis.explored import Explored
-from dashlab.analysis.pieces import Waste, cut_into_pieces
+from dashlab.analysis.analysed_run import AnalysedRun
+from dashlab.analysis.pieces import WasteKind, cut_into_pieces
 from dashlab.charts import style
 from dashlab.charts.block_layout import lay_out
 from dashlab.charts.block_map import block_map
@@ -15,18 +15,18 @@ from dashlab.records.timings import Timing
 _BAR_HEIGHT = 44
 
 
-def named_blocks(explored: Explored, height: int = 310) -> go.Figure:
+def named_blocks(analysed: AnalysedRun, height: int = 310) -> go.Figure:
     """The block map at the end of a scripted run, with each tensor's name on its block."""
-    state = explored.state(explored.trace.events)
-    figure, pieces = block_map(explored, state, height=height), cut_into_pieces(explored.run, state, None)
+    state = analysed.state(analysed.trace.events)
+    figure, pieces = block_map(analysed, state, height=height), cut_into_pieces(analysed.run, state, None)
     if not len(state.rows):
         return figure
     layout = lay_out(pieces)
     pieces = layout.pieces  # in the order drawn
-    live = np.flatnonzero(pieces.kind < Waste.ROUNDING)
+    live = np.flatnonzero(pieces.kind < WasteKind.ROUNDING)
     unit = style.size_unit(layout.row_bytes)[1]
     boxes = layout.boxes(layout.start[live], (layout.start + pieces.size)[live])
-    names = [f" <b>{style.as_text(explored.trace.module[row])}</b>" for row in pieces.row[live[boxes.source]]]
+    names = [f" <b>{style.as_text(analysed.trace.module[row])}</b>" for row in pieces.row[live[boxes.source]]]
     labels = {"x": boxes.left / unit, "y": boxes.row, "text": names, "mode": "text", "textposition": "middle right"}
     drawn = figure.to_dict()
     drawn["data"].append(

@@ -7,11 +7,11 @@ from typing import Any
 
 import torch
 
-from dashlab.analysis.explored import Explored
-from dashlab.engine.recording.profiler import Memory, Window
+from dashlab.analysis.analysed_run import AnalysedRun
+from dashlab.engine.recording.profiler import Memory, ProfilerWindow
 from dashlab.engine.running.timing import time_interleaved
 from dashlab.features.lessons.analysis import Script
-from dashlab.features.lessons.records import Snippets, TimeSnippets, Timings, WeighSnippets, Weight, Weights
+from dashlab.features.lessons.records import SnippetMemory, Snippets, TimeSnippets, Timings, WeighSnippets, Weights
 from dashlab.records.tasks import ReportProgress
 
 _BUDGET_S = 0.5
@@ -27,7 +27,7 @@ def time_snippets(spec: TimeSnippets, progress: ReportProgress) -> Timings:
     return time_interleaved(_actions(spec), spec.device, _BUDGET_S)
 
 
-def _actions(spec: Snippets) -> dict[str, Callable[[], None]]:
+def _actions(spec: Snippets[object]) -> dict[str, Callable[[], None]]:
     torch.manual_seed(0)
     names: dict[str, Any] = {"torch": torch}
     exec(spec.setup, names)
@@ -38,8 +38,8 @@ def _actions(spec: Snippets) -> dict[str, Callable[[], None]]:
     return {name: partial(run, compile(code, name, "exec")) for name, code in spec.variants.items()}
 
 
-def _weigh(action: Callable[[], None]) -> Weight:
-    window, script = Window(), Script()
+def _weigh(action: Callable[[], None]) -> SnippetMemory:
+    window, script = ProfilerWindow(), Script()
     try:
         action()
     finally:
@@ -49,5 +49,5 @@ def _weigh(action: Callable[[], None]) -> Weight:
             script.allocate(str(event.address), event.size)
         elif isinstance(event, Memory) and str(event.address) in script.live:
             script.free(str(event.address))
-    summary = Explored(script.run()).summary
-    return Weight(summary.peak_requested_bytes, summary.allocations, summary.peak_reserved_bytes)
+    summary = AnalysedRun(script.run()).summary
+    return SnippetMemory(summary.peak_requested_bytes, summary.allocations, summary.peak_reserved_bytes)

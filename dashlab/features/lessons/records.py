@@ -20,7 +20,7 @@ class Snippets(Task[Result]):
 
 
 @dataclass(frozen=True)
-class Weight:
+class SnippetMemory:
     """What a variant asked for on the CPU, beyond what the setup holds."""
 
     peak_requested_bytes: int
@@ -28,13 +28,13 @@ class Weight:
     peak_reserved_bytes: int  # replayed through the caching allocator
 
 
-Weights = dict[str, Weight]
+Weights = dict[str, SnippetMemory]
 Timings = dict[str, Timing]
 
 
 @dataclass(frozen=True)
 class WeighSnippets(Snippets[Weights]):
-    """Returns a `Weight` for each variant, by name."""
+    """Returns a `SnippetMemory` for each variant, by name."""
 
     done_by = "dashlab.features.lessons.engine:weigh_snippets"
 

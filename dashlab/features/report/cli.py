@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from dashlab.allocators.replay import check_choice
-from dashlab.analysis.explored import Explored
+from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.findings import headline, provenance_line
 from dashlab.cli import flags
 from dashlab.cli.output import print_result, title_lines
@@ -32,16 +32,16 @@ def report(arguments: Namespace) -> None:
     run = run_job(source)
     if any(getattr(arguments, flag) is not None for flag in _REPLAY_FLAGS):
         run = run_job(Replay(source, flags.allocator_choice(arguments, run.default_choice)))
-    explored = Explored(run)
-    replays = run_replays(explored, source, run_job)
-    html = report_html(explored, replays)
+    analysed = AnalysedRun(run)
+    replays = run_replays(analysed, source, run_job)
+    html = report_html(analysed, replays)
     with write_atomically(arguments.output) as file:
         file.write(html)
 
-    written = {"output": str(arguments.output), "warnings": explored.summary.warnings + replays.warnings}
-    lines = [*title_lines(run), headline(explored), provenance_line(run), ""]
+    written = {"output": str(arguments.output), "warnings": analysed.summary.warnings + replays.warnings}
+    lines = [*title_lines(run), headline(analysed), provenance_line(run), ""]
     lines.append(f"Wrote {arguments.output} ({format_size(len(html))}). It quotes file names and lines of your code.")
-    print_result(asdict(explored.summary) | written, lines, arguments.json)
+    print_result(asdict(analysed.summary) | written, lines, arguments.json)
 
 
 def _add_output(parser: ArgumentParser) -> None:

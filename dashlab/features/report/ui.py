@@ -5,7 +5,7 @@ from functools import partial
 
 import streamlit as st
 
-from dashlab.analysis.explored import Explored
+from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.features.report.content.page import report_html
 from dashlab.features.report.content.replays import run_replays
 from dashlab.records.errors import DashlabError
@@ -21,13 +21,13 @@ _HELP = (
 _REPLAY_SECONDS = 120  # the browser gives up on a download after 180, and the charts take some of them
 
 
-def report_button(explored: Explored, file_name: str) -> None:
+def report_button(analysed: AnalysedRun, file_name: str) -> None:
     # Now, because the report is written on a click, in a thread with no session.
     source, visitor_name = shown_source(), visitor().name
 
     def write() -> bytes:
         finish = partial(finish_by, deadline=time.monotonic() + _REPLAY_SECONDS, visitor_name=visitor_name)
-        return report_html(explored, run_replays(explored, source, finish))
+        return report_html(analysed, run_replays(analysed, source, finish))
 
     st.download_button("As a report", write, file_name, "text/html", help=_HELP, on_click="ignore")
 

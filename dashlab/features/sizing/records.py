@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 from dashlab.records.messages import Text
-from dashlab.records.model_info import Bounds
+from dashlab.records.models.info import Bounds
+from dashlab.records.models.trials import Trial
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.specs import Study
 from dashlab.records.trace import Shape
-from dashlab.records.trials import Trial
 
 
 @dataclass(frozen=True)

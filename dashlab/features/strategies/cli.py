@@ -7,7 +7,7 @@ from dashlab.cli import flags
 from dashlab.cli.output import print_result, table_lines
 from dashlab.cli.waiting import finish
 from dashlab.features.strategies.analysis import sentences as words
-from dashlab.features.strategies.analysis.routes import Plan
+from dashlab.features.strategies.analysis.routes import RoutePlan
 from dashlab.features.strategies.records import STRATEGIES, StrategyReport, TimeStrategies, Tuning
 from dashlab.jobs.validation import validate
 from dashlab.records.sizes import format_size
@@ -45,7 +45,7 @@ def strategies(arguments: argparse.Namespace) -> None:
 
 def _print_plan(spec: TimeStrategies, as_json: bool) -> None:
     validate(spec)
-    plan = Plan(spec.run.stream.shapes(), spec.tuning)
+    plan = RoutePlan(spec.run.stream.shapes(), spec.tuning)
     routings = [plan.routing(name) for name in spec.strategies]
     rows = [[words.TITLES[r.name], f"{len(r.compile_steps):,}", words.MEANINGS[r.name]] for r in routings]
     lines = [words.plan_sentence(plan), "", *table_lines(["Strategy", "Compiles", "What it does"], rows), ""]

@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 from typing import Literal, get_args
 
 from dashlab.records.errors import InputError
+from dashlab.records.models.trials import Which
 from dashlab.records.specs import Study
 from dashlab.records.timings import Timing
 from dashlab.records.trace import Shape
-from dashlab.records.trials import Which
 
 Strategy = Literal["eager", "conservative", "dynamic", "adaptive", "jit", "hybrid"]
 STRATEGIES: tuple[Strategy, ...] = get_args(Strategy)[1:]  # eager is what they are compared with

@@ -9,7 +9,7 @@ import streamlit as st
 from dashlab.features.fusion.ui.controls import capture_data_toggle
 from dashlab.features.strategies import records
 from dashlab.features.strategies.analysis import sentences as words
-from dashlab.features.strategies.analysis.routes import Plan
+from dashlab.features.strategies.analysis.routes import RoutePlan
 from dashlab.features.strategies.charts.costs import cost_bars, payback_chart, speedup_chart
 from dashlab.features.strategies.charts.routes import STEPS_DRAWN, routing_chart
 from dashlab.features.strategies.records import STRATEGIES, StrategyReport, TimeStrategies, Tuning
@@ -33,7 +33,7 @@ def strategy_view(run: Record) -> None:
         badges = st.empty()
         spec = _settings(replace(run, predict=False, target="", compile="off"))
     try:
-        plan = Plan(run.stream.shapes(), spec.tuning)
+        plan = RoutePlan(run.stream.shapes(), spec.tuning)
     except InputError as error:
         st.error(escape(str(error)))
         return
@@ -85,7 +85,7 @@ def _settings(run: Record) -> TimeStrategies:
     return TimeStrategies(run, names, tuning, reuse, capture_data)
 
 
-def _routes(plan: Plan, spec: TimeStrategies) -> None:
+def _routes(plan: RoutePlan, spec: TimeStrategies) -> None:
     show_chart(routing_chart(plan, spec.strategies), "routes", "The path that serves each step under each strategy")
     cut = f"The first {STEPS_DRAWN} steps are drawn, and all are counted. " * (len(plan.shapes) > STEPS_DRAWN)
     more = "A model that branches on a size needs more, which *Over the stream* shows."

@@ -23,7 +23,7 @@ def _key(name: str) -> str:
 
 
 @dataclass(frozen=True)
-class Layout:
+class LogLayout:
     names: list[str]
     start: int  # how many rows come before the data
     numeric: list[str]  # the columns that hold numbers, other than row numbers and times
@@ -61,7 +61,7 @@ class Layout:
         return next((name for name in self.names if _TALLY.fullmatch(_key(name))), None)
 
 
-def find_layout(sample: list[Row], names: list[str] | None, log_name: str) -> Layout:
+def find_layout(sample: list[Row], names: list[str] | None, log_name: str) -> LogLayout:
     width = len(names) if names is not None else _usual_width(sample)
     numeric = [i for i in range(width) if _mostly_numbers([row[i] for row in sample if i < len(row)])]
     start, notes = 0, []
@@ -80,10 +80,10 @@ def find_layout(sample: list[Row], names: list[str] | None, log_name: str) -> La
     useful = [i for i in numeric if not _is_bookkeeping(names[i]) and not _counts_rows(data, i)]
     whole = [i for i in useful if not _mostly(is_fraction, data, i)]  # rather than latencies and prices
     if not paired or {"width", "height"} & set(map(_key, names)):
-        return Layout(names, start, [names[i] for i in whole or useful or numeric], notes, len(names), None)
+        return LogLayout(names, start, [names[i] for i in whole or useful or numeric], notes, len(names), None)
     sides = ["width", "height"]
     notes.append(f"In {log_name}, {names[paired[0]]} was read as width × height.")
-    return Layout(names + sides, start, sides + [names[i] for i in whole], notes, len(names), paired[0])
+    return LogLayout(names + sides, start, sides + [names[i] for i in whole], notes, len(names), paired[0])
 
 
 def _is_bookkeeping(name: str) -> bool:

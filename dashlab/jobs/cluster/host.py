@@ -13,14 +13,14 @@ import msgspec
 from dashlab.jobs.cluster.connection import Connection, WorkerLostError
 from dashlab.jobs.cluster.dispatch import check, run_on
 from dashlab.jobs.cluster.messages import EARLIER_RESULT
-from dashlab.jobs.cluster.needed_files import luggage
+from dashlab.jobs.cluster.needed_files import needed_files
 from dashlab.jobs.folder import JobFolder, stamp
 from dashlab.jobs.job import Job
 from dashlab.jobs.queue import Queue, Stop
 from dashlab.jobs.validation import own_model_of
 from dashlab.records import limits
 from dashlab.records.errors import InputError, WorkerError
-from dashlab.records.model_info import ModelInfo
+from dashlab.records.models.info import ModelInfo
 from dashlab.records.specs import Describe, FollowUp, Record
 from dashlab.records.tasks import Progress, Task
 
@@ -58,7 +58,7 @@ class Cluster:
         return self.connection.address * needs_gpu(spec.of if isinstance(spec, FollowUp) else spec)
 
     def run(self, job: Job[Any], folder: JobFolder, earlier_result: Path | None, shared: bool) -> None:
-        files = {str(path): path for path in luggage(job.spec, shared)}
+        files = {str(path): path for path in needed_files(job.spec, shared)}
         job.sources = {path: stamp(path) for path in files} | job.sources
         files |= {EARLIER_RESULT: earlier_result} if earlier_result else {}
         gpu = needs_gpu(job.spec)

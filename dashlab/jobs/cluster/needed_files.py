@@ -12,7 +12,7 @@ from dashlab.records.specs import FollowUp
 from dashlab.records.tasks import Task
 
 
-def luggage(spec: Task[Any], shared: bool) -> list[Path]:
+def needed_files(spec: Task[Any], shared: bool) -> list[Path]:
     if isinstance(spec, FollowUp):
         return []  # it reads the earlier job's result alone
     files = list(map(Path, files_of(spec)))

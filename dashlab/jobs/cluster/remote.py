@@ -23,7 +23,7 @@ from dashlab.records.errors import DashlabError, InputError, WorkerError
 _LEASE_SECONDS = 60  # a job that its dashboard has not asked about for this long is cancelled
 
 
-class _Errand:
+class _RemoteJob:
     """One job's stay here. Nothing of it is kept afterwards: the cache is the dashboard's."""
 
     def __init__(self) -> None:
@@ -93,7 +93,7 @@ class _Errand:
         return self._paths.get(value, value) if isinstance(value, str) else value
 
 
-_errands: dict[str, _Errand] = {}
+_remote_jobs: dict[str, _RemoteJob] = {}
 _lock = threading.Lock()
 
 
@@ -115,13 +115,13 @@ def _dispatch(call: str, token: str, *arguments: Any) -> Answer:
                 "A cluster's worker has another version of dashlab. Install the same one on every machine."
             )
         _machine()
-        _errands[token] = _Errand()
+        _remote_jobs[token] = _RemoteJob()
         return Answer()
-    errand = _errands.pop(token, None) if call == "close" else _errands.get(token)
-    if errand is None:
+    remote_job = _remote_jobs.pop(token, None) if call == "close" else _remote_jobs.get(token)
+    if remote_job is None:
         raise WorkerError(f"The cluster's worker gave the job up, after {_LEASE_SECONDS} s without a word from here.")
-    errand.heard_at = time.monotonic()
-    method: Callable[..., Answer] = getattr(errand, call)
+    remote_job.heard_at = time.monotonic()
+    method: Callable[..., Answer] = getattr(remote_job, call)
     return method(*arguments)
 
 
@@ -141,7 +141,7 @@ def _start_machine() -> Machine:
 def _close_forgotten() -> None:
     while True:
         time.sleep(1)
-        for token, errand in _errands.copy().items():
-            if time.monotonic() - errand.heard_at > _LEASE_SECONDS:
-                _errands.pop(token, None)
-                errand.close()
+        for token, remote_job in _remote_jobs.copy().items():
+            if time.monotonic() - remote_job.heard_at > _LEASE_SECONDS:
+                _remote_jobs.pop(token, None)
+                remote_job.close()

@@ -15,7 +15,7 @@ class Setup:
 
 
 @dataclass(frozen=True)
-class Option:
+class ModelOption:
     name: str
     default: OptionValue
     choices: list[OptionValue] = field(default_factory=list)
@@ -24,7 +24,7 @@ class Option:
 @dataclass(frozen=True)
 class ModelInfo:
     summary: str
-    options: list[Option]
+    options: list[ModelOption]
     dimensions: dict[str, int | None]  # with their default sizes
     cuda_available: bool
     ranges: dict[str, Bounds]  # those that the file states

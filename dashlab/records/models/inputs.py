@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 
 from dashlab.records.errors import InputError
-from dashlab.records.formulas import evaluate, names_in
+from dashlab.records.models.formulas import evaluate, names_in
 
 DTYPES = ("float32", "float64", "float16", "bfloat16", "int64", "int32", "int16", "int8", "uint8", "bool")
 _ALIASES = {"float": "float32", "double": "float64", "half": "float16", "long": "int64", "int": "int32"}

@@ -8,7 +8,7 @@ from dashlab.allocators.replay import check_choice
 from dashlab.allocators.settings import TORCH_VERSIONS
 from dashlab.records.cards import parse_capacity
 from dashlab.records.errors import InputError
-from dashlab.records.model_info import ModelInfo, Option
+from dashlab.records.models.info import ModelInfo, ModelOption
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.run_options import parse_as
 from dashlab.records.shapes import Range, ShapeStream, parse_dimension
@@ -106,7 +106,7 @@ def _with_setting(run: Record, name: str, text: str, info: ModelInfo) -> Record:
     return replace(run, stream=stream)
 
 
-def option_value(option: Option, text: str) -> Any:
+def option_value(option: ModelOption, text: str) -> Any:
     value = parse_as(type(option.default), text)
     if option.choices and value not in option.choices:
         raise InputError(f"Its choices are {', '.join(map(str, option.choices))}.")

@@ -1,7 +1,7 @@
 """The values that the sidebar's controls need to describe a given experiment."""
 
 from dashlab.records.cards import parse_capacity
-from dashlab.records.model_info import ModelInfo
+from dashlab.records.models.info import ModelInfo
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.specs import Record
 from dashlab.ui.links.query import option_value

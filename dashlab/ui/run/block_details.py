@@ -2,22 +2,22 @@
 
 import streamlit as st
 
+from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.captions import allocation_facts, allocation_title
-from dashlab.analysis.explored import Explored
 from dashlab.analysis.owners import format_frame, users_first
 from dashlab.ui.text import escape
 
 
-def block_details(explored: Explored, row: int) -> None:
-    stack = users_first(explored.trace.stack[row])
+def block_details(analysed: AnalysedRun, row: int) -> None:
+    stack = users_first(analysed.trace.stack[row])
     with st.container(gap="xsmall", key="block_details"):
-        st.markdown(f"**{allocation_title(explored.trace, row)}**")
+        st.markdown(f"**{allocation_title(analysed.trace, row)}**")
         if stack:
             own = stack[0]
             st.code(f"# {format_frame(own)}, in {own.function}\n{own.code}".strip(), wrap_lines=True)
         else:
             st.caption("No Python line was recorded for it.")
-        facts = allocation_facts(explored.run, row)
+        facts = allocation_facts(analysed.run, row)
         st.markdown("  \n".join(f":small[:gray[{label}]] {escape(text)}" for label, text in facts.items()))
         if len(stack) > 1:
             with st.popover("Whole stack", size="small"):

@@ -7,7 +7,7 @@ from typing import Literal
 
 import streamlit as st
 
-from dashlab.analysis.explored import Explored
+from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.findings import allocator_traits, allocator_words
 from dashlab.analysis.opening.export import snapshot_bytes
 from dashlab.formats.run_writer import write_run
@@ -19,29 +19,29 @@ from dashlab.ui.session.waiting import slot
 from dashlab.ui.sidebar.source import device_key
 from dashlab.ui.text import escape
 
-Download = Callable[[Explored, str], None]  # draws a button that saves the run under this name
+Download = Callable[[AnalysedRun, str], None]  # draws a button that saves the run under this name
 
 
-def page_header(explored: Explored, sentence: str, report_button: Download) -> None:
-    source = explored.run.source
+def page_header(analysed: AnalysedRun, sentence: str, report_button: Download) -> None:
+    source = analysed.run.source
     st.markdown(f"#### {escape(sentence)}", anchors=False)
     with st.container(horizontal=True, vertical_alignment="center", gap="xsmall"):
-        steps = len(explored.trace.shapes)
+        steps = len(analysed.trace.shapes)
         st.badge(escape(source.name[:40]) + f", {steps:,} steps" * (steps > 1), color="gray")
-        badges(explored)
+        badges(analysed)
         st.space("stretch")
-        _device_choice(explored)
-        _actions(explored, report_button)
+        _device_choice(analysed)
+        _actions(analysed, report_button)
     with st.container(key="warnings"):
-        for warning in explored.summary.warnings:
+        for warning in analysed.summary.warnings:
             is_the_error = source.error and warning.startswith(source.error)
             (st.error if is_the_error else st.warning)(escape(warning))
 
 
-def badges(explored: Explored) -> None:
-    run, source = explored.run, explored.run.source
+def badges(analysed: AnalysedRun) -> None:
+    run, source = analysed.run, analysed.run.source
     made_with = ", ".join(filter(None, [source.device, source.torch_version and f"torch {source.torch_version}"]))
-    notes = [f"{run_label(explored)}. {made_with}.", *source_caveats(source)]
+    notes = [f"{run_label(analysed)}. {made_with}.", *source_caveats(source)]
     predicted = source.requests == "predicted"
     colour: Literal["orange", "green"] = "orange" if predicted else "green"
     st.badge(f"Requests {source.requests}", color=colour, help="\n\n".join(map(escape, notes)))
@@ -58,51 +58,51 @@ def badges(explored: Explored) -> None:
         )
 
 
-def _device_choice(explored: Explored) -> None:
-    spec, source = shown_source(), explored.run.source
+def _device_choice(analysed: AnalysedRun) -> None:
+    spec, source = shown_source(), analysed.run.source
     if isinstance(spec, Open) and len(source.devices) > 1 and source.device_index in source.devices:
         st.selectbox(
             "Device",
             source.devices,
             source.devices.index(source.device_index),
             format_func="cuda:{}".format,
-            key=f"device:{explored.serial}",
+            key=f"device:{analysed.serial}",
             on_change=lambda: st.session_state.update(
-                {device_key(spec.path): st.session_state[f"device:{explored.serial}"]}
+                {device_key(spec.path): st.session_state[f"device:{analysed.serial}"]}
             ),
             label_visibility="collapsed",
             width=110,
         )
 
 
-def _actions(explored: Explored, report_button: Download) -> None:
+def _actions(analysed: AnalysedRun, report_button: Download) -> None:
     def saved() -> bytes:
         file = io.BytesIO()
-        write_run(explored.run, file)
+        write_run(analysed.run, file)
         return file.getvalue()
 
     if st.session_state.get("pinned"):
         st.button("Unpin", icon=":material/keep_off:", on_click=pin, args=[None], size="small")
-    if st.session_state.get("pinned") is not explored:
+    if st.session_state.get("pinned") is not analysed:
         compare = "Keep this run, then change anything to see both side by side."
-        st.button("Pin", icon=":material/keep:", on_click=pin, args=[explored], help=compare, size="small")
-    name = Path(explored.run.source.name).stem
+        st.button("Pin", icon=":material/keep:", on_click=pin, args=[analysed], help=compare, size="small")
+    name = Path(analysed.run.source.name).stem
     with st.popover("Save", icon=":material/download:", size="small"):
-        report_button(explored, f"{name}.html")
+        report_button(analysed, f"{name}.html")
         st.download_button("As a dashlab run", saved, f"{name}.dashlab", on_click="ignore")
         viewer = "For PyTorch's memory_viz and other tools. It has no place for modules, shapes or categories."
         st.download_button(
-            "As a PyTorch snapshot", lambda: snapshot_bytes(explored), f"{name}.pickle", help=viewer, on_click="ignore"
+            "As a PyTorch snapshot", lambda: snapshot_bytes(analysed), f"{name}.pickle", help=viewer, on_click="ignore"
         )
     again = "Measure or read it again, instead of using the cached result."
     st.button("Rerun", icon=":material/refresh:", on_click=slot(RUN_SLOT).run_again, help=again, size="small")
 
 
-def metrics(explored: Explored, against: Explored | None = None, brief: bool = False) -> None:
+def metrics(analysed: AnalysedRun, against: AnalysedRun | None = None, brief: bool = False) -> None:
     # A failure cuts the peaks short, and a final state has none, so differences from either would mislead.
-    if against and not all(run.has_history and not run.summary.ooms for run in (explored, against)):
+    if against and not all(run.has_history and not run.summary.ooms for run in (analysed, against)):
         against = None
-    shown = list(headline_figures(explored).items())[: 3 if brief else None]
+    shown = list(headline_figures(analysed).items())[: 3 if brief else None]
     for column, (label, (term, value, show)) in zip(st.columns(len(shown)), shown, strict=True):
         change = value - headline_figures(against)[label].value if against else 0
         delta = f"{'+' if change > 0 else '-'}{show(abs(change))}" if show(abs(change)) != show(0) else None
@@ -110,18 +110,20 @@ def metrics(explored: Explored, against: Explored | None = None, brief: bool = F
         column.metric(label, show(value), delta, delta_color="inverse", help=TERMS[term])
 
 
-def side_by_side(explored: Explored, draw: Callable[[Explored, str, int], object], with_metrics: bool = True) -> None:
+def side_by_side(
+    analysed: AnalysedRun, draw: Callable[[AnalysedRun, str, int], object], with_metrics: bool = True
+) -> None:
     """Calls `draw(run, key, top_bytes)` for the current run, and beside it for the pinned one, on a shared scale."""
-    pinned = pinned_run(explored)
+    pinned = pinned_run(analysed)
     if pinned is None:
         if with_metrics:
-            metrics(explored)
-        draw(explored, "current", 0)
+            metrics(analysed)
+        draw(analysed, "current", 0)
         return
-    top_bytes = max(run.summary.peak_reserved_bytes for run in (pinned, explored))
+    top_bytes = max(run.summary.peak_reserved_bytes for run in (pinned, analysed))
     titles, figures, charts = (st.columns(2, gap="medium") for _ in range(3))
-    for side, (key, run) in enumerate((("pinned", pinned), ("current", explored))):
-        others = _traits(explored if run is pinned else pinned)
+    for side, (key, run) in enumerate((("pinned", pinned), ("current", analysed))):
+        others = _traits(analysed if run is pinned else pinned)
         differing = [trait for trait in _traits(run) if trait not in others] or ["the same settings"]
         titles[side].markdown(
             f"**{key.capitalize()}:** {escape(', '.join(differing))}", help=escape(", ".join(_traits(run)))
@@ -133,7 +135,7 @@ def side_by_side(explored: Explored, draw: Callable[[Explored, str, int], object
             draw(run, key, top_bytes)
 
 
-def _traits(explored: Explored) -> list[str]:
-    source, placement = explored.run.source, explored.placement
-    steps = f"{len(explored.trace.shapes):,} steps"
-    return [source.name, *source.traits, steps, source.requests, placement.origin, *allocator_traits(explored.run)]
+def _traits(analysed: AnalysedRun) -> list[str]:
+    source, placement = analysed.run.source, analysed.placement
+    steps = f"{len(analysed.trace.shapes):,} steps"
+    return [source.name, *source.traits, steps, source.requests, placement.origin, *allocator_traits(analysed.run)]

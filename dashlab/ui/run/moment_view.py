@@ -3,8 +3,8 @@
 import numpy as np
 import streamlit as st
 
+from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.captions import event_sentence, moment_sentence
-from dashlab.analysis.explored import Explored
 from dashlab.analysis.pieces import NO_ROW
 from dashlab.analysis.state import State
 from dashlab.charts.block_map import Target, block_map
@@ -19,41 +19,41 @@ _LATEST_FRAMES = "latest_frames"
 session = st.session_state
 
 
-def reset_for(explored: Explored) -> None:
-    if is_new(explored, "blocks"):
-        failures = explored.failure_moments
-        show(int(failures[0]) if len(failures) else explored.peak_moment)
+def reset_for(analysed: AnalysedRun) -> None:
+    if is_new(analysed, "blocks"):
+        failures = analysed.failure_moments
+        show(int(failures[0]) if len(failures) else analysed.peak_moment)
 
 
 def show(moment: int, row: int | None = None, window: tuple[int, int] | None = None) -> None:
     session.update({_MOMENT: moment, _SELECTED: row, _WINDOW: window, _PLAYING: False, _LATEST_FRAMES: []})
 
 
-def moment_view(explored: Explored) -> None:
+def moment_view(analysed: AnalysedRun) -> None:
     playing = session[_PLAYING]
-    st.fragment(_draw, run_every=_FRAME_SECONDS if playing else None)(explored, playing)
+    st.fragment(_draw, run_every=_FRAME_SECONDS if playing else None)(analysed, playing)
 
 
-def _draw(explored: Explored, timer_is_on: bool) -> None:
-    events = explored.trace.events
+def _draw(analysed: AnalysedRun, timer_is_on: bool) -> None:
+    events = analysed.trace.events
     if timer_is_on and session[_PLAYING]:
         session[_PLAYING] = session[_MOMENT] < events
-        session[_MOMENT] = _next_frame(explored, session[_MOMENT])
+        session[_MOMENT] = _next_frame(analysed, session[_MOMENT])
         session[_LATEST_FRAMES] = [*session[_LATEST_FRAMES][-4:], session[_MOMENT]]
     if session[_PLAYING] != timer_is_on:
         st.rerun()  # only a run of the whole page starts or stops a fragment's timer
-    if explored.has_history:
-        _controls(explored)
-    state = explored.state(session[_MOMENT])
-    row = _selected_row(explored, state)
+    if analysed.has_history:
+        _controls(analysed)
+    state = analysed.state(session[_MOMENT])
+    row = _selected_row(analysed, state)
 
     picture, details = st.columns([7, 3])
     with picture, st.container(gap="xxsmall"):
         terms = explain("segment", "requested", "rounding", "stranded", "releasable", "scratch", "activations")
-        st.markdown(f"**{moment_sentence(explored, state.moment)}**", help=terms)
-        st.caption(escape(event_sentence(explored, state.moment)))
+        st.markdown(f"**{moment_sentence(analysed, state.moment)}**", help=terms)
+        st.caption(escape(event_sentence(analysed, state.moment)))
         st.plotly_chart(
-            block_map(explored, state, session[_WINDOW], row, height=380),
+            block_map(analysed, state, session[_WINDOW], row, height=380),
             key=_MAP,
             on_select=_on_click,
             selection_mode="points",
@@ -62,7 +62,7 @@ def _draw(explored: Explored, timer_is_on: bool) -> None:
         )
     with details:
         if row is not None:
-            block_details(explored, row)
+            block_details(analysed, row)
         with st.container(horizontal=True, gap="xsmall"):
             if row is not None and len(own := state.row_segment[state.rows == row]):
                 low = int(state.segments.address[own[0]])
@@ -76,8 +76,8 @@ def _draw(explored: Explored, timer_is_on: bool) -> None:
         st.caption("Click a block to see who made it, or free space to zoom to its segment.")
 
 
-def _controls(explored: Explored) -> None:
-    events = explored.trace.events
+def _controls(analysed: AnalysedRun) -> None:
+    events = analysed.trace.events
 
     def go(moment: int) -> None:
         session.update({_MOMENT: min(events, max(0, moment)), _PLAYING: False, _LATEST_FRAMES: []})
@@ -91,7 +91,7 @@ def _controls(explored: Explored) -> None:
 
     def play_or_pause() -> None:
         session[_PLAYING] = not session[_PLAYING]
-        if session[_PLAYING] and session[_MOMENT] >= explored.peak_moment:
+        if session[_PLAYING] and session[_MOMENT] >= analysed.peak_moment:
             session[_MOMENT] = 0
         session[_LATEST_FRAMES] = [session[_MOMENT]] * session[_PLAYING]
 
@@ -102,11 +102,11 @@ def _controls(explored: Explored) -> None:
         st.button("−1", key="back", help="The event before", on_click=lambda: go(session[_MOMENT] - 1), size="small")
         st.button("+1", key="forward", help="The next event", on_click=lambda: go(session[_MOMENT] + 1), size="small")
         jumps = {
-            "Peak": (explored.peak_moment, "The moment with most bytes requested"),
-            "Worst": (explored.worst_moment, "The moment with most bytes stranded"),
+            "Peak": (analysed.peak_moment, "The moment with most bytes requested"),
+            "Worst": (analysed.worst_moment, "The moment with most bytes stranded"),
         }
-        if len(explored.failure_moments):
-            jumps["Failure"] = (int(explored.failure_moments[0]), "The first request that ran out of memory")
+        if len(analysed.failure_moments):
+            jumps["Failure"] = (int(analysed.failure_moments[0]), "The first request that ran out of memory")
         for label, (moment, meaning) in jumps.items():
             st.button(label, key=f"jump:{label}", help=meaning, on_click=go, args=[moment], size="small")
         st.space("xsmall")
@@ -121,9 +121,9 @@ def _controls(explored: Explored) -> None:
         )
 
 
-def _next_frame(explored: Explored, moment: int) -> int:
+def _next_frame(analysed: AnalysedRun, moment: int) -> int:
     """From one step's peak to the next, where there are enough steps; else a fixed stride of events."""
-    events, peaks = explored.trace.events, explored.step_peaks
+    events, peaks = analysed.trace.events, analysed.step_peaks
     if len(peaks) < 10:
         return min(events, moment + max(1, events // _FRAMES_IN_A_RUN))
     later = peaks[:: max(1, len(peaks) // _FRAMES_IN_A_RUN)]
@@ -131,15 +131,15 @@ def _next_frame(explored: Explored, moment: int) -> int:
     return int(later[0]) if len(later) else events
 
 
-def _selected_row(explored: Explored, state: State) -> int | None:
+def _selected_row(analysed: AnalysedRun, state: State) -> int | None:
     """What was clicked; until something is, the request that failed here or else the largest block in view."""
     if session[_SELECTED] is not None:
         return int(session[_SELECTED])
-    if len(failed := explored.placement.failed[explored.failure_moments == state.moment]):
+    if len(failed := analysed.placement.failed[analysed.failure_moments == state.moment]):
         return int(failed[0])
     low, high = session[_WINDOW] or (-np.inf, np.inf)
     rows = np.sort(state.rows[(state.block_address < high) & (state.block_address + state.block_size > low)])
-    return int(rows[explored.trace.size[rows].argmax()]) if len(rows) else None
+    return int(rows[analysed.trace.size[rows].argmax()]) if len(rows) else None
 
 
 def _on_click() -> None:

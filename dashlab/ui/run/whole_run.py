@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from dashlab.analysis.explored import Explored
+from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.charts.address_time import View, address_time, whole_run
 from dashlab.ui.run.block_details import block_details
 from dashlab.ui.session.current import is_new
@@ -13,17 +13,17 @@ session = st.session_state
 
 
 @st.fragment
-def run_view(explored: Explored) -> None:
-    if is_new(explored, "whole run"):
+def run_view(analysed: AnalysedRun) -> None:
+    if is_new(analysed, "whole run"):
         session.update({_VIEWS: [], _SELECTED: None})
     views: list[View] = session[_VIEWS]
     controls = st.container(horizontal=True, vertical_alignment="center", gap="xsmall")
     pointer = controls.segmented_control(
         "Pointer", _POINTERS, default=_POINTERS[0], required=True, label_visibility="collapsed", size="small"
     )
-    figure = address_time(explored, views[-1] if views else whole_run(explored), zooming=pointer == _POINTERS[0])
+    figure = address_time(analysed, views[-1] if views else whole_run(analysed), zooming=pointer == _POINTERS[0])
     # A new key for each view, or the box that led to it would stay drawn.
-    key = f"address_time:{explored.serial}:{views[-1:]}:{pointer}"
+    key = f"address_time:{analysed.serial}:{views[-1:]}:{pointer}"
 
     def zoom_out() -> None:
         del views[-1:]
@@ -53,4 +53,4 @@ def run_view(explored: Explored) -> None:
     )
     for column in details:
         with column:
-            block_details(explored, selected)
+            block_details(analysed, selected)

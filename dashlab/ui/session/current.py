@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from dashlab.analysis.explored import Explored
+from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.jobs.job import Job
 from dashlab.records.run import Run
 from dashlab.records.shapes import ShapeStream
@@ -21,27 +21,27 @@ with dashlab.record("run.dashlab") as run:  # or: dashlab run MODEL -o run.dashl
         run.step()"""
 
 
-def current_run() -> Explored:
+def current_run() -> AnalysedRun:
     """Waits for the chosen run. If there is none to be had, says why, and falls back on the last one shown."""
     with st.container(key="status"):
         if spec := chosen_spec():
-            explored = wait_and_read(RUN_SLOT, spec, _read_run)
+            analysed = wait_and_read(RUN_SLOT, spec, _read_run)
         else:
-            explored = None
+            analysed = None
             slot(RUN_SLOT).drop()
             st.info("Finish choosing in the sidebar.")
             if st.session_state.source == DATA_FILE:
                 st.code(_HOW_TO_RECORD)
-        if explored is None:
+        if analysed is None:
             if (last := slot(RUN_SLOT).result) is None:
                 st.stop()
-            explored = last[1]
-            st.caption(f"Below is the last result: {escape(run_label(explored))}.")
-    return explored
+            analysed = last[1]
+            st.caption(f"Below is the last result: {escape(run_label(analysed))}.")
+    return analysed
 
 
-def _read_run(job: Job[Run]) -> Explored:
-    return Explored(job.result())
+def _read_run(job: Job[Run]) -> AnalysedRun:
+    return AnalysedRun(job.result())
 
 
 def shown_source() -> Record | Open:
@@ -68,23 +68,23 @@ def current_model() -> Record:
     return Record(name, ShapeStream(SUGGESTED_SHAPES[name]))
 
 
-def run_label(explored: Explored) -> str:
-    return f"{explored.run.source.name}: {explored.run.source.description}"
+def run_label(analysed: AnalysedRun) -> str:
+    return f"{analysed.run.source.name}: {analysed.run.source.description}"
 
 
-def pinned_run(current: Explored) -> Explored | None:
+def pinned_run(current: AnalysedRun) -> AnalysedRun | None:
     """The pinned run, once the current one differs from it."""
-    pinned: Explored | None = st.session_state.get("pinned")
+    pinned: AnalysedRun | None = st.session_state.get("pinned")
     return None if pinned is current else pinned
 
 
-def pin(explored: Explored | None) -> None:
-    st.session_state.pinned = explored
+def pin(analysed: AnalysedRun | None) -> None:
+    st.session_state.pinned = analysed
 
 
-def is_new(explored: Explored, purpose: str) -> bool:
+def is_new(analysed: AnalysedRun, purpose: str) -> bool:
     """True once for each run shown, so that a view can drop a selection that belonged to the one before."""
     key = f"seen:{purpose}"
-    new = st.session_state.get(key) != explored.serial
-    st.session_state[key] = explored.serial
+    new = st.session_state.get(key) != analysed.serial
+    st.session_state[key] = analysed.serial
     return bool(new)

@@ -6,7 +6,7 @@ from typing import Any
 import streamlit as st
 
 from dashlab.records.cards import CARDS
-from dashlab.records.model_info import ModelInfo, Option, Setup
+from dashlab.records.models.info import ModelInfo, ModelOption, Setup
 from dashlab.records.specs import Describe, Record
 from dashlab.ui.session.waiting import RUN_ON, wait_for
 from dashlab.ui.sidebar.allocator import card_label
@@ -100,11 +100,11 @@ def _options(owner: str, info: ModelInfo) -> dict[str, str]:
     return {name: text for name, text in texts.items() if text is not None}
 
 
-def option_key(owner: str, option: Option) -> str:
+def option_key(owner: str, option: ModelOption) -> str:
     return f"{owner}:option:{option.name}:{option.default!r}"
 
 
-def _option(owner: str, option: Option) -> str | None:
+def _option(owner: str, option: ModelOption) -> str | None:
     """None while it is at its default."""
     label, default = escape(option.name), option.default
     state: dict[str, Any] = _KEPT | {"key": option_key(owner, option)}

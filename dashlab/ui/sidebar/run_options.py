@@ -25,7 +25,7 @@ def options_state(run: Record) -> dict[str, object]:
 def option_control(option: RunOption) -> Any:
     offer = option.offer
     common: dict[str, Any] = {"key": _key(option), "help": offer.about or None, "persist_state": "session"}
-    buttons = common | {"default": option.default, "required": True, "size": "small"}
+    buttons: dict[str, Any] = common | {"default": option.default, "required": True, "size": "small"}
     if offer.words:
         return st.segmented_control(offer.label, [False, True], format_func=offer.words.__getitem__, **buttons)
     if option.choices:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from dashlab.analysis.explored import Explored
+from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.findings import headline
 from dashlab.analysis.misses import Reason
 from dashlab.analysis.owners import find_pins
@@ -15,7 +15,7 @@ RISING = list(range(20, 201, 20))
 
 
 def explore(events, **choice):
-    return Explored(run_of(events, **choice))
+    return AnalysedRun(run_of(events, **choice))
 
 
 @pytest.mark.parametrize(
@@ -38,9 +38,9 @@ def test_ten_tensors_one_a_step(sizes, choice, reserved_mib, driver_calls):
 
 
 def test_rising_sizes_waste_memory_with_nothing_stranded():
-    explored = explore(one_a_step(RISING))
-    assert explored.usage.stranded.max() == 0
-    assert headline(explored) == (
+    analysed = explore(one_a_step(RISING))
+    assert analysed.usage.stranded.max() == 0
+    assert headline(analysed) == (
         "Tensors need 200 MiB, but 1,100 MiB is reserved: each larger input outgrew every cached block."
     )
 
@@ -53,18 +53,18 @@ def test_a_full_device_flushes_the_cache_before_it_fails():
 
 def test_a_small_block_pins_a_big_segment():
     events = [("alloc", "big", 512 * MIB), ("free", "big"), ("alloc", "pin", 16 * MIB), ("empty_cache",)]
-    explored = explore([*events, ("alloc", "again", 512 * MIB)])
-    assert explored.usage.reserved[-2:].tolist() == [512 * MIB, 1024 * MIB]
-    [pin] = find_pins(explored.run, explored.state(explored.trace.events))
+    analysed = explore([*events, ("alloc", "again", 512 * MIB)])
+    assert analysed.usage.reserved[-2:].tolist() == [512 * MIB, 1024 * MIB]
+    [pin] = find_pins(analysed.run, analysed.state(analysed.trace.events))
     assert (pin.row, pin.live_bytes, pin.stranded_bytes) == (1, 16 * MIB, 496 * MIB)
 
 
 def test_stranded_and_releasable_are_told_apart():
     events = [("alloc", "whole", 80 * MIB), ("alloc", "other", 20 * MIB), ("free", "whole")]
     events += [("alloc", i, size * MIB) for i, size in enumerate([10, 30, 10, 30])]
-    explored = explore([*events, ("free", 1), ("free", 3), ("free", "other")])
-    assert (explored.usage.stranded[-1], explored.usage.releasable[-1]) == (60 * MIB, 20 * MIB)
-    assert largest_free_blocks(explored, ints([explored.trace.events])).tolist() == [30 * MIB]
+    analysed = explore([*events, ("free", 1), ("free", 3), ("free", "other")])
+    assert (analysed.usage.stranded[-1], analysed.usage.releasable[-1]) == (60 * MIB, 20 * MIB)
+    assert largest_free_blocks(analysed, ints([analysed.trace.events])).tolist() == [30 * MIB]
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,8 @@ from itertools import pairwise
 import numpy as np
 from hypothesis import given
 
-from dashlab.analysis.explored import Explored
-from dashlab.analysis.pieces import Waste, cut_into_pieces
+from dashlab.analysis.analysed_run import AnalysedRun
+from dashlab.analysis.pieces import WasteKind, cut_into_pieces
 from tests.support.builders import caching_choices, random_choices, random_events, run_of, seeded
 
 
@@ -41,15 +41,15 @@ def test_live_blocks_never_overlap_and_lie_in_reserved_memory(events, choice):
 @seeded
 @given(random_events(), random_choices)
 def test_the_parts_sum_to_reserved(events, choice):
-    explored = Explored(run_of(events, choice))
-    usage = explored.usage
-    for moment in range(explored.trace.events + 1):
+    analysed = AnalysedRun(run_of(events, choice))
+    usage = analysed.usage
+    for moment in range(analysed.trace.events + 1):
         # The timeline and the block map are computed apart, so each checks the other.
-        pieces = cut_into_pieces(explored.run, explored.state(moment))
-        parts = {kind.label: pieces.size[pieces.kind == kind].sum() for kind in Waste}
-        parts["requested"] = sum(requested for _, _, requested in live_blocks(explored.run, moment))
+        pieces = cut_into_pieces(analysed.run, analysed.state(moment))
+        parts = {kind.label: pieces.size[pieces.kind == kind].sum() for kind in WasteKind}
+        parts["requested"] = sum(requested for _, _, requested in live_blocks(analysed.run, moment))
         assert {name: getattr(usage, name)[moment] for name in parts} == parts
-        assert sum(parts.values()) == pieces.size.sum() == usage.reserved[moment] == reserved_at(explored.run, moment)
+        assert sum(parts.values()) == pieces.size.sum() == usage.reserved[moment] == reserved_at(analysed.run, moment)
 
 
 @seeded
@@ -57,4 +57,4 @@ def test_the_parts_sum_to_reserved(events, choice):
 def test_releasable_is_what_empty_cache_gives_back(events, choice):
     before, after = run_of(events, choice), run_of([*events, ("empty_cache",)], choice)
     given_back = reserved_at(before, before.trace.events) - reserved_at(after, after.trace.events)
-    assert Explored(before).usage.releasable[-1] == given_back
+    assert AnalysedRun(before).usage.releasable[-1] == given_back

@@ -10,7 +10,7 @@ import torch
 
 import dashlab
 from dashlab.allocators.check import replay_as_recorded
-from dashlab.analysis.explored import Explored
+from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.engine.running.model_run import record_model
 from dashlab.records.shapes import ShapeStream
 from dashlab.records.sizes import MIB
@@ -32,7 +32,7 @@ def _empty_allocator():
 @pytest.mark.parametrize("model", BUILT_IN)
 def test_a_workload_replays_at_its_recorded_addresses(model, train):
     run = record_model(Record(model, ShapeStream(SUGGESTED_SHAPES[model], steps=6), train=train, device="cuda"))
-    trace, summary, stats = run.trace, Explored(run).summary, torch.cuda.memory_stats()
+    trace, summary, stats = run.trace, AnalysedRun(run).summary, torch.cuda.memory_stats()
     assert (summary.provenance.requests, summary.provenance.placement) == ("measured on CUDA", "recorded")
     assert summary.peak_requested_bytes == stats["requested_bytes.all.peak"]
     assert summary.peak_allocated_bytes == stats["allocated_bytes.all.peak"]
@@ -74,4 +74,4 @@ def test_a_loop_that_runs_out_of_memory_is_saved(tmp_path, monkeypatch):
         loop()
     [run] = saved
     assert run.trace.size[run.trace.birth > 0].tolist() == [20 * MIB, 40 * MIB, 2**42]
-    assert (Explored(run).summary.ooms, run.placement_match) == (1, 1)
+    assert (AnalysedRun(run).summary.ooms, run.placement_match) == (1, 1)

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 import dashlab
-from dashlab.analysis.explored import Explored
+from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.findings import headline
 from dashlab.analysis.growth import find_growth
 from dashlab.analysis.opening.files import open_file
@@ -42,7 +42,7 @@ assert not {{"streamlit", "plotly", "pandas", "msgspec"}} & set(sys.modules)
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
     run = load(path)
-    assert Explored(run).summary.peak_reserved_bytes == reserved_mib * MIB
+    assert AnalysedRun(run).summary.peak_reserved_bytes == reserved_mib * MIB
     assert run.trace.step.tolist() == list(range(10))
     assert run.trace.tensor[0] == TensorInfo((sizes[0] * MIB,), "uint8")
 
@@ -119,11 +119,11 @@ def test_what_a_loop_keeps_is_named_as_a_leak_and_not_as_input(path):
             output.sum().backward()
             kept.append(output.detach().softmax(-1))
             run.step()
-    explored = Explored(load(path))
-    trace, [line] = explored.trace, find_growth(explored).lines
+    analysed = AnalysedRun(load(path))
+    trace, [line] = analysed.trace, find_growth(analysed).lines
     assert (line.bytes_per_step, line.live_blocks) == (64 * 20_000 * 4, 7)
     assert line.line.endswith("kept.append(output.detach().softmax(-1))")
-    assert "pile up by 4.88 MiB a step" in headline(explored)
+    assert "pile up by 4.88 MiB a step" in headline(analysed)
     assert set(trace.size[trace.category == Category.INPUTS].tolist()) == {64 * 13 * 4}
     assert trace.tensor[len(trace) - 1] == TensorInfo((64, 20_000), "float32")
 

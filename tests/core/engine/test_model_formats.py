@@ -14,7 +14,7 @@ from dashlab.engine.running.model_jobs import run_or_predict
 from dashlab.engine.running.model_run import record_model
 from dashlab.jobs.validation import resolve_model
 from dashlab.records.errors import InputError
-from dashlab.records.model_info import Setup
+from dashlab.records.models.info import Setup
 from dashlab.records.shapes import ShapeStream
 from dashlab.records.specs import Describe, Record
 from dashlab.records.trace import Category

@@ -8,7 +8,7 @@ from dashlab.engine.running.model_jobs import describe_model, run_or_predict
 from dashlab.engine.running.model_run import record_model
 from dashlab.engine.running.stepper import Stepper, open_model
 from dashlab.records.errors import InputError
-from dashlab.records.model_info import Setup
+from dashlab.records.models.info import Setup
 from dashlab.records.specs import Describe, Record
 
 TOP = "import argparse, torch\nfrom dataclasses import dataclass\nfrom torch import nn\n"

@@ -6,7 +6,7 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.nn import functional as F
 
-from dashlab.analysis.explored import Explored
+from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.usage import floor_bytes
 from dashlab.engine.prediction.cuda_paths import cuda_paths
 from dashlab.engine.prediction.recurrent import WholeSequences
@@ -125,7 +125,7 @@ def test_autocast_gives_the_types_of_cudas_own(name):
 def test_the_target_sets_the_capacity_and_the_workspace():
     default, hopper = (predict("transformer", target=card) for card in ("", "h100"))
     assert floor_bytes(hopper.trace) - floor_bytes(default.trace) == 32 * MIB - WORKSPACE_BYTES
-    ooms = {card: Explored(predict("transformer", {"seq": 20_000}, target=card)).summary.ooms for card in ("", "t4")}
+    ooms = {card: AnalysedRun(predict("transformer", {"seq": 20_000}, target=card)).summary.ooms for card in ("", "t4")}
     assert ooms[""] == 0 < ooms["t4"]
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from dashlab.analysis.explored import Explored
+from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.owners import users_first
 from dashlab.analysis.resident import resident_sentence
 from dashlab.engine.recording import recorder
@@ -67,7 +67,7 @@ def test_watching_does_not_change_the_run(runner, model, options, dtype, train):
     run = runner.submit(spec).result()
     gc.collect()  # or an earlier test's model could be freed inside the profile
     changes = profile_independently(spec)
-    summary = Explored(run).summary
+    summary = AnalysedRun(run).summary
     assert summary.peak_requested_bytes == max(accumulate(changes))
     assert summary.allocations == sum(change > 0 for change in changes)
     assert run.trace.size.tolist() == [change for change in changes if change > 0]
@@ -145,9 +145,9 @@ def test_inputs_that_torch_did_not_allocate_are_counted(runner, tmp_path):
         "def build(): return torch.nn.Identity()\n"
         "def inputs(n=1): return torch.from_numpy(numpy.ones(n, 'uint8'))\n"
     )
-    explored = Explored(runner.submit(Record(str(path), ShapeStream({"n": "5000,7000"}))).result())
-    assert explored.usage.requested.tolist() == [4000, 9000, 4000, 11000, 4000]
-    assert explored.trace.category[1:].tolist() == [Category.INPUTS] * 2
+    analysed = AnalysedRun(runner.submit(Record(str(path), ShapeStream({"n": "5000,7000"}))).result())
+    assert analysed.usage.requested.tolist() == [4000, 9000, 4000, 11000, 4000]
+    assert analysed.trace.category[1:].tolist() == [Category.INPUTS] * 2
 
 
 def test_resident_memory_grows_with_distinct_shapes_while_tensors_do_not(runner, tmp_path):

@@ -6,7 +6,7 @@ from dataclasses import fields, is_dataclass
 import numpy as np
 import pytest
 
-from dashlab.analysis.explored import Explored
+from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.findings import findings
 from dashlab.analysis.opening.files import open_file
 from dashlab.formats import run_writer
@@ -35,7 +35,7 @@ def rewritten(path, change):
 
 def test_a_file_of_format_1_opens_whole():
     run = load_run(VERSION_1)
-    trace, summary = run.trace, Explored(run).summary
+    trace, summary = run.trace, AnalysedRun(run).summary
     assert trace.shapes == [{"batch": 4, "seq": 96}, {"batch": 4, "seq": 300}]
     assert run.placement.choice.alloc_conf == "expandable_segments:True"
     assert (summary.peak_requested_bytes, summary.peak_reserved_bytes, summary.allocations) == (
@@ -109,7 +109,7 @@ def test_damaged_contents_give_a_result_or_a_clear_error(tmp_path):
             return data[:position] + rng.randbytes(1) + data[position + 1 :] if name == victim else data
 
         try:
-            assert len(findings(Explored(open_file(rewritten(tmp_path / "bad.dashlab", damage), "bad")))) == 3
+            assert len(findings(AnalysedRun(open_file(rewritten(tmp_path / "bad.dashlab", damage), "bad")))) == 3
         except InputError:
             refused += 1
     assert refused > 100

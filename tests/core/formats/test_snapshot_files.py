@@ -8,7 +8,7 @@ import random
 import pytest
 from torch.cuda import _memory_viz
 
-from dashlab.analysis.explored import Explored
+from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.opening.export import as_snapshot
 from dashlab.analysis.opening.files import open_file
 from dashlab.analysis.opening.recorded import run_from_snapshot
@@ -23,7 +23,7 @@ EVENTS = [("alloc", "kept", 3000), ("alloc", "other", 3 * MIB, 1), *one_a_step([
 
 
 def small_snapshot(**choice):
-    return as_snapshot(Explored(run_of(EVENTS, capacity_bytes=150 * MIB, **choice)))
+    return as_snapshot(AnalysedRun(run_of(EVENTS, capacity_bytes=150 * MIB, **choice)))
 
 
 def open_bytes(tmp_path, data):
@@ -34,7 +34,7 @@ def open_bytes(tmp_path, data):
 @pytest.mark.parametrize("pack", [bytes, gzip.compress], ids=["plain", "gzip"])
 @pytest.mark.parametrize("protocol", range(6))
 def test_any_protocol(tmp_path, protocol, pack):
-    summary = Explored(open_bytes(tmp_path, pack(pickle.dumps(small_snapshot(), protocol)))).summary
+    summary = AnalysedRun(open_bytes(tmp_path, pack(pickle.dumps(small_snapshot(), protocol)))).summary
     assert (summary.peak_reserved_bytes, summary.ooms, summary.steps, summary.placement_match) == (102 * MIB, 1, 4, 1)
 
 
@@ -46,22 +46,22 @@ def test_integers_past_63_bits():
         item.update({key: item[key] + 2**63 for key in ("addr", "address") if key in item})
     run = run_from_snapshot(snapshot, "large")
     assert (run.placement_match, run.placement.choice.alloc_conf, run.trace.stream.max()) == (1, "", 1)
-    check_everything(Explored(run))
+    check_everything(AnalysedRun(run))
 
 
 def test_a_block_that_awaits_another_stream_is_pending():
-    snapshot = as_snapshot(Explored(run_of([("alloc", 0, 20 * MIB), ("alloc", 1, 20 * MIB), ("free", 0)])))
+    snapshot = as_snapshot(AnalysedRun(run_of([("alloc", 0, 20 * MIB), ("alloc", 1, 20 * MIB), ("free", 0)])))
     history = snapshot["device_traces"][0]
     history.insert(2, history.pop(-2))  # its free is requested before the second allocation, and completed after
-    explored = Explored(run_from_snapshot(snapshot, "streams"))
-    assert (explored.usage.pending / MIB).tolist() == [0, 0, 20, 20, 0]
-    assert (explored.summary.peak_requested_bytes, explored.run.placement_match) == (20 * MIB, 1)
+    analysed = AnalysedRun(run_from_snapshot(snapshot, "streams"))
+    assert (analysed.usage.pending / MIB).tolist() == [0, 0, 20, 20, 0]
+    assert (analysed.summary.peak_requested_bytes, analysed.run.placement_match) == (20 * MIB, 1)
 
 
 def test_a_poor_match_is_a_warning():
-    snapshot = as_snapshot(Explored(run_of(one_a_step([60, 50, 40, 30]), allocator="direct")))
+    snapshot = as_snapshot(AnalysedRun(run_of(one_a_step([60, 50, 40, 30]), allocator="direct")))
     snapshot["device_traces"][0][:] = [e for e in snapshot["device_traces"][0] if e["action"] != "segment_free"]
-    summary = Explored(run_from_snapshot(snapshot, "another allocator")).summary
+    summary = AnalysedRun(run_from_snapshot(snapshot, "another allocator")).summary
     assert summary.placement_match == 0.25
     assert "replay puts only 25.0%" in summary.warnings[-1]
 
@@ -124,10 +124,10 @@ def test_mutations_give_a_result_or_a_clear_error(tmp_path, alloc_conf):
         except InputError:
             continue
         opened += 1
-        assert (Explored(run).usage.stranded >= 0).all()
+        assert (AnalysedRun(run).usage.stranded >= 0).all()
         assert advise(run, run.placement.choice).verdict
         if opened % 25 == 0:
-            check_everything(Explored(run))
+            check_everything(AnalysedRun(run))
     assert 100 < opened < 550
 
 

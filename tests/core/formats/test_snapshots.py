@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 
-from dashlab.analysis.explored import Explored
+from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.opening.export import as_snapshot
 from dashlab.analysis.opening.files import open_file, with_allocator
 from dashlab.analysis.opening.labelling import with_labels
@@ -31,17 +31,17 @@ def test_every_real_snapshot_has_its_known_figures_and_replays_exactly(shared):
     for name, devices in expected.items():
         assert open_real(shared, name).source.devices == sorted(map(int, devices))
         for device, figures in devices.items():
-            explored = Explored(open_real(shared, name, int(device)))
-            usage = explored.usage
-            found = vars(explored.summary) | {
+            analysed = AnalysedRun(open_real(shared, name, int(device)))
+            usage = analysed.usage
+            found = vars(analysed.summary) | {
                 "final_reserved_bytes": usage.reserved[-1],
                 "final_allocated_bytes": usage.requested[-1] + usage.rounding[-1],
             }
             assert {key: found[key] for key in figures} == figures, name
-            assert explored.run.placement_match == (1 if figures["allocations"] else None), name
+            assert analysed.run.placement_match == (1 if figures["allocations"] else None), name
             # Block sizes are inferred without the allocator model, so the model can check them.
-            replayed = with_allocator(explored.run, explored.placement.choice).placement
-            assert (replayed.block_size == explored.placement.block_size).all(), name
+            replayed = with_allocator(analysed.run, analysed.placement.choice).placement
+            assert (replayed.block_size == analysed.placement.block_size).all(), name
             checked += 1
     assert checked == 23
 
@@ -49,8 +49,8 @@ def test_every_real_snapshot_has_its_known_figures_and_replays_exactly(shared):
 @seeded
 @given(random_events(), caching_choices)
 def test_an_exported_run_reads_back_the_same(events, choice):
-    original = Explored(run_of(events, choice))
-    reread = Explored(run_from_snapshot(pickle.loads(pickle.dumps(as_snapshot(original))), "exported"))
+    original = AnalysedRun(run_of(events, choice))
+    reread = AnalysedRun(run_from_snapshot(pickle.loads(pickle.dumps(as_snapshot(original))), "exported"))
     assert (reread.trace.size == original.trace.size).all()
     assert (reread.placement.block_size == original.placement.block_size).all()
     for figure in ("peak_requested_bytes", "peak_reserved_bytes", "driver_allocations", "ooms"):
@@ -67,7 +67,7 @@ def test_the_ages_of_segments_are_inferred_for_a_history_that_starts_midway():
         else:
             events.append(("alloc", name, 12 * MIB))
             live.append(name)
-    snapshot = as_snapshot(Explored(run_of(warm_up + events, torch_version="2.13")))
+    snapshot = as_snapshot(AnalysedRun(run_of(warm_up + events, torch_version="2.13")))
     # A real driver's addresses say nothing about age.
     addresses = [segment["address"] for segment in snapshot["segments"]]
     moved = dict(zip(addresses, rng.sample(addresses, 12), strict=True))
@@ -110,7 +110,7 @@ def test_random_numbers_are_refused(shared):
 def test_two_real_recordings_predict_each_other(shared):
     def reserved_mib(name, alloc_conf):
         run = with_allocator(open_real(shared, name), AllocatorChoice(alloc_conf=alloc_conf, torch_version="2.11"))
-        return Explored(run).summary.peak_reserved_bytes / MIB
+        return AnalysedRun(run).summary.peak_reserved_bytes / MIB
 
     assert reserved_mib("lm-xl-ctx128-nograd.pickle", "expandable_segments:True") == 13_122
     assert reserved_mib("expandable-lm-xl-ctx128.pickle", "") == 13_246

@@ -11,7 +11,7 @@ import dashlab
 from dashlab.features.lessons.content.topics import LESSONS
 from dashlab.main import build_parser
 from dashlab.records.cards import CARDS
-from dashlab.records.model_info import ModelInfo
+from dashlab.records.models.info import ModelInfo
 from dashlab.records.specs import Describe, Replay
 from dashlab.ui.links.query import from_query, to_query
 from dashlab.workloads import BUILT_IN

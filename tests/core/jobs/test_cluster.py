@@ -21,7 +21,7 @@ from dashlab.features.sizing.records import InferShapes
 from dashlab.jobs.cluster import host
 from dashlab.jobs.cluster.connection import Connection
 from dashlab.jobs.cluster.host import Cluster, needs_gpu
-from dashlab.jobs.cluster.needed_files import luggage
+from dashlab.jobs.cluster.needed_files import needed_files
 from dashlab.jobs.runner import Runner
 from dashlab.jobs.sandbox import sandbox_works
 from dashlab.records.errors import CancelledError, InputError, WorkerError
@@ -247,7 +247,7 @@ def test_a_model_travels_with_what_it_imports_and_names_and_nothing_else(tmp_pat
     for name, text in (needed | {"project/net/unused.py": "", "project/notes.txt": "", "secret.txt": ""}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    sent = luggage(Record(str(tmp_path / "project/net/model.py")), shared=False)
+    sent = needed_files(Record(str(tmp_path / "project/net/model.py")), shared=False)
     assert {path.relative_to(tmp_path).as_posix() for path in sent} == set(needed)
 
 

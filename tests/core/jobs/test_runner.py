@@ -8,7 +8,7 @@ import pytest
 from dashlab.jobs.launch import FreshLauncher
 from dashlab.jobs.runner import Runner
 from dashlab.records.errors import CancelledError, InputError, WorkerError
-from dashlab.records.model_info import Option
+from dashlab.records.models.info import ModelOption
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.shapes import ShapeStream
 from dashlab.records.specs import Describe, Record, Replay
@@ -37,7 +37,7 @@ def from_cache(runner, spec):
 
 def test_a_model_files_controls_come_from_its_signatures(runner):
     info = runner.submit(Describe("transformer")).result()
-    assert info.options[:2] == [Option("attention", "unfused", ["unfused", "fused"]), Option("width", 64)]
+    assert info.options[:2] == [ModelOption("attention", "unfused", ["unfused", "fused"]), ModelOption("width", 64)]
     assert info.dimensions == {"batch": 4, "seq": 128}
 
 

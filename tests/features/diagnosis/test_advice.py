@@ -4,7 +4,7 @@ import pytest
 
 from dashlab.allocators.replay import replay
 from dashlab.allocators.settings import parse_alloc_conf
-from dashlab.analysis.explored import Explored
+from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.growth import find_growth
 from dashlab.analysis.opening.files import open_file, with_allocator
 from dashlab.analysis.search import search
@@ -102,21 +102,23 @@ def test_a_recorded_failure_that_nothing_gets_past(shared):
 
 
 def test_a_growing_cache_is_told_from_a_leak():
-    assert find_growth(Explored(run_of(RISING))).kind == "cache"
-    assert find_growth(Explored(run_of(one_a_step([20] * 6)))).kind == "steady"
-    leak = find_growth(Explored(run_of([event for i in range(6) for event in (("step", {}), ("alloc", i, 3 * MIB))])))
+    assert find_growth(AnalysedRun(run_of(RISING))).kind == "cache"
+    assert find_growth(AnalysedRun(run_of(one_a_step([20] * 6)))).kind == "steady"
+    leak = find_growth(
+        AnalysedRun(run_of([event for i in range(6) for event in (("step", {}), ("alloc", i, 3 * MIB))]))
+    )
     assert (leak.kind, leak.lines[0].bytes_per_step) == ("leak", 3 * MIB)
     # A variable that holds the latest of ever larger batches.
     held = [
         e for n in range(1, 7) for e in [("step", {"n": n}), ("alloc", n, 20 * n * MIB), ("free", n - 1)][: 2 + (n > 1)]
     ]
-    assert find_growth(Explored(run_of(held))).kind == "cache"
+    assert find_growth(AnalysedRun(run_of(held))).kind == "cache"
 
 
 def test_steps_are_found_in_a_snapshot_with_no_annotations(shared):
     assert len(open_real(shared, "lm-small-ctx512-nograd").trace.shapes) == 5
     # One forward pass through many layers, whose activations pile up: not steps, and so no leak.
-    assert find_growth(Explored(open_real(shared, "llama8b-fsdp-oom"))).kind == "unknown"
+    assert find_growth(AnalysedRun(open_real(shared, "llama8b-fsdp-oom"))).kind == "unknown"
 
 
 def test_a_comparison_under_a_capacity():
@@ -147,21 +149,21 @@ def test_the_smallest_capacity_works_for_every_allocator(shared, fraction):
 
 
 def test_emptying_the_cache_every_few_steps():
-    explored = Explored(run_of(RISING, empty_cache_every=3))
-    assert explored.summary.peak_reserved_bytes == (140 + 160 + 180) * MIB
-    assert (explored.usage.stranded == 0).all()
+    analysed = AnalysedRun(run_of(RISING, empty_cache_every=3))
+    assert analysed.summary.peak_reserved_bytes == (140 + 160 + 180) * MIB
+    assert (analysed.usage.stranded == 0).all()
 
 
 def test_a_forced_flush_is_not_replayed_as_a_call(shared):
     run = open_real(shared, "nca-empty-cache-and-retry")
     assert (len(run.trace.empty_cache), len(run.placement.retries)) == (1, 1)
-    roomy = Explored(with_allocator(run, AllocatorChoice())).summary
+    roomy = AnalysedRun(with_allocator(run, AllocatorChoice())).summary
     assert (roomy.retries, roomy.peak_reserved_bytes > run.placement.choice.capacity_bytes) == (0, True)
 
 
 def test_stacks_can_be_searched():
-    explored = Explored(open_file(DATA / "format-1.dashlab", "run"))
-    [match] = search(explored.trace, "SOFTMAX( blocks.1 aten::softmax", explored.peak_moment)
+    analysed = AnalysedRun(open_file(DATA / "format-1.dashlab", "run"))
+    [match] = search(analysed.trace, "SOFTMAX( blocks.1 aten::softmax", analysed.peak_moment)
     assert match.line.endswith("weights = scaled.softmax(-1)")
     assert (match.allocations, match.total_bytes) == (2, 4 * 4 * 4 * (96**2 + 300**2))
-    assert search(explored.trace, "no such words", explored.peak_moment) == []
+    assert search(analysed.trace, "no such words", analysed.peak_moment) == []

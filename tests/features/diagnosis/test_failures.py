@@ -8,7 +8,7 @@ from functools import cache
 import pytest
 from streamlit.testing.v1 import AppTest
 
-from dashlab.analysis.explored import Explored
+from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.findings import findings, peak_sentence, stranded_sentence
 from dashlab.analysis.growth import find_growth
 from dashlab.analysis.opening.files import open_file, with_allocator
@@ -54,26 +54,26 @@ def expandable(run):
 
 
 def test_a_small_line_is_not_blamed_for_what_has_none(real):
-    sentence = peak_sentence(Explored(real("lm-xl-ctx128-nograd")))
+    sentence = peak_sentence(AnalysedRun(real("lm-xl-ctx128-nograd")))
     assert "Most of it, 12.7 GiB, predates the recording" in sentence
     assert "holds the most" not in sentence
     run = run_of([("alloc", 0, 90 * MIB), ("alloc", 1, 10 * MIB)])
     run = replace(run, trace=replace(run.trace, stack=Interned.of([(), (Frame("net.py", 7, "forward"),)])))
     assert "Most of it, 90 MiB, has no recorded line; of the rest, net.py:7 holds 10 MiB" in peak_sentence(
-        Explored(run)
+        AnalysedRun(run)
     )
 
 
 def test_the_example_segment_is_the_one_that_strands_most(real):
     assert "The largest part, 1,800 MiB, is in a segment of 3,600 MiB" in stranded_sentence(
-        Explored(real("nca-growth"))
+        AnalysedRun(real("nca-growth"))
     )
-    assert "spread thinly" in stranded_sentence(Explored(real("lm-medium-ctx512-bf16-step")))
+    assert "spread thinly" in stranded_sentence(AnalysedRun(real("lm-medium-ctx512-bf16-step")))
 
 
 def test_too_few_steps_says_how_to_get_more(real):
-    assert re.search(r"none is marked.*optimizer\.step", find_growth(Explored(real("nca-growth"))).text)
-    assert re.search(r"only 2\..*--steps", find_growth(Explored(run_of(one_a_step([20, 40])))).text)
+    assert re.search(r"none is marked.*optimizer\.step", find_growth(AnalysedRun(real("nca-growth"))).text)
+    assert re.search(r"only 2\..*--steps", find_growth(AnalysedRun(run_of(one_a_step([20, 40])))).text)
 
 
 def test_the_headroom_is_how_much_smaller_the_card_could_be():
@@ -116,7 +116,7 @@ def test_rows_that_fail_do_not_look_like_winners(real, printed):
 def test_no_history_supports_no_claim_about_time(real, printed, name):
     run = real(name)
     texts = [printed(print_summary, run), printed(print_summary, expandable(run))]
-    texts += [printed(print_report, run, report_on(run)), *(f"{f.title} {f.text}" for f in findings(Explored(run)))]
+    texts += [printed(print_report, run, report_on(run)), *(f"{f.title} {f.text}" for f in findings(AnalysedRun(run)))]
     claims = r"wasted|peak(?! is unknown)|Figures replayed|torch 2|failures|never went|at worst|any moment|tried"
     assert re.findall(claims, "\n".join(texts), re.IGNORECASE) == []
     result = printed(print_summary, run, as_json=True)
@@ -170,20 +170,20 @@ def test_the_verdict_is_about_the_capacity_chosen():
     ],
 )
 def test_a_fix_gets_a_verdict(before, after, helped, text):
-    verdict = fix_verdict(Explored(run_of(RISING, **before)), Explored(run_of(RISING, **after)))
+    verdict = fix_verdict(AnalysedRun(run_of(RISING, **before)), AnalysedRun(run_of(RISING, **after)))
     assert (verdict[0], verdict[1][: len(text)]) == (helped, text)
 
 
 def test_the_header_marks_a_prediction_and_a_model_that_failed(monkeypatch):
-    def page(explored):
+    def page(analysed):
         from dashlab.ui.run.header import page_header
 
-        page_header(explored, "A sentence", report_button=lambda *_: None)
+        page_header(analysed, "A sentence", report_button=lambda *_: None)
 
     monkeypatch.setattr("dashlab.ui.run.header.shown_source", lambda: None)
     run = run_of(RISING)
     source = replace(run.source, requests="predicted", device="h100", error="Step 11 failed")
-    app = AppTest.from_function(page, args=(Explored(replace(run, source=source)),), default_timeout=60).run()
+    app = AppTest.from_function(page, args=(AnalysedRun(replace(run, source=source)),), default_timeout=60).run()
     assert ([error.value[:14] for error in app.error], len(app.warning)) == (["Step 11 failed"], 0)
     [badge] = [text for text in app.markdown if "Requests predicted" in text.value]
     assert badge.value.startswith(":orange-badge")

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from dashlab.features.padding.analysis.batching import elements
 from dashlab.features.padding.analysis.buckets import BucketPlan, gaps
-from dashlab.features.padding.analysis.policies import Policy, Settings
+from dashlab.features.padding.analysis.policies import Policy, PolicySettings
 from dashlab.features.padding.analysis.policy_streams import representatives, sample_batches
 from dashlab.features.padding.analysis.sentences import list_warnings, plan_as_python
 from dashlab.features.padding.analysis.traffic import Traffic
@@ -114,7 +114,7 @@ def test_aspect_buckets_equal_brute_force(images, count):
 @given(some_lengths | some_images, st.integers(1, 4), st.booleans())
 def test_every_policy_batches_each_request_once_and_counts_its_waste(sizes, batch, mixed):
     traffic = traffic_of(sizes, ATTENTION)
-    chosen = Settings(batch, 3, mixed=mixed, boundaries=(4, 30), window=5, budget=70, long_side=6)
+    chosen = PolicySettings(batch, 3, mixed=mixed, boundaries=(4, 30), window=5, budget=70, long_side=6)
     for policy in traffic.policies(chosen):
         batches, waste = traffic.batches(policy), traffic.waste(policy)
         members = [batches.members(i) for i in range(len(batches))]
@@ -183,7 +183,7 @@ def test_the_worst_batch_is_the_longest_of_equal_size_and_is_always_sampled():
 
 
 def test_the_timed_batches_stand_for_the_whole_log(chat):
-    for policy in chat.policies(Settings()):
+    for policy in chat.policies(PolicySettings()):
         batches = chat.batches(policy)
         chosen, counts = representatives(batches, ATTENTION)
         work = batches.rows * ATTENTION(batches.padded_elements)
@@ -198,7 +198,7 @@ def test_the_exported_python_pads_as_planned():
         (rng.integers(9, 900, (50, 2)), "resized_and_padded"),
     ):
         traffic, names = traffic_of(sizes), {}
-        policy = Settings(count=4).planned(traffic.log.is_images)
+        policy = PolicySettings(count=4).planned(traffic.log.is_images)
         exec(plan_as_python(traffic, policy), names)
         padded = [names[name](size) for size in sizes.tolist()]
         total = sum(math.prod(pair[1]) for pair in padded) if traffic.log.is_images else sum(padded)
@@ -208,7 +208,7 @@ def test_the_exported_python_pads_as_planned():
 @pytest.mark.parametrize("sizes", [[1], [5, 5], [3, 900, 40, 41, 10**9], [(4, 3)], [(640, 480), (30, 900)] * 20])
 def test_every_chart_is_valid(sizes):
     traffic = traffic_of(sizes, ATTENTION)
-    policies, planned = traffic.policies(Settings()), Settings().planned(traffic.log.is_images)
+    policies, planned = traffic.policies(PolicySettings()), PolicySettings().planned(traffic.log.is_images)
     figures = [batch_cells(traffic.batches(policy), 0, 300) for policy in policies[1:3]]
     figures += [waste_bars({policy.name: traffic.waste(policy) for policy in policies}, "tokens")]
     figures += [waste_curve(traffic.curve(planned, 32), 8, "tokens", 300)]

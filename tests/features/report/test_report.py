@@ -13,7 +13,7 @@ from html.parser import HTMLParser
 import pandas as pd
 import pytest
 
-from dashlab.analysis.explored import Explored
+from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.features.report.content.page import report_html
 from dashlab.features.report.content.replays import run_replays
 from dashlab.formats.run_writer import save_run
@@ -148,10 +148,10 @@ def test_the_button_gives_a_report_without_advice_when_the_replays_are_late(runn
     from dashlab.features.report.ui import finish_by
 
     monkeypatch.setattr("dashlab.features.report.ui.runner", lambda: runner)
-    explored, path = Explored(run_of(one_a_step([20, 40]))), tmp_path / "never-cached.dashlab"
-    save_run(explored.run, path)
-    replays = run_replays(explored, Open(str(path), path.name), partial(finish_by, deadline=time.monotonic()))
-    page = Reader(report_html(explored, replays))
+    analysed, path = AnalysedRun(run_of(one_a_step([20, 40]))), tmp_path / "never-cached.dashlab"
+    save_run(analysed.run, path)
+    replays = run_replays(analysed, Open(str(path), path.name), partial(finish_by, deadline=time.monotonic()))
+    page = Reader(report_html(analysed, replays))
     assert "The report has no advice. The replays took longer" in page.text
     assert "Peak reserved 60 MiB" in page.text
 

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dashlab.features.strategies.analysis.payback import mixed, with_payback
-from dashlab.features.strategies.analysis.routes import DYNAMIC, EAGER, Plan
+from dashlab.features.strategies.analysis.routes import DYNAMIC, EAGER, RoutePlan
 from dashlab.features.strategies.analysis.sample import sample_of
 from dashlab.features.strategies.analysis.sentences import payback_text, verdict
 from dashlab.features.strategies.charts.costs import cost_bars, payback_chart, speedup_chart
@@ -22,7 +22,7 @@ quick = settings(derandomize=True, deadline=None, max_examples=60)
 
 
 def plan_of(*sizes, **tuning):
-    return Plan([{"seq": size} for size in sizes], Tuning(**tuning))
+    return RoutePlan([{"seq": size} for size in sizes], Tuning(**tuning))
 
 
 def timing(seconds, spread=0.01):
@@ -47,7 +47,7 @@ def test_the_jit_misses_when_too_many_other_shapes_came_between(shapes, cache_si
         earlier = [i for i in range(step) if shapes[i] == shapes[step]]
         return bool(earlier) and len({str(shape) for shape in shapes[earlier[-1] : step]}) <= cache_size
 
-    routing = Plan(shapes, Tuning(cache_size=cache_size)).routing("jit")
+    routing = RoutePlan(shapes, Tuning(cache_size=cache_size)).routing("jit")
     assert routing.compile_steps == [step for step in range(len(shapes)) if not hit(step)]
     assert routing.hit_rate == pytest.approx(sum(map(hit, range(len(shapes)))) / len(shapes))
 
@@ -55,7 +55,7 @@ def test_the_jit_misses_when_too_many_other_shapes_came_between(shapes, cache_si
 @quick
 @given(streams, st.integers(1, 5))
 def test_one_range_covers_each_shape_but_those_that_the_compiler_specialises(shapes, ranges):
-    plan = Plan(shapes, Tuning(ranges=ranges))
+    plan = RoutePlan(shapes, Tuning(ranges=ranges))
     assert len(plan.ranges) <= ranges
     for shape in shapes:
         special = any(shape[name] < 2 for name in plan.varying)
@@ -79,7 +79,7 @@ def test_the_hybrid_warms_the_three_commonest_shapes():
 @quick
 @given(streams, st.integers(1, 10))
 def test_the_sample_stands_for_every_step(shapes, timed_shapes):
-    plan = Plan(shapes, Tuning(timed_shapes=timed_shapes))
+    plan = RoutePlan(shapes, Tuning(timed_shapes=timed_shapes))
     sample = sample_of(plan)
     assert sum(sample.weights) == len(shapes)
     assert min(timed_shapes, len(plan.counts)) <= len(sample.shapes) <= max(timed_shapes, 7)
@@ -128,7 +128,7 @@ def test_a_strategy_with_wrong_outputs_is_not_recommended():
 
 @pytest.mark.parametrize("shapes", [[{}], [{"<b>seq": size % 700} for size in range(10_000)]])
 def test_charts_are_valid_and_bounded_and_keep_names_as_text(shapes):
-    plan = Plan(shapes, Tuning())
+    plan = RoutePlan(shapes, Tuning())
     fast = with_payback(measured("dynamic", timing(0.001), compile_s=1), timing(0.01), plan)
     reports = [report_of(measured("eager", timing(0.01)), *others) for others in ([], [fast])]
     figures = [draw(report) for draw in (cost_bars, payback_chart, speedup_chart) for report in reports]

@@ -184,7 +184,7 @@ def test_the_walk_and_what_a_warp_touches(expression, sectors, lines):
     tensor = eval(expression, {"x": torch.arange(64 * 64, dtype=torch.int32).view(64, 64)})
     layout = layout_of(tensor)
     assert access.walk(layout, torch.arange(tensor.numel()).numpy()).tolist() == tensor.flatten().tolist()
-    assert access.traffic(layout) == access.Traffic(lines, sectors)
+    assert access.traffic(layout) == access.MemoryTraffic(lines, sectors)
     larger = access.sized_for_timing(layout, enlarge=True)
     assert larger.contiguous == layout.contiguous
     assert access.traffic(larger).sectors == sectors

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from dashlab.engine.onnx_graph.values import Operand, Place, Value
+from dashlab.engine.onnx_graph.values import Operand, Value, ValuePlace
 
 _UNARY: dict[str, Callable[[Tensor], Tensor]] = {
     "Abs": torch.abs, "Acos": torch.acos, "Acosh": torch.acosh, "Asin": torch.asin, "Asinh": torch.asinh,
@@ -72,11 +72,11 @@ def _clip(x: Tensor, min: Operand | None = None, max: Operand | None = None) -> 
 
 
 # `saturate` and `round_mode` concern only 8-bit floats, which are refused.
-def _cast(x: Tensor, *, to: torch.dtype, saturate: int = 1, round_mode: str = "up", place: Place) -> Tensor:
+def _cast(x: Tensor, *, to: torch.dtype, saturate: int = 1, round_mode: str = "up", place: ValuePlace) -> Tensor:
     return x.to(place.dtype(to))
 
 
-def _cast_like(x: Tensor, like: Value, *, saturate: int = 1, round_mode: str = "up", place: Place) -> Tensor:
+def _cast_like(x: Tensor, like: Value, *, saturate: int = 1, round_mode: str = "up", place: ValuePlace) -> Tensor:
     return x.to(place.dtype(like.dtype))
 
 

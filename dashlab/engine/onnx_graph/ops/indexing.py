@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from dashlab.engine.onnx_graph.ops import sizes
-from dashlab.engine.onnx_graph.values import Place, Small, Value
+from dashlab.engine.onnx_graph.values import Small, Value, ValuePlace
 
 Reduction = Literal["none", "add", "mul", "max", "min"]
 _REDUCTIONS = {"add": "sum", "mul": "prod", "max": "amax", "min": "amin"}
@@ -34,7 +34,7 @@ def _slice(
     return x
 
 
-def _gather(x: Tensor, indices: Value, *, axis: int = 0, place: Place) -> Tensor:
+def _gather(x: Tensor, indices: Value, *, axis: int = 0, place: ValuePlace) -> Tensor:
     if isinstance(indices, Small) and len(indices.items) == 1 and len(indices.shape) <= 1:
         view = x.select(axis, indices.items[0])
         return view.unsqueeze(axis % x.ndim) if indices.shape else view

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from dashlab.engine.onnx_graph.ops import sizes
 from dashlab.engine.onnx_graph.ops.small_arrays import ZERO
-from dashlab.engine.onnx_graph.values import Place, Small, Value
+from dashlab.engine.onnx_graph.values import Small, Value, ValuePlace
 
 _PAD_MODES = {"reflect": "reflect", "edge": "replicate", "wrap": "circular"}
 
@@ -43,7 +43,7 @@ def _split(
 
 
 def _split_to_sequence(
-    x: Tensor, split: Value | None = None, *, axis: int = 0, keepdims: int = 1, place: Place
+    x: Tensor, split: Value | None = None, *, axis: int = 0, keepdims: int = 1, place: ValuePlace
 ) -> list[Tensor]:
     if split is None:
         return list(x.split(1, axis) if keepdims else x.unbind(axis))
@@ -110,28 +110,34 @@ def _pad(
     return x
 
 
-def _constant_of_shape(shape: list[int], *, value: Small = ZERO, place: Place) -> Tensor:
+def _constant_of_shape(shape: list[int], *, value: Small = ZERO, place: ValuePlace) -> Tensor:
     return torch.full(shape, place.numbers(value)[0], dtype=place.dtype(value.dtype), device=place.device)
 
 
-def _range(start: Value, limit: float, delta: float, *, stash_type: int = 1, place: Place) -> Tensor:
+def _range(start: Value, limit: float, delta: float, *, stash_type: int = 1, place: ValuePlace) -> Tensor:
     first = place.numbers(start)[0]
     is_empty = limit < first if delta > 0 else limit > first
     return torch.arange(first, first if is_empty else limit, delta, dtype=place.dtype(start.dtype), device=place.device)
 
 
-def _eye_like(x: Tensor, *, dtype: torch.dtype | None = None, k: int = 0, place: Place) -> Tensor:
+def _eye_like(x: Tensor, *, dtype: torch.dtype | None = None, k: int = 0, place: ValuePlace) -> Tensor:
     return x.new_ones(x.shape, dtype=place.dtype(dtype or x.dtype)).triu_(k).tril_(k)
 
 
 def _random_normal_like(
-    x: Tensor, *, dtype: torch.dtype | None = None, mean: float = 0, scale: float = 1, seed: float = 0, place: Place
+    x: Tensor,
+    *,
+    dtype: torch.dtype | None = None,
+    mean: float = 0,
+    scale: float = 1,
+    seed: float = 0,
+    place: ValuePlace,
 ) -> Tensor:
     return x.new_empty(x.shape, dtype=place.dtype(dtype or x.dtype)).normal_(mean, scale)
 
 
 def _random_uniform_like(
-    x: Tensor, *, dtype: torch.dtype | None = None, low: float = 0, high: float = 1, seed: float = 0, place: Place
+    x: Tensor, *, dtype: torch.dtype | None = None, low: float = 0, high: float = 1, seed: float = 0, place: ValuePlace
 ) -> Tensor:
     return x.new_empty(x.shape, dtype=place.dtype(dtype or x.dtype)).uniform_(low, high)
 

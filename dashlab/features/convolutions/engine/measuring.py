@@ -19,11 +19,11 @@ from dashlab.features.convolutions.engine.algorithms import CONVOLUTIONS, Convol
 from dashlab.features.convolutions.engine.backend import chosen_backend
 from dashlab.features.convolutions.records import (
     Case,
+    CaseResult,
     ConvolutionReport,
     Entry,
     Grid,
     PlanConvolutions,
-    Race,
     TimeConvolutions,
 )
 from dashlab.records import limits
@@ -53,7 +53,7 @@ def time_convolutions(spec: TimeConvolutions, progress: ReportProgress) -> Convo
     return ConvolutionReport(races, f"measured on {grid.device.upper()}")
 
 
-def _planned(case: Case, grid: Grid) -> Race:
+def _planned(case: Case, grid: Grid) -> CaseResult:
     if grid.device == "cuda" and not torch.cuda.is_available():
         raise InputError("torch finds no CUDA device here. Run on the CPU.")
     backend = chosen_backend(case, grid.device)
@@ -64,7 +64,7 @@ def _planned(case: Case, grid: Grid) -> Race:
     entries.append(Entry("torch", None, skipped=_too_large(torch_needs, case, replace(grid, max_workspace_bytes=None))))
     if entries[-1].skipped:  # and without conv2d nothing can be checked
         entries = [replace(entry, skipped=entry.skipped or entries[-1].skipped) for entry in entries]
-    return Race(case.size, case.filter, case.operations, rule_of_thumb(case), backend, entries)
+    return CaseResult(case.size, case.filter, case.operations, rule_of_thumb(case), backend, entries)
 
 
 def _too_large(workspace_bytes: int, case: Case, grid: Grid) -> str:
@@ -103,7 +103,7 @@ class _Clock:
         return kept
 
 
-def _run(race: Race, case: Case, grid: Grid, clock: _Clock) -> Race:
+def _run(race: CaseResult, case: Case, grid: Grid, clock: _Clock) -> CaseResult:
     entries: dict[str, Entry] = {entry.algorithm: entry for entry in race.entries}
     wanted = [name for name in ("torch", *CONVOLUTIONS) if not entries[name].skipped]
     names = clock.affordable(wanted, case)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dashlab.allocators.settings import parse_alloc_conf, split_alloc_conf
-from dashlab.analysis.explored import Explored
+from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.failure import failure_figures, failure_sentence
 from dashlab.analysis.growth import find_growth
 from dashlab.analysis.holders import main_holders
@@ -47,7 +47,7 @@ class _Change:
 
 
 def advise(run: Run, choice: AllocatorChoice, progress: ReportProgress = no_progress) -> Report:
-    current = Explored(run if choice == run.placement.choice else with_allocator(run, choice))
+    current = AnalysedRun(run if choice == run.placement.choice else with_allocator(run, choice))
     actual = outcome_of(current.run)
     # Starting from an empty allocator tidies a recording by itself, and no change deserves the credit for that.
     recorded = current.placement.origin == "recorded" and current.has_history

@@ -1,6 +1,6 @@
 """Words for runs and replays that stand side by side."""
 
-from dashlab.analysis.explored import Explored
+from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.failure import spare_room
 from dashlab.analysis.findings import when
 from dashlab.analysis.summary import RECORDING_ENDS
@@ -42,10 +42,10 @@ def first_failure(outcome: Outcome) -> str:
     return f"{size(failure.requested_bytes)} {place if failure.event else 'at the start'}"
 
 
-def floor_sentence(explored: Explored, floor: int) -> str:
-    if not explored.has_history:
+def floor_sentence(analysed: AnalysedRun, floor: int) -> str:
+    if not analysed.has_history:
         return f"No allocator can hold the snapshot's tensors in less than {size(floor)}."
-    text, served = f"No allocator can reserve less than the {size(floor)} that tensors need", explored.summary
+    text, served = f"No allocator can reserve less than the {size(floor)} that tensors need", analysed.summary
     if floor == served.peak_requested_bytes:
         return f"{text}."
     return f"{text}, counting what failed. Without that they peak at {size(served.peak_requested_bytes)}."
@@ -66,11 +66,11 @@ def fresh_start_sentence(recorded: Outcome, fresh: Outcome | None) -> str:
     ) * bool(figures)
 
 
-def comparison_notes(explored: Explored, comparison: Comparison) -> list[str]:
-    outcomes, run = comparison.outcomes, explored.run
+def comparison_notes(analysed: AnalysedRun, comparison: Comparison) -> list[str]:
+    outcomes, run = comparison.outcomes, analysed.run
     recorded = next((outcome for outcome in outcomes if outcome.settings == run.placement.choice), None)
     notes = [TEACHING_ALLOCATORS]
-    if not explored.has_history:
+    if not analysed.has_history:
         return [*notes, "With no history, a replay only packs the live tensors anew: it says nothing of the peak."]
     if run.device_free_bytes and not all(outcome.ooms for outcome in outcomes):
         notes.append(f"A row with no failure gets past the recorded one. {RECORDING_ENDS}")
@@ -79,7 +79,7 @@ def comparison_notes(explored: Explored, comparison: Comparison) -> list[str]:
     return notes
 
 
-def fix_verdict(before: Explored, after: Explored) -> tuple[bool | None, str]:
+def fix_verdict(before: AnalysedRun, after: AnalysedRun) -> tuple[bool | None, str]:
     """Whether the change helped, or None where the two runs cannot show it, and why."""
     old, new = before.summary, after.summary
     if not (before.has_history and after.has_history):
@@ -106,7 +106,7 @@ def fix_verdict(before: Explored, after: Explored) -> tuple[bool | None, str]:
     return False, f"Worse: the reserved peak rises by {size(-saved)}, {course}"
 
 
-def _other_work(before: Explored, after: Explored) -> str:
+def _other_work(before: AnalysedRun, after: AnalysedRun) -> str:
     old, new = floor_bytes(before.trace), floor_bytes(after.trace)
     if abs(new - old) <= _SAME_WORK_WITHIN * old:
         return ""

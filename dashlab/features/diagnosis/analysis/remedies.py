@@ -1,6 +1,6 @@
 """How a job that ran out of memory could ask for less, going by what held it. None of this is tested by replay."""
 
-from dashlab.analysis.explored import Explored
+from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.failure import allowed_bytes
 from dashlab.analysis.holders import short_name
 from dashlab.records.outcomes import FailureFigures, Holders
@@ -21,7 +21,7 @@ _REMEDIES = {
 }
 
 
-def remedies(explored: Explored, failure: FailureFigures, holders: Holders) -> list[str]:
+def remedies(analysed: AnalysedRun, failure: FailureFigures, holders: Holders) -> list[str]:
     """One for each category that holds a notable share, the largest first."""
     found = []
     if failure.requested_bytes > holders.requested_bytes:
@@ -33,19 +33,19 @@ def remedies(explored: Explored, failure: FailureFigures, holders: Holders) -> l
     categories = {category.label: category for category in Category}
     for holder in holders.categories:
         if (share := holder.bytes / holders.requested_bytes) >= _NOTABLE_SHARE:
-            remedy = _remedy(explored, categories[holder.name], holders)
+            remedy = _remedy(analysed, categories[holder.name], holders)
             found.append(f"{holder.name.capitalize()}: {size(holder.bytes)}, {share:.0%} of tensors. {remedy}")
     return found
 
 
-def fit_command(explored: Explored) -> str:
-    capacity = allowed_bytes(explored.placement.choice)
+def fit_command(analysed: AnalysedRun) -> str:
+    capacity = allowed_bytes(analysed.placement.choice)
     return f"dashlab fit MODEL --capacity {capacity // MIB}MiB --vary batch" * (capacity >= MIB)
 
 
-def _remedy(explored: Explored, category: Category, holders: Holders) -> str:
+def _remedy(analysed: AnalysedRun, category: Category, holders: Holders) -> str:
     if category == Category.ACTIVATIONS:
-        return _SMALLER_INPUTS + _for_activations(explored)
+        return _SMALLER_INPUTS + _for_activations(analysed)
     if category != Category.UNKNOWN:
         return _REMEDIES[category]
     text = "The stacks do not show what these are."
@@ -54,8 +54,8 @@ def _remedy(explored: Explored, category: Category, holders: Holders) -> str:
     return text
 
 
-def _for_activations(explored: Explored) -> str:
-    trace, source = explored.trace, explored.run.source
+def _for_activations(analysed: AnalysedRun) -> str:
+    trace, source = analysed.trace, analysed.run.source
     files = {frame.file for stack in trace.stack.values for frame in stack}
     if "checkpointed" in source.traits or any(file.replace("\\", "/").endswith(_CHECKPOINT) for file in files):
         return " Some layers are checkpointed already."

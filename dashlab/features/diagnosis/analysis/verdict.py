@@ -1,6 +1,6 @@
 """Advice in words: the verdict, and what each change gains and costs."""
 
-from dashlab.analysis.explored import Explored
+from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.failure import spare_room
 from dashlab.analysis.findings import holders_sentence, peak_sentence, when
 from dashlab.analysis.holders import main_holders
@@ -12,7 +12,7 @@ from dashlab.records.sizes import format_size as size
 _SMALL_SAVING_SHARE = 0.05
 
 
-def verdict(original: Run, current: Explored, advice: list[Advice], tried: int, restart_passes: bool) -> str:
+def verdict(original: Run, current: AnalysedRun, advice: list[Advice], tried: int, restart_passes: bool) -> str:
     if not current.has_history:
         return "With no history, the peak is unknown and no change can be tested."
     if current.summary.ooms:
@@ -20,7 +20,7 @@ def verdict(original: Run, current: Explored, advice: list[Advice], tried: int, 
     return _at_this_capacity(original, current) + _with_no_failure(current, advice, tried)
 
 
-def _at_this_capacity(original: Run, current: Explored) -> str:
+def _at_this_capacity(original: Run, current: AnalysedRun) -> str:
     """What came of a capacity other than the run's own, or of any choice that avoids a recorded failure."""
     capacity, failures = current.placement.choice.capacity_bytes, current.failure_moments
     if original.device_free_bytes and not len(failures):
@@ -33,7 +33,7 @@ def _at_this_capacity(original: Run, current: Explored) -> str:
     return f"It fits in {size(capacity)}{spare_room(current)}. "
 
 
-def _after_a_failure(current: Explored, advice: list[Advice], tried: int, restart_passes: bool) -> str:
+def _after_a_failure(current: AnalysedRun, advice: list[Advice], tried: int, restart_passes: bool) -> str:
     ends = f" {RECORDING_ENDS}" * bool(current.run.device_free_bytes)
     if restart_passes:
         return (
@@ -47,7 +47,7 @@ def _after_a_failure(current: Explored, advice: list[Advice], tried: int, restar
     return f"None of the {tried} changes tried gets past the failure, so the job must ask for less. {held}"
 
 
-def _with_no_failure(current: Explored, advice: list[Advice], tried: int) -> str:
+def _with_no_failure(current: AnalysedRun, advice: list[Advice], tried: int) -> str:
     if not advice:
         return f"None of the {tried} changes tried lowers the reserved peak. {peak_sentence(current)}"
     first = advice[0]

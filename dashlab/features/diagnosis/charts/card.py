@@ -2,7 +2,7 @@
 
 import plotly.graph_objects as go
 
-from dashlab.analysis.pieces import Waste
+from dashlab.analysis.pieces import WasteKind
 from dashlab.charts import style
 from dashlab.charts.style import Spec
 from dashlab.features.diagnosis.records.oom import OomMessage
@@ -24,10 +24,10 @@ def card_picture(message: OomMessage) -> go.Figure:
             outside,
             {"color": style.colour(Category.UNKNOWN)},
         ),
-        ("in private pools", private, {"color": style.colour(Waste.PENDING)}),
+        ("in private pools", private, {"color": style.colour(WasteKind.PENDING)}),
         ("allocated", max(0, allocated - private), {"color": style.REQUESTED}),
-        ("cached, but stranded", stranded, {"color": style.colour(Waste.STRANDED), "pattern": style.HATCH}),
-        ("releasable", cached - stranded, {"color": style.colour(Waste.RELEASABLE)}),
+        ("cached, but stranded", stranded, {"color": style.colour(WasteKind.STRANDED), "pattern": style.HATCH}),
+        ("releasable", cached - stranded, {"color": style.colour(WasteKind.RELEASABLE)}),
         ("free", free, {"color": "rgba(0,0,0,0)", "line": {"color": style.NEUTRAL, "width": 1.5}}),
     ]
     whole, asked = sum(size for _, size, _ in parts), message.requested_bytes or 0

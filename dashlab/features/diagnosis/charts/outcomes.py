@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import plotly.graph_objects as go
 
-from dashlab.analysis.pieces import Waste
+from dashlab.analysis.pieces import WasteKind
 from dashlab.charts import style
 from dashlab.charts.style import Spec
 from dashlab.records.outcomes import Outcome
@@ -41,7 +41,7 @@ def outcome_bars(named: list[tuple[str, Outcome]], floor_bytes: int) -> go.Figur
     y, needed = np.arange(len(named)), np.minimum(peaks, floor_bytes)
     parts = [
         ("the floor: what tensors need", needed * ~fails, style.REQUESTED),
-        ("reserved beyond it", (peaks - needed) * ~fails, style.colour(Waste.RELEASABLE)),
+        ("reserved beyond it", (peaks - needed) * ~fails, style.colour(WasteKind.RELEASABLE)),
         ("runs out of memory", peaks * fails, style.FAILURE),
     ]
     traces: list[Spec] = [

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 
-from dashlab.analysis.explored import Explored
+from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.cli.output import holder_lines, print_result, title_lines
 from dashlab.features.diagnosis.analysis.comparing import (
     choice_name,
@@ -22,7 +22,7 @@ from dashlab.records.sizes import format_size
 
 
 def print_report(run: Run, report: Report, as_json: bool) -> None:
-    explored = Explored(run)
+    analysed = AnalysedRun(run)
     lines = list(filter(None, [report.failure_text, report.verdict]))
     for rank, advice in enumerate(report.advice, 1):
         result = f"{format_size(advice.peak_reserved_bytes)} reserved, {gain(advice)}, {price(advice)}"
@@ -34,19 +34,19 @@ def print_report(run: Run, report: Report, as_json: bool) -> None:
         lines += holder_lines("Held at the failure", report.holders)
         lines += ["", "To ask for less (not tested by replay):", *(f"- {remedy}" for remedy in report.remedies)]
         lines += [f"- {FIT_PURPOSE}: {report.fit_command}"] * bool(report.fit_command)
-    if explored.has_history:
+    if analysed.has_history:
         lines += ["", report.growth.text]
     lines += [f"  {format_size(line.bytes_per_step):>10} a step  {line.line}" for line in report.growth.lines]
     # Only a change of settings has an alloc_conf.
     listed = [{key: value for key, value in asdict(advice).items() if value is not None} for advice in report.advice]
-    _print_replayed(explored, asdict(report) | {"advice": listed}, lines, as_json, replayed=explored.has_history)
+    _print_replayed(analysed, asdict(report) | {"advice": listed}, lines, as_json, replayed=analysed.has_history)
 
 
 def print_comparison(run: Run, comparison: Comparison, as_json: bool) -> None:
-    explored, current = Explored(run), comparison.outcomes[0].settings
+    analysed, current = AnalysedRun(run), comparison.outcomes[0].settings
     limit = "no limit" if current.capacity_bytes is None else f"a capacity of {format_size(current.capacity_bytes)}"
     row = "{:>11} {:>6} {:>8} {:>8} {:>11}  {}".format
-    lines = [floor_sentence(explored, comparison.floor_bytes), ""]
+    lines = [floor_sentence(analysed, comparison.floor_bytes), ""]
     lines.append(row("Reserved", "Frag.", "Driver", "Retries", "Fits in", f"Replayed with {limit}, and"))
     for outcome in ranked(comparison.outcomes):
         fits = format_size(outcome.smallest_capacity_bytes) if outcome.smallest_capacity_bytes else "-"
@@ -57,14 +57,14 @@ def print_comparison(run: Run, comparison: Comparison, as_json: bool) -> None:
         counts = (f"{count:,}" for count in (outcome.driver_allocations, outcome.retries))
         name += f": {format_size(outcome.headroom_bytes)} to spare" if outcome.headroom_bytes is not None else ""
         lines.append(row(format_size(outcome.peak_reserved_bytes), f"{outcome.fragmentation:.0%}", *counts, fits, name))
-    _print_replayed(explored, asdict(comparison), [*lines, "", *comparison_notes(explored, comparison)], as_json)
+    _print_replayed(analysed, asdict(comparison), [*lines, "", *comparison_notes(analysed, comparison)], as_json)
 
 
 def _print_replayed(
-    explored: Explored, result: dict[str, object], lines: list[str], as_json: bool, replayed: bool = True
+    analysed: AnalysedRun, result: dict[str, object], lines: list[str], as_json: bool, replayed: bool = True
 ) -> None:
     """Every what-if carries the check of replay against the recording."""
-    run, summary = explored.run, explored.summary
+    run, summary = analysed.run, analysed.summary
     provenance = asdict(summary.provenance) | ({"placement": "replayed"} if replayed else {})
     origin = f"Requests {run.source.requests}." + " Figures replayed." * replayed
     if run.placement_match is not None:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import streamlit as st
 
 from dashlab.allocators.replay import check_choice
-from dashlab.analysis.explored import Explored
+from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.what_if import outcome_of
 from dashlab.features.diagnosis.analysis.comparing import choice_name, comparison_notes, floor_sentence, ranked
 from dashlab.features.diagnosis.analysis.side_by_side import usual_choices
@@ -26,9 +26,9 @@ _ADDED = "added_choices"
 _QUICK_EVENTS = 100_000  # past this, searching for each smallest capacity takes long enough to be asked for
 
 
-def chosen_capacity(explored: Explored) -> AllocatorChoice:
+def chosen_capacity(analysed: AnalysedRun) -> AllocatorChoice:
     """The current choice, at the capacity asked for. Raises InputError if that is no size."""
-    current = explored.placement.choice
+    current = analysed.placement.choice
     own = "No limit" if current.capacity_bytes is None else f"As now: {format_size(current.capacity_bytes)}"
     with st.container(width=230):
         return replace(
@@ -36,14 +36,14 @@ def chosen_capacity(explored: Explored) -> AllocatorChoice:
         )
 
 
-def comparison_controls(explored: Explored) -> bool:
+def comparison_controls(analysed: AnalysedRun) -> bool:
     """Returns whether to search for the smallest capacities."""
     _add_choice(st.session_state.setdefault(_ADDED, []))
-    quick = explored.trace.events <= _QUICK_EVENTS
+    quick = analysed.trace.events <= _QUICK_EVENTS
     return st.toggle("Find the smallest capacity", quick, key=f"find_capacity:{quick}")
 
 
-def comparison_view(explored: Explored, base: AllocatorChoice, find_capacity: bool) -> None:
+def comparison_view(analysed: AnalysedRun, base: AllocatorChoice, find_capacity: bool) -> None:
     usual = usual_choices(base)
     own_choices = [replace(choice, capacity_bytes=base.capacity_bytes) for choice in st.session_state[_ADDED]]
     groups = {"usual": usual, "added": [choice for choice in own_choices if choice not in usual]}
@@ -57,12 +57,12 @@ def comparison_view(explored: Explored, base: AllocatorChoice, find_capacity: bo
         return
     outcomes, floor = ranked([o for comparison in finished for o in comparison.outcomes]), finished[0].floor_bytes
     named = [(choice_name(outcome.settings, base), outcome) for outcome in outcomes]
-    if pinned := pinned_run(explored):
+    if pinned := pinned_run(analysed):
         named.insert(0, (f"pinned: {pinned.run.source.name}, {pinned.placement.origin}", outcome_of(pinned.run)))
     show_chart(outcome_bars(named, floor), "outcomes", "Reserved memory under each choice")
-    st.caption(floor_sentence(explored, floor))
-    _table(named, outcome_scale(named, floor), "Peak reserved" if explored.has_history else "Reserved")
-    st.caption("  \n".join(comparison_notes(explored, finished[0])))
+    st.caption(floor_sentence(analysed, floor))
+    _table(named, outcome_scale(named, floor), "Peak reserved" if analysed.has_history else "Reserved")
+    st.caption("  \n".join(comparison_notes(analysed, finished[0])))
 
 
 def _add_choice(added: list[AllocatorChoice]) -> None:

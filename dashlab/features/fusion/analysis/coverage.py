@@ -5,7 +5,7 @@ from itertools import groupby
 
 from dashlab.features.fusion.records.graphs import Coverage, Graph, Step
 from dashlab.records.errors import InputError
-from dashlab.records.formulas import evaluate, names_in
+from dashlab.records.models.formulas import evaluate, names_in
 from dashlab.records.shapes import varying_dimensions
 from dashlab.records.trace import Shape
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from dashlab.features.fusion.records.graphs import Guard
 from dashlab.features.fusion.records.plans import Operator, Plan
-from dashlab.records.formulas import names_in
+from dashlab.records.models.formulas import names_in
 
 _MISMATCH = re.compile(r"tensor '(.+)' (size|stride) mismatch at index (\d+)\. expected (\d+), actual (\d+)")
 _COMPILE_ID = re.compile(r"^\S*?\d+/(\d+)\S*: ")

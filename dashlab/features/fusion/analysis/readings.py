@@ -3,8 +3,8 @@
 import re
 
 from dashlab.features.fusion.records.graphs import Graph, Guard
-from dashlab.features.fusion.records.plans import Kernel, Plan, Refusal
-from dashlab.records.formulas import names_in
+from dashlab.features.fusion.records.plans import FusionRefusal, Kernel, Plan
+from dashlab.records.models.formulas import names_in
 from dashlab.records.trace import Shape
 
 # By a phrase of Inductor's reason.
@@ -42,7 +42,7 @@ def loops_text(kernel: Kernel) -> str:
     return f"{len(kernel.loops)} loops, over " + ", ".join(f"({loop})" for loop in kernel.loops)
 
 
-def read_refusal(plan: Plan, refusal: Refusal) -> str:
+def read_refusal(plan: Plan, refusal: FusionRefusal) -> str:
     if refusal.reason:
         return next((reading for phrase, reading in _REFUSALS.items() if phrase in refusal.reason), "")
     first, second = plan.kernels[refusal.first], plan.kernels[refusal.second]

@@ -20,7 +20,7 @@ from dashlab.features.fusion.engine.operators import (
     result_of,
     traced_names,
 )
-from dashlab.features.fusion.records.plans import Kernel, Operator, Plan, Refusal
+from dashlab.features.fusion.records.plans import FusionRefusal, Kernel, Operator, Plan
 
 Verdict = tuple[str, str, str]  # the names of two scheduler nodes, and why they were not fused
 _MEMBER = re.compile(r"op\d+")
@@ -144,7 +144,7 @@ class Schedule:
                 found |= {self._kernel_of[name]} if name in self._kernel_of else self._producers(producer)
         return found
 
-    def _refusals_between_neighbours(self, verdicts: list[Verdict]) -> list[Refusal]:
+    def _refusals_between_neighbours(self, verdicts: list[Verdict]) -> list[FusionRefusal]:
         """The scheduler tries distant pairs too, and tries again after each round. Its last word counts."""
         kernel_of = {_MEMBER.findall(name)[-1]: index for name, index in self._kernel_of.items()}
         reasons: dict[tuple[int, int], str] = {}
@@ -159,7 +159,7 @@ class Schedule:
                 unordered = reasons.get((second, first)) if first not in kernel.reads_from else None
                 given = reasons.get((first, second), unordered)
                 if given is not None and kernel.kind == self._kernels[first].kind == "generated":
-                    refusals.append(Refusal(first, second, given))
+                    refusals.append(FusionRefusal(first, second, given))
         return refusals
 
 

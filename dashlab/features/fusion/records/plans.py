@@ -34,7 +34,7 @@ class Kernel:
 
 
 @dataclass(frozen=True)
-class Refusal:
+class FusionRefusal:
     """Two neighbouring generated kernels that the scheduler considered fusing, and did not."""
 
     first: int
@@ -47,7 +47,7 @@ class Plan:
     part: str  # "forward", "backward", or the name of a branch
     operators: list[Operator]
     kernels: list[Kernel]  # in the order in which they run
-    refusals: list[Refusal]
+    refusals: list[FusionRefusal]
     absorbed: list[Operator]  # in the model, but gone before scheduling: folded into weights or into another operator
     host_code: str
     kernel_code: dict[str, str]  # by function

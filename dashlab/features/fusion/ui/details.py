@@ -147,9 +147,8 @@ def host_and_kernels(report: FusionReport) -> None:
         guards = f"# Checked first: {serves(graph)}\n{renamed}"
         st.code(guards + substitute(plan.host_code, named), height=420)
     with kernels:
-        st.markdown(
-            f"**{count_of(len(plan.kernel_code), 'generated function')}, made once and used at {count_of(steps, 'step')}**"
-        )
+        functions = count_of(len(plan.kernel_code), "generated function")
+        st.markdown(f"**{functions}, made once and used at {count_of(steps, 'step')}**")
         if not plan.kernel_code:
             st.caption("This graph needs no generated code.")
             return

@@ -13,7 +13,7 @@ from dashlab.records.specs import Record, Replay
 from dashlab.records.tasks import Task
 
 Verdict = Literal["True", "False", "It depends", "Undecided"]
-Settings = dict[str, Any]  # the controls' values, by name
+ControlValues = dict[str, Any]  # the controls' values, by name
 
 
 @dataclass(frozen=True)
@@ -37,14 +37,14 @@ class Control:
         raise InputError("It is not a value that this takes.")
 
 
-class Case(NamedTuple):
+class Evidence(NamedTuple):
     """One piece of evidence."""
 
     text: str
     holds: bool | None = None  # whether the claim held; None for what is only there to compare with
 
 
-class Link(NamedTuple):
+class PageLink(NamedTuple):
     page: str
     label: str
     spec: Record | Replay | None = None
@@ -53,13 +53,13 @@ class Link(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Result:
+class Conclusion:
     sentence: str  # on the case that is pictured
-    cases: list[Case]
+    cases: list[Evidence]
     charts: dict[str, go.Figure]  # by what each shows
     provenance: list[str]
     code: str
-    link: Link
+    link: PageLink
     unmeasured: str = ""  # what this machine could not measure
     run: Run | None = None  # one that no link can reproduce, to save
 
@@ -87,16 +87,16 @@ class Lesson:
     claim: str
     setup: str  # what the experiment does
     why: str  # the mechanism, never the outcome
-    conclude: Callable[..., Result]
+    conclude: Callable[..., Conclusion]
     controls: list[Control] = field(default_factory=list)
     jobs: Callable[..., Iterable[Task[Any]]] = _no_jobs
     by_hand: bool = False  # its one setting is `moves`: the reader's requests to the allocator
     uses_gpu: bool = False  # it has a further setting, `cuda`: whether there is one
 
     @property
-    def defaults(self) -> Settings:
+    def defaults(self) -> ControlValues:
         return {control.name: control.start for control in self.controls}
 
-    def every_setting(self) -> list[Settings]:
+    def every_setting(self) -> list[ControlValues]:
         choices = product(*(control.options for control in self.controls))
         return [dict(zip(self.defaults, values, strict=True)) for values in choices]

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import streamlit as st
 
-from dashlab.features.lessons.content.lesson import Control, Lesson, Settings
+from dashlab.features.lessons.content.lesson import Control, ControlValues, Lesson
 from dashlab.features.lessons.content.topics import LESSONS, by_hand
 from dashlab.features.lessons.content.topics.by_hand import Move, Moves
 from dashlab.records.errors import InputError
@@ -75,7 +75,7 @@ def _from_address(name: str, usual: T, parse: Callable[[str], T], show: Callable
     return value
 
 
-def chosen_settings(lesson: Lesson) -> Settings:
+def chosen_settings(lesson: Lesson) -> ControlValues:
     if lesson.by_hand:
         return {"moves": _moves_by_hand()}
     with st.container(horizontal=True, gap="medium"):

@@ -4,7 +4,7 @@ import io
 
 import streamlit as st
 
-from dashlab.features.lessons.content.lesson import Lesson, Result
+from dashlab.features.lessons.content.lesson import Conclusion, Lesson
 from dashlab.features.lessons.ui.controls import lesson_in_address
 from dashlab.formats.run_writer import write_run
 from dashlab.records.run import Run
@@ -26,7 +26,7 @@ def ask_for_guess(lesson: Lesson) -> str | None:
     )
 
 
-def show_verdict(result: Result, guess: str) -> None:
+def show_verdict(result: Conclusion, guess: str) -> None:
     held, tests = sum(result.tests), len(result.tests)
     if not tests:
         reason = "Nothing has tested the claim yet."
@@ -45,7 +45,7 @@ def show_verdict(result: Result, guess: str) -> None:
     st.markdown(f":{_COLOURS[result.verdict]}-background[**{result.verdict}.** {reason}] {reply}")
 
 
-def show_details(lesson: Lesson, result: Result, revealed: bool) -> None:
+def show_details(lesson: Lesson, result: Conclusion, revealed: bool) -> None:
     with st.container(key="lesson_evidence"):
         if revealed:
             evidence = "  \n".join(f"{_MARKS[case.holds]} {case.text}" for case in result.cases)

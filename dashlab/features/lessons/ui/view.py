@@ -6,7 +6,7 @@ from typing import Any
 import streamlit as st
 
 from dashlab.features.lessons.content.common import LOOK_FOR_GPU
-from dashlab.features.lessons.content.lesson import Lesson, Result, Settings
+from dashlab.features.lessons.content.lesson import Conclusion, ControlValues, Lesson
 from dashlab.features.lessons.ui.controls import chosen_lesson, chosen_settings
 from dashlab.features.lessons.ui.verdict import ask_for_guess, show_details, show_verdict
 from dashlab.jobs.folder import Stamp, stamp
@@ -42,7 +42,7 @@ def lesson_view() -> None:
     show_details(lesson, result, revealed=bool(guess))
 
 
-def _result(lesson: Lesson, settings: Settings) -> Result | None:
+def _result(lesson: Lesson, settings: ControlValues) -> Conclusion | None:
     done = []
     for number, spec in enumerate(lesson.jobs(**settings)):
         if (found := wait_and_read(f"lesson:{number}", spec, _with_version)) is None:
@@ -59,12 +59,12 @@ def _with_version(job: Job[Any]) -> tuple[Job[Any], Stamp | None]:
 
 
 @lru_cache(_RESULTS_KEPT)
-def _place_for(*key: Any) -> list[Result]:
+def _place_for(*key: Any) -> list[Conclusion]:
     """A room's visitors share each result and its charts, until one of its jobs is run again."""
     return []
 
 
-def _picture(lesson: Lesson, settings: Settings, result: Result) -> None:
+def _picture(lesson: Lesson, settings: ControlValues, result: Conclusion) -> None:
     st.container(key="lesson_sentence").markdown(f"**{result.sentence}**")
     for number, (column, (about, figure)) in enumerate(
         zip(st.columns(len(result.charts)), result.charts.items(), strict=True)

@@ -62,7 +62,7 @@ class Policy:
 
 
 @dataclass(frozen=True)
-class Settings:
+class PolicySettings:
     batch: int = 16
     count: int = 8
     multiple_of: int = 1  # of the planned boundaries

@@ -1,7 +1,7 @@
 """What the figures on padding come to, in words, and a plan as text to take away."""
 
 from dashlab.features.padding.analysis.buckets import gaps
-from dashlab.features.padding.analysis.policies import Policy, Settings
+from dashlab.features.padding.analysis.policies import Policy, PolicySettings
 from dashlab.features.padding.analysis.traffic import Bucket, Traffic
 from dashlab.features.padding.records.studies import FlopCost, Weighing
 from dashlab.records.plurals import count_of
@@ -16,7 +16,7 @@ def format_bucket(bucket: Bucket) -> str:
     return "×".join(map(str, bucket))
 
 
-def policies_sentence(traffic: Traffic, settings: Settings) -> str:
+def policies_sentence(traffic: Traffic, settings: PolicySettings) -> str:
     by_kind = {policy.kind: policy for policy in traffic.policies(settings)}
     waste = {kind: f"{traffic.waste(by_kind[kind]).padding_fraction:.1%}" for kind in by_kind}
     start = f"Padding to the maximum wastes {waste['maximum']} of {unit_of(traffic)}"

@@ -16,7 +16,7 @@ from dashlab.features.padding.analysis.batching import (
 )
 from dashlab.features.padding.analysis.buckets import BucketPlan, powers_of_two, round_up
 from dashlab.features.padding.analysis.image_buckets import AspectPlan, resized, smallest_holding
-from dashlab.features.padding.analysis.policies import Policy, Settings
+from dashlab.features.padding.analysis.policies import Policy, PolicySettings
 from dashlab.features.padding.analysis.waste import Waste, measure_waste
 from dashlab.features.padding.records.studies import FlopCost
 from dashlab.records.lengths import LengthLog
@@ -42,7 +42,7 @@ class Traffic:
         """Of the first side: its distinct sizes, each request's index among them, and how many have each."""
         return distinct(self.log.sizes[:, 0])
 
-    def policies(self, settings: Settings) -> list[Policy]:
+    def policies(self, settings: PolicySettings) -> list[Policy]:
         return settings.policies(self.log.is_images, self._real(0)[0] / len(self.log))
 
     def buckets(self, policy: Policy) -> list[Bucket]:

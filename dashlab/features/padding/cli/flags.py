@@ -8,7 +8,7 @@ from dashlab.analysis.logged_stream import truncated
 from dashlab.cli import flags
 from dashlab.cli.waiting import finish
 from dashlab.features.padding.analysis.buckets import parse_boundaries
-from dashlab.features.padding.analysis.policies import Settings
+from dashlab.features.padding.analysis.policies import PolicySettings
 from dashlab.features.padding.analysis.policy_streams import Feed, find_feed, flops_job, stream_requests
 from dashlab.features.padding.analysis.traffic import Traffic
 from dashlab.features.padding.records.alignment import USUAL_SIZES
@@ -78,7 +78,7 @@ def operation_sizes(arguments: Namespace) -> dict[str, int]:
         raise InputError("--size takes a name and a positive whole number, as in m=77.") from None
 
 
-def read_traffic(arguments: Namespace) -> tuple[Traffic, Settings, tuple[Record, Feed] | None]:
+def read_traffic(arguments: Namespace) -> tuple[Traffic, PolicySettings, tuple[Record, Feed] | None]:
     """The model comes with how the requests feed it."""
     if arguments.minimise == "flops" and not arguments.model:
         raise InputError("--minimise flops needs a model, as in --model transformer.")
@@ -104,11 +104,11 @@ def read_traffic(arguments: Namespace) -> tuple[Traffic, Settings, tuple[Record,
     return traffic, replace(settings, batch=batch), (run, feed)
 
 
-def _settings(arguments: Namespace) -> Settings:
-    given = {field.name: getattr(arguments, field.name, None) for field in fields(Settings)}
+def _settings(arguments: Namespace) -> PolicySettings:
+    given = {field.name: getattr(arguments, field.name, None) for field in fields(PolicySettings)}
     given |= {name: parse_boundaries(text) for name in ("multiples", "boundaries") if (text := given[name]) is not None}
     given["by_flops"] = arguments.minimise == "flops"
-    return replace(Settings(), **{name: value for name, value in given.items() if value is not None})
+    return replace(PolicySettings(), **{name: value for name, value in given.items() if value is not None})
 
 
 def _log(arguments: Namespace) -> LengthLog | None:

@@ -7,7 +7,7 @@ from functools import partial
 
 import torch
 
-from dashlab.analysis.explored import Explored
+from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.opening.files import with_allocator
 from dashlab.engine.prediction.predictor import Predictor
 from dashlab.engine.prediction.preflight import check_fits_here
@@ -44,7 +44,7 @@ def weigh_policies(spec: WeighPolicies, progress: ReportProgress) -> Weighing:
         except InputError as error:
             errors[name] = Message(error.parts)
             continue
-        summary = Explored(with_allocator(run, spec.choice)).summary
+        summary = AnalysedRun(with_allocator(run, spec.choice)).summary
         peaks = summary.peak_requested_bytes, summary.peak_reserved_bytes
         memory[name] = PolicyMemory(*peaks, summary.fragmentation, summary.ooms, summary.steps)
         requests, warnings = run.source.requests, warnings + run.warnings

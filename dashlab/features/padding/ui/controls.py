@@ -8,7 +8,7 @@ import streamlit as st
 
 from dashlab.analysis.logged_stream import truncated
 from dashlab.features.padding.analysis.buckets import parse_boundaries
-from dashlab.features.padding.analysis.policies import Policy, Settings
+from dashlab.features.padding.analysis.policies import Policy, PolicySettings
 from dashlab.features.padding.analysis.policy_streams import Feed, find_feed, flops_job, stream_requests
 from dashlab.features.padding.analysis.traffic import Traffic
 from dashlab.records.errors import InputError
@@ -24,13 +24,13 @@ from dashlab.ui.text import escape
 from dashlab.workloads import BUILT_IN, SUGGESTED_SHAPES
 
 MOST_BUCKETS = 64
-_USUAL = Settings()
+_USUAL = PolicySettings()
 
 
 @dataclass(frozen=True)
-class Scene:
+class PaddingChoice:
     traffic: Traffic
-    settings: Settings
+    settings: PolicySettings
     policies: list[Policy]
     run: Record
     feed: Feed | None  # None if the model cannot take these requests
@@ -43,7 +43,7 @@ def padding_state(name: str) -> dict[str, Any]:
     return kept(f"padding:{name}")
 
 
-def padding_controls() -> Scene:
+def padding_controls() -> PaddingChoice:
     upload, column, count, batch, more = st.columns([2, 2.5, 3.2, 1.2, 1.3], vertical_alignment="bottom")
     status = st.container(gap="xsmall")
     with upload.container(key="padding_upload"):
@@ -62,7 +62,7 @@ def padding_controls() -> Scene:
 
     unbatched = bool(feed and not feed.batch)
     usual = min(2**16, feed.usual_batch) if feed else _USUAL.batch
-    settings = Settings(
+    settings = PolicySettings(
         count=count.slider("Buckets (K)", 1, MOST_BUCKETS, _USUAL.count, **padding_state("count")),
         batch=batch.number_input("Batch size", 1, 2**16, usual, disabled=unbatched, **padding_state(f"batch:{usual}")),
     )
@@ -77,7 +77,7 @@ def padding_controls() -> Scene:
         requests = stream_requests(run.stream, feed) if feed and not log else log
         st.session_state.traffic = version, Traffic(truncated(requests, longest), cost, MOST_BUCKETS // 2)
     traffic: Traffic = st.session_state.traffic[1]
-    return Scene(
+    return PaddingChoice(
         traffic,
         settings,
         traffic.policies(settings),
@@ -89,7 +89,7 @@ def padding_controls() -> Scene:
     )
 
 
-def log_actions(scene: Scene) -> None:
+def log_actions(scene: PaddingChoice) -> None:
     if scene.is_log and scene.feed:
         columns = dict(zip(scene.feed.lengths, scene.traffic.log.columns, strict=True))
         sets = f"Makes this log the sidebar's {escape(' and '.join(columns))}."
@@ -146,7 +146,9 @@ def _feed(run: Record, log: LengthLog | None, place: Any) -> Feed | None:
     return feed if len(chosen) == 2 else find_feed(run.stream, wanted=chosen[0])
 
 
-def _more_settings(settings: Settings, images: bool, has_cost: bool, status: Any) -> tuple[Settings, int | None]:
+def _more_settings(
+    settings: PolicySettings, images: bool, has_cost: bool, status: Any
+) -> tuple[PolicySettings, int | None]:
     left, right = st.columns(2)
 
     def number(place: Any, label: str, usual: int | None, help_text: str, empty: str | None = None) -> Any:

@@ -10,7 +10,7 @@ from dashlab.features.padding.analysis import sentences as say
 from dashlab.features.padding.analysis.policy_streams import TIMED_BATCHES, Feed, memory_job, time_job
 from dashlab.features.padding.charts.policies import time_bars, trade_off
 from dashlab.features.padding.records.studies import PolicyTimes, TimePolicies, Weighing, WeighPolicies
-from dashlab.features.padding.ui.controls import Scene, padding_state
+from dashlab.features.padding.ui.controls import PaddingChoice, padding_state
 from dashlab.features.padding.ui.waste import Badge, lead_with_waste, percent_column
 from dashlab.records import limits
 from dashlab.records.cards import parse_capacity
@@ -30,7 +30,7 @@ _USUAL_STEPS = 12
 _TIMES = "policy times"
 
 
-def memory_view(scene: Scene, header: Any) -> None:
+def memory_view(scene: PaddingChoice, header: Any) -> None:
     traffic, feed = scene.traffic, scene.feed
     status, picture, controls = (
         st.container(gap="xsmall"),
@@ -73,7 +73,7 @@ def memory_view(scene: Scene, header: Any) -> None:
         st.warning(f"**{escape(name)}:** {for_page(error)}")
 
 
-def _job(scene: Scene, feed: Feed, controls: Any) -> tuple[WeighPolicies, int]:
+def _job(scene: PaddingChoice, feed: Feed, controls: Any) -> tuple[WeighPolicies, int]:
     real = f"run on {scene.run.device.upper()}"
     usual = "predicted" if scene.predictable else real
     how = "A prediction needs no memory for the tensors, so it suits long requests and large models."
@@ -93,7 +93,7 @@ def _job(scene: Scene, feed: Feed, controls: Any) -> tuple[WeighPolicies, int]:
     return memory_job(run, feed, scene.traffic, scene.policies, steps, choice), steps
 
 
-def _pick_on_chart(scene: Scene, weighing: Weighing) -> str:
+def _pick_on_chart(scene: PaddingChoice, weighing: Weighing) -> str:
     traffic = scene.traffic
     wastes = {policy.name: traffic.waste(policy) for policy in scene.policies if policy.name in weighing.memory}
     points = {
@@ -127,7 +127,7 @@ def _times(job: TimePolicies) -> PolicyTimes | None:
     return times
 
 
-def _table(scene: Scene, weighing: Weighing, times: PolicyTimes | None) -> None:
+def _table(scene: PaddingChoice, weighing: Weighing, times: PolicyTimes | None) -> None:
     table = pd.DataFrame(
         {
             "Policy": policy.name,

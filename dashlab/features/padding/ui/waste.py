@@ -13,7 +13,7 @@ from dashlab.features.padding.analysis.policies import Policy
 from dashlab.features.padding.analysis.waste import worst_index
 from dashlab.features.padding.charts.batches import batch_cells, image_sizes, length_histogram
 from dashlab.features.padding.charts.policies import waste_bars, waste_curve
-from dashlab.features.padding.ui.controls import MOST_BUCKETS, Scene, log_actions, padding_state
+from dashlab.features.padding.ui.controls import MOST_BUCKETS, PaddingChoice, log_actions, padding_state
 from dashlab.records.plurals import count_of
 from dashlab.ui.charts import show_chart
 from dashlab.ui.tables import show_table
@@ -23,7 +23,7 @@ Badge = tuple[str, Literal["gray", "green", "blue", "orange"], str]  # its text,
 _MOST_LINES = {False: 64, True: 16}  # on lengths, and on images
 
 
-def lead_with(header: Any, sentence: str, badges: Sequence[Badge], scene: Scene | None = None) -> None:
+def lead_with(header: Any, sentence: str, badges: Sequence[Badge], scene: PaddingChoice | None = None) -> None:
     header.markdown(f"#### {escape(sentence)}", anchors=False)
     with header.container(horizontal=True, vertical_alignment="center", gap="xsmall"):
         for text, colour, help_text in badges:
@@ -35,7 +35,7 @@ def lead_with(header: Any, sentence: str, badges: Sequence[Badge], scene: Scene 
         header.warning(escape(warning))
 
 
-def lead_with_waste(header: Any, sentence: str, scene: Scene, more: Sequence[Badge] = ()) -> None:
+def lead_with_waste(header: Any, sentence: str, scene: PaddingChoice, more: Sequence[Badge] = ()) -> None:
     log, cost = scene.traffic.log, scene.traffic.cost
     requests = count_of(len(log), "request")
     drawn = "From the sidebar's shapes, in the order drawn. Upload a log to see your own traffic."
@@ -55,7 +55,7 @@ def percent_column(help_text: str) -> Any:
     return st.column_config.NumberColumn(format="%.1f%%", help=help_text)
 
 
-def policies_view(scene: Scene, header: Any) -> None:
+def policies_view(scene: PaddingChoice, header: Any) -> None:
     traffic, unit = scene.traffic, say.unit_of(scene.traffic)
     with st.spinner("Batching the requests"):
         wastes = {policy.name: traffic.waste(policy) for policy in scene.policies}
@@ -101,7 +101,7 @@ def choose_policy(place: Any, policies: list[Policy], usual: str, name: str) -> 
     return named[chosen]
 
 
-def batches_view(scene: Scene, header: Any) -> None:
+def batches_view(scene: PaddingChoice, header: Any) -> None:
     traffic = scene.traffic
     choice, start, worst, _ = st.columns([3, 1.7, 2.3, 3], vertical_alignment="center")
     policy = choose_policy(choice, scene.policies, "longest", "drawn")
@@ -127,7 +127,7 @@ def batches_view(scene: Scene, header: Any) -> None:
     st.caption(f"{policy.description} Drawn from batch {first + 1:,} of {len(batches):,}; of a large batch, some rows.")
 
 
-def _sizes_chart(scene: Scene, policy: Policy, height: int) -> None:
+def _sizes_chart(scene: PaddingChoice, policy: Policy, height: int) -> None:
     traffic, log = scene.traffic, scene.traffic.log
     if not (buckets := traffic.buckets(policy)) and traffic.waste(policy).distinct_shapes <= _MOST_LINES[log.is_images]:
         buckets = np.unique(traffic.batches(policy).padded, axis=0).tolist()
@@ -139,7 +139,7 @@ def _sizes_chart(scene: Scene, policy: Policy, height: int) -> None:
     show_chart(figure, "sizes", "The sizes of the requests, and the sizes that they are padded to")
 
 
-def planner_view(scene: Scene, header: Any) -> None:
+def planner_view(scene: PaddingChoice, header: Any) -> None:
     traffic = scene.traffic
     policy = scene.settings.planned(traffic.log.is_images)
     with st.spinner("Planning the buckets"):

@@ -11,7 +11,7 @@ import pandas as pd
 import plotly.graph_objects as go
 from plotly.offline import get_plotlyjs
 
-from dashlab.analysis.explored import Explored
+from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.findings import headline, provenance_line
 from dashlab.features.diagnosis.analysis.comparing import fresh_start_sentence
 from dashlab.features.diagnosis.analysis.remedies import FIT_PURPOSE
@@ -28,20 +28,20 @@ from dashlab.tables.terms import TERMS
 _ROWS_SHOWN = 15  # a table's CSV has them all
 
 
-def report_html(explored: Explored, replays: Replays) -> bytes:
+def report_html(analysed: AnalysedRun, replays: Replays) -> bytes:
     advice = replays.advice
     page = _templates.get_template("report.html").render(
-        run=explored.run,
-        headline=headline(explored),
-        figures=headline_figures(explored),
-        warnings=explored.summary.warnings + replays.warnings,
-        failed=failed_request(explored),
+        run=analysed.run,
+        headline=headline(analysed),
+        figures=headline_figures(analysed),
+        warnings=analysed.summary.warnings + replays.warnings,
+        failed=failed_request(analysed),
         report=advice,
         fresh_start=advice and fresh_start_sentence(advice.baseline, advice.fresh_start),
         fit_purpose=FIT_PURPOSE,
-        sections=sections(explored, replays),
-        facts=_facts(explored),
-        caveats=source_caveats(explored.run.source),
+        sections=sections(analysed, replays),
+        facts=_facts(analysed),
+        caveats=source_caveats(analysed.run.source),
         terms={term: meaning.replace("`", "") for term, meaning in TERMS.items()},
         rows_shown=_ROWS_SHOWN,
         plotly_js=get_plotlyjs(),
@@ -49,9 +49,9 @@ def report_html(explored: Explored, replays: Replays) -> bytes:
     return page.encode(errors="replace")  # a file's name need not be valid Unicode
 
 
-def _facts(explored: Explored) -> dict[str, str]:
+def _facts(analysed: AnalysedRun) -> dict[str, str]:
     """What a maintainer would ask for next."""
-    run, source, shapes = explored.run, explored.run.source, explored.trace.shapes
+    run, source, shapes = analysed.run, analysed.run.source, analysed.trace.shapes
     others = ", ".join(f"cuda:{device}" for device in source.devices if device != source.device_index)
     varying = {name: [shape[name] for shape in shapes if name in shape] for name in varying_dimensions(shapes)}
     dimensions = dict(*shapes[:1]) | {name: f"{min(sizes)}..{max(sizes)}" for name, sizes in varying.items()}
@@ -61,8 +61,8 @@ def _facts(explored: Explored) -> dict[str, str]:
         "Figures": provenance_line(run),
         "Steps": f"{len(shapes):,}" * bool(shapes),
         "Shapes": ", ".join(f"{name}={size}" for name, size in dimensions.items()),
-        "Events": f"{explored.trace.events:,}" * explored.has_history,
-        "Failed requests": f"{explored.summary.ooms:,}" * explored.has_history,
+        "Events": f"{analysed.trace.events:,}" * analysed.has_history,
+        "Failed requests": f"{analysed.summary.ooms:,}" * analysed.has_history,
         "Recorded with": source.torch_version and f"torch {source.torch_version}",
         "Report written by": f"dashlab {version('dashlab')}",
     }

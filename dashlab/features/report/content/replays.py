@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from dashlab.analysis.explored import Explored
+from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.features.diagnosis.analysis.side_by_side import usual_choices
 from dashlab.features.diagnosis.records.advice import Advise, Compare, Comparison, Report
 from dashlab.records.errors import DashlabError
@@ -24,9 +24,9 @@ class Finish(Protocol):
     def __call__(self, spec: Task[Result]) -> Result: ...
 
 
-def run_replays(explored: Explored, source: Record | Open, finish: Finish) -> Replays:
+def run_replays(analysed: AnalysedRun, source: Record | Open, finish: Finish) -> Replays:
     """A replay that fails, say at the time limit, costs the report one section and not the rest."""
-    choice, warnings = explored.placement.choice, []
+    choice, warnings = analysed.placement.choice, []
 
     def result(what: str, spec: Task[Result]) -> Result | None:
         try:
@@ -36,7 +36,7 @@ def run_replays(explored: Explored, source: Record | Open, finish: Finish) -> Re
             return None
 
     advice = result("advice", Advise(source, choice))
-    if not explored.has_history:  # a replay would only pack the live tensors anew
+    if not analysed.has_history:  # a replay would only pack the live tensors anew
         return Replays(advice, None, warnings)
     usual = Compare(source, usual_choices(choice), find_capacity=False)
     return Replays(advice, result("comparison of allocators", usual), warnings)

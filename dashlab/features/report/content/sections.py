@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 import plotly.graph_objects as go
 
+from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.captions import allocation_facts, allocation_title, event_sentence, moment_sentence
-from dashlab.analysis.explored import Explored
 from dashlab.analysis.findings import driver_sentence, peak_sentence, peak_title, stranded_sentence
 from dashlab.analysis.holders import holders_title, largest_line_sentence, main_holders
 from dashlab.analysis.owners import GROUPINGS, find_pins, format_frame, holding, shares
@@ -41,98 +41,98 @@ class FailedRequest:
     stack: list[str]  # innermost first
 
 
-def sections(explored: Explored, replays: Replays) -> list[Section]:
+def sections(analysed: AnalysedRun, replays: Replays) -> list[Section]:
     growth = replays.advice.growth if replays.advice else None
-    found = [_over_time(explored, growth)] if explored.has_history else []
-    found += [_blocks(explored), _holders(explored), _stranded(explored)]
-    if explored.has_history:
-        found.append(_driver_calls(explored))
+    found = [_over_time(analysed, growth)] if analysed.has_history else []
+    found += [_blocks(analysed), _holders(analysed), _stranded(analysed)]
+    if analysed.has_history:
+        found.append(_driver_calls(analysed))
     if replays.comparison:
-        found.append(_other_allocators(explored, replays.comparison))
-    if (resident := explored.run.resident) and resident.after_step_bytes:
-        chart = {"Resident memory and live tensors after each step": resident_memory(explored)}
+        found.append(_other_allocators(analysed, replays.comparison))
+    if (resident := analysed.run.resident) and resident.after_step_bytes:
+        chart = {"Resident memory and live tensors after each step": resident_memory(analysed)}
         measured = ["Measured in the recording process."]
-        found.append(Section("Process memory", resident_sentence(explored.run), chart, notes=measured))
+        found.append(Section("Process memory", resident_sentence(analysed.run), chart, notes=measured))
     return found
 
 
-def failed_request(explored: Explored) -> FailedRequest | None:
+def failed_request(analysed: AnalysedRun) -> FailedRequest | None:
     """Files go by their names alone, since their folders can say more than the sender means to."""
-    if not len(explored.placement.failed):
+    if not len(analysed.placement.failed):
         return None
-    row = int(explored.placement.failed[0])
+    row = int(analysed.placement.failed[0])
     stack = [
-        f"{format_frame(frame)} in {frame.function}\n    {frame.code}".rstrip() for frame in explored.trace.stack[row]
+        f"{format_frame(frame)} in {frame.function}\n    {frame.code}".rstrip() for frame in analysed.trace.stack[row]
     ]
-    return FailedRequest(allocation_title(explored.trace, row), allocation_facts(explored.run, row), stack)
+    return FailedRequest(allocation_title(analysed.trace, row), allocation_facts(analysed.run, row), stack)
 
 
-def _over_time(explored: Explored, growth: Growth | None) -> Section:
-    chart = stacked_memory(explored, overview(explored), height=340)
+def _over_time(analysed: AnalysedRun, growth: Growth | None) -> Section:
+    chart = stacked_memory(analysed, overview(analysed), height=340)
     charts = {"Requested, stranded and releasable memory over the run": chart}
     if growth and growth.kind == "leak":
         return Section("Memory over time", growth.text, charts, {"Lines that grow": growing_lines(growth)})
     return Section("Memory over time", "", charts, notes=[growth.text] if growth else [])
 
 
-def _blocks(explored: Explored) -> Section:
-    moment = main_holders(explored).event
-    title = "Blocks" + (" at the failure" if explored.summary.ooms else " at the peak") * explored.has_history
-    lead = f"{moment_sentence(explored, moment)}. {event_sentence(explored, moment)}"
-    if not explored.summary.peak_reserved_bytes:
+def _blocks(analysed: AnalysedRun) -> Section:
+    moment = main_holders(analysed).event
+    title = "Blocks" + (" at the failure" if analysed.summary.ooms else " at the peak") * analysed.has_history
+    lead = f"{moment_sentence(analysed, moment)}. {event_sentence(analysed, moment)}"
+    if not analysed.summary.peak_reserved_bytes:
         return Section(title, lead)
-    chart = block_map(explored, explored.state(moment), height=420)
+    chart = block_map(analysed, analysed.state(moment), height=420)
     # Zooming into merged blocks needs the server.
     for targets in chart.select_traces({"type": "bar"}):
         targets.hovertext = [text.replace("<br>Click to zoom in", "") for text in targets.hovertext]
     return Section(title, lead, {"Segments and their blocks, to scale": chart})
 
 
-def _holders(explored: Explored) -> Section:
-    holders, title, lead = main_holders(explored), peak_title(explored), peak_sentence(explored)
-    if explored.summary.ooms:
-        title, held = holders_title(explored), format_size(holders.requested_bytes)
+def _holders(analysed: AnalysedRun) -> Section:
+    holders, title, lead = main_holders(analysed), peak_title(analysed), peak_sentence(analysed)
+    if analysed.summary.ooms:
+        title, held = holders_title(analysed), format_size(holders.requested_bytes)
         lead = f"Tensors held {held} when the request failed. {largest_line_sentence(holders)}"
-    rows = holding(explored.trace, explored.state(holders.event))
-    grouped = {by: shares(explored.trace, rows, by) for by in GROUPINGS}
+    rows = holding(analysed.trace, analysed.state(holders.event))
+    grouped = {by: shares(analysed.trace, rows, by) for by in GROUPINGS}
     known = {by: groups for by, groups in grouped.items() if any(g.name != f"no {by} recorded" for g in groups)}
     charts = {"Requested bytes by source line": share_bars(known["source line"])} if "source line" in known else {}
     return Section(title, lead, charts, {f"By {by}": holders_table(groups, by) for by, groups in known.items()})
 
 
-def _stranded(explored: Explored) -> Section:
-    pins = find_pins(explored.run, explored.state(explored.worst_moment))
+def _stranded(analysed: AnalysedRun) -> Section:
+    pins = find_pins(analysed.run, analysed.state(analysed.worst_moment))
     charts = {}
-    if explored.has_history and explored.summary.peak_reserved_bytes:
-        chart = address_time(explored, whole_run(explored)).update_layout(dragmode=False)
+    if analysed.has_history and analysed.summary.peak_reserved_bytes:
+        chart = address_time(analysed, whole_run(analysed)).update_layout(dragmode=False)
         charts["Every block of the run, by address and lifetime"] = chart
     return Section(
         "What cannot be given back",
-        stranded_sentence(explored),
+        stranded_sentence(analysed),
         charts,
-        {"The segments that strand the most": stranded_segments(explored, pins)},
+        {"The segments that strand the most": stranded_segments(analysed, pins)},
         ["Each rectangle is a block, as long as its life."] * bool(charts),
     )
 
 
-def _driver_calls(explored: Explored) -> Section:
-    largest_first = sorted(explored.misses, key=lambda miss: -miss.taken_bytes)
+def _driver_calls(analysed: AnalysedRun) -> Section:
+    largest_first = sorted(analysed.misses, key=lambda miss: -miss.taken_bytes)
     return Section(
         "Why the cache grew",
-        driver_sentence(explored),
-        {"Overhead and fragmentation over the run": ratios(explored, overview(explored))},
-        {"The largest driver calls": driver_calls(explored, largest_first)},
+        driver_sentence(analysed),
+        {"Overhead and fragmentation over the run": ratios(analysed, overview(analysed))},
+        {"The largest driver calls": driver_calls(analysed, largest_first)},
     )
 
 
-def _other_allocators(explored: Explored, comparison: Comparison) -> Section:
-    current, floor = explored.placement.choice, comparison.floor_bytes
+def _other_allocators(analysed: AnalysedRun, comparison: Comparison) -> Section:
+    current, floor = analysed.placement.choice, comparison.floor_bytes
     named = [(choice_name(outcome.settings, current), outcome) for outcome in ranked(comparison.outcomes)]
     limit = "no limit" if current.capacity_bytes is None else f"a capacity of {format_size(current.capacity_bytes)}"
     return Section(
         "Other settings and allocators",
-        f"Replayed with {limit}. {floor_sentence(explored, floor)}",
+        f"Replayed with {limit}. {floor_sentence(analysed, floor)}",
         {"Reserved memory under each choice": outcome_bars(named, floor)},
         {"Replays": replays_table(named, outcome_scale(named, floor), "Peak reserved")},
-        comparison_notes(explored, comparison),
+        comparison_notes(analysed, comparison),
     )

@@ -1,7 +1,7 @@
 """The sizes that a map of peak memory is drawn over, and what the map says."""
 
 from dashlab.features.sizing.records import FitCell
-from dashlab.records.model_info import Bounds
+from dashlab.records.models.info import Bounds
 from dashlab.records.shapes import format_shape
 from dashlab.records.sizes import format_size
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from dashlab.features.sizing.records import Layer, ShapeReport
 from dashlab.records.errors import InputError
-from dashlab.records.formulas import evaluate
+from dashlab.records.models.formulas import evaluate
 from dashlab.records.trace import Shape
 
 

@@ -1,7 +1,7 @@
 """What shape inference and the search for a fit found, in plain sentences."""
 
 from dashlab.features.sizing.records import LargestFit, ShapeReport
-from dashlab.records.model_info import Bounds
+from dashlab.records.models.info import Bounds
 from dashlab.records.shapes import format_shape
 from dashlab.records.sizes import format_size as size
 from dashlab.records.specs import Record

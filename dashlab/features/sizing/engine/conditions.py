@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_map_only
 from dashlab.engine.running.weightless import CudaIsCpu
 from dashlab.features.sizing.engine.formula_printer import format_size_formula
 from dashlab.records.errors import InputError
-from dashlab.records.formulas import evaluate, names_in
+from dashlab.records.models.formulas import evaluate, names_in
 
 _INCIDENTAL = re.compile(r"!= [01]\b|\d{5}| or ")
 _CONVOLUTIONS = {getattr(torch, f"conv{kind}{rank}d") for kind in ("", "_transpose") for rank in (1, 2, 3)}

@@ -14,7 +14,7 @@ from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 
 from dashlab.engine.models.base import Model
 from dashlab.engine.models.blame import RUN_FOR_REAL
-from dashlab.engine.prediction.predictor import hollow_stepper, replace_weights
+from dashlab.engine.prediction.predictor import replace_weights, weightless_stepper
 from dashlab.engine.prediction.recurrent import WholeSequences
 from dashlab.engine.recording.profiler import dtype_name
 from dashlab.engine.recording.storages import tensors_in
@@ -25,7 +25,7 @@ from dashlab.features.sizing.engine.formula_printer import format_size_formula
 from dashlab.features.sizing.records import InferShapes, Layer, ShapeReport
 from dashlab.records.errors import InputError
 from dashlab.records.messages import Message
-from dashlab.records.model_info import Bounds
+from dashlab.records.models.info import Bounds
 from dashlab.records.shapes import format_shape
 from dashlab.records.tasks import ReportProgress
 from dashlab.records.trace import Shape
@@ -38,7 +38,7 @@ def infer_shapes(spec: InferShapes, progress: ReportProgress) -> ShapeReport:
     progress(0.1, "Tracing with symbolic sizes")
     warnings = list(model.warnings)
     try:
-        stepper = hollow_stepper(model, spec.run)
+        stepper = weightless_stepper(model, spec.run)
         layers, traced, conditions = _trace(stepper, example)
         provenance = "predicted"
     except InputError as error:

@@ -10,7 +10,7 @@ from dashlab.features.sizing.charts import fit_map
 from dashlab.features.sizing.records import Fit, MapFit
 from dashlab.records.cards import CARDS
 from dashlab.records.errors import InputError
-from dashlab.records.model_info import ModelInfo
+from dashlab.records.models.info import ModelInfo
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.specs import Describe, Record, Replay
 from dashlab.ui.charts import show_chart

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from dashlab.features.strategies.analysis.routes import Plan
+from dashlab.features.strategies.analysis.routes import RoutePlan
 from dashlab.features.strategies.records import Measured
 from dashlab.records.timings import Timing
 
@@ -16,7 +16,7 @@ def mixed(timings: list[Timing], weights: list[int]) -> Timing:
     return Timing(median, low, high, min(timing.rounds for timing in timings), timings[0].device)
 
 
-def with_payback(measured: Measured, eager: Timing, plan: Plan) -> Measured:
+def with_payback(measured: Measured, eager: Timing, plan: RoutePlan) -> Measured:
     """The JIT compiles every shape of the whole stream, and again whenever its cache has dropped one."""
     upfront_s, recompile_s = measured.compile_s, 0.0
     if measured.name == "jit" and measured.compiles:

@@ -41,7 +41,7 @@ def volume(shape: Shape) -> int:
     return math.prod(shape.values())
 
 
-class Plan:
+class RoutePlan:
     def __init__(self, shapes: list[Shape], tuning: Tuning) -> None:
         self.shapes, self.tuning = shapes, tuning
         self.varying = varying_dimensions(shapes)

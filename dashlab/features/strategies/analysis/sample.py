@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dashlab.features.strategies.analysis.routes import CodePath, Plan, volume
+from dashlab.features.strategies.analysis.routes import CodePath, RoutePlan, volume
+from dashlab.records.models.trials import Which
 from dashlab.records.trace import Shape
-from dashlab.records.trials import Which
 
 _MOST_STEPS = 40
 
@@ -20,7 +20,7 @@ class Sample:
     telling: dict[Which, Shape]  # without "odd" if the stream has none
 
 
-def sample_of(plan: Plan) -> Sample:
+def sample_of(plan: RoutePlan) -> Sample:
     """The warmed shapes, those that are checked, and then whichever are least like any chosen so far."""
     distinct = sorted(plan.counts, key=lambda path: volume(path.lowest))
     counts = np.array([plan.counts[path] for path in distinct])

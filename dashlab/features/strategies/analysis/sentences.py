@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from dashlab.features.strategies.analysis.routes import Plan
+from dashlab.features.strategies.analysis.routes import RoutePlan
 from dashlab.features.strategies.records import Measured, Strategy, StrategyReport
 from dashlab.records.plurals import count_of
 from dashlab.records.sizes import format_size
@@ -27,7 +27,7 @@ MEANINGS: dict[Strategy, str] = {
 _NOISY_SPREAD = 1.5  # of the upper quartile to the lower
 
 
-def plan_sentence(plan: Plan) -> str:
+def plan_sentence(plan: RoutePlan) -> str:
     if not plan.varying:
         return "Every step has the same shape, so each strategy compiles once. They part ways when a dimension varies."
     jit, covered = plan.routing("jit"), sum(plan.counts[path] for path in plan.commonest) / len(plan.shapes)

@@ -7,7 +7,7 @@ import plotly.graph_objects as go
 
 from dashlab.charts import style
 from dashlab.charts.style import Spec
-from dashlab.features.strategies.analysis.routes import Plan
+from dashlab.features.strategies.analysis.routes import RoutePlan
 from dashlab.features.strategies.analysis.sentences import TITLES
 from dashlab.features.strategies.charts.costs import COLOURS, named_rows
 from dashlab.features.strategies.records import Routing, Strategy
@@ -24,7 +24,7 @@ _PATHS = {
 }
 
 
-def routing_chart(plan: Plan, strategies: list[Strategy]) -> go.Figure:
+def routing_chart(plan: RoutePlan, strategies: list[Strategy]) -> go.Figure:
     shapes, routings = plan.shapes[:STEPS_DRAWN], [plan.routing(name) for name in strategies]
     stretches: dict[str, list[tuple[int, int, int, str]]] = {kind: [] for kind in _PATHS}
     for row, name in enumerate(strategies):
@@ -70,7 +70,7 @@ def routing_chart(plan: Plan, strategies: list[Strategy]) -> go.Figure:
     return style.figure(traces, layout, height=170 + 42 * len(strategies))
 
 
-def _compiles(plan: Plan, routing: Routing) -> str:
+def _compiles(plan: RoutePlan, routing: Routing) -> str:
     if routing.name == "conservative" and plan.varying:  # only running the model shows which parts are fixed
         return "1 for each part"
     return count_of(len(routing.compile_steps), "compile")

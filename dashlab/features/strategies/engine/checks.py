@@ -12,9 +12,9 @@ from dashlab.engine.running.stepper import Stepper
 from dashlab.features.strategies.engine.paths import OutOfTimeError, Path
 from dashlab.features.strategies.records import Check
 from dashlab.records.errors import InputError
+from dashlab.records.models.trials import Which
 from dashlab.records.shapes import format_shape
 from dashlab.records.trace import Shape
-from dashlab.records.trials import Which
 
 _RANDOM = "The model draws random numbers, as dropout does, and compiled code draws different ones."
 

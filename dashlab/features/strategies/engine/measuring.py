@@ -13,7 +13,7 @@ from dashlab.engine.running.shape_trials import telling_shapes
 from dashlab.engine.running.stepper import Stepper, open_model
 from dashlab.engine.running.timing import seconds_for, time_interleaved
 from dashlab.features.strategies.analysis.payback import mixed, with_payback
-from dashlab.features.strategies.analysis.routes import Plan
+from dashlab.features.strategies.analysis.routes import RoutePlan
 from dashlab.features.strategies.analysis.sample import Sample, sample_of
 from dashlab.features.strategies.engine.checks import check_paths
 from dashlab.features.strategies.engine.paths import Budget, OutOfTimeError, Path
@@ -45,14 +45,14 @@ def time_strategies(spec: TimeStrategies, progress: ReportProgress) -> StrategyR
     model, shapes = open_model(spec.run)
     for shape in shapes:
         model.check_ranges(shape)
-    plan = Plan(shapes, spec.tuning)
+    plan = RoutePlan(shapes, spec.tuning)
     with inductor.without_recompile_limit(), inductor.capturing_data(spec.capture_data):
-        return _Contest(spec, Stepper(model, spec.run).place(), plan, sample_of(plan), progress).hold(deadline)
+        return _Measurement(spec, Stepper(model, spec.run).place(), plan, sample_of(plan), progress).hold(deadline)
 
 
-class _Contest:
+class _Measurement:
     def __init__(
-        self, spec: TimeStrategies, stepper: Stepper, plan: Plan, sample: Sample, progress: ReportProgress
+        self, spec: TimeStrategies, stepper: Stepper, plan: RoutePlan, sample: Sample, progress: ReportProgress
     ) -> None:
         self._spec, self._stepper, self._plan, self._sample, self._progress = spec, stepper, plan, sample, progress
         self._device = spec.run.device

@@ -8,7 +8,7 @@ from typing import Any
 from dashlab.engine.compiling import forwards
 from dashlab.engine.compiling.forwards import Forward
 from dashlab.engine.running.stepper import Stepper
-from dashlab.features.strategies.analysis.routes import EAGER, CodePath, Plan
+from dashlab.features.strategies.analysis.routes import EAGER, CodePath, RoutePlan
 from dashlab.features.strategies.analysis.sample import Sample
 from dashlab.features.strategies.engine.paths import Budget, Path
 from dashlab.features.strategies.records import Compile, Strategy
@@ -23,7 +23,7 @@ class Served:
 
 
 class Server:
-    def __init__(self, stepper: Stepper, plan: Plan, sample: Sample, budget: Budget, cold: bool) -> None:
+    def __init__(self, stepper: Stepper, plan: RoutePlan, sample: Sample, budget: Budget, cold: bool) -> None:
         self._stepper, self._plan, self._sample, self._budget, self._cold = stepper, plan, sample, budget, cold
         self._paths: dict[CodePath, Path] = {}
 

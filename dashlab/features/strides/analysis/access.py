@@ -16,7 +16,7 @@ _MOST_WARPS = 4096
 
 
 @dataclass(frozen=True)
-class Traffic:
+class MemoryTraffic:
     """The mean for 32 consecutive steps of the loop, which is what one warp reads at once."""
 
     cache_lines: float
@@ -32,7 +32,7 @@ def walk(layout: Layout, steps: Ints) -> Ints:
     return addresses
 
 
-def traffic(layout: Layout) -> Traffic:
+def traffic(layout: Layout) -> MemoryTraffic:
     """Over every warp, or over a sample of a large tensor's. The storage is taken to start on a cache line."""
     count = max(1, layout.elements // WARP)
     warps = np.arange(count) if count <= _MOST_WARPS else np.random.default_rng(0).integers(count, size=_MOST_WARPS)
@@ -42,7 +42,7 @@ def traffic(layout: Layout) -> Traffic:
     def touched(unit_bytes: int) -> float:
         return 1 + float(np.count_nonzero(np.diff(positions // unit_bytes), axis=1).mean())
 
-    return Traffic(touched(CACHE_LINE_BYTES), touched(SECTOR_BYTES))
+    return MemoryTraffic(touched(CACHE_LINE_BYTES), touched(SECTOR_BYTES))
 
 
 def made_contiguous(layout: Layout) -> Layout:

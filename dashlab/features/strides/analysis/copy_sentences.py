@@ -4,7 +4,7 @@ from collections import Counter
 from pathlib import PureWindowsPath
 from typing import NamedTuple
 
-from dashlab.features.strides.records.copies import CopyReport, Finding, Place, Survey
+from dashlab.features.strides.records.copies import CallPlace, CopyReport, LayoutFinding, Survey
 from dashlab.records.errors import InputError
 from dashlab.records.shapes import format_shape
 from dashlab.records.sizes import format_size
@@ -14,21 +14,21 @@ from dashlab.records.trace import Shape
 class Pair(NamedTuple):
     """The same finding at two shapes."""
 
-    finding: Finding  # the first shape's, if it has one
+    finding: LayoutFinding  # the first shape's, if it has one
     bytes: int
     other_bytes: int
 
 
-def operator_name(place: Place) -> str:
+def operator_name(place: CallPlace) -> str:
     return place.op.rpartition("::")[2]
 
 
-def file_and_line(place: Place) -> str:
+def file_and_line(place: CallPlace) -> str:
     return f"{PureWindowsPath(place.file).name}:{place.line}" if place.line else ""
 
 
-def name_place(place: Place) -> str:
-    backward = " (backward)" * (isinstance(place, Finding) and place.phase == "backward")
+def name_place(place: CallPlace) -> str:
+    backward = " (backward)" * (isinstance(place, LayoutFinding) and place.phase == "backward")
     return operator_name(place) + f" at {file_and_line(place)}" * bool(place.line) + backward
 
 
@@ -54,12 +54,12 @@ def difference(report: CopyReport) -> str:
     return format_shape(other) or "the same shape"
 
 
-def pair_up(findings: list[Finding], others: list[Finding]) -> list[Pair]:
+def pair_up(findings: list[LayoutFinding], others: list[LayoutFinding]) -> list[Pair]:
     """By line and operator, and within those by rank."""
 
-    def keyed(listed: list[Finding]) -> dict[object, Finding]:
+    def keyed(listed: list[LayoutFinding]) -> dict[object, LayoutFinding]:
         seen: Counter[object] = Counter()
-        by_key: dict[object, Finding] = {}
+        by_key: dict[object, LayoutFinding] = {}
         for finding in listed:
             key = finding.op, finding.file, finding.line, finding.phase
             seen[key] += 1

@@ -8,16 +8,16 @@ from torch import Tensor
 
 from dashlab.features.strides.analysis.arithmetic import follow_resize, storage_order, unmergeable, without_merging
 from dashlab.features.strides.engine.links import Steps, layout_of, run_links
-from dashlab.features.strides.formats.chain import Link, method, with_sizes, write_chain
+from dashlab.features.strides.formats.chain import ChainLink, method, with_sizes, write_chain
 from dashlab.features.strides.formats.chain_values import Constant
-from dashlab.features.strides.records.chains import Chain, Failure, Fix, SizeEffect, Sizes
+from dashlab.features.strides.records.chains import Chain, ChainFailure, Fix, SizeEffect, Sizes
 from dashlab.records.errors import InputError
 
 _CONTIGUOUS = method("contiguous")
 _DEPEND_ON_LAYOUT = ("view", "reshape", "flatten", "contiguous")
 
 
-def find_cause(chain: Chain, links: list[Link]) -> int | None:
+def find_cause(chain: Chain, links: list[ChainLink]) -> int | None:
     """The link to blame for the last one's failure or copy: the earliest after which `contiguous()` would spare it."""
     cause = None
     if links[-1].operation in _DEPEND_ON_LAYOUT:
@@ -28,12 +28,12 @@ def find_cause(chain: Chain, links: list[Link]) -> int | None:
     return cause
 
 
-def explain_failure(chain: Chain, links: list[Link], steps: Steps) -> Failure:
+def explain_failure(chain: Chain, links: list[ChainLink], steps: Steps) -> ChainFailure:
     failed = len(steps.tensors)
     link, given = links[failed - 1], steps.tensors[-1]
     target = _view_target(chain, links[:failed])
     if target is None:
-        return Failure(link.text, str(steps.error))
+        return ChainFailure(link.text, str(steps.error))
     cause = find_cause(chain, links[:failed])
     fixes: list[Fix] = []
     for change, mended, caveat in _candidates(links[:failed], given, target, cause):
@@ -42,10 +42,10 @@ def explain_failure(chain: Chain, links: list[Link], steps: Steps) -> Failure:
         if tried.error is None and all(expression != fix.expression for fix in fixes):
             fixes.append(Fix(change, expression, extra_bytes, caveat))
     fixes.sort(key=lambda fix: (bool(fix.caveat), fix.copied_bytes))
-    return Failure(link.text, str(steps.error), unmergeable(layout_of(given), target), cause, fixes)
+    return ChainFailure(link.text, str(steps.error), unmergeable(layout_of(given), target), cause, fixes)
 
 
-def _view_target(chain: Chain, links: list[Link]) -> Sizes | None:
+def _view_target(chain: Chain, links: list[ChainLink]) -> Sizes | None:
     """The shape that the last link asks for, if it is a view that only strides stand in the way of."""
     if links[-1].operation != "view":
         return None
@@ -54,8 +54,8 @@ def _view_target(chain: Chain, links: list[Link]) -> Sizes | None:
 
 
 def _candidates(
-    links: list[Link], given: Tensor, target: Sizes, cause: int | None
-) -> Iterator[tuple[str, list[Link], str]]:
+    links: list[ChainLink], given: Tensor, target: Sizes, cause: int | None
+) -> Iterator[tuple[str, list[ChainLink], str]]:
     *before, view = links
     yield "Use reshape, which copies only when it must", [*before, method("reshape", *view.args or target)], ""
     yield "Call contiguous() before the view", [*before, _CONTIGUOUS, view], ""
@@ -75,7 +75,7 @@ def _candidates(
     yield "Merge them in the storage's order", [*before, in_order, view], "the elements come in another order"
 
 
-def size_effects(chain: Chain, links: list[Link]) -> list[SizeEffect]:
+def size_effects(chain: Chain, links: list[ChainLink]) -> list[SizeEffect]:
     """Tries each dimension of x at size 1, or at 2 if it is 1. Sizes written in the chain follow it."""
     steps = run_links(chain, links)
     links = links[: len(steps.tensors)]
@@ -100,8 +100,8 @@ def size_effects(chain: Chain, links: list[Link]) -> list[SizeEffect]:
     return effects
 
 
-def _resize(chain: Chain, links: list[Link], old_shapes: list[Sizes]) -> list[Link]:
-    resized: list[Link] = []
+def _resize(chain: Chain, links: list[ChainLink], old_shapes: list[Sizes]) -> list[ChainLink]:
+    resized: list[ChainLink] = []
     for link, old_input, old_output in zip(links, old_shapes, old_shapes[1:], strict=False):
         if link.operation in ("view", "reshape", "unflatten", "expand"):
             new_input = tuple(run_links(chain, resized).tensors[-1].shape)
@@ -110,7 +110,7 @@ def _resize(chain: Chain, links: list[Link], old_shapes: list[Sizes]) -> list[Li
     return resized
 
 
-def _resize_link(link: Link, old_input: Sizes, new_input: Sizes, old_output: Sizes) -> Link:
+def _resize_link(link: ChainLink, old_input: Sizes, new_input: Sizes, old_output: Sizes) -> ChainLink:
     if link.operation == "expand":
         added = len(old_output) - len(old_input)
         triples = zip(old_input, new_input, old_output[added:], strict=False)

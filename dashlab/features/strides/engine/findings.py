@@ -9,15 +9,15 @@ from typing import NamedTuple
 from dashlab.features.strides.analysis.arithmetic import storage_order
 from dashlab.features.strides.analysis.copy_sentences import name_place
 from dashlab.features.strides.analysis.sentences import format_tuple, kind_of, merge_reasons
-from dashlab.features.strides.engine.calls import Call
+from dashlab.features.strides.engine.calls import ModelCall
 from dashlab.features.strides.engine.causes import explain_failure, find_cause
 from dashlab.features.strides.engine.holders import Kept
 from dashlab.features.strides.engine.layout_copies import LayoutCopy, layout_copies
-from dashlab.features.strides.engine.lineage import Node, recipe_for
+from dashlab.features.strides.engine.lineage import LineageNode, recipe_for
 from dashlab.features.strides.engine.links import CHANNELS_LAST, run_links, taken_for_channels_last
 from dashlab.features.strides.engine.watcher import FailedView
-from dashlab.features.strides.formats.chain import Link, method, with_sizes
-from dashlab.features.strides.records.copies import Finding, OperatorCall, Place
+from dashlab.features.strides.formats.chain import ChainLink, method, with_sizes
+from dashlab.features.strides.records.copies import CallPlace, LayoutFinding, OperatorCall
 from dashlab.records.sizes import format_size
 
 _ASKED_FOR = ("aten::contiguous", "aten::clone", "aten::to")
@@ -27,11 +27,11 @@ _RESHAPES = ("aten::reshape", "aten::reshape_as", "aten::flatten", "aten::ravel"
 class _Case(NamedTuple):
     key: Hashable  # the same for those that are added up
     bytes: int
-    explain: Callable[[], Finding]  # runs experiments, so it is done once for a key
+    explain: Callable[[], LayoutFinding]  # runs experiments, so it is done once for a key
 
 
 class Findings:
-    def __init__(self, owners: list[Call]) -> None:
+    def __init__(self, owners: list[ModelCall]) -> None:
         self._owners = owners
         self.calls = list(dict.fromkeys(owners))
         self._copies = {call: list(layout_copies(call)) for call in self.calls}
@@ -49,7 +49,7 @@ class Findings:
             for call in self.calls[:most]
         ]
 
-    def copies(self) -> list[Finding]:
+    def copies(self) -> list[LayoutFinding]:
         def cases() -> Iterator[_Case]:
             for call, copies in self._copies.items():
                 alike: Counter[Hashable] = Counter()  # tells apart two operands that lie the same way
@@ -60,17 +60,17 @@ class Findings:
 
         return _ranked(cases())
 
-    def kept_alive(self, kept: Iterable[Kept]) -> list[Finding]:
+    def kept_alive(self, kept: Iterable[Kept]) -> list[LayoutFinding]:
         made = [(self._owners[each.view.operator or 0], each) for each in kept]
         return _ranked(_Case(call.place, each.idle_bytes, partial(self._kept, call, each)) for call, each in made)
 
-    def channels_last_lost(self) -> list[Finding]:
+    def channels_last_lost(self) -> list[LayoutFinding]:
         lost = [(call, given) for call in self.calls if (given := self._loses_channels_last(call))]
         return _ranked(
             _Case(call.place, call.outputs[0].layout.bytes, partial(self._lost, call, given)) for call, given in lost
         )
 
-    def failed_view(self, failed: FailedView) -> Finding | None:
+    def failed_view(self, failed: FailedView) -> LayoutFinding | None:
         """None if it failed for its sizes rather than its strides."""
         call, link = self._owners[failed.operator], with_sizes("view", failed.target)
         given = call.parts[-1][0].inputs[0]
@@ -86,7 +86,7 @@ class Findings:
         )
         return self._finding(call, given, maker, reason, link)
 
-    def _copy(self, call: Call, copy: LayoutCopy) -> Finding:
+    def _copy(self, call: ModelCall, copy: LayoutCopy) -> LayoutFinding:
         if copy.of_temporary:
             return self._finding(call, copy.source, call, "The operator rearranges a result of its own.")
         maker = self._blame(copy.source, copy.link)
@@ -99,7 +99,7 @@ class Findings:
         )
         return self._finding(call, copy.source, maker, f"{how}. {_made_so(call, copy.source, maker)}", copy.link)
 
-    def _kept(self, call: Call, kept: Kept) -> Finding:
+    def _kept(self, call: ModelCall, kept: Kept) -> LayoutFinding:
         layout = kept.view.layout
         until = "after the step has ended" if kept.outlives_step else "while later operators allocate"
         stored = format_size(kept.view.storage_elements * layout.element_bytes)
@@ -109,7 +109,7 @@ class Findings:
         )
         return self._finding(call, kept.view, self._maker(kept.view.ancestry()[0]), reason)
 
-    def _loses_channels_last(self, call: Call) -> Node | None:
+    def _loses_channels_last(self, call: ModelCall) -> LineageNode | None:
         if call.phase != "forward" or not call.outputs or not any(seen.made_storage for seen, _ in call.parts):
             return None
         result = call.outputs[0].layout
@@ -123,7 +123,7 @@ class Findings:
                 return given
         return None
 
-    def _lost(self, call: Call, given: Node) -> Finding:
+    def _lost(self, call: ModelCall, given: LineageNode) -> LayoutFinding:
         if given.layout.channels_last and not taken_for_channels_last(given.layout) and (maker := self._maker(given)):
             reason = (
                 f"{name_place(maker.place)} moved nothing, but left the strides {format_tuple(given.layout.stride)}. "
@@ -140,17 +140,19 @@ class Findings:
             call, given, self._maker(given), reason, *[method("contiguous")] * bool(self._copies[call])
         )
 
-    def _blame(self, given: Node, link: Link) -> Call | None:
+    def _blame(self, given: LineageNode, link: ChainLink) -> ModelCall | None:
         recipe = recipe_for(given)
         cause = find_cause(recipe.start, [*recipe.links, link])
         return self._maker(given if cause is None else recipe.makers[cause])
 
-    def _maker(self, node: Node) -> Call | None:
+    def _maker(self, node: LineageNode) -> ModelCall | None:
         return None if node.operator is None else self._owners[node.operator]
 
-    def _finding(self, call: Call, node: Node, maker: Call | None, reason: str, *last: Link) -> Finding:
-        made_by: Place | None = maker.place if maker else None
-        return Finding(
+    def _finding(
+        self, call: ModelCall, node: LineageNode, maker: ModelCall | None, reason: str, *last: ChainLink
+    ) -> LayoutFinding:
+        made_by: CallPlace | None = maker.place if maker else None
+        return LayoutFinding(
             **asdict(call.place),
             bytes=node.layout.bytes,
             count=1,
@@ -163,7 +165,7 @@ class Findings:
         )
 
 
-def _keeping_channels_last(given: Node) -> str:
+def _keeping_channels_last(given: LineageNode) -> str:
     """A format is for one number of dimensions, and a view on the way may have changed that."""
     rank = len(next(node for node in given.ancestry() if node.layout.channels_last).layout.shape)
     argument = f"memory_format={CHANNELS_LAST[rank]}"
@@ -172,7 +174,7 @@ def _keeping_channels_last(given: Node) -> str:
     return f"Once the result has {rank} dimensions again, contiguous({argument}) restores it, with a second copy."
 
 
-def _made_so(call: Call, given: Node, maker: Call | None) -> str:
+def _made_so(call: ModelCall, given: LineageNode, maker: ModelCall | None) -> str:
     if maker is None:
         return f"The tensor is {kind_of(given.layout)} as it arrives: an input or a weight."
     if maker is call:
@@ -180,7 +182,7 @@ def _made_so(call: Call, given: Node, maker: Call | None) -> str:
     return f"The layout comes from {name_place(maker.place)}."
 
 
-def _ranked(cases: Iterable[_Case]) -> list[Finding]:
+def _ranked(cases: Iterable[_Case]) -> list[LayoutFinding]:
     groups: dict[Hashable, list[_Case]] = {}
     for case in cases:
         groups.setdefault(case.key, []).append(case)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from dashlab.features.strides.analysis.arithmetic import distinct_elements
-from dashlab.features.strides.engine.lineage import Node
+from dashlab.features.strides.engine.lineage import LineageNode
 
 _MOST_USED = 0.25  # of the storage
 _FEWEST_IDLE_BYTES = 4096
@@ -17,18 +17,20 @@ _FEWEST_ALLOCATIONS = 4  # a view that is read and dropped at once, as in head(h
 
 
 class Kept(NamedTuple):
-    view: Node
+    view: LineageNode
     idle_bytes: int
     outlives_step: bool
 
 
 @dataclass
 class _Held:
-    tensors: dict[int, tuple["weakref.ref[Tensor]", Node, int]] = field(default_factory=dict)  # with its elements
+    tensors: dict[int, tuple["weakref.ref[Tensor]", LineageNode, int]] = field(
+        default_factory=dict
+    )  # with its elements
     allocations: int = 0  # made while only small views held it
 
 
-class Holders:
+class ViewHolders:
     def __init__(self) -> None:
         self.kept: dict[int, Kept] = {}  # by storage, as are the others
         self._held: dict[int, _Held] = {}
@@ -37,7 +39,7 @@ class Holders:
         view = torch.empty(2)[0]
         self._unnamed_count = sys.getrefcount(weakref.ref(view._base)())
 
-    def note(self, tensor: Tensor, node: Node, is_new: bool) -> None:
+    def note(self, tensor: Tensor, node: LineageNode, is_new: bool) -> None:
         if is_new and tensor.untyped_storage().nbytes() >= _FEWEST_IDLE_BYTES:
             self._held[node.storage] = _Held()
         if held := self._held.get(node.storage):

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from dashlab.features.strides.analysis.arithmetic import same_steps
-from dashlab.features.strides.engine.calls import Call
-from dashlab.features.strides.engine.lineage import Node
+from dashlab.features.strides.engine.calls import ModelCall
+from dashlab.features.strides.engine.lineage import LineageNode
 from dashlab.features.strides.engine.watcher import Seen
-from dashlab.features.strides.formats.chain import Link, method, with_sizes
+from dashlab.features.strides.formats.chain import ChainLink, method, with_sizes
 from dashlab.features.strides.formats.chain_values import Constant
 
 _COPIERS = ("aten::clone", "aten::_to_copy")
@@ -18,13 +18,13 @@ _MAKE_DATA = ("aten::repeat_interleave", "aten::repeat", "aten::tile", "aten::pi
 
 
 class LayoutCopy(NamedTuple):
-    source: Node
+    source: LineageNode
     bytes: int
-    link: Link  # which would make the same copy in the playground
+    link: ChainLink  # which would make the same copy in the playground
     of_temporary: bool = False  # of a tensor that a kernel made for itself; `source` is then the kernel's result
 
 
-def layout_copies(call: Call) -> Iterator[LayoutCopy]:
+def layout_copies(call: ModelCall) -> Iterator[LayoutCopy]:
     if call.name in _MAKE_DATA:
         return
     for position, (seen, around) in enumerate(call.parts):
@@ -38,7 +38,7 @@ def layout_copies(call: Call) -> Iterator[LayoutCopy]:
             continue
         yield from (LayoutCopy(node, node.layout.bytes, method("contiguous")) for node in seen.predicted_copies)
         # A batched product may copy an operand one matrix at a time.
-        sizes: Counter[Node | None] = Counter()
+        sizes: Counter[LineageNode | None] = Counter()
         for inner in around.inner_copies if seen.addresses else ():  # those of fake kernels mean nothing
             sharing = [
                 node for node, at in zip(seen.inputs, seen.addresses, strict=False) if at == inner.storage_address
@@ -50,13 +50,13 @@ def layout_copies(call: Call) -> Iterator[LayoutCopy]:
             yield LayoutCopy(node or seen.outputs[0], size, link, of_temporary=node is None)
 
 
-def _changes_only_layout(source: Node, result: Node) -> bool:
+def _changes_only_layout(source: LineageNode, result: LineageNode) -> bool:
     given, made = source.layout, result.layout
     alike = (given.dtype, given.shape) == (made.dtype, made.shape) and made.elements > 0
     return alike and not same_steps(made.shape, given.stride, made.stride)
 
 
-def _link(result: Node, following: list[Seen]) -> Link:
+def _link(result: LineageNode, following: list[Seen]) -> ChainLink:
     for seen in following:
         if seen.name == "aten::_unsafe_view" and seen.inputs == [result]:  # how reshape ends when it has copied
             return with_sizes("reshape", seen.outputs[0].layout.shape)
@@ -65,6 +65,6 @@ def _link(result: Node, following: list[Seen]) -> Link:
     return _to_channels_last(result) if result.layout.channels_last else method("clone")
 
 
-def _to_channels_last(node: Node) -> Link:
+def _to_channels_last(node: LineageNode) -> ChainLink:
     name = {4: "channels_last", 5: "channels_last_3d"}.get(len(node.layout.shape))
     return method("contiguous", memory_format=Constant(name)) if name else method("clone")

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from dashlab.features.strides.analysis.arithmetic import distinct_elements, same_steps, storage_order
 from dashlab.features.strides.engine.links import run_links
-from dashlab.features.strides.formats.chain import MOST_LINKS, Link, indexing, method, with_sizes, write_chain
+from dashlab.features.strides.formats.chain import MOST_LINKS, ChainLink, indexing, method, with_sizes, write_chain
 from dashlab.features.strides.records.chains import DTYPES, Chain, Layout, Sizes
 
 _INHERITED = method("clone")  # which keeps its input's order, as pointwise operators do
@@ -15,19 +15,19 @@ _DTYPE_BY_BYTES = {1: "uint8", 2: "int16", 4: "int32", 8: "int64"}
 
 
 @dataclass(frozen=True, eq=False)
-class Node:
+class LineageNode:
     layout: Layout
     storage: int  # a serial number
     storage_elements: int
     operator: int | None  # the number of the one that made it; None for what was there before the step
-    parent: "Node | None" = None
-    link: Link | None = None  # from the parent
+    parent: "LineageNode | None" = None
+    link: ChainLink | None = None  # from the parent
 
     @property
     def fills_storage(self) -> bool:
         return self.layout.elements == self.storage_elements == distinct_elements(self.layout)
 
-    def ancestry(self) -> list["Node"]:
+    def ancestry(self) -> list["LineageNode"]:
         """From the last tensor that was plainly contiguous, down to this one."""
         nodes = [self]
         while nodes[-1].parent and not (nodes[-1].layout.contiguous and nodes[-1].fills_storage):
@@ -37,14 +37,14 @@ class Node:
 
 class Recipe(NamedTuple):
     start: Chain
-    links: list[Link]
-    makers: list[Node]  # for x, then for each link
+    links: list[ChainLink]
+    makers: list[LineageNode]  # for x, then for each link
 
-    def chain(self, *more: Link) -> Chain:
+    def chain(self, *more: ChainLink) -> Chain:
         return replace(self.start, expression=write_chain([*self.links, *more]))
 
 
-def as_view(node: Node, of: Node, name: str, args: tuple[Any, ...]) -> Node:
+def as_view(node: LineageNode, of: LineageNode, name: str, args: tuple[Any, ...]) -> LineageNode:
     """`args` are the operator's, after the tensor."""
     layout, given = node.layout, of.layout
     if name in _SAME_ARGUMENTS:
@@ -74,7 +74,7 @@ def _slices(given: Layout, part: Layout) -> list[slice]:
     return slices
 
 
-def as_result(node: Node, inputs: list[Node]) -> Node:
+def as_result(node: LineageNode, inputs: list[LineageNode]) -> LineageNode:
     """A new tensor whose dimensions lie in the same unusual order as an input's has that order from it."""
     if not node.layout.contiguous:
         for given in inputs:
@@ -87,7 +87,7 @@ def _order(layout: Layout) -> Sizes:
     return tuple(dim for dim in storage_order(layout.stride) if layout.shape[dim] > 1)
 
 
-def recipe_for(node: Node) -> Recipe:
+def recipe_for(node: LineageNode) -> Recipe:
     """Tried in torch. One that does not give the node's layout is replaced by one that states it outright."""
     root, *descendants = node.ancestry()
     start, links, makers = _from_scratch(root, node.layout)
@@ -104,7 +104,7 @@ def recipe_for(node: Node) -> Recipe:
     return _from_scratch(node, node.layout)
 
 
-def _from_scratch(node: Node, typed_as: Layout) -> Recipe:
+def _from_scratch(node: LineageNode, typed_as: Layout) -> Recipe:
     layout = node.layout
     dtype = typed_as.dtype if typed_as.dtype in DTYPES else _DTYPE_BY_BYTES[typed_as.element_bytes]
     if not node.fills_storage:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from dashlab.engine.recording.profiler import dtype_name
 from dashlab.features.strides.analysis.arithmetic import span
-from dashlab.features.strides.formats.chain import Link, check_shape
+from dashlab.features.strides.formats.chain import ChainLink, check_shape
 from dashlab.features.strides.formats.chain_values import Constant
 from dashlab.features.strides.records.chains import Chain, Layout, Outcome
 
@@ -57,7 +57,7 @@ def taken_for_channels_last(layout: Layout) -> bool:
     return probe.to(memory_format=CHANNELS_LAST[probe.dim()]) is probe
 
 
-def run_links(chain: Chain, links: list[Link], device: str = "meta") -> Steps:
+def run_links(chain: Chain, links: list[ChainLink], device: str = "meta") -> Steps:
     """Only the chain's x is used, not its expression. Meta tensors have a shape, strides and a storage, but no data."""
     memory_format = CHANNELS_LAST[len(chain.size)] if chain.memory_format == "channels_last" else None
     tensors = [torch.empty(chain.size, dtype=getattr(torch, chain.dtype), device=device, memory_format=memory_format)]
@@ -73,7 +73,7 @@ def run_links(chain: Chain, links: list[Link], device: str = "meta") -> Steps:
     return Steps(tensors, None)
 
 
-def run_for_real_if_small(chain: Chain, links: list[Link]) -> Steps:
+def run_for_real_if_small(chain: Chain, links: list[ChainLink]) -> Steps:
     planned = run_links(chain, links)
     if max(map(storage_elements, planned.tensors)) > MOST_REAL_ELEMENTS:
         return planned
@@ -85,7 +85,7 @@ def run_for_real_if_small(chain: Chain, links: list[Link]) -> Steps:
     return Steps(real.tensors, real.error or planned.error)
 
 
-def apply(link: Link, tensor: Tensor) -> Tensor:
+def apply(link: ChainLink, tensor: Tensor) -> Tensor:
     result: Tensor
     with warnings.catch_warnings(action="ignore"):  # such as for T of more than two dimensions
         if link.operation == "index":
@@ -101,7 +101,7 @@ def _in_torch(value: Any) -> Any:
     return getattr(torch, value.name) if isinstance(value, Constant) else value
 
 
-def _check_bounds(link: Link, given: Tensor, result: Tensor) -> None:
+def _check_bounds(link: ChainLink, given: Tensor, result: Tensor) -> None:
     """Two checks that torch skips where there is no data."""
     if link.operation == "as_strided" and result.numel():
         needed = result.storage_offset() + span(layout_of(result))

@@ -17,7 +17,7 @@ from dashlab.features.strides.engine.links import (
     storage_elements,
     taken_for_channels_last,
 )
-from dashlab.features.strides.formats.chain import Link, parse_chain
+from dashlab.features.strides.formats.chain import ChainLink, parse_chain
 from dashlab.features.strides.records.chains import ChainReport, LinkResult, RunChain
 from dashlab.records.tasks import ReportProgress, no_progress
 
@@ -51,7 +51,7 @@ def run_chain(spec: RunChain, progress: ReportProgress = no_progress) -> ChainRe
     return ChainReport(results, failure, size_effects(chain, links), provenance)
 
 
-def _numbered_storages(steps: Steps, links: list[Link]) -> Iterator[Tensor]:
+def _numbered_storages(steps: Steps, links: list[ChainLink]) -> Iterator[Tensor]:
     """Each result's storage, had x held 0, 1, 2 and so on. The chain's own dtypes may be too narrow for that."""
 
     def through(storage: Tensor, like: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_map_only
 
 from dashlab.engine.models.base import Call, Model
 from dashlab.engine.prediction.cuda_paths import cuda_paths
-from dashlab.engine.prediction.predictor import hollow_stepper, replace_weights
+from dashlab.engine.prediction.predictor import replace_weights, weightless_stepper
 from dashlab.engine.prediction.preflight import check_fits_here
 from dashlab.engine.prediction.values import KnownValues
 from dashlab.engine.running.stepper import Stepper, open_model
@@ -89,7 +89,7 @@ def _real(model: Model, run: Record) -> Iterator[_Subject]:
 
 @contextmanager
 def _predicted(model: Model, run: Record) -> Iterator[_Subject]:
-    stepper, values, card = hollow_stepper(model, run), KnownValues(), CARDS.get(run.target)
+    stepper, values, card = weightless_stepper(model, run), KnownValues(), CARDS.get(run.target)
 
     def fake(weight: Tensor, dtype: torch.dtype, module: str) -> Tensor:
         new = torch.empty_strided(weight.shape, weight.stride(), dtype=dtype)

@@ -15,8 +15,8 @@ from dashlab.engine.prediction.values import KnownValues
 from dashlab.engine.recording.call_sites import Site
 from dashlab.engine.recording.locator import Locator
 from dashlab.engine.recording.storages import tensors_in
-from dashlab.features.strides.engine.holders import Holders
-from dashlab.features.strides.engine.lineage import Node, as_result, as_view
+from dashlab.features.strides.engine.holders import ViewHolders
+from dashlab.features.strides.engine.lineage import LineageNode, as_result, as_view
 from dashlab.features.strides.engine.links import layout_of, storage_elements
 from dashlab.features.strides.engine.nesting import marked
 from dashlab.features.strides.records.chains import Layout, Sizes
@@ -26,11 +26,11 @@ from dashlab.features.strides.records.chains import Layout, Sizes
 class Seen:
     name: str
     site: Site
-    inputs: list[Node]
+    inputs: list[LineageNode]
     addresses: list[int]  # of the inputs' storages; none in a prediction
-    outputs: list[Node] = field(default_factory=list)
+    outputs: list[LineageNode] = field(default_factory=list)
     made_storage: bool = False
-    predicted_copies: list[Node] = field(default_factory=list)  # the inputs that its CUDA kernel would copy
+    predicted_copies: list[LineageNode] = field(default_factory=list)  # the inputs that its CUDA kernel would copy
 
 
 class FailedView(NamedTuple):
@@ -40,7 +40,7 @@ class FailedView(NamedTuple):
 
 class _Storage(NamedTuple):
     number: int
-    nodes: dict[Layout, Node]
+    nodes: dict[Layout, LineageNode]
 
 
 class Watcher(TorchDispatchMode):
@@ -48,7 +48,7 @@ class Watcher(TorchDispatchMode):
         """`values` and `kernels` are those of a prediction."""
         super().__init__()
         self.seen: list[Seen] = []
-        self.holders = Holders()
+        self.holders = ViewHolders()
         self.failed_view: FailedView | None = None
         self._locator, self._values, self._kernels = Locator(root), values, kernels
         self._storages: WeakKeyDictionary[torch.UntypedStorage, _Storage] = WeakKeyDictionary()
@@ -93,15 +93,15 @@ class Watcher(TorchDispatchMode):
             self._storages[tensor.untyped_storage()] = _Storage(next(self._numbers), {})
         return self._storages[tensor.untyped_storage()]
 
-    def _node(self, tensor: Tensor) -> Node:
+    def _node(self, tensor: Tensor) -> LineageNode:
         """By storage and layout, since autograd hands back other Python objects than those that it saved."""
         storage, layout = self._storage(tensor), layout_of(tensor)
-        return storage.nodes.setdefault(layout, Node(layout, storage.number, storage_elements(tensor), None))
+        return storage.nodes.setdefault(layout, LineageNode(layout, storage.number, storage_elements(tensor), None))
 
-    def _note_output(self, tensor: Tensor, seen: Seen, number: int, func: Any, args: Any) -> Node:
+    def _note_output(self, tensor: Tensor, seen: Seen, number: int, func: Any, args: Any) -> LineageNode:
         is_new = tensor.untyped_storage() not in self._storages
         storage, layout = self._storage(tensor), layout_of(tensor)
-        node = Node(layout, storage.number, storage_elements(tensor), number)
+        node = LineageNode(layout, storage.number, storage_elements(tensor), number)
         aliased = next((given for given in seen.inputs if given.storage == storage.number), None)
         if aliased is None:
             node = as_result(node, seen.inputs)

@@ -22,27 +22,27 @@ _TAKE_CONSTANTS = ("contiguous", "clone", "to")
 
 
 @dataclass(frozen=True)
-class Link:
+class ChainLink:
     operation: str  # a method, "T" or "index"
     text: str
     args: tuple[Any, ...] = ()
     kwargs: dict[str, Any] = field(default_factory=dict)
 
 
-def method(name: str, *args: Any, **kwargs: Any) -> Link:
+def method(name: str, *args: Any, **kwargs: Any) -> ChainLink:
     written = [*map(repr, args), *(f"{key}={value!r}" for key, value in kwargs.items())]
-    return Link(name, f".{name}({', '.join(written)})", args, kwargs)
+    return ChainLink(name, f".{name}({', '.join(written)})", args, kwargs)
 
 
-def with_sizes(name: str, sizes: Sizes) -> Link:
+def with_sizes(name: str, sizes: Sizes) -> ChainLink:
     return method(name, *sizes) if sizes else method(name, ())
 
 
-def indexing(*items: Any) -> Link:
-    return Link("index", f"[{', '.join(map(write_index, items))}]", items)
+def indexing(*items: Any) -> ChainLink:
+    return ChainLink("index", f"[{', '.join(map(write_index, items))}]", items)
 
 
-def write_chain(links: list[Link]) -> str:
+def write_chain(links: list[ChainLink]) -> str:
     return "x" + "".join(link.text for link in links)
 
 
@@ -62,7 +62,7 @@ def check_shape(shape: Sizes, what: str) -> None:
         raise InputError(f"{what} is too large: the limit is 2**50 elements.")
 
 
-def parse_chain(chain: Chain) -> list[Link]:
+def parse_chain(chain: Chain) -> list[ChainLink]:
     check_shape(chain.size, "x")
     if chain.dtype not in DTYPES:
         raise InputError(f"{chain.dtype!r} is not one of the data types: {', '.join(DTYPES)}.")
@@ -93,7 +93,7 @@ def _syntax(text: str) -> ast.expr:
         raise InputError(f"Cannot read the chain: {reason}. Write one expression, such as x.t().reshape(-1).") from None
 
 
-def _last_link(node: ast.expr, reader: ValueReader) -> tuple[Link, ast.expr]:
+def _last_link(node: ast.expr, reader: ValueReader) -> tuple[ChainLink, ast.expr]:
     """The outermost operation, and what it is applied to."""
     match node:
         case ast.Subscript(inner, ast.Tuple(items)) if items:
@@ -101,7 +101,7 @@ def _last_link(node: ast.expr, reader: ValueReader) -> tuple[Link, ast.expr]:
         case ast.Subscript(inner, item):
             return indexing(reader.index(item)), inner
         case ast.Attribute(inner, "T"):
-            return Link("T", ".T"), inner
+            return ChainLink("T", ".T"), inner
         case ast.Attribute(_, name) if name in METHODS:
             raise InputError(f"{name} is a method, so it needs brackets: .{name}(...).")
         case ast.Call(ast.Attribute(_, "T")):
@@ -115,7 +115,7 @@ def _last_link(node: ast.expr, reader: ValueReader) -> tuple[Link, ast.expr]:
     raise refuse(node, f"The allowed operations are {ALLOWED}.")
 
 
-def _call(name: str, call: ast.Call, reader: ValueReader) -> Link:
+def _call(name: str, call: ast.Call, reader: ValueReader) -> ChainLink:
     args = reader.sequence(call.args)
     if any(keyword.arg is None for keyword in call.keywords):
         raise InputError("Unpacking with ** is not allowed.")

@@ -86,7 +86,7 @@ class Fix:
 
 
 @dataclass(frozen=True)
-class Failure:
+class ChainFailure:
     text: str
     message: str  # torch's own
     unmergeable: list[tuple[int, int]] = field(default_factory=list)  # dimensions of its input; only for a view
@@ -107,7 +107,7 @@ class SizeEffect:
 @dataclass(frozen=True)
 class ChainReport:
     links: list[LinkResult]  # x itself, then each that ran
-    failure: Failure | None
+    failure: ChainFailure | None
     size_effects: list[SizeEffect]
     provenance: str
 

@@ -9,7 +9,7 @@ from dashlab.records.trace import Shape
 
 
 @dataclass(frozen=True)
-class Place:
+class CallPlace:
     op: str  # as it was called, such as aten::matmul
     file: str
     line: int  # 0 if unknown; in the backward pass, the line of the operator that is differentiated
@@ -17,7 +17,7 @@ class Place:
 
 
 @dataclass(frozen=True)
-class Finding(Place):
+class LayoutFinding(CallPlace):
     """The calls of one line on one operand, in every layer, are added up."""
 
     bytes: int
@@ -25,13 +25,13 @@ class Finding(Place):
     module: str  # of the first call, as are the fields below
     phase: Literal["forward", "backward"]
     layout: Layout
-    made_by: Place | None  # the operator that made the layout; None if it arrived so
+    made_by: CallPlace | None  # the operator that made the layout; None if it arrived so
     reason: str
     chain: Chain  # the same for the playground
 
 
 @dataclass(frozen=True)
-class OperatorCall(Place):
+class OperatorCall(CallPlace):
     module: str
     phase: Literal["forward", "backward"]
     inputs: list[Layout]
@@ -42,13 +42,13 @@ class OperatorCall(Place):
 @dataclass(frozen=True)
 class Survey:
     shape: Shape
-    copies: list[Finding]  # each list has the most bytes first
-    kept_alive: list[Finding]  # bytes are those of the storages that the views do not use
-    channels_last_lost: list[Finding]  # bytes are those of the results
+    copies: list[LayoutFinding]  # each list has the most bytes first
+    kept_alive: list[LayoutFinding]  # bytes are those of the storages that the views do not use
+    channels_last_lost: list[LayoutFinding]  # bytes are those of the results
     operators: list[OperatorCall]  # the first few thousand
     operator_count: int
     error: str | None  # why the step stopped early
-    failed_view: Finding | None
+    failed_view: LayoutFinding | None
 
     @property
     def copied_bytes(self) -> int:

@@ -4,7 +4,7 @@ from typing import Any
 
 from dashlab.features.lessons.charts import size_bars, timing_bars
 from dashlab.features.lessons.content.common import RECORDED
-from dashlab.features.lessons.content.lesson import Case, Control, Lesson, Link, Result
+from dashlab.features.lessons.content.lesson import Conclusion, Control, Evidence, Lesson, PageLink
 from dashlab.features.lessons.records import Snippets, TimeSnippets, Timings, WeighSnippets, Weights
 from dashlab.records.shapes import ShapeStream
 from dashlab.records.sizes import format_size as size
@@ -26,26 +26,26 @@ def _setup(used: int) -> str:
     return f"room, used, width = {ROOM}, {used}, 2**18\nrow = torch.ones(1, width)  # 1 MiB"
 
 
-def jobs(used: int) -> list[Snippets]:
+def jobs(used: int) -> list[Snippets[object]]:
     return [TimeSnippets(_setup(used), VARIANTS), *(WeighSnippets(_setup(each), VARIANTS) for each in USED)]
 
 
-def _case(used: int, weights: Weights) -> Case:
+def _case(used: int, weights: Weights) -> Evidence:
     grown, once = weights["cat"], weights["empty"]
-    return Case(
+    return Evidence(
         f"With {used} of {ROOM} rows used, the buffer reserves {size(once.peak_reserved_bytes)}. Growing reserves "
         f"{size(grown.peak_reserved_bytes)}, for at most {size(grown.peak_requested_bytes)} of tensors.",
         once.peak_reserved_bytes < grown.peak_reserved_bytes,
     )
 
 
-def conclude(results: list[Any], used: int) -> Result:
+def conclude(results: list[Any], used: int) -> Conclusion:
     times: Timings = results[0]
     weights: dict[int, Weights] = dict(zip(USED, results[1:], strict=True))
     reserved = {name: weight.peak_reserved_bytes for name, weight in weights[used].items()}
     quicker = "is quicker than" if times["empty"].clearly_below(times["zeros"]) else "is not clearly quicker than"
-    filling = Case(f"With {used} rows used, `empty` {quicker} `zeros`: {times['empty']} against {times['zeros']}.")
-    return Result(
+    filling = Evidence(f"With {used} rows used, `empty` {quicker} `zeros`: {times['empty']} against {times['zeros']}.")
+    return Conclusion(
         f"Growing to {used} rows makes {weights[used]['cat'].allocations} allocations and reserves "
         f"{size(reserved['cat'])}. The buffer makes {weights[used]['empty'].allocations} and reserves "
         f"{size(reserved['empty'])}.",
@@ -56,7 +56,9 @@ def conclude(results: list[Any], used: int) -> Result:
         },
         [*RECORDED, f"Times measured on {times['cat'].device}"],
         Snippets(_setup(used), VARIANTS).code,
-        Link("pages/blocks.py", "See a decoder's cache move to a new block at each token", _DECODER, view="Whole run"),
+        PageLink(
+            "pages/blocks.py", "See a decoder's cache move to a new block at each token", _DECODER, view="Whole run"
+        ),
     )
 
 

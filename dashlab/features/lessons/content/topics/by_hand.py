@@ -3,11 +3,11 @@
 from string import ascii_lowercase
 from typing import Literal, NamedTuple
 
-from dashlab.analysis.explored import Explored
+from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.features.lessons.analysis import Script
 from dashlab.features.lessons.charts import named_blocks
 from dashlab.features.lessons.content.common import SCRIPTED, TRANSFORMER
-from dashlab.features.lessons.content.lesson import Case, Lesson, Link, Result
+from dashlab.features.lessons.content.lesson import Conclusion, Evidence, Lesson, PageLink
 from dashlab.records.errors import InputError
 from dashlab.records.sizes import KIB, MIB
 from dashlab.records.sizes import format_size as size
@@ -67,55 +67,55 @@ def play(moves: Moves) -> Script:
     return script
 
 
-def _hole_at(explored: Explored, moment: int, address: int) -> int:
-    holes = explored.state(moment).holes
+def _hole_at(analysed: AnalysedRun, moment: int, address: int) -> int:
+    holes = analysed.state(moment).holes
     return int(holes.size[(holes.address <= address) & (address < holes.address + holes.size)].sum())
 
 
-def _allocation(explored: Explored, moment: int, move: Move) -> Case:
-    row, usage = int(explored.trace.birth.searchsorted(moment)), explored.usage
-    address, block = int(explored.placement.address[row]), int(explored.placement.block_size[row])
+def _allocation(analysed: AnalysedRun, moment: int, move: Move) -> Evidence:
+    row, usage = int(analysed.trace.birth.searchsorted(moment)), analysed.usage
+    address, block = int(analysed.placement.address[row]), int(analysed.placement.block_size[row])
     free = int(usage.stranded[moment - 1] + usage.releasable[moment - 1])
-    miss = next((miss for miss in explored.misses if miss.moment == moment), None)
+    miss = next((miss for miss in analysed.misses if miss.moment == moment), None)
     if miss:
         how = f"took a new segment of {size(miss.taken_bytes)}, because {miss.reason.value}"
     else:
-        how = f"took a free block of {size(_hole_at(explored, moment - 1, address))}"
-    ends_segment = address + block in explored.state(moment).segments.address
-    if rest := 0 if ends_segment else _hole_at(explored, moment, address + block):
+        how = f"took a free block of {size(_hole_at(analysed, moment - 1, address))}"
+    ends_segment = address + block in analysed.state(moment).segments.address
+    if rest := 0 if ends_segment else _hole_at(analysed, moment, address + block):
         how += f". {size(rest)} was split off"
     elif block > move.size:
         how += f". The spare {size(block - move.size)} is too little to split off"
     text = f"`{move.name}` asked for {size(move.size)} with {size(free)} free, and {how}."
-    return Case(text, not miss if free >= move.size else None)
+    return Evidence(text, not miss if free >= move.size else None)
 
 
-def _narrate(explored: Explored, moment: int, move: Move) -> Case:
+def _narrate(analysed: AnalysedRun, moment: int, move: Move) -> Evidence:
     if move.kind == "allocate":
-        return _allocation(explored, moment, move)
-    usage = explored.usage
+        return _allocation(analysed, moment, move)
+    usage = analysed.usage
     if move.kind == "empty_cache":
         released = size(usage.reserved[moment - 1] - usage.reserved[moment])
-        return Case(f"`empty_cache()` gave back {released}. {size(usage.stranded[moment])} is free but stranded.")
-    row = int((explored.trace.death == moment).argmax())
-    block = int(explored.placement.block_size[row])
-    hole = _hole_at(explored, moment, int(explored.placement.address[row]))
+        return Evidence(f"`empty_cache()` gave back {released}. {size(usage.stranded[moment])} is free but stranded.")
+    row = int((analysed.trace.death == moment).argmax())
+    block = int(analysed.placement.block_size[row])
+    hole = _hole_at(analysed, moment, int(analysed.placement.address[row]))
     merged = f"merged into a free block of {size(hole)}" if hole > block else "had no free neighbour to merge with"
-    return Case(f"`{move.name}` was freed. Its {size(block)} {merged}.")
+    return Evidence(f"`{move.name}` was freed. Its {size(block)} {merged}.")
 
 
-def conclude(results: list[object], moves: Moves = OPENING) -> Result:
+def conclude(results: list[object], moves: Moves = OPENING) -> Conclusion:
     script = play(moves)
-    explored = Explored(script.run())
-    cases = [_narrate(explored, moment, move) for moment, move in enumerate(moves, 1)]
-    return Result(
+    analysed = AnalysedRun(script.run())
+    cases = [_narrate(analysed, moment, move) for moment, move in enumerate(moves, 1)]
+    return Conclusion(
         cases[-1].text if cases else "Nothing is reserved yet. Allocate something.",
         cases,
-        {"Segments and their blocks": named_blocks(explored)},
+        {"Segments and their blocks": named_blocks(analysed)},
         SCRIPTED,
         script.code,
-        Link("pages/blocks.py", "Step through a real model's blocks", TRANSFORMER),
-        run=explored.run,
+        PageLink("pages/blocks.py", "Step through a real model's blocks", TRANSFORMER),
+        run=analysed.run,
     )
 
 

@@ -8,7 +8,7 @@ from dashlab.features.fusion.analysis.sentences import kernel_counts, plan_sente
 from dashlab.features.fusion.charts.kernels import kernel_graph
 from dashlab.features.fusion.records.graphs import CaptureFusion, FusionReport, Mode
 from dashlab.features.fusion.records.plans import Plan
-from dashlab.features.lessons.content.lesson import Case, Control, Lesson, Link, Result
+from dashlab.features.lessons.content.lesson import Conclusion, Control, Evidence, Lesson, PageLink
 from dashlab.records.shapes import ShapeStream
 from dashlab.records.specs import Record
 
@@ -30,14 +30,14 @@ def _serving(report: FusionReport, width: int) -> FusionReport:
     return replace(report, graphs=[report.graphs[graph] for graph in report.steps[WIDTHS.index(width)].graphs])
 
 
-def _case(width: int, static: list[Plan], dynamic: list[Plan]) -> Case:
-    return Case(
+def _case(width: int, static: list[Plan], dynamic: list[Plan]) -> Evidence:
+    return Evidence(
         f"Rows of {width}: {kernel_counts(static)} when static, and {kernel_counts(dynamic)} when dynamic.",
         sum(len(plan.kernels) for plan in dynamic) > sum(len(plan.kernels) for plan in static),
     )
 
 
-def conclude(reports: list[FusionReport], reduce: str, width: int) -> Result:
+def conclude(reports: list[FusionReport], reduce: str, width: int) -> Conclusion:
     plans = {each: [plans_of(_serving(report, each)) for report in reports] for each in WIDTHS}
     static, dynamic = plans[width]
     charts = {
@@ -47,15 +47,15 @@ def conclude(reports: list[FusionReport], reduce: str, width: int) -> Result:
     lines = {operator.line: operator.code for plan in static for operator in plan.operators if operator.code}
     forward = "".join(f"\n    {code}" for _, code in sorted(lines.items()))
     absorbed = ", ".join(dict.fromkeys(f"`{operator.name}`" for plan in static for operator in plan.absorbed))
-    notes = [Case(f"The compiler rewrote {absorbed} away before fusing.")] * bool(absorbed)
-    return Result(
+    notes = [Evidence(f"The compiler rewrote {absorbed} away before fusing.")] * bool(absorbed)
+    return Conclusion(
         f"Static, {plan_sentence(_serving(reports[0], width))} Dynamic, it is {kernel_counts(dynamic)}.",
         [_case(each, *plans[each]) for each in WIDTHS] + notes,
         charts,
         [f"Previewed for {reports[0].device}: no kernel was built"],
         f"def forward(self, x):{forward}\n\nx = torch.randn(1024, {width})\n"
         "torch.compile(model, dynamic=False)(x)\ntorch.compile(model, dynamic=True)(x)",
-        Link("pages/fusion.py", "Compare the two plans", _run(reduce, width), view="Compare"),
+        PageLink("pages/fusion.py", "Compare the two plans", _run(reduce, width), view="Compare"),
     )
 
 

@@ -1,6 +1,6 @@
 """Copies that operators make without saying so."""
 
-from dashlab.features.lessons.content.lesson import Case, Control, Lesson, Link, Result
+from dashlab.features.lessons.content.lesson import Conclusion, Control, Evidence, Lesson, PageLink
 from dashlab.features.strides.analysis import copy_sentences as words
 from dashlab.features.strides.charts.layout_costs import findings_chart
 from dashlab.features.strides.records.copies import CopyReport, FindCopies, Survey
@@ -17,30 +17,30 @@ def jobs(batch: int, seq: int) -> list[FindCopies]:
     return [FindCopies(_run(batch, seq), against={})]
 
 
-def _case(survey: Survey) -> Case:
+def _case(survey: Survey) -> Evidence:
     copied = sum(copy.bytes for copy in survey.copies if words.operator_name(copy) == "matmul")
     amount = format_size(copied) if copied else "nothing"
-    return Case(f"At {words.name_shape(survey)}, attention's matrix products copy {amount}.", not copied)
+    return Evidence(f"At {words.name_shape(survey)}, attention's matrix products copy {amount}.", not copied)
 
 
-def conclude(results: list[CopyReport], batch: int, seq: int) -> Result:
+def conclude(results: list[CopyReport], batch: int, seq: int) -> Conclusion:
     report = results[0]
     assert report.against
     copies = report.at.copies
     others = [
-        Case(f"`{words.operator_name(copy)}` copies {format_size(copy.bytes)}. {copy.reason}")
+        Evidence(f"`{words.operator_name(copy)}` copies {format_size(copy.bytes)}. {copy.reason}")
         for copy in copies
         if words.operator_name(copy) != "matmul"
     ]
     names = [words.name_shape(report.at), words.difference(report)]
     lines = {place.line: place.code for copy in copies for place in (copy, copy.made_by) if place}
-    return Result(
+    return Conclusion(
         words.copies_sentence(report),
         [_case(report.at), _case(report.against), *others],
         {"Copies, the largest first": findings_chart(words.pair_up(copies, report.against.copies), names)},
         [f"Copies {report.provenance}"],
         "\n".join(f"# transformer.py:{line}\n{code}" for line, code in sorted(lines.items())),
-        Link("pages/strides.py", "See every copy and its cause", _run(batch, seq), view="Copies in the model"),
+        PageLink("pages/strides.py", "See every copy and its cause", _run(batch, seq), view="Copies in the model"),
     )
 
 

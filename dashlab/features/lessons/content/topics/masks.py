@@ -2,7 +2,7 @@
 
 from dashlab.features.lessons.charts import size_bars
 from dashlab.features.lessons.content.common import TRANSFORMER, about_equal
-from dashlab.features.lessons.content.lesson import Case, Control, Lesson, Link, Result
+from dashlab.features.lessons.content.lesson import Conclusion, Control, Evidence, Lesson, PageLink
 from dashlab.features.lessons.records import WeighSnippets, Weights
 from dashlab.records.sizes import format_size as size
 
@@ -16,19 +16,19 @@ def jobs(side: int) -> list[WeighSnippets]:
     return [WeighSnippets(setup, {line: line for line in LINES})]
 
 
-def conclude(results: list[Weights], side: int) -> Result:
+def conclude(results: list[Weights], side: int) -> Conclusion:
     peaks = {line: weight.peak_requested_bytes for line, weight in results[0].items()}
     more = {
         line: peaks[line] > peaks[FILLED] and not about_equal(peaks[line], peaks[FILLED]) for line in (PLAIN, CHOICE)
     }
     asides = {COMPUTED: " It first makes two more tensors, to pass as arguments."}
-    return Result(
+    return Conclusion(
         f"For the same result, `where` takes {size(peaks[PLAIN])} and `masked_fill` {size(peaks[FILLED])}.",
-        [Case(f"`{line}` takes {size(peaks[line])}.{asides.get(line, '')}", more.get(line)) for line in LINES],
+        [Evidence(f"`{line}` takes {size(peaks[line])}.{asides.get(line, '')}", more.get(line)) for line in LINES],
         {"The memory that each line takes": size_bars(peaks, "peak requested, beyond the inputs")},
         ["Requests measured on CPU"],
         "\n".join([jobs(side)[0].setup, "", *LINES]),
-        Link("pages/blocks.py", "See which temporaries fill a real peak", TRANSFORMER, view="What fills the peak"),
+        PageLink("pages/blocks.py", "See which temporaries fill a real peak", TRANSFORMER, view="What fills the peak"),
     )
 
 

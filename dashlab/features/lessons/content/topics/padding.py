@@ -1,7 +1,7 @@
 """Padding and buckets."""
 
-from dashlab.features.lessons.content.lesson import Case, Control, Lesson, Link, Result
-from dashlab.features.padding.analysis.policies import Policy, Settings
+from dashlab.features.lessons.content.lesson import Conclusion, Control, Evidence, Lesson, PageLink
+from dashlab.features.padding.analysis.policies import Policy, PolicySettings
 from dashlab.features.padding.analysis.policy_streams import find_feed, stream_requests
 from dashlab.features.padding.analysis.traffic import Traffic
 from dashlab.features.padding.charts.policies import waste_bars
@@ -14,7 +14,7 @@ BATCH, STEPS = 4, 100
 _CLOSE = 0.05  # of the padded size
 
 
-def conclude(results: list[object], lengths: str, count: int) -> Result:
+def conclude(results: list[object], lengths: str, count: int) -> Conclusion:
     stream = ShapeStream({"batch": str(BATCH), "seq": LENGTHS[lengths]}, STEPS, "rising")
     traffic = Traffic(stream_requests(stream, find_feed(stream)))
 
@@ -26,7 +26,7 @@ def conclude(results: list[object], lengths: str, count: int) -> Result:
 
     pairs = {each: (Policy("powers", BATCH, each), Policy("best", BATCH, each)) for each in COUNTS}
     cases = [
-        Case(
+        Evidence(
             f"With up to {each} buckets, powers of two waste {waste(powers):.0%}, and the best {waste(best):.0%}.",
             waste(powers) - waste(best) < _CLOSE,
         )
@@ -34,9 +34,9 @@ def conclude(results: list[object], lengths: str, count: int) -> Result:
     ]
     powers, best = pairs[count]
     kinds = ("longest", "maximum", "powers", "best", "sorted")
-    policies = [policy for policy in traffic.policies(Settings(BATCH, count)) if policy.kind in kinds]
+    policies = [policy for policy in traffic.policies(PolicySettings(BATCH, count)) if policy.kind in kinds]
     wastes = {policy.name: traffic.waste(policy) for policy in policies}
-    return Result(
+    return Conclusion(
         f"Padding is {waste(powers):.0%} of the work with powers of two, and {waste(best):.0%} with the best {count} "
         f"buckets: {', '.join(map(str, sizes(best)))}.",
         cases,
@@ -45,7 +45,7 @@ def conclude(results: list[object], lengths: str, count: int) -> Result:
         f"buckets = {sizes(best)}  # or {sizes(powers)}\n"
         "size = buckets[bisect.bisect_left(buckets, len(tokens))]\n"
         "padded = torch.nn.functional.pad(tokens, (0, size - len(tokens)))",
-        Link("pages/padding.py", "Compare every policy", Record("transformer", stream), {"padding:count": count}),
+        PageLink("pages/padding.py", "Compare every policy", Record("transformer", stream), {"padding:count": count}),
     )
 
 

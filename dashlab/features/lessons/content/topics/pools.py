@@ -4,7 +4,7 @@ from itertools import cycle
 
 from dashlab.features.lessons.charts import timing_bars
 from dashlab.features.lessons.content.common import TRANSFORMER
-from dashlab.features.lessons.content.lesson import Case, Control, Lesson, Link, Result
+from dashlab.features.lessons.content.lesson import Conclusion, Control, Evidence, Lesson, PageLink
 from dashlab.features.lessons.records import TimeSnippets, Timings
 from dashlab.records.sizes import KIB, MIB, format_size
 
@@ -33,13 +33,13 @@ def jobs(size: int, use: str, cuda: bool = False) -> list[TimeSnippets]:
     return [_snippets(each, use, gpu) for gpu in (False, *[True] * cuda) for each in SIZES]
 
 
-def _case(size: int, times: Timings) -> Case:
+def _case(size: int, times: Timings) -> Evidence:
     (name, direct), (_, pool) = times.items()
     text = f"{format_size(size)} on the {name.partition(',')[0]}: direct {direct}, pool {pool}."
-    return Case(text, direct.clearly_below(pool) if size > LARGE else None)
+    return Evidence(text, direct.clearly_below(pool) if size > LARGE else None)
 
 
-def conclude(results: list[Timings], size: int, use: str, cuda: bool = False) -> Result:
+def conclude(results: list[Timings], size: int, use: str, cuda: bool = False) -> Conclusion:
     times = list(zip(cycle(SIZES), results))
     shown = {name: time for each, pair in times if each == size for name, time in pair.items()}
     seconds = {name: time.median_s for name, time in shown.items()}
@@ -47,13 +47,13 @@ def conclude(results: list[Timings], size: int, use: str, cuda: bool = False) ->
     sentence += "times as long as the pool on the CPU."
     if cuda:
         sentence += f" On the GPU it takes {seconds['GPU, direct'] / seconds['CPU, direct']:,.1f} times the CPU's time."
-    return Result(
+    return Conclusion(
         sentence,
         [_case(each, pair) for each, pair in times],
         {"The time to get a block and give it back": timing_bars(shown, "time for one block")},
         [f"Measured on {device}" for device in dict.fromkeys(time.device for time in shown.values())],
         "\n\n".join(_snippets(size, use, on_gpu).code for on_gpu in (False, True)),
-        Link("pages/what_if.py", "See what pools cost in memory, and save in driver calls", TRANSFORMER),
+        PageLink("pages/what_if.py", "See what pools cost in memory, and save in driver calls", TRANSFORMER),
         unmeasured="" if cuda else _NO_GPU,
     )
 

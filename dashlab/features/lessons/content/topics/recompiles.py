@@ -3,7 +3,7 @@
 from dashlab.features.fusion.analysis.sentences import serves, stream_sentence
 from dashlab.features.fusion.charts.graphs import served_steps
 from dashlab.features.fusion.records.graphs import CaptureFusion, FusionReport, Graph, Mode
-from dashlab.features.lessons.content.lesson import Case, Control, Lesson, Link, Result
+from dashlab.features.lessons.content.lesson import Conclusion, Control, Evidence, Lesson, PageLink
 from dashlab.records.shapes import ShapeStream
 from dashlab.records.specs import Record
 
@@ -18,22 +18,24 @@ def jobs(branch: str, mode: Mode) -> list[CaptureFusion]:
     return [CaptureFusion(run, mode)]
 
 
-def _case(batch: int, compiled: list[Graph]) -> Case:
+def _case(batch: int, compiled: list[Graph]) -> Evidence:
     if any(graph.failed_guards for graph in compiled):
-        return Case(f"Batch {batch} is new, and compiles again.", True)
+        return Evidence(f"Batch {batch} is new, and compiles again.", True)
     if compiled:
-        return Case(f"Batch {batch} compiles only because its data is the first to take this side of the branch.")
-    return Case(f"Batch {batch} is new, and reuses a graph.", False)
+        return Evidence(f"Batch {batch} compiles only because its data is the first to take this side of the branch.")
+    return Evidence(f"Batch {batch} is new, and reuses a graph.", False)
 
 
-def conclude(results: list[FusionReport], branch: str, mode: Mode) -> Result:
+def conclude(results: list[FusionReport], branch: str, mode: Mode) -> Conclusion:
     report = results[0]
     new = [step for step, batch in enumerate(BATCHES) if step and batch not in BATCHES[:step]]
     cases = [_case(BATCHES[step], [graph for graph in report.graphs if graph.step == step]) for step in new]
     if not report.graph_breaks:  # or there would be several for each step
-        cases += [Case(f"Graph {number} serves {serves(graph)}.") for number, graph in enumerate(report.graphs, 1)]
-    cases += [Case(f"`{found.code}` breaks the graph, and nothing fuses across it.") for found in report.graph_breaks]
-    return Result(
+        cases += [Evidence(f"Graph {number} serves {serves(graph)}.") for number, graph in enumerate(report.graphs, 1)]
+    cases += [
+        Evidence(f"`{found.code}` breaks the graph, and nothing fuses across it.") for found in report.graph_breaks
+    ]
+    return Conclusion(
         stream_sentence(report),
         cases,
         {"The graph that served each step": served_steps(report)},
@@ -42,7 +44,7 @@ def conclude(results: list[FusionReport], branch: str, mode: Mode) -> Result:
         "        return normalise(scores)\n    return rectify(scores)\n\n"
         f"compiled = torch.compile(model, dynamic={DYNAMIC[mode]})\n"
         f"for batch in {BATCHES}:\n    compiled(torch.randn(batch, 250))",
-        Link(
+        PageLink(
             "pages/fusion.py",
             "See each guard that failed",
             jobs(branch, mode)[0].run,

@@ -1,11 +1,11 @@
 """Why rising lengths grow the cache."""
 
-from dashlab.analysis.explored import Explored
+from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.findings import headline
 from dashlab.analysis.series import overview
 from dashlab.charts.timeline import stacked_memory
 from dashlab.features.lessons.content.common import RECORDED, about_equal, transformer_in
-from dashlab.features.lessons.content.lesson import Case, Control, Lesson, Link, Result
+from dashlab.features.lessons.content.lesson import Conclusion, Control, Evidence, Lesson, PageLink
 from dashlab.records.run import Run
 from dashlab.records.shapes import Order
 from dashlab.records.sizes import format_size as size
@@ -18,20 +18,22 @@ def jobs(order: Order) -> list[Record]:
     return [transformer_in(each) for each in ORDERS]
 
 
-def conclude(results: list[Run], order: Order) -> Result:
-    runs = {each: Explored(run) for each, run in zip(ORDERS, results, strict=True)}
+def conclude(results: list[Run], order: Order) -> Conclusion:
+    runs = {each: AnalysedRun(run) for each, run in zip(ORDERS, results, strict=True)}
     rising, falling = (runs[each].summary for each in ORDERS)
     cases = [
-        Case(
+        Evidence(
             f"The same lengths reserve {size(rising.peak_reserved_bytes)} rising and "
             f"{size(falling.peak_reserved_bytes)} falling.",
             about_equal(rising.peak_reserved_bytes, falling.peak_reserved_bytes),
         ),
-        Case(f"Tensors need {size(rising.peak_requested_bytes)} rising, {size(falling.peak_requested_bytes)} falling."),
-        Case(f"The driver is called {rising.driver_allocations} and {falling.driver_allocations} times."),
+        Evidence(
+            f"Tensors need {size(rising.peak_requested_bytes)} rising, {size(falling.peak_requested_bytes)} falling."
+        ),
+        Evidence(f"The driver is called {rising.driver_allocations} and {falling.driver_allocations} times."),
     ]
     shown, top = runs[order], max(rising.peak_reserved_bytes, falling.peak_reserved_bytes)
-    return Result(
+    return Conclusion(
         headline(shown),
         cases,
         {"Memory at each step's peak": stacked_memory(shown, overview(shown), 310, top)},
@@ -39,7 +41,9 @@ def conclude(results: list[Run], order: Order) -> Result:
         f"for seq in sorted(lengths, reverse={order == 'falling'}):\n"
         "    model(torch.randint(1000, (4, seq)))\n"
         "print(torch.cuda.max_memory_allocated(), torch.cuda.max_memory_reserved())",
-        Link("pages/fragmentation.py", "See why each driver call happened", transformer_in(order), view="Driver calls"),
+        PageLink(
+            "pages/fragmentation.py", "See why each driver call happened", transformer_in(order), view="Driver calls"
+        ),
     )
 
 

@@ -3,7 +3,7 @@
 from dashlab.features.diagnosis.charts.outcomes import outcome_bars
 from dashlab.features.diagnosis.records.advice import Compare, Comparison
 from dashlab.features.lessons.content.common import RECORDED, transformer_in
-from dashlab.features.lessons.content.lesson import Case, Control, Lesson, Link, Result
+from dashlab.features.lessons.content.lesson import Conclusion, Control, Evidence, Lesson, PageLink
 from dashlab.features.lessons.content.topics.rising_lengths import ORDERS
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.shapes import Order
@@ -33,26 +33,26 @@ def jobs(order: Order) -> list[Compare]:
     return [Compare(transformer_in(order), list(CHOICES.values()), find_capacity=False)]
 
 
-def conclude(results: list[Comparison], order: Order) -> Result:
+def conclude(results: list[Comparison], order: Order) -> Conclusion:
     comparison = results[0]
     outcomes = dict(zip(CHOICES, comparison.outcomes, strict=True))
     peaks = {name: outcome.peak_reserved_bytes for name, outcome in outcomes.items()}
     cases = [
-        Case(
+        Evidence(
             f"With {_marked(name)}, {size(peaks[name])} is reserved, in {outcome.driver_allocations:,} driver calls.",
             peaks[name] < 0.95 * peaks[DEFAULT] if name.startswith("max_split") else None,
         )
         for name, outcome in outcomes.items()
     ]
     best = min(peaks, key=peaks.__getitem__)
-    return Result(
+    return Conclusion(
         f"Tensors need {size(comparison.floor_bytes)}, and the default settings reserve {size(peaks[DEFAULT])}. "
         + ("Nothing here does better." if best == DEFAULT else f"{_marked(best)} does best, with {size(peaks[best])}."),
         cases,
         {"Peak reserved memory under each": outcome_bars(list(outcomes.items()), comparison.floor_bytes)},
         RECORDED,
         _CODE,
-        Link("pages/what_if.py", "Try any setting on this run", transformer_in(order)),
+        PageLink("pages/what_if.py", "Try any setting on this run", transformer_in(order)),
     )
 
 

@@ -1,10 +1,10 @@
 """How a small block strands a big one."""
 
-from dashlab.analysis.explored import Explored
+from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.features.lessons.analysis import Script
 from dashlab.features.lessons.charts import named_blocks
 from dashlab.features.lessons.content.common import SCRIPTED, TRANSFORMER
-from dashlab.features.lessons.content.lesson import Case, Control, Lesson, Link, Result
+from dashlab.features.lessons.content.lesson import Conclusion, Control, Evidence, Lesson, PageLink
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.sizes import KIB, MIB
 from dashlab.records.sizes import format_size as size
@@ -24,24 +24,24 @@ def _script(small: int) -> Script:
     return script
 
 
-def _case(explored: Explored, small: int) -> Case:
-    reserved = int(explored.usage.reserved[-1])
-    return Case(f"With {size(small)} live, {size(reserved)} stays reserved.", reserved < BIG)
+def _case(analysed: AnalysedRun, small: int) -> Evidence:
+    reserved = int(analysed.usage.reserved[-1])
+    return Evidence(f"With {size(small)} live, {size(reserved)} stays reserved.", reserved < BIG)
 
 
-def conclude(results: list[object], small: int, segments: str) -> Result:
+def conclude(results: list[object], small: int, segments: str) -> Conclusion:
     choice = AllocatorChoice(alloc_conf=SEGMENTS[segments])
-    runs = {each: Explored(_script(each).run(choice)) for each in SMALL}
+    runs = {each: AnalysedRun(_script(each).run(choice)) for each in SMALL}
     real = Replay(TRANSFORMER, choice)
     shown = runs[small]
     setting = f"# PYTORCH_CUDA_ALLOC_CONF={SEGMENTS[segments]}\n" * bool(SEGMENTS[segments])
-    return Result(
+    return Conclusion(
         f"After `empty_cache()`, a tensor of {size(small)} strands {size(shown.usage.stranded[-1])}.",
         [_case(runs[each], each) for each in SMALL],
         {"What is reserved after empty_cache": named_blocks(shown)},
         SCRIPTED,
         setting + _script(small).code,
-        Link("pages/blocks.py", "Find stranded segments in a real model", real, view="Stranded segments"),
+        PageLink("pages/blocks.py", "Find stranded segments in a real model", real, view="Stranded segments"),
         run=shown.run,
     )
 

@@ -1,11 +1,11 @@
 """Why more streams mean less reuse."""
 
-from dashlab.analysis.explored import Explored
+from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.series import overview
 from dashlab.charts.timeline import stacked_memory
 from dashlab.features.lessons.analysis import Script
 from dashlab.features.lessons.content.common import SCRIPTED, TRANSFORMER
-from dashlab.features.lessons.content.lesson import Case, Control, Lesson, Link, Result
+from dashlab.features.lessons.content.lesson import Conclusion, Control, Evidence, Lesson, PageLink
 from dashlab.records.sizes import MIB
 from dashlab.records.sizes import format_size as size
 
@@ -22,21 +22,21 @@ def _script(streams: int) -> Script:
     return script
 
 
-def conclude(results: list[object], streams: int) -> Result:
-    runs = {count: Explored(_script(count).run()) for count in COUNTS}
+def conclude(results: list[object], streams: int) -> Conclusion:
+    runs = {count: AnalysedRun(_script(count).run()) for count in COUNTS}
     reserved = {count: run.summary.peak_reserved_bytes for count, run in runs.items()}
     shown = runs[streams]
     cases = [
-        Case(f"{count} streams reserve {size(reserved[count])}.", reserved[count] > reserved[1]) for count in COUNTS
+        Evidence(f"{count} streams reserve {size(reserved[count])}.", reserved[count] > reserved[1]) for count in COUNTS
     ]
-    return Result(
+    return Conclusion(
         f"Tensors never need more than {size(shown.summary.peak_requested_bytes)}, and {size(reserved[streams])} is "
         f"reserved. {STEPS - shown.summary.driver_allocations} of the {STEPS} requests reuse a block.",
-        [Case(f"One stream reserves {size(reserved[1])}."), *cases[1:]],
+        [Evidence(f"One stream reserves {size(reserved[1])}."), *cases[1:]],
         {"Memory at each step's peak": stacked_memory(shown, overview(shown), 310, max(reserved.values()))},
         SCRIPTED,
         _script(streams).code,
-        Link("pages/fragmentation.py", "See why a real model calls the driver", TRANSFORMER, view="Driver calls"),
+        PageLink("pages/fragmentation.py", "See why a real model calls the driver", TRANSFORMER, view="Driver calls"),
         run=shown.run,
     )
 

@@ -1,6 +1,6 @@
 """Views, strides, and why `view` fails."""
 
-from dashlab.features.lessons.content.lesson import Case, Control, Lesson, Link, Result
+from dashlab.features.lessons.content.lesson import Conclusion, Control, Evidence, Lesson, PageLink
 from dashlab.features.strides.analysis.sentences import describe_layout, format_sizes, link_sentence, merge_reasons
 from dashlab.features.strides.charts.storage_map import stride_map
 from dashlab.features.strides.records.chains import Chain, ChainReport, RunChain
@@ -18,28 +18,28 @@ def jobs(name: str, stage: str) -> list[RunChain]:
     return [RunChain(chain, (0,)) for chain in CHAINS.values()]
 
 
-def _case(chain: Chain, report: ChainReport) -> Case:
+def _case(chain: Chain, report: ChainReport) -> Evidence:
     start = f"`{chain.expression}` of a {format_sizes(chain.size)} tensor"
     if report.failure:
         reasons = merge_reasons(report.links[-1].layout, report.failure.unmergeable)
-        return Case(" ".join([f"{start} raises an error.", *reasons]), True)
-    return Case(f"{start} works, and gives {describe_layout(report.links[-1].layout)}.", False)
+        return Evidence(" ".join([f"{start} raises an error.", *reasons]), True)
+    return Evidence(f"{start} works, and gives {describe_layout(report.links[-1].layout)}.", False)
 
 
-def conclude(results: list[ChainReport], name: str, stage: str) -> Result:
+def conclude(results: list[ChainReport], name: str, stage: str) -> Conclusion:
     reports = dict(zip(CHAINS, results, strict=True))
     chain, report = CHAINS[name], reports[name]
     number = min(STAGES.index(stage), len(report.links) - 1)
     link = report.links[number]
     failed = "The view fails, so this is its input. " * (number < STAGES.index(stage))
     state = {"chain": chain.expression, "chain_size": ", ".join(map(str, chain.size))}
-    return Result(
+    return Conclusion(
         failed + link_sentence(report, number),
         [_case(CHAINS[each], reports[each]) for each in CHAINS],
         {"The tensor's grid above its storage": stride_map(link, report.links[0].layout.elements)},
         [f"Strides {report.provenance}"],
         f"x = torch.arange({report.links[0].layout.elements}.0).view{chain.size}\ny = {chain.expression}",
-        Link("pages/strides.py", "Open this chain in the playground", state=state),
+        PageLink("pages/strides.py", "Open this chain in the playground", state=state),
     )
 
 

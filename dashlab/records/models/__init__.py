@@ -1,0 +1,1 @@
+"""A model as plain data: its options, its inputs, and formulas of its sizes."""
