@@ -1,30 +1,37 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL ?= $(BIN)/pip install
+PYTEST := $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: run test lint bench
+.PHONY: run test check lint bench
 
 run: .venv/.runs
 	$(BIN)/dashlab
 
 test: .venv/.develops
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(PYTEST)
+
+check: lint
+	$(PYTEST) -m "not browser and not compiler"
 
 lint: .venv/.develops
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/mypy
 
 bench: .venv/.develops
 	$(BIN)/python -m benchmarks $(ONLY)
 
-.venv/.runs: requirements.txt pyproject.toml
+$(BIN)/pip:
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "dashlab needs Python 3.11 or later: set PYTHON.")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -r requirements.txt
-	$(BIN)/pip install --no-deps -e .
+
+.venv/.runs: requirements.txt pyproject.toml | $(BIN)/pip
+	$(INSTALL) -r requirements.txt
+	$(INSTALL) --no-deps -e .
 	touch $@
 
 .venv/.develops: requirements-dev.txt .venv/.runs
-	$(BIN)/pip install -r requirements-dev.txt
+	$(INSTALL) -r requirements-dev.txt
 	touch $@

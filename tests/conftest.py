@@ -1,13 +1,27 @@
 import gc
+import os
 import sys
 
 import pytest
 
 from tests.support.places import SHARED, need
 
+# The tests' processes share two cores, and OpenMP's threads would spin while they wait.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
 
 def pytest_addoption(parser):
     parser.addoption("--pin", action="store_true", help="add the public interface's new names to its pinned lists")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Starts with the slow files, so that the quick ones fill the gaps at the end."""
+    for item in items:
+        if item.path.parent.name == "browser":
+            item.add_marker("browser")
+    slow = {item.path for item in items if item.get_closest_marker("browser") or item.get_closest_marker("compiler")}
+    items.sort(key=lambda item: item.path not in slow)
 
 
 @pytest.fixture(scope="session")
@@ -17,10 +31,13 @@ def shared():
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _private_cache(tmp_path_factory):
+def cache_folder(tmp_path_factory):
+    """Empty at the start, and shared by all of the run's processes and servers, so that each job is done once."""
+    own = tmp_path_factory.getbasetemp()
+    folder = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "cache"
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("DASHLAB_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
-        yield
+        patch.setenv("DASHLAB_CACHE_DIR", str(folder))
+        yield folder
 
 
 @pytest.fixture(scope="module", autouse=True)

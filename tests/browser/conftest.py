@@ -9,7 +9,11 @@ from tests.support.places import need
 @pytest.fixture(scope="session")
 def _chromium():
     need(importlib.util.find_spec("playwright") and harness.find_chromium(), "needs Playwright, and Chromium on PATH")
-    with harness.chromium() as browser:
+    from playwright.sync_api import expect
+
+    expect.set_options(timeout=90_000)
+    # Animations take a quarter of the browser's time, and no page lives long enough to repay optimised JavaScript.
+    with harness.chromium("--force-prefers-reduced-motion", "--js-flags=--no-opt --no-maglev") as browser:
         yield browser
 
 
@@ -21,9 +25,9 @@ def browser(_chromium):
 
 
 @pytest.fixture(scope="session")
-def folder(tmp_path_factory):
-    """All servers share one cache, so that the default workload is recorded once."""
-    return tmp_path_factory.mktemp("servers")
+def folder(cache_folder):
+    """Servers that are started in it use the run's one cache."""
+    return cache_folder.parent
 
 
 @pytest.fixture(scope="session")

@@ -2,9 +2,8 @@
 
 import pytest
 
-from tests.browser.test_pages import upload
-from tests.features.diagnosis.test_oom import FRAGMENTED
-from tests.support.harness import choose, metric, settle, type_into, visit
+from tests.support.harness import choose, metric, settle, type_into, upload, visit
+from tests.support.samples import FRAGMENTED
 
 expect = pytest.importorskip("playwright.sync_api").expect
 

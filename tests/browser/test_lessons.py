@@ -1,23 +1,20 @@
 """Through every lesson, as a reader would go, with nothing fetched from another host."""
 
-import shutil
-
 import pytest
 
 from dashlab.features.lessons.content import warming
 from dashlab.features.lessons.content.common import LOOK_FOR_GPU
 from dashlab.features.lessons.content.topics import LESSONS, pools
-from tests.features.lessons.test_lessons import Experiment, warmed  # noqa: F401
 from tests.support.harness import settle
+from tests.support.lessons import Experiment
 
-expect = type(pytest.importorskip("playwright.sync_api").expect)()  # its own, so that no other test waits as long
-expect.set_options(timeout=90_000)
+expect = pytest.importorskip("playwright.sync_api").expect
 
 
-def test_a_walk_through_every_lesson(browser, server, folder, warmed):  # noqa: F811
-    cuda = warmed.runner.submit(LOOK_FOR_GPU).result().cuda_available
-    warming.compute(warmed.runner, pools.jobs(**pools.LESSON.defaults, cuda=cuda))
-    shutil.copytree(warmed.folder / "results", folder / "cache" / "results", dirs_exist_ok=True)
+def test_a_walk_through_every_lesson(browser, server, runner):
+    cuda = runner.submit(LOOK_FOR_GPU).result().cuda_available
+    specs = [spec for lesson in LESSONS for spec in lesson.jobs(**lesson.defaults)]
+    warming.compute(runner, warming.distinct([*specs, *pools.jobs(**pools.LESSON.defaults, cuda=cuda)]))
     page, requests = browser.new_context(viewport={"width": 1280, "height": 720}).new_page(), []
     page.set_default_timeout(90_000)
     page.on("request", lambda request: requests.append(request.url))
@@ -31,7 +28,7 @@ def test_a_walk_through_every_lesson(browser, server, folder, warmed):  # noqa: 
     expect(page.get_by_test_id("stAlert")).to_contain_text("There is no such lesson")
     expect(page.get_by_role("button", name="Previous")).to_be_disabled()
     for lesson in LESSONS:
-        result = Experiment(warmed.runner, lesson.slug, **{"cuda": cuda} if lesson.uses_gpu else {}).result
+        result = Experiment(runner, lesson.slug, **{"cuda": cuda} if lesson.uses_gpu else {}).result
         expect(page.locator("h4")).to_contain_text(lesson.claim.replace("`", ""))
         expect(sentence).to_have_text(result.sentence.replace("`", ""))  # a timing too, so it was cached
         assert f"lesson={lesson.slug}" in page.url

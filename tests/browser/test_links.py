@@ -5,7 +5,6 @@ import pytest
 from tests.support.harness import choose, metric, serving, settle, type_into, visit
 
 expect = pytest.importorskip("playwright.sync_api").expect
-expect.set_options(timeout=60_000)
 
 
 def test_a_link_opened_on_a_fresh_server_gives_the_same_figures(browser, server, tmp_path):

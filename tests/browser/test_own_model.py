@@ -1,10 +1,9 @@
 import pytest
 
-from tests.core.engine.test_model_formats import NET
 from tests.support.harness import choose, settle, type_into, visit
+from tests.support.samples import NET
 
 expect = pytest.importorskip("playwright.sync_api").expect
-expect.set_options(timeout=60_000)
 
 
 def test_an_uploaded_module_shows_its_layers_what_fits_and_its_blocks(browser, server, tmp_path):

@@ -11,17 +11,11 @@ from dashlab.formats.run_reader import load_run
 from dashlab.formats.run_writer import save_run
 from dashlab.records.sizes import format_size
 from dashlab.records.trace import Interned
-from tests.core.jobs.test_runner import ANNOUNCE_AND_HANG, is_gone, worker_of
-from tests.support.harness import choose, click_on, drag, metric, settle, slider_thumbs, type_into, visit
+from tests.support.harness import choose, click_on, drag, metric, settle, slider_thumbs, type_into, upload, visit
 from tests.support.places import DATA
+from tests.support.workers import ANNOUNCE_AND_HANG, is_gone, worker_of
 
 expect = pytest.importorskip("playwright.sync_api").expect
-expect.set_options(timeout=60_000)
-
-
-def upload(page, path):
-    choose(page, "Look at", "a saved run or snapshot")
-    page.locator("input[type=file]").set_input_files(path)
 
 
 def add_model(page, path):
@@ -120,8 +114,11 @@ def test_the_whole_run_zooms_and_names_its_blocks(browser, server):
 
 
 def test_each_finding_leads_to_its_view(browser, server):
+    page = visit(browser, server.url)
     for index, tab in enumerate(["Driver calls", "What fills the peak", "Stranded segments"]):
-        page = visit(browser, server.url)
+        page.get_by_role("link", name="Overview").click()
+        expect(page.get_by_role("link", name="Show me")).to_have_count(3)
+        settle(page)
         page.get_by_role("link", name="Show me").nth(index).click()
         expect(page.get_by_role("tab", name=tab)).to_have_attribute("aria-selected", "true")
     settle(page)
@@ -136,7 +133,7 @@ def test_a_saved_run_opens_again(browser, server, tmp_path):
     with page.expect_download() as download:
         page.get_by_role("button", name="As a dashlab run").click()
     download.value.save_as(tmp_path / "kept.dashlab")
-    page = visit(browser, server.url)
+    page.keyboard.press("Escape")
     upload(page, DATA / "format-1.dashlab")
     expect(page.locator("h4")).to_contain_text("Tensors need 31.8 MiB")
     page.locator("input[type=file]").set_input_files(tmp_path / "kept.dashlab")

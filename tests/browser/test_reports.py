@@ -3,11 +3,10 @@
 import pytest
 
 from dashlab.formats.run_writer import save_run
-from tests.features.report.test_report import FORMULA, LINK, ODD_NAMES, TAG, oddly_named_run, rows_of
 from tests.support.harness import choose, click_on, settle, visit
+from tests.support.odd_names import FORMULA, LINK, ODD_NAMES, TAG, oddly_named_run, rows_of
 
 expect = pytest.importorskip("playwright.sync_api").expect
-expect.set_options(timeout=60_000)
 
 MARKUP = "img[src=x], a[href='http://localhost']"
 

@@ -5,13 +5,11 @@ import sys
 
 import pytest
 
-from tests.core.jobs.test_cluster import until
-from tests.core.jobs.test_runner import ANNOUNCE_AND_HANG, WHEN_REAL, is_gone, worker_of
 from tests.support.harness import choose, serving, type_into, visit
 from tests.support.places import DATA
+from tests.support.workers import ANNOUNCE_AND_HANG, WHEN_REAL, is_gone, until, worker_of
 
 expect = pytest.importorskip("playwright.sync_api").expect
-expect.set_options(timeout=90_000)
 
 STREAMLIT = [sys.executable, "-m", "streamlit", "run", "app.py", "--server.disconnectedSessionTTL=4"]
 RUN = DATA / "format-1.dashlab"

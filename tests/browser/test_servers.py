@@ -1,18 +1,24 @@
 """Fresh servers, started in each of the ways that there are."""
 
+import asyncio
 import os
+import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
 import pytest
 
-from tests.support.harness import DASHLAB, choose, serving, type_into, visit
-from tests.support.places import DATA, ROOT
+from benchmarks.visitor import Visitor, websocket
+from dashlab.features.lessons.content import warming
+from dashlab.features.lessons.content.topics import LESSONS
+from dashlab.jobs.runner import Runner
+from tests.support.harness import DASHLAB, choose, serving, settle, type_into, visit
+from tests.support.places import DATA, ROOT, need
 
 expect = pytest.importorskip("playwright.sync_api").expect
-expect.set_options(timeout=60_000)
 
 ROUTES = {
     "": "Why the cache grew",
@@ -29,13 +35,21 @@ ROUTES = {
 STREAMLIT = {"command": [sys.executable, "-m", "streamlit", "run", "app.py"], "port_flag": "--server.port"}
 
 
-def check_route(browser, server, route):
-    page = visit(browser, f"{server.url}/{route}")
-    expect(page.get_by_text(ROUTES[route]).first).to_be_visible()
-    expect(page.get_by_role("combobox", name="Look at")).to_be_visible()
-    expect(page.locator(".main-svg").first).to_be_visible()
-    expect(page.get_by_test_id("stException")).to_have_count(0)
-    return page
+def check_first_request(server, route):
+    """Over the websocket, as a browser asks, but without the seconds that one takes to load Streamlit's scripts."""
+
+    async def ask():
+        async with websocket(server.port) as socket:
+            visitor = Visitor(socket, route)
+            await visitor.open()
+            return visitor
+
+    with ThreadPoolExecutor() as thread:  # Playwright may have an event loop running in this one
+        visitor = thread.submit(asyncio.run, ask()).result()
+    assert visitor.errors == []
+    assert ROUTES[route] in str([visitor.elements, visitor.tabs])
+    assert "Look at" in [box.label for box in visitor.find("selectbox")]
+    assert visitor.find("plotly_chart")
 
 
 def check_private_and_light(server):
@@ -45,39 +59,82 @@ def check_private_and_light(server):
         assert not any("libtorch" in mapped.path for mapped in process.memory_maps())
 
 
+@pytest.fixture(scope="module")
+def _first_views(launcher):
+    """In the cache, so that ten servers need not each load torch."""
+    first = LESSONS[0]
+    warming.compute(Runner(launcher), [*warming.page_jobs(), *first.jobs(**first.defaults)])
+
+
+@pytest.mark.usefixtures("_first_views")
 @pytest.mark.parametrize("route", ROUTES)
-def test_each_route_as_the_first_request(browser, folder, route):
+def test_each_route_as_the_first_request(folder, route):
     with serving(folder, **STREAMLIT) as server:
-        check_route(browser, server, route)
+        for fork_server in psutil.Process(server.process.pid).children():
+            fork_server.kill()  # a job would start it again
+        check_first_request(server, route)
+        check_private_and_light(server)
+
+
+def test_serve_opens_the_file_that_it_is_given_and_leaves_no_process(browser, tmp_path):
+    with serving(tmp_path, [*DASHLAB, str(DATA / "format-1.dashlab")]) as server:
+        expect(visit(browser, server.url).locator("h4")).to_contain_text("Tensors need 31.8 MiB")
         check_private_and_light(server)
         helpers = psutil.Process(server.process.pid).children(recursive=True)
     _, alive = psutil.wait_procs(helpers, timeout=15)
+    assert helpers
     assert [helper for helper in alive if helper.status() != psutil.STATUS_ZOMBIE] == []
 
 
-def test_serve_opens_the_file_that_it_is_given(browser, folder):
-    with serving(folder, [*DASHLAB, str(DATA / "format-1.dashlab")]) as server:
-        expect(visit(browser, server.url).locator("h4")).to_contain_text("Tensors need 31.8 MiB")
+def install(source, target):
+    pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--no-index", "--no-build-isolation", "--no-compile"]
+    subprocess.run([*pip, "--target", target, source], check=True, capture_output=True)
+    return target
 
 
-def test_a_copy_installed_from_a_wheel_serves_the_same(browser, folder, tmp_path):
-    def run(*arguments):
-        subprocess.run([sys.executable, "-m", *arguments], check=True, capture_output=True)
+def files_in(site):
+    files = (path for path in (site / "dashlab").rglob("*") if path.is_file() and path.suffix != ".pyc")
+    return {path.relative_to(site): path.read_bytes() for path in files}
 
-    run("hatchling", "build", "--target", "wheel", "--directory", tmp_path)
-    run("pip", "install", "--no-deps", "--no-index", "--target", tmp_path / "site", next(tmp_path.glob("*.whl")))
+
+@pytest.fixture(scope="module")
+def from_wheel(tmp_path_factory):
+    built = tmp_path_factory.mktemp("wheel")
+    command = [sys.executable, "-m", "hatchling", "build", "--target", "wheel", "--directory", built]
+    subprocess.run(command, check=True, capture_output=True, cwd=ROOT)
+    return install(next(built.glob("*.whl")), built / "site")
+
+
+def test_a_copy_installed_from_a_wheel_serves_the_same(browser, folder, from_wheel, tmp_path):
     settings = Path(".streamlit", "config.toml")
-    assert (tmp_path / "site" / "dashlab" / "site" / settings).read_text() == (ROOT / settings).read_text()
-    installed = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
-    program = str(tmp_path / "site" / "bin" / "dashlab")
-    subprocess.run(
-        [program, "report", DATA / "format-1.dashlab", "-o", "a.html"], check=True, cwd=tmp_path, env=installed
-    )
-    command = [program, "serve"]
-    with serving(folder, command, cwd=tmp_path, PYTHONPATH=str(tmp_path / "site")) as server:
-        for route in ROUTES:
-            check_route(browser, server, route)
+    assert (from_wheel / "dashlab" / "site" / settings).read_text() == (ROOT / settings).read_text()
+    program, installed = str(from_wheel / "bin" / "dashlab"), {"PYTHONPATH": str(from_wheel)}
+    report = [program, "report", DATA / "format-1.dashlab", "-o", "a.html"]
+    subprocess.run(report, check=True, cwd=tmp_path, env=os.environ | installed)
+    with serving(folder, [program, "serve"], cwd=tmp_path, **installed) as server:
+        page = visit(browser, server.url)
+        for route, text in ROUTES.items():
+            page.locator(f"a[data-testid=stTopNavLink][href='{server.url}/{route}']").click()
+            expect(page.get_by_text(text).first).to_be_visible()
+            settle(page)
+            expect(page.get_by_role("combobox", name="Look at")).to_be_visible()
+            expect(page.locator(".main-svg").first).to_be_visible()
+            expect(page.get_by_test_id("stException")).to_have_count(0)
         check_private_and_light(server)
+
+
+def test_a_copy_installed_from_a_git_url_is_the_same_as_the_wheels(from_wheel, tmp_path):
+    """The repository is a new one, so that it holds what is not yet committed here too."""
+    need(shutil.which("git"), "needs git")
+    repository = tmp_path / "repository"
+    git = ["git", "-c", "user.name=test", "-c", "user.email=test@localhost", f"--git-dir={repository}"]
+    for arguments in (["init"], ["add", "--all"], ["commit", "--no-gpg-sign", "--no-verify", "--message", "All"]):
+        subprocess.run([*git, f"--work-tree={ROOT}", *arguments], check=True, capture_output=True, cwd=ROOT)
+    site = install(f"git+{repository.as_uri()}", tmp_path / "site")
+    assert files_in(site) == files_in(from_wheel)
+    inspect = [site / "bin" / "dashlab", "inspect", DATA / "format-1.dashlab"]
+    printed = subprocess.check_output(inspect, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(site)}, text=True)
+    assert "Tensors need 31.8 MiB" in printed
 
 
 def test_another_host_name_makes_the_server_shared(browser, tmp_path, model_file):

@@ -1,3 +1,4 @@
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -6,36 +7,19 @@ import pytest
 
 from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.captions import allocation_facts
-from dashlab.analysis.findings import findings, headline
 from dashlab.analysis.opening.files import open_file
-from dashlab.analysis.owners import GROUPINGS, holding, shares
 from dashlab.analysis.pieces import NO_ROW, cut_into_pieces
-from dashlab.analysis.series import by_event, by_step, overview, thin
+from dashlab.analysis.series import by_step, thin
 from dashlab.charts import raster
-from dashlab.charts.address_time import StackedAddresses, View, address_time, paint_run, whole_run
+from dashlab.charts.address_time import StackedAddresses, View, paint_run
 from dashlab.charts.block_layout import lay_out
 from dashlab.charts.block_map import Target, block_map
-from dashlab.charts.shares import share_bars
-from dashlab.charts.timeline import ratios, resident_memory, stacked_memory
+from dashlab.charts.timeline import resident_memory, stacked_memory
 from dashlab.records.sizes import MIB
 from dashlab.records.trace import Interned
 from tests.support.builders import one_a_step, run_of
+from tests.support.charts import check_everything, every_chart
 from tests.support.places import DATA
-
-
-def every_chart(analysed):
-    state = analysed.state(analysed.peak_moment)
-    yield from (block_map(analysed, analysed.state(moment), selected=0) for moment in (0, state.moment))
-    yield address_time(analysed, whole_run(analysed))
-    for samples in (overview(analysed), by_event(analysed)):
-        yield from (stacked_memory(analysed, samples), ratios(analysed, samples))
-    yield from (share_bars(shares(analysed.trace, holding(analysed.trace, state), by)) for by in GROUPINGS)
-
-
-def check_everything(analysed):
-    for figure in every_chart(analysed):
-        go.Figure(figure.to_dict())  # which validates every property
-    assert all([headline(analysed), *(finding.text for finding in findings(analysed))])
 
 
 def many_segments(count):
@@ -71,9 +55,11 @@ def test_runs_at_the_edges(run):
 
 
 def test_every_real_snapshot(shared):
-    for path in (shared / "snapshots").glob("*.pickle"):
-        if path.stem != "synthetic-fixture":
-            check_everything(AnalysedRun(open_file(path, path.name)))
+    names = json.loads((shared / "snapshots" / "expected.json").read_text())
+    paths = [path for path in (shared / "snapshots").glob("*.pickle") if path.stem != "synthetic-fixture"]
+    assert {path.name for path in paths} >= set(names) > set()
+    for path in paths:
+        check_everything(AnalysedRun(open_file(path, path.name)))
 
 
 @pytest.mark.parametrize("count", [10, 2000])

@@ -9,9 +9,9 @@ import pytest
 
 from dashlab.cli.flags import model_spec
 from dashlab.main import build_parser
-from dashlab.records.specs import RUN_OPTIONS
+from dashlab.records.specs import RUN_OPTIONS, Describe
 from tests.support.places import ROOT
-from tests.support.site import open_site
+from tests.support.site import QuickJobsOnly, open_site
 
 NEW_OPTIONS = """\
     rank: int = run_option(0, Offer(help="of the adapters", label="Rank", needs="train"))
@@ -69,7 +69,7 @@ def test_two_new_declarations_need_no_other_change(tmp_path):
 def test_flags_and_a_link_through_the_sidebar_give_the_same_options(runner, monkeypatch, tmp_path, flags, link):
     typed = model_spec(build_parser().parse_args(["run", "transformer", *flags.split()]))
     query = dict(parameter.split("=") for parameter in link.split())
-    shown = open_site(runner, monkeypatch, tmp_path, "pages/oom.py", query).session_state.spec
+    shown = open_site(QuickJobsOnly(runner, Describe), monkeypatch, tmp_path, query).session_state.spec
     changed = {option.name for option in RUN_OPTIONS if getattr(typed, option.name) != option.default}
     assert {name: getattr(shown, name) for name in changed} == {name: getattr(typed, name) for name in query}
 

@@ -23,11 +23,11 @@ def find_chromium():
 
 
 @contextmanager
-def chromium():
+def chromium(*flags):
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=find_chromium(), args=_QUIET)
+        browser = playwright.chromium.launch(executable_path=find_chromium(), args=[*_QUIET, *flags])
         yield browser
         browser.close()
 
@@ -43,9 +43,8 @@ def serving(folder, command=DASHLAB, port_flag="--port", cwd=ROOT, **environment
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    environment = (
-        os.environ | {"STREAMLIT_SERVER_HEADLESS": "true", "DASHLAB_CACHE_DIR": str(folder / "cache")} | environment
-    )
+    usual = {"STREAMLIT_SERVER_HEADLESS": "true", "DASHLAB_CACHE_DIR": str(folder / "cache")}
+    environment = os.environ | usual | environment
     log = folder / f"server-{port}.log"
     with log.open("w") as output:
         process = subprocess.Popen(
@@ -127,3 +126,8 @@ def drag(page, locator, start, end):
 
 def slider_thumbs(page, key):
     return page.locator(f"[class*='st-key-{key}'] [data-testid=stSliderThumbValue]").locator("..")
+
+
+def upload(page, path):
+    choose(page, "Look at", "a saved run or snapshot")
+    page.locator("input[type=file]").set_input_files(path)

@@ -15,12 +15,12 @@ from tests.support.places import ROOT
 class QuickJobsOnly:
     """Notes every job that is asked for, and refuses the slow ones, for which no other job waits."""
 
-    def __init__(self, runner):
-        self.asked, self._runner = [], runner
+    def __init__(self, runner, quick=Describe | Record):
+        self.asked, self._runner, self._quick = [], runner, quick
 
     def submit(self, spec, *arguments, **options):
         self.asked.append(spec)
-        if not isinstance(spec, Describe | Record):
+        if not isinstance(spec, self._quick):
             raise InputError("Not run.")
         return self._runner.submit(spec, *arguments, **options)
 
@@ -28,13 +28,13 @@ class QuickJobsOnly:
         self._runner.release(job)
 
 
-def open_site(runner, monkeypatch, folder, page="pages/overview.py", query=()):
+def open_site(runner, monkeypatch, folder, query=()):
     """AppTest cannot run an `st.App`, so this runs a copy of app.py that calls its function directly."""
     quick = runner if isinstance(runner, QuickJobsOnly) else QuickJobsOnly(runner)
     monkeypatch.setattr("dashlab.ui.session.waiting.runner", lambda: quick)
     shutil.copytree(ROOT / "pages", folder / "pages")
     (folder / "site.py").write_text((ROOT / "app.py").read_text().replace("st.App(main, lifespan=lifespan)", "main()"))
-    site = AppTest.from_file(str(folder / "site.py"), default_timeout=120).switch_page(page)
+    site = AppTest.from_file(str(folder / "site.py"), default_timeout=120)
     site.query_params.update(query)
     return site.run()
 

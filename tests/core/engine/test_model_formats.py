@@ -18,21 +18,8 @@ from dashlab.records.models.info import Setup
 from dashlab.records.shapes import ShapeStream
 from dashlab.records.specs import Describe, Record
 from dashlab.records.trace import Category
+from tests.support.samples import NET
 
-NET = """\
-from torch import nn
-
-class Net(nn.Module):
-    def __init__(self, width=8):
-        super().__init__()
-        self.conv = nn.Conv2d(3, width, 3, stride=2, padding=1)
-
-    def forward(self, image):
-        return self.conv(image).relu()
-
-if __name__ == "__main__":
-    raise SystemExit("the training script ran")
-"""
 SIZES = ShapeStream({"batch": "3", "height": "21", "width": "30"})
 OUTPUT_BYTES = 4 * 3 * 8 * 11 * 15
 WEIGHT_BYTES = 4 * (8 * 3 * 3 * 3 + 8)

@@ -109,6 +109,7 @@ def test_sizes_stay_symbolic_under_fake_tensors(exported, label):
     assert formulas == list(as_tuple(original(*example.inputs(*example.shapes[2])))[0].shape)
 
 
+@pytest.mark.compiler
 @pytest.mark.parametrize("label", ["cnn-dynamo-18", "encoder-legacy-14"])
 def test_one_compiled_graph_serves_every_shape(exported, label):
     example, original, path = exported(label)

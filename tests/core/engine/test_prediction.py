@@ -45,12 +45,12 @@ def bytes_of(run, category):
         ("decoder.py", ["--steps", "5"], "lm-small-ctx512-nograd.pickle"),
     ],
 )
-def test_predictions_are_within_two_percent_of_real_gpu_recordings(cli, shared, model, flags, recording):
+def test_predictions_are_within_one_percent_of_real_gpu_recordings(cli, shared, model, flags, recording):
     real = json.loads((shared / "snapshots" / "expected.json").read_text())[recording]["0"]
     predicted = json.loads(cli("run", shared / "models" / model, *flags, "--predict", "--json")[1])
     assert predicted["provenance"]["requests"] == "predicted"
     for key in ("peak_requested_bytes", "peak_reserved_bytes"):
-        assert predicted[key] == pytest.approx(real[key], rel=0.02)
+        assert predicted[key] == pytest.approx(real[key], rel=0.01)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])

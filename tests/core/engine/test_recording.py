@@ -63,7 +63,7 @@ def profile_independently(spec):
     ids=lambda value: str(value).split("/")[-1],
 )
 def test_watching_does_not_change_the_run(runner, model, options, dtype, train):
-    spec = Record(model, ShapeStream(SMALL[model]), options, train, dtype=dtype)
+    spec = Record(model, ShapeStream(SMALL[model]), options, train=train, dtype=dtype)
     run = runner.submit(spec).result()
     gc.collect()  # or an earlier test's model could be freed inside the profile
     changes = profile_independently(spec)

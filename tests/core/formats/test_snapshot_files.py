@@ -15,8 +15,8 @@ from dashlab.analysis.opening.recorded import run_from_snapshot
 from dashlab.features.diagnosis.analysis.advice import advise
 from dashlab.records.errors import InputError
 from dashlab.records.sizes import MIB
-from tests.core.test_charts import check_everything
 from tests.support.builders import one_a_step, run_of
+from tests.support.charts import check_everything
 from tests.support.places import DATA
 
 EVENTS = [("alloc", "kept", 3000), ("alloc", "other", 3 * MIB, 1), *one_a_step([20, 60, 40, 200]), ("empty_cache",)]

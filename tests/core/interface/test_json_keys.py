@@ -12,10 +12,9 @@ from dashlab.records.sizes import MIB
 from dashlab.records.trace import Frame, Interned
 from tests.core.interface.conftest import PINNED
 from tests.core.interface.test_names import commands
-from tests.features.diagnosis.test_oom import FRAGMENTED
-from tests.features.strategies.test_measuring import backend
 from tests.support.builders import one_a_step, run_of
 from tests.support.compiling import as_in_a_worker  # noqa: F401
+from tests.support.samples import FRAGMENTED, backend
 
 # The keys under these are the user's own names: of dimensions, functions and so on.
 KEYED_BY_DATA = {"shape", "held_at", "traced_at", "ranges", "symbols", "kernel_code", "timed_shapes"}
@@ -61,6 +60,7 @@ CALLS = {
     "alignment": ["--size k=8 --size n=8 --model {model} --shape rows=7"],
     "warm": [""],
 }
+MARKS = dict.fromkeys(["fusion", "strategies"], pytest.mark.compiler)
 
 
 def key_paths(value, prefix=""):
@@ -109,7 +109,7 @@ def test_every_pinned_command_is_tried(request):
         assert set(CALLS) == {name for name, parser in commands().items() if "--json" in parser._option_string_actions}
 
 
-@pytest.mark.parametrize("command", CALLS)
+@pytest.mark.parametrize("command", [pytest.param(name, marks=MARKS.get(name, ())) for name in CALLS])
 def test_a_command_keeps_its_json_keys(assert_keeps, cli, files, launcher, monkeypatch, request, command):
     if command == "warm":  # one lesson is enough
         monkeypatch.setattr("dashlab.features.lessons.cli.fastest_launcher", lambda: launcher)

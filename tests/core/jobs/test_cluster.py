@@ -6,7 +6,6 @@ import os
 import socket
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache
@@ -28,23 +27,15 @@ from dashlab.records.errors import CancelledError, InputError, WorkerError
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.shapes import ShapeStream
 from dashlab.records.specs import Describe, Open, Record, Replay
-from tests.core.jobs.test_runner import WHEN_REAL, is_gone
 from tests.support.harness import DASHLAB, serving
 from tests.support.places import DATA, ROOT, need
+from tests.support.workers import WHEN_REAL, is_gone, until
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 
 
 def need_dask():
     need(find_spec("distributed"), "needs Dask: pip install 'dashlab[cluster]'")
-
-
-def until(condition):
-    deadline = time.monotonic() + 120
-    while not (value := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-    return value
 
 
 @contextmanager

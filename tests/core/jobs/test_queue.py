@@ -11,8 +11,7 @@ from dashlab.records.errors import CancelledError
 from dashlab.records.specs import Record
 from dashlab.records.tasks import Task
 from dashlab.ui.session import loaded as loading
-from tests.core.jobs.test_cluster import until
-from tests.core.jobs.test_runner import ANNOUNCE_AND_HANG, worker_of
+from tests.support.workers import ANNOUNCE_AND_HANG, until, worker_of
 
 
 class Room:

@@ -1,6 +1,5 @@
 import sys
 import time
-from pathlib import Path
 
 import psutil
 import pytest
@@ -12,20 +11,7 @@ from dashlab.records.models.info import ModelOption
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.shapes import ShapeStream
 from dashlab.records.specs import Describe, Record, Replay
-
-WHEN_REAL = "if type(x) is torch.Tensor: "  # and not in the check beforehand that the model fits
-ANNOUNCE_AND_HANG = WHEN_REAL + "open(__file__ + '.pid', 'w').write(f'{os.getpid()}\\n'); time.sleep(600)"
-
-
-def worker_of(model):
-    path = Path(f"{model}.pid")
-    while not (path.exists() and path.read_text().endswith("\n")):
-        time.sleep(0.02)
-    return psutil.Process(int(path.read_text()))
-
-
-def is_gone(process):
-    return not psutil.wait_procs([process], timeout=5)[1] or process.status() == psutil.STATUS_ZOMBIE
+from tests.support.workers import ANNOUNCE_AND_HANG, WHEN_REAL, is_gone, worker_of
 
 
 def from_cache(runner, spec):

@@ -58,7 +58,9 @@ def test_a_harmful_setting_is_advised_away():
 
 def test_every_advised_setting_gives_the_figure_that_it_promised(cli, shared):
     promises = 0
-    for path in [DATA / "format-1.dashlab", *(shared / "snapshots").glob("*.pickle")]:
+    snapshots = list((shared / "snapshots").glob("*.pickle"))
+    assert snapshots
+    for path in [DATA / "format-1.dashlab", *snapshots]:
         if path.stem == "synthetic-fixture":
             continue
         report = json.loads(cli("advise", path, "--json")[1])

@@ -12,13 +12,7 @@ from dashlab.features.diagnosis.charts.card import card_picture
 from dashlab.features.diagnosis.formats import read_oom
 from dashlab.records.errors import InputError
 from dashlab.records.sizes import GIB, MIB
-
-FRAGMENTED = (
-    "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 3.00 GiB. GPU 1 has a total capacity of 23.64 GiB "
-    "of which 1.12 GiB is free. Of the allocated memory 15.30 GiB is allocated by PyTorch, and 6.74 GiB is reserved "
-    "by PyTorch but unallocated. If reserved but unallocated memory is large try setting "
-    "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True to avoid fragmentation."
-)
+from tests.support.samples import FRAGMENTED
 
 
 def prefixed(prefix, suffix=""):

@@ -25,6 +25,8 @@ from dashlab.workloads import BUILT_IN
 from tests.support.compiling import as_in_a_worker, done  # noqa: F401
 from tests.support.places import ROOT, need
 
+pytestmark = pytest.mark.compiler
+
 SMALLEST = {
     "transformer": Record("transformer", ShapeStream({"batch": "2", "seq": "24"}), {"layers": "1"}),
     "decoder": Record("decoder", ShapeStream({"batch": "2", "prompt": "9", "new_tokens": "1"}), {"layers": "1"}),

@@ -26,6 +26,8 @@ from dashlab.records.specs import Record
 from dashlab.workloads import model_path
 from tests.support.compiling import as_in_a_worker  # noqa: F401
 
+pytestmark = pytest.mark.compiler
+
 DYNAMIC = {"static": False, "dynamic": True, "auto": None}
 
 

@@ -1,14 +1,14 @@
 """Each lesson's verdict, against a truth found another way, and against a measurement that has been changed."""
 
 import json
-import os
 from dataclasses import replace
-from types import SimpleNamespace
+from itertools import product
+from unittest import mock
 
 import msgspec
 import pytest
 import torch
-from filelock import FileLock
+from streamlit.testing.v1 import AppTest
 
 from dashlab.allocators.replay import replay
 from dashlab.features.lessons.content import warming
@@ -22,44 +22,22 @@ from dashlab.records.placement import AllocatorChoice
 from dashlab.records.sizes import KIB, MIB, format_size
 from dashlab.records.specs import Describe
 from dashlab.records.timings import Timing
+from tests.support.lessons import BY_SLUG, Experiment
 from tests.support.places import ROOT
-from tests.support.site import QuickJobsOnly, open_site
-
-BY_SLUG = {lesson.slug: lesson for lesson in LESSONS}
-
-
-@pytest.fixture(scope="session")
-def warmed(tmp_path_factory, launcher):
-    """A cache with each lesson's first view, which parallel test processes compute once between them."""
-    own = tmp_path_factory.getbasetemp()
-    folder = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "lessons"
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("DASHLAB_CACHE_DIR", str(folder))
-        runner = Runner(launcher)
-    specs = [Describe("transformer"), *(spec for lesson in LESSONS for spec in lesson.jobs(**lesson.defaults))]
-    with FileLock(f"{folder}.lock"):
-        warming.compute(runner, warming.distinct(specs))
-    return SimpleNamespace(folder=folder, runner=runner)
-
-
-class Experiment:
-    def __init__(self, runner, slug, **settings):
-        self.lesson, self.settings = BY_SLUG[slug], BY_SLUG[slug].defaults | settings
-        self.jobs = [runner.submit(spec) for spec in self.lesson.jobs(**self.settings)]
-        self.result = self.had(*(job.result() for job in self.jobs))
-
-    def had(self, *measured):
-        """The result, had its jobs returned these."""
-        return self.lesson.conclude(list(measured), **self.settings)
+from tests.support.site import QuickJobsOnly, open_site, pages_of
 
 
 @pytest.fixture
-def experiment(warmed):
-    return lambda slug, **settings: Experiment(warmed.runner, slug, **settings)
+def experiment(runner):
+    return lambda slug, **settings: Experiment(runner, slug, **settings)
 
 
 def conclude(slug, **settings):
     return BY_SLUG[slug].conclude([], **BY_SLUG[slug].defaults | settings)
+
+
+def marks_of(lesson):
+    return [pytest.mark.compiler] if lesson.slug in ("fusion", "recompiles") else []
 
 
 def timing(seconds, device="a CPU"):
@@ -233,6 +211,7 @@ def test_padding_is_judged_by_its_waste(monkeypatch):
     assert conclude("padding").verdict == "True"
 
 
+@pytest.mark.compiler
 def test_dynamic_shapes_fuse_a_mean_into_as_few_kernels(experiment):
     tried = experiment("fusion")
     static, dynamic = (job.result() for job in tried.jobs)
@@ -243,6 +222,7 @@ def test_dynamic_shapes_fuse_a_mean_into_as_few_kernels(experiment):
     assert tried.had(static, replace(dynamic, graphs=[unfused])).verdict == "True"
 
 
+@pytest.mark.compiler
 def test_only_the_first_change_and_the_branch_compile_again(experiment):
     tried = experiment("recompiles")
     assert (tried.result.tests, tried.result.verdict) == ([True, False, True, False], "It depends")  # 16, 24, 48, 64
@@ -253,8 +233,8 @@ def test_only_the_first_change_and_the_branch_compile_again(experiment):
     assert tried.had(replace(report, graphs=[report.graphs[0], other_side])).tests == [False] * 3
 
 
-@pytest.mark.parametrize("lesson", LESSONS, ids=BY_SLUG)
-def test_a_lesson_has_valid_charts_code_and_a_link_and_is_warmed_at_every_setting(experiment, lesson):
+@pytest.mark.parametrize("lesson", [pytest.param(each, marks=marks_of(each)) for each in LESSONS], ids=BY_SLUG)
+def test_a_lesson_has_valid_charts_code_and_a_link(experiment, lesson):
     result = experiment(lesson.slug).result
     for figure in result.charts.values():
         type(figure)(figure.to_dict())  # which validates it
@@ -263,17 +243,38 @@ def test_a_lesson_has_valid_charts_code_and_a_link_and_is_warmed_at_every_settin
         compile(result.code, lesson.slug, "exec")
     assert f"`{lesson.slug}`" in (ROOT / "docs/lessons.md").read_text()
     assert lesson.by_hand or 1 <= len(lesson.controls) <= 2
-    warm = warming.lesson_jobs(lesson)
-    assert all(spec in warm for settings in lesson.every_setting() for spec in lesson.jobs(**settings))
 
 
-def test_warm_computes_exactly_what_the_pages_ask_for(warmed, monkeypatch, tmp_path):
-    runner = QuickJobsOnly(warmed.runner)
-    site = open_site(runner, monkeypatch, tmp_path)
-    for page in sorted(path for path in (ROOT / "pages").glob("*.py") if path.stem != "lessons"):
-        assert not site.switch_page(f"pages/{page.name}").run().exception, page
+@pytest.mark.parametrize("lesson", LESSONS, ids=BY_SLUG)
+def test_warm_computes_what_a_lessons_page_asks_for_at_every_setting(monkeypatch, lesson):
+    def page():
+        from dashlab.features.lessons.ui.view import lesson_view
+
+        lesson_view()
+
+    asked, view = [], "dashlab.features.lessons.ui.view"
+    monkeypatch.setattr(f"{view}.wait_for", lambda name, spec: None)
+    monkeypatch.setattr(f"{view}.wait_and_read", lambda name, spec, read: asked.append(spec) or (mock.Mock(), None))
+    monkeypatch.setattr(f"{view}._place_for", lambda *key: [None])  # so that nothing is concluded or drawn
+    app = AppTest.from_function(page, default_timeout=60)
+    app.query_params["lesson"] = lesson.slug
+    offered = [control.options for control in app.run().button_group if control.key.startswith("lesson:")]
+    assert len(offered) == len(lesson.controls)
+    for texts in product(*offered):
+        app.query_params.update(
+            {f"{lesson.slug}.{c.name}": text for c, text in zip(lesson.controls, texts, strict=True)}
+        )
+        assert not app.run().exception
+    assert set(map(repr, asked)) == set(map(repr, warming.lesson_jobs(lesson)))
+
+
+def test_warm_computes_exactly_what_the_pages_ask_for(runner, monkeypatch, tmp_path):
+    noting = QuickJobsOnly(runner)
+    site = open_site(noting, monkeypatch, tmp_path)
+    for page in set(pages_of(monkeypatch).values()) - {"pages/lessons.py"}:
+        assert not site.switch_page(page).run().exception, page
     for_links = [spec for spec in warming.page_jobs() if isinstance(spec, Describe)]
-    assert set(map(msgspec.json.encode, runner.asked + for_links)) == set(map(msgspec.json.encode, warming.page_jobs()))
+    assert set(map(msgspec.json.encode, noting.asked + for_links)) == set(map(msgspec.json.encode, warming.page_jobs()))
 
 
 def test_warm_fills_the_cache_once_and_reports_a_failure(cli, launcher, monkeypatch, tmp_path):

@@ -1,12 +1,9 @@
 """The report and CSV, read back as their recipient would."""
 
 import base64
-import csv
-import io
 import json
 import re
 import time
-from dataclasses import replace
 from functools import partial
 from html.parser import HTMLParser
 
@@ -19,13 +16,10 @@ from dashlab.features.report.content.replays import run_replays
 from dashlab.formats.run_writer import save_run
 from dashlab.records.sizes import MIB
 from dashlab.records.specs import Open
-from dashlab.records.trace import Frame, Interned, TensorInfo
 from dashlab.tables.csv_file import csv_bytes
 from tests.support.builders import one_a_step, run_of
+from tests.support.odd_names import FORMULA, LINK, TAG, oddly_named_run, rows_of
 from tests.support.places import DATA
-
-TAG, LINK, FORMULA = '<img src=x onerror="document.title=1"></script><b>x', "[a](http://localhost)", "=SUM(1,2)"
-ODD_NAMES = [TAG, LINK, FORMULA]
 
 
 class Reader(HTMLParser):
@@ -47,25 +41,6 @@ class Reader(HTMLParser):
     def handle_data(self, data):
         if self.cdata_elem is None:
             self.pieces.append(data)
-
-
-def rows_of(data):
-    return list(csv.DictReader(io.StringIO(data.decode("utf-8-sig"), newline="")))
-
-
-def oddly_named_run():
-    """Every name that a file can hold is odd. Three tensors stay live, and a fourth request fails."""
-    requests = [("alloc", size, size * MIB) for size in (4, 3, 2, 100)]
-    run = run_of([("step", {TAG: 1}), *requests[:2], ("step", {TAG: 2}), *requests[2:]], capacity_bytes=50 * MIB)
-    names = [*ODD_NAMES, " ".join(ODD_NAMES)]
-    trace = replace(
-        run.trace,
-        **dict.fromkeys(["module", "operator", "phase"], Interned.of(names)),
-        stack=Interned.of([(Frame(name.replace("/", ""), 1, name, name),) for name in names]),
-        tensor=Interned.of([TensorInfo(shape=(1,), dtype=name) for name in names]),
-    )
-    source = replace(run.source, name=TAG, traits=[LINK], device=TAG, torch_version=TAG)
-    return replace(run, trace=trace, source=source, warnings=[names[-1]])
 
 
 @pytest.fixture

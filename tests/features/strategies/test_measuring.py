@@ -22,16 +22,11 @@ from dashlab.records.tasks import no_progress
 from dashlab.records.trace import Category
 from tests.support.compiling import as_in_a_worker, done  # noqa: F401
 from tests.support.places import need
+from tests.support.samples import backend
+
+pytestmark = pytest.mark.compiler
 
 CHAIN = "return (x.repeat(1, 512).sin() * 2).cos().sum(1)"  # fused, it needs none of its four large intermediates
-
-
-def backend(body="return graph.forward"):
-    return (
-        "from dashlab.features.strategies.engine import inductor\n"
-        f"def backend(graph, inputs):\n    {body}\n"
-        "inductor.compile_graph = backend"
-    )
 
 
 def run_of(model, rows, **more):
