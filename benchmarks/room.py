@@ -87,9 +87,9 @@ async def _hold(server: harness.Server, visitors: int, pace: float) -> Outcome:
             peaks = [max(peaks[0], sizes[0]), max(peaks[1], sum(sizes))]
         await asyncio.wait([room], timeout=0.25)
     seconds, errors = ([item for own in part for item in own] for part in zip(*room.result(), strict=True))
-    return Outcome(
-        seconds, errors + ["a traceback in the server's log"] * ("Traceback" in server.log.read_text()), *peaks
-    )
+    if "Traceback" in server.log.read_text():
+        errors.append("a traceback in the server's log")
+    return Outcome(seconds, errors, server_bytes=peaks[0], with_workers_bytes=peaks[1])
 
 
 def session(folder: Path, visitors: int, pace: float) -> Outcome:

@@ -35,10 +35,13 @@ class Visitor:
 
     async def set(self, widget: Any, **value: Any) -> None:
         state = WidgetState(id=widget.id, **value)
-        if not state.trigger_value:
+        clicks = []
+        if state.trigger_value:
+            clicks.append(state)
+        else:
             self._values[widget.id] = state
         fragment = next(fragment for _, found, fragment in self.elements if found is widget)
-        await self._run([state] * state.trigger_value, fragment)
+        await self._run(clicks, fragment)
 
     async def _run(self, clicks: list[WidgetState], fragment: str) -> None:
         request = BackMsg()

@@ -26,7 +26,8 @@ MAP_TAB = "At one moment"
 
 
 def peak_map(run: AnalysedRun, key: str, top_bytes: int) -> None:
-    st.markdown("At the peak: " * run.has_history + moment_sentence(run, run.peak_moment))
+    sentence = moment_sentence(run, run.peak_moment)
+    st.markdown(f"At the peak: {sentence}" if run.has_history else sentence)
     show_chart(block_map(run, run.state(run.peak_moment), height=340), f"peak_map:{key}", "Blocks at the peak")
 
 

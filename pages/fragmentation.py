@@ -45,7 +45,8 @@ def over_time(
 def driver_calls(run: AnalysedRun, key: str, top_bytes: int) -> None:
     st.markdown(escape(driver_sentence(run)), help=explain("driver calls", "segment"))
     if run.misses:
-        misses_table(run, run.misses, "pinned " * (key == "pinned") + "driver calls")
+        name = "pinned driver calls" if key == "pinned" else "driver calls"
+        misses_table(run, run.misses, name)
 
 
 def process_memory(run: AnalysedRun, key: str, top_bytes: int) -> None:

@@ -14,7 +14,9 @@ from dashlab.records.trace import Category, Trace
 
 def allocation_title(trace: Trace, row: int) -> str:
     category = Category(trace.category[row])
-    return size(trace.size[row]) + f" of {category.label}" * (category != Category.UNKNOWN)
+    if category == Category.UNKNOWN:
+        return size(trace.size[row])
+    return f"{size(trace.size[row])} of {category.label}"
 
 
 def allocation_lines(trace: Trace, row: int) -> list[str]:
@@ -49,10 +51,16 @@ def allocation_facts(run: Run, row: int) -> dict[str, str]:
 
 
 def segment_label(segments: Segments, index: int) -> str:
-    traits = ["expandable"] * bool(segments.page_bytes[index]) + ["small pool"] * bool(segments.small[index])
-    traits += [f"stream {segments.stream[index]}"] * bool(segments.stream[index])
-    traits += [f"private pool {segments.pool[index]}"] * bool(segments.pool[index])
-    return ", ".join([size(segments.size[index]), *traits])
+    parts = [size(segments.size[index])]
+    if segments.page_bytes[index]:
+        parts.append("expandable")
+    if segments.small[index]:
+        parts.append("small pool")
+    if segments.stream[index]:
+        parts.append(f"stream {segments.stream[index]}")
+    if segments.pool[index]:
+        parts.append(f"private pool {segments.pool[index]}")
+    return ", ".join(parts)
 
 
 def event_sentence(analysed: AnalysedRun, moment: int) -> str:
@@ -61,17 +69,20 @@ def event_sentence(analysed: AnalysedRun, moment: int) -> str:
         return "The state when the snapshot was taken."
     if moment == 0:
         return "The state when recording began."
-    step = trace.step_at(moment)
-    opening = f"Event {moment:,}" + f", {when(trace, moment)}," * (0 <= step < len(trace.shapes))
+    opening = f"Event {moment:,}"
+    if 0 <= trace.step_at(moment) < len(trace.shapes):
+        opening += f", {when(trace, moment)},"
     for column, verb in ((trace.birth, "allocates"), (trace.death, "frees"), (trace.release, "lets go of")):
         if len(rows := np.flatnonzero(column == moment)):
             row = int(rows[0])
             if not placement.block_size[row]:
                 verb = "fails to allocate" if column is trace.birth else "would have freed"
-            taken = placement.driver.change[placement.driver.moment == moment].clip(0).sum()
-            origin = source_line(trace.stack[row]).split("  ")[0]
-            where = f" ({origin})" * bool(origin) + f", taking {size(taken)} from the driver" * bool(taken)
-            return f"{opening} {verb} {allocation_title(trace, row)}{where}."
+            sentence = f"{opening} {verb} {allocation_title(trace, row)}"
+            if origin := source_line(trace.stack[row]).split("  ")[0]:
+                sentence += f" ({origin})"
+            if taken := placement.driver.change[placement.driver.moment == moment].clip(0).sum():
+                sentence += f", taking {size(taken)} from the driver"
+            return f"{sentence}."
     return f"{opening} empties the cache."
 
 

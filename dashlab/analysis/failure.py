@@ -59,12 +59,16 @@ def spare_room(analysed: AnalysedRun) -> str:
     """To end a sentence about getting past a failure."""
     if (headroom := headroom_bytes(analysed)) is None:
         return ", with no limit on memory"
-    flushed = analysed.summary.peak_reserved_bytes + headroom > allowed_bytes(analysed.placement.choice)
-    return f", with {size(headroom)} to spare" + " once unused segments are given back" * flushed
+    text = f", with {size(headroom)} to spare"
+    if analysed.summary.peak_reserved_bytes + headroom > allowed_bytes(analysed.placement.choice):
+        text += " once unused segments are given back"
+    return text
 
 
 def failure_sentence(figures: FailureFigures) -> str:
-    who = (short_name(figures.line) or "It") + f" ({figures.operator})" * bool(figures.operator)
+    who = short_name(figures.line) or "It"
+    if figures.operator:
+        who += f" ({figures.operator})"
     text = (
         f"{who} asked for {size(figures.requested_bytes)} with {size(figures.device_free_bytes)} free on the device "
         f"and {size(figures.stranded_bytes)} stranded, the largest usable hole being "

@@ -55,7 +55,9 @@ def when(trace: Trace, moment: int) -> str:
     step = trace.step_at(moment)
     if not 0 <= step < len(trace.shapes):
         return f"at event {moment:,}" if moment else "at the start"
-    return f"in step {step + 1}" + f" ({format_shape(trace.shapes[step])})" * bool(trace.shapes[step])
+    if shape := trace.shapes[step]:
+        return f"in step {step + 1} ({format_shape(shape)})"
+    return f"in step {step + 1}"
 
 
 def headline(analysed: AnalysedRun) -> str:
@@ -64,11 +66,11 @@ def headline(analysed: AnalysedRun) -> str:
     if summary.ooms:
         row = analysed.placement.failed[0]
         moment, usage = int(trace.birth[row]), analysed.usage
-        line = short_name(source_line(trace.stack[row]))
+        failure = f"Out of memory {when(trace, moment)}: a request for {size(trace.size[row])} failed"
+        if line := short_name(source_line(trace.stack[row])):
+            failure += f" at {line}"
         return (
-            f"Out of memory {when(trace, moment)}: a request for {size(trace.size[row])} failed"
-            f"{f' at {line}' * bool(line)}, with "
-            f"{size(usage.requested[moment])} in tensors and {size(usage.reserved[moment])} reserved."
+            f"{failure}, with {size(usage.requested[moment])} in tensors and {size(usage.reserved[moment])} reserved."
         )
     if not analysed.has_history:
         if analysed.placement.origin == "replayed":
@@ -142,9 +144,10 @@ def driver_sentence(analysed: AnalysedRun) -> str:
         return f"{asked}, and the peak used nearly all that it took."
     taken = _bytes_by_reason(avoidable)
     among = f" Of the largest {len(analysed.misses):,} calls," if len(analysed.misses) < calls else ""
+    because = "mostly because" if len(taken) > 1 else "because"
     return (
         f"{asked}.{among} {len(avoidable):,} {'' if among else 'of those '}took {size(taken.total())} although enough "
-        f"was free, {'mostly ' * (len(taken) > 1)}because {taken.most_common(1)[0][0].value}."
+        f"was free, {because} {taken.most_common(1)[0][0].value}."
     )
 
 
@@ -155,9 +158,10 @@ def peak_sentence(analysed: AnalysedRun) -> str:
     total = size(holders.requested_bytes)
     if not analysed.has_history:
         return holders_sentence(f"When the snapshot was taken, tensors held {total}", holders)
-    needed = floor_bytes(analysed.trace)
-    failed = f" ({size(needed)} counting what failed)" * (needed > holders.requested_bytes)
-    return holders_sentence(f"Tensors peak at {total}{failed} {when(analysed.trace, holders.event)}", holders)
+    opening = f"Tensors peak at {total}"
+    if (needed := floor_bytes(analysed.trace)) > holders.requested_bytes:
+        opening += f" ({size(needed)} counting what failed)"
+    return holders_sentence(f"{opening} {when(analysed.trace, holders.event)}", holders)
 
 
 def holders_sentence(opening: str, holders: Holders) -> str:
@@ -169,7 +173,9 @@ def holders_sentence(opening: str, holders: Holders) -> str:
 def stranded_sentence(analysed: AnalysedRun) -> str:
     trace, moment = analysed.trace, analysed.worst_moment
     if not (stranded := int(analysed.usage.stranded[moment])):
-        return f"No memory is stranded{' at any moment' * analysed.has_history}: whatever is free could be given back."
+        if analysed.has_history:
+            return "No memory is stranded at any moment: whatever is free could be given back."
+        return "No memory is stranded: whatever is free could be given back."
     sentence = f"{size(stranded)} is stranded."
     if analysed.has_history:
         sentence = f"At worst {size(stranded)} is stranded, {when(trace, moment)}."
@@ -179,10 +185,12 @@ def stranded_sentence(analysed: AnalysedRun) -> str:
     if pin.stranded_bytes < _TYPICAL_PIN_SHARE * stranded:
         return f"{sentence} It is spread thinly: no segment has more than {size(pin.stranded_bytes)} of it."
     part = "It" if pin.stranded_bytes == stranded else f"The largest part, {size(pin.stranded_bytes)},"
-    keeper = size(pin.live_bytes) + (
-        f" in {pin.blocks:,} blocks" if pin.blocks > 1 else f" from {origin}" * bool(origin)
-    )
-    return f"{sentence} {part} is in a segment of {size(pin.segment_bytes)}, kept reserved by {keeper}."
+    sentence += f" {part} is in a segment of {size(pin.segment_bytes)}, kept reserved by {size(pin.live_bytes)}"
+    if pin.blocks > 1:
+        sentence += f" in {pin.blocks:,} blocks"
+    elif origin:
+        sentence += f" from {origin}"
+    return f"{sentence}."
 
 
 def peak_title(analysed: AnalysedRun) -> str:

@@ -58,7 +58,7 @@ def largest_line_sentence(holders: Holders) -> str:
     """A line is said to hold the most only if what has no line cannot outweigh it."""
     lineless, reason = holders.earlier_bytes + holders.no_line_bytes, "has no recorded line"
     if not holders.lines:
-        return "No source line was recorded for any of it." * bool(lineless)
+        return "No source line was recorded for any of it." if lineless else ""
     line, held = short_name(holders.lines[0].name), holders.lines[0].bytes
     if held >= lineless:
         return f"{line} holds the most, {size(held)}."

@@ -1,5 +1,6 @@
 """What the recording process's resident memory did from step to step."""
 
+from dashlab.records.plurals import count_of
 from dashlab.records.run import Run
 from dashlab.records.sizes import MIB
 from dashlab.records.sizes import format_size as size
@@ -18,7 +19,7 @@ def resident_sentence(run: Run) -> str:
     course = f"from {size(first)} after the first step to {size(last)} after the last"
     if last - first < _NOTABLE_GROWTH_BYTES:
         return f"The process's resident memory did not grow notably: it went {course}."
-    sentence = f"The process's resident memory grew {course}, over {distinct:,} distinct shape{'s' * (distinct > 1)}"
+    sentence = f"The process's resident memory grew {course}, over {count_of(distinct, 'distinct shape')}"
     sentence += f", and live tensors grew by {size(kept)}." if kept > 0 else ", while live tensors did not grow."
     if resident.after_trim_bytes is None:
         return sentence

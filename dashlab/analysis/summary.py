@@ -51,6 +51,9 @@ def summarise(run: Run, spans: Spans) -> Summary:
     peak_requested = int(requested.max())
     peak_reserved = int(placement.driver.change.cumsum().max(initial=0))
     at_peak = state_at(run, spans, int(requested.argmax()))
+    warnings = run.warnings + _replay_warnings(run)
+    if source.error:
+        warnings.insert(0, f"{source.error} The run ends there.")
     return Summary(
         peak_requested_bytes=peak_requested,
         peak_allocated_bytes=int(allocated_over_time(trace, placement).max()),
@@ -64,7 +67,7 @@ def summarise(run: Run, spans: Spans) -> Summary:
         steps=len(trace.shapes),
         placement_match=run.placement_match,
         provenance=Provenance(source.requests, placement.origin, source.device, source.torch_version),
-        warnings=[f"{source.error} The run ends there."] * bool(source.error) + run.warnings + _replay_warnings(run),
+        warnings=warnings,
     )
 
 

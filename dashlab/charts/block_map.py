@@ -13,6 +13,7 @@ from dashlab.analysis.state import State
 from dashlab.charts import style
 from dashlab.charts.block_layout import BlockLayout, Boxes, Groups, lay_out
 from dashlab.charts.style import Spec
+from dashlab.records.plurals import count_of
 from dashlab.records.sizes import format_size
 from dashlab.records.trace import Category
 
@@ -74,8 +75,7 @@ def _axes(state: State, layout: BlockLayout, x_axis: Spec, unit: int) -> Spec:
     else:
         y_axis |= {"showticklabels": False}
         left = 8
-        count = len(layout.segment_first)
-        title = f"{count:,} segment{'s' * (count > 1)}, running on from row to row"
+        title = f"{count_of(len(layout.segment_first), 'segment')}, running on from row to row"
     x_range = [-0.004 * layout.row_bytes / unit, 1.004 * layout.row_bytes / unit]
     x_axis |= {"range": x_range, "title": {"text": title}, "showgrid": False, "zeroline": False}
     return {"xaxis": x_axis, "yaxis": y_axis, "margin": {"l": left, "r": 8, "t": 50, "b": 52}}
@@ -173,9 +173,11 @@ def _labels(analysed: AnalysedRun, layout: BlockLayout, unit: int) -> list[Spec]
         tensor = analysed.trace.tensor[row] if width > layout.row_bytes / 2 else None
         texts.append(style.as_text(f"{format_size(analysed.trace.size[row])}  {tensor or ''}".strip(), 40))
         colours.append("white" if pieces.kind[piece] in (Category.WEIGHTS, Category.INPUTS) else "black")
+    if not texts:
+        return []
     x, font = (boxes.left + boxes.width / 2)[roomy] / unit, {"color": colours, "size": 12}
     label = {"x": x, "y": boxes.row[roomy], "text": texts, "textfont": font, "mode": "text"}
-    return [label | {"hoverinfo": "skip", "showlegend": False}] * bool(texts)
+    return [label | {"hoverinfo": "skip", "showlegend": False}]
 
 
 def _locator(analysed: AnalysedRun, moment: int, axes: Spec) -> list[Spec]:

@@ -14,6 +14,7 @@ from dashlab.records.trace import Ints
 
 RULE_OF_THUMB = 0.3
 _MOST_BARS = 100
+_SHAPE_STRIP_SHARE = 0.24  # of the height, with the gap above the strip
 _DASHES = ("solid", "dot", "dash", "dashdot")
 
 
@@ -41,7 +42,7 @@ def stacked_memory(analysed: AnalysedRun, samples: Samples, height: int = 400, t
 
     layout["yaxis"] = memory_axis | {"range": [0, 1.16 * max(1, top_bytes) / unit]}
     shape_traces = _add_shapes(analysed, samples, layout)
-    layout["yaxis"]["domain"] = [0.24 * bool(shape_traces), 1]
+    layout["yaxis"]["domain"] = [_SHAPE_STRIP_SHARE if shape_traces else 0.0, 1]
     close = summary.peak_reserved_bytes - summary.peak_requested_bytes < 0.2 * top_bytes
     _add_level(layout, "peak reserved", summary.peak_reserved_bytes, unit, label_above=True)
     _add_level(layout, "peak requested", summary.peak_requested_bytes, unit, label_above=not close)
@@ -69,7 +70,7 @@ def ratios(analysed: AnalysedRun, samples: Samples, height: int = 400, top_bytes
     ]
     layout["xaxis"]["anchor"] = "y3"
     shape_traces = _add_shapes(analysed, samples, layout)
-    low = 0.24 * bool(shape_traces)
+    low = _SHAPE_STRIP_SHARE if shape_traces else 0.0
     layout["yaxis"] = {"domain": [low + 0.27, 1], "range": [0, 1.02], "tickformat": ".0%"}
     layout["yaxis3"] = free_axis | {"domain": [low, low + 0.2], "nticks": 3}
     rule = {"color": style.STRANDED, "width": 1, "dash": "dash"}

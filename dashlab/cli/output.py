@@ -38,7 +38,9 @@ def _as_text(value: object) -> str:
 
 def title_lines(run: Run) -> list[str]:
     source = run.source
-    title = f"{source.name}: {source.description}" + f", {source.device}" * (source.device_index is not None)
+    title = f"{source.name}: {source.description}"
+    if source.device_index is not None:
+        title += f", {source.device}"
     if len(source.devices) < 2:
         return [title]
     others = ", ".join(str(device) for device in source.devices if device != source.device_index)
@@ -48,10 +50,11 @@ def title_lines(run: Run) -> list[str]:
 def holder_lines(title: str, holders: Holders) -> list[str]:
     if not holders.requested_bytes:
         return []
-    kinds = ", ".join(f"{holder.name} {format_size(holder.bytes)}" for holder in holders.categories)
-    known = [holder.name for holder in holders.categories] != [Category.UNKNOWN.label]
+    if [holder.name for holder in holders.categories] != [Category.UNKNOWN.label]:
+        kinds = ", ".join(f"{holder.name} {format_size(holder.bytes)}" for holder in holders.categories)
+        title += f" ({kinds})"
     lines = [f"  {format_size(holder.bytes):>10}  {holder.name}" for holder in by_line(holders)]
-    return ["", f"{title}{f' ({kinds})' * known}:", *lines]
+    return ["", f"{title}:", *lines]
 
 
 def print_summary(run: Run, as_json: bool, query: str | None = None) -> None:
@@ -86,8 +89,10 @@ def print_summary(run: Run, as_json: bool, query: str | None = None) -> None:
             f"  {format_size(m.at_peak_bytes):>10}  {m.line} ({m.allocations:,} allocations)" for m in matches[:20]
         ]
     if failure:
-        flags = ", with the same replay flags" * (run.placement.origin == "replayed")
-        lines += ["", f"For what to change, run 'dashlab advise' on the recording{flags}."]
+        hint = "For what to change, run 'dashlab advise' on the recording"
+        if run.placement.origin == "replayed":
+            hint += ", with the same replay flags"
+        lines += ["", f"{hint}."]
     print_result(result, [*lines, "", provenance_line(run)], as_json=False)
 
 

@@ -18,7 +18,8 @@ class Skipped:
 
     def __str__(self) -> str:
         value = f": {self.first_value!r}" if self.first_value else ""
-        return f"{self.rows:,} {self.reason} ({'first in ' * (self.rows > 1)}row {self.first_row:,}{value})"
+        where = "first in row" if self.rows > 1 else "row"
+        return f"{self.rows:,} {self.reason} ({where} {self.first_row:,}{value})"
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,5 +43,7 @@ class LengthLog:
 
     @property
     def warnings(self) -> list[str]:
+        if not self.skipped:
+            return list(self.notes)
         rows = f"{self.skipped_rows:,} of the {self.skipped_rows + len(self):,} rows of {self.name}"
-        return self.notes + [f"Left out {rows}: {'; '.join(map(str, self.skipped))}."] * bool(self.skipped)
+        return [*self.notes, f"Left out {rows}: {'; '.join(map(str, self.skipped))}."]

@@ -40,12 +40,14 @@ def headline_figures(analysed: AnalysedRun) -> dict[str, Figure]:
 
 
 def source_caveats(source: Source) -> list[str]:
-    caveats = [
-        _ON_THE_CPU * (source.requests == "measured on CPU"),
-        "Categories and phases are inferred from the snapshot's stacks." * source.labels_inferred,
-        _PREDICTED.format(source.device or "a GPU") * (source.requests == "predicted"),
-    ]
-    return list(filter(None, caveats))
+    caveats = []
+    if source.requests == "measured on CPU":
+        caveats.append(_ON_THE_CPU)
+    if source.labels_inferred:
+        caveats.append("Categories and phases are inferred from the snapshot's stacks.")
+    if source.requests == "predicted":
+        caveats.append(_PREDICTED.format(source.device or "a GPU"))
+    return caveats
 
 
 def match_text(share: float) -> str:

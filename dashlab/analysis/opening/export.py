@@ -94,11 +94,15 @@ class _Exporter:
                 events.append(fields | more | {"time_us": moment})
 
         flushes = set(trace.empty_cache.tolist())
-        flush_frames = [{"filename": "torch/cuda/memory.py", "line": 0, "name": "empty_cache"}]
+        flush_frame = {"filename": "torch/cuda/memory.py", "line": 0, "name": "empty_cache"}
         for call in placement.driver.calls():
             row = int(np.searchsorted(trace.birth, call.moment))
-            caused = row < len(trace) and trace.birth[row] == call.moment
-            frames = self._frames(row) if caused else flush_frames * (call.moment in flushes)
+            if row < len(trace) and trace.birth[row] == call.moment:
+                frames = self._frames(row)
+            elif call.moment in flushes:
+                frames = [flush_frame]
+            else:
+                frames = []
             name = Action(call.action).name.lower()
             add(call.moment, name, call.size, call.stream, call.pool, frames, addr=self._address(call.address))
         driver_events, events = events, []

@@ -26,7 +26,8 @@ def recorded_alloc_conf(snapshot: Raw, saw_expandable: bool | None) -> tuple[str
     expandable = bool(fields.get("expandable_segments")) if saw_expandable is None else saw_expandable
     if expandable != stated.expandable_segments:
         entries["expandable_segments"] = str(expandable)
-        warnings += [EXPANDABLE_IGNORED] * stated.expandable_segments
+        if stated.expandable_segments:
+            warnings.append(EXPANDABLE_IGNORED)
     split_bytes = fields.get("max_split_size", -1)
     if stated.max_split_bytes == NO_LIMIT and 0 < split_bytes < 2**62:
         entries["max_split_size_mb"] = str(split_bytes // MIB)

@@ -21,7 +21,8 @@ def shapes(arguments: argparse.Namespace) -> None:
     width = max((len(layer.name) + len(layer.type) for layer in report.layers), default=0) + 5
     lines = [f"{f'{layer.name} ({layer.type})':<{width}}[{', '.join(layer.shape)}]" for layer in report.layers]
     lines += ["", *(f"{name}: {format_range(bounds)}" for name, bounds in report.ranges.items())]
-    lines += [f"These hold where {' and '.join(report.conditions)}."] * bool(report.conditions)
+    if report.conditions:
+        lines.append(f"These hold where {' and '.join(report.conditions)}.")
     lines += ["", trials_sentence(report)]
     lines += [f"  {t.which:<10}{format_shape(t.shape)} ({t.provenance}): {t.error or 'runs'}" for t in report.trials]
     print_result(asdict(report), lines, arguments.json)

@@ -54,8 +54,10 @@ def read_cells(cells: Sequence[Any], where: str) -> tuple[list[int | str], list[
     if all(type(cell) is str and len(cell) < 10 and cell.isdecimal() for cell in cells):  # a clean column, quickly
         return [length or _NOT_POSITIVE for length in map(int, cells)], []
     thousands = _thousands_mark([cell for cell in cells if isinstance(cell, str)], where)
-    note = f"In {where}, {thousands!r} was read as separating thousands."
-    return [_length(cell, thousands) for cell in cells], [note] * bool(thousands)
+    notes = []
+    if thousands:
+        notes.append(f"In {where}, {thousands!r} was read as separating thousands.")
+    return [_length(cell, thousands) for cell in cells], notes
 
 
 def _thousands_mark(cells: list[str], where: str) -> str:

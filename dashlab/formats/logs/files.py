@@ -119,5 +119,7 @@ def _workbook(data: bytes, name: str) -> Rows:
 
     fullest = max(sheets, key=lambda sheet: sum(map(any, rows_of(sheet, SAMPLED_ROWS))))
     rows = rows_of(fullest, limits.LOG_ROWS.value + 2)
-    note = f"Of the {len(sheets)} sheets of {name}, {fullest.title!r} was read."
-    return Rows(lambda: iter(rows), notes=[note] * (len(sheets) > 1))
+    notes = []
+    if len(sheets) > 1:
+        notes.append(f"Of the {len(sheets)} sheets of {name}, {fullest.title!r} was read.")
+    return Rows(lambda: iter(rows), notes=notes)

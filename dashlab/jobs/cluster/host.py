@@ -55,7 +55,8 @@ class Cluster:
     def variant(self, spec: Task[Any], shared: bool) -> str:
         if isinstance(spec, Describe):
             return f"cuda: {self._offers_cuda(spec, shared)}"
-        return self.connection.address * needs_gpu(spec.of if isinstance(spec, FollowUp) else spec)
+        gpu = needs_gpu(spec.of if isinstance(spec, FollowUp) else spec)
+        return self.connection.address if gpu else ""
 
     def run(self, job: Job[Any], folder: JobFolder, earlier_result: Path | None, shared: bool) -> None:
         files = {str(path): path for path in needed_files(job.spec, shared)}
@@ -96,8 +97,9 @@ class Cluster:
 
     def _await_worker(self, job: Job[Any], gpu: bool, stop: Stop, lost: list[str]) -> list[str]:
         deadline = time.monotonic() + WORKER_WAIT_SECONDS
+        wanted = "a worker with a GPU" if gpu else "a worker"
         while not (found := [worker for worker in self._suitable(gpu) if worker not in lost]):
-            job.progress = Progress(0, f"Waiting for a worker{' with a GPU' * gpu} to join the cluster")
+            job.progress = Progress(0, f"Waiting for {wanted} to join the cluster")
             check(stop)
             if time.monotonic() > deadline:
                 raise self._no_worker(gpu, lost)
@@ -110,8 +112,10 @@ class Cluster:
             return WorkerError(f"The Dask scheduler at {address} no longer answers.")
         if lost:
             return WorkerError(f"The cluster lost the job's worker, {lost[0]}, and has no other that can take it.")
-        how = f"`dask worker {address}{' --resources GPU=1' * gpu}`"
-        return InputError(f"The cluster has no worker{' that declares a GPU' * gpu}. Start one with {how}.")
+        if gpu:
+            how = f"`dask worker {address} --resources GPU=1`"
+            return InputError(f"The cluster has no worker that declares a GPU. Start one with {how}.")
+        return InputError(f"The cluster has no worker. Start one with `dask worker {address}`.")
 
     def _choose(self, job: Job[Any], gpu: bool, weight: int, stop: Stop, lost: list[str]) -> str:
         found = self._await_worker(job, gpu, stop, lost)

@@ -20,7 +20,12 @@ class TensorSpec:
     name: str = ""
 
     def __str__(self) -> str:
-        return f"{self.name}=" * bool(self.name) + ",".join(self.dims) + f":{self.dtype}" * (self.dtype != "float32")
+        text = ",".join(self.dims)
+        if self.name:
+            text = f"{self.name}={text}"
+        if self.dtype != "float32":
+            text += f":{self.dtype}"
+        return text
 
 
 def parse_inputs(texts: list[str]) -> list[TensorSpec]:

@@ -26,8 +26,10 @@ def page_header(analysed: AnalysedRun, sentence: str, report_button: Download) -
     source = analysed.run.source
     st.markdown(f"#### {escape(sentence)}", anchors=False)
     with st.container(horizontal=True, vertical_alignment="center", gap="xsmall"):
-        steps = len(analysed.trace.shapes)
-        st.badge(escape(source.name[:40]) + f", {steps:,} steps" * (steps > 1), color="gray")
+        label = escape(source.name[:40])
+        if (steps := len(analysed.trace.shapes)) > 1:
+            label += f", {steps:,} steps"
+        st.badge(label, color="gray")
         badges(analysed)
         st.space("stretch")
         _device_choice(analysed)

@@ -93,7 +93,7 @@ def _controls(analysed: AnalysedRun) -> None:
         session[_PLAYING] = not session[_PLAYING]
         if session[_PLAYING] and session[_MOMENT] >= analysed.peak_moment:
             session[_MOMENT] = 0
-        session[_LATEST_FRAMES] = [session[_MOMENT]] * session[_PLAYING]
+        session[_LATEST_FRAMES] = [session[_MOMENT]] if session[_PLAYING] else []
 
     with st.container(horizontal=True, vertical_alignment="center", gap="xsmall"):
         playing = session[_PLAYING]

@@ -69,7 +69,8 @@ def _setup_controls(spec: Record, first: ModelInfo) -> tuple[Record, ModelInfo |
             spec = replace(spec, options=_options(owner, info))
     suggested = "; ".join(info.setup.inputs) or "such as batch,3,height,width"
     text = st.text_input("Inputs", placeholder=suggested, help=_INPUTS_HELP, key=f"{owner}:inputs", **_KEPT).strip()
-    spec = replace(spec, setup=replace(spec.setup, inputs=[text] * bool(text)))
+    inputs = [text] if text else []
+    spec = replace(spec, setup=replace(spec.setup, inputs=inputs))
     return spec, _describe(spec, "inputs") if text or spec.options else info
 
 

@@ -198,4 +198,9 @@ def _dimension(name: str, key: str, initial: str) -> str | None:
             persist_state="session",
             label_visibility="collapsed",
         )
-    return str(chosen) if isinstance(chosen, int) else f"{chosen[0]}..{chosen[1]}" + ":longtail" * (kind == "long tail")
+    if isinstance(chosen, int):
+        return str(chosen)
+    text = f"{chosen[0]}..{chosen[1]}"
+    if kind == "long tail":
+        text += ":longtail"
+    return text

@@ -47,8 +47,9 @@ def device_key(path: str) -> str:
 
 
 def _source_controls() -> Record | Open | None:
-    served = os.environ.get(OPEN_VARIABLE)
-    options = [*[served] * bool(served), *BUILT_IN, OWN_MODEL, DATA_FILE]
+    options = [*BUILT_IN, OWN_MODEL, DATA_FILE]
+    if served := os.environ.get(OPEN_VARIABLE):
+        options.insert(0, served)
     source = st.selectbox("Look at", options, format_func=lambda option: Path(str(option)).name, key="source")
     own = own_model() if source == OWN_MODEL else None
     _note_subject(own.path if own else source)

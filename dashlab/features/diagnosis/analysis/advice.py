@@ -120,13 +120,16 @@ def _settings(run: Run, choice: AllocatorChoice) -> Iterator[_Change]:
     for key, values in _SEARCHED.items():
         if key == "expandable_segments" and EXPANDABLE_IGNORED in run.warnings:
             continue
-        for value in [*[None] * (key in stated), *values]:
+        candidates: list[str | None] = [*values]
+        if key in stated:
+            candidates.insert(0, None)  # which removes the setting
+        for value in candidates:
             if key == "max_split_size_mb" and value and int(value) * MIB < now.large_segment_bytes:
                 continue
             changed = with_setting(choice, key, value)
             if parse_alloc_conf(changed.alloc_conf) != now:
                 paste = f"export PYTORCH_CUDA_ALLOC_CONF='{changed.alloc_conf}'"
-                caveat = EXPANDABLE_CAVEAT * (key == "expandable_segments" and bool(value))
+                caveat = EXPANDABLE_CAVEAT if key == "expandable_segments" and value else ""
                 yield _Change(key, f"Set {key}:{value}" if value else f"Remove {key}", paste, changed, caveat=caveat)
 
 

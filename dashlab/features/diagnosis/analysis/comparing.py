@@ -19,9 +19,14 @@ def choice_name(choice: AllocatorChoice, current: AllocatorChoice) -> str:
     """Leaves out the capacity, which a whole comparison shares."""
     caching = choice.allocator == "caching"
     parts = [choice.alloc_conf or "default settings" if caching else f"{choice.allocator} allocator"]
-    parts += [f"torch {choice.torch_version}"] * (choice.torch_version != current.torch_version)
-    is_current = vars(choice) | {"capacity_bytes": None} == vars(current) | {"capacity_bytes": None}
-    return ", ".join(parts + choice.habits()) + " (not in PyTorch)" * (not caching) + " (now)" * is_current
+    if choice.torch_version != current.torch_version:
+        parts.append(f"torch {choice.torch_version}")
+    name = ", ".join(parts + choice.habits())
+    if not caching:
+        name += " (not in PyTorch)"
+    if vars(choice) | {"capacity_bytes": None} == vars(current) | {"capacity_bytes": None}:
+        name += " (now)"
+    return name
 
 
 def ranked(outcomes: list[Outcome]) -> list[Outcome]:
@@ -60,10 +65,12 @@ def fresh_start_sentence(recorded: Outcome, fresh: Outcome | None) -> str:
         figures.append(f"make {fresh.driver_allocations:,} driver calls (recorded: {recorded.driver_allocations:,})")
     if size(fresh.peak_reserved_bytes) != size(recorded.peak_reserved_bytes) and not (fresh.ooms or recorded.ooms):
         figures.append(f"reserve {size(fresh.peak_reserved_bytes)} (recorded: {size(recorded.peak_reserved_bytes)})")
+    if not figures:
+        return ""
     return (
         "A changed setting is replayed from an empty allocator, which must first take what was reserved before the "
         f"recording began. Replayed that way, the present settings {' and '.join(figures)}."
-    ) * bool(figures)
+    )
 
 
 def comparison_notes(analysed: AnalysedRun, comparison: Comparison) -> list[str]:

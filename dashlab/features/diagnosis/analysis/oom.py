@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from dashlab.features.diagnosis.records.oom import OomMessage
+from dashlab.records.plurals import count_of
 from dashlab.records.sizes import MIB
 from dashlab.records.sizes import format_size as size
 
@@ -87,16 +88,13 @@ def diagnose(message: OomMessage) -> Diagnosis:
             ["Capture fewer shapes, let graphs share one pool, or compile without mode='reduce-overhead'."],
             short,
         )
-    spilled = " More than the card holds is allocated, so the driver was already spilling to host memory." * (
-        held > total
-    )
-    return Diagnosis(
-        "truly_full",
+    text = (
         f"The card is full: the request for {size(asked)} is {size(short)} more than all free and cached memory "
-        f"together.{spilled}",
-        [_NO_SETTING, _USE_LESS, _RECORD],
-        short,
+        "together."
     )
+    if held > total:
+        text += " More than the card holds is allocated, so the driver was already spilling to host memory."
+    return Diagnosis("truly_full", text, [_NO_SETTING, _USE_LESS, _RECORD], short)
 
 
 def where_sentence(message: OomMessage) -> str:
@@ -110,8 +108,10 @@ def where_sentence(message: OomMessage) -> str:
         for other in message.others
     ]
     distinct, count = list(dict.fromkeys(described)), max(len(described), message.messages - 1)
-    listed = "; ".join(distinct[:_OTHERS_LISTED]) + "; and more" * (len(distinct) > _OTHERS_LISTED)
-    errors = f"{count:,} other out-of-memory error{'s' * (count > 1)}"
+    listed = "; ".join(distinct[:_OTHERS_LISTED])
+    if len(distinct) > _OTHERS_LISTED:
+        listed += "; and more"
+    errors = count_of(count, "other out-of-memory error")
     return f"{text} The log has {errors} ({listed}). The first with full figures is the one explained."
 
 

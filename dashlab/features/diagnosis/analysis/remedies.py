@@ -25,7 +25,7 @@ def remedies(analysed: AnalysedRun, failure: FailureFigures, holders: Holders) -
     """One for each category that holds a notable share, the largest first."""
     found = []
     if failure.requested_bytes > holders.requested_bytes:
-        where = f" at {short_name(failure.line)}" * bool(failure.line)
+        where = f" at {short_name(failure.line)}" if failure.line else ""
         found.append(
             f"The request itself, {size(failure.requested_bytes)}{where}, is more than all live tensors together. "
             "Look at its shape, or compute it in chunks."
@@ -40,7 +40,9 @@ def remedies(analysed: AnalysedRun, failure: FailureFigures, holders: Holders) -
 
 def fit_command(analysed: AnalysedRun) -> str:
     capacity = allowed_bytes(analysed.placement.choice)
-    return f"dashlab fit MODEL --capacity {capacity // MIB}MiB --vary batch" * (capacity >= MIB)
+    if capacity < MIB:
+        return ""
+    return f"dashlab fit MODEL --capacity {capacity // MIB}MiB --vary batch"
 
 
 def _remedy(analysed: AnalysedRun, category: Category, holders: Holders) -> str:

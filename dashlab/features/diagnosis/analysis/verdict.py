@@ -6,6 +6,7 @@ from dashlab.analysis.findings import holders_sentence, peak_sentence, when
 from dashlab.analysis.holders import main_holders
 from dashlab.analysis.summary import RECORDING_ENDS
 from dashlab.features.diagnosis.records.advice import Advice
+from dashlab.records.plurals import count_of
 from dashlab.records.run import Run
 from dashlab.records.sizes import format_size as size
 
@@ -34,7 +35,7 @@ def _at_this_capacity(original: Run, current: AnalysedRun) -> str:
 
 
 def _after_a_failure(current: AnalysedRun, advice: list[Advice], tried: int, restart_passes: bool) -> str:
-    ends = f" {RECORDING_ENDS}" * bool(current.run.device_free_bytes)
+    ends = f" {RECORDING_ENDS}" if current.run.device_free_bytes else ""
     if restart_passes:
         return (
             "Replayed from an empty allocator, the same settings get past the failure, so what was cached before "
@@ -67,5 +68,5 @@ def price(advice: Advice) -> str:
     calls, extra = advice.driver_allocations, advice.extra_driver_allocations
     if not extra:
         return "no more driver calls"
-    change = f"{abs(extra):,} {'more' if extra > 0 else 'fewer'} driver call{'s' * (abs(extra) > 1)}"
+    change = count_of(abs(extra), "more driver call" if extra > 0 else "fewer driver call")
     return f"{change} ({calls:,} against {calls - extra:,})"

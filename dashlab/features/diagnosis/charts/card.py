@@ -18,12 +18,9 @@ def card_picture(message: OomMessage) -> go.Figure:
     stranded = cached if message.stranded_bytes is None else min(cached, message.stranded_bytes)
     allocated, free = message.allocated_bytes or 0, message.free_bytes or 0
     outside = max(0, (message.total_bytes or 0) - free - allocated - cached)
+    outside_name = "cached or outside the allocator" if message.cached_bytes is None else "outside the allocator"
     parts: list[tuple[str, int, Spec]] = [
-        (
-            "cached or " * (message.cached_bytes is None) + "outside the allocator",
-            outside,
-            {"color": style.colour(Category.UNKNOWN)},
-        ),
+        (outside_name, outside, {"color": style.colour(Category.UNKNOWN)}),
         ("in private pools", private, {"color": style.colour(WasteKind.PENDING)}),
         ("allocated", max(0, allocated - private), {"color": style.REQUESTED}),
         ("cached, but stranded", stranded, {"color": style.colour(WasteKind.STRANDED), "pattern": style.HATCH}),

@@ -24,7 +24,9 @@ class Scale(NamedTuple):
 
 def _length(outcome: Outcome) -> int:
     """Skipping a failed request lowers the peak, so a bar that fails runs to the capacity instead."""
-    return max(outcome.peak_reserved_bytes, (outcome.settings.capacity_bytes or 0) * (outcome.ooms > 0))
+    if outcome.ooms:
+        return max(outcome.peak_reserved_bytes, outcome.settings.capacity_bytes or 0)
+    return outcome.peak_reserved_bytes
 
 
 def outcome_scale(named: list[tuple[str, Outcome]], floor_bytes: int) -> Scale:

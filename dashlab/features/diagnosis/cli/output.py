@@ -33,7 +33,8 @@ def print_report(run: Run, report: Report, as_json: bool) -> None:
     if report.failure:
         lines += holder_lines("Held at the failure", report.holders)
         lines += ["", "To ask for less (not tested by replay):", *(f"- {remedy}" for remedy in report.remedies)]
-        lines += [f"- {FIT_PURPOSE}: {report.fit_command}"] * bool(report.fit_command)
+        if report.fit_command:
+            lines.append(f"- {FIT_PURPOSE}: {report.fit_command}")
     if analysed.has_history:
         lines += ["", report.growth.text]
     lines += [f"  {format_size(line.bytes_per_step):>10} a step  {line.line}" for line in report.growth.lines]
@@ -66,7 +67,9 @@ def _print_replayed(
     """Every what-if carries the check of replay against the recording."""
     run, summary = analysed.run, analysed.summary
     provenance = asdict(summary.provenance) | ({"placement": "replayed"} if replayed else {})
-    origin = f"Requests {run.source.requests}." + " Figures replayed." * replayed
+    origin = f"Requests {run.source.requests}."
+    if replayed:
+        origin += " Figures replayed."
     if run.placement_match is not None:
         origin += f" Replay matches {run.placement_match:.1%} of the recorded addresses."
     checks = {"provenance": provenance, "warnings": summary.warnings, "placement_match": run.placement_match}

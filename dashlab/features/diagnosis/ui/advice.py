@@ -51,7 +51,8 @@ def full_advice(report: Report) -> None:
             _paste(advice)
     if report.changes_tried:
         how = f"Each of {report.changes_tried} changes was replayed alone; the best of each kind is listed if it helps."
-        st.caption(f"{how} {fresh_start_sentence(report.baseline, report.fresh_start) * bool(report.advice)}")
+        baseline = fresh_start_sentence(report.baseline, report.fresh_start) if report.advice else ""
+        st.caption(f"{how} {baseline}")
     if report.remedies:
         listed = "".join(f"\n- {escape(remedy)}" for remedy in report.remedies)
         st.markdown(f"**To ask for less** (not tested by replay)\n{listed}")
@@ -66,9 +67,10 @@ def full_advice(report: Report) -> None:
 
 def _failure(report: Report) -> None:
     if report.failure:
-        holders = by_line(report.holders)[:3]
-        held = f"  \n**Held then.** {escape(listing(holders))}." * bool(holders)
-        st.markdown(f"**The failure.** {escape(report.failure_text)}{held}")
+        text = f"**The failure.** {escape(report.failure_text)}"
+        if holders := by_line(report.holders)[:3]:
+            text += f"  \n**Held then.** {escape(listing(holders))}."
+        st.markdown(text)
 
 
 def _paste(advice: Advice) -> None:

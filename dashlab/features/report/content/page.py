@@ -55,22 +55,23 @@ def _facts(analysed: AnalysedRun) -> dict[str, str]:
     others = ", ".join(f"cuda:{device}" for device in source.devices if device != source.device_index)
     varying = {name: [shape[name] for shape in shapes if name in shape] for name in varying_dimensions(shapes)}
     dimensions = dict(*shapes[:1]) | {name: f"{min(sizes)}..{max(sizes)}" for name, sizes in varying.items()}
-    facts = {
-        "Source": f"{source.name}: {source.description}",
-        "Device": source.device + f". The snapshot also has {others}, which this report leaves out." * bool(others),
-        "Figures": provenance_line(run),
-        "Steps": f"{len(shapes):,}" * bool(shapes),
-        "Shapes": ", ".join(f"{name}={size}" for name, size in dimensions.items()),
-        "Events": f"{analysed.trace.events:,}" * analysed.has_history,
-        "Failed requests": f"{analysed.summary.ooms:,}" * analysed.has_history,
-        "Recorded with": source.torch_version and f"torch {source.torch_version}",
-        "Report written by": f"dashlab {version('dashlab')}",
-    }
+    facts = {"Source": f"{source.name}: {source.description}", "Device": source.device, "Figures": provenance_line(run)}
+    if others:
+        facts["Device"] += f". The snapshot also has {others}, which this report leaves out."
     if run.placement_match is not None:
         facts["Figures"] += (
             f" Under the recorded settings, replay puts {match_text(run.placement_match)} of allocations at their"
             " recorded address."
         )
+    if shapes:
+        facts["Steps"] = f"{len(shapes):,}"
+    facts["Shapes"] = ", ".join(f"{name}={size}" for name, size in dimensions.items())
+    if analysed.has_history:
+        facts["Events"] = f"{analysed.trace.events:,}"
+        facts["Failed requests"] = f"{analysed.summary.ooms:,}"
+    if source.torch_version:
+        facts["Recorded with"] = f"torch {source.torch_version}"
+    facts["Report written by"] = f"dashlab {version('dashlab')}"
     return {label: text for label, text in facts.items() if text}
 
 

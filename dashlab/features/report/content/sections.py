@@ -77,7 +77,9 @@ def _over_time(analysed: AnalysedRun, growth: Growth | None) -> Section:
 
 def _blocks(analysed: AnalysedRun) -> Section:
     moment = main_holders(analysed).event
-    title = "Blocks" + (" at the failure" if analysed.summary.ooms else " at the peak") * analysed.has_history
+    title = "Blocks"
+    if analysed.has_history:
+        title += " at the failure" if analysed.summary.ooms else " at the peak"
     lead = f"{moment_sentence(analysed, moment)}. {event_sentence(analysed, moment)}"
     if not analysed.summary.peak_reserved_bytes:
         return Section(title, lead)
@@ -102,16 +104,17 @@ def _holders(analysed: AnalysedRun) -> Section:
 
 def _stranded(analysed: AnalysedRun) -> Section:
     pins = find_pins(analysed.run, analysed.state(analysed.worst_moment))
-    charts = {}
+    charts, notes = {}, []
     if analysed.has_history and analysed.summary.peak_reserved_bytes:
         chart = address_time(analysed, whole_run(analysed)).update_layout(dragmode=False)
         charts["Every block of the run, by address and lifetime"] = chart
+        notes.append("Each rectangle is a block, as long as its life.")
     return Section(
         "What cannot be given back",
         stranded_sentence(analysed),
         charts,
         {"The segments that strand the most": stranded_segments(analysed, pins)},
-        ["Each rectangle is a block, as long as its life."] * bool(charts),
+        notes,
     )
 
 

@@ -18,7 +18,8 @@ def trials_sentence(report: ShapeReport) -> str:
         how = "In prediction it" if any(trial.provenance == "predicted" for trial in report.trials) else "It"
         return f"{how} runs at the smallest, a middle, an odd and the largest shape."
     which = " and ".join(trial.which for trial in failed)
-    return f"It fails at the {which} shape{'s' * (len(failed) > 1)}, first at {format_shape(failed[0].shape)}."
+    noun = "shapes" if len(failed) > 1 else "shape"
+    return f"It fails at the {which} {noun}, first at {format_shape(failed[0].shape)}."
 
 
 def layers_sentence(report: ShapeReport) -> str:
@@ -28,8 +29,11 @@ def layers_sentence(report: ShapeReport) -> str:
 
 def mode_phrase(run: Record) -> str:
     parts = [f"training with {run.optimizer}".replace("none", "no optimizer") if run.train else "inference", run.dtype]
-    parts += [f"autocast to {run.autocast}"] * (run.autocast != "off")
-    return ", ".join(parts + ["checkpointed"] * (run.checkpoint and run.train))
+    if run.autocast != "off":
+        parts.append(f"autocast to {run.autocast}")
+    if run.checkpoint and run.train:
+        parts.append("checkpointed")
+    return ", ".join(parts)
 
 
 def fit_sentence(found: LargestFit) -> str:

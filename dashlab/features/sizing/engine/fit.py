@@ -122,10 +122,11 @@ def map_fit(spec: MapFit, progress: ReportProgress) -> list[FitCell]:
     largest = {name: max(shape[name] for shape in shapes) for name in shapes[0]}
     grid = [largest | dict(zip(spec.sizes, sizes, strict=True)) for sizes in itertools.product(*spec.sizes.values())]
     predictor, cells, error = Predictor(model, spec.run), [], None
+    steps = 2 if makes_state_in_first_step(spec.run) else 1
     for index, shape in enumerate(grid):
         progress(index / len(grid), f"Predicting {format_shape(shape)}")
         try:
-            trace = predictor.predict([shape] * (1 + makes_state_in_first_step(spec.run))).trace
+            trace = predictor.predict([shape] * steps).trace
             cells.append(FitCell(shape, floor_bytes(trace), smallest_capacity(trace, spec.choice) or 0))
         except NeedsValuesError:
             raise

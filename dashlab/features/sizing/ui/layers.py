@@ -27,7 +27,8 @@ def layers_view(run: Record) -> None:
     st.markdown(f"#### {escape(layers_sentence(report))}", anchors=False)
     with st.container(horizontal=True, vertical_alignment="center", gap="xsmall"):
         traced = report.provenance == "predicted"
-        how = f"From one forward pass {'over symbolic sizes' * traced}, at {escape(format_shape(report.traced_at))}."
+        method = "over symbolic sizes" if traced else ""
+        how = f"From one forward pass {method}, at {escape(format_shape(report.traced_at))}."
         st.badge(f"Shapes {report.provenance}", color="orange" if traced else "green", help=how)
         for trial in report.trials:
             st.badge(
