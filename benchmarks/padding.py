@@ -63,5 +63,6 @@ def _changing_the_count(path: Path) -> Iterator[Ratio]:
             page.get_by_text(f"{ROWS:,} requests").first.wait_for()
             harness.settle(page)
             action = scrub(page, "padding-count")
-            yield against_floor(f"Changing K in '{view}', a million rows", page, action, floor, scrub(floor), 2.5)
+            name = f"Changing K in '{view}', a million rows"
+            yield against_floor(name, page, action=action, floor=floor, floor_action=scrub(floor), target=2.5)
             page.context.close()

@@ -125,7 +125,9 @@ def compare(folder: Path) -> Iterator[Ratio]:
         print(error, file=sys.stderr)
     yield Ratio(f"Errors ÷ responses, {VISITORS} visitors", len(errors), len(room.seconds), 0, "")
     for name, share, target in (("Median", 50, None), ("95th percentile", 95, 5)):
-        figures = 1000 * room.percentile(share), 1000 * one.percentile(share)
-        yield Ratio(f"{name} of responses, {VISITORS} visitors ÷ one", *figures, target, "ms")
+        ours, baseline = 1000 * room.percentile(share), 1000 * one.percentile(share)
+        yield Ratio(
+            f"{name} of responses, {VISITORS} visitors ÷ one", ours=ours, baseline=baseline, target=target, unit="ms"
+        )
     yield Ratio("The server's peak memory ÷ 1.5 GiB", room.server_bytes / GIB, 1.5, 1, "GiB")
     yield Ratio("The same with its worker processes ÷ 1.5 GiB", room.with_workers_bytes / GIB, 1.5, 1, "GiB")

@@ -79,5 +79,10 @@ def measure() -> Iterator[Ratio]:
         ):
             floor, page = (repaint.watched(browser, url) for url in (floor_server.url, f"{server.url}/blocks"))
             yield repaint.against_floor(
-                "Scrubbing a million events", page, repaint.scrub(page), floor, repaint.scrub(floor), 3
+                "Scrubbing a million events",
+                page,
+                action=repaint.scrub(page),
+                floor=floor,
+                floor_action=repaint.scrub(floor),
+                target=3,
             )

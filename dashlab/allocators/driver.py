@@ -47,7 +47,9 @@ class Driver:
 
     def log(self, action: int, address: int, size: int, key: PoolKey) -> None:
         self.reserved_bytes += size if action in (Action.SEGMENT_ALLOC, Action.SEGMENT_MAP) else -size
-        self.calls.append(DriverCall(self.moment, action, address, size, *key))
+        stream, pool, small = key
+        call = DriverCall(self.moment, action, address=address, size=size, stream=stream, pool=pool, small=small)
+        self.calls.append(call)
 
 
 class RecordedDriver(Driver):

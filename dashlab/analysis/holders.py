@@ -17,12 +17,14 @@ def holders_at(analysed: AnalysedRun, moment: int) -> Holders:
     has_line = np.array([bool(stack) for stack in trace.stack.values], dtype=bool)[trace.stack.codes[rows]]
     earlier = ~has_line & (trace.birth[rows] == 0) & analysed.has_history
     return Holders(
-        moment,
-        int(trace.size[rows].sum()),
-        [Holder(share.name, share.bytes) for share in shares(trace, rows, "category")],
-        [Holder(share.name, share.bytes) for share in shares(trace, rows[has_line], "source line")[:_LINES_LISTED]],
-        int(trace.size[rows[earlier]].sum()),
-        int(trace.size[rows[~has_line & ~earlier]].sum()),
+        event=moment,
+        requested_bytes=int(trace.size[rows].sum()),
+        categories=[Holder(share.name, share.bytes) for share in shares(trace, rows, "category")],
+        lines=[
+            Holder(share.name, share.bytes) for share in shares(trace, rows[has_line], "source line")[:_LINES_LISTED]
+        ],
+        earlier_bytes=int(trace.size[rows[earlier]].sum()),
+        no_line_bytes=int(trace.size[rows[~has_line & ~earlier]].sum()),
     )
 
 

@@ -78,5 +78,13 @@ def _explain(run: Run, state: State, call: int, row: int, settings: AllocatorSet
         reason = Reason.PIECES_TOO_SMALL if own.sum() >= wanted else Reason.PARTLY_ELSEWHERE
     else:
         reason = Reason.ANOTHER_STREAM if other_stream.sum() >= other_pool.sum() else Reason.ANOTHER_POOL
-    free = (own.sum(), own.max(initial=0), other_pool.sum(), other_stream.sum())
-    return Miss(state.moment + 1, row, int(log.size[call]), reason, *map(int, free))
+    return Miss(
+        moment=state.moment + 1,
+        row=row,
+        taken_bytes=int(log.size[call]),
+        reason=reason,
+        own_pool_bytes=int(own.sum()),
+        largest_piece_bytes=int(own.max(initial=0)),
+        other_pool_bytes=int(other_pool.sum()),
+        other_stream_bytes=int(other_stream.sum()),
+    )

@@ -104,6 +104,13 @@ def find_pins(run: Run, state: State, limit: int = 50) -> list[Pin]:
     for segment in candidates[np.argsort(-stranded[candidates], kind="stable")][:limit].tolist():
         rows = state.rows[state.row_segment == segment]
         longest = int(rows[run.trace.death[rows].argmax()])
-        size = int(state.segments.size[segment])
-        pins.append(Pin(segment, size, int(stranded[segment]), int(live[segment]), len(rows), longest))
+        pin = Pin(
+            segment=segment,
+            segment_bytes=int(state.segments.size[segment]),
+            stranded_bytes=int(stranded[segment]),
+            live_bytes=int(live[segment]),
+            blocks=len(rows),
+            row=longest,
+        )
+        pins.append(pin)
     return pins

@@ -35,6 +35,15 @@ class Pieces(NamedTuple):
     segment: Ints
     row: Ints  # the allocation whose block it is part of, or NO_ROW
 
+    def take(self, order: Ints) -> "Pieces":
+        return Pieces(
+            address=self.address[order],
+            size=self.size[order],
+            kind=self.kind[order],
+            segment=self.segment[order],
+            row=self.row[order],
+        )
+
 
 def cut_into_pieces(run: Run, state: State, window: tuple[int, int] | None = None) -> Pieces:
     """In order of address. With a window of addresses, only what lies inside it."""
@@ -55,11 +64,11 @@ def cut_into_pieces(run: Run, state: State, window: tuple[int, int] | None = Non
         (after_releasable, holes.stranded - head, WasteKind.STRANDED),
     ):
         parts.append((start, size, kind, holes.segment, np.full(len(start), NO_ROW)))
-    start, size, *labels = np.concatenate([np.broadcast_arrays(*part) for part in parts], axis=1)
+    start, size, kinds, segment, row = np.concatenate([np.broadcast_arrays(*part) for part in parts], axis=1)
     if window:
         end = np.minimum(start + size, window[1])
         start = np.maximum(start, window[0])
         size = end - start
     order = np.argsort(start)
     order = order[size[order] > 0]
-    return Pieces(*(column[order] for column in (start, size, *labels)))
+    return Pieces(address=start, size=size, kind=kinds, segment=segment, row=row).take(order)

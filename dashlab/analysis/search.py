@@ -35,13 +35,16 @@ def search(trace: Trace, query: str, peak_moment: int, limit: int = 200) -> list
     lines, first, group = np.unique(names.codes[trace.stack.codes[rows]], return_index=True, return_inverse=True)
     sizes = trace.size[rows]
     at_peak = sizes * ((trace.birth[rows] <= peak_moment) & (peak_moment < trace.release[rows]))
-    figures = zip(
-        np.bincount(group),
-        np.bincount(group, sizes),
-        np.bincount(group, at_peak),
-        sizes[first],
-        rows[first],
-        strict=True,
-    )
-    matches = [Match(names.values[line], *map(int, own)) for line, own in zip(lines, figures, strict=True)]
+    counts, totals, totals_at_peak = np.bincount(group), np.bincount(group, sizes), np.bincount(group, at_peak)
+    matches = [
+        Match(
+            line=names.values[line],
+            allocations=int(counts[i]),
+            total_bytes=int(totals[i]),
+            at_peak_bytes=int(totals_at_peak[i]),
+            largest_bytes=int(sizes[first[i]]),
+            largest_row=int(rows[first[i]]),
+        )
+        for i, line in enumerate(lines)
+    ]
     return sorted(matches, key=lambda match: (-match.at_peak_bytes, -match.total_bytes))[:limit]

@@ -70,7 +70,16 @@ def find_spans(trace: Trace, placement: Placement) -> Spans:
     log = DriverLog.of([held for held, _ in lives])
     page_bytes = np.where(log.small, SMALL_PAGE_BYTES, placement.large_page_bytes) * (log.action == Action.SEGMENT_MAP)
     deaths = ints(death for _, death in lives)
-    return Spans(log.address, log.size, log.moment, deaths, log.stream, log.pool, log.small == 1, page_bytes)
+    return Spans(
+        address=log.address,
+        size=log.size,
+        birth=log.moment,
+        death=deaths,
+        stream=log.stream,
+        pool=log.pool,
+        small=log.small == 1,
+        page_bytes=page_bytes,
+    )
 
 
 def find_homes(spans: Spans, addresses: Ints, moments: Ints) -> Ints:

@@ -117,10 +117,10 @@ def _segments(spans: Spans, live: Ints) -> Segments:
         continues &= column[1:] == column[:-1]
     first = np.flatnonzero(np.append(True, ~continues)[: len(live)])
     return Segments(
-        address[first],
-        np.add.reduceat(size, first),
-        stream[first],
-        pool[first],
-        spans.small[live][first],
-        page_bytes[first],
+        address=address[first],
+        size=np.add.reduceat(size, first),
+        stream=stream[first],
+        pool=pool[first],
+        small=spans.small[live][first],
+        page_bytes=page_bytes[first],
     )

@@ -61,7 +61,14 @@ def measure_usage(trace: Trace, placement: Placement, spans: Spans, pinned: Rect
     pending = total_over_time(placement.block_size, trace.release, trace.death, trace.events)
     reserved = total_over_time(spans.size, spans.birth, spans.death, trace.events)
     held = total_over_time(pinned.size, pinned.birth, pinned.death, trace.events)
-    return Usage(requested, allocated - requested, pending, held - allocated - pending, reserved - held, reserved)
+    return Usage(
+        requested=requested,
+        rounding=allocated - requested,
+        pending=pending,
+        stranded=held - allocated - pending,
+        releasable=reserved - held,
+        reserved=reserved,
+    )
 
 
 def find_pinned(trace: Trace, placement: Placement, spans: Spans) -> Rectangles:
@@ -77,18 +84,30 @@ def find_pinned(trace: Trace, placement: Placement, spans: Spans) -> Rectangles:
     first = start - (start - spans.address[home]) % unit
     last = first + (start + placement.block_size[rows] - 1 - first) // unit * unit
     several = last > first
-    ends = _join([Rectangles(first, unit, birth, death), _select(Rectangles(last, unit, birth, death), several)])
+    ends = join_rectangles(
+        [Rectangles(first, unit, birth, death), _select(Rectangles(last, unit, birth, death), several)]
+    )
     middles = _select(Rectangles(first + unit, last - first - unit, birth, death), last - first > unit)
     private = _select(Rectangles(spans.address, spans.size, spans.birth, spans.death), spans.pool > 0)
-    return _join([_merge_in_time(ends), middles, private])
+    return join_rectangles([_merge_in_time(ends), middles, private])
 
 
 def _select(rectangles: Rectangles, chosen: np.ndarray) -> Rectangles:
-    return Rectangles(*(column[chosen] for column in rectangles))
+    return Rectangles(
+        address=rectangles.address[chosen],
+        size=rectangles.size[chosen],
+        birth=rectangles.birth[chosen],
+        death=rectangles.death[chosen],
+    )
 
 
-def _join(parts: list[Rectangles]) -> Rectangles:
-    return Rectangles(*(np.concatenate(columns) for columns in zip(*parts, strict=True)))
+def join_rectangles(parts: list[Rectangles]) -> Rectangles:
+    return Rectangles(
+        address=np.concatenate([part.address for part in parts]),
+        size=np.concatenate([part.size for part in parts]),
+        birth=np.concatenate([part.birth for part in parts]),
+        death=np.concatenate([part.death for part in parts]),
+    )
 
 
 def _merge_in_time(units: Rectangles) -> Rectangles:

@@ -27,9 +27,16 @@ def outcome_of(run: Run, with_headroom: bool = False) -> Outcome:
         row = run.placement.failed[0]
         step = int(run.trace.step[row])
         failure = Failure(int(run.trace.birth[row]), step + 1 if step >= 0 else None, int(run.trace.size[row]))
-    figures = (summary.peak_reserved_bytes, summary.fragmentation, summary.driver_allocations, summary.retries)
-    headroom = headroom_bytes(analysed) if with_headroom else None
-    return Outcome(run.placement.choice, *figures, summary.ooms, failure, headroom_bytes=headroom)
+    return Outcome(
+        settings=run.placement.choice,
+        peak_reserved_bytes=summary.peak_reserved_bytes,
+        fragmentation=summary.fragmentation,
+        driver_allocations=summary.driver_allocations,
+        retries=summary.retries,
+        ooms=summary.ooms,
+        first_failure=failure,
+        headroom_bytes=headroom_bytes(analysed) if with_headroom else None,
+    )
 
 
 def from_empty(run: Run, trace: Trace, choice: AllocatorChoice, with_headroom: bool = False) -> Outcome:

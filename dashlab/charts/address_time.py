@@ -9,7 +9,7 @@ from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.captions import allocation_lines, lifetime
 from dashlab.analysis.pieces import KINDS, WasteKind
 from dashlab.analysis.spans import Spans
-from dashlab.analysis.usage import Rectangles
+from dashlab.analysis.usage import Rectangles, join_rectangles
 from dashlab.charts import raster, style
 from dashlab.charts.raster import Floats
 from dashlab.charts.style import Spec
@@ -115,12 +115,13 @@ def paint_run(analysed: AnalysedRun, stacked: StackedAddresses, rows: Ints, view
             colours[WasteKind.PENDING] - colours[WasteKind.STRANDED],
         ),
     ]
-    boxes = Rectangles(*(np.concatenate(columns) for columns in zip(*(layer for layer, _ in layers), strict=True)))
+    boxes = join_rectangles([layer for layer, _ in layers])
     values = np.concatenate([np.broadcast_to(colour, (len(layer.size), 4)) for layer, colour in layers])
     x_scale, y_scale = _WIDTH / (view.last - view.first), _HEIGHT / (view.top - view.bottom) / stacked.total_bytes
     low = (stacked.height_of(boxes.address) - view.bottom * stacked.total_bytes) * y_scale
     left, right = (boxes.birth - view.first) * x_scale, (boxes.death - view.first) * x_scale
-    return raster.paint(left, right, low, low + boxes.size * y_scale, values, _WIDTH, _HEIGHT)
+    high = low + boxes.size * y_scale
+    return raster.paint(left=left, right=right, bottom=low, top=high, values=values, width=_WIDTH, height=_HEIGHT)
 
 
 def _swatch(kind: int) -> Spec:

@@ -68,7 +68,7 @@ class BlockLayout:
 
 def lay_out(pieces: Pieces) -> BlockLayout:
     # Highest address first: drivers mostly hand addresses out downward, so new segments appear at the end.
-    pieces = Pieces(*(column[np.lexsort((pieces.address, -pieces.segment))] for column in pieces))
+    pieces = pieces.take(np.lexsort((pieces.address, -pieces.segment)))
     begins = np.append(True, pieces.segment[1:] != pieces.segment[:-1])
     first, position = np.flatnonzero(begins), begins.cumsum() - 1
     sizes = np.add.reduceat(pieces.size, first).astype(np.float64)
@@ -82,4 +82,4 @@ def lay_out(pieces: Pieces) -> BlockLayout:
         row_bytes = np.ceil((sizes.sum() + gap * (len(sizes) - 1)) / rows)
         offsets = (sizes + gap).cumsum() - sizes - gap
     start = offsets[position] + (pieces.address - pieces.address[first][position])
-    return BlockLayout(pieces, start, first, float(row_bytes), rows, row_each)
+    return BlockLayout(pieces, start, segment_first=first, row_bytes=float(row_bytes), rows=rows, row_each=row_each)

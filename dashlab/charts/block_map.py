@@ -36,7 +36,8 @@ class Target(NamedTuple):
 
     @classmethod
     def read(cls, customdata: str) -> "Target":
-        return cls(*map(int, customdata.split()))
+        row, low, high = map(int, customdata.split())
+        return cls(row=row, low=low, high=high)
 
     def __str__(self) -> str:  # as text, because JavaScript's numbers cannot hold every address
         return f"{self.row} {self.low} {self.high}"

@@ -117,17 +117,19 @@ def _read(archive: zipfile.ZipFile, header: _Header) -> Run:
         choice=header.choice,
         address=column("placement/address", count, *bounds["address"]),
         block_size=column("placement/block_size", count),
-        driver=DriverLog(*(column(f"driver/{name}", calls, *bounds.get(name, ())) for name in DriverCall._fields)),
+        driver=DriverLog(
+            **{name: column(f"driver/{name}", calls, *bounds.get(name, ())) for name in DriverCall._fields}
+        ),
         inherited=min(header.inherited, calls),
         retries=column("placement/retries", None, high=events),
         large_page_bytes=header.large_page_bytes,
     )
     return Run(
-        _source(header.source),
-        trace,
-        placement,
-        header.placement_match,
-        header.device_free_bytes,
-        header.resident,
-        header.warnings,
+        source=_source(header.source),
+        trace=trace,
+        placement=placement,
+        placement_match=header.placement_match,
+        device_free_bytes=header.device_free_bytes,
+        resident=header.resident,
+        warnings=header.warnings,
     )

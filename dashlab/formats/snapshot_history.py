@@ -176,13 +176,27 @@ class _Reader:
         pool = self._pool_number(raw.get("segment_pool_id", (0, 0)))
         small = raw["segment_type"] == "small"
         return DriverCall(
-            0, action, _signed(raw["address"]), raw["total_size"], self._stream(raw["stream"]), pool, small
+            moment=0,
+            action=action,
+            address=_signed(raw["address"]),
+            size=raw["total_size"],
+            stream=self._stream(raw["stream"]),
+            pool=pool,
+            small=small,
         )
 
     def _driver_call(self, event: Raw, moment: int) -> DriverCall:
         address, size, stream = _signed(event["addr"]), event["size"], self._stream(event["stream"])
         action = _DRIVER_ACTIONS[event["action"]]
-        return DriverCall(moment, action, address, size, stream, self._pool_of(event), size == 2 * MIB)
+        return DriverCall(
+            moment=moment,
+            action=action,
+            address=address,
+            size=size,
+            stream=stream,
+            pool=self._pool_of(event),
+            small=size == 2 * MIB,
+        )
 
     def _stream(self, handle: int) -> int:
         return self.stream_numbers.setdefault(handle, len(self.stream_numbers))

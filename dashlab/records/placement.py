@@ -80,7 +80,8 @@ class DriverLog:
 
     @classmethod
     def of(cls, calls: Sequence[DriverCall]) -> "DriverLog":
-        return cls(*np.array(calls, dtype=np.int64).reshape(-1, len(DriverCall._fields)).T)
+        columns = np.array(calls, dtype=np.int64).reshape(-1, len(DriverCall._fields)).T
+        return cls(**dict(zip(DriverCall._fields, columns, strict=True)))
 
     def calls(self) -> list[DriverCall]:
         return list(map(DriverCall, *(getattr(self, column.name).tolist() for column in fields(self))))

@@ -103,28 +103,23 @@ class _Exporter:
                 frames = [flush_frame]
             else:
                 frames = []
-            name = Action(call.action).name.lower()
-            add(call.moment, name, call.size, call.stream, call.pool, frames, addr=self._address(call.address))
+            name, address = Action(call.action).name.lower(), self._address(call.address)
+            add(call.moment, name, size=call.size, stream=call.stream, pool=call.pool, frames=frames, addr=address)
         driver_events, events = events, []
 
         free_bytes = iter(self.analysed.run.device_free_bytes if placement.origin == "recorded" else ())
         columns = (trace.birth, trace.release, trace.death, trace.size, trace.stream, trace.pool)
         for row, (birth, release, death, *request) in enumerate(zip(*(c.tolist() for c in columns), strict=True)):
             size, stream, pool = request
+            frames = self._frames(row)
             if placement.block_size[row]:
+                address = self._address(placement.address[row])
                 for moment, action in ((birth, "alloc"), (release, "free_requested"), (death, "free_completed")):
-                    add(
-                        moment,
-                        action,
-                        size,
-                        stream,
-                        pool,
-                        self._frames(row),
-                        addr=self._address(placement.address[row]),
-                    )
+                    add(moment, action, size=size, stream=stream, pool=pool, frames=frames, addr=address)
             else:
                 room = (placement.choice.capacity_bytes or 0) - int(self.analysed.usage.reserved[birth])
-                add(birth, "oom", size, stream, pool, self._frames(row), device_free=next(free_bytes, max(0, room)))
+                device_free = next(free_bytes, max(0, room))
+                add(birth, "oom", size=size, stream=stream, pool=pool, frames=frames, device_free=device_free)
         # At one moment, the driver is called before an allocation and after a free.
         freeing = set(trace.death.tolist())
         late = [event for event in driver_events if event["time_us"] in freeing]

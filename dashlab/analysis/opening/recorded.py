@@ -31,13 +31,13 @@ def run_from_snapshot(snapshot: Raw, name: str, device_index: int | None = None,
             raise InputError(f"{name} has no memory on device {device_index}. Its devices: {listed}.")
         device = next(iter(devices), 0) if device_index is None else device_index
         source = Source(
-            name,
-            "measured on CUDA",
-            ["memory snapshot"],
-            f"cuda:{device}",
-            torch_version,
-            sorted(devices),
-            device,
+            name=name,
+            requests="measured on CUDA",
+            traits=["memory snapshot"],
+            device=f"cuda:{device}",
+            torch_version=torch_version,
+            devices=sorted(devices),
+            device_index=device,
             labels_inferred=True,
         )
         return _best_reading(snapshot, source, device)

@@ -76,7 +76,8 @@ def _text(data: bytes, name: str) -> Rows:
     if not data or data.isspace():
         raise InputError(f"{name} is empty.")
     if is_json(data):
-        return Rows(*json_rows(data))
+        read, names = json_rows(data)
+        return Rows(read, names=names)
     read, column = text_rows(data, name)
     return Rows(read, column=column)
 

@@ -80,10 +80,12 @@ def find_layout(sample: list[Row], names: list[str] | None, log_name: str) -> Lo
     useful = [i for i in numeric if not _is_bookkeeping(names[i]) and not _counts_rows(data, i)]
     whole = [i for i in useful if not _mostly(is_fraction, data, i)]  # rather than latencies and prices
     if not paired or {"width", "height"} & set(map(_key, names)):
-        return LogLayout(names, start, [names[i] for i in whole or useful or numeric], notes, len(names), None)
+        offered = [names[i] for i in whole or useful or numeric]
+        return LogLayout(names, start, numeric=offered, notes=notes, width=len(names), sides_in=None)
     sides = ["width", "height"]
     notes.append(f"In {log_name}, {names[paired[0]]} was read as width × height.")
-    return LogLayout(names + sides, start, sides + [names[i] for i in whole], notes, len(names), paired[0])
+    offered = sides + [names[i] for i in whole]
+    return LogLayout(names + sides, start, numeric=offered, notes=notes, width=len(names), sides_in=paired[0])
 
 
 def _is_bookkeeping(name: str) -> bool:

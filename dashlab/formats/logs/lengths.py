@@ -46,7 +46,7 @@ class LogFile:
             if len(wanted) < len(self.layout.numeric):
                 notes.append(f"No column was named, so this uses {' and '.join(wanted)}, out of {others}.")
         positions = [self.layout.find(name, self.name) for name in wanted]
-        columns = [_Column(*self._cells(i), f"{self.layout.names[i]} of {self.name}") for i in positions]
+        columns = [self._column(position) for position in positions]
         usable, skipped = np.ones(len(columns[0].codes), bool), []
         for column in columns:
             skipped += column.skipped(usable, self.layout.start + 1)
@@ -63,6 +63,10 @@ class LogFile:
                 "Save a row for each request."
             )
         return LengthLog(self.name, names, sizes, skipped, notes)
+
+    def _column(self, position: int) -> "_Column":
+        cells, codes = self._cells(position)
+        return _Column(cells, codes, where=f"{self.layout.names[position]} of {self.name}")
 
     def _cells(self, position: int) -> Coded:
         """So that each distinct cell is parsed once."""

@@ -65,32 +65,32 @@ def advise(run: Run, choice: AllocatorChoice, progress: ReportProgress = no_prog
             best[change.family] = change, outcome
     advice = [
         Advice(
-            change.text,
-            change.paste,
-            outcome.peak_reserved_bytes,
-            min(actual.peak_reserved_bytes, tidy.peak_reserved_bytes) - outcome.peak_reserved_bytes,
-            outcome.driver_allocations,
-            outcome.driver_allocations - tidy.driver_allocations,
-            outcome.ooms,
-            change.choice.alloc_conf if change.choice.alloc_conf != choice.alloc_conf else None,
-            change.caveat,
-            outcome.headroom_bytes,
+            change=change.text,
+            paste=change.paste,
+            peak_reserved_bytes=outcome.peak_reserved_bytes,
+            saved_bytes=min(actual.peak_reserved_bytes, tidy.peak_reserved_bytes) - outcome.peak_reserved_bytes,
+            driver_allocations=outcome.driver_allocations,
+            extra_driver_allocations=outcome.driver_allocations - tidy.driver_allocations,
+            ooms=outcome.ooms,
+            alloc_conf=change.choice.alloc_conf if change.choice.alloc_conf != choice.alloc_conf else None,
+            caveat=change.caveat,
+            headroom_bytes=outcome.headroom_bytes,
         )
         for change, outcome in sorted(best.values(), key=lambda pair: _rank(pair[1]))
     ]
     failure, holders = failure_figures(current), main_holders(current)
     return Report(
-        verdict(run, current, advice, len(changes), restart_passes=actual.ooms > 0 and not tidy.ooms),
-        advice,
-        actual,
-        len(changes),
-        find_growth(current),
-        failure,
-        failure_sentence(failure) if failure else "",
-        tidy if recorded else None,
-        holders,
-        remedies(current, failure, holders) if failure else [],
-        fit_command(current) if failure else "",
+        verdict=verdict(run, current, advice, len(changes), restart_passes=actual.ooms > 0 and not tidy.ooms),
+        advice=advice,
+        baseline=actual,
+        changes_tried=len(changes),
+        growth=find_growth(current),
+        failure=failure,
+        failure_text=failure_sentence(failure) if failure else "",
+        fresh_start=tidy if recorded else None,
+        holders=holders,
+        remedies=remedies(current, failure, holders) if failure else [],
+        fit_command=fit_command(current) if failure else "",
     )
 
 
@@ -149,7 +149,14 @@ def _habits(trace: Trace, choice: AllocatorChoice) -> Iterator[_Change]:
     if falling != steps:
         caveat = "In training, a sorted order changes what the model learns."
         paste = "batches = sorted(batches, key=lambda batch: batch.numel(), reverse=True)"
-        yield _Change("order", "Run the steps from largest to smallest", paste, choice, falling, caveat)
+        yield _Change(
+            family="order",
+            text="Run the steps from largest to smallest",
+            paste=paste,
+            choice=choice,
+            steps=falling,
+            caveat=caveat,
+        )
     largest = max(0, trace.step_at(int(np.argmax(wanted_over_time(trace)))))
     if trace.shapes[largest] != trace.shapes[0]:
         shape = format_shape(trace.shapes[largest])

@@ -46,18 +46,36 @@ def print_report(run: Run, report: Report, as_json: bool) -> None:
 def print_comparison(run: Run, comparison: Comparison, as_json: bool) -> None:
     analysed, current = AnalysedRun(run), comparison.outcomes[0].settings
     limit = "no limit" if current.capacity_bytes is None else f"a capacity of {format_size(current.capacity_bytes)}"
-    row = "{:>11} {:>6} {:>8} {:>8} {:>11}  {}".format
+    row = "{reserved:>11} {fragmentation:>6} {calls:>8} {retries:>8} {fits:>11}  {name}".format
     lines = [floor_sentence(analysed, comparison.floor_bytes), ""]
-    lines.append(row("Reserved", "Frag.", "Driver", "Retries", "Fits in", f"Replayed with {limit}, and"))
+    lines.append(
+        row(
+            reserved="Reserved",
+            fragmentation="Frag.",
+            calls="Driver",
+            retries="Retries",
+            fits="Fits in",
+            name=f"Replayed with {limit}, and",
+        )
+    )
     for outcome in ranked(comparison.outcomes):
         fits = format_size(outcome.smallest_capacity_bytes) if outcome.smallest_capacity_bytes else "-"
         name = choice_name(outcome.settings, current)
         if outcome.ooms:  # skipping the failed requests flatters every other figure
-            lines.append(row("FAILS", "-", "-", "-", fits, f"{name}: asking for {first_failure(outcome)}"))
+            name += f": asking for {first_failure(outcome)}"
+            lines.append(row(reserved="FAILS", fragmentation="-", calls="-", retries="-", fits=fits, name=name))
             continue
-        counts = (f"{count:,}" for count in (outcome.driver_allocations, outcome.retries))
         name += f": {format_size(outcome.headroom_bytes)} to spare" if outcome.headroom_bytes is not None else ""
-        lines.append(row(format_size(outcome.peak_reserved_bytes), f"{outcome.fragmentation:.0%}", *counts, fits, name))
+        lines.append(
+            row(
+                reserved=format_size(outcome.peak_reserved_bytes),
+                fragmentation=f"{outcome.fragmentation:.0%}",
+                calls=f"{outcome.driver_allocations:,}",
+                retries=f"{outcome.retries:,}",
+                fits=fits,
+                name=name,
+            )
+        )
     _print_replayed(analysed, asdict(comparison), [*lines, "", *comparison_notes(analysed, comparison)], as_json)
 
 

@@ -4,6 +4,7 @@ import itertools
 from bisect import bisect_left
 from dataclasses import replace
 from functools import cache
+from typing import Literal
 
 from dashlab.allocators.replay import replay
 from dashlab.analysis.usage import floor_bytes
@@ -84,17 +85,22 @@ def _search(spec: Fit, model: Model, predictor: Predictor, shapes: list[Shape], 
     warnings = [with_flags.get(warning, warning) for warning in shown.warnings]
     if failing in errors:
         warnings.append(Message((*errors[failing].parts, " If it takes only some sizes, search in multiples.")))
+    limited_by: Literal["memory", "the model", "the search"] = "memory"
+    if failing in errors or (high and failing > last):
+        limited_by = "the model"
+    elif failing > last:
+        limited_by = "the search"
     return LargestFit(
-        fitting * unit if fitting >= first else 0,
-        name,
-        "the model" if failing in errors or (high and failing > last) else "the search" if failing > last else "memory",
-        capacity,
-        floor_bytes(shown.trace),
-        int(shown.placement.driver.change.cumsum().max(initial=0)),
-        len(shapes),
-        {other: max(shape[other] for shape in shapes) for other in shapes[0] if other != name},
-        int(shown.trace.size[shown.trace.category == Category.WEIGHTS].sum()),
-        warnings,
+        largest=fitting * unit if fitting >= first else 0,
+        dimension=name,
+        limited_by=limited_by,
+        capacity_bytes=capacity,
+        peak_requested_bytes=floor_bytes(shown.trace),
+        peak_reserved_bytes=int(shown.placement.driver.change.cumsum().max(initial=0)),
+        steps=len(shapes),
+        held_at={other: max(shape[other] for shape in shapes) for other in shapes[0] if other != name},
+        weight_bytes=int(shown.trace.size[shown.trace.category == Category.WEIGHTS].sum()),
+        warnings=warnings,
     )
 
 

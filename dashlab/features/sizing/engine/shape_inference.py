@@ -52,7 +52,16 @@ def infer_shapes(spec: InferShapes, progress: ReportProgress) -> ShapeReport:
     ranges = {name: _valid_range(name, example, traced, model, trials.runs) for name in example}
     parameters = sum(parameter.numel() for parameter in stepper.module.parameters())
     tried = trials.try_ends(shapes, ranges)
-    return ShapeReport(layers, parameters, example, ranges, conditions, tried, provenance, warnings)
+    return ShapeReport(
+        layers=layers,
+        parameters=parameters,
+        traced_at=example,
+        ranges=ranges,
+        conditions=conditions,
+        trials=tried,
+        provenance=provenance,
+        warnings=warnings,
+    )
 
 
 def _example(model: Model, shapes: list[Shape], runs: Callable[[Shape], bool]) -> Shape:
@@ -103,7 +112,14 @@ def _watching(root: nn.Module, symbol_names: dict[Any, str]) -> Iterator[dict[st
             kind = getattr(module, "_ty", None) or getattr(module, "original_name", type(module).__name__)
             shape = [format_size_formula(size, symbol_names) for size in tensor.shape]
             own = sum(parameter.numel() for parameter in module.parameters(recurse=False))
-            seen[name] = Layer(name, str(kind).rpartition(".")[2], shape, dtype_name(tensor.dtype), own, 1)
+            seen[name] = Layer(
+                name=name,
+                type=str(kind).rpartition(".")[2],
+                shape=shape,
+                dtype=dtype_name(tensor.dtype),
+                parameters=own,
+                calls=1,
+            )
 
     with nn.modules.module.register_module_forward_hook(note):
         yield seen
