@@ -40,21 +40,21 @@ class Outcome(NamedTuple):
         return float(np.percentile(self.seconds, share))
 
 
-async def attend(port: int, seed: int, pace: float) -> tuple[list[float], list[str]]:
+async def take_lessons(port: int, seed: int, pace: float) -> tuple[list[float], list[str]]:
     """Joins, and in each lesson guesses, tries another setting, and goes on. A `pace` of 0 leaves no pauses."""
-    chance = random.Random(seed)
+    rng = random.Random(seed)
 
     async def act(widget: Any, **value: Any) -> None:
-        await asyncio.sleep(pace * chance.uniform(*PAUSE_SECONDS))
+        await asyncio.sleep(pace * rng.uniform(*PAUSE_SECONDS))
         await visitor.set(widget, **value)
         if not visitor.find("plotly_chart"):
             visitor.errors.append(f"{visitor.query}: no chart")
 
     async def pick(group: Any, current: str = "") -> None:
         others = [option.content for option in group.options if option.content != current]
-        await act(group, string_array_value={"data": [chance.choice(others)]})
+        await act(group, string_array_value={"data": [rng.choice(others)]})
 
-    await asyncio.sleep(pace * chance.uniform(0, _ARRIVAL_SECONDS))
+    await asyncio.sleep(pace * rng.uniform(0, _ARRIVAL_SECONDS))
     async with websocket(port) as socket:
         visitor = Visitor(socket, "lessons")
         try:
@@ -64,9 +64,9 @@ async def attend(port: int, seed: int, pace: float) -> tuple[list[float], list[s
                 await pick(visitor.find("button_group", f"guess:{lesson.slug}")[0])
                 if lesson.by_hand:
                     moves = [move for move in visitor.find("button", "by_hand:") if "MiB" in move.label]
-                    await act(chance.choice(moves), trigger_value=True)
+                    await act(rng.choice(moves), trigger_value=True)
                 else:
-                    control = chance.choice(lesson.controls)
+                    control = rng.choice(lesson.controls)
                     group = visitor.find("button_group", f"lesson:{lesson.slug}:{control.name}")[0]
                     await pick(group, control.show(control.start))
                 if not any("-background[**" in text.body for text in visitor.find("markdown")):
@@ -78,9 +78,9 @@ async def attend(port: int, seed: int, pace: float) -> tuple[list[float], list[s
         return visitor.seconds, visitor.errors
 
 
-async def _hold(server: harness.Server, visitors: int, pace: float) -> Outcome:
+async def _run_visitors(server: harness.Server, visitors: int, pace: float) -> Outcome:
     process, peaks = psutil.Process(server.process.pid), [0, 0]
-    room = asyncio.gather(*(attend(server.port, seed, pace) for seed in range(visitors)))
+    room = asyncio.gather(*(take_lessons(server.port, seed, pace) for seed in range(visitors)))
     while not room.done():
         with contextlib.suppress(psutil.Error):
             sizes = [each.memory_info().rss for each in (process, *process.children(recursive=True))]
@@ -95,11 +95,11 @@ async def _hold(server: harness.Server, visitors: int, pace: float) -> Outcome:
 def session(folder: Path, visitors: int, pace: float) -> Outcome:
     """On a server that has just started, and has been asked for one page so that it has loaded its libraries."""
     with harness.serving(folder, _SHARED, "--server.port", DASHLAB_JOIN_CODE=_JOIN_CODE) as server:
-        asyncio.run(_look_in(server))
-        return asyncio.run(_hold(server, visitors, pace))
+        asyncio.run(_warm_up_server(server))
+        return asyncio.run(_run_visitors(server, visitors, pace))
 
 
-async def _look_in(server: harness.Server) -> None:
+async def _warm_up_server(server: harness.Server) -> None:
     async with websocket(server.port) as socket:
         presenter = Visitor(socket, "lessons")
         await presenter.open()

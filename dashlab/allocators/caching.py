@@ -73,7 +73,7 @@ class CachingAllocator:
         if position == len(pool.free):
             return None
         if pool.free[position][3].expandable:
-            position = expandable.spare_the_tail(pool, position)
+            position = expandable.prefer_less_room_to_grow(pool, position)
         block = pool.free[position][3]
 
         # With max_split_size_mb, oversized blocks are kept for requests of nearly their size. No other is tried.

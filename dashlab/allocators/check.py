@@ -41,9 +41,9 @@ def replay_as_recorded(trace: Trace, recorded: Placement, torch_version: str) ->
     # Expandable ranges take their ranks after all the ordinary segments.
     inherited = sorted(range(recorded.inherited), key=lambda row: recorded.driver.action[row] == Action.SEGMENT_MAP)
     if torch_version != "2.11" and len(inherited) > 1:
-        witness = _TieWitness(trace, recorded)
-        witness.run(inherited)
-        inherited = [inherited[rank] for rank in witness.oldest_first(len(inherited))]
+        observer = _TieObserver(trace, recorded)
+        observer.run(inherited)
+        inherited = [inherited[rank] for rank in observer.oldest_first(len(inherited))]
     return _RecordedAllocator(trace, recorded).run(inherited)
 
 
@@ -61,7 +61,7 @@ class _RecordedAllocator(CachingAllocator):
         return replace(placement, inherited=self.recorded.inherited)
 
 
-class _TieWitness(_RecordedAllocator):
+class _TieObserver(_RecordedAllocator):
     """From torch 2.12 on, ties go to the oldest segment, and snapshots omit ages. Each recorded tie reveals some."""
 
     def __init__(self, trace: Trace, recorded: Placement) -> None:

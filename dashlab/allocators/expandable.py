@@ -8,14 +8,14 @@ from dashlab.allocators.blocks import FREE, LIVE, UNMAPPED, Block, Pool
 from dashlab.allocators.driver import Driver
 
 
-def spare_the_tail(pool: Pool, position: int) -> int:
+def prefer_less_room_to_grow(pool: Pool, position: int) -> int:
     """From the best fit, moves on to larger blocks that have less room to grow, so that the tail is used last."""
 
-    def potential(block: Block) -> int:
+    def size_if_grown(block: Block) -> int:
         return block.size + (block.next.size if block.next and block.next.state == UNMAPPED else 0)
 
     free = pool.free
-    while position + 1 < len(free) and potential(free[position + 1][3]) < potential(free[position][3]):
+    while position + 1 < len(free) and size_if_grown(free[position + 1][3]) < size_if_grown(free[position][3]):
         position += 1
     return position
 

@@ -109,7 +109,7 @@ def _cause(analysed: AnalysedRun) -> str:
     taken = _bytes_by_reason(avoidable)
     if 2 * taken.total() >= summary.peak_reserved_bytes - summary.peak_requested_bytes:
         reason = taken.most_common(1)[0][0]
-        outgrown = sum(miss.taken_bytes for miss in avoidable if _sets_a_record(analysed.trace, miss.moment))
+        outgrown = sum(miss.taken_bytes for miss in avoidable if _is_largest_shape_so_far(analysed.trace, miss.moment))
         if reason == Reason.PIECES_TOO_SMALL and 2 * outgrown > taken.total():
             return "each larger input outgrew every cached block"
         return f"the allocator took more because {reason.value}"
@@ -124,7 +124,7 @@ def _cause(analysed: AnalysedRun) -> str:
     return max(causes, key=lambda cause: causes[cause])
 
 
-def _sets_a_record(trace: Trace, moment: int) -> bool:
+def _is_largest_shape_so_far(trace: Trace, moment: int) -> bool:
     step = trace.step_at(moment)
     if not 0 < step < len(trace.shapes):
         return False

@@ -82,7 +82,7 @@ def find_spans(trace: Trace, placement: Placement) -> Spans:
     )
 
 
-def find_homes(spans: Spans, addresses: Ints, moments: Ints) -> Ints:
+def find_holding_spans(spans: Spans, addresses: Ints, moments: Ints) -> Ints:
     """The span that holds each address at the given moment. The moments are in order."""
     starts: list[int] = []
     span_at: dict[int, int] = {}
@@ -91,7 +91,7 @@ def find_homes(spans: Spans, addresses: Ints, moments: Ints) -> Ints:
     changes = [(death, False, span) for span, death in enumerate(spans.death.tolist())]
     changes += [(birth, True, span) for span, birth in enumerate(spans.birth.tolist())]
     changes.sort(reverse=True)
-    homes = []
+    holding_spans = []
     for address, moment in zip(addresses.tolist(), moments.tolist(), strict=True):
         while changes and changes[-1][0] <= moment:
             _, born, span = changes.pop()
@@ -102,5 +102,5 @@ def find_homes(spans: Spans, addresses: Ints, moments: Ints) -> Ints:
                 del starts[bisect_left(starts, span_addresses[span])]
         if not (position := bisect_right(starts, address)):
             raise InconsistentError(f"the block at {address:#x} lies in no segment")
-        homes.append(span_at[starts[position - 1]])
-    return ints(homes)
+        holding_spans.append(span_at[starts[position - 1]])
+    return ints(holding_spans)

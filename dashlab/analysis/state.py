@@ -80,8 +80,8 @@ class State:
 def states(run: Run, spans: Spans, moments: Iterable[int]) -> Iterator[State]:
     """The moments are in order, so that each state is found from the one before."""
     trace, placement = run.trace, run.placement
-    live_rows = _Living(trace.birth, trace.death * (placement.block_size > 0))
-    live_spans = _Living(spans.birth, spans.death)
+    live_rows = _LiveRows(trace.birth, trace.death * (placement.block_size > 0))
+    live_spans = _LiveRows(spans.birth, spans.death)
     driver_moments, segments_hold_until = [*placement.driver.moment.tolist(), trace.events + 1], 0
     for moment in moments:
         if moment >= segments_hold_until:
@@ -96,7 +96,7 @@ def state_at(run: Run, spans: Spans, moment: int) -> State:
     return next(states(run, spans, [moment]))
 
 
-class _Living:
+class _LiveRows:
     def __init__(self, birth: Ints, death: Ints) -> None:
         self._birth, self._death = birth, death
         self._rows, self._born = ints(), 0

@@ -83,7 +83,7 @@ def _replay_warnings(run: Run) -> list[str]:
         return warnings
     settings = check_choice(choice)
     failed, needed = len(run.placement.failed), format_size(floor_bytes(run.trace))
-    doubts = {
+    possible_warnings = {
         f"Requests that failed ({failed:,}) were skipped, lowering the peaks. Tensors need {needed} in all.": failed,
         f"This replay gets past the recorded failure. {RECORDING_ENDS}": run.device_free_bytes and not failed,
         f"The capacity is only {choice.capacity_bytes} bytes. For gibibytes, write {choice.capacity_bytes}GiB.": (
@@ -98,4 +98,4 @@ def _replay_warnings(run: Run) -> list[str]:
         ),
         "This run has no steps to empty the cache between.": choice.empty_cache_every and len(run.trace.shapes) < 2,
     }
-    return warnings + [text for text, applies in doubts.items() if applies]
+    return warnings + [text for text, applies in possible_warnings.items() if applies]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dashlab.analysis.spans import Spans, find_homes
+from dashlab.analysis.spans import Spans, find_holding_spans
 from dashlab.records.placement import Placement
 from dashlab.records.trace import Ints, Trace
 
@@ -74,14 +74,14 @@ def measure_usage(trace: Trace, placement: Placement, spans: Spans, pinned: Rect
 def find_pinned(trace: Trace, placement: Placement, spans: Spans) -> Rectangles:
     """What `empty_cache` could not give back, and when: each segment or page while a block lies in it."""
     rows = np.flatnonzero(placement.block_size)
-    home = find_homes(spans, placement.address[rows], trace.birth[rows])
-    shared = spans.pool[home] == 0
-    rows, home = rows[shared], home[shared]
+    span = find_holding_spans(spans, placement.address[rows], trace.birth[rows])
+    shared = spans.pool[span] == 0
+    rows, span = rows[shared], span[shared]
     start, birth, death = placement.address[rows], trace.birth[rows], trace.death[rows]
 
     # The unit of release is a page, or else the whole segment. Only a block's first and last can hold others too.
-    unit = np.where(spans.page_bytes[home] > 0, spans.page_bytes[home], spans.size[home])
-    first = start - (start - spans.address[home]) % unit
+    unit = np.where(spans.page_bytes[span] > 0, spans.page_bytes[span], spans.size[span])
+    first = start - (start - spans.address[span]) % unit
     last = first + (start + placement.block_size[rows] - 1 - first) // unit * unit
     several = last > first
     ends = join_rectangles(

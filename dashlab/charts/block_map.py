@@ -166,18 +166,19 @@ def _labels(analysed: AnalysedRun, layout: BlockLayout, unit: int) -> list[Spec]
     pieces = layout.pieces
     blocks = np.flatnonzero((pieces.kind < WasteKind.ROUNDING) & (pieces.size > layout.row_bytes / 7))
     boxes = layout.boxes(layout.start[blocks], (layout.start + pieces.size)[blocks])
-    roomy = np.flatnonzero(boxes.width > layout.row_bytes / 7)
-    roomy = roomy[np.unique(boxes.source[roomy], return_index=True)[1]]  # once for a block that runs over rows
+    wide_enough = np.flatnonzero(boxes.width > layout.row_bytes / 7)
+    _, first_boxes = np.unique(boxes.source[wide_enough], return_index=True)  # a block may run over several rows
+    labelled = wide_enough[first_boxes]
     texts, colours = [], []
-    for piece, width in zip(blocks[boxes.source[roomy]], boxes.width[roomy], strict=True):
+    for piece, width in zip(blocks[boxes.source[labelled]], boxes.width[labelled], strict=True):
         row = pieces.row[piece]
         tensor = analysed.trace.tensor[row] if width > layout.row_bytes / 2 else None
         texts.append(style.as_text(f"{format_size(analysed.trace.size[row])}  {tensor or ''}".strip(), 40))
         colours.append("white" if pieces.kind[piece] in (Category.WEIGHTS, Category.INPUTS) else "black")
     if not texts:
         return []
-    x, font = (boxes.left + boxes.width / 2)[roomy] / unit, {"color": colours, "size": 12}
-    label = {"x": x, "y": boxes.row[roomy], "text": texts, "textfont": font, "mode": "text"}
+    x, font = (boxes.left + boxes.width / 2)[labelled] / unit, {"color": colours, "size": 12}
+    label = {"x": x, "y": boxes.row[labelled], "text": texts, "textfont": font, "mode": "text"}
     return [label | {"hoverinfo": "skip", "showlegend": False}]
 
 

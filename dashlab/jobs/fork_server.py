@@ -31,7 +31,7 @@ def serve() -> None:
         pid, orders = _fork_waiting(_watch_one_worker, closing=answers)
         if not (line := sys.stdin.readline()):  # the dashboard has ended
             return
-        _give(orders, line.removesuffix("\n"))
+        _send_folder(orders, line.removesuffix("\n"))
         answers.write(f"{pid}\n")
 
 
@@ -49,7 +49,7 @@ def _fork_waiting(child: Callable[[IO[str]], object], closing: IO[str]) -> tuple
         os._exit(0)
 
 
-def _give(orders: IO[str], folder: str) -> None:
+def _send_folder(orders: IO[str], folder: str) -> None:
     with contextlib.suppress(BrokenPipeError), orders:  # if it was killed while it waited, the job says so
         orders.write(folder)
 
@@ -59,7 +59,7 @@ def _watch_one_worker(orders: IO[str]) -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     pid, workers_orders = _fork_waiting(_work, closing=orders)
     if folder := orders.read():
-        _give(workers_orders, folder)
+        _send_folder(workers_orders, folder)
         JobFolder(Path(folder)).write("status", os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
 
 

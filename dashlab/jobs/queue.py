@@ -28,7 +28,7 @@ class _Ticket:
     job: Job[Any]
     alone: bool  # whether it wants the machine to itself
     heavy: bool = False  # it has had to give up the spare place
-    outstayed: bool = False  # it has been waited for in vain, and is not waited for again
+    wait_expired: bool = False  # it has been waited for in vain, and is not waited for again
     blocked_at: float | None = None
     started_at: float = 0.0
     admitted: threading.Event = field(default_factory=threading.Event)
@@ -107,11 +107,11 @@ class Queue:
             return None
         return None if self._waits_for_quiet(line[0]) else line[0]
 
-    def _in_the_way(self, ticket: _Ticket) -> list[_Ticket]:
-        return [other for other in self._running if (ticket.alone or other.alone) and not other.outstayed]
+    def _blocking_tickets(self, ticket: _Ticket) -> list[_Ticket]:
+        return [other for other in self._running if (ticket.alone or other.alone) and not other.wait_expired]
 
     def _waits_for_quiet(self, ticket: _Ticket) -> bool:
-        if not (others := self._in_the_way(ticket)):
+        if not (others := self._blocking_tickets(ticket)):
             return False
         if ticket.blocked_at is None or ticket.blocked_at < others[-1].started_at:
             ticket.blocked_at = self._clock()
@@ -119,7 +119,7 @@ class Queue:
         if not watched or self._clock() - ticket.blocked_at <= PATIENCE_SECONDS:
             return True
         for other in others:
-            other.outstayed = True
+            other.wait_expired = True
         return False
 
     def _admit(self, ticket: _Ticket) -> None:
@@ -140,6 +140,6 @@ class Queue:
         text = f"Number {place} of {length} in the queue"
         if ticket.heavy:
             return f"{text}. It made way for quicker jobs, and will start again"
-        if self._in_the_way(ticket):
+        if self._blocking_tickets(ticket):
             return f"{text}. " + ("A timing waits for other jobs to end" if ticket.alone else "A timing is under way")
         return text

@@ -59,7 +59,7 @@ class Runner:
                 return job
             job.earlier = self.submit(spec.of, visitor=visitor) if isinstance(spec, FollowUp) else None
             self._running[key] = job
-        threading.Thread(target=self._see_through, args=(job, key), daemon=True).start()
+        threading.Thread(target=self._run_to_end, args=(job, key), daemon=True).start()
         return job
 
     def release(self, job: Job[Any]) -> None:
@@ -72,7 +72,7 @@ class Runner:
         """Removes every result that was made from a file in that folder."""
         self._cache.remove_made_from(folder)
 
-    def _see_through(self, job: Job[Any], key: str) -> None:
+    def _run_to_end(self, job: Job[Any], key: str) -> None:
         try:
             job.path = self._work(job, key, self._await_earlier(job, job.earlier) if job.earlier else None)
         except DashlabError as error:

@@ -77,8 +77,8 @@ class _Family:
 
     def resident_bytes(self) -> int:
         # A forked worker is the launched process's child, and appears a moment after it.
-        young = len(self._members) < 4 and time.monotonic() - self._started < _CHILD_SEARCH_SECONDS
-        if young or time.monotonic() - self._searched > _CHILD_SEARCH_SECONDS:
+        just_started = len(self._members) < 4 and time.monotonic() - self._started < _CHILD_SEARCH_SECONDS
+        if just_started or time.monotonic() - self._searched > _CHILD_SEARCH_SECONDS:
             self.search()
         total = 0
         for member in self._members:

@@ -6,7 +6,7 @@ import numpy as np
 
 from dashlab.allocators.caching import SMALL_REQUEST_BYTES
 from dashlab.allocators.settings import AllocatorSettings
-from dashlab.analysis.spans import Spans, find_homes, find_spans
+from dashlab.analysis.spans import Spans, find_holding_spans, find_spans
 from dashlab.formats.snapshot_history import History
 from dashlab.records.errors import InconsistentError
 from dashlab.records.placement import Placement
@@ -50,13 +50,13 @@ def check_placement(trace: Trace, placement: Placement) -> None:
 
 def _measure_room(spans: Spans, address: Ints, size: Ints, birth: Ints, death: Ints) -> tuple[Ints, Bools]:
     """How large each block could be, and whether it is in an expandable segment. Refuses one that does not fit."""
-    home = find_homes(spans, address, birth)
-    expandable = spans.page_bytes[home] > 0
-    segment_room = spans.address[home] + spans.size[home] - address
+    span = find_holding_spans(spans, address, birth)
+    expandable = spans.page_bytes[span] > 0
+    segment_room = spans.address[span] + spans.size[span] - address
     last_byte = (address + size - 1)[expandable]
-    last_home = find_homes(spans, last_byte, birth[expandable])
-    unmapped = last_byte >= spans.address[last_home] + spans.size[last_home]
-    if (segment_room <= 0).any() or unmapped.any() or (~expandable & (spans.death[home] < death)).any():
+    last_span = find_holding_spans(spans, last_byte, birth[expandable])
+    unmapped = last_byte >= spans.address[last_span] + spans.size[last_span]
+    if (segment_room <= 0).any() or unmapped.any() or (~expandable & (spans.death[span] < death)).any():
         raise InconsistentError("a block lies outside the segments")
     room = _room_before_next_block(address, birth, death)
     room = np.where(expandable, room, np.minimum(room, segment_room))

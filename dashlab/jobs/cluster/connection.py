@@ -25,7 +25,7 @@ class Connection:
         self._closed = threading.Event()
         self._client = self._connect()
         self._refresh()
-        threading.Thread(target=self._keep_up, daemon=True).start()
+        threading.Thread(target=self._keep_refreshing, daemon=True).start()
 
     def start_call(self, worker: str, function: Callable[..., Any], *arguments: object) -> "Future[Any]":
         async def call(client: Any) -> Any:
@@ -89,7 +89,7 @@ class Connection:
             self.workers = {address: info["resources"].get("GPU", 0) > 0 for address, info in found.items()}
             self.connected = True
 
-    def _keep_up(self) -> None:
+    def _keep_refreshing(self) -> None:
         """Also connects again, so that the dashboard outlives a restart of the scheduler."""
         while not self._closed.wait(_REFRESH_SECONDS):
             if self._client.status == "closed":

@@ -17,13 +17,13 @@ def needed_files(spec: Task[Any], shared: bool) -> list[Path]:
         return []  # it reads the earlier job's result alone
     files = list(map(Path, files_of(spec)))
     if model := own_model_of(spec):
-        files += _companions(model, shared)
+        files += _supporting_files(model, shared)
     files = list(dict.fromkeys(files))
     limits.FILE_BYTES.check(sum(file.stat().st_size for file in files), "The job's files are too large to send")
     return files
 
 
-def _companions(model: Path, shared: bool) -> list[Path]:
+def _supporting_files(model: Path, shared: bool) -> list[Path]:
     if model.suffix.lower() == ".onnx":  # exporters put large weights in model.onnx.data or model.onnx_data
         return [file for file in model.parent.iterdir() if file.name.startswith(model.name) and file.is_file()]
     if model.suffix.lower() != ".py":

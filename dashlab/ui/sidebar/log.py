@@ -34,19 +34,19 @@ def _use(source: object) -> None:
     st.session_state[_CHANGES] = st.session_state.get(_CHANGES, 0) + 1  # which empties the widgets, by their keys
 
 
-def _emptying(name: str) -> dict[str, object]:
+def _self_clearing_arguments(name: str) -> dict[str, object]:
     key = f"log:{name}:{st.session_state.get(_CHANGES, 0)}"
     return {"key": key, "on_change": lambda: _use(st.session_state[key])}
 
 
 def log_uploader(place: str, label: str) -> None:
     help_text = f"{FORMATS}, with a row for each request. For images, a column for each side."
-    st.file_uploader(label, help=help_text, **_emptying(f"upload:{place}"))  # type: ignore[call-overload]
+    st.file_uploader(label, help=help_text, **_self_clearing_arguments(f"upload:{place}"))  # type: ignore[call-overload]
 
 
 def log_path_input(place: str) -> None:
     if not is_shared():
-        st.text_input("Or the path of a log", **_emptying(f"path:{place}"))  # type: ignore[call-overload]
+        st.text_input("Or the path of a log", **_self_clearing_arguments(f"path:{place}"))  # type: ignore[call-overload]
 
 
 def has_log() -> bool:

@@ -51,15 +51,15 @@ def advise(run: Run, choice: AllocatorChoice, progress: ReportProgress = no_prog
     actual = outcome_of(current.run)
     # Starting from an empty allocator tidies a recording by itself, and no change deserves the credit for that.
     recorded = current.placement.origin == "recorded" and current.has_history
-    tidy = from_empty(run, run.trace, choice) if recorded else actual
-    changes = [*_settings(run, choice), *_habits(run.trace, choice)] if current.has_history else []
+    fresh = from_empty(run, run.trace, choice) if recorded else actual
+    changes = [*_settings(run, choice), *_program_changes(run.trace, choice)] if current.has_history else []
 
     best: dict[str, tuple[_Change, Outcome]] = {}
     for index, change in enumerate(changes):
         progress(index / len(changes), f"Trying: {change.text}")
         trace = with_steps(run.trace, change.steps) if change.steps else run.trace
         outcome = from_empty(run, trace, change.choice, with_headroom=actual.ooms > 0)
-        if _helps(outcome, actual, tidy) and (
+        if _helps(outcome, actual, fresh) and (
             change.family not in best or _rank_in_family(outcome) < _rank_in_family(best[change.family][1])
         ):
             best[change.family] = change, outcome
@@ -68,9 +68,9 @@ def advise(run: Run, choice: AllocatorChoice, progress: ReportProgress = no_prog
             change=change.text,
             paste=change.paste,
             peak_reserved_bytes=outcome.peak_reserved_bytes,
-            saved_bytes=min(actual.peak_reserved_bytes, tidy.peak_reserved_bytes) - outcome.peak_reserved_bytes,
+            saved_bytes=min(actual.peak_reserved_bytes, fresh.peak_reserved_bytes) - outcome.peak_reserved_bytes,
             driver_allocations=outcome.driver_allocations,
-            extra_driver_allocations=outcome.driver_allocations - tidy.driver_allocations,
+            extra_driver_allocations=outcome.driver_allocations - fresh.driver_allocations,
             ooms=outcome.ooms,
             alloc_conf=change.choice.alloc_conf if change.choice.alloc_conf != choice.alloc_conf else None,
             caveat=change.caveat,
@@ -80,14 +80,14 @@ def advise(run: Run, choice: AllocatorChoice, progress: ReportProgress = no_prog
     ]
     failure, holders = failure_figures(current), main_holders(current)
     return Report(
-        verdict=verdict(run, current, advice, len(changes), restart_passes=actual.ooms > 0 and not tidy.ooms),
+        verdict=verdict(run, current, advice, len(changes), restart_passes=actual.ooms > 0 and not fresh.ooms),
         advice=advice,
         baseline=actual,
         changes_tried=len(changes),
         growth=find_growth(current),
         failure=failure,
         failure_text=failure_sentence(failure) if failure else "",
-        fresh_start=tidy if recorded else None,
+        fresh_start=fresh if recorded else None,
         holders=holders,
         remedies=remedies(current, failure, holders) if failure else [],
         fit_command=fit_command(current) if failure else "",
@@ -103,13 +103,13 @@ def _rank_in_family(outcome: Outcome) -> tuple[int, ...]:
     return -(outcome.headroom_bytes or 0), *_rank(outcome)
 
 
-def _helps(outcome: Outcome, actual: Outcome, tidy: Outcome) -> bool:
+def _helps(outcome: Outcome, actual: Outcome, fresh: Outcome) -> bool:
     """A failed request is skipped, which lowers the peak. So a change that still fails never counts."""
     if outcome.ooms:
         return False
-    if actual.ooms and tidy.ooms:
+    if actual.ooms and fresh.ooms:
         return True
-    before = min(baseline.peak_reserved_bytes for baseline in (actual, tidy) if not baseline.ooms)
+    before = min(baseline.peak_reserved_bytes for baseline in (actual, fresh) if not baseline.ooms)
     return before - outcome.peak_reserved_bytes >= max(_LEAST_SAVING_BYTES, _LEAST_SAVING_SHARE * before)
 
 
@@ -133,7 +133,7 @@ def _settings(run: Run, choice: AllocatorChoice) -> Iterator[_Change]:
                 yield _Change(key, f"Set {key}:{value}" if value else f"Remove {key}", paste, changed, caveat=caveat)
 
 
-def _habits(trace: Trace, choice: AllocatorChoice) -> Iterator[_Change]:
+def _program_changes(trace: Trace, choice: AllocatorChoice) -> Iterator[_Change]:
     steps = list(range(len(trace.shapes)))
     if len(steps) > 1 and not choice.empty_cache_every and len(trace.empty_cache) < len(steps) - 1:
         yield _Change(
