@@ -26,7 +26,10 @@ class Script:
 
     def allocate(self, name: str, size: int, stream: int = 0) -> None:
         amount = next((f"{size // n} * {unit}" for unit, n in (("MiB", MIB), ("KiB", KIB)) if not size % n), size)
-        self._lines.append(f"with torch.cuda.stream(streams[{stream}]): " * bool(stream) + f"{name} = empty({amount})")
+        line = f"{name} = empty({amount})"
+        if stream:
+            line = f"with torch.cuda.stream(streams[{stream}]): {line}"
+        self._lines.append(line)
         self.live[name] = len(self._rows)
         self._names.append(name)
         self._rows.append((size, len(self._lines), stream, len(self._shapes) - 1))
@@ -41,9 +44,10 @@ class Script:
 
     @property
     def code(self) -> str:
-        more = max((stream for _, _, stream, _ in self._rows), default=0)
-        streams = f"streams = [torch.cuda.current_stream(), *(torch.cuda.Stream() for _ in range({more}))]"
-        return "\n".join([*_PREAMBLE, *[streams] * bool(more), "", *self._lines])
+        setup = list(_PREAMBLE)
+        if more := max((stream for _, _, stream, _ in self._rows), default=0):
+            setup.append(f"streams = [torch.cuda.current_stream(), *(torch.cuda.Stream() for _ in range({more}))]")
+        return "\n".join([*setup, "", *self._lines])
 
     def run(self, choice: AllocatorChoice | None = None) -> Run:
         count, events = len(self._rows), len(self._lines)

@@ -52,5 +52,6 @@ def _unmatched(ours: _Signatures, theirs: _Signatures) -> list[tuple[int, int]]:
     left, unmatched = Counter(theirs.values()), []
     for place, found in ours.items():
         left[found] -= 1
-        unmatched += [place] * (left[found] < 0)
+        if left[found] < 0:
+            unmatched.append(place)
     return unmatched

@@ -68,8 +68,10 @@ def read_failure(guard: Guard, shape: Shape) -> str:
     if equals and left in shape and right in shape:
         return f"{left} and {right} were equal when that graph was traced, so torch gave them one symbol."
     if equals and left in shape and right.isdigit():
-        fixed = " It was meant to be dynamic, but the code needed its value." * bool(guard.source)
-        return f"That graph is for {left}={right} alone, and {left} is now {shape[left]}.{fixed}"
+        reading = f"That graph is for {left}={right} alone, and {left} is now {shape[left]}."
+        if guard.source:
+            reading += " It was meant to be dynamic, but the code needed its value."
+        return reading
     if actual := re.search(r"size mismatch .* actual (\d+)", guard.torch_text):
         return f"That graph is for this size alone, and it is now {actual[1]}."
     if guard.source.startswith("torch/") and (equals or "!=" in guard.condition):

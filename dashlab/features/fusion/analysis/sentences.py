@@ -4,7 +4,7 @@ import re
 from collections import Counter
 
 from dashlab.features.fusion.analysis.difference import Difference, plans_of
-from dashlab.features.fusion.records.graphs import FusionReport, Graph, GraphBreak, Guard
+from dashlab.features.fusion.records.graphs import FusionReport, Graph, GraphBreak, Guard, LimitHit
 from dashlab.features.fusion.records.plans import Plan
 from dashlab.records.plurals import count_of
 from dashlab.records.shapes import format_shape
@@ -29,13 +29,15 @@ def plan_sentence(report: FusionReport) -> str:
     plans = plans_of(report)
     operators = [operator for plan in plans for operator in plan.operators]
     removed = [operator.result_bytes for operator in operators if not operator.stored]
-    graphs = f", in {len(report.graphs)} graphs" * (len(report.graphs) > 1)
+    kernels = kernel_counts(plans)
+    if len(report.graphs) > 1:
+        kernels += f", in {len(report.graphs)} graphs"
     saved = "every result still goes through memory"
     if removed:
         saved = f"{count_of(len(removed), 'intermediate')} ({format_size(sum(removed))}) never reach"
         saved += "es memory" if len(removed) == 1 else " memory"
     verb = "becomes" if len(operators) == 1 else "become"
-    return f"{count_of(len(operators), 'operator')} {verb} {kernel_counts(plans)}{graphs}; {saved}."
+    return f"{count_of(len(operators), 'operator')} {verb} {kernels}; {saved}."
 
 
 def _nothing_compiled(report: FusionReport) -> str:
@@ -58,27 +60,36 @@ def breaks_by_cause(report: FusionReport) -> list[GraphBreak]:
 def stream_sentence(report: FusionReport) -> str:
     if not report.graphs:
         return _nothing_compiled(report)
-    steps, graphs = len(report.steps), count_of(len(report.graphs), "graph")
-    if hit := report.limit_hit:
-        wholly = report.eager_steps
-        partly = sum(step.past_limit and bool(step.graphs) for step in report.steps)
-        how = " and ".join([f"{wholly:,} eagerly"] * bool(wholly) + [f"{partly:,} partly eagerly"] * bool(partly))
-        stopped = "stopped compiling new shapes"
-        if hit.failed_guards and report.steps[hit.step].shape in [step.shape for step in report.steps[: hit.step]]:
-            stopped = f"stopped compiling, at a known shape for which {readable(hit.failed_guards[0].condition)} failed"
-        return (
-            f"At step {hit.step + 1} torch reached its limit of {count_of(hit.limit, 'graph')} for one function, and "
-            f"{stopped}: of {steps:,} steps it ran {how}."
-        )
-    served = f"{graphs} served {count_of(steps - report.eager_steps, 'step')}"
-    served += f" of {steps:,}" * bool(report.eager_steps)
-    breaks = f" The model is cut by {count_of(len(report.graph_breaks), 'graph break')}." * bool(report.graph_breaks)
-    again = [graph for graph in report.graphs if graph.failed_guards]
-    if not again:
-        return f"{served}, with no recompile.{breaks}"
-    which = "The one recompile" if len(again) == 1 else f"The first of {len(again)} recompiles"
-    failed = again[0].failed_guards[0].condition
-    return f"{served}. {which} came at step {again[0].step + 1}, when {readable(failed)} no longer held.{breaks}"
+    if report.limit_hit:
+        return _limit_sentence(report, report.limit_hit)
+    steps = len(report.steps)
+    text = f"{count_of(len(report.graphs), 'graph')} served {count_of(steps - report.eager_steps, 'step')}"
+    if report.eager_steps:
+        text += f" of {steps:,}"
+    if again := [graph for graph in report.graphs if graph.failed_guards]:
+        which = "The one recompile" if len(again) == 1 else f"The first of {len(again)} recompiles"
+        failed = again[0].failed_guards[0].condition
+        text += f". {which} came at step {again[0].step + 1}, when {readable(failed)} no longer held."
+    else:
+        text += ", with no recompile."
+    if report.graph_breaks:
+        text += f" The model is cut by {count_of(len(report.graph_breaks), 'graph break')}."
+    return text
+
+
+def _limit_sentence(report: FusionReport, hit: LimitHit) -> str:
+    ran = []
+    if report.eager_steps:
+        ran.append(f"{report.eager_steps:,} eagerly")
+    if partly := sum(step.past_limit and bool(step.graphs) for step in report.steps):
+        ran.append(f"{partly:,} partly eagerly")
+    stopped = "stopped compiling new shapes"
+    if hit.failed_guards and report.steps[hit.step].shape in [step.shape for step in report.steps[: hit.step]]:
+        stopped = f"stopped compiling, at a known shape for which {readable(hit.failed_guards[0].condition)} failed"
+    return (
+        f"At step {hit.step + 1} torch reached its limit of {count_of(hit.limit, 'graph')} for one function, and "
+        f"{stopped}: of {len(report.steps):,} steps it ran {' and '.join(ran)}."
+    )
 
 
 def side_names(first: FusionReport, second: FusionReport) -> tuple[str, str]:
@@ -88,7 +99,7 @@ def side_names(first: FusionReport, second: FusionReport) -> tuple[str, str]:
         return [
             *format_shape(report.steps[0].shape).split(", "),
             report.mode,
-            "not " * (not report.freezing) + "frozen",
+            "frozen" if report.freezing else "not frozen",
         ]
 
     one, other = traits(first), traits(second)
@@ -118,8 +129,13 @@ def plan_titles(graphs: list[Graph]) -> list[str]:
     """One for each of the graphs' plans. A lone plan needs none."""
     titles = []
     for number, graph in enumerate(graphs, 1):
-        name = [f"Graph {number}: {graph.function}"] * (len(graphs) > 1)
-        titles += [", ".join(name + [plan.part] * (len(graph.plans) > 1)) for plan in graph.plans]
+        for plan in graph.plans:
+            parts = []
+            if len(graphs) > 1:
+                parts.append(f"Graph {number}: {graph.function}")
+            if len(graph.plans) > 1:
+                parts.append(plan.part)
+            titles.append(", ".join(parts))
     return titles
 
 
@@ -137,7 +153,9 @@ def other_failures(failed: list[Guard]) -> str:
     """A function is compiled again only if every one of its graphs refuses. The first guard is the newest graph's."""
     kinds = [re.sub(r"== \d+$", "==", guard.condition) for guard in failed]  # other exact sizes would add nothing
     older = [readable(guard.condition) for i, guard in enumerate(failed) if kinds[i] not in kinds[:i]][1:]
-    listed = "; ".join(older[:3]) + f"; and {len(older) - 3} more" * (len(older) > 3)
+    listed = "; ".join(older[:3])
+    if len(older) > 3:
+        listed += f"; and {len(older) - 3} more"
     return f"Older graphs need {listed}." if older else ""
 
 

@@ -47,7 +47,8 @@ def _steps(report: FusionReport, across: list[int], down: list[int] | None = Non
     for number, step in enumerate(report.steps):
         for graph in (graph for graph in step.graphs[: 1 if down else None] if graph < eager):
             marks["compiled" if report.graphs[graph].step == number else "reused"].append((number, graph))
-        marks["eager"] += [(number, eager)] * (step.past_limit or not step.graphs)
+        if step.past_limit or not step.graphs:
+            marks["eager"].append((number, eager))
 
     def hover(number: int, graph: int, kind: str) -> str:
         lines = [f"Step {number + 1}: {format_shape(report.steps[number].shape)}"]

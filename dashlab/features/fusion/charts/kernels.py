@@ -99,7 +99,7 @@ def kernel_graph(
 def _label(plan: Plan, row: Row, with_module: bool) -> str:
     if row.folded:
         return ""
-    module = plan.kernels[row.kernels[0]].module * with_module
+    module = plan.kernels[row.kernels[0]].module if with_module else ""
     return f"{module if len(module) <= 22 else '…' + module[-21:]}  {row.kernels[0] + 1}".strip()
 
 
@@ -142,8 +142,11 @@ def _chip_width(name: str) -> float:
 def _wrap(chips: list[tuple[str, str]], room: int) -> list[list[tuple[str, str]]]:
     """The last operators are the kernel's point, so it is the first that give way when there are too many."""
     for hidden in range(len(chips)):
+        shown = chips[hidden:]
+        if hidden:
+            shown.insert(0, (f"{hidden} more", ""))
         lines: list[list[tuple[str, str]]] = [[]]
-        for name, kind in [(f"{hidden} more", "")] * bool(hidden) + chips[hidden:]:
+        for name, kind in shown:
             name = name if _chip_width(name) <= room else f"…{name[3 - room :]}"
             if sum(_chip_width(other) for other, _ in lines[-1]) + _chip_width(name) > room:
                 lines.append([])
@@ -172,7 +175,9 @@ def _curve(source: _Box, target: _Box) -> tuple[np.ndarray, np.ndarray]:
     y0 = source.top + source.height if source.kind == "folded" else source.middle + 3
     y1 = target.top if target.kind == "folded" else target.middle - 3
     t = np.linspace(0, 1, 13)
-    bulge = min(6, 1.5 + abs(y1 - y0) / 70) * np.sign(sides["folded"] - x0) * (x0 == x1)
+    bulge = 0.0
+    if x0 == x1:
+        bulge = min(6, 1.5 + abs(y1 - y0) / 70) * np.sign(sides["folded"] - x0)
     return x0 + (x1 - x0) * t + bulge * np.sin(np.pi * t), y0 + (y1 - y0) * (1 - np.cos(np.pi * t)) / 2
 
 

@@ -68,7 +68,8 @@ class _Capture:
             _, error = run_steps(
                 stepper.model, shapes, "Compiling", progress, lambda shape, name: self._step(compiled, shape, name)
             )
-        self._problems += [f"The stream ended early. {error}"] * bool(error)
+        if error:
+            self._problems.append(f"The stream ended early. {error}")
         self._names.probe(min(shapes, key=lambda shape: math.prod(shape.values())), stepper.inputs)
 
     def _step(self, compiled: Callable[..., Any], shape: Shape, name: str) -> None:

@@ -64,7 +64,10 @@ class InductorWatcher:
         compiled: Any = compile_fx(graph, inputs)
         absorbed = [operator for name, operator in traced.items() if name not in self._traced]
         compiled = graph.forward if self._preview else compiled
-        return compiled, [replace(plan, absorbed=absorbed * (i == 0)) for i, plan in enumerate(self._plans)]
+        plans = list(self._plans)
+        if plans:
+            plans[0] = replace(plans[0], absorbed=absorbed)
+        return compiled, plans
 
     def _generate_module(self, original: Callable[..., Any], graph: Any) -> Any:
         if hasattr(graph, "parent"):  # a branch, whose code becomes part of its parent's module

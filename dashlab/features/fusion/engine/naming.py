@@ -89,7 +89,8 @@ def _line(name: str, points: list[tuple[Shape, int]]) -> str:
     slope = Fraction(y1 - y0, x1 - x0 or 1)
     if slope.denominator != 1 or slope < 1 or any(y != y0 + slope * (x - x0) for x, y in pairs):
         return ""
-    return f"{slope}*" * (slope > 1) + _plus(name, int(y0 - slope * x0))
+    term = f"{slope}*{name}" if slope > 1 else name
+    return _plus(term, int(y0 - slope * x0))
 
 
 def _quotient(name: str, points: list[tuple[Shape, int]]) -> str:
@@ -104,5 +105,8 @@ def _quotient(name: str, points: list[tuple[Shape, int]]) -> str:
     return f"({_plus(name, offset)})//{divisor}" if offset else f"{name}//{divisor}"
 
 
-def _plus(name: str, offset: int) -> str:
-    return name + f" {'+-'[offset < 0]} {abs(offset)}" * (offset != 0)
+def _plus(term: str, offset: int) -> str:
+    if offset == 0:
+        return term
+    sign = "-" if offset < 0 else "+"
+    return f"{term} {sign} {abs(offset)}"

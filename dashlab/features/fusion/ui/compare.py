@@ -42,7 +42,8 @@ def compare_view(run: Record) -> None:
 def _sides(controls: Controls) -> tuple[CaptureFusion, CaptureFusion]:
     shapes = controls.start.run.stream.shapes()
     default = _FREEZING if controls.start.freezing else _SHAPES if controls.is_example and shapes[1:] else _MODES
-    between = controls.choose("Compare", [_MODES, *[_SHAPES] * bool(shapes[0]), _FREEZING], default)
+    options = [_MODES, _SHAPES, _FREEZING] if shapes[0] else [_MODES, _FREEZING]
+    between = controls.choose("Compare", options, default)
     if between == _SHAPES:
         smallest, largest = (pick(shapes, key=lambda shape: math.prod(shape.values())) for pick in (min, max))
         if smallest == largest:
@@ -59,8 +60,10 @@ def _sides(controls: Controls) -> tuple[CaptureFusion, CaptureFusion]:
 
 def _side(key: str, name: str, report: FusionReport, marked: list[tuple[int, int]]) -> None:
     plans, titles = plans_of(report), plan_titles(report.graphs)
-    differing = f", :orange[**{len(marked)} outlined as different**]" * bool(marked)
-    st.markdown(f"**{escape(name)}:** {kernel_counts(plans)}{differing}")
+    heading = f"**{escape(name)}:** {kernel_counts(plans)}"
+    if marked:
+        heading += f", :orange[**{len(marked)} outlined as different**]"
+    st.markdown(heading)
     rows = fold(plans, repeated_layers(plans))
     figure = kernel_graph(plans, rows, titles, marked, with_modules=False)
     show_chart(figure, f"fusion:{key}", "One plan's kernels, with those that the other lacks outlined")
@@ -68,6 +71,8 @@ def _side(key: str, name: str, report: FusionReport, marked: list[tuple[int, int
     for number, index in marked[:_KERNELS_LISTED]:
         kernel = plans[number].kernels[index]
         what = loops_text(kernel) if kernel.loops else f"calls {kernel.function}"
-        names = " + ".join(operator_names(plans[number], kernel)) + f" ({titles[number]})" * (number > 0)
+        names = " + ".join(operator_names(plans[number], kernel))
+        if number > 0:
+            names += f" ({titles[number]})"
         lines.append(f"- **{index + 1}** {escape(names)}: {escape(what)}")
     st.caption("\n".join(lines))

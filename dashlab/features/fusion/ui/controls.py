@@ -137,9 +137,18 @@ def show_breaks(report: FusionReport) -> None:
 def _with_code_spans(text: str) -> str:
     """Torch's messages put code between backticks. They can quote the model, so the rest stays text."""
     parts = re.split(r"`([\w .,:=<>()*+-]+)`", text)
-    prose = [" " * part[:1].isspace() + escape(part) + " " * part[-1:].isspace() for part in parts[::2]]
+    prose = [_escape_keeping_outer_spaces(part) for part in parts[::2]]
     # Any other backtick could pair with one of these, and let what lies beyond it out as Markdown.
     if "`" in "".join(prose) or "``" in text or ":material" in text:
         return escape(text)
     parts[::2] = prose
     return "`".join(parts)
+
+
+def _escape_keeping_outer_spaces(text: str) -> str:
+    escaped = escape(text)
+    if text[:1].isspace():
+        escaped = " " + escaped
+    if text[-1:].isspace():
+        escaped += " "
+    return escaped

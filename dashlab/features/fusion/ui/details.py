@@ -33,7 +33,10 @@ def _language(code: str) -> str:
 def kernel_details(plan: Plan, index: int) -> None:
     kernel = plan.kernels[index]
     kind = "Generated kernel" if kernel.kind == "generated" else "Library call"
-    st.markdown(f"**{kind} {index + 1}**" + f" in {escape(kernel.module)}" * bool(kernel.module))
+    heading = f"**{kind} {index + 1}**"
+    if kernel.module:
+        heading += f" in {escape(kernel.module)}"
+    st.markdown(heading)
     with st.container(horizontal=True, vertical_alignment="center", horizontal_alignment="distribute"):
         traffic = f"Reads {format_size(kernel.read_bytes)}, writes {format_size(kernel.written_bytes)}"
         st.markdown(traffic, help=_ESTIMATE, width="content")
@@ -43,7 +46,10 @@ def kernel_details(plan: Plan, index: int) -> None:
     lines = []
     for (source, code), on_line in groupby(operators, lambda operator: (_source(operator), operator.code)):
         names = escape(", ".join(operator.name for operator in on_line))
-        lines.append(f"- **{names}** at {escape(source)}" + f"  \n  :small[:gray[{escape(code)}]]" * bool(code))
+        line = f"- **{names}** at {escape(source)}"
+        if code:
+            line += f"  \n  :small[:gray[{escape(code)}]]"
+        lines.append(line)
     st.markdown("\n".join(lines[-_LINES_SHOWN:]))
     if kernel.kind == "library":
         st.markdown(f"It calls {escape(kernel.function)}.")
@@ -54,10 +60,10 @@ def kernel_details(plan: Plan, index: int) -> None:
         if index in (refusal.first, refusal.second):
             other = refusal.first + refusal.second - index
             reason = f"Inductor says “{escape(refusal.reason)}”." if refusal.reason else "Inductor logged no reason."
-            reading = read_refusal(plan, refusal)
-            st.markdown(
-                f"**Not fused with {other + 1}.** {reason}" + f" *Our reading:* {escape(reading)}" * bool(reading)
-            )
+            text = f"**Not fused with {other + 1}.** {reason}"
+            if reading := read_refusal(plan, refusal):
+                text += f" *Our reading:* {escape(reading)}"
+            st.markdown(text)
 
 
 @st.dialog("Generated code", width="large")
@@ -100,10 +106,13 @@ def removed_table(plans: list[Plan], titles: list[str]) -> None:
     if not rows:
         st.markdown("Fusion removed no intermediate: every operator's result is written to memory.")
         return
-    st.caption(
+    caption = (
         "Eager code writes each of these to memory. Here they stay inside a kernel, and one that several kernels "
-        "need is computed again in each." + f" {ABSORBED}" * any(p.absorbed for p in plans)
+        "need is computed again in each."
     )
+    if any(plan.absorbed for plan in plans):
+        caption += f" {ABSORBED}"
+    st.caption(caption)
     _table(rows, "removed intermediates", column_config=size_columns({"Size": "Computed from its shape"}, 1, "KiB"))
 
 

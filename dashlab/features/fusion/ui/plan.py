@@ -76,7 +76,10 @@ def _explorer(report: FusionReport) -> None:
     with side.container(height=_HEIGHT - 55, key="kernel_details", gap="xsmall"):
         if selected:
             kernel_details(plans[selected[0]], selected[1])
-        st.caption("Click a kernel to see it here, or a folded module to open it." + " The plan scrolls." * scrolls)
+        hint = "Click a kernel to see it here, or a folded module to open it."
+        if scrolls:
+            hint += " The plan scrolls."
+        st.caption(hint)
 
 
 def _most_fused(plans: list[Plan], rows: list[Row]) -> tuple[int, int] | None:

@@ -51,7 +51,8 @@ def _recompiles(report: FusionReport) -> None:
         text = f"- **Step {step + 1}** ({escape(format_shape(shape))}) {outcome}."
         for guard in failed[:1]:
             text += f" Failed guard: **{escape(sentences.readable(guard.condition))}**"
-            text += f" :gray[\\({escape(guard.source.replace(': ', ', ', 1))}\\)]" * bool(guard.source)
+            if guard.source:
+                text += f" :gray[\\({escape(guard.source.replace(': ', ', ', 1))}\\)]"
             text += f". {escape(read_failure(guard, shape))} {escape(sentences.other_failures(failed))}"
         return text
 
@@ -60,7 +61,8 @@ def _recompiles(report: FusionReport) -> None:
         line(graph.step, f"compiled graph {number} {escape(sentences.resumed_at(graph))}".strip(), graph.failed_guards)
         for number, graph in again[:_RECOMPILES_LISTED]
     ]
-    lines += [f"- The table has the other {len(again) - len(lines):,}."] * (len(again) > len(lines))
+    if len(again) > len(lines):
+        lines.append(f"- The table has the other {len(again) - len(lines):,}.")
     if hit := report.limit_hit:
         outcome = f":red[reached the limit of {hit.limit}]: from here on, new shapes run eagerly with no error"
         lines.append(line(hit.step, outcome, hit.failed_guards))

@@ -22,8 +22,10 @@ class AspectPlan:
         self._side = side = int(round_up(sizes.max(), multiple))
 
         def plan(short: Ints, ends_square: bool) -> BucketPlan | None:
-            lengths, counts = np.unique(np.r_[short, [side] * ends_square].astype(np.int64), return_counts=True)
-            counts[-1:] -= ends_square
+            sides = np.r_[short, side] if ends_square else short
+            lengths, counts = np.unique(sides.astype(np.int64), return_counts=True)
+            if ends_square:
+                counts[-1] -= 1  # the added square is no image
             of_short = (lambda size: cost(size * side)) if cost else (lambda size: size * side)
             return BucketPlan(lengths, counts, most, multiple, of_short) if len(lengths) else None
 

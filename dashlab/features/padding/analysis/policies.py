@@ -39,11 +39,12 @@ class Policy:
     @property
     def name(self) -> str:
         buckets = "bucket" if self.count == 1 else "buckets"
+        powers = "powers" if self.count > 1 else "power"
         return {
             "none": "No padding",
             "longest": "Longest in the batch",
             "multiple": f"Multiple of {self.multiple:,}",
-            "powers": f"{self.count} power{'s' * (self.count > 1)} of two" if self.count else "Powers of two",
+            "powers": f"{self.count} {powers} of two" if self.count else "Powers of two",
             "maximum": "The maximum",
             "own": "Your buckets",
             "best": f"Best {self.count} {buckets}",
@@ -55,10 +56,12 @@ class Policy:
 
     @property
     def description(self) -> str:
-        mixing = " Batches form on arrival, and take the bucket of their longest request."
-        queueing = " It is batched with others of its bucket."
-        is_bucketed = self.kind in ("powers", "own", "best", "aspect")
-        return DESCRIPTIONS[self.kind] + (mixing if self.mixed else queueing) * is_bucketed
+        text = DESCRIPTIONS[self.kind]
+        if self.kind not in ("powers", "own", "best", "aspect"):
+            return text
+        if self.mixed:
+            return f"{text} Batches form on arrival, and take the bucket of their longest request."
+        return f"{text} It is batched with others of its bucket."
 
 
 @dataclass(frozen=True)

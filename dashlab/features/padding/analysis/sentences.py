@@ -26,9 +26,8 @@ def policies_sentence(traffic: Traffic, settings: PolicySettings) -> str:
             f"{count_of(settings.count, 'aspect ratio')} {waste['aspect']}."
         )
     powers, best = by_kind["powers"].name, count_of(settings.count, "bucket")
-    return (
-        f"{start}, {powers} waste{'s' * (settings.count == 1)} {waste['powers']}, and the best {best} {waste['best']}."
-    )
+    verb = "wastes" if settings.count == 1 else "waste"
+    return f"{start}, {powers} {verb} {waste['powers']}, and the best {best} {waste['best']}."
 
 
 def policy_sentence(traffic: Traffic, policy: Policy) -> str:
@@ -46,8 +45,10 @@ def plan_sentence(traffic: Traffic, policy: Policy) -> str:
     share, unit = curve[-1], "FLOPs" if policy.by_flops and traffic.cost else unit_of(traffic)
     if found < policy.count:
         return f"More than {count_of(found, 'bucket')} would gain nothing: padding is then {share:.1%} of {unit}."
-    one = f", against {curve[0]:.1%} with one" * (found > 1)
-    return f"With the best {count_of(found, 'bucket')}, padding is {share:.1%} of {unit}{one}."
+    text = f"With the best {count_of(found, 'bucket')}, padding is {share:.1%} of {unit}"
+    if found > 1:
+        text += f", against {curve[0]:.1%} with one"
+    return f"{text}."
 
 
 def list_warnings(traffic: Traffic, policy: Policy) -> list[str]:
@@ -69,9 +70,12 @@ def cost_sentence(cost: FlopCost, images: bool) -> str:
     terms = ((cost.constant, ""), (cost.linear, " × n"), (cost.quadratic, " × n²"))
     formula = " + ".join(f"{weight:,.0f}{power}" for weight, power in terms if round(weight))
     fit = f"to within {cost.misfit:.1%}" if cost.misfit >= 1e-3 else "exactly"
+    sizes = ", ".join(map(str, cost.counted_at))
+    if images:
+        sizes = f"sides of {sizes}"
     return (
         f"A request of {'n pixels' if images else 'length n'} takes {formula} FLOPs in matrix products, convolutions "
-        f"and attention. That fits the counts at {'sides of ' * images}{', '.join(map(str, cost.counted_at))} {fit}."
+        f"and attention. That fits the counts at {sizes} {fit}."
     )
 
 
@@ -84,14 +88,16 @@ def memory_sentence(traffic: Traffic, policies: list[Policy], weighing: Weighing
     waste = {policy: traffic.waste(policy).padding_fraction for policy in batched}
     least = min(batched, key=lambda policy: (fitting[policy], waste[policy]))
     other = next((p for p in batched if p.kind == "longest" and p != least), max(batched, key=fitting.__getitem__))
+    text = f"“{least.name}” reserves the least"
+    if least.kind != "none":
+        text += " of the batched policies"
+    text += f", {format_size(fitting[least])}, with {waste[least]:.0%} padding."
+    if other != least:
+        text += f" “{other.name}” reserves {format_size(fitting[other])}, with {waste[other]:.0%}."
     # The order can change the figures several times over, and the page's is not that of arrival until it is set so.
-    first = (
-        f"In {order} order, " * (order != "given")
-        + f"“{least.name}” reserves the least{' of the batched policies' * (least.kind != 'none')}, "
-        + f"{format_size(fitting[least])}, with {waste[least]:.0%} padding."
-    )
-    second = f" “{other.name}” reserves {format_size(fitting[other])}, with {waste[other]:.0%}."
-    return first + second * (other != least)
+    if order != "given":
+        text = f"In {order} order, {text}"
+    return text
 
 
 def sampling_sentence(traffic: Traffic, policies: list[Policy], steps: int, order: str) -> str:

@@ -55,8 +55,11 @@ class Traffic:
             return [[size] for size in plan.boundaries(policy.count)]
         if policy.kind == "powers" and not self.log.is_images:
             return [[size] for size in powers_of_two(longest, policy.count)]
-        if policy.kind == "own":  # what is longer than them all still has to run
-            return [[size] for size in (*policy.boundaries, *[longest] * (longest > policy.boundaries[-1]))]
+        if policy.kind == "own":
+            buckets = [[size] for size in policy.boundaries]
+            if longest > policy.boundaries[-1]:  # what is longer than them all still has to run
+                buckets.append([longest])
+            return buckets
         if policy.kind == "maximum":
             return [self.log.sizes.max(axis=0).tolist()]
         return [[policy.long_side] * 2] if policy.kind == "resize" else []

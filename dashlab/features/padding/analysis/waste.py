@@ -45,8 +45,10 @@ def worst_index(batches: Batches, cost: Cost | None) -> int:
 def measure_waste(batches: Batches, cost: Cost | None, real_elements: float, real_flops: float) -> Waste:
     padded = float(batch_costs(batches, None).sum())
     flops = float(batch_costs(batches, cost).sum()) if cost else None
-    # Sums in another order differ in their last digits.
-    wasted_flops = None if flops is None else max(0.0, flops - real_flops) * (padded > real_elements)
+    wasted_flops = None
+    if flops is not None:
+        # Sums in another order differ in their last digits.
+        wasted_flops = max(0.0, flops - real_flops) if padded > real_elements else 0.0
     worst = worst_index(batches, cost)
     filled = elements(batches.members(worst)).mean() / batches.padded_elements[worst]
     requests = _requests_by_shape(batches)
@@ -65,7 +67,9 @@ def measure_waste(batches: Batches, cost: Cost | None, real_elements: float, rea
 
 def _requests_by_shape(batches: Batches) -> Floats:
     """A batch that is short only because the log ends counts as a full one, since traffic does not end."""
-    key = batches.padded[:, 0]
-    for column in [*batches.padded.T[1:], *[batches.rows] * (batches.full_rows is None)]:
+    key, *columns = batches.padded.T
+    if batches.full_rows is None:
+        columns.append(batches.rows)
+    for column in columns:
         key = distinct(key)[1] * (int(column.max()) + 1) + column
     return np.bincount(distinct(key)[1], weights=batches.rows).astype(float)

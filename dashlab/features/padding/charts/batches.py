@@ -107,7 +107,10 @@ def length_histogram(lengths: Ints, counts: Ints, boundaries: list[int], title: 
             label = {"x": (last := x), "y": peak, "text": f"{size:,}", "textangle": -90, "yanchor": "bottom"}
             labels.append(label | {"showarrow": False, "font": {"size": 12}})
     ticks = {"type": "log", "tickvals": [n * 10**p for p in range(10) for n in (1, 3)]} if is_log else {}
-    x_axis = {"title": {"text": style.as_text(title, 40) + ", log scale" * is_log}, "tickformat": ",d"} | ticks
+    x_title = style.as_text(title, 40)
+    if is_log:
+        x_title += ", log scale"
+    x_axis = {"title": {"text": x_title}, "tickformat": ",d"} | ticks
     layout = {
         "annotations": labels,
         "showlegend": False,

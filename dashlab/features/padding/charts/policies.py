@@ -91,15 +91,9 @@ def trade_off(points: dict[str, tuple[float, PolicyMemory]], unit: str, chosen: 
     ]
     dots = {"x": waste, "y": y, "mode": "markers", "marker": marker, "hovertext": tips, "hoverinfo": "text"}
     dots |= {"customdata": names, "showlegend": False, "unselected": {"marker": {"opacity": 1}}, "cliponaxis": False}
+    texts = [f"{name}: fails" if memory.ooms else name for name, memory in zip(names, memories, strict=True)]
     layout = {
-        "annotations": _labels(
-            [n + ": fails" * bool(m.ooms) for n, m in zip(names, memories, strict=True)],
-            waste,
-            y,
-            right,
-            top,
-            height - 86,
-        ),
+        "annotations": _labels(texts, x=waste, y=y, right=right, top=top, pixels=height - 86),
         "showlegend": True,
         "dragmode": False,
         "margin": {"l": 92, "r": 12, "t": 34, "b": 52},

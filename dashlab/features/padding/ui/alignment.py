@@ -73,8 +73,10 @@ def _measurement(sweep: SweepSizes, multiple: int, header: Any) -> None:
     size, time = sweep.fixed[sweep.vary], times[0].time
     verdict = alignment.judge(times, sweep.vary, size, multiple)
     clear = "A difference is clear when the middle halves of the times do not overlap, and the medians are 5% apart."
-    turns = f"The sizes took turns for {time.rounds} rounds." + " It says nothing of a GPU." * (sweep.device == "cpu")
-    badges: list[Badge] = [(verdict.name.capitalize(), "gray", clear), (f"Measured on {time.device}", "green", turns)]
+    method = f"The sizes took turns for {time.rounds} rounds."
+    if sweep.device == "cpu":
+        method += " It says nothing of a GPU."
+    badges: list[Badge] = [(verdict.name.capitalize(), "gray", clear), (f"Measured on {time.device}", "green", method)]
     lead_with(header, verdict.text, badges)
     with left:
         figure = neighbouring_sizes(times, sweep.vary, multiple, alignment.compared_sizes(size, multiple), _HEIGHT)
@@ -108,7 +110,7 @@ def _rule(run: Record) -> None:
             "Concerns cuBLAS": alignment.concerns_cublas(product),
             "Calls": product.calls,
             "FLOPs": 100 * product.flops / max(1, total),
-            "Source line": f"{product.file}:{product.line}" * bool(product.line),
+            "Source line": f"{product.file}:{product.line}" if product.line else "",
         }
         for product in found.products
         if alignment.misses(product)

@@ -52,7 +52,8 @@ def memory_view(scene: PaddingChoice, header: Any) -> None:
         (f"Requests {weighing.requests}", "blue" if job.run.predict else "green", " ".join(weighing.warnings)),
         ("Placement replayed", "blue", f"Through a model of the {job.choice}."),
     ]
-    badges += [("Sampled", "orange", sampling)] * any(traffic.waste(p).batches > steps for p in scene.policies)
+    if any(traffic.waste(policy).batches > steps for policy in scene.policies):
+        badges.append(("Sampled", "orange", sampling))
     lead_with_waste(header, say.memory_sentence(traffic, scene.policies, weighing, order), scene, badges)
     with picture:
         chosen = _pick_on_chart(scene, weighing)
@@ -65,8 +66,10 @@ def memory_view(scene: PaddingChoice, header: Any) -> None:
     controls.button(
         f"Explore “{chosen}” on the other pages", help=lent, on_click=lend_stream, args=[chosen, job.streams[chosen]]
     )
-    as_they_came = " For the order of arrival, set the sidebar's order to *given*." * (order != "given")
-    st.caption(f"Click a point to pick it. {sampling}{as_they_came}")
+    caption = f"Click a point to pick it. {sampling}"
+    if order != "given":
+        caption += " For the order of arrival, set the sidebar's order to *given*."
+    st.caption(caption)
     times = _times(timing) if timed else None
     _table(scene, weighing, times)
     for name, error in ((times.errors if times else {}) | weighing.errors).items():

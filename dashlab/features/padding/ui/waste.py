@@ -93,7 +93,10 @@ def policies_view(scene: PaddingChoice, header: Any) -> None:
 
 def choose_policy(place: Any, policies: list[Policy], usual: str, name: str) -> Policy:
     """By kind, so that the choice outlives a change of K."""
-    named = {f"{policy.kind}:{policy.multiple * (policy.kind == 'multiple')}": policy for policy in policies}
+    named = {}
+    for policy in policies:
+        multiple = policy.multiple if policy.kind == "multiple" else 0
+        named[f"{policy.kind}:{multiple}"] = policy
     first = next((i for i, policy in enumerate(policies) if policy.kind == usual), 0)
     chosen = place.selectbox(
         "Policy", named, first, lambda key: named[key].name, label_visibility="collapsed", **padding_state(name)

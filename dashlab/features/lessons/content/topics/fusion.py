@@ -47,10 +47,12 @@ def conclude(reports: list[FusionReport], reduce: str, width: int) -> Conclusion
     lines = {operator.line: operator.code for plan in static for operator in plan.operators if operator.code}
     forward = "".join(f"\n    {code}" for _, code in sorted(lines.items()))
     absorbed = ", ".join(dict.fromkeys(f"`{operator.name}`" for plan in static for operator in plan.absorbed))
-    notes = [Evidence(f"The compiler rewrote {absorbed} away before fusing.")] * bool(absorbed)
+    cases = [_case(each, *plans[each]) for each in WIDTHS]
+    if absorbed:
+        cases.append(Evidence(f"The compiler rewrote {absorbed} away before fusing."))
     return Conclusion(
         f"Static, {plan_sentence(_serving(reports[0], width))} Dynamic, it is {kernel_counts(dynamic)}.",
-        [_case(each, *plans[each]) for each in WIDTHS] + notes,
+        cases,
         charts,
         [f"Previewed for {reports[0].device}: no kernel was built"],
         f"def forward(self, x):{forward}\n\nx = torch.randn(1024, {width})\n"

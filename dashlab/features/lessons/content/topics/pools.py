@@ -18,19 +18,23 @@ _NO_GPU = (
 
 def _snippets(size: int, use: str, gpu: bool) -> TimeSnippets:
     name, device = ("GPU", "cuda") if gpu else ("CPU", "cpu")
-    touch = "x.fill_(1)\n" * (use == "filled")
-    variants = {
-        # On a GPU, torch.empty is itself served by a pool unless that is emptied.
-        f"{name}, direct": f"x = new()\n{touch}del x" + "\ntorch.cuda.empty_cache()" * gpu,
-        f"{name}, pool": f"x = pool.pop()\n{touch}pool.append(x)",
-    }
+    touch = "x.fill_(1)\n" if use == "filled" else ""
+    direct = f"x = new()\n{touch}del x"
+    if gpu:  # there, torch.empty is itself served by a pool unless that is emptied
+        direct += "\ntorch.cuda.empty_cache()"
+    variants = {f"{name}, direct": direct, f"{name}, pool": f"x = pool.pop()\n{touch}pool.append(x)"}
     setup = f'new = lambda: torch.empty({size}, dtype=torch.uint8, device="{device}")\n'
-    setup += "with torch.cuda.stream(torch.cuda.Stream()):  # in a segment of its own\n    " * gpu + "pool = [new()]"
+    if gpu:
+        setup += "with torch.cuda.stream(torch.cuda.Stream()):  # in a segment of its own\n    "
+    setup += "pool = [new()]"
     return TimeSnippets(setup, variants, "cuda" if gpu else "cpu")
 
 
 def jobs(size: int, use: str, cuda: bool = False) -> list[TimeSnippets]:
-    return [_snippets(each, use, gpu) for gpu in (False, *[True] * cuda) for each in SIZES]
+    snippets = [_snippets(each, use, gpu=False) for each in SIZES]
+    if cuda:
+        snippets += [_snippets(each, use, gpu=True) for each in SIZES]
+    return snippets
 
 
 def _case(size: int, times: Timings) -> Evidence:

@@ -26,7 +26,11 @@ for tokens in batches:
 
 
 def _marked(name: str) -> str:
-    return f"the {name}" if name == DEFAULT else f"`{name}`" + " after each step" * name.endswith("()")
+    if name == DEFAULT:
+        return f"the {name}"
+    if name.endswith("()"):
+        return f"`{name}` after each step"
+    return f"`{name}`"
 
 
 def jobs(order: Order) -> list[Compare]:

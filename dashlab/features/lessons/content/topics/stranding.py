@@ -34,13 +34,15 @@ def conclude(results: list[object], small: int, segments: str) -> Conclusion:
     runs = {each: AnalysedRun(_script(each).run(choice)) for each in SMALL}
     real = Replay(TRANSFORMER, choice)
     shown = runs[small]
-    setting = f"# PYTORCH_CUDA_ALLOC_CONF={SEGMENTS[segments]}\n" * bool(SEGMENTS[segments])
+    code = _script(small).code
+    if SEGMENTS[segments]:
+        code = f"# PYTORCH_CUDA_ALLOC_CONF={SEGMENTS[segments]}\n{code}"
     return Conclusion(
         f"After `empty_cache()`, a tensor of {size(small)} strands {size(shown.usage.stranded[-1])}.",
         [_case(runs[each], each) for each in SMALL],
         {"What is reserved after empty_cache": named_blocks(shown)},
         SCRIPTED,
-        setting + _script(small).code,
+        code,
         PageLink("pages/blocks.py", "Find stranded segments in a real model", real, view="Stranded segments"),
         run=shown.run,
     )

@@ -31,10 +31,12 @@ def conclude(results: list[ChainReport], name: str, stage: str) -> Conclusion:
     chain, report = CHAINS[name], reports[name]
     number = min(STAGES.index(stage), len(report.links) - 1)
     link = report.links[number]
-    failed = "The view fails, so this is its input. " * (number < STAGES.index(stage))
+    sentence = link_sentence(report, number)
+    if number < STAGES.index(stage):
+        sentence = f"The view fails, so this is its input. {sentence}"
     state = {"chain": chain.expression, "chain_size": ", ".join(map(str, chain.size))}
     return Conclusion(
-        failed + link_sentence(report, number),
+        sentence,
         [_case(CHAINS[each], reports[each]) for each in CHAINS],
         {"The tensor's grid above its storage": stride_map(link, report.links[0].layout.elements)},
         [f"Strides {report.provenance}"],
