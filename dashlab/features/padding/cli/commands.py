@@ -2,7 +2,7 @@
 
 import json
 from argparse import Namespace
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -20,9 +20,12 @@ from dashlab.features.padding.analysis.alignment import (
     sweep_job,
     throughput_sentence,
 )
-from dashlab.features.padding.analysis.policy_streams import memory_job, time_job
+from dashlab.features.padding.analysis.policies import Policy
+from dashlab.features.padding.analysis.policy_streams import Feed, memory_job, time_job
+from dashlab.features.padding.analysis.traffic import Traffic
 from dashlab.features.padding.cli import flags as padding_flags
 from dashlab.features.padding.records.alignment import ListProducts, SweepSquares
+from dashlab.features.padding.records.studies import PolicyTimes
 from dashlab.formats.atomic import check_writable, write_atomically
 from dashlab.records.cards import parse_capacity
 from dashlab.records.errors import InputError
@@ -50,69 +53,109 @@ def buckets(arguments: Namespace) -> None:
     print_result(result, [*lines, "", "Computed from the log."], arguments.json)
 
 
+@dataclass
+class _PolicyReport:
+    """What `padding` prints. It starts with the waste, and memory and time add to it."""
+
+    rows: dict[str, dict[str, Any]]  # of the JSON, by policy
+    columns: dict[str, list[str]]  # of the table, by title
+    provenance: dict[str, str]
+    notes: list[str]
+    warnings: list[str]
+    errors: dict[str, Message] = field(default_factory=dict)  # by policy
+
+
 def padding(arguments: Namespace) -> None:
     """Compare padding policies on a log or a stream: their waste, their shapes, and a model's memory and time."""
     if (arguments.memory or arguments.time) and not arguments.model:
         raise InputError("--memory and --time need a model, as in --model transformer.")
-    traffic, settings, fed = padding_flags.read_traffic(arguments)
-    policies, cached = traffic.policies(settings), not arguments.no_cache
+    traffic, settings, run_and_feed = padding_flags.read_traffic(arguments)
+    policies = traffic.policies(settings)
+    report = _waste_report(traffic, policies, settings.batch)
+    if arguments.compile not in (None, "off"):
+        report.warnings.append("The policies are run without compiling.")
+    if run_and_feed:
+        run, feed = run_and_feed
+        if arguments.memory:
+            _add_memory(report, arguments, run=run, feed=feed, traffic=traffic, policies=policies)
+        if arguments.time:
+            _add_time(report, finish(time_job(run, feed, traffic, policies), not arguments.no_cache))
+    result = say.log_as_json(traffic) | {
+        "policies": list(report.rows.values()),
+        "provenance": report.provenance,
+        "warnings": report.warnings + [f"{name}: {error}" for name, error in report.errors.items()],
+    }
+    lines = [say.policies_sentence(traffic, settings), "", *_column_lines(report.columns), "", *report.notes]
+    print_result(result, lines, arguments.json)
+
+
+def _waste_report(traffic: Traffic, policies: list[Policy], batch: int) -> _PolicyReport:
     rows: dict[str, dict[str, Any]] = {
         p.name: {"name": p.name, "kind": p.kind, **asdict(traffic.waste(p))} for p in policies
     }
-    table = {
-        "Padding": [f"{row['padding_fraction']:.1%}" for row in rows.values()],
-        **({"Of FLOPs": [f"{row['wasted_flops_fraction']:.1%}" for row in rows.values()]} if traffic.cost else {}),
-        "Shapes": [f"{row['distinct_shapes']:,}" for row in rows.values()],
-        "Top three": [f"{row['top_three_share']:.0%}" for row in rows.values()],
-        "Worst batch": [str(traffic.waste(policy).worst_batch) for policy in policies],
-    }
+    columns = {"Policy": list(rows), "Padding": [f"{row['padding_fraction']:.1%}" for row in rows.values()]}
+    if traffic.cost:
+        columns["Of FLOPs"] = [f"{row['wasted_flops_fraction']:.1%}" for row in rows.values()]
+    columns["Shapes"] = [f"{row['distinct_shapes']:,}" for row in rows.values()]
+    columns["Top three"] = [f"{row['top_three_share']:.0%}" for row in rows.values()]
+    columns["Worst batch"] = [str(traffic.waste(policy).worst_batch) for policy in policies]
     warnings = traffic.log.warnings + [w for p in policies if p.kind == "own" for w in say.list_warnings(traffic, p)]
-    warnings += ["The policies are run without compiling."] * (arguments.compile not in (None, "off"))
-    provenance = {"waste": "computed"}
-    errors: dict[str, Message] = {}
-    notes = [f"Computed from {count_of(len(traffic.log), 'request')}, in batches of {settings.batch:,}."]
-    notes += [say.cost_sentence(traffic.cost, traffic.log.is_images)] if traffic.cost else []
-    if fed and arguments.memory:
-        choice = flags.allocator_choice(arguments, AllocatorChoice(capacity_bytes=parse_capacity(fed[0].target)))
-        steps = fed[0].stream.steps or DEFAULT_STEPS
-        weighing = finish(memory_job(*fed, traffic, policies, steps, choice), cached)
-        memory = [weighing.memory.get(name) for name in rows]
-        table["Reserved"] = [
-            "-" if not m else "fails" if m.ooms else format_size(m.peak_reserved_bytes) for m in memory
-        ]
-        table["Frag."] = [f"{m.fragmentation:.0%}" if m else "-" for m in memory]
-        for row, figures in zip(rows.values(), memory, strict=True):
-            row["memory"] = figures and asdict(figures)
-        provenance |= {"requests": weighing.requests, "placement": "replayed"}
-        notes += [say.memory_sentence(traffic, policies, weighing, fed[0].stream.order)]
-        notes += [f"Requests {weighing.requests}. Placement replayed: {choice}."]
-        warnings += weighing.warnings
-        sampling = say.sampling_sentence(traffic, policies, steps, fed[0].stream.order)
-        (warnings if any(row["batches"] > steps for row in rows.values()) else notes).append(sampling)
-        errors |= weighing.errors
-    if fed and arguments.time:
-        times = finish(time_job(*fed, traffic, policies), cached)
-        table["Time per request"] = [str(times.per_request.get(name, "-")) for name in rows]
-        for name, row in rows.items():
-            row["time_per_request"] = asdict(times.per_request[name]) if name in times.per_request else None
-        provenance["time"] = f"measured on {next(iter(times.per_request.values())).device}"
-        notes.append(f"Time {provenance['time']}, on batches that stand for the rest; quartiles in brackets.")
-        errors |= times.errors
-    warnings += [f"{name}: {error}" for name, error in errors.items()]
-    result = say.log_as_json(traffic) | {"policies": [*rows.values()], "provenance": provenance, "warnings": warnings}
-    lines = [say.policies_sentence(traffic, settings), "", *_column_lines({"Policy": list(rows)} | table), "", *notes]
-    print_result(result, lines, arguments.json)
+    notes = [f"Computed from {count_of(len(traffic.log), 'request')}, in batches of {batch:,}."]
+    if traffic.cost:
+        notes.append(say.cost_sentence(traffic.cost, traffic.log.is_images))
+    return _PolicyReport(rows, columns, provenance={"waste": "computed"}, notes=notes, warnings=warnings)
+
+
+def _add_memory(
+    report: _PolicyReport, arguments: Namespace, *, run: Record, feed: Feed, traffic: Traffic, policies: list[Policy]
+) -> None:
+    choice = flags.allocator_choice(arguments, AllocatorChoice(capacity_bytes=parse_capacity(run.target)))
+    steps = run.stream.steps or DEFAULT_STEPS
+    job = memory_job(run, feed, traffic=traffic, policies=policies, steps=steps, choice=choice)
+    weighing = finish(job, not arguments.no_cache)
+    memory = [weighing.memory.get(name) for name in report.rows]
+    report.columns["Reserved"] = [
+        "-" if not m else "fails" if m.ooms else format_size(m.peak_reserved_bytes) for m in memory
+    ]
+    report.columns["Frag."] = [f"{m.fragmentation:.0%}" if m else "-" for m in memory]
+    for row, figures in zip(report.rows.values(), memory, strict=True):
+        row["memory"] = figures and asdict(figures)
+    report.provenance |= {"requests": weighing.requests, "placement": "replayed"}
+    report.notes.append(say.memory_sentence(traffic, policies, weighing, run.stream.order))
+    report.notes.append(f"Requests {weighing.requests}. Placement replayed: {choice}.")
+    report.warnings += weighing.warnings
+    sampling = say.sampling_sentence(traffic, policies, steps, run.stream.order)
+    if any(row["batches"] > steps for row in report.rows.values()):
+        report.warnings.append(sampling)
+    else:
+        report.notes.append(sampling)
+    report.errors |= weighing.errors
+
+
+def _add_time(report: _PolicyReport, times: PolicyTimes) -> None:
+    report.columns["Time per request"] = [str(times.per_request.get(name, "-")) for name in report.rows]
+    for name, row in report.rows.items():
+        row["time_per_request"] = asdict(times.per_request[name]) if name in times.per_request else None
+    measured = f"measured on {next(iter(times.per_request.values())).device}"
+    report.provenance["time"] = measured
+    report.notes.append(f"Time {measured}, on batches that stand for the rest; quartiles in brackets.")
+    report.errors |= times.errors
 
 
 def alignment(arguments: Namespace) -> None:
     """Measure whether padding a size to a multiple pays on this device, and list a model's unaligned products."""
     run, cached = arguments.model and flags.model_spec(arguments), not arguments.no_cache
-    mode = run or Record("", **option_values(arguments, RUN_OPTIONS))
-    dtype = mode.dtype if mode.autocast == "off" else mode.autocast
+    if run:
+        dtype, autocast, device = run.dtype, run.autocast, run.device
+    else:
+        options = option_values(arguments, RUN_OPTIONS)
+        dtype, autocast, device = options["dtype"], options["autocast"], options["device"]
+    if autocast != "off":
+        dtype = autocast
     sizes, multiple = padding_flags.operation_sizes(arguments), arguments.multiple_of
-    sweep = sweep_job(arguments.op, sizes, arguments.vary, multiple, dtype, mode.device)
+    sweep = sweep_job(arguments.op, sizes, vary=arguments.vary, multiple=multiple, dtype=dtype, device=device)
     times = finish(sweep, cached)
-    squares = finish(SweepSquares(dtype, mode.device), cached)
+    squares = finish(SweepSquares(dtype, device), cached)
     verdict = judge(times, sweep.vary, sweep.fixed[sweep.vary], multiple)
     provenance = {"time": f"measured on {times[0].time.device}"}
     result: dict[str, Any] = {"verdict": verdict.name, "provenance": provenance}
