@@ -112,7 +112,8 @@ def _place(plan: Plan, row: Row, top: float) -> tuple[_Box, list[_Box]]:
     if row.folded:
         text, height = f"▸ {row.title[-40:]}: {count_of(len(kernels), 'kernel')}", _LINE + 2 * _PADDING
         hover = tooltip([row.title, f"{len(kernels)} kernels, folded", traffic])
-        return _Box(0, _WIDTH, top, height, hover, "folded"), [_Box(0, _WIDTH, top, height, text, "")]
+        box = _Box(left=0, right=_WIDTH, top=top, height=height, text=hover, kind="folded")
+        return box, [box._replace(text=text, kind="")]
     kernel, names = kernels[0], operator_names(plan, kernels[0])
     library = kernel.kind == "library"
     kinds = [
@@ -125,14 +126,13 @@ def _place(plan: Plan, row: Row, top: float) -> tuple[_Box, list[_Box]]:
     left = _GUTTER[1] if library else _GUTTER[0] - width
     chips = []
     for number, line in enumerate(lines):
-        x = left + 0.5
+        x, y = left + 0.5, top + _PADDING + number * _LINE + 1
         for name, kind in line:
-            chips.append(
-                _Box(x, x + _chip_width(name) - 0.4, top + _PADDING + number * _LINE + 1, _LINE - 2, name, kind)
-            )
+            chips.append(_Box(left=x, right=x + _chip_width(name) - 0.4, top=y, height=_LINE - 2, text=name, kind=kind))
             x += _chip_width(name)
     hover = tooltip([f"{row.kernels[0] + 1}. {' + '.join(names)}", kernel.function, kernel.module, traffic])
-    return _Box(left, left + width, top, len(lines) * _LINE + 2 * _PADDING, hover, kernel.kind), chips
+    height = len(lines) * _LINE + 2 * _PADDING
+    return _Box(left=left, right=left + width, top=top, height=height, text=hover, kind=kernel.kind), chips
 
 
 def _chip_width(name: str) -> float:

@@ -112,7 +112,16 @@ class DynamoWatcher:
         sources = [name for name, _ in arguments]
         symbols = {str(value.node._expr): name for name, value in arguments if isinstance(value, torch.SymInt)}
         fixed = list(_fixed_sizes(arguments))
-        self._unguarded = Compiled(compile_id.frame_id, function, self.step, sources, symbols, failures, plans, fixed)
+        self._unguarded = Compiled(
+            frame=compile_id.frame_id,
+            function=function,
+            step=self.step,
+            sources=sources,
+            symbols=symbols,
+            failures=failures,
+            plans=plans,
+            guards=fixed,
+        )
         self.graphs.append(self._unguarded)
 
         def run(*values: Any) -> Any:
@@ -138,7 +147,15 @@ class DynamoWatcher:
             described = re.search(r"([^\n]+)\n\s*Explanation: (.+)", reason)
             cause, explanation = described.groups() if described else (reason.partition("\n")[0], "")
             hints = list(dict.fromkeys(re.findall(r"Hint: (.+)", reason)))
-            found_break = GraphBreak(cause.strip(), explanation, hints, frame.file, frame.line, frame.code, self.step)
+            found_break = GraphBreak(
+                cause=cause.strip(),
+                explanation=explanation,
+                hints=hints,
+                file=frame.file,
+                line=frame.line,
+                code=frame.code,
+                step=self.step,
+            )
             self.breaks.setdefault((frame.file, frame.line, found_break.cause), found_break)
         return False
 

@@ -82,7 +82,16 @@ def describe(node: Node, stored: bool, name: str = "") -> Operator:
     sizes = [str(size.node.expr if isinstance(size, torch.SymInt) else size) for size in result.shape]
     shown = f"{str(result.dtype).removeprefix('torch.')}[{', '.join(sizes)}]"
     name = name or _name(node)
-    return Operator(name, _module(located), frame.file, frame.line, frame.code, shown, result_bytes(node), stored)
+    return Operator(
+        name=name,
+        module=_module(located),
+        file=frame.file,
+        line=frame.line,
+        code=frame.code,
+        result=shown,
+        result_bytes=result_bytes(node),
+        stored=stored,
+    )
 
 
 def _located(node: Node) -> Node:

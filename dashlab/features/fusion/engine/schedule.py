@@ -65,7 +65,15 @@ class Schedule:
             )
             for kernel, node in zip(self._kernels, self._nodes, strict=True)
         ]
-        return Plan(part, [operators[index] for index in used], kernels, self._refusals, [], "", {})
+        return Plan(
+            part=part,
+            operators=[operators[index] for index in used],
+            kernels=kernels,
+            refusals=self._refusals,
+            absorbed=[],
+            host_code="",
+            kernel_code={},
+        )
 
     def _last(self, group: list[Node]) -> Node:
         """The node that yields the operator's result. In training, statistics saved for backward may follow it."""

@@ -53,7 +53,7 @@ def sweep_job(
                 f"One call would take {flops / 1e9:,.0f} GFLOPs, and a sweep makes over a hundred. On a CPU, choose "
                 f"sizes of up to {_MOST_CPU_FLOPS / 1e9:.0f} GFLOPs."
             )
-    return SweepSizes(operation, fixed, vary, sizes, dtype, device)
+    return SweepSizes(operation=operation, fixed=fixed, vary=vary, sizes=sizes, dtype=dtype, device=device)
 
 
 @dataclass(frozen=True)

@@ -54,7 +54,14 @@ def in_order(sizes: Ints, order: Ints, batch: int) -> Batches:
 
 def _cut(sizes: Ints, order: Ints, starts: Ints, full_rows: int | None) -> Batches:
     longest = np.maximum.reduceat(sizes[order], starts)
-    return Batches(sizes, order, starts, np.diff(starts, append=len(order)), longest, full_rows)
+    return Batches(
+        sizes=sizes,
+        order=order,
+        starts=starts,
+        rows=np.diff(starts, append=len(order)),
+        padded=longest,
+        full_rows=full_rows,
+    )
 
 
 def sorted_in_windows(sizes: Ints, window: int) -> Ints:
@@ -85,4 +92,6 @@ def by_bucket(sizes: Ints, bucket_of: NDArray[np.integer], buckets: Ints, batch:
     starts, bucket = np.concatenate(per_bucket), np.repeat(np.arange(len(buckets)), list(map(len, per_bucket)))
     rows = np.minimum(batch, ends[bucket] - starts)
     ready = np.argsort(np.where(rows == batch, order[starts + rows - 1], len(order)), kind="stable")
-    return Batches(sizes, order, starts[ready], rows[ready], buckets[bucket[ready]], batch)
+    return Batches(
+        sizes=sizes, order=order, starts=starts[ready], rows=rows[ready], padded=buckets[bucket[ready]], full_rows=batch
+    )

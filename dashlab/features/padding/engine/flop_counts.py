@@ -135,7 +135,14 @@ def fit_cost(spec: CountFlops, progress: ReportProgress) -> FlopCost:
         return FlopCost(0, 0, 0, predictable=bool(watch.predictor))
     elements = np.array(list(counted), float) ** len(spec.lengths)
     terms, misfit = _fit_quadratic(elements, np.array(list(counted.values())))
-    return FlopCost(terms[0], terms[1], terms[2], list(counted), misfit, bool(watch.predictor))
+    return FlopCost(
+        constant=terms[0],
+        linear=terms[1],
+        quadratic=terms[2],
+        counted_at=list(counted),
+        misfit=misfit,
+        predictable=bool(watch.predictor),
+    )
 
 
 def _probed_sizes(model: Model, name: str) -> list[int]:
@@ -166,5 +173,19 @@ def list_products(spec: ListProducts, progress: ReportProgress) -> Products:
     products = []
     for key, flops in work.product_flops.most_common():
         op, m, k, n, dtype, along, file, line = key
-        products.append(Product(op, m, k, n, dtype, list(along), work.calls[key], flops, work.modules[key], file, line))
+        products.append(
+            Product(
+                op=op,
+                m=m,
+                k=k,
+                n=n,
+                dtype=dtype,
+                contiguous=list(along),
+                calls=work.calls[key],
+                flops=flops,
+                module=work.modules[key],
+                file=file,
+                line=line,
+            )
+        )
     return Products(shape, products)

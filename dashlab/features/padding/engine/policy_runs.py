@@ -45,8 +45,13 @@ def weigh_policies(spec: WeighPolicies, progress: ReportProgress) -> Weighing:
             errors[name] = Message(error.parts)
             continue
         summary = AnalysedRun(with_allocator(run, spec.choice)).summary
-        peaks = summary.peak_requested_bytes, summary.peak_reserved_bytes
-        memory[name] = PolicyMemory(*peaks, summary.fragmentation, summary.ooms, summary.steps)
+        memory[name] = PolicyMemory(
+            peak_requested_bytes=summary.peak_requested_bytes,
+            peak_reserved_bytes=summary.peak_reserved_bytes,
+            fragmentation=summary.fragmentation,
+            ooms=summary.ooms,
+            steps=summary.steps,
+        )
         requests, warnings = run.source.requests, warnings + run.warnings
     if not memory:
         raise InputError(*next(iter(errors.values())).parts)

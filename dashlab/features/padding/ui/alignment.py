@@ -56,7 +56,7 @@ def _sweep_controls(run: Record) -> tuple[SweepSizes, int]:
         dtype = st.selectbox("Type", dtypes, dtypes.index(usual), width=110, **padding_state(f"dtype:{usual}"))
         again = "Measure again, instead of using the cached times."
         st.button("Rerun", help=again, on_click=_measure_again)
-    return alignment.sweep_job(operation, sizes, vary, multiple, dtype, run.device), multiple
+    return alignment.sweep_job(operation, sizes, vary=vary, multiple=multiple, dtype=dtype, device=run.device), multiple
 
 
 def _measure_again() -> None:

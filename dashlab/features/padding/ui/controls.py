@@ -78,14 +78,14 @@ def padding_controls() -> PaddingChoice:
         st.session_state.traffic = version, Traffic(truncated(requests, longest), cost, MOST_BUCKETS // 2)
     traffic: Traffic = st.session_state.traffic[1]
     return PaddingChoice(
-        traffic,
-        settings,
-        traffic.policies(settings),
-        run,
-        feed,
-        log is not None,
-        longest,
-        cost is None or cost.predictable,
+        traffic=traffic,
+        settings=settings,
+        policies=traffic.policies(settings),
+        run=run,
+        feed=feed,
+        is_log=log is not None,
+        cut_at=longest,
+        predictable=cost is None or cost.predictable,
     )
 
 

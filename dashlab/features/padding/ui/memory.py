@@ -93,7 +93,7 @@ def _job(scene: PaddingChoice, feed: Feed, controls: Any) -> tuple[WeighPolicies
     choice = (
         spec.choice if isinstance(spec, Replay) else AllocatorChoice(capacity_bytes=parse_capacity(scene.run.target))
     )
-    return memory_job(run, feed, scene.traffic, scene.policies, steps, choice), steps
+    return memory_job(run, feed, traffic=scene.traffic, policies=scene.policies, steps=steps, choice=choice), steps
 
 
 def _pick_on_chart(scene: PaddingChoice, weighing: Weighing) -> str:

@@ -46,31 +46,35 @@ def conclude(results: list[Any], used: int) -> Conclusion:
     quicker = "is quicker than" if times["empty"].clearly_below(times["zeros"]) else "is not clearly quicker than"
     filling = Evidence(f"With {used} rows used, `empty` {quicker} `zeros`: {times['empty']} against {times['zeros']}.")
     return Conclusion(
-        f"Growing to {used} rows makes {weights[used]['cat'].allocations} allocations and reserves "
-        f"{size(reserved['cat'])}. The buffer makes {weights[used]['empty'].allocations} and reserves "
-        f"{size(reserved['empty'])}.",
-        [*(_case(each, weights[each]) for each in USED), filling],
-        {
+        sentence=(
+            f"Growing to {used} rows makes {weights[used]['cat'].allocations} allocations and reserves "
+            f"{size(reserved['cat'])}. The buffer makes {weights[used]['empty'].allocations} and reserves "
+            f"{size(reserved['empty'])}."
+        ),
+        cases=[*(_case(each, weights[each]) for each in USED), filling],
+        charts={
             "Peak reserved memory": size_bars(reserved, "peak reserved"),
             "The time to fill it": timing_bars(times, "time to add the rows"),
         },
-        [*RECORDED, f"Times measured on {times['cat'].device}"],
-        Snippets(_setup(used), VARIANTS).code,
-        PageLink(
+        provenance=[*RECORDED, f"Times measured on {times['cat'].device}"],
+        code=Snippets(_setup(used), VARIANTS).code,
+        link=PageLink(
             "pages/blocks.py", "See a decoder's cache move to a new block at each token", _DECODER, view="Whole run"
         ),
     )
 
 
 LESSON = Lesson(
-    "buffers",
-    "Preallocate, or grow?",
-    "A buffer allocated once, at its largest size, takes less memory than one grown with `torch.cat`.",
-    f"Rows of 1 MiB arrive one at a time, as a decoder's keys do. There may be up to {ROOM}.",
-    "Each `cat` holds the old buffer and the new one at once, copies every row again, and asks for more than any block "
-    "that it has freed. A preallocated buffer pays for its whole size, however little is used. `zeros` takes the same "
-    "memory as `empty`, and also writes all of it.",
-    conclude,
-    [Control("used", "Rows used", USED, ROOM)],
-    jobs,
+    slug="buffers",
+    title="Preallocate, or grow?",
+    claim="A buffer allocated once, at its largest size, takes less memory than one grown with `torch.cat`.",
+    setup=f"Rows of 1 MiB arrive one at a time, as a decoder's keys do. There may be up to {ROOM}.",
+    why=(
+        "Each `cat` holds the old buffer and the new one at once, copies every row again, and asks for more than any "
+        "block that it has freed. A preallocated buffer pays for its whole size, however little is used. `zeros` takes "
+        "the same memory as `empty`, and also writes all of it."
+    ),
+    conclude=conclude,
+    controls=[Control("used", "Rows used", USED, ROOM)],
+    jobs=jobs,
 )

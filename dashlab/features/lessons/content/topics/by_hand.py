@@ -109,24 +109,28 @@ def conclude(results: list[object], moves: Moves = OPENING) -> Conclusion:
     analysed = AnalysedRun(script.run())
     cases = [_narrate(analysed, moment, move) for moment, move in enumerate(moves, 1)]
     return Conclusion(
-        cases[-1].text if cases else "Nothing is reserved yet. Allocate something.",
-        cases,
-        {"Segments and their blocks": named_blocks(analysed)},
-        SCRIPTED,
-        script.code,
-        PageLink("pages/blocks.py", "Step through a real model's blocks", TRANSFORMER),
+        sentence=cases[-1].text if cases else "Nothing is reserved yet. Allocate something.",
+        cases=cases,
+        charts={"Segments and their blocks": named_blocks(analysed)},
+        provenance=SCRIPTED,
+        code=script.code,
+        link=PageLink("pages/blocks.py", "Step through a real model's blocks", TRANSFORMER),
         run=analysed.run,
     )
 
 
 LESSON = Lesson(
-    "by-hand",
-    "The allocator, by hand",
-    "If the cache holds enough free bytes, a request is served from it.",
-    "You are the program. Allocate and free, and watch PyTorch's CUDA caching allocator split and merge its blocks.",
-    "The allocator takes segments from the driver: 2 MiB for requests up to 1 MiB, 20 MiB for those under 10 MiB, and "
-    "otherwise just enough. A request takes the smallest free block that holds it, and the rest is split off. "
-    "A freed block merges with free neighbours, but never across segments, and live blocks never move.",
-    conclude,
+    slug="by-hand",
+    title="The allocator, by hand",
+    claim="If the cache holds enough free bytes, a request is served from it.",
+    setup=(
+        "You are the program. Allocate and free, and watch PyTorch's CUDA caching allocator split and merge its blocks."
+    ),
+    why=(
+        "The allocator takes segments from the driver: 2 MiB for requests up to 1 MiB, 20 MiB for those under 10 MiB, "
+        "and otherwise just enough. A request takes the smallest free block that holds it, and the rest is split off. "
+        "A freed block merges with free neighbours, but never across segments, and live blocks never move."
+    ),
+    conclude=conclude,
     by_hand=True,
 )

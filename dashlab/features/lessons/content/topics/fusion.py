@@ -51,25 +51,32 @@ def conclude(reports: list[FusionReport], reduce: str, width: int) -> Conclusion
     if absorbed:
         cases.append(Evidence(f"The compiler rewrote {absorbed} away before fusing."))
     return Conclusion(
-        f"Static, {plan_sentence(_serving(reports[0], width))} Dynamic, it is {kernel_counts(dynamic)}.",
-        cases,
-        charts,
-        [f"Previewed for {reports[0].device}: no kernel was built"],
-        f"def forward(self, x):{forward}\n\nx = torch.randn(1024, {width})\n"
-        "torch.compile(model, dynamic=False)(x)\ntorch.compile(model, dynamic=True)(x)",
-        PageLink("pages/fusion.py", "Compare the two plans", _run(reduce, width), view="Compare"),
+        sentence=f"Static, {plan_sentence(_serving(reports[0], width))} Dynamic, it is {kernel_counts(dynamic)}.",
+        cases=cases,
+        charts=charts,
+        provenance=[f"Previewed for {reports[0].device}: no kernel was built"],
+        code=(
+            f"def forward(self, x):{forward}\n\nx = torch.randn(1024, {width})\n"
+            "torch.compile(model, dynamic=False)(x)\ntorch.compile(model, dynamic=True)(x)"
+        ),
+        link=PageLink("pages/fusion.py", "Compare the two plans", _run(reduce, width), view="Compare"),
     )
 
 
 LESSON = Lesson(
-    "fusion",
-    "Fusion",
-    "Dynamic shapes break fusion: the same model needs more kernels.",
-    "`torch.compile` plans a small model for its exact sizes, and with its sizes as symbols. Each box is a kernel.",
-    "Inductor fuses operators whose loops run over the same range, and it can tell that two symbols are equal without "
-    "knowing their value. What a symbol hides is that a size is small. Only a short reduction of known length is "
-    "unrolled, and that changes which loops match, for better or worse. The count of kernels is not their speed.",
-    conclude,
-    [Control("reduce", "The reduction", ["mean", "softmax"]), Control("width", "Width of a row", WIDTHS, 64)],
-    jobs,
+    slug="fusion",
+    title="Fusion",
+    claim="Dynamic shapes break fusion: the same model needs more kernels.",
+    setup=(
+        "`torch.compile` plans a small model for its exact sizes, and with its sizes as symbols. Each box is a kernel."
+    ),
+    why=(
+        "Inductor fuses operators whose loops run over the same range, and it can tell that two symbols are equal "
+        "without knowing their value. What a symbol hides is that a size is small. Only a short reduction of known "
+        "length is unrolled, and that changes which loops match, for better or worse. The count of kernels is not "
+        "their speed."
+    ),
+    conclude=conclude,
+    controls=[Control("reduce", "The reduction", ["mean", "softmax"]), Control("width", "Width of a row", WIDTHS, 64)],
+    jobs=jobs,
 )

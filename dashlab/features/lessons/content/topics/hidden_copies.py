@@ -35,24 +35,29 @@ def conclude(results: list[CopyReport], batch: int, seq: int) -> Conclusion:
     names = [words.name_shape(report.at), words.difference(report)]
     lines = {place.line: place.code for copy in copies for place in (copy, copy.made_by) if place}
     return Conclusion(
-        words.copies_sentence(report),
-        [_case(report.at), _case(report.against), *others],
-        {"Copies, the largest first": findings_chart(words.pair_up(copies, report.against.copies), names)},
-        [f"Copies {report.provenance}"],
-        "\n".join(f"# transformer.py:{line}\n{code}" for line, code in sorted(lines.items())),
-        PageLink("pages/strides.py", "See every copy and its cause", _run(batch, seq), view="Copies in the model"),
+        sentence=words.copies_sentence(report),
+        cases=[_case(report.at), _case(report.against), *others],
+        charts={"Copies, the largest first": findings_chart(words.pair_up(copies, report.against.copies), names)},
+        provenance=[f"Copies {report.provenance}"],
+        code="\n".join(f"# transformer.py:{line}\n{code}" for line, code in sorted(lines.items())),
+        link=PageLink("pages/strides.py", "See every copy and its cause", _run(batch, seq), view="Copies in the model"),
     )
 
 
 LESSON = Lesson(
-    "hidden-copies",
-    "Hidden copies",
-    "Permuted `q`, `k` and `v` go straight into `@`, and nothing is copied.",
-    "One step of the built-in transformer, which never calls `contiguous()`, is watched for copies at two batch sizes.",
-    "A matrix product can read a transposed matrix where it lies, but it takes one batch dimension. `@` makes that "
-    "by merging batch and heads with `reshape`, which is `view` where the strides allow it and a silent copy where "
-    "they do not.",
-    conclude,
-    [Control("batch", "Batch", [2, 8, 32], 8), Control("seq", "Length", [64, 256])],
-    jobs,
+    slug="hidden-copies",
+    title="Hidden copies",
+    claim="Permuted `q`, `k` and `v` go straight into `@`, and nothing is copied.",
+    setup=(
+        "One step of the built-in transformer, which never calls `contiguous()`, is watched for copies at two batch "
+        "sizes."
+    ),
+    why=(
+        "A matrix product can read a transposed matrix where it lies, but it takes one batch dimension. `@` makes that "
+        "by merging batch and heads with `reshape`, which is `view` where the strides allow it and a silent copy where "
+        "they do not."
+    ),
+    conclude=conclude,
+    controls=[Control("batch", "Batch", [2, 8, 32], 8), Control("seq", "Length", [64, 256])],
+    jobs=jobs,
 )

@@ -23,23 +23,30 @@ def conclude(results: list[Weights], side: int) -> Conclusion:
     }
     asides = {COMPUTED: " It first makes two more tensors, to pass as arguments."}
     return Conclusion(
-        f"For the same result, `where` takes {size(peaks[PLAIN])} and `masked_fill` {size(peaks[FILLED])}.",
-        [Evidence(f"`{line}` takes {size(peaks[line])}.{asides.get(line, '')}", more.get(line)) for line in LINES],
-        {"The memory that each line takes": size_bars(peaks, "peak requested, beyond the inputs")},
-        ["Requests measured on CPU"],
-        "\n".join([jobs(side)[0].setup, "", *LINES]),
-        PageLink("pages/blocks.py", "See which temporaries fill a real peak", TRANSFORMER, view="What fills the peak"),
+        sentence=f"For the same result, `where` takes {size(peaks[PLAIN])} and `masked_fill` {size(peaks[FILLED])}.",
+        cases=[
+            Evidence(f"`{line}` takes {size(peaks[line])}.{asides.get(line, '')}", more.get(line)) for line in LINES
+        ],
+        charts={"The memory that each line takes": size_bars(peaks, "peak requested, beyond the inputs")},
+        provenance=["Requests measured on CPU"],
+        code="\n".join([jobs(side)[0].setup, "", *LINES]),
+        link=PageLink(
+            "pages/blocks.py", "See which temporaries fill a real peak", TRANSFORMER, view="What fills the peak"
+        ),
     )
 
 
 LESSON = Lesson(
-    "masks",
-    "where and masked_fill",
-    "Given the same tensors, `torch.where` copies both branches, so `masked_fill` takes less memory.",
-    "Each line runs once on square float32 tensors, and every allocation that it makes is counted.",
-    "An operator allocates its result. Python computes the arguments before the call, so `a * 2` and `b + 1` are whole "
-    "tensors whichever function receives them. An in-place operator needs no result, and overwrites its input.",
-    conclude,
-    [Control("side", "Side of the tensors", [512, 1024, 2048], 1024)],
-    jobs,
+    slug="masks",
+    title="where and masked_fill",
+    claim="Given the same tensors, `torch.where` copies both branches, so `masked_fill` takes less memory.",
+    setup="Each line runs once on square float32 tensors, and every allocation that it makes is counted.",
+    why=(
+        "An operator allocates its result. Python computes the arguments before the call, so `a * 2` and `b + 1` are "
+        "whole tensors whichever function receives them. An in-place operator needs no result, and overwrites its "
+        "input."
+    ),
+    conclude=conclude,
+    controls=[Control("side", "Side of the tensors", [512, 1024, 2048], 1024)],
+    jobs=jobs,
 )

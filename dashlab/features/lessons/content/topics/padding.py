@@ -37,26 +37,34 @@ def conclude(results: list[object], lengths: str, count: int) -> Conclusion:
     policies = [policy for policy in traffic.policies(PolicySettings(BATCH, count)) if policy.kind in kinds]
     wastes = {policy.name: traffic.waste(policy) for policy in policies}
     return Conclusion(
-        f"Padding is {waste(powers):.0%} of the work with powers of two, and {waste(best):.0%} with the best {count} "
-        f"buckets: {', '.join(map(str, sizes(best)))}.",
-        cases,
-        {"The waste and the distinct shapes of each policy": waste_bars(wastes, "tokens")},
-        [f"Waste computed over {len(traffic.log):,} drawn lengths"],
-        f"buckets = {sizes(best)}  # or {sizes(powers)}\n"
-        "size = buckets[bisect.bisect_left(buckets, len(tokens))]\n"
-        "padded = torch.nn.functional.pad(tokens, (0, size - len(tokens)))",
-        PageLink("pages/padding.py", "Compare every policy", Record("transformer", stream), {"padding:count": count}),
+        sentence=(
+            f"Padding is {waste(powers):.0%} of the work with powers of two, and {waste(best):.0%} with the best "
+            f"{count} buckets: {', '.join(map(str, sizes(best)))}."
+        ),
+        cases=cases,
+        charts={"The waste and the distinct shapes of each policy": waste_bars(wastes, "tokens")},
+        provenance=[f"Waste computed over {len(traffic.log):,} drawn lengths"],
+        code=(
+            f"buckets = {sizes(best)}  # or {sizes(powers)}\n"
+            "size = buckets[bisect.bisect_left(buckets, len(tokens))]\n"
+            "padded = torch.nn.functional.pad(tokens, (0, size - len(tokens)))"
+        ),
+        link=PageLink(
+            "pages/padding.py", "Compare every policy", Record("transformer", stream), {"padding:count": count}
+        ),
     )
 
 
 LESSON = Lesson(
-    "padding",
-    "Padding and buckets",
-    "Powers of two make about as good buckets as any.",
-    "Requests of 32 to 640 tokens are padded under each policy. “About as good” is within five points of waste.",
-    "Buckets trade wasted work for fewer shapes, and each shape needs its own static compilation or CUDA graph. Powers "
-    "of two ignore the traffic, and can nearly double a request. The best boundaries are found exactly, from a log of "
-    "lengths. Sorting wastes little too, but leaves many shapes and makes requests wait.",
-    conclude,
-    [Control("lengths", "Lengths", list(LENGTHS)), Control("count", "Buckets", COUNTS, 4)],
+    slug="padding",
+    title="Padding and buckets",
+    claim="Powers of two make about as good buckets as any.",
+    setup="Requests of 32 to 640 tokens are padded under each policy. “About as good” is within five points of waste.",
+    why=(
+        "Buckets trade wasted work for fewer shapes, and each shape needs its own static compilation or CUDA graph. "
+        "Powers of two ignore the traffic, and can nearly double a request. The best boundaries are found exactly, "
+        "from a log of lengths. Sorting wastes little too, but leaves many shapes and makes requests wait."
+    ),
+    conclude=conclude,
+    controls=[Control("lengths", "Lengths", list(LENGTHS)), Control("count", "Buckets", COUNTS, 4)],
 )

@@ -52,29 +52,34 @@ def conclude(results: list[Timings], size: int, use: str, cuda: bool = False) ->
     if cuda:
         sentence += f" On the GPU it takes {seconds['GPU, direct'] / seconds['CPU, direct']:,.1f} times the CPU's time."
     return Conclusion(
-        sentence,
-        [_case(each, pair) for each, pair in times],
-        {"The time to get a block and give it back": timing_bars(shown, "time for one block")},
-        [f"Measured on {device}" for device in dict.fromkeys(time.device for time in shown.values())],
-        "\n\n".join(_snippets(size, use, on_gpu).code for on_gpu in (False, True)),
-        PageLink("pages/what_if.py", "See what pools cost in memory, and save in driver calls", TRANSFORMER),
+        sentence=sentence,
+        cases=[_case(each, pair) for each, pair in times],
+        charts={"The time to get a block and give it back": timing_bars(shown, "time for one block")},
+        provenance=[f"Measured on {device}" for device in dict.fromkeys(time.device for time in shown.values())],
+        code="\n\n".join(_snippets(size, use, on_gpu).code for on_gpu in (False, True)),
+        link=PageLink("pages/what_if.py", "See what pools cost in memory, and save in driver calls", TRANSFORMER),
         unmeasured="" if cuda else _NO_GPU,
     )
 
 
 LESSON = Lesson(
-    "pools",
-    "Pools, on the CPU and the GPU",
-    "A pool pays only for small blocks. Above 10 MiB, allocating directly is faster.",
-    "A block is taken and given back, from the system or from a pool of one. Times are medians, with their quartiles.",
-    "On the CPU, `malloc` is already a pool for small blocks. It maps the largest afresh, and each of their pages then "
-    "costs a fault when it is first written. On a GPU, direct means `cudaMalloc` and `cudaFree`, which can wait for "
-    "the device: that is why PyTorch keeps a cache there, and none on the CPU.",
-    conclude,
-    [
+    slug="pools",
+    title="Pools, on the CPU and the GPU",
+    claim="A pool pays only for small blocks. Above 10 MiB, allocating directly is faster.",
+    setup=(
+        "A block is taken and given back, from the system or from a pool of one. Times are medians, with their "
+        "quartiles."
+    ),
+    why=(
+        "On the CPU, `malloc` is already a pool for small blocks. It maps the largest afresh, and each of their pages "
+        "then costs a fault when it is first written. On a GPU, direct means `cudaMalloc` and `cudaFree`, which can "
+        "wait for the device: that is why PyTorch keeps a cache there, and none on the CPU."
+    ),
+    conclude=conclude,
+    controls=[
         Control("size", "Block", SIZES, 64 * MIB, format_size),
         Control("use", "The block is", ["filled", "left untouched"]),
     ],
-    jobs,
+    jobs=jobs,
     uses_gpu=True,
 )

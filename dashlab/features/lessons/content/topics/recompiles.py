@@ -36,15 +36,17 @@ def conclude(results: list[FusionReport], branch: str, mode: Mode) -> Conclusion
         Evidence(f"`{found.code}` breaks the graph, and nothing fuses across it.") for found in report.graph_breaks
     ]
     return Conclusion(
-        stream_sentence(report),
-        cases,
-        {"The graph that served each step": served_steps(report)},
-        [f"Previewed for {report.device}: no kernel was built"],
-        f"def forward(self, x):\n    scores = self.linear(x).tanh()\n    if {BRANCHES[branch]}:\n"
-        "        return normalise(scores)\n    return rectify(scores)\n\n"
-        f"compiled = torch.compile(model, dynamic={DYNAMIC[mode]})\n"
-        f"for batch in {BATCHES}:\n    compiled(torch.randn(batch, 250))",
-        PageLink(
+        sentence=stream_sentence(report),
+        cases=cases,
+        charts={"The graph that served each step": served_steps(report)},
+        provenance=[f"Previewed for {report.device}: no kernel was built"],
+        code=(
+            f"def forward(self, x):\n    scores = self.linear(x).tanh()\n    if {BRANCHES[branch]}:\n"
+            "        return normalise(scores)\n    return rectify(scores)\n\n"
+            f"compiled = torch.compile(model, dynamic={DYNAMIC[mode]})\n"
+            f"for batch in {BATCHES}:\n    compiled(torch.randn(batch, 250))"
+        ),
+        link=PageLink(
             "pages/fusion.py",
             "See each guard that failed",
             jobs(branch, mode)[0].run,
@@ -55,18 +57,20 @@ def conclude(results: list[FusionReport], branch: str, mode: Mode) -> Conclusion
 
 
 LESSON = Lesson(
-    "recompiles",
-    "Branches and recompiles",
-    "`torch.compile` compiles again for every new shape.",
-    "A layer with an `if` after it runs at six batch sizes. *auto* is torch's default mode.",
-    "A graph comes with guards, and is compiled again when they fail. *static* guards the exact sizes, and after eight "
-    "graphs leaves new ones to run eagerly. *auto* turns a size into a symbol once it changes. A branch on a size is "
-    "just one more guard, so each side is fused whole. A branch on data cannot be guarded, and cuts the graph in two. "
-    "The compiler adds guards of its own where it would write other code, as it does for a long sum.",
-    conclude,
-    [
+    slug="recompiles",
+    title="Branches and recompiles",
+    claim="`torch.compile` compiles again for every new shape.",
+    setup="A layer with an `if` after it runs at six batch sizes. *auto* is torch's default mode.",
+    why=(
+        "A graph comes with guards, and is compiled again when they fail. *static* guards the exact sizes, and after "
+        "eight graphs leaves new ones to run eagerly. *auto* turns a size into a symbol once it changes. A branch on a "
+        "size is just one more guard, so each side is fused whole. A branch on data cannot be guarded, and cuts the "
+        "graph in two. The compiler adds guards of its own where it would write other code, as it does for a long sum."
+    ),
+    conclude=conclude,
+    controls=[
         Control("branch", "The branch", list(BRANCHES), show=BRANCHES.__getitem__),
         Control("mode", "Mode", list(DYNAMIC)),
     ],
-    jobs,
+    jobs=jobs,
 )

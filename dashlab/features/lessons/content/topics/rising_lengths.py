@@ -34,28 +34,34 @@ def conclude(results: list[Run], order: Order) -> Conclusion:
     ]
     shown, top = runs[order], max(rising.peak_reserved_bytes, falling.peak_reserved_bytes)
     return Conclusion(
-        headline(shown),
-        cases,
-        {"Memory at each step's peak": stacked_memory(shown, overview(shown), 310, top)},
-        RECORDED,
-        f"for seq in sorted(lengths, reverse={order == 'falling'}):\n"
-        "    model(torch.randint(1000, (4, seq)))\n"
-        "print(torch.cuda.max_memory_allocated(), torch.cuda.max_memory_reserved())",
-        PageLink(
+        sentence=headline(shown),
+        cases=cases,
+        charts={"Memory at each step's peak": stacked_memory(shown, overview(shown), 310, top)},
+        provenance=RECORDED,
+        code=(
+            f"for seq in sorted(lengths, reverse={order == 'falling'}):\n"
+            "    model(torch.randint(1000, (4, seq)))\n"
+            "print(torch.cuda.max_memory_allocated(), torch.cuda.max_memory_reserved())"
+        ),
+        link=PageLink(
             "pages/fragmentation.py", "See why each driver call happened", transformer_in(order), view="Driver calls"
         ),
     )
 
 
 LESSON = Lesson(
-    "rising-lengths",
-    "Rising lengths",
-    "The longest input decides how much memory is reserved. The order of the inputs does not matter.",
-    "The built-in transformer runs the same 30 lengths, between 32 and 640, shortest first and then longest first.",
-    "A large request gets a segment of its own size. When it is freed the segment stays in the cache, and it cannot "
-    "join another, so a request that is a little longer needs a new one. A shorter request can split what a longer "
-    "one left. To use that, warm up with the largest shape.",
-    conclude,
-    [Control("order", "Order", ORDERS)],
-    jobs,
+    slug="rising-lengths",
+    title="Rising lengths",
+    claim="The longest input decides how much memory is reserved. The order of the inputs does not matter.",
+    setup=(
+        "The built-in transformer runs the same 30 lengths, between 32 and 640, shortest first and then longest first."
+    ),
+    why=(
+        "A large request gets a segment of its own size. When it is freed the segment stays in the cache, and it "
+        "cannot join another, so a request that is a little longer needs a new one. A shorter request can split what a "
+        "longer one left. To use that, warm up with the largest shape."
+    ),
+    conclude=conclude,
+    controls=[Control("order", "Order", ORDERS)],
+    jobs=jobs,
 )

@@ -50,25 +50,33 @@ def conclude(results: list[Comparison], order: Order) -> Conclusion:
     ]
     best = min(peaks, key=peaks.__getitem__)
     return Conclusion(
-        f"Tensors need {size(comparison.floor_bytes)}, and the default settings reserve {size(peaks[DEFAULT])}. "
-        + ("Nothing here does better." if best == DEFAULT else f"{_marked(best)} does best, with {size(peaks[best])}."),
-        cases,
-        {"Peak reserved memory under each": outcome_bars(list(outcomes.items()), comparison.floor_bytes)},
-        RECORDED,
-        _CODE,
-        PageLink("pages/what_if.py", "Try any setting on this run", transformer_in(order)),
+        sentence=(
+            f"Tensors need {size(comparison.floor_bytes)}, and the default settings reserve {size(peaks[DEFAULT])}. "
+            + (
+                "Nothing here does better."
+                if best == DEFAULT
+                else f"{_marked(best)} does best, with {size(peaks[best])}."
+            )
+        ),
+        cases=cases,
+        charts={"Peak reserved memory under each": outcome_bars(list(outcomes.items()), comparison.floor_bytes)},
+        provenance=RECORDED,
+        code=_CODE,
+        link=PageLink("pages/what_if.py", "Try any setting on this run", transformer_in(order)),
     )
 
 
 LESSON = Lesson(
-    "settings",
-    "Three remedies",
-    "When changing shapes bloat the cache, `max_split_size_mb` shrinks it.",
-    "The requests from the lesson on rising lengths are replayed under each remedy, with no memory limit.",
-    "`max_split_size_mb` keeps large free blocks whole. That stops small tensors from stranding them, and does nothing "
-    "for blocks that are too small. `empty_cache()` gives those back, and pays with driver calls. An expandable "
-    "segment grows in place, so all its free neighbours can merge.",
-    conclude,
-    [Control("order", "Order of the lengths", ORDERS)],
-    jobs,
+    slug="settings",
+    title="Three remedies",
+    claim="When changing shapes bloat the cache, `max_split_size_mb` shrinks it.",
+    setup="The requests from the lesson on rising lengths are replayed under each remedy, with no memory limit.",
+    why=(
+        "`max_split_size_mb` keeps large free blocks whole. That stops small tensors from stranding them, and does "
+        "nothing for blocks that are too small. `empty_cache()` gives those back, and pays with driver calls. An "
+        "expandable segment grows in place, so all its free neighbours can merge."
+    ),
+    conclude=conclude,
+    controls=[Control("order", "Order of the lengths", ORDERS)],
+    jobs=jobs,
 )

@@ -38,24 +38,29 @@ def conclude(results: list[object], small: int, segments: str) -> Conclusion:
     if SEGMENTS[segments]:
         code = f"# PYTORCH_CUDA_ALLOC_CONF={SEGMENTS[segments]}\n{code}"
     return Conclusion(
-        f"After `empty_cache()`, a tensor of {size(small)} strands {size(shown.usage.stranded[-1])}.",
-        [_case(runs[each], each) for each in SMALL],
-        {"What is reserved after empty_cache": named_blocks(shown)},
-        SCRIPTED,
-        code,
-        PageLink("pages/blocks.py", "Find stranded segments in a real model", real, view="Stranded segments"),
+        sentence=f"After `empty_cache()`, a tensor of {size(small)} strands {size(shown.usage.stranded[-1])}.",
+        cases=[_case(runs[each], each) for each in SMALL],
+        charts={"What is reserved after empty_cache": named_blocks(shown)},
+        provenance=SCRIPTED,
+        code=code,
+        link=PageLink("pages/blocks.py", "Find stranded segments in a real model", real, view="Stranded segments"),
         run=shown.run,
     )
 
 
 LESSON = Lesson(
-    "stranding",
-    "A small block strands a big one",
-    "Once a big tensor is deleted, `empty_cache()` gives its memory back.",
-    f"A tensor of {size(BIG)} is made and deleted. A small one is made and kept. Then the cache is emptied.",
-    "Only a wholly free segment can go back to the driver, and a request takes the smallest free block that holds it, "
-    "however large that is. Requests of up to 1 MiB have a pool of their own. Expandable segments go back page by "
-    "page, so a live block keeps only the pages that it touches.",
-    conclude,
-    [Control("small", "The small tensor", SMALL, 2 * MIB, size), Control("segments", "Segments", list(SEGMENTS))],
+    slug="stranding",
+    title="A small block strands a big one",
+    claim="Once a big tensor is deleted, `empty_cache()` gives its memory back.",
+    setup=f"A tensor of {size(BIG)} is made and deleted. A small one is made and kept. Then the cache is emptied.",
+    why=(
+        "Only a wholly free segment can go back to the driver, and a request takes the smallest free block that holds "
+        "it, however large that is. Requests of up to 1 MiB have a pool of their own. Expandable segments go back page "
+        "by page, so a live block keeps only the pages that it touches."
+    ),
+    conclude=conclude,
+    controls=[
+        Control("small", "The small tensor", SMALL, 2 * MIB, size),
+        Control("segments", "Segments", list(SEGMENTS)),
+    ],
 )

@@ -30,24 +30,30 @@ def conclude(results: list[object], streams: int) -> Conclusion:
         Evidence(f"{count} streams reserve {size(reserved[count])}.", reserved[count] > reserved[1]) for count in COUNTS
     ]
     return Conclusion(
-        f"Tensors never need more than {size(shown.summary.peak_requested_bytes)}, and {size(reserved[streams])} is "
-        f"reserved. {STEPS - shown.summary.driver_allocations} of the {STEPS} requests reuse a block.",
-        [Evidence(f"One stream reserves {size(reserved[1])}."), *cases[1:]],
-        {"Memory at each step's peak": stacked_memory(shown, overview(shown), 310, max(reserved.values()))},
-        SCRIPTED,
-        _script(streams).code,
-        PageLink("pages/fragmentation.py", "See why a real model calls the driver", TRANSFORMER, view="Driver calls"),
+        sentence=(
+            f"Tensors never need more than {size(shown.summary.peak_requested_bytes)}, and {size(reserved[streams])} "
+            f"is reserved. {STEPS - shown.summary.driver_allocations} of the {STEPS} requests reuse a block."
+        ),
+        cases=[Evidence(f"One stream reserves {size(reserved[1])}."), *cases[1:]],
+        charts={"Memory at each step's peak": stacked_memory(shown, overview(shown), 310, max(reserved.values()))},
+        provenance=SCRIPTED,
+        code=_script(streams).code,
+        link=PageLink(
+            "pages/fragmentation.py", "See why a real model calls the driver", TRANSFORMER, view="Driver calls"
+        ),
         run=shown.run,
     )
 
 
 LESSON = Lesson(
-    "streams",
-    "More streams",
-    "More CUDA streams reserve more memory, even if each tensor is freed before the next is made.",
-    f"Each of {STEPS} steps makes a tensor of {size(TENSOR_BYTES)} and deletes it. The streams take turns.",
-    "Python frees a tensor long before the GPU has finished with it. Reusing its block at once is safe only for work "
-    "that queues behind it, on the same stream, so each stream has a cache of its own.",
-    conclude,
-    [Control("streams", "Streams", COUNTS, 4)],
+    slug="streams",
+    title="More streams",
+    claim="More CUDA streams reserve more memory, even if each tensor is freed before the next is made.",
+    setup=f"Each of {STEPS} steps makes a tensor of {size(TENSOR_BYTES)} and deletes it. The streams take turns.",
+    why=(
+        "Python frees a tensor long before the GPU has finished with it. Reusing its block at once is safe only for "
+        "work that queues behind it, on the same stream, so each stream has a cache of its own."
+    ),
+    conclude=conclude,
+    controls=[Control("streams", "Streams", COUNTS, 4)],
 )

@@ -36,24 +36,26 @@ def conclude(results: list[ChainReport], name: str, stage: str) -> Conclusion:
         sentence = f"The view fails, so this is its input. {sentence}"
     state = {"chain": chain.expression, "chain_size": ", ".join(map(str, chain.size))}
     return Conclusion(
-        sentence,
-        [_case(CHAINS[each], reports[each]) for each in CHAINS],
-        {"The tensor's grid above its storage": stride_map(link, report.links[0].layout.elements)},
-        [f"Strides {report.provenance}"],
-        f"x = torch.arange({report.links[0].layout.elements}.0).view{chain.size}\ny = {chain.expression}",
-        PageLink("pages/strides.py", "Open this chain in the playground", state=state),
+        sentence=sentence,
+        cases=[_case(CHAINS[each], reports[each]) for each in CHAINS],
+        charts={"The tensor's grid above its storage": stride_map(link, report.links[0].layout.elements)},
+        provenance=[f"Strides {report.provenance}"],
+        code=f"x = torch.arange({report.links[0].layout.elements}.0).view{chain.size}\ny = {chain.expression}",
+        link=PageLink("pages/strides.py", "Open this chain in the playground", state=state),
     )
 
 
 LESSON = Lesson(
-    "views",
-    "Views and strides",
-    "After a transpose, `view` fails until you call `contiguous()`.",
-    "torch transposes a small tensor and then views it, in four ways.",
-    "An element lies at offset + Σ index × stride. A transpose swaps two strides and moves nothing. `view` may only "
-    "choose new strides too: splitting a dimension always can, and merging two needs the outer stride to be the inner "
-    "stride × its size. A dimension of size 1 has no say, so a test at batch 1 can hide a failure.",
-    conclude,
-    [Control("name", "View", list(CHAINS)), Control("stage", "Show", STAGES, "transposed")],
-    jobs,
+    slug="views",
+    title="Views and strides",
+    claim="After a transpose, `view` fails until you call `contiguous()`.",
+    setup="torch transposes a small tensor and then views it, in four ways.",
+    why=(
+        "An element lies at offset + Σ index × stride. A transpose swaps two strides and moves nothing. `view` may "
+        "only choose new strides too: splitting a dimension always can, and merging two needs the outer stride to be "
+        "the inner stride × its size. A dimension of size 1 has no say, so a test at batch 1 can hide a failure."
+    ),
+    conclude=conclude,
+    controls=[Control("name", "View", list(CHAINS)), Control("stage", "Show", STAGES, "transposed")],
+    jobs=jobs,
 )
