@@ -15,8 +15,10 @@ from torch._dynamo.guards import strip_local_scope
 from torch._guards import CompileContext
 from torch.fx import GraphModule
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.utils._pytree import tree_leaves
 
 from dashlab.engine.compiling.inductor import capturing_data
+from dashlab.engine.models.base import Call
 from dashlab.features.fusion.engine.inductor import InductorWatcher, wrapped
 from dashlab.features.fusion.engine.operators import users_frame
 from dashlab.features.fusion.records.graphs import CaptureFusion, GraphBreak
@@ -158,6 +160,11 @@ class DynamoWatcher:
             )
             self.breaks.setdefault((frame.file, frame.line, found_break.cause), found_break)
         return False
+
+
+def flat_inputs(call: Call) -> list[Any]:
+    """A call's arguments, taken out of any lists, tuples and dictionaries."""
+    return tree_leaves(tuple(call))
 
 
 def _arguments(graph: GraphModule) -> list[tuple[str, Any]]:

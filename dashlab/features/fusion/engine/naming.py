@@ -8,9 +8,9 @@ from itertools import combinations_with_replacement
 from typing import Any
 
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
 
 from dashlab.engine.models.base import Call
+from dashlab.features.fusion.engine.dynamo import flat_inputs
 from dashlab.records.trace import Shape
 
 Sightings = set[tuple[tuple[tuple[str, int], ...], int]]  # of a size: the step's shape, and its value then
@@ -34,7 +34,7 @@ class SizeNames:
         self._positions: dict[int, int] = {}
 
     def begin_step(self, shape: Shape, call: Call) -> None:
-        leaves = tree_leaves(tuple(call))
+        leaves = flat_inputs(call)
         self._shape = shape
         self._positions = {id(leaf): i for i, leaf in enumerate(leaves) if isinstance(leaf, Tensor)}
         for position, leaf in enumerate(leaves):
