@@ -18,7 +18,7 @@ _BUDGET_S = 0.5
 
 
 def weigh_snippets(spec: WeighSnippets, progress: ReportProgress) -> Weights:
-    return {name: _weigh(action) for name, action in _actions(spec).items()}
+    return {name: _measure_memory(action) for name, action in _actions(spec).items()}
 
 
 def time_snippets(spec: TimeSnippets, progress: ReportProgress) -> Timings:
@@ -38,7 +38,7 @@ def _actions(spec: Snippets[object]) -> dict[str, Callable[[], None]]:
     return {name: partial(run, compile(code, name, "exec")) for name, code in spec.variants.items()}
 
 
-def _weigh(action: Callable[[], None]) -> SnippetMemory:
+def _measure_memory(action: Callable[[], None]) -> SnippetMemory:
     window, script = ProfilerWindow(), Script()
     try:
         action()

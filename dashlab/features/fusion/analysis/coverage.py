@@ -18,11 +18,11 @@ def map_coverage(graphs: list[Graph], steps: list[Step]) -> Coverage | None:
     names = sorted(varying_dimensions(shapes), key=lambda name: -len({shape[name] for shape in shapes}))[:2]
     if not names or not graphs:
         return None
-    largest = [_reach(name, max(shape[name] for shape in shapes), graphs) * 5 // 4 + 1 for name in names]
+    largest = [_size_to_cover(name, max(shape[name] for shape in shapes), graphs) * 5 // 4 + 1 for name in names]
     return Coverage(names, largest, [_boxes(graph, names, largest) for graph in graphs])
 
 
-def _reach(name: str, largest: int, graphs: list[Graph]) -> int:
+def _size_to_cover(name: str, largest: int, graphs: list[Graph]) -> int:
     """A limit that the stream comes near is where its next recompile would be, so the map goes that far."""
     conditions = "\n".join(guard.condition for graph in graphs for guard in graph.guards)
     limits = map(int, re.findall(rf"(?m)(?:^|<= ){re.escape(name)} <= (\d+)$", conditions))

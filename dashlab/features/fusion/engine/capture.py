@@ -39,7 +39,7 @@ def capture_fusion(spec: CaptureFusion, progress: ReportProgress = no_progress) 
     model, shapes = open_model(run)
     progress(0, "Building the model")
     capture = _Capture(Stepper(model, run).place(), spec)
-    capture.take_through(shapes, progress)
+    capture.run_shapes(shapes, progress)
     return capture.report(warnings + model.warnings)
 
 
@@ -62,7 +62,7 @@ class _Capture:
         self._ran: list[int] = []
         self._problems: list[str] = []
 
-    def take_through(self, shapes: list[Shape], progress: ReportProgress) -> None:
+    def run_shapes(self, shapes: list[Shape], progress: ReportProgress) -> None:
         stepper = self._stepper
         with self._dynamo.compiling(stepper.module) as compiled:
             _, error = run_steps(
@@ -89,8 +89,8 @@ class _Capture:
     def _is_past_limit(self, ran: list[int]) -> bool:
         """Past its limit, a function still runs the graphs that it has. For any other shape it runs none."""
         graphs, exhausted = self._dynamo.graphs, self._dynamo.exhausted
-        silent = {hit.frame for hit in exhausted} & {g.frame for g in graphs} - {graphs[index].frame for index in ran}
-        return any(hit.step == len(self._steps) or hit.frame in silent or not ran for hit in exhausted)
+        not_run = {hit.frame for hit in exhausted} & {g.frame for g in graphs} - {graphs[index].frame for index in ran}
+        return any(hit.step == len(self._steps) or hit.frame in not_run or not ran for hit in exhausted)
 
     def _note_run(self, index: int, arguments: tuple[Any, ...]) -> None:
         graph = self._dynamo.graphs[index]

@@ -13,7 +13,7 @@ from dashlab.engine.models.base import Call
 from dashlab.features.fusion.engine.dynamo import flat_inputs
 from dashlab.records.trace import Shape
 
-Sightings = set[tuple[tuple[tuple[str, int], ...], int]]  # of a size: the step's shape, and its value then
+Observations = set[tuple[tuple[tuple[str, int], ...], int]]  # of a size: the step's shape, and its value then
 _LARGEST_STRIDE = 64
 
 
@@ -27,8 +27,8 @@ def _sizes(value: Any) -> Iterator[tuple[str, int]]:
 
 class SizeNames:
     def __init__(self) -> None:
-        self._of_inputs: dict[tuple[int, str], Sightings] = defaultdict(set)  # by position among the model's inputs
-        self._of_terms: dict[tuple[int, str], Sightings] = defaultdict(set)  # by function and term
+        self._of_inputs: dict[tuple[int, str], Observations] = defaultdict(set)  # by position among the model's inputs
+        self._of_terms: dict[tuple[int, str], Observations] = defaultdict(set)  # by function and term
         self._input_behind: dict[tuple[int, str], tuple[int, str]] = {}
         self._shape: Shape = {}
         self._positions: dict[int, int] = {}
@@ -59,17 +59,17 @@ class SizeNames:
         """For the sizes of a function's arguments. One that never changed gets its value, unless it is among
         the `symbolic` ones and had no chance to change."""
         found = {}
-        for key, sightings in self._of_terms.items():
+        for key, observations in self._of_terms.items():
             if key[0] == frame:
                 behind = self._of_inputs[self._input_behind[key]] if key in self._input_behind else set()
-                untried = key[1] in symbolic and len(sightings | behind) == 1
-                if not untried and (formula := _fit(sightings | behind)):
+                untried = key[1] in symbolic and len(observations | behind) == 1
+                if not untried and (formula := _fit(observations | behind)):
                     found[key[1]] = formula
         return found
 
 
-def _fit(sightings: Sightings) -> str:
-    points = [(dict(shape), size) for shape, size in sightings]
+def _fit(observations: Observations) -> str:
+    points = [(dict(shape), size) for shape, size in observations]
     sizes, names = {size for _, size in points}, list(points[0][0])
     if len(sizes) == 1:
         return str(*sizes)

@@ -77,9 +77,9 @@ class Schedule:
 
     def _last(self, group: list[Node]) -> Node:
         """The node that yields the operator's result. In training, statistics saved for backward may follow it."""
-        return max(reversed(group), key=lambda node: result_bytes(node) if self._leaves(node) else 0)
+        return max(reversed(group), key=lambda node: result_bytes(node) if self._is_used_elsewhere(node) else 0)
 
-    def _leaves(self, node: Node) -> bool:
+    def _is_used_elsewhere(self, node: Node) -> bool:
         """Whether anything but its own operator uses it."""
         users = list(node.users)
         while users:

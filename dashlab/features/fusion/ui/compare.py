@@ -27,7 +27,7 @@ def compare_view(run: Record) -> None:
     if (first := capture("first", specs[0])) is None or (second := capture("second", specs[1])) is None:
         return
     difference = compare(first, second)
-    controls.lead_with(comparison_sentence(first, second, difference), first, second)
+    controls.show_heading(comparison_sentence(first, second, difference), first, second)
     if not (first.graphs or second.graphs):
         show_breaks(first)
         return

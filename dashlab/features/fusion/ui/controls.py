@@ -91,7 +91,7 @@ class Controls:
     def _toggle(self, label: str, default: bool, about: str) -> bool:
         return st.toggle(label, default, help=about, **kept(f"{self._key}:{label}"))
 
-    def lead_with(self, sentence: str, *reports: FusionReport) -> None:
+    def show_heading(self, sentence: str, *reports: FusionReport) -> None:
         report = reports[0]
         self.heading.markdown(f"#### {escape(sentence)}", anchors=False)
         made_with = escape(f"torch {report.torch_version}.")

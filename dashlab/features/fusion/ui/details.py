@@ -90,18 +90,18 @@ def removed_table(plans: list[Plan], titles: list[str]) -> None:
         for number, kernel in enumerate(plan.kernels, 1):
             for index in kernel.operators:
                 inside.setdefault(index, []).append(str(number))
-        fates = [(o, f"inside kernel {', '.join(inside[i])}") for i, o in enumerate(plan.operators) if not o.stored]
+        fused = [(o, f"inside kernel {', '.join(inside[i])}") for i, o in enumerate(plan.operators) if not o.stored]
         rows += [
             {
                 "Operator": operator.name,
                 "Result": operator.result,
                 "Size": operator.result_bytes / KIB,
-                "Where it went": fate,
+                "Where it went": where,
                 "Part": title,
                 "Module": operator.module,
                 "Source line": f"{_source(operator)}  {operator.code}",
             }
-            for operator, fate in fates + [(operator, "rewritten away") for operator in plan.absorbed]
+            for operator, where in fused + [(operator, "rewritten away") for operator in plan.absorbed]
         ]
     if not rows:
         st.markdown("Fusion removed no intermediate: every operator's result is written to memory.")

@@ -25,17 +25,17 @@ def plan_view(run: Record) -> None:
     spec = controls.options().at(shape).in_mode(mode)
     if (report := capture("plan", spec)) is None:
         return
-    controls.lead_with(plan_sentence(report), report)
+    controls.show_heading(plan_sentence(report), report)
     if report.graphs:
         if st.session_state.get("fusion:shown") != spec:
             st.session_state.update({"fusion:shown": spec, _SELECTED: None, _OPENED: set()})
-        _explorer(report)
+        _graph_and_details(report)
     show_breaks(report)
     if report.graphs:
         _lists(report)
 
 
-def _explorer(report: FusionReport) -> None:
+def _graph_and_details(report: FusionReport) -> None:
     session, plans = st.session_state, plans_of(report)
     picture, side = st.columns([13, 8])
     depth = _FOLDS[

@@ -27,7 +27,7 @@ def stream_view(run: Record) -> None:
     mode = controls.mode(["static", "dynamic", "auto"])
     if (report := capture("stream", controls.options(with_limit=True).in_mode(mode))) is None:
         return
-    controls.lead_with(sentences.stream_sentence(report), report)
+    controls.show_heading(sentences.stream_sentence(report), report)
     if len(report.steps) == 1:
         st.info("This stream has one step. To see recompiles, give a dimension a range in the sidebar.")
     steps, *shapes = st.columns(2 if report.coverage else 1)

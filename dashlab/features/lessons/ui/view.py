@@ -35,7 +35,7 @@ def lesson_view() -> None:
             result = _result(lesson, settings)
         if result is None:
             return
-        _picture(lesson, settings, result)
+        _show_conclusion(lesson, settings, result)
     if guess:
         with verdict:
             show_verdict(result, guess)
@@ -48,7 +48,7 @@ def _result(lesson: Lesson, settings: ControlValues) -> Conclusion | None:
         if (found := wait_and_read(f"lesson:{number}", spec, _with_version)) is None:
             return None
         done.append(found)
-    shared = _place_for(lesson, tuple(settings.items()), tuple(version for _, version in done))
+    shared = _cache_entry(lesson, tuple(settings.items()), tuple(version for _, version in done))
     if not shared:
         shared.append(lesson.conclude([job.result() for job, _ in done], **settings))
     return shared[0]
@@ -59,12 +59,12 @@ def _with_version(job: Job[Any]) -> tuple[Job[Any], Stamp | None]:
 
 
 @lru_cache(_RESULTS_KEPT)
-def _place_for(*key: Any) -> list[Conclusion]:
+def _cache_entry(*key: Any) -> list[Conclusion]:
     """A room's visitors share each result and its charts, until one of its jobs is run again."""
     return []
 
 
-def _picture(lesson: Lesson, settings: ControlValues, result: Conclusion) -> None:
+def _show_conclusion(lesson: Lesson, settings: ControlValues, result: Conclusion) -> None:
     st.container(key="lesson_sentence").markdown(f"**{result.sentence}**")
     for number, (column, (about, figure)) in enumerate(
         zip(st.columns(len(result.charts)), result.charts.items(), strict=True)

@@ -80,7 +80,7 @@ def stream_requests(stream: ShapeStream, feed: Feed) -> LengthLog:
 
 def flops_job(run: Record, feed: Feed) -> CountFlops:
     """It leaves out whatever cannot change the count, so that one result serves every stream."""
-    return CountFlops(_bare(run, feed), feed.lengths, feed.batch)
+    return CountFlops(_base_run(run, feed), feed.lengths, feed.batch)
 
 
 def memory_job(
@@ -91,7 +91,7 @@ def memory_job(
         batches = traffic.batches(policy)
         stream = _stream(batches, sample_batches(batches, traffic.cost, steps), feed, policy)
         streams[policy.name] = replace(stream, order=run.stream.order, seed=run.stream.seed)
-    return WeighPolicies(_bare(run, feed), streams, choice)
+    return WeighPolicies(_base_run(run, feed), streams, choice)
 
 
 def time_job(run: Record, feed: Feed, traffic: Traffic, policies: list[Policy]) -> TimePolicies:
@@ -100,7 +100,7 @@ def time_job(run: Record, feed: Feed, traffic: Traffic, policies: list[Policy]) 
         batches = traffic.batches(policy)
         chosen, counts = representatives(batches, traffic.cost)
         samples[policy.name] = TimedSample(_stream(batches, chosen, feed, policy), (counts / len(traffic.log)).tolist())
-    return TimePolicies(replace(_bare(run, feed), predict=False), samples)
+    return TimePolicies(replace(_base_run(run, feed), predict=False), samples)
 
 
 def sample_batches(batches: Batches, cost: Cost | None, steps: int) -> Ints:
@@ -129,7 +129,7 @@ def representatives(batches: Batches, cost: Cost | None) -> tuple[Ints, Floats]:
     return spread[first], np.array([np.interp(costs, knots, only).sum() for only in np.eye(len(knots))])
 
 
-def _bare(run: Record, feed: Feed) -> Record:
+def _base_run(run: Record, feed: Feed) -> Record:
     return replace(run, stream=ShapeStream(feed.others()), compile="off")
 
 

@@ -72,8 +72,10 @@ def trade_off(points: dict[str, tuple[float, PolicyMemory]], unit: str, chosen: 
     size_unit, y_axis = style.size_axis(reserved.max())
     right, top = max(0.1, 1.3 * waste.max()), 1.12 * max(1, reserved.max()) / size_unit
     y = reserved / size_unit
-    rivals = np.array([name != "No padding" and not memory.ooms for name, memory in zip(names, memories, strict=True)])
-    best = [i for i in np.argsort(waste) if rivals[i] and not (rivals & (waste <= waste[i]) & (y < y[i])).any()]
+    eligible = np.array(
+        [name != "No padding" and not memory.ooms for name, memory in zip(names, memories, strict=True)]
+    )
+    best = [i for i in np.argsort(waste) if eligible[i] and not (eligible & (waste <= waste[i]) & (y < y[i])).any()]
     frontier = {"x": waste[best], "y": y[best], "mode": "lines", "hoverinfo": "skip", "name": "best batched trades"}
     marker = {
         "size": [17 if name == chosen else 11 for name in names],

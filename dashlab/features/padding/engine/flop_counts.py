@@ -59,7 +59,7 @@ class _Work(TorchDispatchMode):
         self.modules: dict[tuple[Any, ...], str] = {}
         self.locator: Locator | None = None
 
-    def meet(self, module: nn.Module, _: object) -> None:
+    def note_module(self, module: nn.Module, _: object) -> None:
         self.locator = self.locator or Locator(module)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -113,7 +113,7 @@ class _Watcher:
 
 def _watched(step: Callable[[], object]) -> _Work:
     work = _Work()
-    with nn.modules.module.register_module_forward_pre_hook(work.meet), work:
+    with nn.modules.module.register_module_forward_pre_hook(work.note_module), work:
         step()
     return work
 

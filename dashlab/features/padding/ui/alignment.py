@@ -15,7 +15,7 @@ from dashlab.features.padding.records.alignment import (
     SweepSquares,
 )
 from dashlab.features.padding.ui.controls import padding_state
-from dashlab.features.padding.ui.waste import Badge, lead_with, percent_column
+from dashlab.features.padding.ui.waste import Badge, percent_column, show_heading
 from dashlab.records.errors import InputError
 from dashlab.records.shapes import ShapeStream
 from dashlab.records.specs import Record
@@ -77,7 +77,7 @@ def _measurement(sweep: SweepSizes, multiple: int, header: Any) -> None:
     if sweep.device == "cpu":
         method += " It says nothing of a GPU."
     badges: list[Badge] = [(verdict.name.capitalize(), "gray", clear), (f"Measured on {time.device}", "green", method)]
-    lead_with(header, verdict.text, badges)
+    show_heading(header, verdict.text, badges)
     with left:
         figure = neighbouring_sizes(times, sweep.vary, multiple, alignment.compared_sizes(size, multiple), _HEIGHT)
         show_chart(figure, "sweep", "The time of one call at neighbouring sizes")

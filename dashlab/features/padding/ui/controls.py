@@ -89,16 +89,16 @@ def padding_controls() -> PaddingChoice:
     )
 
 
-def log_actions(scene: PaddingChoice) -> None:
-    if scene.is_log and scene.feed:
-        columns = dict(zip(scene.feed.lengths, scene.traffic.log.columns, strict=True))
+def log_actions(choice: PaddingChoice) -> None:
+    if choice.is_log and choice.feed:
+        columns = dict(zip(choice.feed.lengths, choice.traffic.log.columns, strict=True))
         sets = f"Makes this log the sidebar's {escape(' and '.join(columns))}."
-        longer = scene.traffic.distinct[0][-1] > 2 * scene.feed.largest[scene.feed.lengths[0]]
-        if predict := bool(longer and scene.predictable and scene.run.device == "cpu"):
+        longer = choice.traffic.distinct[0][-1] > 2 * choice.feed.largest[choice.feed.lengths[0]]
+        if predict := bool(longer and choice.predictable and choice.run.device == "cpu"):
             sets += " Its requests are much longer than the present ones, so runs will be predicted."
 
         def use() -> None:
-            stream_from_log(columns, scene.cut_at)
+            stream_from_log(columns, choice.cut_at)
             if predict:
                 st.session_state[RUN_ON] = "predicted"
 

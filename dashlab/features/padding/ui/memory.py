@@ -11,7 +11,7 @@ from dashlab.features.padding.analysis.policy_streams import TIMED_BATCHES, Feed
 from dashlab.features.padding.charts.policies import time_bars, trade_off
 from dashlab.features.padding.records.studies import PolicyTimes, TimePolicies, Weighing, WeighPolicies
 from dashlab.features.padding.ui.controls import PaddingChoice, padding_state
-from dashlab.features.padding.ui.waste import Badge, lead_with_waste, percent_column
+from dashlab.features.padding.ui.waste import Badge, percent_column, show_waste_heading
 from dashlab.records import limits
 from dashlab.records.cards import parse_capacity
 from dashlab.records.placement import AllocatorChoice
@@ -30,8 +30,8 @@ _USUAL_STEPS = 12
 _TIMES = "policy times"
 
 
-def memory_view(scene: PaddingChoice, header: Any) -> None:
-    traffic, feed = scene.traffic, scene.feed
+def memory_view(choice: PaddingChoice, header: Any) -> None:
+    traffic, feed = choice.traffic, choice.feed
     status, picture, controls = (
         st.container(gap="xsmall"),
         st.container(),
@@ -39,46 +39,49 @@ def memory_view(scene: PaddingChoice, header: Any) -> None:
     )
     weighing = None
     if feed:
-        job, steps = _job(scene, feed, controls)
+        job, steps = _job(choice, feed, controls)
         with status:
             weighing = wait_for("policy memory", job)
     if not (feed and weighing):
-        lead_with_waste(header, say.policies_sentence(traffic, scene.settings), scene)
+        show_waste_heading(header, say.policies_sentence(traffic, choice.settings), choice)
         return
 
-    order = scene.run.stream.order
-    sampling = say.sampling_sentence(traffic, scene.policies, steps, order)
+    order = choice.run.stream.order
+    sampling = say.sampling_sentence(traffic, choice.policies, steps, order)
     badges: list[Badge] = [
         (f"Requests {weighing.requests}", "blue" if job.run.predict else "green", " ".join(weighing.warnings)),
         ("Placement replayed", "blue", f"Through a model of the {job.choice}."),
     ]
-    if any(traffic.waste(policy).batches > steps for policy in scene.policies):
+    if any(traffic.waste(policy).batches > steps for policy in choice.policies):
         badges.append(("Sampled", "orange", sampling))
-    lead_with_waste(header, say.memory_sentence(traffic, scene.policies, weighing, order), scene, badges)
+    show_waste_heading(header, say.memory_sentence(traffic, choice.policies, weighing, order), choice, badges)
     with picture:
-        chosen = _pick_on_chart(scene, weighing)
-    timing = time_job(scene.run, feed, traffic, scene.policies)
+        chosen = _pick_on_chart(choice, weighing)
+    timing = time_job(choice.run, feed, traffic, choice.policies)
     with controls:
         timed = timing_button(
             _TIMES, timing, "Measure time", "Runs the model for real, several times under each policy."
         )
-    lent = "The other pages then show these batches, in the sidebar's mode, until you give them back there."
+    explore_help = "The other pages then show these batches, in the sidebar's mode, until you give them back there."
     controls.button(
-        f"Explore “{chosen}” on the other pages", help=lent, on_click=lend_stream, args=[chosen, job.streams[chosen]]
+        f"Explore “{chosen}” on the other pages",
+        help=explore_help,
+        on_click=lend_stream,
+        args=[chosen, job.streams[chosen]],
     )
     caption = f"Click a point to pick it. {sampling}"
     if order != "given":
         caption += " For the order of arrival, set the sidebar's order to *given*."
     st.caption(caption)
     times = _times(timing) if timed else None
-    _table(scene, weighing, times)
+    _table(choice, weighing, times)
     for name, error in ((times.errors if times else {}) | weighing.errors).items():
         st.warning(f"**{escape(name)}:** {for_page(error)}")
 
 
-def _job(scene: PaddingChoice, feed: Feed, controls: Any) -> tuple[WeighPolicies, int]:
-    real = f"run on {scene.run.device.upper()}"
-    usual = "predicted" if scene.predictable else real
+def _job(choice: PaddingChoice, feed: Feed, controls: Any) -> tuple[WeighPolicies, int]:
+    real = f"run on {choice.run.device.upper()}"
+    usual = "predicted" if choice.predictable else real
     how = "A prediction needs no memory for the tensors, so it suits long requests and large models."
     mode = controls.segmented_control(
         "Requests", ["predicted", real], default=usual, required=True, help=how, **padding_state(f"mode:{real}:{usual}")
@@ -86,19 +89,20 @@ def _job(scene: PaddingChoice, feed: Feed, controls: Any) -> tuple[WeighPolicies
     steps = controls.number_input(
         "Batches for each policy", 3, limits.STEPS.value, _USUAL_STEPS, width=170, **padding_state("steps")
     )
-    run = (
-        replace(scene.run, predict=True, device="cpu") if mode != real else replace(scene.run, predict=False, target="")
-    )
+    if mode == real:
+        run = replace(choice.run, predict=False, target="")
+    else:
+        run = replace(choice.run, predict=True, device="cpu")
     spec = chosen_spec()
-    choice = (
-        spec.choice if isinstance(spec, Replay) else AllocatorChoice(capacity_bytes=parse_capacity(scene.run.target))
+    allocator = (
+        spec.choice if isinstance(spec, Replay) else AllocatorChoice(capacity_bytes=parse_capacity(choice.run.target))
     )
-    return memory_job(run, feed, traffic=scene.traffic, policies=scene.policies, steps=steps, choice=choice), steps
+    return memory_job(run, feed, traffic=choice.traffic, policies=choice.policies, steps=steps, choice=allocator), steps
 
 
-def _pick_on_chart(scene: PaddingChoice, weighing: Weighing) -> str:
-    traffic = scene.traffic
-    wastes = {policy.name: traffic.waste(policy) for policy in scene.policies if policy.name in weighing.memory}
+def _pick_on_chart(choice: PaddingChoice, weighing: Weighing) -> str:
+    traffic = choice.traffic
+    wastes = {policy.name: traffic.waste(policy) for policy in choice.policies if policy.name in weighing.memory}
     points = {
         name: (w.wasted_flops_fraction or w.padding_fraction, weighing.memory[name]) for name, w in wastes.items()
     }
@@ -109,7 +113,7 @@ def _pick_on_chart(scene: PaddingChoice, weighing: Weighing) -> str:
 
     chosen: str = st.session_state.get("picked_policy", "")
     if chosen not in points:
-        planned = scene.settings.planned(traffic.log.is_images).name
+        planned = choice.settings.planned(traffic.log.is_images).name
         chosen = planned if planned in points else next(iter(points))
     st.plotly_chart(
         trade_off(points, "FLOPs" if traffic.cost else say.unit_of(traffic), chosen, 320),
@@ -130,20 +134,20 @@ def _times(job: TimePolicies) -> PolicyTimes | None:
     return times
 
 
-def _table(scene: PaddingChoice, weighing: Weighing, times: PolicyTimes | None) -> None:
+def _table(choice: PaddingChoice, weighing: Weighing, times: PolicyTimes | None) -> None:
     table = pd.DataFrame(
         {
             "Policy": policy.name,
-            "Padding": 100 * scene.traffic.waste(policy).padding_fraction,
+            "Padding": 100 * choice.traffic.waste(policy).padding_fraction,
             "Peak requested": memory.peak_requested_bytes / MIB,
             "Peak reserved": memory.peak_reserved_bytes / MIB,
             "Overhead": 100 * (1 - memory.peak_requested_bytes / max(1, memory.peak_reserved_bytes)),
             "Fragmentation": 100 * memory.fragmentation,
             "Failures": memory.ooms or None,
-            "Worst batch": str(scene.traffic.waste(policy).worst_batch),
+            "Worst batch": str(choice.traffic.waste(policy).worst_batch),
             "Time per request": str(times.per_request.get(policy.name, "")) if times else None,
         }
-        for policy in scene.policies
+        for policy in choice.policies
         if (memory := weighing.memory.get(policy.name))
     )
     columns = size_columns({"Peak requested": TERMS["requested"], "Peak reserved": TERMS["reserved"]}, decimals=0)

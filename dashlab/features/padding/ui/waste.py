@@ -23,46 +23,48 @@ Badge = tuple[str, Literal["gray", "green", "blue", "orange"], str]  # its text,
 _MOST_LINES = {False: 64, True: 16}  # on lengths, and on images
 
 
-def lead_with(header: Any, sentence: str, badges: Sequence[Badge], scene: PaddingChoice | None = None) -> None:
+def show_heading(header: Any, sentence: str, badges: Sequence[Badge], choice: PaddingChoice | None = None) -> None:
     header.markdown(f"#### {escape(sentence)}", anchors=False)
     with header.container(horizontal=True, vertical_alignment="center", gap="xsmall"):
         for text, colour, help_text in badges:
             st.badge(escape(text), color=colour, help=escape(help_text) or None)
-        if scene:
+        if choice:
             st.space("stretch")
-            log_actions(scene)
-    for warning in scene.traffic.log.warnings if scene else ():
+            log_actions(choice)
+    for warning in choice.traffic.log.warnings if choice else ():
         header.warning(escape(warning))
 
 
-def lead_with_waste(header: Any, sentence: str, scene: PaddingChoice, more: Sequence[Badge] = ()) -> None:
-    log, cost = scene.traffic.log, scene.traffic.cost
+def show_waste_heading(header: Any, sentence: str, choice: PaddingChoice, more: Sequence[Badge] = ()) -> None:
+    log, cost = choice.traffic.log, choice.traffic.cost
     requests = count_of(len(log), "request")
     drawn = "From the sidebar's shapes, in the order drawn. Upload a log to see your own traffic."
     badges: list[Badge] = [
         (f"{log.name[:40]}: {requests}", "gray", "")
-        if scene.is_log
+        if choice.is_log
         else (f"{requests} from {log.name}", "gray", drawn),
         ("Waste computed", "blue", "Padding ÷ padded size, over every request. Nothing is sampled."),
     ]
     if cost:
-        model = scene.run.model.rpartition("/")[2][:24]
+        model = choice.run.model.rpartition("/")[2][:24]
         badges.append((f"FLOPs computed for {model}", "blue", say.cost_sentence(cost, log.is_images)))
-    lead_with(header, sentence, [*badges[: 1 if more else None], *more], scene)
+    show_heading(header, sentence, [*badges[: 1 if more else None], *more], choice)
 
 
 def percent_column(help_text: str) -> Any:
     return st.column_config.NumberColumn(format="%.1f%%", help=help_text)
 
 
-def policies_view(scene: PaddingChoice, header: Any) -> None:
-    traffic, unit = scene.traffic, say.unit_of(scene.traffic)
+def policies_view(choice: PaddingChoice, header: Any) -> None:
+    traffic, unit = choice.traffic, say.unit_of(choice.traffic)
     with st.spinner("Batching the requests"):
-        wastes = {policy.name: traffic.waste(policy) for policy in scene.policies}
-    lead_with_waste(header, say.policies_sentence(traffic, scene.settings), scene)
+        wastes = {policy.name: traffic.waste(policy) for policy in choice.policies}
+    show_waste_heading(header, say.policies_sentence(traffic, choice.settings), choice)
     show_chart(waste_bars(wastes, unit), "waste", "The waste and the distinct shapes of each policy")
-    for warning in (w for policy in scene.policies if policy.kind == "own" for w in say.list_warnings(traffic, policy)):
-        st.warning(escape(warning))
+    for policy in choice.policies:
+        if policy.kind == "own":
+            for warning in say.list_warnings(traffic, policy):
+                st.warning(escape(warning))
     table = pd.DataFrame(
         {
             "Policy": policy.name,
@@ -74,7 +76,7 @@ def policies_view(scene: PaddingChoice, header: Any) -> None:
             "Worst batch": str(waste.worst_batch),
             "What it does": policy.description,
         }
-        for policy, waste in zip(scene.policies, wastes.values(), strict=True)
+        for policy, waste in zip(choice.policies, wastes.values(), strict=True)
     )
     columns = {
         "Padding": percent_column("Padding ÷ padded size"),
@@ -104,10 +106,10 @@ def choose_policy(place: Any, policies: list[Policy], usual: str, name: str) -> 
     return named[chosen]
 
 
-def batches_view(scene: PaddingChoice, header: Any) -> None:
-    traffic = scene.traffic
-    choice, start, worst, _ = st.columns([3, 1.7, 2.3, 3], vertical_alignment="center")
-    policy = choose_policy(choice, scene.policies, "longest", "drawn")
+def batches_view(choice: PaddingChoice, header: Any) -> None:
+    traffic = choice.traffic
+    menu, start, worst, _ = st.columns([3, 1.7, 2.3, 3], vertical_alignment="center")
+    policy = choose_policy(menu, choice.policies, "longest", "drawn")
     batches = traffic.batches(policy)
     to_worst = worst.toggle("Start at the worst batch", **padding_state("worst"))
     first = start.number_input(
@@ -121,17 +123,17 @@ def batches_view(scene: PaddingChoice, header: Any) -> None:
         **padding_state("first"),
     )
     first = worst_index(batches, traffic.cost) if to_worst else min(first or 1, len(batches)) - 1
-    lead_with_waste(header, say.policy_sentence(traffic, policy), scene)
+    show_waste_heading(header, say.policy_sentence(traffic, policy), choice)
     cells, sizes = st.columns(2)
     with cells:
         show_chart(batch_cells(batches, first, 350), "cells", "Batches, with their real and padded cells")
     with sizes:
-        _sizes_chart(scene, policy, 350)
+        _sizes_chart(choice, policy, 350)
     st.caption(f"{policy.description} Drawn from batch {first + 1:,} of {len(batches):,}; of a large batch, some rows.")
 
 
-def _sizes_chart(scene: PaddingChoice, policy: Policy, height: int) -> None:
-    traffic, log = scene.traffic, scene.traffic.log
+def _sizes_chart(choice: PaddingChoice, policy: Policy, height: int) -> None:
+    traffic, log = choice.traffic, choice.traffic.log
     if not (buckets := traffic.buckets(policy)) and traffic.waste(policy).distinct_shapes <= _MOST_LINES[log.is_images]:
         buckets = np.unique(traffic.batches(policy).padded, axis=0).tolist()
     if log.is_images:
@@ -142,15 +144,15 @@ def _sizes_chart(scene: PaddingChoice, policy: Policy, height: int) -> None:
     show_chart(figure, "sizes", "The sizes of the requests, and the sizes that they are padded to")
 
 
-def planner_view(scene: PaddingChoice, header: Any) -> None:
-    traffic = scene.traffic
-    policy = scene.settings.planned(traffic.log.is_images)
+def planner_view(choice: PaddingChoice, header: Any) -> None:
+    traffic = choice.traffic
+    policy = choice.settings.planned(traffic.log.is_images)
     with st.spinner("Planning the buckets"):
         curve = traffic.curve(policy, MOST_BUCKETS // 2 if policy.count <= MOST_BUCKETS // 2 else MOST_BUCKETS)
-    lead_with_waste(header, say.plan_sentence(traffic, policy), scene)
+    show_waste_heading(header, say.plan_sentence(traffic, policy), choice)
     sizes, against = st.columns([3, 2])
     with sizes:
-        _sizes_chart(scene, policy, 330)
+        _sizes_chart(choice, policy, 330)
     with against:
         unit = "FLOPs" if policy.by_flops else say.unit_of(traffic)
         show_chart(waste_curve(curve, policy.count, unit, 330), "curve", "The least waste for each number of buckets")

@@ -90,7 +90,7 @@ def _allocation(analysed: AnalysedRun, moment: int, move: Move) -> Evidence:
     return Evidence(text, not miss if free >= move.size else None)
 
 
-def _narrate(analysed: AnalysedRun, moment: int, move: Move) -> Evidence:
+def _describe_move(analysed: AnalysedRun, moment: int, move: Move) -> Evidence:
     if move.kind == "allocate":
         return _allocation(analysed, moment, move)
     usage = analysed.usage
@@ -107,7 +107,7 @@ def _narrate(analysed: AnalysedRun, moment: int, move: Move) -> Evidence:
 def conclude(results: list[object], moves: Moves = OPENING) -> Conclusion:
     script = play(moves)
     analysed = AnalysedRun(script.run())
-    cases = [_narrate(analysed, moment, move) for moment, move in enumerate(moves, 1)]
+    cases = [_describe_move(analysed, moment, move) for moment, move in enumerate(moves, 1)]
     return Conclusion(
         sentence=cases[-1].text if cases else "Nothing is reserved yet. Allocate something.",
         cases=cases,

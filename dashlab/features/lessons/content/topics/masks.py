@@ -21,12 +21,10 @@ def conclude(results: list[Weights], side: int) -> Conclusion:
     more = {
         line: peaks[line] > peaks[FILLED] and not about_equal(peaks[line], peaks[FILLED]) for line in (PLAIN, CHOICE)
     }
-    asides = {COMPUTED: " It first makes two more tensors, to pass as arguments."}
+    notes = {COMPUTED: " It first makes two more tensors, to pass as arguments."}
     return Conclusion(
         sentence=f"For the same result, `where` takes {size(peaks[PLAIN])} and `masked_fill` {size(peaks[FILLED])}.",
-        cases=[
-            Evidence(f"`{line}` takes {size(peaks[line])}.{asides.get(line, '')}", more.get(line)) for line in LINES
-        ],
+        cases=[Evidence(f"`{line}` takes {size(peaks[line])}.{notes.get(line, '')}", more.get(line)) for line in LINES],
         charts={"The memory that each line takes": size_bars(peaks, "peak requested, beyond the inputs")},
         provenance=["Requests measured on CPU"],
         code="\n".join([jobs(side)[0].setup, "", *LINES]),

@@ -25,7 +25,7 @@ for tokens in batches:
     # or here: torch.cuda.empty_cache()"""
 
 
-def _marked(name: str) -> str:
+def _as_markdown(name: str) -> str:
     if name == DEFAULT:
         return f"the {name}"
     if name.endswith("()"):
@@ -43,21 +43,20 @@ def conclude(results: list[Comparison], order: Order) -> Conclusion:
     peaks = {name: outcome.peak_reserved_bytes for name, outcome in outcomes.items()}
     cases = [
         Evidence(
-            f"With {_marked(name)}, {size(peaks[name])} is reserved, in {outcome.driver_allocations:,} driver calls.",
+            f"With {_as_markdown(name)}, {size(peaks[name])} is reserved, "
+            f"in {outcome.driver_allocations:,} driver calls.",
             peaks[name] < 0.95 * peaks[DEFAULT] if name.startswith("max_split") else None,
         )
         for name, outcome in outcomes.items()
     ]
     best = min(peaks, key=peaks.__getitem__)
+    sentence = f"Tensors need {size(comparison.floor_bytes)}, and the default settings reserve {size(peaks[DEFAULT])}."
+    if best == DEFAULT:
+        sentence += " Nothing here does better."
+    else:
+        sentence += f" {_as_markdown(best)} does best, with {size(peaks[best])}."
     return Conclusion(
-        sentence=(
-            f"Tensors need {size(comparison.floor_bytes)}, and the default settings reserve {size(peaks[DEFAULT])}. "
-            + (
-                "Nothing here does better."
-                if best == DEFAULT
-                else f"{_marked(best)} does best, with {size(peaks[best])}."
-            )
-        ),
+        sentence=sentence,
         cases=cases,
         charts={"Peak reserved memory under each": outcome_bars(list(outcomes.items()), comparison.floor_bytes)},
         provenance=RECORDED,
