@@ -41,11 +41,13 @@ class Compilation:
             return [f"Compiling failed, so this run is eager. {self.failure}"]
         if not self._graphs:
             return ["Dynamo found no graph to compile, so this run is eager."]
+        if not self._eager_steps:
+            return []
         past_limit = (
             f"{self._eager_steps:,} of the steps ran in eager, as new shapes do once a function has been compiled "
             f"{inductor.recompile_limit()} times."
         )
-        return [past_limit] * bool(self._eager_steps)
+        return [past_limit]
 
     def _backend(self, graph: GraphModule, inputs: list[Any]) -> Callable[..., Any]:
         compiled = inductor.compile_graph(graph, inputs)

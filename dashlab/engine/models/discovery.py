@@ -47,11 +47,13 @@ def find_candidates(trees: dict[Path, ast.Module]) -> list[Candidate]:
     for file, tree in trees.items():
         for item in tree.body:
             if isinstance(item, ast.FunctionDef) and any(makes_module(getattr(n, "value", None)) for n in item.body):
-                found += [Candidate(item.name, file, False)] * (item.name not in used | {"main", "train", "test"})
+                if item.name not in used | {"main", "train", "test"}:
+                    found.append(Candidate(item.name, file, is_root=False))
             elif isinstance(item, ast.Assign) and makes_module(item.value) and isinstance(item.targets[0], ast.Name):
-                is_loss = any(name.endswith("Loss") for name in _names(item.value))
-                made = Candidate(item.targets[0].id, file, False, False, item.lineno, frozenset(_names(item.value)))
-                found += [made] * (not is_loss and made.name not in {other.name for other in found if other.line})
+                target, made_of = item.targets[0].id, frozenset(_names(item.value))
+                is_loss = any(name.endswith("Loss") for name in made_of)
+                if not is_loss and target not in {other.name for other in found if other.line}:
+                    found.append(Candidate(target, file, is_root=False, line=item.lineno, made_of=made_of))
     return found
 
 

@@ -141,9 +141,10 @@ class PlainModule(DescribedModel):
             compile(tree, chosen.file, "exec")  # some errors of syntax are found only now
             statements, skipped = needed_statements(tree, wanted)
         if skipped:
-            lines = (
-                f"line{'s' * (len(skipped) > 1)} {', '.join(map(str, skipped[:8]))}{' and more' * (len(skipped) > 8)}"
-            )
+            noun = "lines" if len(skipped) > 1 else "line"
+            lines = f"{noun} {', '.join(map(str, skipped[:8]))}"
+            if len(skipped) > 8:
+                lines += " and more"
             self.warnings.append(f"Top-level code that {chosen.name} does not need was not run: {lines}.")
         # A top-level module is made afresh by each build, so that a prediction need not hold its weights.
         later = [node for node in statements if chosen.line and node.lineno >= chosen.line]

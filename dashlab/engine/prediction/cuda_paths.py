@@ -41,7 +41,10 @@ def scratch_bytes(operator: Any, args: Any) -> list[int]:
         query, key = args[1:3]
         batch, heads, length, width = query.shape
         accumulator = 4 * batch * heads * _round_up(length, 128) * _round_up(width, 32)
-        return [accumulator] + [key.nbytes * (heads // key.shape[1])] * 2 * (heads != key.shape[1])
+        if heads == key.shape[1]:
+            return [accumulator]
+        expanded = key.nbytes * (heads // key.shape[1])
+        return [accumulator, expanded, expanded]
     return []
 
 
@@ -90,7 +93,9 @@ def _attention(
     if fusable and flash:
         return aten._scaled_dot_product_flash_attention(*tensors, dropout_p, is_causal, scale=scale)[0]
 
-    supported = (torch.float32, torch.float16, *[torch.bfloat16] * ampere_or_later)
+    supported = [torch.float32, torch.float16]
+    if ampere_or_later:
+        supported.append(torch.bfloat16)
     efficient = query.dtype in supported and width % (8 if half else 4) == 0
     if fusable and efficient and query.shape[1] == key.shape[1] and torch.backends.cuda.mem_efficient_sdp_enabled():
         if attn_mask is not None:

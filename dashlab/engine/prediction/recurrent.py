@@ -26,9 +26,10 @@ class WholeSequences(TorchFunctionMode):
             tensors = [tensor.to(torch.get_autocast_dtype("cpu")) for tensor in tensors]
         directions = 1 + bidirectional
         width = directions * states[0].shape[-1]
-        trains = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
-        kept = layers * directions * _KEPT[func] * states[-1].shape[-1] + (layers - 1) * width
-        output, *last = _Layers.apply(width, kept * trains, len(states), *tensors)
+        kept = 0
+        if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+            kept = layers * directions * _KEPT[func] * states[-1].shape[-1] + (layers - 1) * width
+        output, *last = _Layers.apply(width, kept, len(states), *tensors)
         return output.transpose(0, 1) if batch_first else output, *last
 
 

@@ -101,7 +101,9 @@ class Recording:
         if calls and (self._calls_open_steps or (0 not in working and calls in working)):
             step_of_chunk, labels, first = chunks - 1, self._labels, 1
         else:
-            labels, first = self._labels + [{}] * (calls in working or not calls), 0
+            labels, first = list(self._labels), 0
+            if calls in working or not calls:  # the last chunk is a step too
+                labels.append({})
             step_of_chunk = np.minimum(chunks, len(labels) - 1)
         return step_of_chunk, [
             label or self._recorder.input_shapes.get(first + i, {}) for i, label in enumerate(labels)

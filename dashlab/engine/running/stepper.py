@@ -36,7 +36,10 @@ def open_model(spec: Record, unsized: str = "") -> tuple[Model, list[Shape]]:
 
 
 def name_step(index: int, shapes: list[Shape]) -> str:
-    return f"step {index + 1} of {len(shapes)}" + f" ({format_shape(shapes[index])})" * bool(shapes[index])
+    name = f"step {index + 1} of {len(shapes)}"
+    if shapes[index]:
+        name += f" ({format_shape(shapes[index])})"
+    return name
 
 
 class Stepper:

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 import torch
 
+from dashlab.records.plurals import count_of
 from dashlab.records.timings import Timing
 
 K = TypeVar("K")
@@ -50,4 +51,4 @@ def device_name(device: str) -> str:
     cpuinfo = Path("/proc/cpuinfo")
     named = re.search(r"model name\s*: (.+)", cpuinfo.read_text()) if cpuinfo.exists() else None
     threads = torch.get_num_threads()
-    return f"{named[1] if named else platform.machine()} CPU, {threads} thread{'s' * (threads > 1)}"
+    return f"{named[1] if named else platform.machine()} CPU, {count_of(threads, 'thread')}"

@@ -64,17 +64,25 @@ def _timed_lines(race: CaseResult) -> list[str]:
         return ["<b>skipped</b>"]
     ratio = behind_winner(race, race.rule)
     judged = "✓" if rule_is_right(race) else f"{ratio:,.1f}×" if ratio else "(skipped)"
+    winner = TITLES[race.winner]
+    if race.tied:
+        winner += "*"
     return [
-        f"<b>{TITLES[race.winner]}{'*' * bool(race.tied)} {time(race.winner)}</b>",
+        f"<b>{winner} {time(race.winner)}</b>",
         f"rule: {TITLES[race.rule]} {judged}",
         f"torch: {style.as_text(race.backend)} {time('torch')}",
     ]
 
 
 def _entry_line(entry: Entry) -> str:
-    workspace = "" if entry.workspace_bytes is None else f"{format_size(entry.workspace_bytes)} of workspace"
-    parts = [str(entry.time or ""), workspace, "skipped" * bool(entry.skipped)]
-    return f"{TITLES[entry.algorithm]}: {', '.join(filter(None, parts)) or 'not timed yet'}"
+    parts = []
+    if entry.time:
+        parts.append(str(entry.time))
+    if entry.workspace_bytes is not None:
+        parts.append(f"{format_size(entry.workspace_bytes)} of workspace")
+    if entry.skipped:
+        parts.append("skipped")
+    return f"{TITLES[entry.algorithm]}: {', '.join(parts) or 'not timed yet'}"
 
 
 def time_lines(races: list[CaseResult]) -> go.Figure:

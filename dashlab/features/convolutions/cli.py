@@ -41,7 +41,9 @@ def convolutions(arguments: argparse.Namespace) -> None:
     grid = Grid(*sizes, arguments.device, arguments.keep_filters, limit)
     spec = PlanConvolutions(grid) if arguments.preview else TimeConvolutions(grid)
     report = finish(spec, not arguments.no_cache)
-    titles = ["Size", "Filter", *choice.TITLES.values(), "Back end", "Rule", *["Fastest"] * (not arguments.preview)]
+    titles = ["Size", "Filter", *choice.TITLES.values(), "Back end", "Rule"]
+    if not arguments.preview:
+        titles.append("Fastest")
     rows = [_race_row(race)[: len(titles)] for race in report.races]
     lines = [choice.convolution_sentence(report), "", *table_lines(titles, rows), ""]
     lines += [f"Skipped: {text}" for text in choice.skips(report)]

@@ -90,11 +90,13 @@ def _badges(report: ConvolutionReport, grid: Grid) -> None:
 
 
 def _details(report: ConvolutionReport, timed: bool) -> None:
-    reading = (
-        "Each cell gives the fastest of the four (\\* if another is as fast), the rule's pick with how many times as "
-        f"long it takes, and torch's own back end. {choice.CAVEAT} "
-    )
-    st.caption(f"{reading * timed}**The rule of thumb:** {choice.RULE} {choice.BACKENDS}")
+    caption = f"**The rule of thumb:** {choice.RULE} {choice.BACKENDS}"
+    if timed:
+        caption = (
+            "Each cell gives the fastest of the four (\\* if another is as fast), the rule's pick with how many times "
+            f"as long it takes, and torch's own back end. {choice.CAVEAT} {caption}"
+        )
+    st.caption(caption)
     filters = sorted({race.filter for race in report.races})
     shown = st.segmented_control(
         "Filter",

@@ -87,9 +87,13 @@ def _settings(run: Record) -> TimeStrategies:
 
 def _routes(plan: RoutePlan, spec: TimeStrategies) -> None:
     show_chart(routing_chart(plan, spec.strategies), "routes", "The path that serves each step under each strategy")
-    cut = f"The first {STEPS_DRAWN} steps are drawn, and all are counted. " * (len(plan.shapes) > STEPS_DRAWN)
-    more = "A model that branches on a size needs more, which *Over the stream* shows."
-    st.caption(f"{cut}The counts assume one graph for a path. {more}")
+    caption = (
+        "The counts assume one graph for a path. "
+        "A model that branches on a size needs more, which *Over the stream* shows."
+    )
+    if len(plan.shapes) > STEPS_DRAWN:
+        caption = f"The first {STEPS_DRAWN} steps are drawn, and all are counted. {caption}"
+    st.caption(caption)
     st.markdown("\n".join(f"- **{words.TITLES[name]}.** {words.MEANINGS[name]}" for name in spec.strategies))
 
 

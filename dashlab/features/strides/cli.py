@@ -91,7 +91,9 @@ def _link_table(report: ChainReport) -> list[str]:
 
 
 def _effect_lines(report: ChainReport) -> list[str]:
-    return [effects_sentence(report, report.size_effects)] * bool(report.size_effects)
+    if not report.size_effects:
+        return []
+    return [effects_sentence(report, report.size_effects)]
 
 
 def _failure_lines(report: ChainReport) -> list[str]:
@@ -147,14 +149,15 @@ def _survey_lines(survey: Survey, with_operators: bool) -> list[str]:
     lines = ["", f"At {name_shape(survey)}: {failure_text(survey) or format_size(survey.copied_bytes) + ' copied'}"]
     sections = {"": survey.copies, "Kept alive by small views:": survey.kept_alive}
     for title, findings in (sections | {"Where channels_last is lost:": survey.channels_last_lost}).items():
-        lines += [title] * bool(title and findings)
+        if title and findings:
+            lines.append(title)
         for found in findings[:_ROWS_PRINTED]:
-            calls = f", {found.count:,} calls" * (found.count > 1)
-            lines += [
-                f"{format_size(found.bytes):>11}  {name_place(found)}{calls}: {found.code}",
-                " " * 13 + found.reason,
-            ]
-        lines += [f"  and {len(findings) - _ROWS_PRINTED} more, which --json lists"] * (len(findings) > _ROWS_PRINTED)
+            place = name_place(found)
+            if found.count > 1:
+                place += f", {found.count:,} calls"
+            lines += [f"{format_size(found.bytes):>11}  {place}: {found.code}", " " * 13 + found.reason]
+        if len(findings) > _ROWS_PRINTED:
+            lines.append(f"  and {len(findings) - _ROWS_PRINTED} more, which --json lists")
     for call in survey.operators if with_operators else ():
         given, made = ("; ".join(map(describe_layout, layouts)) for layouts in (call.inputs, call.outputs))
         lines.append(f"  {name_place(call)}: {given} → {made}")

@@ -107,7 +107,8 @@ def _run(race: CaseResult, case: Case, grid: Grid, clock: _Clock) -> CaseResult:
     entries: dict[str, Entry] = {entry.algorithm: entry for entry in race.entries}
     wanted = [name for name in ("torch", *CONVOLUTIONS) if not entries[name].skipped]
     names = clock.affordable(wanted, case)
-    names *= "torch" in names
+    if "torch" not in names:  # without conv2d nothing can be checked
+        names = []
     for name in set(wanted) - set(names):
         entries[name] = replace(entries[name], skipped=limits.JOB_SECONDS.refusal("There was no time left"))
     if names:

@@ -40,8 +40,9 @@ def plan_sentence(plan: RoutePlan) -> str:
 
 def verdict(report: StrategyReport) -> str:
     eager, *others = report.strategies
-    wrong = [TITLES[result.name] for result in others if not result.trusted]
-    caution = f"Outputs differ from eager's under {', '.join(wrong)}. " * bool(wrong)
+    caution = ""
+    if wrong := [TITLES[result.name] for result in others if not result.trusted]:
+        caution += f"Outputs differ from eager's under {', '.join(wrong)}. "
     if eager.steady.high_s > _NOISY_SPREAD * eager.steady.low_s:
         caution += "The times vary too much to trust, so time it again on a quieter machine. "
     if not others:

@@ -51,7 +51,8 @@ def cost_bars(report: StrategyReport) -> go.Figure:
     rows = list(range(len(results)))
     for number, (title, cells) in enumerate(panels.items(), 1):
         values, ends, texts = zip(*cells, strict=True)
-        suffix, left = str(number) * (number > 1), (number - 1) / 3
+        suffix = str(number) if number > 1 else ""
+        left = (number - 1) / 3
         on_panel = {"xaxis": f"x{suffix}", "y": rows}
         colours = {"color": [COLOURS[result.name] for result in results]}
         traces.append(on_panel | {"type": "bar", "orientation": "h", "x": values, "marker": colours})
@@ -76,9 +77,12 @@ def cost_bars(report: StrategyReport) -> go.Figure:
 
 
 def _compile_label(result: Measured, report: StrategyReport) -> str:
-    sampled = result.name == "jit" and len(report.timed_shapes) < report.stream_shapes
-    label = f"{format_seconds(result.compile_s)}, {result.cache}" + f", {len(report.timed_shapes)} shapes" * sampled
-    return label if result.cache else "none"
+    if not result.cache:
+        return "none"
+    label = f"{format_seconds(result.compile_s)}, {result.cache}"
+    if result.name == "jit" and len(report.timed_shapes) < report.stream_shapes:
+        label += f", {len(report.timed_shapes)} shapes"
+    return label
 
 
 def payback_chart(report: StrategyReport) -> go.Figure:
@@ -94,7 +98,9 @@ def payback_chart(report: StrategyReport) -> go.Figure:
     def line(result: Measured) -> Spec:
         total_s = result.upfront_s / requests + result.steady.median_s + result.recompile_s
         ratios = total_s / eager.steady.median_s
-        name = TITLES[result.name] + " (off the top)" * bool(ratios.min() > 2)
+        name = TITLES[result.name]
+        if ratios.min() > 2:
+            name += " (off the top)"
         return {
             "x": requests,
             "y": ratios.clip(max=10),

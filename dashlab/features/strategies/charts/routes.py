@@ -77,6 +77,10 @@ def _compiles(plan: RoutePlan, routing: Routing) -> str:
 
 
 def _stretch_bars(kind: str, stretches: list[tuple[int, int, int, str]], steps: int) -> Spec:
+    def text_inside(label: str, length: int) -> str:
+        fits = length / steps > 0.012 * len(label)
+        return label if fits else ""
+
     rows, firsts, lengths, labels = zip(*stretches, strict=True)
     gap = min(0.3, steps / 400)
     return {
@@ -88,7 +92,7 @@ def _stretch_bars(kind: str, stretches: list[tuple[int, int, int, str]], steps: 
         "x": np.array(lengths) - gap,
         "width": 0.62,
         "marker": {"color": _PATHS[kind][1]},
-        "text": [label * (length / steps > 0.012 * len(label)) for label, length in zip(labels, lengths, strict=True)],
+        "text": [text_inside(label, length) for label, length in zip(labels, lengths, strict=True)],
         "textposition": "inside",
         "insidetextanchor": "middle",
         "hovertext": labels,

@@ -41,7 +41,9 @@ def check_paths(stepper: Stepper, which: Which, shape: Shape, paths: list[Path])
         except OutOfTimeError:
             return unchecked(path, "There was no time left to compile for this shape.")
         if not path.is_compiled:
-            note = f"Compiling failed at {format_shape(shape)}. {path.failure}" * (path.failure != failed_before)
+            note = ""
+            if path.failure != failed_before:
+                note = f"Compiling failed at {format_shape(shape)}. {path.failure}"
             return Check(which, shape, path.label, "ran in eager", note=note)
         if not expected:
             return unchecked(path, "The model returns no tensor.")

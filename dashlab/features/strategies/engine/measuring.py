@@ -111,8 +111,10 @@ class _Measurement:
 
         def report(name: Strategy, fraction: float, path: Path) -> None:
             done = _COMPILING * (names.index(name) + fraction) / len(names)
-            which = f": {path.label}" * (path.label != name)
-            self._progress(done, f"Compiling {name} ({names.index(name) + 1} of {len(names)}){which}")
+            message = f"Compiling {name} ({names.index(name) + 1} of {len(names)})"
+            if path.label != name:
+                message += f": {path.label}"
+            self._progress(done, message)
 
         for name in names:
             try:
@@ -157,7 +159,9 @@ class _Measurement:
         notes = list(dict.fromkeys(f"Compiling failed, so it ran in eager. {path.failure}" for path in failed))
         if name == "conservative" and self._plan.varying:
             parts = self._server.fixed_parts
-            listed = ", ".join(parts[:5]) + f" and {len(parts) - 5} more" * (len(parts) > 5)
+            listed = ", ".join(parts[:5])
+            if len(parts) > 5:
+                listed += f" and {len(parts) - 5} more"
             notes.append(
                 f"The parts with fixed shapes: {listed}."
                 if parts

@@ -28,8 +28,12 @@ def file_and_line(place: CallPlace) -> str:
 
 
 def name_place(place: CallPlace) -> str:
-    backward = " (backward)" * (isinstance(place, LayoutFinding) and place.phase == "backward")
-    return operator_name(place) + f" at {file_and_line(place)}" * bool(place.line) + backward
+    name = operator_name(place)
+    if place.line:
+        name += f" at {file_and_line(place)}"
+    if isinstance(place, LayoutFinding) and place.phase == "backward":
+        name += " (backward)"
+    return name
 
 
 def name_shape(survey: Survey) -> str:

@@ -46,7 +46,7 @@ def traffic_sentence(layout: Layout) -> str:
 
 
 def _mean(count: float, noun: str) -> str:
-    return f"{count:.3g} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:.3g} {noun}s"
 
 
 def _slowdown(operator: OperatorTimes) -> float:

@@ -45,12 +45,18 @@ def link_facts(link: LinkResult) -> dict[str, str]:
         "Strides": format_tuple(layout.stride),
         "Offset": str(layout.offset),
         "Layout": kind_of(layout),
-        "Made by": f"a copy of {format_size(link.copied_bytes)}" if link.copied else "a view" * (link.text != "x"),
+        "Made by": _made_by(link),
         "Overlap": {True: "yes", False: "no", None: "not counted"}[link.overlaps],
         "Storage": stored
         if unknown
         else f"uses {format_share((link.used_bytes or 0) / link.storage_bytes)} of {stored}",
     }
+
+
+def _made_by(link: LinkResult) -> str:
+    if link.copied:
+        return f"a copy of {format_size(link.copied_bytes)}"
+    return "" if link.text == "x" else "a view"
 
 
 def link_sentence(report: ChainReport, number: int) -> str:
@@ -82,10 +88,11 @@ def link_sentence(report: ChainReport, number: int) -> str:
 def link_notes(link: LinkResult) -> list[str]:
     notes = []
     if _keeps_idle_storage(link):
-        stored, spared = format_size(link.storage_bytes), ": contiguous() and detach() would return the same storage"
+        stored, advice = format_size(link.storage_bytes), "Keep a clone() instead"
+        if link.layout.contiguous:
+            advice += ": contiguous() and detach() would return the same storage"
         notes.append(
-            f"The whole storage lives as long as this view, and torch.save would write all {stored}. "
-            f"Keep a clone() instead{spared * link.layout.contiguous}."
+            f"The whole storage lives as long as this view, and torch.save would write all {stored}. {advice}."
         )
     if _is_misread(link):
         notes.append(
@@ -120,9 +127,11 @@ def failure_sentence(report: ChainReport) -> str:
     failure = report.failure
     assert failure
     if not failure.unmergeable:
-        backwards = " Strides cannot be negative in torch: flip() reverses, by copying."
         message = failure.message.rstrip(".")
-        return f"{failure.text} fails: {message}." + backwards * message.startswith("step must be greater than zero")
+        sentence = f"{failure.text} fails: {message}."
+        if message.startswith("step must be greater than zero"):
+            sentence += " Strides cannot be negative in torch: flip() reverses, by copying."
+        return sentence
     pairs = ", nor ".join(f"{outer} and {inner}" for outer, inner in failure.unmergeable)
     why = "" if failure.cause is None else f", because {blame(report, failure.cause)}"
     return f"{failure.text} fails: it cannot merge dimensions {pairs}{why}."
@@ -150,7 +159,8 @@ def effects_sentence(report: ChainReport, effects: list[SizeEffect]) -> str:
     for (link, outcome, size), named in dimensions.items():
         failed = report.failure if link == len(report.links) else None
         then = {"view": "works" if failed else "copies nothing", "copy": "copies", "fails": "fails"}[outcome]
-        hidden = ", so a test at that size hides this" * bool(failed)
+        if failed:
+            then += ", so a test at that size hides this"
         name = (failed or report.links[link]).text[1:].partition("(")[0]  # its sizes would change with x's
-        parts.append(f"With dimension {' or '.join(named)} of x at size {size}, the {name} {then}{hidden}.")
+        parts.append(f"With dimension {' or '.join(named)} of x at size {size}, the {name} {then}.")
     return " ".join(parts)

@@ -46,7 +46,9 @@ def storage_cells(link: LinkResult, top: float = 0) -> tuple[list[Cell], list[La
     unread = "Not used by this tensor" if window.counts == link.layout.shape else "Not read by the part that is drawn"
     slots: list[int | None] = []
     for before, address in zip([-1, *window.addresses], [*window.addresses, _stored(link)], strict=True):
-        slots += [*[None] * (address > before + 1), address]
+        if address > before + 1:
+            slots.append(None)
+        slots.append(address)
     cells, gaps = [], []
     for slot, at in enumerate(slots[:-1]):
         x, y = slot % window.columns, top + slot // window.columns * (1 + _ADDRESS_ROWS)
@@ -61,7 +63,7 @@ def storage_cells(link: LinkResult, top: float = 0) -> tuple[list[Cell], list[La
 def stride_map(link: LinkResult, x_elements: int) -> go.Figure:
     window = link.window
     has_blocks = len(window.counts) > 2 and link.layout.elements > 0
-    grid_top = _TITLE_ROWS + 0.6 * has_blocks
+    grid_top = _TITLE_ROWS + (0.6 if has_blocks else 0.0)
     grid = grid_cells(link, grid_top)
     storage_top = grid_top + (extent(window.counts, window.columns)[1] if grid else 0) + 0.3 + _TITLE_ROWS
     stored, gaps = storage_cells(link, storage_top)
@@ -141,15 +143,18 @@ def _text(labels: list[Label], font: Spec, position: str = "middle center") -> S
 
 def _grid_title(link: LinkResult) -> str:
     window, shape = link.window, link.layout.shape
-    if window.counts == shape or not link.layout.elements:
-        return f"<b>The tensor</b> of shape {shape}" + " has no elements" * (not link.layout.elements)
+    if not link.layout.elements:
+        return f"<b>The tensor</b> of shape {shape} has no elements"
+    if window.counts == shape:
+        return f"<b>The tensor</b> of shape {shape}"
     part = ", ".join(f"{at}:{at + count}" for at, count in zip(window.corner, window.counts, strict=True))
     return f"<b>The tensor</b> of shape {shape}, of which [{part}] is drawn"
 
 
 def _storage_title(link: LinkResult) -> str:
     numbers = "its address" if link.window.held is None else "where its value lay in x, and under it is its address"
-    return f"<b>Its {'new ' * link.copied}storage</b>, {_stored(link):,} elements. A cell's number is {numbers}"
+    storage = "new storage" if link.copied else "storage"
+    return f"<b>Its {storage}</b>, {_stored(link):,} elements. A cell's number is {numbers}"
 
 
 def _stored(link: LinkResult) -> int:

@@ -103,10 +103,10 @@ class Findings:
         layout = kept.view.layout
         until = "after the step has ended" if kept.outlives_step else "while later operators allocate"
         stored = format_size(kept.view.storage_elements * layout.element_bytes)
-        reason = (
-            f"A view of {format_size(layout.bytes)} keeps {stored} alive {until}. "
-            f"Keep a clone() of it instead{'; contiguous() would not copy it' * layout.contiguous}."
-        )
+        advice = "Keep a clone() of it instead"
+        if layout.contiguous:
+            advice += "; contiguous() would not copy it"
+        reason = f"A view of {format_size(layout.bytes)} keeps {stored} alive {until}. {advice}."
         return self._finding(call, kept.view, self._maker(kept.view.ancestry()[0]), reason)
 
     def _loses_channels_last(self, call: ModelCall) -> LineageNode | None:
@@ -136,9 +136,10 @@ class Findings:
         )
         if call.name in _ASKED_FOR:
             reason = f"It asks for the default layout. {_keeping_channels_last(given)}"
-        return self._finding(
-            call, given, self._maker(given), reason, *[method("contiguous")] * bool(self._copies[call])
-        )
+        maker = self._maker(given)
+        if self._copies[call]:
+            return self._finding(call, given, maker, reason, method("contiguous"))
+        return self._finding(call, given, maker, reason)
 
     def _blame(self, given: LineageNode, link: ChainLink) -> ModelCall | None:
         recipe = recipe_for(given)

@@ -64,7 +64,11 @@ def find_copies(spec: FindCopies, progress: ReportProgress = no_progress) -> Cop
         for number, shape in enumerate(shapes):
             progress(0.3 + 0.4 * number, f"Watching a step at {format_shape(shape) or 'its one shape'}")
             surveys.append(_survey(subject, shape, spec.channels_last))
-    warnings = list(map(str, model.warnings)) + [_PREDICTED] * run.predict + [_EAGER] * (spec.run.compile != "off")
+    warnings = list(map(str, model.warnings))
+    if run.predict:
+        warnings.append(_PREDICTED)
+    if spec.run.compile != "off":
+        warnings.append(_EAGER)
     provenance = "predicted" if run.predict else f"measured on {run.device.upper()}"
     return CopyReport(surveys[0], surveys[1] if len(surveys) > 1 else None, provenance, warnings)
 

@@ -44,7 +44,7 @@ def refuse(node: ast.expr, hint: str) -> InputError:
 def write_index(item: Any) -> str:
     if isinstance(item, slice):
         start, stop, step = ("" if part is None else part for part in (item.start, item.stop, item.step))
-        return f"{start}:{stop}" + f":{step}" * (step != "")
+        return f"{start}:{stop}" if step == "" else f"{start}:{stop}:{step}"
     return "..." if item is ... else repr(item)
 
 

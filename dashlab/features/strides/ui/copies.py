@@ -8,7 +8,7 @@ from dashlab.features.strides.analysis import copy_sentences as words
 from dashlab.features.strides.analysis.sentences import describe_layout, kind_of
 from dashlab.features.strides.charts.layout_costs import findings_chart
 from dashlab.features.strides.records.chains import Layout
-from dashlab.features.strides.records.copies import FindCopies, Survey
+from dashlab.features.strides.records.copies import FindCopies, LayoutFinding, OperatorCall, Survey
 from dashlab.features.strides.ui.chain_controls import open_in_playground
 from dashlab.records.errors import InputError
 from dashlab.records.sizes import MIB
@@ -98,12 +98,17 @@ def _controls() -> FindCopies | None:
         return None
 
 
+def _operator_label(call: LayoutFinding | OperatorCall) -> str:
+    name = words.operator_name(call)
+    return f"{name} (backward)" if call.phase == "backward" else name
+
+
 def _findings_table(pairs: list[words.Pair], quantity: str, names: list[str]) -> None:
     columns = [quantity, *(f"At {name}" for name in names[1:])]
     table = pd.DataFrame(
         dict(zip(columns, (size / MIB, other / MIB), strict=False))
         | {
-            "Operator": words.operator_name(found) + " (backward)" * (found.phase == "backward"),
+            "Operator": _operator_label(found),
             "Source line": words.file_and_line(found),
             "Layout made by": words.name_place(found.made_by) if found.made_by else "an input or a weight",
             "Calls": found.count,
@@ -135,19 +140,22 @@ def _findings_table(pairs: list[words.Pair], quantity: str, names: list[str]) ->
 
 
 def _operator_tables(surveys: list[Survey]) -> None:
-    def listed(layouts: list[Layout]) -> str:
-        return "; ".join(describe_layout(one) + f" ({kind_of(one)})" * (not one.contiguous) for one in layouts)
+    def described(layout: Layout) -> str:
+        text = describe_layout(layout)
+        return text if layout.contiguous else f"{text} ({kind_of(layout)})"
 
     for number, survey in enumerate(surveys, 1):
-        first = f", the first {len(survey.operators):,}" * (len(survey.operators) < survey.operator_count)
-        st.markdown(f"**At {escape(words.name_shape(survey))}**{first}")
+        heading = f"**At {escape(words.name_shape(survey))}**"
+        if len(survey.operators) < survey.operator_count:
+            heading += f", the first {len(survey.operators):,}"
+        st.markdown(heading)
         table = pd.DataFrame(
             {
-                "Operator": words.operator_name(call) + " (backward)" * (call.phase == "backward"),
+                "Operator": _operator_label(call),
                 "Source line": words.file_and_line(call),
                 "Copied": call.copied_bytes / MIB or None,
-                "Inputs": listed(call.inputs),
-                "Outputs": listed(call.outputs),
+                "Inputs": "; ".join(map(described, call.inputs)),
+                "Outputs": "; ".join(map(described, call.outputs)),
                 "Module": call.module,
             }
             for call in survey.operators

@@ -45,10 +45,14 @@ def chosen_link() -> tuple[Chain, ChainReport, int] | None:
     report = wait_for("chain", RunChain(chain, _window_start()))
     if report is None:
         return None
-    labels = [
-        escape(link.text) + f" :orange[copies {format_size(link.copied_bytes)}]" * link.copied for link in report.links
-    ]
-    labels += [f"{escape(report.failure.text)} :red[fails]"] if report.failure else []
+    labels = []
+    for link in report.links:
+        label = escape(link.text)
+        if link.copied:
+            label += f" :orange[copies {format_size(link.copied_bytes)}]"
+        labels.append(label)
+    if report.failure:
+        labels.append(f"{escape(report.failure.text)} :red[fails]")
     # Streamlit tells options apart by their labels, and a chain can have the same link twice.
     labels = [f":gray[{number}] {label}" if number else label for number, label in enumerate(labels)]
     if st.session_state.setdefault("chain_picked_for", chain) != chain:
@@ -94,7 +98,8 @@ def playground(headline: DeltaGenerator) -> None:
         facts = sentences.link_facts(link)
         shown = [f"{name} **{facts[name]}**" for name in ("Shape", "Strides", "Offset")] + [facts["Layout"]]
         formula = escape(sentences.address_formula(link.layout))
-        st.markdown("Its input: " * failed + " &nbsp;·&nbsp; ".join([*shown, formula]))
+        summary = " &nbsp;·&nbsp; ".join([*shown, formula])
+        st.markdown(f"Its input: {summary}" if failed else summary)
         if failed and report.failure and report.failure.unmergeable:
             reasons = " ".join(sentences.merge_reasons(link.layout, report.failure.unmergeable))
             st.markdown(f":red[{reasons}]", help=f"torch says: {escape(report.failure.message)}")
