@@ -65,7 +65,14 @@ class Model:
     def describe(self) -> ModelInfo:
         cuda = torch.cuda.is_available()
         return ModelInfo(
-            self.summary, self.options, self.dimensions, cuda, self.ranges, self.classes, self.setup, self.takes_inputs
+            summary=self.summary,
+            options=self.options,
+            dimensions=self.dimensions,
+            cuda_available=cuda,
+            ranges=self.ranges,
+            classes=self.classes,
+            setup=self.setup,
+            takes_inputs=self.takes_inputs,
         )
 
     def refuse_options(self) -> None:

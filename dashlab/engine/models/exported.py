@@ -73,7 +73,8 @@ class ExportedProgram(Model):
 
     def inputs(self, shape: Shape, train: bool) -> Call:
         leaves = [make_tensor(leaf, shape) if isinstance(leaf, TensorSpec) else leaf for leaf in self._leaves]
-        return Call(*pytree.tree_unflatten(leaves, self._tree))
+        args, kwargs = pytree.tree_unflatten(leaves, self._tree)
+        return Call(args, kwargs)
 
 
 class OnnxModel(Model):

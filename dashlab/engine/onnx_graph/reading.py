@@ -90,7 +90,9 @@ class OnnxGraph:
                 self._read_branches(node, inputs[0], attributes, scope, when)
             else:
                 outputs = [self._define(scope, name) for name in node.output]
-                self.nodes.append(OnnxNode(node.name, node.op_type, inputs, outputs, attributes, when))
+                self.nodes.append(
+                    OnnxNode(node.name, node.op_type, inputs=inputs, outputs=outputs, attributes=attributes, when=when)
+                )
         return [_look_up(scope, value.name) for value in graph.output]
 
     def _read_branches(
@@ -102,7 +104,9 @@ class OnnxGraph:
         outputs = [self._define(scope, name) for name in node.output]
         for name, keys in results.items():
             for key, output in zip(keys, outputs, strict=True):
-                self.nodes.append(OnnxNode(node.name, "If", [key], [output], {}, inside[name]))
+                self.nodes.append(
+                    OnnxNode(node.name, "If", inputs=[key], outputs=[output], attributes={}, when=inside[name])
+                )
 
     def _define(self, scope: ChainMap[str, str], name: str) -> str:
         key = next(self._keys)

@@ -105,10 +105,15 @@ def _attention(
             attn_mask = attn_mask.expand(*query.shape[:3], key.shape[2])
         needs_sums = torch.is_grad_enabled() and any(t.requires_grad for t in tensors)
         return aten._scaled_dot_product_efficient_attention(
-            *tensors, attn_mask, needs_sums, dropout_p, is_causal, scale=scale
+            *tensors,
+            attn_bias=attn_mask,
+            compute_log_sumexp=needs_sums,
+            dropout_p=dropout_p,
+            is_causal=is_causal,
+            scale=scale,
         )[0]
     return aten._scaled_dot_product_attention_math(
-        *tensors, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
+        *tensors, attn_mask=attn_mask, dropout_p=dropout_p, is_causal=is_causal, scale=scale, enable_gqa=enable_gqa
     )[0]
 
 

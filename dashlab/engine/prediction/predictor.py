@@ -79,10 +79,10 @@ class Predictor:
             shapes, error = run_steps(
                 self._model,
                 shapes,
-                "Predicting",
-                progress,
-                lambda shape, _: self._step(shape, tracer),
-                tracer.end_chunk,
+                verb="Predicting",
+                progress=progress,
+                step=lambda shape, _: self._step(shape, tracer),
+                after_step=tracer.end_chunk,
             )
         trace = replace(tracer.ledger.trace(DEVICE, np.arange(-1, len(shapes) + 1))[0], shapes=shapes)
         card = self._spec.target or "a card before Hopper"
@@ -136,6 +136,7 @@ class Predictor:
             on_host = self._stepper.inputs(shape)
         finally:
             tracer.on_host = False
-        call = Call(*tree_map_only(Tensor, on_device, tuple(on_host)))
+        args, kwargs = tree_map_only(Tensor, on_device, tuple(on_host))
+        call = Call(args, kwargs)
         tracer.note(tracer.ledger.begin_forward, tracer.identify(list(tensors_in(call)), Category.INPUTS))
         self._stepper.step(call)

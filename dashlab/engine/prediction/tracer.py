@@ -69,8 +69,14 @@ class Tracer(TorchDispatchMode):
             return
         operator = func.overloadpacket
         self.operators.add(operator)
-        backward = (node.name(), node._sequence_nr()) if node else ("", -1)
-        scope = Scope(func._schema.name, next(self._numbers), *backward, self._in_optimizer)
+        backward_node, forward_sequence = (node.name(), node._sequence_nr()) if node else ("", -1)
+        scope = Scope(
+            operator=func._schema.name,
+            call=next(self._numbers),
+            backward_node=backward_node,
+            forward_sequence=forward_sequence,
+            in_optimizer=self._in_optimizer,
+        )
         if made or starts_node:
             self._events.append(Mark(0, self._locator.here().number))
         if starts_node:
@@ -98,13 +104,13 @@ class Tracer(TorchDispatchMode):
 
     def _allocate(self, size: int, scope: Scope) -> int:
         address = next(self._numbers)
-        self._events.append(Memory(0, address, size, DEVICE, scope, 0))
+        self._events.append(Memory(time_ns=0, address=address, size=size, device=DEVICE, scope=scope, factory=0))
         self.live_bytes += size
         self.watch(self.live_bytes)
         return address
 
     def _free(self, address: int, size: int, scope: Scope = _NO_SCOPE) -> None:
-        self._events.append(Memory(0, address, -size, "", scope, 0))
+        self._events.append(Memory(time_ns=0, address=address, size=-size, device="", scope=scope, factory=0))
         self.live_bytes -= size
 
     def _on_storage_freed(self, identity: int, size: int, _: object) -> None:
@@ -112,7 +118,11 @@ class Tracer(TorchDispatchMode):
 
     def identify(self, tensors: list[Tensor], category: Category | None = None, module: str = "") -> list[Known]:
         found = (self._addresses.get(id(tensor.untyped_storage())) for tensor in tensors)
-        return [Known(entry[0], 0, DEVICE, None, category, module) for entry in found if entry]
+        return [
+            Known(address=entry[0], size=0, device=DEVICE, tensor=None, category=category, module=module)
+            for entry in found
+            if entry
+        ]
 
     def follow(self, optimizer: torch.optim.Optimizer) -> None:
         def done(*_: object) -> None:

@@ -130,7 +130,14 @@ class Ledger:
         for known in storages:
             row = self._live.get(known.address)
             if row is None and known.adopt:
-                row = self._add(known.address, known.size, known.device, OTHER, self._current_site, initial)
+                row = self._add(
+                    known.address,
+                    known.size,
+                    device=known.device,
+                    phase=OTHER,
+                    site=self._current_site,
+                    initial=initial,
+                )
                 self._adopted.add(known.address)
             if row is None:
                 continue

@@ -63,4 +63,7 @@ def identify(found: Found, adopt: bool) -> tuple[Known, torch.UntypedStorage] | 
     if not (address and size):
         return None
     adopt = adopt or not storage.resizable()
-    return Known(address, size, str(tensor.device), info, found.category, found.module, adopt), storage
+    known = Known(
+        address, size, device=str(tensor.device), tensor=info, category=found.category, module=found.module, adopt=adopt
+    )
+    return known, storage

@@ -53,7 +53,9 @@ def record_model(spec: Record, progress: ReportProgress = no_progress) -> Run:
 
         # Dynamo would otherwise compile the line tracer, and whatever the rehearsal did not reach.
         with torch.compiler.set_stance("eager_on_recompile") if compiles else nullcontext():
-            shapes, error = run_steps(model, shapes, "Running", progress, step, after_step)
+            shapes, error = run_steps(
+                model, shapes, verb="Running", progress=progress, step=step, after_step=after_step
+            )
     finally:
         recorder.stop()
 

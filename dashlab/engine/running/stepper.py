@@ -78,7 +78,8 @@ class Stepper:
                 call = self.model.padded_inputs(shape, self.spec.train, lengths)
             else:
                 call = self.model.inputs(shape, self.spec.train)
-            return Call(*tree_map_only(Tensor, self._moved, tuple(call)))
+            args, kwargs = tree_map_only(Tensor, self._moved, tuple(call))
+            return Call(args, kwargs)
 
     @contextmanager
     def mode(self) -> Iterator[None]:

@@ -37,8 +37,15 @@ def add_convolution_flags(parser: argparse.ArgumentParser) -> None:
 def convolutions(arguments: argparse.Namespace) -> None:
     """Time direct, im2col, Winograd and FFT convolution over sizes, beside what torch and a rule of thumb pick."""
     limit = None if arguments.max_workspace.lower() == "none" else parse_size(arguments.max_workspace)
-    sizes = arguments.sizes, arguments.filters, arguments.batch, arguments.channels
-    grid = Grid(*sizes, arguments.device, arguments.keep_filters, limit)
+    grid = Grid(
+        sizes=arguments.sizes,
+        filters=arguments.filters,
+        batch=arguments.batch,
+        channels=arguments.channels,
+        device=arguments.device,
+        keep_filters=arguments.keep_filters,
+        max_workspace_bytes=limit,
+    )
     spec = PlanConvolutions(grid) if arguments.preview else TimeConvolutions(grid)
     report = finish(spec, not arguments.no_cache)
     titles = ["Size", "Filter", *choice.TITLES.values(), "Back end", "Rule"]

@@ -78,7 +78,15 @@ def _settings(run: Record) -> Grid:
         )
         once = "Winograd and FFT transform the filters. Inference can do that once, and training cannot."
         keep = st.toggle("Keep the transformed filters", help=once, **_state("keep"))
-    return Grid(sorted(sizes), sorted(filters), batch, channels, run.device, keep, _WORKSPACES[limit])
+    return Grid(
+        sizes=sorted(sizes),
+        filters=sorted(filters),
+        batch=batch,
+        channels=channels,
+        device=run.device,
+        keep_filters=keep,
+        max_workspace_bytes=_WORKSPACES[limit],
+    )
 
 
 def _badges(report: ConvolutionReport, grid: Grid) -> None:

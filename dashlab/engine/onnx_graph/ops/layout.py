@@ -66,14 +66,14 @@ def _concat_from_sequence(sequence: list[Tensor], *, axis: int, new_axis: int = 
 def _depth_to_space(x: Tensor, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Tensor:
     if mode == "CRD":
         return F.pixel_shuffle(x, blocksize)
-    blocks = x.unflatten(1, (blocksize, blocksize, -1)).permute(0, 3, 4, 1, 5, 2)
+    blocks = x.unflatten(1, (blocksize, blocksize, -1)).permute(dims=(0, 3, 4, 1, 5, 2))
     return blocks.reshape(x.shape[0], -1, x.shape[2] * blocksize, x.shape[3] * blocksize)
 
 
 def _space_to_depth(x: Tensor, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Tensor:
     if mode == "CRD":
         return F.pixel_unshuffle(x, blocksize)
-    return x.unflatten(3, (-1, blocksize)).unflatten(2, (-1, blocksize)).permute(0, 3, 5, 1, 2, 4).flatten(1, 3)
+    return x.unflatten(3, (-1, blocksize)).unflatten(2, (-1, blocksize)).permute(dims=(0, 3, 5, 1, 2, 4)).flatten(1, 3)
 
 
 def last_axis_first(before: Sequence[int], after: Sequence[int]) -> list[int]:

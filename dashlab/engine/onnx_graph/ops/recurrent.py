@@ -35,6 +35,7 @@ def _run(
         for weight in (w[side], r[side], *(() if bias is None else bias[side].chunk(2)))
     ]
     backwards, training = direction == "reverse", torch.is_grad_enabled()
+    # By position, which is how `WholeSequences` reads them in a prediction.
     settings = (bias is not None, 1, 0.0, training, direction == "bidirectional", False)
     y, *last = _KERNELS[kind](
         x.flip(0) if backwards else x, states if kind == "LSTM" else states[0], weights, *settings
@@ -48,7 +49,7 @@ def _lstm(
     c: Tensor | None = None, peepholes: None = None, *, activations: Any = None, direction: Direction = "forward",
     hidden_size: int = 0, input_forget: Literal[0] = 0, layout: Literal[0, 1] = 0,
 ) -> tuple[Tensor, ...]:  # fmt: skip
-    return _run("LSTM", x, w, r, bias, [h, c], direction, layout)
+    return _run("LSTM", x, w=w, r=r, bias=bias, initial=[h, c], direction=direction, layout=layout)
 
 
 def _gru(
@@ -56,7 +57,7 @@ def _gru(
     activations: Any = None, direction: Direction = "forward", hidden_size: int = 0, layout: Literal[0, 1] = 0,
     linear_before_reset: int = 0,
 ) -> tuple[Tensor, ...]:  # fmt: skip
-    return _run("GRU", x, w, r, bias, [h], direction, layout)
+    return _run("GRU", x, w=w, r=r, bias=bias, initial=[h], direction=direction, layout=layout)
 
 
 def _rnn(
@@ -64,7 +65,7 @@ def _rnn(
     activations: Sequence[str] = ("Tanh",), direction: Direction = "forward", hidden_size: int = 0,
     layout: Literal[0, 1] = 0,
 ) -> tuple[Tensor, ...]:  # fmt: skip
-    return _run(activations[0], x, w, r, bias, [h], direction, layout)
+    return _run(activations[0], x, w=w, r=r, bias=bias, initial=[h], direction=direction, layout=layout)
 
 
 OPERATORS: dict[str, Callable[..., Any]] = {"GRU": _gru, "LSTM": _lstm, "RNN": _rnn}

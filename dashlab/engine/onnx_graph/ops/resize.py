@@ -63,7 +63,8 @@ def _resize(
                 x = x.index_select(axis, _ROUNDINGS[nearest_mode](positions).long().clamp(0, x.shape[axis] - 1))
             else:
                 squeeze = scale if antialias and scale < 1 else 1
-                x = _filtered(x, axis, positions, cubic_coeff_a if mode == "cubic" else None, squeeze, exclude_outside)
+                cubic = cubic_coeff_a if mode == "cubic" else None
+                x = _filtered(x, axis, positions=positions, cubic=cubic, squeeze=squeeze, inside_only=exclude_outside)
     return x
 
 

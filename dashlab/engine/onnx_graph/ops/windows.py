@@ -63,11 +63,13 @@ def _conv(
     x: Tensor, weight: Tensor, bias: Tensor | None = None, *, auto_pad: AutoPad = "NOTSET", dilations: Sizes = (),
     group: int = 1, kernel_shape: Sizes = (), pads: Sizes = (), strides: Sizes = (),
 ) -> Tensor:  # fmt: skip
-    window = _window(x, weight.shape[2:], strides, dilations, pads, auto_pad)
+    window = _window(x, weight.shape[2:], strides=strides, dilations=dilations, pads=pads, auto_pad=auto_pad)
     padding = window.before
     if not window.is_even():
         x, padding = F.pad(x, last_axis_first(window.before, window.after)), [0] * len(padding)
-    return _CONVOLUTIONS[x.ndim - 3](x, weight, bias, window.strides, padding, window.dilations, group)
+    return _CONVOLUTIONS[x.ndim - 3](
+        x, weight, bias=bias, stride=window.strides, padding=padding, dilation=window.dilations, groups=group
+    )
 
 
 def _conv_transpose(
@@ -76,16 +78,18 @@ def _conv_transpose(
     strides: Sizes = (),
 ) -> Tensor:  # fmt: skip
     rank = x.ndim - 2
-    window, extra = _window(x, weight.shape[2:], strides, dilations, pads, "NOTSET"), list(output_padding or [0] * rank)
+    window = _window(x, weight.shape[2:], strides=strides, dilations=dilations, pads=pads, auto_pad="NOTSET")
+    extra = list(output_padding or [0] * rank)
     if output_shape or auto_pad in ("SAME_UPPER", "SAME_LOWER"):
         scaled = [size * window.strides[axis] for axis, size in enumerate(x.shape[2:])]
         wanted = output_shape[-rank:] if output_shape else scaled
         totals = [scaled[a] - wanted[a] - window.strides[a] + window.spans[a] + extra[a] for a in range(rank)]
         window = window.with_total_padding(totals, auto_pad)
     convolve = _TRANSPOSED[rank - 1]
+    settings = {"stride": window.strides, "output_padding": extra, "groups": group, "dilation": window.dilations}
     if window.is_even() and all(size >= 0 for size in window.before):
-        return convolve(x, weight, bias, window.strides, window.before, extra, group, window.dilations)
-    y = convolve(x, weight, None, window.strides, 0, extra, group, window.dilations)
+        return convolve(x, weight, bias=bias, padding=window.before, **settings)
+    y = convolve(x, weight, bias=None, padding=0, **settings)
     y = F.pad(y, [-size for size in last_axis_first(window.before, window.after)])
     return y if bias is None else y.add_(bias.view([-1] + [1] * rank))
 
@@ -94,14 +98,22 @@ def _max_pool(
     x: Tensor, *, kernel_shape: Sizes, auto_pad: AutoPad = "NOTSET", ceil_mode: int = 0, dilations: Sizes = (),
     pads: Sizes = (), storage_order: int = 0, strides: Sizes = (), outputs: int,
 ) -> Tensor | tuple[Tensor, Tensor]:  # fmt: skip
-    window = _window(x, kernel_shape, strides, dilations, pads, auto_pad)
+    window = _window(x, kernel_shape, strides=strides, dilations=dilations, pads=pads, auto_pad=auto_pad)
     padded, padding, ceil = x, window.before, ceil_mode != 0
     if not window.suits_torch_pooling(kernel_shape):
         after = [window.after[axis] + extra for axis, extra in enumerate(window.overhang(x, ceil_mode))]
         lowest = -math.inf if x.is_floating_point() else torch.iinfo(x.dtype).min
         padded, padding, ceil = F.pad(x, last_axis_first(window.before, after), value=lowest), [0] * len(after), False
     pool = _MAX_POOLS[x.ndim - 3]
-    result = pool(padded, kernel_shape, window.strides, padding, window.dilations, ceil, return_indices=outputs > 1)
+    result = pool(
+        padded,
+        kernel_shape,
+        stride=window.strides,
+        padding=padding,
+        dilation=window.dilations,
+        ceil_mode=ceil,
+        return_indices=outputs > 1,
+    )
     if outputs == 1:
         return result
     # Torch counts within one padded channel, and ONNX within the whole input.
@@ -119,14 +131,23 @@ def _average_pool(
     x: Tensor, *, kernel_shape: Sizes, auto_pad: AutoPad = "NOTSET", ceil_mode: int = 0, count_include_pad: int = 0,
     dilations: Sizes = (), pads: Sizes = (), strides: Sizes = (),
 ) -> Tensor:  # fmt: skip
-    window = _window(x, kernel_shape, strides, dilations, pads, auto_pad)
+    window = _window(x, kernel_shape, strides=strides, dilations=dilations, pads=pads, auto_pad=auto_pad)
     if window.suits_torch_pooling(kernel_shape) and all(dilation == 1 for dilation in window.dilations):
         pool = _AVERAGE_POOLS[x.ndim - 3]
-        return pool(x, kernel_shape, window.strides, window.before, ceil_mode != 0, count_include_pad != 0)
+        return pool(
+            x,
+            kernel_shape,
+            stride=window.strides,
+            padding=window.before,
+            ceil_mode=ceil_mode != 0,
+            count_include_pad=count_include_pad != 0,
+        )
 
     def sums(planes: Tensor) -> Tensor:
         ones = x.new_ones((planes.shape[1], 1, *kernel_shape))
-        return _CONVOLUTIONS[x.ndim - 3](planes, ones, None, window.strides, 0, window.dilations, planes.shape[1])
+        return _CONVOLUTIONS[x.ndim - 3](
+            planes, ones, bias=None, stride=window.strides, padding=0, dilation=window.dilations, groups=planes.shape[1]
+        )
 
     overhang, none = window.overhang(x, ceil_mode), [0] * len(kernel_shape)
     after = [size + overhang[axis] for axis, size in enumerate(window.after)]

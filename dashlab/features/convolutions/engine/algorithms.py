@@ -86,8 +86,8 @@ class Winograd:
 
     def arrange(self, weight: Tensor) -> Tensor:
         channels, pieces, extra = self.case.channels, self.pieces, 3 * self.pieces - self.case.filter
-        cut = F.pad(weight, (0, extra, 0, extra)).view(channels, channels, pieces, 3, pieces, 3)
-        flat = cut.permute(2, 4, 3, 5, 0, 1).reshape(pieces, pieces, 9, -1)
+        cut = F.pad(weight, (0, extra, 0, extra)).view(size=(channels, channels, pieces, 3, pieces, 3))
+        flat = cut.permute(dims=(2, 4, 3, 5, 0, 1)).reshape(pieces, pieces, 9, -1)
         return (self._transform(self._FILTER, weight) @ flat).unflatten(3, (channels, channels))
 
     def convolve(self, x: Tensor, filters: Tensor) -> Tensor:
@@ -97,11 +97,12 @@ class Winograd:
         sums = x.new_zeros(16, case.channels, case.batch * tiles**2)
         for i, j in product(range(self.pieces), repeat=2):
             windows = padded[..., 3 * i :, 3 * j :].unfold(2, 4, 2).unfold(3, 4, 2)[:, :, :tiles, :tiles]
-            flat = windows.permute(4, 5, 1, 0, 2, 3).reshape(16, -1)
+            flat = windows.permute(dims=(4, 5, 1, 0, 2, 3)).reshape(16, -1)
             sums.baddbmm_(filters[i, j], (self._transform(self._INPUT, x) @ flat).view_as(sums))
             del flat
-        out = (self._transform(self._OUTPUT, x) @ sums.view(16, -1)).view(2, 2, case.channels, case.batch, tiles, tiles)
-        whole = out.permute(3, 2, 4, 0, 5, 1).reshape(case.batch, case.channels, 2 * tiles, 2 * tiles)
+        out = self._transform(self._OUTPUT, x) @ sums.view(16, -1)
+        out = out.view(size=(2, 2, case.channels, case.batch, tiles, tiles))
+        whole = out.permute(dims=(3, 2, 4, 0, 5, 1)).reshape(case.batch, case.channels, 2 * tiles, 2 * tiles)
         return whole[..., : case.size, : case.size]
 
     def workspace_bytes(self) -> int:

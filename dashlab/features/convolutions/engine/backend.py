@@ -10,5 +10,15 @@ def chosen_backend(case: Case, device: str) -> str:
     one, pad = torch.zeros((), device=device), case.filter // 2
     x = one.expand(case.batch, case.channels, case.size, case.size)
     weight = one.expand(case.channels, case.channels, case.filter, case.filter)
-    name: str = torch._C._select_conv_backend(x, weight, None, [1, 1], [pad, pad], [1, 1], False, [0, 0], 1).name
+    name: str = torch._C._select_conv_backend(
+        x,
+        weight,
+        bias=None,
+        stride=[1, 1],
+        padding=[pad, pad],
+        dilation=[1, 1],
+        transposed=False,
+        output_padding=[0, 0],
+        groups=1,
+    ).name
     return name

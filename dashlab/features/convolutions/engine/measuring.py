@@ -64,7 +64,14 @@ def _planned(case: Case, grid: Grid) -> CaseResult:
     entries.append(Entry("torch", None, skipped=_too_large(torch_needs, case, replace(grid, max_workspace_bytes=None))))
     if entries[-1].skipped:  # and without conv2d nothing can be checked
         entries = [replace(entry, skipped=entry.skipped or entries[-1].skipped) for entry in entries]
-    return CaseResult(case.size, case.filter, case.operations, rule_of_thumb(case), backend, entries)
+    return CaseResult(
+        size=case.size,
+        filter=case.filter,
+        operations=case.operations,
+        rule=rule_of_thumb(case),
+        backend=backend,
+        entries=entries,
+    )
 
 
 def _too_large(workspace_bytes: int, case: Case, grid: Grid) -> str:

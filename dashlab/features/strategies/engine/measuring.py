@@ -75,15 +75,15 @@ class _Measurement:
         checks = self._check()
         results[1:] = [with_payback(replace(result, checks=checks[result.name]), eager, plan) for result in results[1:]]
         return StrategyReport(
-            results,
-            skipped,
-            sample.shapes,
-            len(sample.steps),
-            len(plan.counts),
-            len(plan.shapes),
-            startup_s,
-            f"measured on {self._device.upper()}",
-            list(map(str, self._stepper.model.warnings)),
+            strategies=results,
+            skipped=skipped,
+            timed_shapes=sample.shapes,
+            timed_steps=len(sample.steps),
+            stream_shapes=len(plan.counts),
+            stream_steps=len(plan.shapes),
+            startup_s=startup_s,
+            provenance=f"measured on {self._device.upper()}",
+            warnings=list(map(str, self._stepper.model.warnings)),
         )
 
     def _seconds_to_measure(self, deadline: float) -> float:

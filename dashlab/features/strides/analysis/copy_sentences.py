@@ -72,7 +72,11 @@ def pair_up(findings: list[LayoutFinding], others: list[LayoutFinding]) -> list[
 
     first, second = keyed(findings), keyed(others)
     return [
-        Pair(first.get(key) or second[key], *(side[key].bytes if key in side else 0 for side in (first, second)))
+        Pair(
+            first.get(key) or second[key],
+            bytes=first[key].bytes if key in first else 0,
+            other_bytes=second[key].bytes if key in second else 0,
+        )
         for key in first | second
     ]
 

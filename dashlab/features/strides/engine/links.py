@@ -35,13 +35,13 @@ class Steps(NamedTuple):
 def layout_of(tensor: Tensor) -> Layout:
     last = CHANNELS_LAST.get(tensor.dim())
     return Layout(
-        tuple(tensor.shape),
-        tensor.stride(),
-        int(tensor.storage_offset()),
-        dtype_name(tensor.dtype),
-        tensor.element_size(),
-        tensor.is_contiguous(),
-        last is not None and tensor.is_contiguous(memory_format=last),
+        shape=tuple(tensor.shape),
+        stride=tensor.stride(),
+        offset=int(tensor.storage_offset()),
+        dtype=dtype_name(tensor.dtype),
+        element_bytes=tensor.element_size(),
+        contiguous=tensor.is_contiguous(),
+        channels_last=last is not None and tensor.is_contiguous(memory_format=last),
     )
 
 

@@ -146,7 +146,8 @@ def _step(subject: _Subject, watcher: Watcher, shape: Shape, channels_last: bool
         with Watcher(stepper.module, subject.values, {}):
             call = stepper.inputs(shape)
             if channels_last:
-                call = Call(*tree_map_only(Tensor, _channels_last, tuple(call)))
+                args, kwargs = tree_map_only(Tensor, _channels_last, tuple(call))
+                call = Call(args, kwargs)
         with watcher:
             output = stepper.step(call)
     watcher.holders.after_step()
