@@ -32,7 +32,7 @@ class Compilation:
         # The optimizer's state belongs to the recorded first step, and the recorded inputs should be eager's.
         optimizer, stepper.optimizer = stepper.optimizer, None
         with naming_origins(), torch.random.fork_rng(devices=[]):
-            self._rehearse(shapes, progress)
+            self._compile_for_each(shapes, progress)
         stepper.optimizer = optimizer
 
     @property
@@ -59,7 +59,7 @@ class Compilation:
 
         return counted
 
-    def _rehearse(self, shapes: list[Shape], progress: ReportProgress) -> None:
+    def _compile_for_each(self, shapes: list[Shape], progress: ReportProgress) -> None:
         stepper = self._stepper
         for index, shape in enumerate(shapes):
             stepper.model.check_ranges(shape)

@@ -48,11 +48,11 @@ def _sizes(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[int]:
 
 
 def compile_parts(module: nn.Module, backend: Callable[..., Any], names: list[str]) -> nn.Module:
-    """A twin of the module, with the same weights, in which only the named submodules are compiled."""
-    twin = copy.deepcopy(module, {id(tensor): tensor for tensor in chain(module.parameters(), module.buffers())})
-    for part in map(twin.get_submodule, names):
+    """A copy of the module, with the same weights, in which only the named submodules are compiled."""
+    copied = copy.deepcopy(module, {id(tensor): tensor for tensor in chain(module.parameters(), module.buffers())})
+    for part in map(copied.get_submodule, names):
         part.forward = compile_whole(part.forward, backend, dynamic=False)
-    return twin
+    return copied
 
 
 def fixed_parts(stepper: Stepper, calls: Iterable[Call]) -> list[str]:

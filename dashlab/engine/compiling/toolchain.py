@@ -42,7 +42,7 @@ def use_kernel_cache() -> None:
     """Keeps Inductor's work from one job to the next, where dashlab's cache can be written."""
     folder = kernel_folder()
     try:
-        _hold(folder)
+        _lock_and_trim(folder)
     except OSError:
         folder = Path(tempfile.gettempdir(), "kernels")
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(folder)
@@ -53,7 +53,7 @@ def use_kernel_cache() -> None:
         config.cpp_cache_precompile_headers = False
 
 
-def _hold(folder: Path) -> None:
+def _lock_and_trim(folder: Path) -> None:
     """Inductor's files refer to each other, so a full cache is emptied whole, and only while no job is using it."""
     folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     lock = os.open(folder.with_suffix(".lock"), os.O_RDWR | os.O_CREAT, 0o600)  # stays open until the job ends

@@ -35,15 +35,15 @@ class DescribedModel(Model):
         self.setup = Setup(class_name, [str(spec) for spec in specs])
 
     def describe(self) -> ModelInfo:
-        self._settle({})
+        self._choose_inputs({})
         return super().describe()
 
     def complete_dimensions(self, given: dict[str, str]) -> dict[str, str]:
         if not self.unready:
-            self._settle(given)
+            self._choose_inputs(given)
         return super().complete_dimensions(given)
 
-    def _settle(self, given: dict[str, str]) -> None:
+    def _choose_inputs(self, given: dict[str, str]) -> None:
         """Finds inputs, and sizes for the dimensions that were given none, that the module takes."""
         try:
             with self.blamed("in its constructor"), without_weights():

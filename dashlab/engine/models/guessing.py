@@ -30,7 +30,9 @@ def argument_names(module: nn.Module) -> tuple[list[str], list[str]]:
 def guess_inputs(module: nn.Module) -> list[str]:
     """Descriptions of all its required inputs, the likeliest first."""
     others = argument_names(module)[0][1:]
-    return ["; ".join([first, *(_beside(first, name) for name in others)]) for first in _first_inputs(module)]
+    return [
+        "; ".join([first, *(_guess_later_input(first, name) for name in others)]) for first in _first_inputs(module)
+    ]
 
 
 def _first_inputs(module: nn.Module) -> list[str]:
@@ -51,7 +53,7 @@ def _first_inputs(module: nn.Module) -> list[str]:
     return list(dict.fromkeys(found))[:4]
 
 
-def _beside(first: str, name: str) -> str:
+def _guess_later_input(first: str, name: str) -> str:
     if re.search(r"len(gth)?s?$", name):
         return "batch:int64"
     if re.fullmatch(r"t|time(steps?)?|labels?", name) and "seq" not in first:

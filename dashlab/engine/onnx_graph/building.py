@@ -38,7 +38,7 @@ class Builder:
             self._add(node)
         self.module.input_keys = list(graph.inputs)
         self.module.results = [self._source(key) for key in graph.outputs]
-        self._choose_witnesses()
+        self._choose_dtype_samples()
         self._mark_last_uses()
 
     def _add(self, node: OnnxNode) -> None:
@@ -101,11 +101,11 @@ class Builder:
         tensor = self._stored.get(key)
         return Small((), tuple(tensor.shape), tensor.dtype) if isinstance(tensor, Tensor) else self._source(key)
 
-    def _choose_witnesses(self) -> None:
+    def _choose_dtype_samples(self) -> None:
         inputs = {torch_dtype(value.type.tensor_type.elem_type): key for key, value in self._graph.inputs.items()}
         weights = {self._stored[key].dtype: weight for key, weight in self._registered.items()}
         candidates: list[tuple[torch.dtype, Source]] = [*weights.items(), *inputs.items()]
-        self.module.witnesses = [(source, dtype) for dtype, source in candidates if dtype.is_floating_point]
+        self.module.dtype_samples = [(source, dtype) for dtype, source in candidates if dtype.is_floating_point]
 
     def _mark_last_uses(self) -> None:
         steps, later = self.module.steps, set(self._graph.outputs)

@@ -54,7 +54,7 @@ class Onnx(nn.Module):
         self.steps: list[NodeStep] = []
         self.results: list[Source] = []
         # One tensor of each floating type in the file, to tell when the module has been cast.
-        self.witnesses: list[tuple[Source, torch.dtype]] = []
+        self.dtype_samples: list[tuple[Source, torch.dtype]] = []
 
     def forward(self, *inputs: Tensor) -> Tensor | tuple[Tensor, ...]:
         if len(inputs) != len(self.input_keys):
@@ -71,7 +71,7 @@ class Onnx(nn.Module):
 
     def _place(self, inputs: tuple[Tensor, ...], values: dict[str, Any]) -> ValuePlace:
         device = inputs[0].device if inputs else next(self.parameters(), torch.empty(0)).device
-        for source, declared in self.witnesses:
+        for source, declared in self.dtype_samples:
             dtype = self._fetch(source, values).dtype
             if dtype != declared:
                 return ValuePlace(device, dtype)

@@ -27,7 +27,7 @@ def check_fits_here(spec: Record) -> None:
         return
     reader, writer = os.pipe()
     if not (child := os.fork()):
-        _weigh(spec, writer, room_bytes=limits.JOB_MEMORY_BYTES.value - resident_bytes())
+        _report_peak_bytes(spec, writer, room_bytes=limits.JOB_MEMORY_BYTES.value - resident_bytes())
     os.close(writer)
     os.waitpid(child, 0)
     os.set_blocking(reader, False)  # a process that the model started may hold the other end
@@ -40,7 +40,7 @@ def check_fits_here(spec: Record) -> None:
         raise TooLargeError(f"{refusal} A prediction", Flag("--predict"), " needs no memory for them.")
 
 
-def _weigh(spec: Record, writer: int, room_bytes: int) -> NoReturn:
+def _report_peak_bytes(spec: Record, writer: int, room_bytes: int) -> NoReturn:
     """Answers as soon as the room is passed, in case time runs out, and again with the peak."""
     peak_bytes = 0
 

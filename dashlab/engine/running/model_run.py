@@ -51,7 +51,7 @@ def record_model(spec: Record, progress: ReportProgress = no_progress) -> Run:
             recorder.boundary()
             limits.EVENTS.check(recorder.ledger.events, "The run has too many events")
 
-        # Dynamo would otherwise compile the line tracer, and whatever the rehearsal did not reach.
+        # Dynamo would otherwise compile the line tracer, and whatever was not compiled beforehand.
         with torch.compiler.set_stance("eager_on_recompile") if compiles else nullcontext():
             shapes, error = run_steps(
                 model, shapes, verb="Running", progress=progress, step=step, after_step=after_step

@@ -18,7 +18,7 @@ from dashlab.records.tasks import ReportProgress
 from dashlab.records.trace import Shape
 
 
-def telling_shapes(shapes: list[Shape], ranges: dict[str, Bounds]) -> dict[Which, Shape]:
+def shapes_to_try(shapes: list[Shape], ranges: dict[str, Bounds]) -> dict[Which, Shape]:
     """Across the stream if it varies. Otherwise from each dimension's lower bound to twice its size."""
     low = {name: min(shape[name] for shape in shapes) for name in shapes[0]}
     high = {name: max(shape[name] for shape in shapes) for name in shapes[0]}
@@ -69,7 +69,7 @@ class Trials:
 
     def try_ends(self, shapes: list[Shape], ranges: dict[str, Bounds]) -> list[Trial]:
         trials = []
-        for index, (which, shape) in enumerate(telling_shapes(shapes, ranges).items()):
+        for index, (which, shape) in enumerate(shapes_to_try(shapes, ranges).items()):
             self._progress(0.4 + 0.15 * index, f"Trying the {which} shape, {format_shape(shape)}")
             if self._fits_here(shape):
                 trials.append(Trial(which, shape, f"measured on {self._spec.device.upper()}", self._error_at(shape)))

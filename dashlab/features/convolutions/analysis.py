@@ -34,55 +34,57 @@ def fastest(entries: list[Entry]) -> tuple[Algorithm | None, list[Algorithm]]:
     return winner, [name for name in times if name != winner and not times[winner].clearly_below(times[name])]
 
 
-def rule_is_right(race: CaseResult) -> bool:
-    return race.rule == race.winner or race.rule in race.tied
+def rule_is_right(result: CaseResult) -> bool:
+    return result.rule == result.winner or result.rule in result.tied
 
 
-def behind_winner(race: CaseResult, algorithm: str) -> float | None:
+def ratio_to_fastest(result: CaseResult, algorithm: str) -> float | None:
     """How many times as long it takes."""
-    own, best = race.entry(algorithm).time, race.winner and race.entry(race.winner).time
+    own, best = result.entry(algorithm).time, result.winner and result.entry(result.winner).time
     return own.median_s / best.median_s if own and best else None
 
 
-def where(race: CaseResult) -> str:
-    return f"{race.size} px with a {race.filter}×{race.filter} filter"
+def where(result: CaseResult) -> str:
+    return f"{result.size} px with a {result.filter}×{result.filter} filter"
 
 
 def convolution_sentence(report: ConvolutionReport) -> str:
     return _planned(report.races) if report.provenance == "computed" else _measured(report.races)
 
 
-def _planned(races: list[CaseResult]) -> str:
+def _planned(results: list[CaseResult]) -> str:
     (rule, by_rule), (backend, by_torch) = (
-        Counter(getattr(race, choice) for race in races).most_common(1)[0] for choice in ("rule", "backend")
+        Counter(getattr(result, choice) for result in results).most_common(1)[0] for choice in ("rule", "backend")
     )
-    needs = [(entry.workspace_bytes or 0, entry.algorithm, where(race)) for race in races for entry in race.entries]
+    needs = [
+        (entry.workspace_bytes or 0, entry.algorithm, where(result)) for result in results for entry in result.entries
+    ]
     most, algorithm, place = max(needs)
     return (
-        f"Counting operations picks {TITLES[rule]} in {by_rule} of {len(races)} cases, and torch picks its {backend} "
+        f"Counting operations picks {TITLES[rule]} in {by_rule} of {len(results)} cases, and torch picks its {backend} "
         f"back end in {by_torch}. {TITLES[algorithm]} needs the most workspace: {format_size(most)} at {place}."
     )
 
 
-def _measured(races: list[CaseResult]) -> str:
-    if not (run := [race for race in races if race.winner]):
+def _measured(results: list[CaseResult]) -> str:
+    if not (run := [result for result in results if result.winner]):
         return "Every algorithm was skipped. The reasons are below."
     right = sum(map(rule_is_right, run))
     text = f"The rule of thumb picks the fastest algorithm, or one as fast, in {right} of {len(run)} cases"
-    worst = max(run, key=lambda race: behind_winner(race, race.rule) or 0)
-    if not rule_is_right(worst) and (ratio := behind_winner(worst, worst.rule)):
+    worst = max(run, key=lambda result: ratio_to_fastest(result, result.rule) or 0)
+    if not rule_is_right(worst) and (ratio := ratio_to_fastest(worst, worst.rule)):
         text += f", and at worst takes {ratio:,.1f} times as long"
-    beaten = 0
-    for race in run:
-        own, best = race.entry("torch").time, race.entry(str(race.winner)).time
-        beaten += bool(own and best and own.clearly_below(best))
-    return f"{text}. torch's own conv2d beats all four in {beaten} of them."
+    torch_fastest = 0
+    for result in run:
+        own, best = result.entry("torch").time, result.entry(str(result.winner)).time
+        torch_fastest += bool(own and best and own.clearly_below(best))
+    return f"{text}. torch's own conv2d beats all four in {torch_fastest} of them."
 
 
 def skips(report: ConvolutionReport) -> list[str]:
     return [
-        f"{TITLES[entry.algorithm]} at {where(race)}: {entry.skipped}"
-        for race in report.races
-        for entry in race.entries
+        f"{TITLES[entry.algorithm]} at {where(result)}: {entry.skipped}"
+        for result in report.races
+        for entry in result.entries
         if entry.skipped
     ]

@@ -4,7 +4,7 @@ import plotly.graph_objects as go
 
 from dashlab.charts import style
 from dashlab.charts.style import Spec
-from dashlab.features.convolutions.analysis import TITLES, behind_winner, rule_is_right, where
+from dashlab.features.convolutions.analysis import TITLES, ratio_to_fastest, rule_is_right, where
 from dashlab.features.convolutions.records import ALGORITHMS, CaseResult, Entry
 from dashlab.records.sizes import format_size
 from dashlab.records.timings import format_seconds
@@ -13,29 +13,29 @@ _HUES = {"direct": "86,180,233", "im2col": "230,159,0", "winograd": "0,158,115",
 _ROOMY_COLUMNS = 7  # with more, a cell has room for a name alone
 
 
-def choice_map(races: list[CaseResult], timed: bool) -> go.Figure:
+def choice_map(results: list[CaseResult], timed: bool) -> go.Figure:
     """Coloured by the winner, or before any timing by the rule of thumb."""
-    sizes, filters = (sorted({getattr(race, name) for race in races}) for name in ("size", "filter"))
+    sizes, filters = (sorted({getattr(result, name) for result in results}) for name in ("size", "filter"))
     traces = []
     for name in (*ALGORITHMS, None):
-        if not (own := [race for race in races if (race.winner if timed else race.rule) == name]):
+        if not (own := [result for result in results if (result.winner if timed else result.rule) == name]):
             continue
-        lines = [_timed_lines(race) if timed else _planned_lines(race) for race in own]
+        lines = [_timed_lines(result) if timed else _planned_lines(result) for result in own]
         traces.append(
             {
                 "type": "bar",
                 "name": TITLES[name] if name else "skipped",
-                "x": [sizes.index(race.size) for race in own],
-                "base": [filters.index(race.filter) - 0.48 for race in own],
+                "x": [sizes.index(result.size) for result in own],
+                "base": [filters.index(result.filter) - 0.48 for result in own],
                 "y": [0.96] * len(own),
                 "width": 0.98,
                 "marker": {"color": f"rgba({_HUES.get(str(name), '140,140,140')},0.4)"},
-                "hovertext": [style.tooltip([where(race), *map(_entry_line, race.entries)]) for race in own],
+                "hovertext": [style.tooltip([where(result), *map(_entry_line, result.entries)]) for result in own],
                 "hoverinfo": "text",
             }
         )
         texts = ["<br>".join(cell[: None if len(sizes) <= _ROOMY_COLUMNS else 1]) for cell in lines]
-        place = {"x": traces[-1]["x"], "y": [filters.index(race.filter) for race in own], "showlegend": False}
+        place = {"x": traces[-1]["x"], "y": [filters.index(result.filter) for result in own], "showlegend": False}
         traces.append(place | {"mode": "text", "text": texts, "textfont": {"size": 12.5}, "hoverinfo": "skip"})
     layout = {
         "barmode": "overlay",
@@ -52,25 +52,25 @@ def _cells(labels: list[str], title: str) -> Spec:
     return ticks | {"showgrid": False, "zeroline": False, "title": {"text": title}}
 
 
-def _planned_lines(race: CaseResult) -> list[str]:
-    return [f"<b>rule: {TITLES[race.rule]}</b>", f"torch: {style.as_text(race.backend)}"]
+def _planned_lines(result: CaseResult) -> list[str]:
+    return [f"<b>rule: {TITLES[result.rule]}</b>", f"torch: {style.as_text(result.backend)}"]
 
 
-def _timed_lines(race: CaseResult) -> list[str]:
+def _timed_lines(result: CaseResult) -> list[str]:
     def time(algorithm: str) -> str:
-        return format_seconds(found.median_s) if (found := race.entry(algorithm).time) else "skipped"
+        return format_seconds(found.median_s) if (found := result.entry(algorithm).time) else "skipped"
 
-    if not race.winner:
+    if not result.winner:
         return ["<b>skipped</b>"]
-    ratio = behind_winner(race, race.rule)
-    judged = "✓" if rule_is_right(race) else f"{ratio:,.1f}×" if ratio else "(skipped)"
-    winner = TITLES[race.winner]
-    if race.tied:
+    ratio = ratio_to_fastest(result, result.rule)
+    judged = "✓" if rule_is_right(result) else f"{ratio:,.1f}×" if ratio else "(skipped)"
+    winner = TITLES[result.winner]
+    if result.tied:
         winner += "*"
     return [
-        f"<b>{winner} {time(race.winner)}</b>",
-        f"rule: {TITLES[race.rule]} {judged}",
-        f"torch: {style.as_text(race.backend)} {time('torch')}",
+        f"<b>{winner} {time(result.winner)}</b>",
+        f"rule: {TITLES[result.rule]} {judged}",
+        f"torch: {style.as_text(result.backend)} {time('torch')}",
     ]
 
 
@@ -85,10 +85,10 @@ def _entry_line(entry: Entry) -> str:
     return f"{TITLES[entry.algorithm]}: {', '.join(parts) or 'not timed yet'}"
 
 
-def time_lines(races: list[CaseResult]) -> go.Figure:
+def time_lines(results: list[CaseResult]) -> go.Figure:
     traces = []
     for name in TITLES:
-        if timed := [(race.size, time) for race in races if (time := race.entry(name).time)]:
+        if timed := [(result.size, time) for result in results if (time := result.entry(name).time)]:
             sizes, times = zip(*timed, strict=True)
             spread = {
                 "array": [t.high_s - t.median_s for t in times],
@@ -102,20 +102,20 @@ def time_lines(races: list[CaseResult]) -> go.Figure:
             }
             traces.append(_line(name) | values)
     ticks = [10.0**power for power in range(-6, 3)]
-    return _by_size(traces, races, "time", ticks, list(map(format_seconds, ticks)))
+    return _by_size(traces, results, "time", ticks, list(map(format_seconds, ticks)))
 
 
-def workspace_lines(races: list[CaseResult], timed: bool) -> go.Figure:
+def workspace_lines(results: list[CaseResult], timed: bool) -> go.Figure:
     """Once timed, only what was measured is drawn."""
     traces = []
     for name in TITLES:
-        entries = [(race.size, race.entry(name)) for race in races]
+        entries = [(result.size, result.entry(name)) for result in results]
         if known := [(size, e.workspace_bytes) for size, e in entries if e.workspace_bytes and (e.time or not timed)]:
             sizes, needs = zip(*known, strict=True)
             traces.append(_line(name) | {"x": sizes, "y": needs, "hovertext": list(map(format_size, needs))})
     ticks = [float(step * 1024**power) for power in range(5) for step in (1, 10, 100)]
     return _by_size(
-        traces, races, "workspace", ticks, [format_size(tick).replace("1,024 MiB", "1 GiB") for tick in ticks]
+        traces, results, "workspace", ticks, [format_size(tick).replace("1,024 MiB", "1 GiB") for tick in ticks]
     )
 
 
@@ -126,13 +126,17 @@ def _line(name: str) -> Spec:
 
 
 def _by_size(
-    traces: list[Spec], races: list[CaseResult], title: str, ticks: list[float], labels: list[str]
+    traces: list[Spec], results: list[CaseResult], title: str, ticks: list[float], labels: list[str]
 ) -> go.Figure:
     layout = {
         "hovermode": "x unified",
         "showlegend": True,
         "margin": {"l": 92, "r": 12, "t": 34, "b": 52},
-        "xaxis": {"type": "log", "tickvals": [race.size for race in races], "title": {"text": "image, in pixels"}},
+        "xaxis": {
+            "type": "log",
+            "tickvals": [result.size for result in results],
+            "title": {"text": "image, in pixels"},
+        },
         "yaxis": {"type": "log", "tickvals": ticks, "ticktext": labels, "title": {"text": title}},
     }
     return style.figure(traces, layout, height=320)

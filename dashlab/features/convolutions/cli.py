@@ -51,25 +51,32 @@ def convolutions(arguments: argparse.Namespace) -> None:
     titles = ["Size", "Filter", *choice.TITLES.values(), "Back end", "Rule"]
     if not arguments.preview:
         titles.append("Fastest")
-    rows = [_race_row(race)[: len(titles)] for race in report.races]
+    rows = [_case_row(result)[: len(titles)] for result in report.races]
     lines = [choice.convolution_sentence(report), "", *table_lines(titles, rows), ""]
     lines += [f"Skipped: {text}" for text in choice.skips(report)]
-    if times := [entry.time for race in report.races for entry in race.entries if entry.time]:
+    if times := [entry.time for result in report.races for entry in result.entries if entry.time]:
         lines += [f"Median time, its spread and workspace, measured on {times[0].device}.", choice.CAVEAT]
     else:
         lines.append("Workspace is computed.")
     print_result(asdict(report), [*lines, f"The rule of thumb: {choice.RULE}"], arguments.json)
 
 
-def _race_row(race: CaseResult) -> list[str]:
+def _case_row(result: CaseResult) -> list[str]:
     def cell(entry: Entry) -> str:
         workspace = "" if entry.workspace_bytes is None else format_size(entry.workspace_bytes)
         if time := entry.time:
             return f"{format_seconds(time.median_s)} ±{(time.high_s - time.low_s) / time.median_s / 2:.0%}, {workspace}"
         return "skipped" if entry.skipped else workspace
 
-    fastest = " or ".join(choice.TITLES[name] for name in (race.winner, *race.tied) if name)
-    return [str(race.size), str(race.filter), *map(cell, race.entries), race.backend, choice.TITLES[race.rule], fastest]
+    fastest = " or ".join(choice.TITLES[name] for name in (result.winner, *result.tied) if name)
+    return [
+        str(result.size),
+        str(result.filter),
+        *map(cell, result.entries),
+        result.backend,
+        choice.TITLES[result.rule],
+        fastest,
+    ]
 
 
 COMMANDS = [flags.Command(convolutions, [add_convolution_flags, flags.add_common])]

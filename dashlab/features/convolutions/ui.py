@@ -90,7 +90,7 @@ def _settings(run: Record) -> Grid:
 
 
 def _badges(report: ConvolutionReport, grid: Grid) -> None:
-    if times := [entry.time for race in report.races for entry in race.entries if entry.time]:
+    if times := [entry.time for result in report.races for entry in result.entries if entry.time]:
         st.badge(f"Times and workspace {report.provenance}", color="green", help=escape(times[0].device))
     else:
         st.badge("Computed, not timed", color="blue", help="The back end is torch's own answer for each size.")
@@ -105,7 +105,7 @@ def _details(report: ConvolutionReport, timed: bool) -> None:
             f"as long it takes, and torch's own back end. {choice.CAVEAT} {caption}"
         )
     st.caption(caption)
-    filters = sorted({race.filter for race in report.races})
+    filters = sorted({result.filter for result in report.races})
     shown = st.segmented_control(
         "Filter",
         filters,
@@ -114,14 +114,16 @@ def _details(report: ConvolutionReport, timed: bool) -> None:
         format_func="{0}×{0}".format,
         **_state(f"shown:{filters}:{timed}"),
     )
-    races = [race for race in report.races if race.filter == shown]
+    results = [result for result in report.races if result.filter == shown]
     *left, right = st.columns(1 + timed)
     for column in left:
         with column:
-            show_chart(time_lines(races), "convolution_times", "Each algorithm's time against the image's size")
+            show_chart(time_lines(results), "convolution_times", "Each algorithm's time against the image's size")
     with right:
         show_chart(
-            workspace_lines(races, timed), f"workspaces:{timed}", "Each algorithm's workspace against the image's size"
+            workspace_lines(results, timed),
+            f"workspaces:{timed}",
+            "Each algorithm's workspace against the image's size",
         )
     if skips := choice.skips(report):
         st.markdown(f"**{'Skipped' if timed else 'To be skipped'}**" + "".join(f"\n- {escape(text)}" for text in skips))
@@ -133,16 +135,16 @@ def _details(report: ConvolutionReport, timed: bool) -> None:
 def _table(report: ConvolutionReport) -> None:
     table = pd.DataFrame(
         {
-            "Image": race.size,
-            "Filter": race.filter,
-            "Multiply-adds": race.operations,
+            "Image": result.size,
+            "Filter": result.filter,
+            "Multiply-adds": result.operations,
             "Algorithm": choice.TITLES[entry.algorithm],
             "Time (quartiles)": str(entry.time),
             "Workspace": (entry.workspace_bytes or 0) / MIB,
             "Error": entry.error,
         }
-        for race in report.races
-        for entry in race.entries
+        for result in report.races
+        for entry in result.entries
         if entry.time
     )
     columns = size_columns({"Workspace": "The most held at once, beyond the input, the weights and the output"}) | {

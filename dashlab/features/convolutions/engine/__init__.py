@@ -1,1 +1,1 @@
-"""Convolution algorithms, really run against each other."""
+"""Convolution algorithms, really run and compared."""

@@ -1,4 +1,4 @@
-"""Runs the convolutions against each other, and checks each against conv2d."""
+"""Times the convolutions side by side, and checks each against conv2d."""
 
 import time
 from collections.abc import Callable
@@ -32,7 +32,7 @@ from dashlab.records.sizes import format_size
 from dashlab.records.tasks import ReportProgress
 
 _TIMING_S = 0.5  # for each case
-_CALLS = 9  # at least, of each algorithm: to check it, weigh it and time it
+_CALLS = 9  # at least, of each algorithm: to check it, measure its memory and time it
 _IMAGES_HELD = 8  # the input, the outputs, and the copies that comparing them makes
 
 
@@ -41,16 +41,16 @@ def plan_convolutions(spec: PlanConvolutions, progress: ReportProgress) -> Convo
 
 
 def time_convolutions(spec: TimeConvolutions, progress: ReportProgress) -> ConvolutionReport:
-    grid, cases, races = spec.grid, spec.grid.cases(), []
-    clock = _Clock(time.monotonic() + 0.85 * limits.JOB_SECONDS.value)
+    grid, cases, results = spec.grid, spec.grid.cases(), []
+    budget = _TimeBudget(time.monotonic() + 0.85 * limits.JOB_SECONDS.value)
     torch.manual_seed(0)
     # cuDNN would otherwise round to TF32, and the others do not.
     with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         for index, case in enumerate(cases):
             planned = _planned(case, grid)
             progress(sum(c.size for c in cases[:index]) / sum(c.size for c in cases), f"Timing {where(planned)}")
-            races.append(_run(planned, case, grid, clock))
-    return ConvolutionReport(races, f"measured on {grid.device.upper()}")
+            results.append(_run(planned, case, grid, budget))
+    return ConvolutionReport(results, f"measured on {grid.device.upper()}")
 
 
 def _planned(case: Case, grid: Grid) -> CaseResult:
@@ -90,7 +90,7 @@ def _too_large(workspace_bytes: int, case: Case, grid: Grid) -> str:
     return ""
 
 
-class _Clock:
+class _TimeBudget:
     """Judges from the cases so far whether an algorithm can still be timed within the job's limit."""
 
     def __init__(self, deadline: float) -> None:
@@ -110,10 +110,10 @@ class _Clock:
         return kept
 
 
-def _run(race: CaseResult, case: Case, grid: Grid, clock: _Clock) -> CaseResult:
-    entries: dict[str, Entry] = {entry.algorithm: entry for entry in race.entries}
+def _run(result: CaseResult, case: Case, grid: Grid, budget: _TimeBudget) -> CaseResult:
+    entries: dict[str, Entry] = {entry.algorithm: entry for entry in result.entries}
     wanted = [name for name in ("torch", *CONVOLUTIONS) if not entries[name].skipped]
-    names = clock.affordable(wanted, case)
+    names = budget.affordable(wanted, case)
     if "torch" not in names:  # without conv2d nothing can be checked
         names = []
     for name in set(wanted) - set(names):
@@ -136,9 +136,9 @@ def _run(race: CaseResult, case: Case, grid: Grid, clock: _Clock) -> CaseResult:
             entries[name], agreeing[name] = replace(entries[name], workspace_bytes=workspace_bytes, error=error), action
         for name, timing in time_interleaved(agreeing, grid.device, _TIMING_S).items():
             entries[name] = replace(entries[name], time=timing)
-            clock.note(name, case, timing.median_s)
+            budget.note(name, case, timing.median_s)
     winner, tied = fastest(list(entries.values()))
-    return replace(race, entries=list(entries.values()), winner=winner, tied=tied)
+    return replace(result, entries=list(entries.values()), winner=winner, tied=tied)
 
 
 def _call(convolution: Convolution, x: Tensor, weight: Tensor, keep_filters: bool) -> tuple[Callable[[], Tensor], int]:

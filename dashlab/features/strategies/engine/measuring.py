@@ -9,7 +9,7 @@ from dashlab.engine.compiling.toolchain import missing_compiler, use_kernel_cach
 from dashlab.engine.prediction.preflight import check_fits_here
 from dashlab.engine.recording.peak import peak_bytes
 from dashlab.engine.recording.storages import tensors_in
-from dashlab.engine.running.shape_trials import telling_shapes
+from dashlab.engine.running.shape_trials import shapes_to_try
 from dashlab.engine.running.stepper import Stepper, open_model
 from dashlab.engine.running.timing import seconds_for, time_interleaved
 from dashlab.features.strategies.analysis.payback import mixed, with_payback
@@ -29,7 +29,7 @@ from dashlab.records.trace import Shape
 # Those with the fewest compiles come first, in case time runs out.
 _ORDER: tuple[Strategy, ...] = ("dynamic", "conservative", "hybrid", "adaptive", "jit")
 _TIMING_S = 1.5  # for each shape
-_PASSES = 11  # over the timed shapes, for each strategy: to time it, weigh it and check it
+_PASSES = 11  # over the timed shapes, for each strategy: to time it, measure its memory and check it
 _COMPILING = 0.8  # its share of the progress bar
 _BREAKS = "The model has graph breaks, and nothing fuses across one. The fusion plan gives their lines."
 
@@ -47,7 +47,7 @@ def time_strategies(spec: TimeStrategies, progress: ReportProgress) -> StrategyR
         model.check_ranges(shape)
     plan = RoutePlan(shapes, spec.tuning)
     with inductor.without_recompile_limit(), inductor.capturing_data(spec.capture_data):
-        return _Measurement(spec, Stepper(model, spec.run).place(), plan, sample_of(plan), progress).hold(deadline)
+        return _Measurement(spec, Stepper(model, spec.run).place(), plan, sample_of(plan), progress).run(deadline)
 
 
 class _Measurement:
@@ -58,7 +58,7 @@ class _Measurement:
         self._device = spec.run.device
         self._served: dict[Strategy, Served] = {"eager": Served()}
 
-    def hold(self, deadline: float) -> StrategyReport:
+    def run(self, deadline: float) -> StrategyReport:
         spec, plan, sample = self._spec, self._plan, self._sample
         budget = Budget(deadline - self._seconds_to_measure(deadline))
         self._server = Server(self._stepper, plan, sample, budget, cold=not spec.reuse_kernels)
@@ -145,7 +145,7 @@ class _Measurement:
     def _check(self) -> dict[Strategy, list[Check]]:
         self._stepper.optimizer = None
         checks: dict[Strategy, list[Check]] = {name: [] for name in self._served if name != "eager"}
-        for which, made_up in telling_shapes(self._plan.shapes, self._stepper.model.ranges).items():
+        for which, made_up in shapes_to_try(self._plan.shapes, self._stepper.model.ranges).items():
             shape = self._sample.telling.get(which, made_up)
             self._progress(0.95, f"Checking the outputs at the {which} shape, {format_shape(shape)}")
             paths = [self._server.path_for(name, shape) for name in checks]

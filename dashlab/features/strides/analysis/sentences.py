@@ -65,7 +65,7 @@ def link_sentence(report: ChainReport, number: int) -> str:
         return f"x lies in one flat storage of {format_size(link.storage_bytes)}, as {describe_layout(layout)}."
     given = report.links[number - 1]
     if link.copied:
-        why = "" if link.cause is None else f", because {blame(report, link.cause)}"
+        why = "" if link.cause is None else f", because {_cause_text(report, link.cause)}"
         return f"{link.text} copies {format_size(link.copied_bytes)} into a new storage{why}."
     if link.overlaps:
         used = "" if link.used_bytes is None else f" in {format_size(link.used_bytes)}"
@@ -113,7 +113,7 @@ def _is_misread(link: LinkResult) -> bool:
     return link.layout.channels_last and not link.layout.contiguous and not link.taken_for_channels_last
 
 
-def blame(report: ChainReport, cause: int) -> str:
+def _cause_text(report: ChainReport, cause: int) -> str:
     if not cause:
         return "x is channels_last"
     link = report.links[cause]
@@ -133,7 +133,7 @@ def failure_sentence(report: ChainReport) -> str:
             sentence += " Strides cannot be negative in torch: flip() reverses, by copying."
         return sentence
     pairs = ", nor ".join(f"{outer} and {inner}" for outer, inner in failure.unmergeable)
-    why = "" if failure.cause is None else f", because {blame(report, failure.cause)}"
+    why = "" if failure.cause is None else f", because {_cause_text(report, failure.cause)}"
     return f"{failure.text} fails: it cannot merge dimensions {pairs}{why}."
 
 

@@ -36,8 +36,8 @@ def explain_failure(chain: Chain, links: list[ChainLink], steps: Steps) -> Chain
         return ChainFailure(link.text, str(steps.error))
     cause = find_cause(chain, links[:failed])
     fixes: list[Fix] = []
-    for change, mended, caveat in _candidates(links[:failed], given, target, cause):
-        tried, expression = run_links(chain, mended), write_chain(mended + links[failed:])
+    for change, fixed_links, caveat in _candidates(links[:failed], given, target, cause):
+        tried, expression = run_links(chain, fixed_links), write_chain(fixed_links + links[failed:])
         extra_bytes = max(0, tried.copied_bytes - steps.copied_bytes)
         if tried.error is None and all(expression != fix.expression for fix in fixes):
             fixes.append(Fix(change, expression, extra_bytes, caveat))
@@ -64,8 +64,8 @@ def _candidates(
             ordered = method(
                 link.operation, *link.args, **link.kwargs | {"memory_format": Constant("contiguous_format")}
             )
-            mended = [*before[:position], ordered, *links[position + 1 :]]
-            yield f"Let {link.operation} put the elements in order as it copies", mended, ""
+            fixed_links = [*before[:position], ordered, *links[position + 1 :]]
+            yield f"Let {link.operation} put the elements in order as it copies", fixed_links, ""
     if cause is not None:
         where = f"right after {links[cause - 1].text}" if cause else "on x"
         yield f"Call contiguous() {where}", [*links[:cause], _CONTIGUOUS, *links[cause:]], ""

@@ -79,9 +79,9 @@ class Findings:
         pairs = explain_failure(recipe.start, [*recipe.links, link], steps).unmergeable if steps.error else []
         if not pairs:
             return None
-        maker = self._blame(given, link)
+        maker = self._cause(given, link)
         reason = (
-            f"{_made_so(call, given, maker)} {' '.join(merge_reasons(given.layout, pairs))} "
+            f"{_origin_sentence(call, given, maker)} {' '.join(merge_reasons(given.layout, pairs))} "
             f"reshape would work, and copy {format_size(given.layout.bytes)}."
         )
         return self._finding(call, given, maker, reason, link)
@@ -89,7 +89,7 @@ class Findings:
     def _copy(self, call: ModelCall, copy: LayoutCopy) -> LayoutFinding:
         if copy.of_temporary:
             return self._finding(call, copy.source, call, "The operator rearranges a result of its own.")
-        maker = self._blame(copy.source, copy.link)
+        maker = self._cause(copy.source, copy.link)
         how = (
             "The code asks for this copy"
             if call.name in _ASKED_FOR
@@ -97,7 +97,9 @@ class Findings:
             if call.name in _RESHAPES
             else "The operator makes this copy unasked"
         )
-        return self._finding(call, copy.source, maker, f"{how}. {_made_so(call, copy.source, maker)}", copy.link)
+        return self._finding(
+            call, copy.source, maker, f"{how}. {_origin_sentence(call, copy.source, maker)}", copy.link
+        )
 
     def _kept(self, call: ModelCall, kept: Kept) -> LayoutFinding:
         layout = kept.view.layout
@@ -141,7 +143,7 @@ class Findings:
             return self._finding(call, given, maker, reason, method("contiguous"))
         return self._finding(call, given, maker, reason)
 
-    def _blame(self, given: LineageNode, link: ChainLink) -> ModelCall | None:
+    def _cause(self, given: LineageNode, link: ChainLink) -> ModelCall | None:
         recipe = recipe_for(given)
         cause = find_cause(recipe.start, [*recipe.links, link])
         return self._maker(given if cause is None else recipe.makers[cause])
@@ -175,7 +177,7 @@ def _keeping_channels_last(given: LineageNode) -> str:
     return f"Once the result has {rank} dimensions again, contiguous({argument}) restores it, with a second copy."
 
 
-def _made_so(call: ModelCall, given: LineageNode, maker: ModelCall | None) -> str:
+def _origin_sentence(call: ModelCall, given: LineageNode, maker: ModelCall | None) -> str:
     if maker is None:
         return f"The tensor is {kind_of(given.layout)} as it arrives: an input or a weight."
     if maker is call:

@@ -34,7 +34,7 @@ class ViewHolders:
     def __init__(self) -> None:
         self.kept: dict[int, Kept] = {}  # by storage, as are the others
         self._held: dict[int, _Held] = {}
-        self._suspects: set[int] = set()  # those with a small view, and not yet found to be kept
+        self._candidates: set[int] = set()  # those with a small view, and not yet found to be kept
         # A view refers to its base from C++. Any count above this one is a name in Python.
         view = torch.empty(2)[0]
         self._unnamed_count = sys.getrefcount(weakref.ref(view._base)())
@@ -46,20 +46,20 @@ class ViewHolders:
             key, tensors, used = id(tensor), held.tensors, distinct_elements(node.layout) or node.layout.elements
             tensors[key] = weakref.ref(tensor, lambda _: tensors.pop(key, None)), node, used
             if used <= _MOST_USED * node.storage_elements and node.storage not in self.kept:
-                self._suspects.add(node.storage)
+                self._candidates.add(node.storage)
 
     def at_allocation(self) -> None:
-        for storage in list(self._suspects):
+        for storage in list(self._candidates):
             held = self._held[storage]
             if kept := self._kept_by_small_views(held, outlives_step=False):
                 held.allocations += 1
                 if held.allocations >= _FEWEST_ALLOCATIONS:
                     self.kept[storage] = kept
             if storage in self.kept or not held.tensors:
-                self._suspects.remove(storage)
+                self._candidates.remove(storage)
 
     def after_step(self) -> None:
-        for storage in [*self._suspects, *self.kept]:
+        for storage in [*self._candidates, *self.kept]:
             if kept := self._kept_by_small_views(self._held[storage], outlives_step=True):
                 self.kept[storage] = kept
 
