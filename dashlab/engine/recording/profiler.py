@@ -1,4 +1,6 @@
-"""torch's profiler as a source of allocation events. Its private interfaces are used here and nowhere else.
+"""torch's profiler as a source of allocation events.
+
+Its private interfaces are used here and in `operator_tree.py`, and nowhere else in dashlab.
 
 The profiler sees everything that goes through torch's allocators, operators' scratch space included, and unlike a
 dispatch or function mode it does not change what runs.
@@ -21,8 +23,8 @@ from dashlab.records.errors import InputError
 from dashlab.records.trace import TensorInfo
 
 _MARK = "dashlab@"
-_BACKWARD_NODE = "autograd::engine::evaluate_function: "
-_ACCUMULATE_GRAD = "torch::autograd::AccumulateGrad"
+BACKWARD_NODE = "autograd::engine::evaluate_function: "
+ACCUMULATE_GRAD = "torch::autograd::AccumulateGrad"
 _OPTIMIZER_STEP = "Optimizer.step#"
 _FACTORIES = ("aten::empty", "aten::empty_strided")
 # By their number in c10's ScalarType, which is how a factory's dtype argument is reported.
@@ -43,7 +45,7 @@ class Scope(NamedTuple):
 
     @property
     def accumulates_gradient(self) -> bool:
-        return self.backward_node == _ACCUMULATE_GRAD
+        return self.backward_node == ACCUMULATE_GRAD
 
 
 class Memory(NamedTuple):
@@ -84,6 +86,12 @@ class OptimizerDone(NamedTuple):
 Event = Memory | Use | Sequence | Mark | OptimizerDone
 
 
+def new_profile(profile_memory: bool) -> profile:
+    """A profiler that records shapes and prints nothing. It starts when it is entered."""
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or each one prints two lines
+    return profile(profile_memory=profile_memory, record_shapes=True)
+
+
 def marker(number: int) -> AbstractContextManager[None]:
     """Entering it puts a `Mark` among the profiler's events, in exact order with them."""
     return _RecordFunctionFast(f"{_MARK}{number}")
@@ -100,11 +108,10 @@ class ProfilerWindow:
     def __init__(self, after: "ProfilerWindow | None" = None) -> None:
         if torch.autograd._profiler_enabled():
             raise InputError("Cannot record while another recording or a torch.profiler is running in this thread.")
-        os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or each window prints two lines
         self._sizes: dict[int, int] = after._sizes if after else {}  # of live allocations, by address
         # Seen whole by a later operator, so further uses add nothing.
         self._described: set[int] = after._described if after else set()
-        self._profile = profile(profile_memory=True, record_shapes=True)
+        self._profile = new_profile(profile_memory=True)
         self._profile.__enter__()
         self.began = time.monotonic()
 
@@ -155,8 +162,8 @@ class ProfilerWindow:
 
     def _enter(self, node: Any, name: str, fields: Any, scope: Scope) -> Scope:
         sequence = fields.sequence_number
-        if name.startswith(_BACKWARD_NODE):
-            return scope._replace(backward_node=name[len(_BACKWARD_NODE) :], forward_sequence=sequence)
+        if name.startswith(BACKWARD_NODE):
+            return scope._replace(backward_node=name[len(BACKWARD_NODE) :], forward_sequence=sequence)
         if name.startswith(_OPTIMIZER_STEP):
             return scope._replace(in_optimizer=True)
         if name.startswith("enumerate(DataLoader)"):

@@ -4,15 +4,15 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from dashlab.engine.recording.profiler import ACCUMULATE_GRAD
 from dashlab.features.strides.analysis.arithmetic import same_steps
 from dashlab.features.strides.engine.calls import ModelCall
 from dashlab.features.strides.engine.lineage import LineageNode
+from dashlab.features.strides.engine.nesting import LAYOUT_COPIERS
 from dashlab.features.strides.engine.watcher import Seen
 from dashlab.features.strides.formats.chain import ChainLink, method, with_sizes
 from dashlab.features.strides.formats.chain_values import Constant
 
-_COPIERS = ("aten::clone", "aten::_to_copy")
-_ACCUMULATE_GRAD = "torch::autograd::AccumulateGrad"  # which copies a gradient into its weight's layout
 # Their purpose is new data, and a copy is only how they make it.
 _MAKE_DATA = ("aten::repeat_interleave", "aten::repeat", "aten::tile", "aten::pixel_shuffle", "aten::pixel_unshuffle")
 
@@ -30,7 +30,8 @@ def layout_copies(call: ModelCall) -> Iterator[LayoutCopy]:
     for position, (seen, around) in enumerate(call.parts):
         if not (seen.inputs and seen.outputs):
             continue
-        if seen.name in _COPIERS or (seen.name, call.name) == ("aten::copy_", _ACCUMULATE_GRAD):
+        # AccumulateGrad copies a gradient into its weight's layout.
+        if seen.name in LAYOUT_COPIERS or (seen.name, call.name) == ("aten::copy_", ACCUMULATE_GRAD):
             source, result = seen.inputs[-1], seen.outputs[0]
             if _changes_only_layout(source, result):
                 following = [later for later, _ in call.parts[position + 1 : position + 2]]

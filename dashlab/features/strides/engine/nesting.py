@@ -1,24 +1,19 @@
-"""What surrounds each operator that a dispatch mode sees, and what it copies inside, from the profiler's private tree.
+"""What surrounds each operator that a dispatch mode sees, and what it copies inside, from the profiler's tree of calls.
 
 A mode sees `clone` where the user wrote `matmul`, and nothing of what `native_layer_norm` does within.
 """
 
-import math
-import os
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple
 
-from torch._C._profiler import _ExtraFields_TorchOp, _RecordFunctionFast, _TensorMetadata
-from torch.autograd.profiler import profile
-
+from dashlab.engine.recording.operator_tree import ProfiledCall, operator_tree
 from dashlab.features.strides.analysis.arithmetic import same_steps
 
-_MARK = "dashlab-operator@"
-_BACKWARD_NODE = "autograd::engine::evaluate_function: "
-_LAYOUT_COPIERS = ("aten::clone", "aten::_to_copy")  # contiguous and reshape call the first
+LAYOUT_COPIERS = ("aten::clone", "aten::_to_copy")  # contiguous and reshape call the first
+_COPY = "aten::copy_"
 
 
 class InnerCopy(NamedTuple):
@@ -35,48 +30,43 @@ class Surroundings:
     inner_copies: list[InnerCopy] = field(default_factory=list)
 
 
-def marked(number: int) -> AbstractContextManager[None]:
-    return _RecordFunctionFast(f"{_MARK}{number}")
-
-
 @contextmanager
 def surroundings_of_marks() -> Iterator[dict[int, Surroundings]]:
     """The dictionary is filled on leaving."""
-    os.environ.setdefault("KINETO_LOG_LEVEL", "6")
     found: dict[int, Surroundings] = {}
-    with profile(record_shapes=True) as profiler:
+    with operator_tree(with_arguments=[_COPY]) as roots:
         yield found
     calls = count(1)
 
-    def walk(nodes: list[Any], outer: Surroundings) -> None:
+    def walk(nodes: list[ProfiledCall], outer: Surroundings) -> None:
         for node in nodes:
-            name, fields = node.name, node.extra_fields
-            if name.startswith(_MARK):
+            if node.mark is not None:
                 copies = list(_inner_copies(node.children))
-                found[int(name[len(_MARK) :])] = Surroundings(
+                found[node.mark] = Surroundings(
                     outer.call or next(calls), outer.names, outer.backward, outer.sequence, copies
                 )
-            elif name.startswith(_BACKWARD_NODE):
-                walk(node.children, Surroundings(backward=True, sequence=fields.sequence_number))
-            elif "::" in name and isinstance(fields, _ExtraFields_TorchOp):
-                sequence = outer.sequence if outer.backward else max(outer.sequence, fields.sequence_number)
-                inner = Surroundings(outer.call or next(calls), (*outer.names, name), outer.backward, sequence)
+            elif node.is_backward_node:
+                walk(node.children, Surroundings(backward=True, sequence=node.sequence))
+            elif node.is_operator:
+                sequence = outer.sequence if outer.backward else max(outer.sequence, node.sequence)
+                inner = Surroundings(outer.call or next(calls), (*outer.names, node.name), outer.backward, sequence)
                 walk(node.children, inner)
             else:
                 walk(node.children, outer)
 
-    walk(cast(Any, profiler.kineto_results).experimental_event_tree(), Surroundings())
+    walk(roots, Surroundings())
 
 
-def _inner_copies(nodes: list[Any], copying: bool = False) -> Iterator[InnerCopy]:
+def _inner_copies(nodes: list[ProfiledCall], copying: bool = False) -> Iterator[InnerCopy]:
     for node in nodes:
-        if not (copying and node.name == "aten::copy_"):
-            yield from _inner_copies(node.children, node.name in _LAYOUT_COPIERS)
+        if not (copying and node.name == _COPY):
+            yield from _inner_copies(node.children, node.name in LAYOUT_COPIERS)
             continue
-        target, source = node.extra_fields.inputs[:2]
+        target, source = node.arguments[:2]
         if (
-            isinstance(source, _TensorMetadata)
+            source
+            and target
             and (source.dtype, source.device) == (target.dtype, target.device)
-            and not same_steps(tuple(source.sizes), tuple(source.strides), target.strides)
+            and not same_steps(source.shape, source.stride, target.stride)
         ):
-            yield InnerCopy(source.storage_data_ptr or 0, math.prod(source.sizes) * source.dtype.itemsize)
+            yield InnerCopy(source.storage_address, source.bytes)

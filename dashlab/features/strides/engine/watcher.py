@@ -14,11 +14,11 @@ from dashlab.engine.prediction.cuda_paths import scratch_bytes
 from dashlab.engine.prediction.values import KnownValues
 from dashlab.engine.recording.call_sites import Site
 from dashlab.engine.recording.locator import Locator
+from dashlab.engine.recording.operator_tree import marked
 from dashlab.engine.recording.storages import tensors_in
 from dashlab.features.strides.engine.holders import ViewHolders
 from dashlab.features.strides.engine.lineage import LineageNode, as_result, as_view
 from dashlab.features.strides.engine.links import layout_of, storage_elements
-from dashlab.features.strides.engine.nesting import marked
 from dashlab.features.strides.records.chains import Layout, Sizes
 
 
