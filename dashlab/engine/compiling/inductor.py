@@ -1,13 +1,20 @@
-"""Inductor as a back end, and the state of its caches. The strategies use its private interfaces through here."""
+"""Inductor as a back end, and the state of its caches.
+
+The strategies and the rest of this package use Inductor's and Dynamo's private interfaces only through here. The one
+exception is `origins.py`, which patches Inductor's code generator. The fusion and sizing features have their own uses.
+"""
 
 import os
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
 import torch._dynamo
 from torch._dynamo.utils import counters
+from torch._inductor import codecache, config
 from torch._inductor.runtime.cache_dir_utils import temporary_cache_dir
 from torch.fx import GraphModule
 
@@ -16,9 +23,24 @@ def compile_graph(graph: GraphModule, inputs: list[Any]) -> Callable[..., Any]:
     return torch._dynamo.lookup_backend("inductor")(graph, inputs)
 
 
+def cpp_compiler() -> str:
+    """The command that Inductor builds kernels for the CPU with."""
+    return config.cpp.cxx[-1]
+
+
+def set_cache_folder(folder: Path) -> None:
+    """Has Inductor keep its kernels and its precompiled header there, for the rest of the process."""
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(folder)
+    # The precompiled header ignores that variable. Left in the job's temporary folder, it would be built every time.
+    codecache._HEADER_DIR = str(folder / "headers")
+    codecache._HEADER_LOCK_DIR = str(folder / "headers" / "locks")
+    if not shutil.which("openssl"):  # which Inductor runs to name the header
+        config.cpp_cache_precompile_headers = False
+
+
 def start_compiler(device: str) -> None:
     """The first compile in a process probes the CPU, builds a header and loads patterns. No strategy should pay."""
-    with torch._inductor.config.patch(fx_graph_cache=False), torch.no_grad():
+    with config.patch(fx_graph_cache=False), torch.no_grad():
         torch.compile(lambda x: x.sin() + 1, backend=compile_graph)(torch.ones(64, device=device))
 
 
@@ -55,7 +77,12 @@ def without_recompile_limit() -> AbstractContextManager[None]:
     return torch._dynamo.config.patch(recompile_limit=2**20, accumulated_recompile_limit=2**20)
 
 
+def unwrapped(error: Exception) -> Exception:
+    """The error without the wrapper that Dynamo or Inductor puts around it."""
+    return getattr(error, "inner_exception", error)
+
+
 def cause_of(error: Exception) -> str:
-    """One line, without the wrappers that Dynamo and Inductor put around an error."""
-    cause = getattr(error, "inner_exception", error)
+    """The unwrapped error, in one line."""
+    cause = unwrapped(error)
     return f"{type(cause).__name__}: {str(cause).strip().partition(chr(10))[0][:200]}"

@@ -1,6 +1,7 @@
 """Has Inductor write into its generated code where each buffer comes from, for the line tracer to read.
 
-This uses Inductor's private classes.
+It patches Inductor's private code generator and reads its buffers, so it is the one module of this package that uses
+Inductor's private interfaces without going through `inductor.py`.
 """
 
 import re

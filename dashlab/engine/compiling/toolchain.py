@@ -10,8 +10,7 @@ import tempfile
 from importlib.util import find_spec
 from pathlib import Path
 
-from torch._inductor import codecache, config
-
+from dashlab.engine.compiling import inductor
 from dashlab.records import limits
 from dashlab.records.cache_folder import kernel_folder
 
@@ -22,7 +21,7 @@ _INSTALL = {"darwin": "`xcode-select --install`"}.get(
 
 def missing_compiler(device: str) -> str:
     """What to install before Inductor can build kernels for the device, or nothing if it can."""
-    compiler = config.cpp.cxx[-1]
+    compiler = inductor.cpp_compiler()
     if device == "cuda":
         if not find_spec("triton"):
             return "Compiling for a GPU needs Triton. Install it with `pip install triton`."
@@ -45,12 +44,7 @@ def use_kernel_cache() -> None:
         _lock_and_trim(folder)
     except OSError:
         folder = Path(tempfile.gettempdir(), "kernels")
-    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(folder)
-    # The precompiled header ignores that variable. Left in the job's temporary folder, it would be built every time.
-    codecache._HEADER_DIR = str(folder / "headers")
-    codecache._HEADER_LOCK_DIR = str(folder / "headers" / "locks")
-    if not shutil.which("openssl"):  # which Inductor runs to name the header
-        config.cpp_cache_precompile_headers = False
+    inductor.set_cache_folder(folder)
 
 
 def _lock_and_trim(folder: Path) -> None:

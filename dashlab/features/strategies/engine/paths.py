@@ -71,7 +71,7 @@ class Path:
             with inductor.kernels_in(self._folder) if self._folder else nullcontext():
                 self._serve_compiled(self._build, call)
         except Exception as error:
-            if isinstance(getattr(error, "inner_exception", error), OutOfTimeError):
+            if isinstance(inductor.unwrapped(error), OutOfTimeError):
                 self._forward = before  # which another strategy may still be timed with
                 raise OutOfTimeError from None
             self._forward, self.failure = None, inductor.cause_of(error)
