@@ -24,6 +24,7 @@ class Visitor:
         self._values: dict[str, WidgetState] = {}
         self.query = ""
         self.elements: list[tuple[str, Any, str]] = []  # of the last script run: kind, contents and fragment
+        self.tabs: list[str] = []  # every label seen
         self.errors: list[str] = []
         self.seconds: list[float] = []  # from each action to the end of the script run that it caused
 
@@ -62,6 +63,8 @@ class Visitor:
             self.query = message.page_info_changed.query_string
         elif message.HasField("navigation"):
             self._page_hash = message.navigation.page_script_hash
+        elif message.delta.add_block.HasField("tab"):
+            self.tabs.append(message.delta.add_block.tab.label)
         elif kind := message.delta.new_element.WhichOneof("type"):
             element = getattr(message.delta.new_element, kind)
             self.elements.append((kind, element, message.delta.fragment_id))

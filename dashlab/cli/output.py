@@ -27,13 +27,12 @@ def plain(text: str) -> str:
 
 def print_result(result: dict[str, Any], lines: list[str], as_json: bool) -> None:
     warnings = [f"Warning: {warning}" for warning in result.get("warnings", ())]
-    print(json.dumps(result, default=_as_text) if as_json else plain("\n".join(lines + warnings)))
+    print(json.dumps(result, default=_as_data) if as_json else plain("\n".join(lines + warnings)))
 
 
-def _as_text(value: object) -> str:
-    if not isinstance(value, Message):
-        raise TypeError(f"{type(value).__name__} is not data")
-    return str(value)
+def _as_data(value: object) -> object:
+    """A message is its text, and any other record its fields."""
+    return str(value) if isinstance(value, Message) else vars(value)
 
 
 def title_lines(run: Run) -> list[str]:

@@ -1,13 +1,12 @@
 """Sentences in a job's result that name a flag, and so read differently in the terminal and on a page."""
 
-import msgspec
+from dataclasses import dataclass
 
 from dashlab.records.errors import Flag
 
 
-class Message(msgspec.Struct, frozen=True):
-    """Not a dataclass, so that `asdict` leaves it whole, and a command's JSON has it as text."""
-
+@dataclass(frozen=True)
+class Message:
     parts: tuple[str | Flag, ...]
 
     def __str__(self) -> str:

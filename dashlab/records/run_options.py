@@ -4,8 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
-import msgspec
-
 from dashlab.records.errors import InputError
 
 T = TypeVar("T")
@@ -73,6 +71,8 @@ def declared_options(kind: type) -> list[RunOption]:
 
 def parse_as(kind: Any, value: object) -> Any:
     """Converts text, or a dictionary that holds some, to that type."""
+    import msgspec  # which a bare GPU server can do without
+
     try:
         return msgspec.convert(value, kind, strict=False)
     except msgspec.ValidationError:

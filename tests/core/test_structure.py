@@ -90,6 +90,13 @@ def test_every_package_that_is_imported_is_declared(graph):
     assert [name for name in imported if not declared & set(map(canonicalize_name, providers[name]))] == []
 
 
+def test_the_gpu_tests_need_only_what_a_bare_gpu_server_has():
+    program = "import sys, tests.conftest, tests.core.engine.test_cuda; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], cwd=ROOT, text=True).split()
+    assert "dashlab.engine.running.model_run" in loaded
+    assert not {"msgspec", "streamlit", "plotly", "pandas", "simpleeval", "tabulate", "transformers"} & set(loaded)
+
+
 def test_public_classes_have_distinct_names(trees):
     """But for the workloads', which are model files that stand alone."""
     bodies = [tree.body for path, tree in trees.items() if "workloads" not in path.parts]

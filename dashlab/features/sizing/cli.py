@@ -1,7 +1,7 @@
 """Commands that ask about a model's shapes: what they are, and which fit. Each docstring is its command's help."""
 
 import argparse
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
 from dashlab.cli import flags
@@ -25,7 +25,7 @@ def shapes(arguments: argparse.Namespace) -> None:
         lines.append(f"These hold where {' and '.join(report.conditions)}.")
     lines += ["", trials_sentence(report)]
     lines += [f"  {t.which:<10}{format_shape(t.shape)} ({t.provenance}): {t.error or 'runs'}" for t in report.trials]
-    print_result(asdict(report), lines, arguments.json)
+    print_result(vars(report), lines, arguments.json)
 
 
 def add_fit_flags(parser: argparse.ArgumentParser) -> None:
@@ -45,7 +45,7 @@ def fit(arguments: argparse.Namespace) -> None:
     title = ", ".join(filter(None, [mode_phrase(run), format_shape(found.held_at)]))
     lines = [f"{Path(arguments.model).name}: {title}", fit_sentence(found), ""]
     lines += [f"Requests predicted, without the CUDA context. Placement replayed: {choice}."]
-    print_result(asdict(found) | {"provenance": provenance}, lines, arguments.json)
+    print_result(vars(found) | {"provenance": provenance}, lines, arguments.json)
 
 
 COMMANDS = [

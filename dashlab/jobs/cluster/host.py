@@ -70,7 +70,9 @@ class Cluster:
             while len(lost) < _ATTEMPTS:
                 worker = self._choose(job, gpu, weight, stop, lost)
                 try:
-                    return run_on(self.connection, worker, job, files, shared, folder.result, stop)
+                    return run_on(
+                        self.connection, worker, job, files=files, shared=shared, result=folder.result, stop=stop
+                    )
                 except WorkerLostError:
                     lost.append(worker)
                 finally:

@@ -1,7 +1,7 @@
 import json
 import random
 import zipfile
-from dataclasses import fields, is_dataclass
+from dataclasses import fields, is_dataclass, replace
 
 import numpy as np
 import pytest
@@ -113,3 +113,14 @@ def test_damaged_contents_give_a_result_or_a_clear_error(tmp_path):
         except InputError:
             refused += 1
     assert refused > 100
+
+
+def test_traits_are_kept_whole_and_a_file_without_them_has_its_description(tmp_path):
+    released = load_run(DATA / "format-1.dashlab")
+    with zipfile.ZipFile(DATA / "format-1.dashlab") as archive:
+        saved = json.loads(archive.read(HEADER_NAME))["source"]
+    assert ("traits" in saved, released.source.description) == (False, saved["description"])
+    assert "float32" in released.source.traits
+    traits = ["inference", "seq=8, 16"]
+    save_run(replace(released, source=replace(released.source, traits=traits)), tmp_path / "new.dashlab")
+    assert load_run(tmp_path / "new.dashlab").source.traits == traits

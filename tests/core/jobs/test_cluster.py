@@ -167,7 +167,9 @@ def test_a_shared_servers_models_are_sandboxed_there(cluster, model_file):
 def test_a_cuda_job_goes_to_the_worker_that_declares_a_gpu(cluster, remote, model_file, monkeypatch):
     model = model_file()
     chosen = []
-    monkeypatch.setattr(host, "run_on", lambda _, worker, *rest: chosen.append(worker) or rest[3].write_text("{}"))
+    monkeypatch.setattr(
+        host, "run_on", lambda _, worker, job, result, **rest: chosen.append(worker) or result.write_text("{}")
+    )
     for device in ("cuda", "cpu"):
         remote.submit(Record(model, device=device)).result_path()
     assert [cluster.connection.workers[worker] for worker in chosen] == [True, False]

@@ -1,7 +1,7 @@
 """Commands about what the compiler fuses. Each docstring is its command's help."""
 
 import argparse
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 from dashlab.cli import flags
 from dashlab.cli.output import print_result
@@ -38,12 +38,12 @@ def fusion(arguments: argparse.Namespace) -> None:
     other = _other_side(spec, arguments.against) if arguments.against is not None else None
     report = finish(spec, not arguments.no_cache)
     if other is None:
-        print_result(asdict(report), report_lines(report, arguments.code), arguments.json)
+        print_result(vars(report), report_lines(report, arguments.code), arguments.json)
         return
     against = finish(other, not arguments.no_cache)
     difference = compare(report, against)
     lines = [sentences.comparison_sentence(report, against, difference), *comparison_lines(report, against, difference)]
-    print_result(asdict(report) | {"against": asdict(against), "same_plan": difference.same}, lines, arguments.json)
+    print_result(vars(report) | {"against": against, "same_plan": difference.same}, lines, arguments.json)
 
 
 def _usual_mode(against: str | None) -> Mode:
