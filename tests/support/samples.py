@@ -26,7 +26,7 @@ FRAGMENTED = (
 
 def backend(body="return graph.forward"):
     return (
-        "from dashlab.features.strategies.engine import inductor\n"
+        "from dashlab.engine.compiling import inductor\n"
         f"def backend(graph, inputs):\n    {body}\n"
         "inductor.compile_graph = backend"
     )

@@ -210,7 +210,7 @@ def test_a_fault_of_the_compiler_falls_back_to_eager(model):
 def test_a_number_taken_from_a_tensor_is_warned_of_unless_it_is_captured(model):
     path = model("return x.sin() / x.abs().max().item()")
     [warning] = capture(path, {"n": "8,8"}, "static").warnings
-    assert warning.startswith("model.py:4 takes a number out of a tensor")
+    assert str(warning).startswith("model.py:4 takes a number out of a tensor")
     assert capture(path, {"n": "8,8"}, "static", capture_data=True).warnings == []
 
 
