@@ -3,6 +3,9 @@ BIN := .venv/bin
 INSTALL ?= $(BIN)/pip install
 PYTEST := $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
+# Without bytecode, each of the tests' many processes would compile its imports again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: run test check lint bench
 
 run: .venv/.runs

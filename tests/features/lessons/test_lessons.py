@@ -255,7 +255,7 @@ def test_warm_computes_what_a_lessons_page_asks_for_at_every_setting(monkeypatch
     asked, view = [], "dashlab.features.lessons.ui.view"
     monkeypatch.setattr(f"{view}.wait_for", lambda name, spec: None)
     monkeypatch.setattr(f"{view}.wait_and_read", lambda name, spec, read: asked.append(spec) or (mock.Mock(), None))
-    monkeypatch.setattr(f"{view}._place_for", lambda *key: [None])  # so that nothing is concluded or drawn
+    monkeypatch.setattr(f"{view}._cache_entry", lambda *key: [None])  # so that nothing is concluded or drawn
     app = AppTest.from_function(page, default_timeout=60)
     app.query_params["lesson"] = lesson.slug
     offered = [control.options for control in app.run().button_group if control.key.startswith("lesson:")]

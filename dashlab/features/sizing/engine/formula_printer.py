@@ -1,4 +1,4 @@
-"""Prints torch's symbolic sizes as the Python that `records.formulas` evaluates."""
+"""Prints torch's symbolic sizes as the Python that `records.models.formulas` evaluates."""
 
 from typing import Any
 
