@@ -12,8 +12,7 @@ def _chromium():
     from playwright.sync_api import expect
 
     expect.set_options(timeout=90_000)
-    # Animations take a quarter of the browser's time, and no page lives long enough to repay optimised JavaScript.
-    with harness.chromium("--force-prefers-reduced-motion", "--js-flags=--no-opt --no-maglev") as browser:
+    with harness.chromium("--force-prefers-reduced-motion") as browser:  # animations take a fifth of a page's loading
         yield browser
 
 
