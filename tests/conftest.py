@@ -8,6 +8,7 @@ from tests.support.places import SHARED, need
 
 # The tests' processes share two cores, and OpenMP's threads would spin while they wait.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+gc.set_threshold(50_000)  # importing and compiling make millions of objects, and little garbage
 
 
 def pytest_addoption(parser):

@@ -23,8 +23,10 @@ _QUIET_SECONDS = 0.5
 def serve() -> None:
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # whatever an import prints is not an answer
+    gc.disable()  # collecting would take a quarter of the imports' time
     worker.preload()
     gc.freeze()  # so that workers neither scan nor copy torch's objects
+    gc.enable()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while True:
         select.select([sys.stdin], [], [], _QUIET_SECONDS)
