@@ -6,19 +6,32 @@ from tests.support import harness
 from tests.support.places import need
 
 
+class StillBrowser:
+    """Its pages do not animate. With no GPU, each frame takes the processor from the tests."""
+
+    def __init__(self, browser):
+        self._browser = browser
+
+    def new_context(self, **options):
+        return self._browser.new_context(reduced_motion="reduce", **options)
+
+    def new_page(self):
+        return self.new_context().new_page()
+
+
 @pytest.fixture(scope="session")
 def _chromium():
     need(importlib.util.find_spec("playwright") and harness.find_chromium(), "needs Playwright, and Chromium on PATH")
     from playwright.sync_api import expect
 
     expect.set_options(timeout=90_000)
-    with harness.chromium("--force-prefers-reduced-motion") as browser:  # animations take a fifth of a page's loading
+    with harness.chromium() as browser:
         yield browser
 
 
 @pytest.fixture
 def browser(_chromium):
-    yield _chromium
+    yield StillBrowser(_chromium)
     for context in _chromium.contexts:
         context.close()
 

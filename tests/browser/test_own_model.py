@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from tests.support.harness import choose, settle, type_into, visit
@@ -19,7 +21,8 @@ def test_an_uploaded_module_shows_its_layers_what_fits_and_its_blocks(browser, s
     expect(page.get_by_role("heading", name="The largest side that fits in 14.1 GiB")).to_be_visible()
     settle(page)
     choose(page, "Card or capacity", "h100 (78.6 GiB)")
-    expect(page.locator(".legend")).to_contain_text("the limit, 78.6 GiB")
+    # As a list, which waits out the moment when the old chart is still there beside the new.
+    expect(page.locator(".legend")).to_have_text([re.compile(r"the limit, 78\.6 GiB")])
 
     page.get_by_role("link", name="Blocks").click()
     expect(page.locator(".st-key-block_details")).to_contain_text("side=64")

@@ -23,11 +23,11 @@ def find_chromium():
 
 
 @contextmanager
-def chromium(*flags):
+def chromium():
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=find_chromium(), args=[*_QUIET, *flags])
+        browser = playwright.chromium.launch(executable_path=find_chromium(), args=_QUIET)
         yield browser
         browser.close()
 
