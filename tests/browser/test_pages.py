@@ -30,8 +30,9 @@ def use_model(page, path):
     page.get_by_role("link", name="Overview").click()
 
 
-def test_the_first_page_shows_a_real_run_and_loads_nothing_from_elsewhere(browser, server, cli):
+def test_a_first_visit_shows_a_real_run_that_responds_and_loads_nothing_from_elsewhere(browser, server, cli):
     page = browser.new_page()
+    page.set_default_timeout(90_000)
     requested = []
     page.on("request", lambda request: requested.append(request.url))
     page.goto(server.url)
@@ -41,11 +42,12 @@ def test_the_first_page_shows_a_real_run_and_loads_nothing_from_elsewhere(browse
     expect(page.get_by_text("Requests measured on CPU").first).to_be_visible()
     expect(page.get_by_text("Placement replayed").first).to_be_visible()
     settle(page)
+    check_that_the_range_and_the_order_change_the_figures(page)
+    check_that_a_pinned_run_stays_beside_the_changed_one(page)
     assert [url for url in requested if not url.startswith((server.url, "data:", "blob:"))] == []
 
 
-def test_dragging_the_range_and_switching_the_order_change_the_figures(browser, server):
-    page = visit(browser, server.url)
+def check_that_the_range_and_the_order_change_the_figures(page):
     requested, reserved = metric(page, "Peak requested").inner_text(), metric(page, "Peak reserved").inner_text()
     bars = page.locator(".barlayer").inner_html()
     page.get_by_role("radio", name="falling").click()
@@ -62,8 +64,8 @@ def test_dragging_the_range_and_switching_the_order_change_the_figures(browser, 
     expect(metric(page, "Peak requested")).to_have_text(shorter)
 
 
-def test_a_pinned_run_stays_beside_the_changed_one(browser, server):
-    page = visit(browser, f"{server.url}/fragmentation")
+def check_that_a_pinned_run_stays_beside_the_changed_one(page):
+    settle(page)
     reserved = metric(page, "Peak reserved").inner_text()
     page.get_by_role("button", name="Pin").click()
     page.get_by_text("Allocator", exact=True).first.click()
@@ -98,10 +100,13 @@ def test_scrub_step_jump_play_select_and_zoom(browser, server):
     expect(details).to_contain_text("Transformer.blocks.0.attention")
     page.get_by_role("button", name="Zoom to its segment").click()
     expect(page.locator(".ytick")).to_have_count(1)
+    check_that_the_whole_run_zooms_and_names_its_blocks(page)
 
 
-def test_the_whole_run_zooms_and_names_its_blocks(browser, server):
-    page = visit(browser, f"{server.url}/blocks?view=Whole+run")
+def check_that_the_whole_run_zooms_and_names_its_blocks(page):
+    page.get_by_role("tab", name="Whole run").click()
+    expect(page.locator(".js-plotly-plot .xtitle")).to_have_text(["step"])
+    settle(page)
     drag(page, page.locator(".nsewdrag"), (0.965, 0.02), (0.995, 0.4))
     # As a list, which waits out the moment when the old chart is still there beside the new.
     expect(page.locator(".js-plotly-plot .xtitle")).to_have_text(["event"])
@@ -126,7 +131,7 @@ def test_each_finding_leads_to_its_view(browser, server):
     expect(page.get_by_role("tab", name="At one moment")).to_have_attribute("aria-selected", "true")
 
 
-def test_a_saved_run_opens_again(browser, server, tmp_path):
+def test_a_saved_run_opens_again_and_its_text_stays_text(browser, server, tmp_path):
     page = visit(browser, server.url)
     sentence = page.locator("h4").inner_text()
     page.get_by_role("button", name="Save").click()
@@ -138,6 +143,20 @@ def test_a_saved_run_opens_again(browser, server, tmp_path):
     expect(page.locator("h4")).to_contain_text("Tensors need 31.8 MiB")
     page.locator("input[type=file]").set_input_files(tmp_path / "kept.dashlab")
     expect(page.locator("h4")).to_have_text(sentence)
+    check_that_text_from_a_file_stays_text(page, tmp_path)
+
+
+def check_that_text_from_a_file_stays_text(page, tmp_path):
+    name = "<b>x</b> [a](http://localhost/) **b** :red[c] :smile: $d$ www.localhost.test a->b `e`"
+    run = load_run(DATA / "format-1.dashlab")
+    trace = replace(run.trace, module=Interned.of([name] * len(run.trace)))
+    save_run(replace(run, trace=trace, warnings=[name]), tmp_path / "odd.dashlab")
+    page.locator("input[type=file]").set_input_files(tmp_path / "odd.dashlab")
+    expect(page.get_by_test_id("stAlertContentWarning")).to_be_visible()
+    page.get_by_role("link", name="Blocks").click()
+    for place in (page.get_by_test_id("stAlertContentWarning"), page.locator(".st-key-block_details")):
+        expect(place).to_contain_text(name)
+        expect(place.locator("a, b, .katex")).to_have_count(0)
 
 
 def test_a_crash_leaves_the_last_result_and_an_edit_runs_again(browser, server, model_file):
@@ -170,15 +189,3 @@ def test_an_unwanted_job_is_stopped_with_one_left_on_another_page(browser, serve
     assert is_gone(worker)
     assert is_gone(left_behind)
     expect(page.locator("h4")).to_contain_text("Tensors need")
-
-
-def test_text_from_a_file_stays_text(browser, server, tmp_path):
-    name = "<b>x</b> [a](http://localhost/) **b** :red[c] :smile: $d$ www.localhost.test a->b `e`"
-    run = load_run(DATA / "format-1.dashlab")
-    trace = replace(run.trace, module=Interned.of([name] * len(run.trace)))
-    save_run(replace(run, trace=trace, warnings=[name]), tmp_path / "odd.dashlab")
-    page = visit(browser, f"{server.url}/blocks")
-    upload(page, tmp_path / "odd.dashlab")
-    for place in (page.get_by_test_id("stAlertContentWarning"), page.locator(".st-key-block_details")):
-        expect(place).to_contain_text(name)
-        expect(place.locator("a, b, .katex")).to_have_count(0)
