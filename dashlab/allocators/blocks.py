@@ -29,6 +29,7 @@ class Block:
     def split(self, size: int) -> "Block":
         """Keeps the first `size` bytes, and returns the rest as a new block in the same state."""
         after = self.next
+        # Positional, because this runs for most replayed requests, and keywords would double its time.
         rest = Block(
             self.address + size,
             self.size - size,

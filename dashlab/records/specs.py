@@ -87,6 +87,23 @@ class Record(Task[Run]):
     def model_to_load(self) -> str:
         return self.model
 
+    def mode_traits(self) -> list[str]:
+        """How titles name the options."""
+        optimizer = "no optimizer" if self.optimizer == "none" else self.optimizer
+        traits = [f"training with {optimizer}" if self.train else "inference", self.dtype]
+        if self.autocast != "off":
+            traits.append(f"autocast to {self.autocast}")
+        if self.compile != "off":
+            traits.append(f"{self.compile} compile")
+        if self.checkpoint and self.train:
+            traits.append("checkpointed")
+        return traits
+
+    @property
+    def makes_state_in_first_step(self) -> bool:
+        """Whether the first step leaves memory behind, so that it takes a second to see the peak."""
+        return self.train and self.optimizer == "adamw"
+
 
 RUN_OPTIONS = declared_options(Record)
 

@@ -14,8 +14,8 @@ from tests.support.places import ROOT
 from tests.support.site import QuickJobsOnly, open_site
 
 NEW_OPTIONS = """\
-    rank: int = run_option(0, Offer(help="of the adapters", label="Rank", needs="train"))
-    layers: str = run_option("", Offer(help="to adapt", label="Layers", needs="rank", read=str.lower))
+    trial_rank: int = run_option(0, Offer(help="of the adapters", label="Rank", needs="train"))
+    trial_layers: str = run_option("", Offer(help="to adapt", label="Layers", needs="trial_rank", read=str.lower))
 """
 TRY_THEM = """
 import json
@@ -31,16 +31,16 @@ def sidebar():
     from dashlab.ui.sidebar.run_options import option_controls
     st.session_state.run = option_controls(Record("cnn"))
 
-typed = model_spec(build_parser().parse_args("run cnn --train --rank 8 --layers Q,K".split()))
+typed = model_spec(build_parser().parse_args("run cnn --train --trial-rank 8 --trial-layers Q,K".split()))
 query = {name: text for name, text in to_query(typed).items() if name != "order"}
-linked, _, refused = from_query("cnn", query | {"rank": "16"}, None)
+linked, _, refused = from_query("cnn", query | {"trial_rank": "16"}, None)
 app = AppTest.from_function(sidebar, default_timeout=60).run()
-hidden = [control.label for control in app.number_input]
+hidden = [control.key for control in app.number_input if "trial" in control.key]
 for key, value in options_state(linked).items():
     app.session_state[key] = value
-app.run().text_input[0].set_value(" V ").run()
-runs = [[run.rank, run.layers] for run in (typed, linked, app.session_state.run)]
-print(json.dumps([runs, query, refused, hidden, list(from_query("cnn", {"rank": "-1"}, None)[2])]))
+app.run().text_input(key="run:trial_layers").set_value(" V ").run()
+runs = [[run.trial_rank, run.trial_layers] for run in (typed, linked, app.session_state.run)]
+print(json.dumps([runs, query, refused, hidden, list(from_query("cnn", {"trial_rank": "-1"}, None)[2])]))
 """
 
 
@@ -52,8 +52,8 @@ def test_two_new_declarations_need_no_other_change(tmp_path):
     output = subprocess.check_output([sys.executable, tmp_path / "try_them.py"])
     runs, query, refused, hidden, negative = json.loads(output)
     assert runs == [[8, "q,k"], [16, "q,k"], [16, "v"]]
-    assert query == {"model": "cnn", "train": "true", "rank": "8", "layers": "q,k"}
-    assert (refused, hidden, negative) == ({}, [], ["rank"])
+    assert query == {"model": "cnn", "train": "true", "trial_rank": "8", "trial_layers": "q,k"}
+    assert (refused, hidden, negative) == ({}, [], ["trial_rank"])
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,6 @@ from typing import NoReturn
 from dashlab.engine.prediction.predictor import Predictor
 from dashlab.engine.recording.resident import resident_bytes
 from dashlab.engine.running.stepper import open_model
-from dashlab.engine.running.steps import makes_state_in_first_step
 from dashlab.records import limits
 from dashlab.records.errors import Flag, TooLargeError
 from dashlab.records.sizes import format_size
@@ -54,7 +53,7 @@ def _report_peak_bytes(spec: Record, writer: int, room_bytes: int) -> NoReturn:
         signal.alarm(_MOST_SECONDS)
         model, shapes = open_model(spec)
         largest = max(shapes, key=lambda shape: math.prod(shape.values()))
-        steps = min(len(shapes), 1 + makes_state_in_first_step(spec))
+        steps = min(len(shapes), 2 if spec.makes_state_in_first_step else 1)
         Predictor(model, spec).predict([largest] * steps, watch=watch)
     finally:
         if peak_bytes > room_bytes:

@@ -43,14 +43,7 @@ def traits_of(spec: Record) -> list[str]:
     stream, traits = spec.stream, []
     if spec.setup.class_name:
         traits.append(spec.setup.class_name)
-    optimizer = "no optimizer" if spec.optimizer == "none" else spec.optimizer
-    traits += [f"training with {optimizer}" if spec.train else "inference", spec.dtype]
-    if spec.autocast != "off":
-        traits.append(f"autocast to {spec.autocast}")
-    if spec.compile != "off":
-        traits.append(f"{spec.compile} compile")
-    if spec.checkpoint and spec.train:
-        traits.append("checkpointed")
+    traits += spec.mode_traits()
     traits += [f"{name}={text}" for name, text in (stream.dimensions | spec.options).items()]
     if not all(text.isdigit() for text in stream.dimensions.values()):
         traits.append(f"{stream.order} order")
@@ -61,10 +54,6 @@ def traits_of(spec: Record) -> list[str]:
     return traits
 
 
-def makes_state_in_first_step(spec: Record) -> bool:
-    return spec.train and spec.optimizer == "adamw"
-
-
 def run_warnings(model: Model, spec: Record, shapes: list[Shape]) -> list[Text]:
     one_step = "AdamW makes its state at the end of the first step, so later steps can need more. Take two to see that."
     warnings = list(model.warnings)
@@ -72,6 +61,6 @@ def run_warnings(model: Model, spec: Record, shapes: list[Shape]) -> list[Text]:
         warnings += model.training_warnings
     if spec.dtype == "float32" and spec.autocast == "off" and (half := model.stated_dtype) in ("float16", "bfloat16"):
         warnings += [f"Its weights are published in {half}, and this is float32. --dtype {half} halves them."]
-    if makes_state_in_first_step(spec) and len(shapes) == 1:
+    if spec.makes_state_in_first_step and len(shapes) == 1:
         warnings.append(one_step)
     return warnings

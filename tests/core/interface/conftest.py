@@ -18,6 +18,7 @@ def assert_keeps(request):
         if request.config.getoption("--pin"):
             earlier = pinned(list_name) if path.exists() else []
             path.write_text("".join(f"{name}\n" for name in sorted({*earlier, *offered})))
+        assert path.exists(), f"{path.name} does not exist yet: run these tests once with --pin"
         assert pinned(list_name), f"{path.name} is empty"
         assert sorted(set(pinned(list_name)) - set(offered)) == [], f"users' scripts rely on these names in {path.name}"
 

@@ -1,5 +1,7 @@
 """What shape inference and the search for a fit found, in plain sentences."""
 
+from dataclasses import replace
+
 from dashlab.features.sizing.records import LargestFit, ShapeReport
 from dashlab.records.models.info import Bounds
 from dashlab.records.shapes import format_shape
@@ -28,12 +30,7 @@ def layers_sentence(report: ShapeReport) -> str:
 
 
 def mode_phrase(run: Record) -> str:
-    parts = [f"training with {run.optimizer}".replace("none", "no optimizer") if run.train else "inference", run.dtype]
-    if run.autocast != "off":
-        parts.append(f"autocast to {run.autocast}")
-    if run.checkpoint and run.train:
-        parts.append("checkpointed")
-    return ", ".join(parts)
+    return ", ".join(replace(run, compile="off").mode_traits())  # a search for a fit never compiles
 
 
 def fit_sentence(found: LargestFit) -> str:

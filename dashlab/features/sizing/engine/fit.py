@@ -12,7 +12,6 @@ from dashlab.analysis.what_if import smallest_capacity
 from dashlab.engine.models.base import Model
 from dashlab.engine.prediction.predictor import Predictor
 from dashlab.engine.running.stepper import open_model
-from dashlab.engine.running.steps import makes_state_in_first_step
 from dashlab.features.sizing.records import Fit, FitCell, LargestFit, MapFit
 from dashlab.records.errors import InputError, NeedsValuesError
 from dashlab.records.messages import Message
@@ -128,7 +127,7 @@ def map_fit(spec: MapFit, progress: ReportProgress) -> list[FitCell]:
     largest = {name: max(shape[name] for shape in shapes) for name in shapes[0]}
     grid = [largest | dict(zip(spec.sizes, sizes, strict=True)) for sizes in itertools.product(*spec.sizes.values())]
     predictor, cells, error = Predictor(model, spec.run), [], None
-    steps = 2 if makes_state_in_first_step(spec.run) else 1
+    steps = 2 if spec.run.makes_state_in_first_step else 1
     for index, shape in enumerate(grid):
         progress(index / len(grid), f"Predicting {format_shape(shape)}")
         try:
@@ -146,6 +145,6 @@ def map_fit(spec: MapFit, progress: ReportProgress) -> list[FitCell]:
 
 def _with_enough_steps(run: Record) -> Record:
     """One step would leave out the optimizer's state while the activations are live."""
-    if run.stream.steps is None and len(run.stream.shapes()) == 1 and makes_state_in_first_step(run):
+    if run.stream.steps is None and len(run.stream.shapes()) == 1 and run.makes_state_in_first_step:
         return replace(run, stream=replace(run.stream, steps=2))
     return run
