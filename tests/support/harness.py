@@ -91,6 +91,8 @@ def visit(browser, url, ready="h4", **context):
 
 
 def choose(page, label, option):
+    # A section has a set height while it unfolds. It scrolls meanwhile, which would close the list again.
+    page.wait_for_function("() => [...document.querySelectorAll('details')].every(section => !section.style.height)")
     page.get_by_role("combobox", name=label).click()
     page.get_by_role("option", name=option, exact=True).click()
 
