@@ -7,7 +7,7 @@ import numpy as np
 
 from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.owners import source_line
-from dashlab.records.outcomes import GrowingLine, Growth
+from dashlab.records.growth import GrowingLine, Growth
 from dashlab.records.sizes import format_size as size
 from dashlab.records.trace import Interned, Ints, Trace
 

@@ -1,7 +1,6 @@
 """What a run or a replay came to. The fields are keys of the command line's JSON."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 from dashlab.records.placement import AllocatorChoice
 
@@ -58,18 +57,3 @@ class Holders:
     lines: list[Holder]  # the largest few
     earlier_bytes: int  # with no line, because they were allocated before the recording began
     no_line_bytes: int  # with none for any other reason
-
-
-@dataclass(frozen=True)
-class GrowingLine:
-    line: str
-    bytes_per_step: int
-    live_bytes: int
-    live_blocks: int
-
-
-@dataclass(frozen=True)
-class Growth:
-    kind: Literal["leak", "cache", "steady", "unknown"]
-    text: str
-    lines: list[GrowingLine]

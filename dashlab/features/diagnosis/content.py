@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 from dashlab.features.diagnosis.analysis.comparing import first_failure
 from dashlab.features.diagnosis.charts.outcomes import Scale
-from dashlab.records.outcomes import Growth, Outcome
+from dashlab.records.growth import Growth
+from dashlab.records.outcomes import Outcome
 from dashlab.records.sizes import MIB
 from dashlab.tables.memory import Table, table_of
 

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from dashlab.records.outcomes import FailureFigures, Growth, Holders, Outcome
+from dashlab.records.growth import Growth
+from dashlab.records.outcomes import FailureFigures, Holders, Outcome
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.specs import FollowUp
 

@@ -20,7 +20,7 @@ from dashlab.features.diagnosis.charts.outcomes import outcome_bars, outcome_sca
 from dashlab.features.diagnosis.content import growing_lines, replays_table
 from dashlab.features.diagnosis.records.advice import Comparison
 from dashlab.features.report.content.replays import Replays
-from dashlab.records.outcomes import Growth
+from dashlab.records.growth import Growth
 from dashlab.records.sizes import format_size
 from dashlab.tables.memory import Table, driver_calls, holders_table, stranded_segments
 
