@@ -14,9 +14,10 @@ Order = Literal["given", "random", "rising", "falling"]
 ORDERS: tuple[Order, ...] = get_args(Order)
 DEFAULT_STEPS = 30
 
-_NUMBER = r"\d{1,12}"
-_RANGE = re.compile(rf"({_NUMBER})\s*\.\.\s*({_NUMBER})\s*(:\s*longtail)?", re.IGNORECASE | re.ASCII)
-_LIST = re.compile(rf"{_NUMBER}(\s*,\s*{_NUMBER})*\s*,?", re.ASCII)
+_GROUPED = r"[1-9]\d{0,2}(?:,\d{3}){1,3}"  # with thousands separators
+_END = rf"({_GROUPED}|\d{{1,12}})"
+_RANGE = re.compile(rf"{_END}\s*(?:\.\.|-)\s*{_END}\s*(:\s*longtail)?", re.IGNORECASE | re.ASCII)
+_LIST = re.compile(r"\d{1,12}(?:(?:\s*[,;]\s*|\s+)\d{1,12})*\s*[,;]?", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -46,15 +47,38 @@ def is_log(text: str) -> bool:
     return text.lstrip().startswith("@")
 
 
+def parse_sizes(text: str) -> list[int]:
+    """Reads `8,16,24`, `8 16 24` or `512, 1,024, 2,048`. Refuses commas that could mean either."""
+    if not _LIST.fullmatch(text := text.strip()):
+        raise InputError(f"Cannot read {text[:60]!r} as a list of whole numbers, such as 128, 512, 2048.")
+    words = re.split(r"\s*[,;]?\s+|;", text.rstrip(",; "))
+    joined = " ".join(word.replace(",", "") if re.fullmatch(_GROUPED, word) else word for word in words)
+    apart, together = _numbers(text), _numbers(joined)
+    if apart and (len(words) == 1 or apart == together or _is_ordered(apart)):
+        return apart
+    if together and (not apart or _is_ordered(together)):
+        return together
+    raise InputError(f"Cannot tell where each number of {text[:60]!r} ends. Write them without thousands separators.")
+
+
+def _numbers(text: str) -> list[int]:
+    """Empty if one of them, such as 024, can only be the end of a larger number."""
+    return [] if re.search(r"\d[, ]0\d\d\b", text) else [int(number) for number in re.findall(r"\d+", text)]
+
+
+def _is_ordered(sizes: list[int]) -> bool:
+    return sizes in (sorted(sizes), sorted(sizes, reverse=True))
+
+
 def parse_dimension(name: str, text: str) -> Range | list[int]:
     """A range, or a list of sizes. A fixed size is a list of one."""
     if match := _RANGE.fullmatch(text.strip()):
-        low, high = int(match[1]), int(match[2])
+        low, high = (int(end.replace(",", "")) for end in match.group(1, 2))
         if low > high:
             raise InputError(f"The range of {name} runs backwards. Write {high}..{low}, and choose the order falling.")
         return Range(low, high, longtail=bool(match[3]))
     if _LIST.fullmatch(text.strip()):
-        return [int(size) for size in re.findall(_NUMBER, text)]
+        return parse_sizes(text)
     if is_log(text):
         raise InputError(f"A log cannot be typed in as the sizes of {name}. Choose 'log' as the way that it varies.")
     raise InputError(

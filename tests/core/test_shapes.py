@@ -6,7 +6,7 @@ import pytest
 from dashlab.analysis.logged_stream import with_logs
 from dashlab.records.errors import InputError
 from dashlab.records.lengths import LengthLog
-from dashlab.records.shapes import ORDERS, ShapeStream
+from dashlab.records.shapes import ORDERS, Range, ShapeStream, parse_dimension
 from dashlab.records.sizes import GIB, MIB, format_size, parse_size
 
 
@@ -20,6 +20,25 @@ def test_the_number_of_steps():
     assert sizes("8, 24,16") == [8, 24, 16]
     assert len(sizes("1..9")) == 30
     assert ShapeStream().shapes() == [{}]
+
+
+@pytest.mark.parametrize(
+    ("text", "meant"),
+    [
+        ("128 256", [128, 256]),
+        ("128; 256;", [128, 256]),
+        ("128,256", [128, 256]),
+        ("64, 128,256", [64, 128, 256]),
+        ("1,024", [1024]),
+        ("512, 1,024, 2,048", [512, 1024, 2048]),
+        ("2,048 128 1,536", [2048, 128, 1536]),
+        ("512, 1,536", [512, 1536]),
+        ("32-640", Range(32, 640, longtail=False)),
+        ("512..4,096:longtail", Range(512, 4096, longtail=True)),
+    ],
+)
+def test_sizes_as_people_write_them(text, meant):
+    assert parse_dimension("n", text) == meant
 
 
 def test_lists_go_in_step():
@@ -69,6 +88,9 @@ def test_true_lengths_stay_with_their_batch_in_any_order():
         (ShapeStream({"n": "-3"}), "Cannot read '-3'"),
         (ShapeStream({"n": "@log.csv:n"}), "A log cannot be typed in"),
         (ShapeStream({"n": "1.5"}), "Cannot read"),
+        (ShapeStream({"n": "512,1,024,2,048"}), "without thousands separators"),
+        (ShapeStream({"n": "1 024"}), "without thousands separators"),
+        (ShapeStream({"n": "900, 1,536, 64"}), "without thousands separators"),
         (ShapeStream({"a": "1,2", "b": "1,2,3"}), "a has 2, b has 3"),
         (ShapeStream({"n": "1"}, steps=0), "at least one step"),
         (ShapeStream({"n": "1..2"}, steps=10**12), "limit is 10,000. Set DASHLAB_MAX_STEPS"),

@@ -6,7 +6,7 @@ from dashlab.records.placement import AllocatorChoice
 from dashlab.records.specs import Record
 from dashlab.ui.links.query import option_value
 from dashlab.ui.session.waiting import RUN_ON
-from dashlab.ui.sidebar.allocator import capacity_text
+from dashlab.ui.sidebar.allocator import capacity_text, control_keys
 from dashlab.ui.sidebar.model import option_key
 from dashlab.ui.sidebar.run_options import options_state
 from dashlab.ui.sidebar.shapes import stream_state
@@ -19,6 +19,7 @@ def sidebar_state(run: Record, choice: AllocatorChoice, info: ModelInfo) -> dict
         option_key(run.model, option): option_value(option, run.options.get(option.name, str(option.default)))
         for option in info.options
     }
+    keys = control_keys("sidebar", own)
     return {
         **options,
         **options_state(run),
@@ -27,11 +28,11 @@ def sidebar_state(run: Record, choice: AllocatorChoice, info: ModelInfo) -> dict
         RUN_ON: "predicted" if run.predict else run.device,
         "target": run.target or None,
         "replay": choice != own,
-        "sidebar:allocator": choice.allocator,
-        "sidebar:alloc_conf": choice.alloc_conf or None,
-        "sidebar:torch_version": choice.torch_version,
-        "sidebar:every": choice.empty_cache_every,
-        "sidebar:fraction": choice.memory_fraction,
+        keys["allocator"]: choice.allocator,
+        keys["alloc_conf"]: choice.alloc_conf or None,
+        keys["torch_version"]: choice.torch_version,
+        keys["empty_cache_every"]: choice.empty_cache_every,
+        keys["memory_fraction"]: choice.memory_fraction,
         "sidebar:capacity": None
         if choice.capacity_bytes == own.capacity_bytes
         else capacity_text(choice.capacity_bytes),

@@ -8,7 +8,7 @@ import streamlit as st
 from dashlab.allocators.replay import ALLOCATORS
 from dashlab.allocators.settings import TORCH_VERSIONS
 from dashlab.records.cards import CARDS, parse_capacity
-from dashlab.records.placement import DEFAULT_TORCH_VERSION, AllocatorChoice
+from dashlab.records.placement import AllocatorChoice
 from dashlab.records.sizes import format_size
 from dashlab.records.specs import Open, Record
 from dashlab.ui.links.kept import kept
@@ -19,6 +19,8 @@ _SETTINGS = [
     "roundup_power2_divisions:8",
     "max_split_size_mb:128",
 ]
+_DEFAULTS = "default settings"
+_USUAL = AllocatorChoice()
 LEAST_FRACTION = 0.05
 _KEPT: dict[str, Any] = {"persist_state": "session"}
 _TYPED: dict[str, Any] = _KEPT | {"index": None, "accept_new_options": True}
@@ -32,37 +34,65 @@ def allocator_controls(source: Record | Open) -> AllocatorChoice | None:
     with st.expander("Allocator", key="allocator_section"):
         if has_own_placement and not st.toggle("Replay under other settings", key="replay", **_KEPT):
             return None
-        choice = choice_controls("sidebar")
+        choice = choice_controls("sidebar", AllocatorChoice())
         capacity = capacity_control("sidebar", "Capacity", card_label(target) or "No limit", own.capacity_bytes)
         choice = replace(choice, capacity_bytes=capacity)
     return choice if has_own_placement or choice != own else None
 
 
-def choice_controls(place: str) -> AllocatorChoice:
-    """Everything but the capacity."""
+def choice_controls(place: str, start: AllocatorChoice = _USUAL) -> AllocatorChoice:
+    """Everything but the capacity. Until a control is changed, the result is `start`."""
     meanings = "\n".join(f"- **{name}**: {meaning}" for name, meaning in ALLOCATORS.items())
-    choice = AllocatorChoice(
-        st.selectbox("Allocator", list(ALLOCATORS), key=f"{place}:allocator", help=meanings, **_KEPT)
+    names, keys = list(ALLOCATORS), control_keys(place, start)
+    allocator = st.selectbox(
+        "Allocator", names, names.index(start.allocator), key=keys["allocator"], help=meanings, **_KEPT
     )
-    if choice.allocator == "caching":
+    choice = replace(start, allocator=allocator, alloc_conf="")
+    if allocator == "caching":
         alloc_conf = st.selectbox(
-            "PYTORCH_CUDA_ALLOC_CONF", _SETTINGS, placeholder="Choose, or type any", key=f"{place}:alloc_conf", **_TYPED
+            "PYTORCH_CUDA_ALLOC_CONF",
+            list(dict.fromkeys([start.alloc_conf, _DEFAULTS, *_SETTINGS])) if start.alloc_conf else _SETTINGS,
+            placeholder=start.alloc_conf or "Choose, or type any",
+            help="What you choose replaces the whole string.",
+            key=keys["alloc_conf"],
+            **_TYPED,
         )
         version = st.selectbox(
             "torch version",
             TORCH_VERSIONS,
-            TORCH_VERSIONS.index(DEFAULT_TORCH_VERSION),
-            key=f"{place}:torch_version",
+            TORCH_VERSIONS.index(start.torch_version),
+            key=keys["torch_version"],
             help="Versions differ in which of several equal free blocks they take.",
             **_KEPT,
         )
-        choice = replace(choice, alloc_conf=alloc_conf or "", torch_version=version)
-    every = st.number_input("Empty the cache every N steps", 0, help="0 is never.", key=f"{place}:every", **_KEPT)
-    share = "The share of the capacity that the process may reserve."
-    fraction = st.number_input(
-        "Memory fraction", LEAST_FRACTION, 1.0, 1.0, 0.05, help=share, key=f"{place}:fraction", **_KEPT
+        alloc_conf = "" if alloc_conf == _DEFAULTS else alloc_conf or start.alloc_conf
+        choice = replace(choice, alloc_conf=alloc_conf, torch_version=version)
+    every = st.number_input(
+        "Empty the cache every N steps",
+        0,
+        value=start.empty_cache_every,
+        help="0 is never.",
+        key=keys["empty_cache_every"],
+        **_KEPT,
     )
-    return replace(choice, empty_cache_every=every, memory_fraction=round(fraction, 4))
+    fraction = st.number_input(
+        "Memory fraction",
+        min(LEAST_FRACTION, start.memory_fraction),
+        1.0,
+        float(start.memory_fraction),
+        0.05,
+        help="The share of the capacity that the process may reserve.",
+        key=keys["memory_fraction"],
+        **_KEPT,
+    )
+    if fraction != start.memory_fraction:
+        fraction = round(fraction, 4)  # the buttons add up floats
+    return replace(choice, empty_cache_every=every, memory_fraction=fraction)
+
+
+def control_keys(place: str, start: AllocatorChoice) -> dict[str, str]:
+    """By field. A control that starts from another value is another control, or it would keep the old one."""
+    return {name: f"{place}:{name}:{value}" for name, value in vars(start).items()}
 
 
 def card_label(name: str) -> str:
