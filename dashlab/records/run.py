@@ -48,11 +48,13 @@ class Run:
     warnings: list[str] = field(default_factory=list)
 
     @property
-    def default_choice(self) -> AllocatorChoice:
-        """What a replay starts from: a recording's own settings, or else the caching allocator with no limit.
+    def own_choice(self) -> AllocatorChoice:
+        """What pages and commands start from: the settings and capacity that the run was recorded or saved with."""
+        return self.placement.choice
 
-        A prediction for a card has that card's capacity.
-        """
+    @property
+    def default_choice(self) -> AllocatorChoice:
+        """What `replay` takes with no flag: a recording's settings, or else PyTorch's defaults on the run's card."""
         if self.source.requests == "predicted" and self.source.device in CARDS:
             return AllocatorChoice(capacity_bytes=CARDS[self.source.device].capacity_bytes)
         return self.placement.choice if self.placement.origin == "recorded" else AllocatorChoice()
