@@ -37,6 +37,14 @@ def find_growth(analysed: AnalysedRun) -> Growth:
     return Growth("steady", "No leak: live tensors do not pile up from step to step.", [])
 
 
+def pile_clause(analysed: AnalysedRun) -> str:
+    """Ends a headline, if what piles up is a notable part of the peak. Otherwise it is empty."""
+    lines = find_growth(analysed).lines
+    if 4 * sum(line.live_bytes for line in lines) <= analysed.summary.peak_requested_bytes:
+        return ""
+    return f"live tensors pile up by {size(sum(line.bytes_per_step for line in lines))} a step"
+
+
 def _too_few_steps(analysed: AnalysedRun) -> str:
     steps = len(analysed.trace.shapes)
     found = f"this run has only {steps}" if steps else "none is marked in this recording"

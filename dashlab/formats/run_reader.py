@@ -85,6 +85,11 @@ def _read(archive: zipfile.ZipFile, header: _Header) -> Run:
     def interned(name: str, values: list[T]) -> Interned[T]:
         return Interned(column(f"trace/{name}", count, high=len(values) - 1), values)
 
+    def optional_moments(name: str) -> dict[str, Any]:
+        if f"trace/{name}.npy" not in archive.namelist():
+            return {}
+        return {name: column(f"trace/{name}", None, 1, events)}
+
     events = header.events
     limits.EVENTS.check(events, "The run has too many events")
     size = column("trace/size", None, low=1)
@@ -106,6 +111,9 @@ def _read(archive: zipfile.ZipFile, header: _Header) -> Run:
         tensor=interned("tensor", header.tensors),
         shapes=header.shapes,
         empty_cache=column("trace/empty_cache", None, 1, events),
+        **optional_moments("caught"),
+        **optional_moments("garbage"),
+        **optional_moments("garbage_after_loop"),
     )
     if (np.diff(trace.birth) < 0).any() or ((trace.birth >= trace.death) | (trace.release > trace.death)).any():
         raise ValueError("its allocations are out of order")

@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
+# "garbage" is a pile that only the garbage collector clears, and "unknown" one that the run is too short to judge.
+PileKind = Literal["leak", "garbage", "unknown"]
+
 
 @dataclass(frozen=True)
 class GrowingLine:
@@ -10,10 +13,12 @@ class GrowingLine:
     bytes_per_step: int
     live_bytes: int
     live_blocks: int
+    kind: PileKind = "leak"
+    peak_bytes: int = 0  # the most that was live between two steps
 
 
 @dataclass(frozen=True)
 class Growth:
-    kind: Literal["leak", "cache", "steady", "unknown"]
+    kind: Literal["leak", "garbage", "cache", "steady", "unknown"]
     text: str
     lines: list[GrowingLine]
