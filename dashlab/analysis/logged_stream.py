@@ -10,11 +10,18 @@ from dashlab.records.shapes import DEFAULT_STEPS, ShapeStream, is_log
 from dashlab.records.trace import Ints
 
 
-def truncated(log: LengthLog, longest: int | None) -> LengthLog:
-    if not longest or not (cut := int((log.sizes > longest).any(axis=1).sum())):
+def truncated(log: LengthLog, longest: float | None) -> LengthLog:
+    """`longest` is in the log's own unit."""
+    if not longest or not (cut := int((log.sizes > log.in_parts(longest)).any(axis=1).sum())):
         return log
-    note = f"{cut:,} of {len(log):,} requests were longer than {longest:,}, and are cut to that."
-    return replace(log, sizes=np.minimum(log.sizes, longest), notes=[*log.notes, note])
+    limit = f"{longest:,} {log.unit}".strip()
+    note = f"{cut:,} of {len(log):,} requests were longer than {limit}, and are cut to that."
+    return replace(log, sizes=np.minimum(log.sizes, log.in_parts(longest)), notes=[*log.notes, note])
+
+
+def at_rate(log: LengthLog, per_second: int | None) -> LengthLog:
+    """With the number of a model's frames or samples in each second of its durations."""
+    return replace(log, per_second=per_second) if per_second else log
 
 
 def sample_rows(sizes: Ints, steps: int) -> Ints:
@@ -36,8 +43,9 @@ def with_logs(stream: ShapeStream, logs: list[tuple[list[str], LengthLog]]) -> S
     logged: dict[str, list[int]] = {}
     notes = []
     for names, log in logs:
-        logged |= dict(zip(names, log.sizes[sample_rows(log.sizes, steps)].T.tolist(), strict=True))
-        notes += log.warnings
+        sizes = log.model_sizes(log.sizes[sample_rows(log.sizes, steps)])
+        logged |= dict(zip(names, sizes.T.tolist(), strict=True))
+        notes += log.warnings + log.rate_notes
         if steps < len(log):
             notes.append(
                 f"The run samples {steps:,} of the {len(log):,} rows of {log.name}: evenly spaced, and with the "

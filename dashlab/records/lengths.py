@@ -1,10 +1,16 @@
 """The sizes of real requests, as read from a log, with an account of the rows that held none."""
 
+import math
 from dataclasses import dataclass, field
+
+import numpy as np
 
 from dashlab.records.trace import Ints
 
 LONGEST = 10**9  # anything larger is a timestamp or an identifier
+THOUSANDTHS = 1000
+USUAL_PER_SECOND = 100  # frames of 10 ms, as most speech models take
+_SECONDS_IN = {"milliseconds": 0.001, "seconds": 1, "minutes": 60, "hours": 3600}
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,9 @@ class LengthLog:
     sizes: Ints  # requests × columns, in order of arrival
     skipped: list[Skipped] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # what was assumed in reading it
+    unit: str = ""  # of time, if they are durations
+    parts: int = 1  # sizes are whole numbers, so those of durations with fractions count THOUSANDTHS of the unit
+    per_second: int | None = None  # how many of a model's frames or samples a second is, if the user has said
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -36,6 +45,33 @@ class LengthLog:
     @property
     def is_images(self) -> bool:
         return len(self.columns) == 2
+
+    def in_units(self, size: int) -> float:
+        """A size as the log gives it."""
+        return size / self.parts if size % self.parts else size // self.parts
+
+    def in_parts(self, length: float) -> int:
+        """The size for a length that is given in the log's own unit."""
+        return math.ceil(round(length * self.parts, 3))
+
+    @property
+    def frames_per_size(self) -> float:
+        """Whole numbers feed a model as they are, unless they are durations whose rate has been given."""
+        if self.parts == 1 and not (self.unit and self.per_second):
+            return 1
+        return (self.per_second or USUAL_PER_SECOND) * _SECONDS_IN[self.unit] / self.parts
+
+    def model_sizes(self, sizes: Ints) -> Ints:
+        return sizes if self.frames_per_size == 1 else np.ceil((sizes * self.frames_per_size).round(6)).astype(np.int64)
+
+    @property
+    def rate_notes(self) -> list[str]:
+        """What was assumed in feeding it to a model."""
+        if self.per_second and not self.unit:
+            return [f"{self.name} does not give a unit of time, so its lengths feed the model as they are."]
+        if self.parts == 1 or self.per_second:
+            return []
+        return [f"Each second of {self.name} is assumed to be {USUAL_PER_SECOND} of the model's frames or tokens."]
 
     @property
     def skipped_rows(self) -> int:

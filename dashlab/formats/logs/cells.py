@@ -43,21 +43,29 @@ def is_fraction(cell: Any) -> bool:
     return bool(_FRACTION.fullmatch(_clean(cell)))
 
 
+def rough_value(cell: Any) -> float | None:
+    """For comparing columns, before it is known what a comma or a point means in each."""
+    try:
+        return float(_with_decimal_point(_clean(cell), "")) if is_number(cell) else None
+    except ValueError:
+        return None
+
+
 def image_sides(cell: Any) -> tuple[str, ...]:
     """The width and height in a cell such as 640x480, or nothing."""
     found = _IMAGE_SIZE.fullmatch(_clean(cell))
     return found.groups() if found else ()
 
 
-def read_cells(cells: Sequence[Any], where: str) -> tuple[list[int | str], list[str]]:
-    """For a column's distinct cells, each one's length or the reason that it has none; and what was assumed."""
+def read_cells(cells: Sequence[Any], where: str, is_duration: bool) -> tuple[list[float | str], list[str]]:
+    """For a column's distinct cells, each one's number or the reason that it has none; and what was assumed."""
     if all(type(cell) is str and len(cell) < 10 and cell.isdecimal() for cell in cells):  # a clean column, quickly
         return [length or _NOT_POSITIVE for length in map(int, cells)], []
-    thousands = _thousands_mark([cell for cell in cells if isinstance(cell, str)], where)
+    thousands = "" if is_duration else _thousands_mark([cell for cell in cells if isinstance(cell, str)], where)
     notes = []
     if thousands:
         notes.append(f"In {where}, {thousands!r} was read as separating thousands.")
-    return [_length(cell, thousands) for cell in cells], notes
+    return [_number(cell, thousands) for cell in cells], notes
 
 
 def _thousands_mark(cells: list[str], where: str) -> str:
@@ -72,14 +80,14 @@ def _thousands_mark(cells: list[str], where: str) -> str:
             continue
         if mark == "." and not plain:
             raise InputError(
-                f"In {where}, {marked[0]} could be a fraction or {marked[0].replace('.', '')}. Lengths are whole "
-                "numbers: save them without separators, and durations as frames or milliseconds."
+                f"In {where}, {marked[0]} could be a fraction or {marked[0].replace('.', '')}. If they are "
+                "durations, name the column seconds. If they are counts, save them without separators."
             )
         return mark
     return ""
 
 
-def _length(cell: Any, thousands: str) -> int | str:
+def _number(cell: Any, thousands: str) -> float | str:
     if type(cell) is str and len(cell) < 10 and cell.isdecimal() and (length := int(cell)):
         return length
     if type(cell) in (int, float, Decimal):
@@ -91,11 +99,13 @@ def _length(cell: Any, thousands: str) -> int | str:
             return "not a number"
     else:
         return EMPTY if is_missing(cell) else "not a number"
+    if type(value) is not int and math.isnan(value):
+        return EMPTY
     if value > LONGEST:
         return f"over {LONGEST:,}"
     if value <= 0:
         return _NOT_POSITIVE
-    return EMPTY if math.isnan(value) else int(value) if value == int(value) else FRACTION
+    return int(value) if value == int(value) else float(value)
 
 
 def _with_decimal_point(text: str, thousands: str) -> str:

@@ -10,14 +10,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from dashlab.formats.logs.json_rows import is_json, json_rows
-from dashlab.formats.logs.text_rows import ColumnReader, text_rows
+from dashlab.formats.logs.lists import summarised
+from dashlab.formats.logs.text_rows import Coded, ColumnReader, text_rows
 from dashlab.records import limits
 from dashlab.records.errors import InputError
 
 FORMATS = "CSV, TSV, JSON Lines, Parquet, xlsx or a plain list of numbers"
 SAMPLED_ROWS = 2000  # from which the layout is worked out
 _MOST_COLUMNS = 256
+_PARQUET_ROWS = 1024  # read at a time, since a row can hold a whole recording
 # One accent in a header is too little to choose among them all. In any other, only the names come out wrong.
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "cp932", "gb18030", "latin_1"]
 Row = Sequence[Any]
@@ -87,22 +91,42 @@ def _parquet(data: bytes, name: str) -> Rows:
 
     file = pyarrow.parquet.ParquetFile(io.BytesIO(data))
     _check_rows(file.metadata.num_rows, name)
-    # Lists and long texts are no lengths, and can be most of the file.
     head = next(file.iter_batches(100), None)
-    names = [name for name in file.schema_arrow.names if head and _may_hold_numbers(head[name].to_pylist())]
+    # Bytes are no lengths, and can be most of the file.
+    names = [name for name, cells in (_leaves(head) if head else {}).items() if _may_hold_lengths(cells)]
 
-    def read() -> Iterator[Row]:
-        for batch in pyarrow.parquet.ParquetFile(io.BytesIO(data)).iter_batches(columns=names):
-            yield from zip(*(batch[name].to_pylist() for name in names), strict=True)
+    def read(wanted: list[str]) -> Iterator[Row]:
+        for batch in pyarrow.parquet.ParquetFile(io.BytesIO(data)).iter_batches(_PARQUET_ROWS, columns=wanted):
+            leaves = _leaves(batch)
+            yield from zip(*(_cells(leaves[name]) for name in wanted), strict=True)
 
-    return Rows(read, names)
+    def column(position: int, start: int, width: int) -> Coded:
+        distinct: dict[Any, int] = {}
+        codes = np.fromiter((distinct.setdefault(cell, len(distinct)) for (cell,) in read([names[position]])), np.int64)
+        return list(distinct), codes
+
+    return Rows(lambda: read(names), names, column=column)
 
 
-def _may_hold_numbers(values: list[Any]) -> bool:
-    return all(
-        not isinstance(value, list | dict | bytes) and not hasattr(value, "year") and len(str(value)) < 40
-        for value in values
-    )
+def _leaves(batch: Any) -> dict[str, Any]:
+    """Nested fields are named as in `usage.prompt_tokens`."""
+    import pyarrow
+
+    table = pyarrow.table(batch)
+    while any(map(pyarrow.types.is_struct, table.schema.types)):
+        table = table.flatten()
+    return dict(zip(table.column_names, table.columns, strict=True))
+
+
+def _cells(column: Any) -> list[Any]:
+    if column.type.num_fields:  # lists, which as arrays are not copied item by item
+        return list(map(summarised, column.to_numpy()))
+    cells: list[Any] = column.to_pylist()
+    return cells
+
+
+def _may_hold_lengths(column: Any) -> bool:
+    return all(not isinstance(cell, bytes) and not hasattr(cell, "year") for cell in _cells(column))
 
 
 def _workbook(data: bytes, name: str) -> Rows:

@@ -7,14 +7,17 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from dashlab.formats.logs.lists import MOST_DIMENSIONS, summarised
+
 _SAMPLED_RECORDS, _MOST_COLUMNS = 2000, 256
-_STARTS_RECORD = re.compile(rb'(^|[\r\n])\s*(\[\s*)?(\{\s*"|\[\s*\d+\s*,\s*\d+\s*\]\s*[,\r\n])')
+_STARTS_RECORD = re.compile(rb'(^|[\r\n])\s*((\[\s*)?\{\s*"|\[\s*\[\s*\d+\s*[,\]])')
+_LIST_ON_EACH_LINE = re.compile(rb"\s*\[[\d, ]*\],?\s*[\r\n]\[")
 Table = tuple[Callable[[], Iterator[Sequence[Any]]], list[str] | None]  # how to read the rows, and the columns' names
 
 
 def is_json(data: bytes) -> bool:
     """A comment or a title may come first."""
-    return bool(_STARTS_RECORD.search(b"\n".join(data[:4096].splitlines()[:4])))
+    return bool(_STARTS_RECORD.search(b"\n".join(data[:4096].splitlines()[:4])) or _LIST_ON_EACH_LINE.match(data))
 
 
 def json_rows(data: bytes) -> Table:
@@ -23,13 +26,18 @@ def json_rows(data: bytes) -> Table:
         whole = json.loads(data)
     except ValueError:
         return _records(lambda: map(_record_on, io.TextIOWrapper(io.BytesIO(data), encoding="utf-8")))
-    if isinstance(whole, dict) and (columns := {key: v for key, v in whole.items() if isinstance(v, list)}):
-        nested = [items for items in columns.values() if items and isinstance(items[0], dict)]
-        if nested:
-            return _records(lambda: iter(nested[0]))
-        if len(columns) == len(whole):
-            return lambda: itertools.zip_longest(*columns.values()), list(columns)
-    return _records(lambda: iter(whole if isinstance(whole, list) else [whole]))
+    if not isinstance(whole, dict):
+        return _records(lambda: iter(whole))
+    columns = {key: value for key, value in whole.items() if isinstance(value, list)}
+    if nested := [items for items in columns.values() if items and isinstance(items[0], dict)]:
+        return _records(lambda: iter(nested[0]))
+    if len(whole) > 1 and all(isinstance(value, dict) for value in whole.values()):
+        if not all(key.isdecimal() for value in whole.values() for key in value):
+            return _records(lambda: iter(whole.values()))  # records by their identifiers
+        columns = {key: list(value.values()) for key, value in whole.items()}  # as pandas saves columns
+    if columns:
+        return lambda: (list(map(summarised, row)) for row in itertools.zip_longest(*columns.values())), list(columns)
+    return _records(lambda: iter([whole]))
 
 
 def _record_on(line: str) -> Any:
@@ -41,10 +49,16 @@ def _record_on(line: str) -> Any:
 
 def _records(read: Callable[[], Iterator[Any]]) -> Table:
     """Nested fields are named as in `usage.prompt_tokens`."""
-    sample = itertools.islice(read(), _SAMPLED_RECORDS)
-    paths = list(dict.fromkeys(path for record in sample for path in _paths(record)))[:_MOST_COLUMNS]
-    if not paths:
-        return lambda: (record if isinstance(record, list) else [record] for record in read()), None
+    found: dict[tuple[str, ...], None] = {}
+    widths = set()
+    for record in itertools.islice(read(), _SAMPLED_RECORDS):
+        found |= dict.fromkeys(_paths(record))
+        if isinstance(record, list):
+            widths.add(len(record))
+    if not (paths := list(found)[:_MOST_COLUMNS]):
+        if len(widths) > 1 or max(widths, default=0) > MOST_DIMENSIONS:  # each list is a request, not a row of cells
+            return lambda: ([summarised(record)] for record in read()), None
+        return lambda: (list(map(summarised, row if isinstance(row, list) else [row])) for row in read()), None
     return lambda: ([_follow(record, path) for path in paths] for record in read()), list(map(".".join, paths))
 
 
@@ -52,11 +66,11 @@ def _paths(record: Any) -> Iterator[tuple[str, ...]]:
     for key, value in record.items() if isinstance(record, dict) else ():
         if isinstance(value, dict):
             yield from ((key, *rest) for rest in _paths(value))
-        elif not isinstance(value, list):
+        else:
             yield (key,)
 
 
 def _follow(value: Any, path: tuple[str, ...]) -> Any:
     for key in path:
         value = value.get(key) if isinstance(value, dict) else value
-    return value
+    return summarised(value)

@@ -1,6 +1,7 @@
 """Reads the lengths, or the image sizes, in a log. Every row is either used or accounted for."""
 
 import itertools
+import math
 from array import array
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,13 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from dashlab.formats.logs.cells import FRACTION, TOTALS, image_sides, read_cells
+from dashlab.formats.logs import names
+from dashlab.formats.logs.cells import FRACTION, TOTALS, read_cells
+from dashlab.formats.logs.columns import Column
 from dashlab.formats.logs.files import FORMATS, SAMPLED_ROWS, Row, open_rows, reading
 from dashlab.formats.logs.layout import find_layout
 from dashlab.formats.logs.text_rows import Coded
 from dashlab.records import limits
 from dashlab.records.errors import InputError
-from dashlab.records.lengths import LengthLog, Skipped
+from dashlab.records.lengths import THOUSANDTHS, LengthLog, Skipped
 from dashlab.records.trace import Ints
 
 
@@ -23,6 +26,7 @@ class _Unusable(str):
 
 
 _TOTAL, _SHIFTED = _Unusable("labelled as a total"), _Unusable("with more cells than there are columns")
+_STRAY_FRACTIONS = 0.2  # of the rows. A column with more of them holds durations.
 
 
 class LogFile:
@@ -38,48 +42,74 @@ class LogFile:
 
     def read(self, wanted: Sequence[str] = ()) -> LengthLog:
         """The rows in which every wanted column holds a length. By default, the likeliest columns."""
-        notes = self._rows.notes + self.layout.notes
-        if not wanted:
-            wanted, others = self.layout.likely(), ", ".join(self.layout.numeric)
-            if not wanted:
-                raise InputError(f"Say which column of {self.name} holds the lengths: {others}.")
-            if len(wanted) < len(self.layout.numeric):
-                notes.append(f"No column was named, so this uses {' and '.join(wanted)}, out of {others}.")
-        positions = [self.layout.find(name, self.name) for name in wanted]
-        columns = [self._column(position) for position in positions]
+        if wanted:
+            return self._read(wanted, [])
+        if not (likely := self.layout.likely()):
+            raise InputError(f"Say which column of {self.name} holds the lengths: {self._offered()}.")
+        return self._read(likely, self._choice_notes(likely, likely))
+
+    def read_for(self, wanted: dict[str, str]) -> LengthLog:
+        """A column for each of a model's dimensions. Where its name is empty, the likeliest for that dimension."""
+        chosen = {}
+        for dimension, name in wanted.items():
+            if not (column := name or self.layout.column_for(dimension)):
+                raise InputError(
+                    f"Say which column of {self.name} holds {dimension}, as in {dimension}=@{self.name}:COLUMN. "
+                    f"Its columns: {self._offered()}."
+                )
+            chosen[dimension] = column
+        guessed = [column for dimension, column in chosen.items() if not wanted[dimension]]
+        return self._read(list(chosen.values()), self._choice_notes(guessed, list(chosen.values())))
+
+    def _offered(self) -> str:
+        return ", ".join(name[:40] for name in self.layout.numeric[:30])
+
+    def _choice_notes(self, guessed: list[str], used: list[str]) -> list[str]:
+        if not guessed or set(self.layout.numeric) <= set(used):
+            return []
+        return [f"No column was named, so this uses {' and '.join(guessed)}, out of {self._offered()}."]
+
+    def _read(self, wanted: Sequence[str], choice_notes: list[str]) -> LengthLog:
+        chosen = [self.layout.find(name, self.name) for name in wanted]
+        columns = [_Lengths(column, *self._cells(column), log_name=self.name) for column in chosen]
+        if len(columns) > 1 and (timed := next((column for column in columns if column.parts > 1), None)):
+            raise InputError(f"{timed.where} holds durations, which cannot be paired with another column.")
         usable, skipped = np.ones(len(columns[0].codes), bool), []
         for column in columns:
             skipped += column.skipped(usable, self.layout.start + 1)
             usable &= column.sizes > 0
         _check_usable(skipped, int(usable.sum()), " and ".join(column.where for column in columns))
         sizes = np.stack([column.sizes[usable] for column in columns], axis=1)
-        notes += [note for column in columns for note in column.notes]
+        notes = self._rows.notes + self.layout.notes + choice_notes
+        notes += dict.fromkeys(note for column in columns for note in column.notes)
+        notes += self._doubts(chosen, sizes)
+        unit = columns[0].unit if len(columns) == 1 else ""
+        return LengthLog(self.name, [column.name for column in chosen], sizes, skipped, notes, unit, columns[0].parts)
+
+    def _doubts(self, chosen: list[Column], sizes: Ints) -> list[str]:
+        doubts, tally = [], self.layout.tally()
         if len(sizes) > 10 and sizes[-1, 0] == sizes[:-1, 0].sum():
-            notes.append(f"The last row of {self.name} is the sum of the others. If it is a total, remove it.")
-        names, tally = [self.layout.names[i] for i in positions], self.layout.tally()
-        if tally and tally not in names and len(np.unique(sizes, axis=0)) == len(sizes) > 1:
-            notes.append(
+            doubts.append(f"The last row of {self.name} is the sum of the others. If it is a total, remove it.")
+        if len(sizes) > 2 and len(chosen) == 1 and sizes.min() == sizes.max():
+            doubts.append(
+                f"Every length in {chosen[0].name} of {self.name} is the same. They may have been padded already."
+            )
+        unused_tally = tally and tally not in [column.name for column in chosen]
+        if unused_tally and len(np.unique(sizes, axis=0)) == len(sizes) > 1:
+            doubts.append(
                 f"{self.name} looks like a histogram, but each row was counted once and {tally} was not used. "
                 "Save a row for each request."
             )
-        return LengthLog(self.name, names, sizes, skipped, notes)
+        return doubts
 
-    def _column(self, position: int) -> "_Column":
-        cells, codes = self._cells(position)
-        return _Column(cells, codes, where=f"{self.layout.names[position]} of {self.name}")
-
-    def _cells(self, position: int) -> Coded:
+    def _cells(self, column: Column) -> Coded:
         """So that each distinct cell is parsed once."""
-        width, start = self.layout.width, self.layout.start
-        if position >= width and self.layout.sides_in is not None:
-            cells, codes = self._cells(self.layout.sides_in)
-            return [sides[position - width] if (sides := image_sides(cell)) else cell for cell in cells], codes
+        place = column.position, self.layout.start, self.layout.width
         with reading(self.name):
-            coded = self._rows.column and self._rows.column(position, start, width)
-            cells, codes = coded or self._row_by_row(position, start, width)
+            cells, codes = (self._rows.column and self._rows.column(*place)) or self._row_by_row(*place)
         if len(codes) > limits.LOG_ROWS.value:
             raise InputError(limits.LOG_ROWS.refusal(f"{self.name} has too many rows"))
-        return cells, codes
+        return (list(map(column.pick, cells)) if column.pick else cells), codes
 
     def _row_by_row(self, position: int, start: int, width: int) -> Coded:
         distinct: dict[Any, int] = {}
@@ -87,7 +117,7 @@ class LogFile:
         for row in itertools.islice(self._rows.read(), start, start + limits.LOG_ROWS.value + 1):
             cell = row[position] if len(row) == width else _cell_of_ragged(row, position, width)
             if type(cell) is not str and type(cell) is not _Unusable:
-                cell = (type(cell), str(cell) if isinstance(cell, list | dict) else cell)  # as True equals 1
+                cell = (type(cell), str(cell) if isinstance(cell, dict) else cell)  # as True equals 1
             if row and type(row[0]) is str and row[0] in TOTALS:
                 cell = _TOTAL
             codes.append(distinct.setdefault(cell, len(distinct)))
@@ -99,12 +129,33 @@ def _cell_of_ragged(row: Row, position: int, width: int) -> Any:
     return _SHIFTED if any(row[width:]) else row[position] if position < len(row) else ""
 
 
-class _Column:
-    def __init__(self, cells: list[Any], codes: Ints, where: str) -> None:
-        self.cells, self.codes, self.where = cells, codes, where
-        meanings, self.notes = read_cells(cells, where)
-        self.meanings = [cell if type(cell) is _Unusable else m for cell, m in zip(cells, meanings, strict=True)]
+class _Lengths:
+    """A column's cells as whole numbers: counts as they are, and durations in thousandths of their unit."""
+
+    def __init__(self, column: Column, cells: list[Any], codes: Ints, log_name: str) -> None:
+        self.cells, self.codes, self.where = cells, codes, f"{column.name} of {log_name}"
+        self.unit, self.parts = names.time_unit(column.meaning), 1
+        is_duration = names.means_duration(column.meaning)
+        numbers, self.notes = read_cells(cells, self.where, is_duration and self.unit != "milliseconds")
+        if column.note:
+            self.notes.append(f"In {log_name}, {column.note}.")
+        fractions = np.array([type(number) is float for number in numbers], bool)[codes].sum()
+        may_be_duration = column.fit >= names.Fit.UNKNOWN and not names.means_count(column.meaning)
+        if fractions and (is_duration or (may_be_duration and fractions > max(1, _STRAY_FRACTIONS * len(codes)))):
+            lengths = self._durations(numbers)
+        else:
+            lengths = [FRACTION if isinstance(number, float) else number for number in numbers]
+        self.meanings = [cell if type(cell) is _Unusable else n for cell, n in zip(cells, lengths, strict=True)]
         self.sizes = np.array([0 if isinstance(m, str) else m for m in self.meanings], np.int64)[codes]
+
+    def _durations(self, numbers: list[float | str]) -> list[int | str]:
+        """Rounded up, so that a bucket always holds its requests."""
+        if not self.unit:
+            self.unit = "seconds"
+            self.notes.append(f"{self.where} has fractions, so it was read as durations in seconds.")
+        if self.unit != "milliseconds":
+            self.parts = THOUSANDTHS
+        return [n if isinstance(n, str) else max(1, math.ceil(round(n * self.parts, 3))) for n in numbers]
 
     def skipped(self, among: Any, first_number: int) -> list[Skipped]:
         found = []
@@ -122,7 +173,7 @@ def _check_usable(skipped: list[Skipped], usable: int, where: str) -> None:
     if fractions := next((kind for kind in skipped if kind.reason == FRACTION and kind.rows > usable), None):
         raise InputError(
             f"Most of {where} is not whole numbers, such as {fractions.first_value} in row {fractions.first_row:,}. "
-            "Lengths count tokens, frames or pixels: multiply durations into frames or milliseconds first."
+            "Only durations have fractions. If these are durations, name the column seconds."
         )
     if not usable:
         raise InputError(f"There is no length in {where}. Its rows: {'; '.join(map(str, skipped)) or 'none'}.")

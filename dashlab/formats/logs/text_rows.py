@@ -21,6 +21,7 @@ _SEPARATORS = "\t;|, "  # in order of preference, since commas and spaces also o
 _SAMPLED_LINES = 300
 _LISTED = re.compile(r"[^\s,;\[\]()]+")
 _ONLY_NUMBERS = re.compile(r"[\d\s,;.eE+-]*")
+_KEY_AND_VALUE = re.compile(r"[^\s,;|]+ +\d+(,\d+)*\s*")
 _ONE_NUMBER = re.compile(r"\d{1,3}([, ]\d{3})+(\.0+)?|\d+,0+")
 
 
@@ -82,11 +83,22 @@ def _widths(sample: list[str], separator: str) -> list[int]:
 
 def _separator(sample: list[str]) -> str | None:
     """The first that splits most lines. None for a single column."""
+    if _is_keyed(sample):
+        return " "
     for separator in _SEPARATORS:
         widths = _widths(sample, separator)
         if 2 * sum(width > 1 for width in widths) > len(widths) and not _is_inside_numbers(sample, separator):
             return separator
     return None
+
+
+def _is_keyed(sample: list[str]) -> bool:
+    """As in `utt1 498,80`, where each line has a name of its own, and commas are part of the value after it."""
+    with_commas = [line for line in sample if "," in line]
+    if 2 * len(with_commas) <= len(sample) or not all(map(_KEY_AND_VALUE.fullmatch, with_commas)):
+        return False
+    keys = [line.split()[0] for line in with_commas]
+    return 2 * len(set(keys)) > len(keys) and not all(len(key) < 4 and key.isdecimal() for key in keys)
 
 
 def _is_inside_numbers(sample: list[str], mark: str) -> bool:
@@ -103,7 +115,7 @@ def _is_list(sample: list[str]) -> bool:
     """Numbers in brackets, on one line, or wrapped over lines of unequal length."""
     if sample and sample[0].lstrip().startswith(("[", "(")):
         return bool(_ONLY_NUMBERS.fullmatch(sample[0].strip().strip("[]()")))
-    if not all(map(_ONLY_NUMBERS.fullmatch, sample)):
+    if not all(map(_ONLY_NUMBERS.fullmatch, sample)) or (len(sample) > 1 and _is_keyed(sample)):
         return False
     counts = Counter(len(_LISTED.findall(line)) for line in sample)
     return len(sample) == 1 or (len(counts) > 1 and max(counts) > 4 and not any(",," in line for line in sample))

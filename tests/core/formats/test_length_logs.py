@@ -182,7 +182,7 @@ def test_a_guess_is_stated(read):
         (CLEAN, ["size"], "no column 'size'. Its columns: when, tokens, reply"),
         (CLEAN, ["when"], "no length in when of log.txt. Its rows: 6 not a number"),
         ("n,N\n5,6\n9,8\n", [" n"], "columns 1 and 2 are all named"),
-        ("seconds\n4.5\n3.25\n2\n", [], "not whole numbers, such as 4.5 in row 2"),
+        ("tokens\n4.5\n3.25\n2\n", [], "not whole numbers, such as 4.5 in row 2"),
         ("n\n1.024\n2.048\n", [], "1.024 could be a fraction or 1024"),
         ('a,tokens\nx,5\nx,6\nx,7\n"x,8\nx,9\n', [], "misplaced quote"),
         (bytes(range(256)) * 9, [], "not a log of lengths|no column of numbers"),
