@@ -85,10 +85,10 @@ def _read(archive: zipfile.ZipFile, header: _Header) -> Run:
     def interned(name: str, values: list[T]) -> Interned[T]:
         return Interned(column(f"trace/{name}", count, high=len(values) - 1), values)
 
-    def optional_moments(name: str) -> dict[str, Any]:
+    def optional_moments(name: str, first: int = 1) -> dict[str, Any]:
         if f"trace/{name}.npy" not in archive.namelist():
             return {}
-        return {name: column(f"trace/{name}", None, 1, events)}
+        return {name: column(f"trace/{name}", None, first, events)}
 
     events = header.events
     limits.EVENTS.check(events, "The run has too many events")
@@ -112,6 +112,7 @@ def _read(archive: zipfile.ZipFile, header: _Header) -> Run:
         shapes=header.shapes,
         empty_cache=column("trace/empty_cache", None, 1, events),
         **optional_moments("caught"),
+        **optional_moments("pool_ends", first=0),
         **optional_moments("garbage"),
         **optional_moments("garbage_after_loop"),
     )

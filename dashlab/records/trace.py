@@ -100,6 +100,7 @@ class Trace:
     shapes: list[Shape] = field(default_factory=list)  # one for each step
     empty_cache: Ints = field(default_factory=ints)  # the moments at which the program called it
     caught: Ints = field(default_factory=ints)  # the moments at which a request failed and the program went on
+    pool_ends: Ints = field(default_factory=ints)  # by private pool's number: when it lost its owner, or 0
     # The births of allocations that only Python's garbage collector frees. None if the collector was not watched.
     garbage: Ints | None = None
     # The same for those found in reference cycles once the loop's function had returned, which may have dropped them.
