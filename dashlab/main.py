@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from dashlab.cli import commands, flags
 from dashlab.cli.output import plain
+from dashlab.cli.overwriting import guarding_inputs
 from dashlab.features.convolutions import cli as convolutions
 from dashlab.features.diagnosis.cli import commands as diagnosis
 from dashlab.features.fusion.cli import commands as fusion
@@ -38,7 +39,7 @@ def _add_serve_flags(parser: ArgumentParser) -> None:
 
 def build_parser() -> ArgumentParser:
     parser = flags.Parser(prog="dashlab", description="See where PyTorch's memory goes when input shapes change.")
-    parser.set_defaults(command=serve, file=None, host=None, port=None)
+    parser.set_defaults(command=serve, file=None, host=None, port=None, output=None, model=None)
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND")
     offered = [command for module in _MODULES for command in module.COMMANDS]
     for function, flag_groups in [flags.Command(serve, [_add_serve_flags]), *offered]:
@@ -52,7 +53,8 @@ def build_parser() -> ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     try:
         arguments = build_parser().parse_args(argv)
-        arguments.command(arguments)
+        with guarding_inputs(arguments.output, arguments.model):
+            arguments.command(arguments)
     except DashlabError as error:
         print(f"dashlab: {plain(str(error))}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1

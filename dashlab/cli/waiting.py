@@ -3,6 +3,7 @@
 import sys
 
 from dashlab.cli.output import plain
+from dashlab.cli.overwriting import check_not_output
 from dashlab.jobs.launch import FreshLauncher
 from dashlab.jobs.runner import Runner
 from dashlab.records.tasks import Result, Task
@@ -20,4 +21,5 @@ def finish(spec: Task[Result], use_cache: bool) -> Result:
         job.finished.wait()
         if sys.stderr.isatty():
             print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+    check_not_output(job.sources)
     return job.result()

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
-from dashlab.formats.atomic import write_atomically
+from dashlab.formats.atomic import replacing
 from dashlab.records.errors import DashlabError, Flag, InputError, NeedsValuesError, TooLargeError
 from dashlab.records.specs import FollowUp
 from dashlab.records.tasks import Task
@@ -97,7 +97,7 @@ class JobFolder:
         return self.path / "output.log"
 
     def write(self, name: str, value: object) -> None:
-        with write_atomically(self.path / f"{name}.json") as file:
+        with replacing(self.path / f"{name}.json") as file:
             file.write(msgspec.json.encode(value))
 
     def read(self, name: str, kind: type[T]) -> T | None:

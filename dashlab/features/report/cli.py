@@ -12,7 +12,7 @@ from dashlab.cli import flags
 from dashlab.cli.output import print_result, title_lines
 from dashlab.cli.waiting import finish
 from dashlab.features.report.content.replays import run_replays
-from dashlab.formats.atomic import check_writable, write_atomically
+from dashlab.formats.atomic import write_atomically
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.sizes import format_size
 from dashlab.records.specs import Replay
@@ -28,10 +28,9 @@ def report(arguments: Namespace) -> None:
 
     check_choice(flags.allocator_choice(arguments, AllocatorChoice()))
     source, run_job = flags.file_spec(arguments), partial(finish, use_cache=not arguments.no_cache)
-    check_writable(arguments.output, source.path)
     run = run_job(source)
     if any(getattr(arguments, flag) is not None for flag in _REPLAY_FLAGS):
-        run = run_job(Replay(source, flags.allocator_choice(arguments, run.default_choice)))
+        run = run_job(Replay(source, flags.allocator_choice(arguments, run.own_choice)))
     analysed = AnalysedRun(run)
     replays = run_replays(analysed, source, run_job)
     html = report_html(analysed, replays)
