@@ -42,6 +42,14 @@ def card_name(text: str) -> str:
     raise InputError(f"There is no card {text!r}. Choose from {', '.join(CARDS)}.")
 
 
+def card_in(capacity: str) -> str:
+    """The card that a capacity names. Empty for a size, or anything else."""
+    try:
+        return card_name(capacity)
+    except InputError:
+        return ""
+
+
 def parse_capacity(text: str) -> int | None:
     """A size, a card's name, or `none`."""
     if text.strip().lower() in ("", "none"):
