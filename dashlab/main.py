@@ -1,5 +1,6 @@
 """The `dashlab` command. This is the one place that turns errors into exit statuses."""
 
+import io
 import os
 import sys
 from argparse import ArgumentParser, Namespace
@@ -8,6 +9,7 @@ from collections.abc import Sequence
 from dashlab.cli import commands, flags
 from dashlab.cli.output import plain
 from dashlab.cli.overwriting import guarding_inputs
+from dashlab.cli.stopping import stopping_cleanly
 from dashlab.features.convolutions import cli as convolutions
 from dashlab.features.diagnosis.cli import commands as diagnosis
 from dashlab.features.fusion.cli import commands as fusion
@@ -17,6 +19,7 @@ from dashlab.features.report import cli as report
 from dashlab.features.sizing import cli as sizing
 from dashlab.features.strategies import cli as strategies
 from dashlab.features.strides import cli as strides
+from dashlab.jobs.systems import SYSTEMS
 from dashlab.records.errors import DashlabError, InputError
 
 # Each has a list of COMMANDS. The help lists them in this order.
@@ -38,7 +41,8 @@ def _add_serve_flags(parser: ArgumentParser) -> None:
 
 
 def build_parser() -> ArgumentParser:
-    parser = flags.Parser(prog="dashlab", description="See where PyTorch's memory goes when input shapes change.")
+    purpose = "See where PyTorch's memory goes when input shapes change."
+    parser = flags.Parser(prog="dashlab", description=purpose, epilog=SYSTEMS)
     parser.set_defaults(command=serve, file=None, host=None, port=None, output=None, model=None)
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND")
     offered = [command for module in _MODULES for command in module.COMMANDS]
@@ -51,9 +55,13 @@ def build_parser() -> ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # on Windows, a pipe's encoding lacks most characters
     try:
         arguments = build_parser().parse_args(argv)
-        with guarding_inputs(arguments.output, arguments.model):
+        if sys.platform not in ("linux", "darwin") and arguments.command is not serve:
+            print(SYSTEMS, file=sys.stderr)
+        with stopping_cleanly(), guarding_inputs(arguments.output, arguments.model):
             arguments.command(arguments)
     except DashlabError as error:
         print(f"dashlab: {plain(str(error))}", file=sys.stderr)

@@ -7,24 +7,25 @@ import os
 import platform
 import shutil
 import sys
-import tempfile
 import time
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from dashlab.formats.atomic import replacing
+from dashlab.formats.cache_files import checksum, discard
 from dashlab.jobs.folder import JobFolder, Sources, encode_spec, unchanged
+from dashlab.jobs.janitor import scratch_folder
 from dashlab.records import limits
 from dashlab.records.cache_folder import cache_root
-from dashlab.records.errors import InputError
 from dashlab.records.tasks import Task
 
 _DECIDING_VARIABLES = (
     "PYTORCH_", "TORCH_", "CUDA_", "CUBLAS_", "ONEDNN_", "DNNL_", "LRU_CACHE_", "OMP_", "MKL_", "MALLOC_", "ATEN_",
     "LD_PRELOAD", "PYTHONPATH",
 )  # fmt: skip
-_ABANDONED_SECONDS = 24 * 3600
+_kept_temporarily: dict[Path, Path] = {}  # for each entry that could not be written, the folder that stands in for it
 
 
 @cache
@@ -53,67 +54,78 @@ def key_for(spec: Task[Any], variant: str = "") -> str:
 
 
 class ResultCache:
-    def __init__(self) -> None:
-        root = cache_root()
-        self._entries, self._work = root / "results", root / "work"
-        try:
-            for folder in (self._entries, self._work):
-                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"Cannot keep results in {root}: {error.strerror}. Set DASHLAB_CACHE_DIR.") from error
+    """A damaged entry counts as missing. If the cache cannot be written, results last until this process ends."""
 
-    def new_folder(self) -> JobFolder:
-        return JobFolder(Path(tempfile.mkdtemp(dir=self._work)))
+    def __init__(self) -> None:
+        self._entries = cache_root() / "results"
 
     def find(self, key: str) -> tuple[Path, Sources, bool] | None:
         """The result, what it was made from, and whether it is a timing that another job disturbed."""
-        entry = JobFolder(self._entries / key)
-        sources = entry.read("sources", Sources)
-        if sources is None or not unchanged(sources) or not entry.result.exists():
+        entry = JobFolder(_kept_temporarily.get(self._entries / key, self._entries / key))
+        sources, disturbed = entry.read("sources", Sources), bool(entry.read("disturbed", bool))
+        if sources is None or not unchanged(sources):
+            return None
+        if entry.read("checksum", str) != _entry_checksum(key, entry.result, sources, disturbed):
             return None
         _mark_used(entry)
-        return entry.result, sources, bool(entry.read("disturbed", bool))
+        return entry.result, sources, disturbed
 
     def store(self, key: str, result: Path, sources: Sources, disturbed: bool = False) -> Path:
-        entry, folder = JobFolder(self._entries / key), self.new_folder()
-        result.rename(folder.result)
-        folder.write("sources", sources)
-        if disturbed:
-            folder.write("disturbed", True)
-        shutil.rmtree(entry.path, ignore_errors=True)
+        entry = self._entries / key
+        _kept_temporarily.pop(entry, None)
         try:
-            folder.path.rename(entry.path)
+            _write_entry(JobFolder(entry), result, sources, disturbed)
         except OSError:
-            shutil.rmtree(folder.path)
-            if not entry.result.exists():  # otherwise another process has just stored the same result
-                raise
-        _mark_used(entry)
-        self._evict(keep=entry.path)
-        return entry.result
+            discard(entry)
+            temporary = scratch_folder() / "results" / key
+            _write_entry(JobFolder(temporary), result, sources, disturbed)
+            _kept_temporarily[entry] = temporary
+            entry = temporary
+        _evict(keep=entry)
+        return JobFolder(entry).result
 
     def remove_made_from(self, folder: Path) -> None:
-        for entry in map(JobFolder, self._entries.glob("*")):
+        for entry in map(JobFolder, [*_listing(self._entries), *_kept_temporarily.values()]):
             if any(Path(path).is_relative_to(folder) for path in entry.read("sources", Sources) or ()):
-                shutil.rmtree(entry.path, ignore_errors=True)
+                discard(entry.path)
 
-    def _evict(self, keep: Path) -> None:
-        total = 0
-        for _, size, entry in sorted(filter(None, map(_measure, self._entries.iterdir())), reverse=True):
-            total += size
-            if total > limits.CACHE_BYTES.value and entry != keep:
-                shutil.rmtree(entry, ignore_errors=True)
-        self.remove_abandoned()
 
-    def remove_abandoned(self) -> None:
-        """The folders of jobs whose owner was killed."""
-        for used, _, folder in filter(None, map(_measure, self._work.iterdir())):
-            if time.time() - used > _ABANDONED_SECONDS:
-                shutil.rmtree(folder, ignore_errors=True)
+def _entry_checksum(key: str, result: Path, sources: Sources, disturbed: bool) -> str:
+    return hashlib.sha256(json.dumps([key, checksum(result), sources, disturbed]).encode()).hexdigest()
+
+
+def _write_entry(entry: JobFolder, result: Path, sources: Sources, disturbed: bool) -> None:
+    """Needs no lock: the checksum fails for an entry that is half written, or that two processes wrote at once."""
+    if not entry.path.is_dir():
+        discard(entry.path)
+    entry.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    entry.path.mkdir(mode=0o700, exist_ok=True)
+    with result.open("rb") as made, replacing(entry.result) as kept:
+        shutil.copyfileobj(made, kept)
+    entry.write("sources", sources)
+    entry.write("disturbed", disturbed)
+    entry.write("checksum", _entry_checksum(entry.path.name, result, sources, disturbed))
+    _mark_used(entry)
+
+
+def _evict(keep: Path) -> None:
+    total = 0
+    for _, size, entry in sorted(filter(None, map(_measure, _listing(keep.parent))), reverse=True):
+        total += size
+        if total > limits.CACHE_BYTES.value and entry != keep:
+            discard(entry)
+
+
+def _listing(folder: Path) -> list[Path]:
+    try:
+        return list(folder.iterdir())
+    except OSError:
+        return []
 
 
 def _mark_used(entry: JobFolder) -> None:
     now = time.time_ns()  # finer than the file system's own clock
-    with contextlib.suppress(FileNotFoundError):
+    with contextlib.suppress(OSError):
         os.utime(entry.path, ns=(now, now))
 
 

@@ -4,6 +4,7 @@ import contextlib
 import os
 import pkgutil
 import stat
+import tempfile
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 
 from dashlab.formats.atomic import replacing
+from dashlab.jobs.janitor import scratch_folder
 from dashlab.records.errors import DashlabError, Flag, InputError, NeedsValuesError, TooLargeError
 from dashlab.records.specs import FollowUp
 from dashlab.records.tasks import Task
@@ -20,6 +22,7 @@ Stamp = tuple[int, int, int]
 Sources = dict[str, Stamp | None]  # the user's files that a result was made from; None for one that was missing
 _MOST_MESSAGE_BYTES = 2**24
 _LONGEST_ERROR = 4000  # characters
+_WARY_OPENING = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)  # Windows has neither, nor a sandbox
 _INPUT_ERRORS = {kind.__name__: kind for kind in (InputError, TooLargeError, NeedsValuesError)}
 
 
@@ -79,7 +82,6 @@ class JobError(NamedTuple):
 @dataclass(frozen=True)
 class Request:
     spec: dict[str, Any]
-    owner_pid: int  # 0 in a sandbox, which ends with its owner anyway
     input_path: str = ""  # the result of the job that this one builds on
     moved_under: str = ""  # a prefix that the user's paths gained on their way here, and that results leave out
 
@@ -87,6 +89,10 @@ class Request:
 @dataclass(frozen=True)
 class JobFolder:
     path: Path
+
+    @classmethod
+    def new(cls) -> "JobFolder":
+        return cls(Path(tempfile.mkdtemp(dir=scratch_folder())))
 
     @property
     def result(self) -> Path:
@@ -109,15 +115,12 @@ class JobFolder:
     def tail(self, path: Path, size: int) -> bytes:
         """A sandboxed worker could leave a link to one of the host's files, or a pipe that never ends."""
         try:
-            with open(
-                path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
-            ) as file:
+            with open(path, "rb", opener=lambda name, flags: os.open(name, flags | _WARY_OPENING)) as file:
                 status = os.fstat(file.fileno())
-                return (
-                    os.pread(file.fileno(), min(size, status.st_size), max(0, status.st_size - size))
-                    if stat.S_ISREG(status.st_mode)
-                    else b""
-                )
+                if not stat.S_ISREG(status.st_mode):
+                    return b""
+                file.seek(max(0, status.st_size - size))
+                return file.read(min(size, status.st_size))
         except OSError:
             return b""
 

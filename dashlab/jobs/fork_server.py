@@ -31,7 +31,7 @@ def serve() -> None:
     while True:
         select.select([sys.stdin], [], [], _QUIET_SECONDS)
         pid, orders = _fork_waiting(_watch_one_worker, closing=answers)
-        if not (line := sys.stdin.readline()):  # the dashboard has ended
+        if not (line := os.fsdecode(sys.stdin.buffer.readline())):  # the dashboard has ended
             return
         _send_folder(orders, line.removesuffix("\n"))
         answers.write(f"{pid}\n")
@@ -58,6 +58,7 @@ def _send_folder(orders: IO[str], folder: str) -> None:
 
 def _watch_one_worker(orders: IO[str]) -> None:
     """Only a process's parent learns how it ended, so this one stays to write that down."""
+    os.setsid()  # so that the job is one process group
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     pid, workers_orders = _fork_waiting(_work, closing=orders)
     if folder := orders.read():

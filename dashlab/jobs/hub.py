@@ -1,9 +1,14 @@
 """Fetches a Hugging Face model's config.json, and nothing else of it. This happens before any worker or sandbox."""
 
+import contextlib
+import json
 import re
+import tempfile
 from pathlib import Path
 
-from dashlab.formats.atomic import write_atomically
+from dashlab.formats.atomic import replacing
+from dashlab.formats.cache_files import checksum, discard
+from dashlab.jobs.janitor import scratch_folder
 from dashlab.records.cache_folder import cache_root
 from dashlab.records.errors import InputError
 
@@ -18,21 +23,61 @@ def hub_name(text: str) -> str | None:
 
 def fetch_config(name: str) -> Path:
     """In a folder of its own, since a sandbox is shown the model's whole folder."""
-    from huggingface_hub import errors, hf_hub_download  # slow to import
+    place = Path("configs", f"hub--{name.replace('/', '--')}", "config.json")
+    if _is_whole(cached := cache_root() / place):
+        return cached
+    if _is_whole(temporary := scratch_folder() / place):
+        return temporary
+    config = _download(name)
+    try:
+        with contextlib.suppress(OSError):  # the cache is read-only or full
+            return _keep(config, cached)
+        return _keep(config, temporary)
+    except OSError as error:
+        raise InputError(f"Cannot keep the config of {name}: {error.strerror}.") from error
 
-    path = cache_root() / "configs" / f"hub--{name.replace('/', '--')}" / "config.json"
-    if not path.exists():
-        try:
-            fetched = Path(hf_hub_download(name, "config.json")).read_bytes()
-        except errors.GatedRepoError:
-            raise InputError(
-                f"{name} is gated. Log in with `hf auth login`, or give its config.json as a file."
-            ) from None
-        except (OSError, ValueError, errors.EntryNotFoundError, errors.HfHubHTTPError) as error:
-            missing = isinstance(error, errors.HfHubHTTPError | ValueError)
-            cause = "Hugging Face has no config.json under that name" if missing else "Hugging Face cannot be reached"
-            raise InputError(f"Cannot fetch {name}: {cause}.") from error
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with write_atomically(path) as file:
-            file.write(fetched)
+
+def _is_whole(path: Path) -> bool:
+    """Its checksum is the name of an empty file beside it."""
+    return bool(found := checksum(path)) and path.with_name(found).exists()
+
+
+def _keep(config: bytes, path: Path) -> Path:
+    if not path.is_file():
+        discard(path)
+    if not path.parent.is_dir():
+        discard(path.parent)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as file:
+        file.write(config)
+    path.with_name(checksum(path)).touch()
     return path
+
+
+def _download(name: str) -> bytes:
+    from huggingface_hub import errors  # slow to import
+
+    try:
+        return _through_any_cache(name)
+    except errors.GatedRepoError:
+        raise InputError(f"{name} is gated. Log in with `hf auth login`, or give its config.json as a file.") from None
+    except (OSError, ValueError, errors.EntryNotFoundError, errors.HfHubHTTPError) as error:
+        missing = isinstance(error, errors.HfHubHTTPError | ValueError)
+        cause = "Hugging Face has no config.json under that name" if missing else "Hugging Face cannot be reached"
+        raise InputError(f"Cannot fetch {name}: {cause}.") from error
+
+
+def _through_any_cache(name: str) -> bytes:
+    """Hugging Face's own cache works offline, but it too may be damaged, read-only or full."""
+    from huggingface_hub import hf_hub_download
+
+    try:
+        json.loads(config := Path(hf_hub_download(name, "config.json")).read_bytes())
+        return config
+    except (json.JSONDecodeError, UnicodeDecodeError):
+        pass
+    except OSError as error:
+        if error.errno is None:  # the Hub's answer, or the lack of one
+            raise
+    with tempfile.TemporaryDirectory(dir=scratch_folder()) as empty:
+        return Path(hf_hub_download(name, "config.json", cache_dir=empty)).read_bytes()

@@ -7,7 +7,7 @@ from typing import Generic, cast
 import msgspec
 
 from dashlab.formats.run_reader import load_run
-from dashlab.jobs.folder import Sources, stamp, unchanged
+from dashlab.jobs.folder import Sources, Stamp, stamp, unchanged
 from dashlab.jobs.validation import files_of
 from dashlab.records.errors import CancelledError, DashlabError, WorkerError
 from dashlab.records.run import Run
@@ -25,6 +25,7 @@ class Job(Generic[Result]):
         self.earlier: Job[Run] | None = None  # the job whose result it builds on, until that has finished
         self.disturbed = False  # whether it measured time while another job ran
         self.path: Path | None = None
+        self._result_stamp: Stamp | None = None
         self.error: DashlabError | None = None
         self.finished = threading.Event()
         self.cancelled = threading.Event()
@@ -34,6 +35,14 @@ class Job(Generic[Result]):
     def outdated(self) -> bool:
         """Whether a file that it read has changed since."""
         return not unchanged(self.sources)
+
+    @property
+    def result_is_lost(self) -> bool:
+        """Whether its result has since been removed from the cache, or changed there."""
+        return self.path is not None and stamp(self.path) != self._result_stamp
+
+    def take_result(self, path: Path) -> None:
+        self._result_stamp, self.path = stamp(path), path
 
     def add_visitor(self, visitor: str) -> None:
         self.visitors |= {visitor}

@@ -4,15 +4,15 @@ import contextlib
 import os
 import subprocess
 import sys
-import sysconfig
 import threading
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 import psutil
 
+from dashlab.jobs import janitor
 from dashlab.jobs.folder import JobFolder
+from dashlab.jobs.processes import start_python
 from dashlab.records.errors import WorkerError
 
 # Workers share the cores with a browser and each other, and OpenMP's threads would otherwise spin while they wait.
@@ -28,13 +28,10 @@ class Launcher(Protocol):
     def start(self, folder: JobFolder) -> Worker: ...
 
 
-def _python(module: str, *arguments: str, **streams: Any) -> "subprocess.Popen[str]":
-    root, environment = str(Path(__file__).parents[2]), WORKER_SETTINGS | dict(os.environ)
-    if root != sysconfig.get_path("purelib"):  # a checkout, which need not be installed
-        environment["PYTHONPATH"] = os.pathsep.join(filter(None, [root, environment.get("PYTHONPATH")]))
-    # -P keeps the files of the user's working folder from shadowing modules.
-    command = [sys.executable, "-P", "-m", module, *arguments]
-    return subprocess.Popen(command, env=environment, text=True, start_new_session=True, **streams)
+def _python(module: str, *arguments: str, **streams: Any) -> "subprocess.Popen[bytes]":
+    settings = {name: os.environ.get(name, value) for name, value in WORKER_SETTINGS.items()}
+    settings |= {"PYTHONIOENCODING": "utf-8:backslashreplace", "TMPDIR": str(janitor.scratch_folder())}
+    return start_python(module, *arguments, settings=settings, **streams)
 
 
 class FreshLauncher:
@@ -48,19 +45,21 @@ class FreshLauncher:
 class ForkLauncher:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._server = self._start_server()
+        self._start_server()
 
-    def _start_server(self) -> "subprocess.Popen[str]":
-        return _python("dashlab.jobs.fork_server", stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    def _start_server(self) -> None:
+        self._server = _python("dashlab.jobs.fork_server", stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
+        self._family = janitor.watch(self._server.pid)
 
     def start(self, folder: JobFolder) -> Worker:
         with self._lock:
             if self._server.poll() is not None:
-                self._server = self._start_server()
+                janitor.end(self._family)
+                self._start_server()
             assert self._server.stdin
             assert self._server.stdout
             with contextlib.suppress(BrokenPipeError):
-                print(folder.path, file=self._server.stdin, flush=True)
+                self._server.stdin.write(bytes(folder.path) + b"\n")
             answer = self._server.stdout.readline()
         if not answer:
             raise WorkerError("The process that starts workers has stopped. Its error is in the server's terminal.")
@@ -73,9 +72,9 @@ class ForkLauncher:
         return Worker(int(answer), exit_status)
 
     def close(self) -> None:
-        self._server.kill()
+        janitor.end(self._family)
         self._server.communicate()
 
 
 def fastest_launcher() -> Launcher:
-    return ForkLauncher() if sys.platform == "linux" else FreshLauncher()
+    return ForkLauncher() if sys.platform == "linux" and hasattr(os, "fork") else FreshLauncher()

@@ -1,6 +1,5 @@
 """Runs jobs on this machine: each in its turn, within the limits, and in a sandbox if it is a stranger's."""
 
-import os
 import shutil
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from dashlab.jobs.launch import Launcher
 from dashlab.jobs.queue import Queue, Stop
 from dashlab.jobs.sandbox import NO_SANDBOX, SandboxLauncher, sandbox_works
 from dashlab.jobs.supervise import supervise
+from dashlab.jobs.systems import check_runs_own_models
 from dashlab.jobs.validation import own_model_of
 from dashlab.records import limits
 from dashlab.records.errors import InputError
@@ -40,8 +40,7 @@ class Machine:
     ) -> None:
         launcher = self._launcher_for(job.spec, shared)
         confined = isinstance(launcher, SandboxLauncher)
-        owner_pid = 0 if confined else os.getpid()
-        request = Request(encode_spec(job.spec), owner_pid, str(earlier_result or ""), str(moved_under or ""))
+        request = Request(encode_spec(job.spec), str(earlier_result or ""), str(moved_under or ""))
 
         def work(stop: Stop) -> None:
             shutil.rmtree(folder.path)  # what an attempt that had to give way has left
@@ -56,7 +55,9 @@ class Machine:
         self._queue.run(job, work, alone=job.spec.timed)
 
     def _launcher_for(self, spec: Task[Any], shared: bool) -> Launcher:
-        if not (shared and (model := own_model_of(spec))):
+        if model := own_model_of(spec):
+            check_runs_own_models()
+        if not (shared and model):
             return self._launcher
         if sandbox_works():
             return SandboxLauncher([model.parent])

@@ -54,7 +54,8 @@ class Runner:
                 return job
             job = Job(spec, visitor)
             if use_cache and (found := self._cache.find(key)):
-                job.path, job.sources, job.disturbed = found
+                path, job.sources, job.disturbed = found
+                job.take_result(path)
                 job.finished.set()
                 return job
             job.earlier = self.submit(spec.of, visitor=visitor) if isinstance(spec, FollowUp) else None
@@ -74,7 +75,7 @@ class Runner:
 
     def _run_to_end(self, job: Job[Any], key: str) -> None:
         try:
-            job.path = self._work(job, key, self._await_earlier(job, job.earlier) if job.earlier else None)
+            job.take_result(self._work(job, key, self._await_earlier(job, job.earlier) if job.earlier else None))
         except DashlabError as error:
             job.error = error
         except OSError as error:
@@ -98,7 +99,7 @@ class Runner:
                 earlier.finished.wait()
 
     def _work(self, job: Job[Any], key: str, earlier_result: Path | None) -> Path:
-        folder = self._cache.new_folder()
+        folder = JobFolder.new()
         try:
             self._host.run(job, folder, earlier_result, self._shared)
             return self._cache.store(key, folder.result, job.sources, job.disturbed)

@@ -1,16 +1,20 @@
 """Watches one worker until it ends, and ends it if it is cancelled or passes a limit."""
 
 import contextlib
+import shutil
 import signal
 import time
 from collections.abc import Callable
 
 import psutil
 
+from dashlab.jobs import janitor
 from dashlab.jobs.folder import JobError, JobFolder, stamp
 from dashlab.jobs.launch import Worker
+from dashlab.jobs.processes import Family
 from dashlab.records import limits
 from dashlab.records.errors import CancelledError, InputError, WorkerError
+from dashlab.records.sizes import MIB
 from dashlab.records.tasks import Progress
 
 _POLL_SECONDS = 0.05
@@ -20,8 +24,8 @@ _CHILD_SEARCH_SECONDS = 0.5  # searching reads the whole process table
 
 def supervise(worker: Worker, folder: JobFolder, stop: Callable[[], bool], report: Callable[[Progress], None]) -> None:
     """Returns if the worker left a result, and raises with the reason if not."""
-    family = _Family(worker.pid)
-    started, doing = time.monotonic(), "starting"
+    family = janitor.watch(worker.pid)
+    gauge, started, doing = _MemoryGauge(family), time.monotonic(), "starting"
     try:
         while (status := worker.exit_status()) is None:
             if progress := folder.read("progress", Progress):
@@ -29,7 +33,7 @@ def supervise(worker: Worker, folder: JobFolder, stop: Callable[[], bool], repor
                 doing = progress.text[:1].lower() + progress.text[1:]
             if time.monotonic() - started > limits.JOB_SECONDS.value:
                 raise WorkerError(limits.JOB_SECONDS.refusal(f"The job took too long, and was stopped while {doing}"))
-            if family.resident_bytes() > limits.JOB_MEMORY_BYTES.value:
+            if gauge.resident_bytes() > limits.JOB_MEMORY_BYTES.value:
                 raise WorkerError(limits.JOB_MEMORY_BYTES.refusal(f"The job ran out of memory while {doing}"))
             if (stamp(folder.output) or [0])[0] > limits.JOB_OUTPUT_BYTES.value:
                 raise WorkerError(limits.JOB_OUTPUT_BYTES.refusal(f"The job printed too much while {doing}"))
@@ -38,16 +42,15 @@ def supervise(worker: Worker, folder: JobFolder, stop: Callable[[], bool], repor
             _wait_for_exit(worker, started)
             if stop():
                 raise CancelledError("The job was cancelled.")
-    except BaseException:
-        family.search()
-        raise
     finally:
-        family.kill()
+        janitor.end(family)
         while worker.exit_status() is None:
             time.sleep(_GLANCE_SECONDS)
     if refusal := folder.read("error", JobError):
         raise refusal.as_error(otherwise=InputError)
     if status != 0 or not folder.has_result():
+        if shutil.disk_usage(folder.path).free < MIB:
+            raise WorkerError("The disk that holds temporary files is full. Make room, or name another in TMPDIR.")
         if progress := folder.read("progress", Progress):
             doing = progress.text[:1].lower() + progress.text[1:]
         raise WorkerError(f"The worker {_how_it_ended(status)} while {doing}.{_last_output(folder)}")
@@ -60,36 +63,21 @@ def _wait_for_exit(worker: Worker, started: float) -> None:
         time.sleep(min(deadline - now, max(_GLANCE_SECONDS, 0.02 * (now - started))))
 
 
-class _Family:
-    """A worker and its descendants. They are remembered, because an orphan can no longer be found from its parent."""
-
-    def __init__(self, pid: int) -> None:
-        self._members: set[psutil.Process] = set()
-        self._started, self._searched = time.monotonic(), 0.0
-        with contextlib.suppress(psutil.NoSuchProcess):
-            self._root = psutil.Process(pid)
-            self._members.add(self._root)
-
-    def search(self) -> None:
-        self._searched = time.monotonic()
-        with contextlib.suppress(psutil.NoSuchProcess):
-            self._members.update(self._root.children(recursive=True) if self._members else ())
+class _MemoryGauge:
+    def __init__(self, family: Family) -> None:
+        self._family, self._started, self._searched = family, time.monotonic(), 0.0
 
     def resident_bytes(self) -> int:
         # A forked worker is the launched process's child, and appears a moment after it.
-        just_started = len(self._members) < 4 and time.monotonic() - self._started < _CHILD_SEARCH_SECONDS
+        just_started = len(self._family.members) < 4 and time.monotonic() - self._started < _CHILD_SEARCH_SECONDS
         if just_started or time.monotonic() - self._searched > _CHILD_SEARCH_SECONDS:
-            self.search()
+            self._searched = time.monotonic()
+            self._family.search()
         total = 0
-        for member in self._members:
+        for member in self._family.members:
             with contextlib.suppress(psutil.Error):
                 total += member.memory_info().rss
         return total
-
-    def kill(self) -> None:
-        for member in self._members:
-            with contextlib.suppress(psutil.Error):
-                member.kill()
 
 
 def _how_it_ended(status: int) -> str:

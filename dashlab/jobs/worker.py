@@ -1,24 +1,24 @@
 """The worker process: does one job, and leaves its result or its error in the job's folder."""
 
+import contextlib
 import gc
 import importlib
 import os
 import pkgutil
 import sys
 import tempfile
-import threading
-import time
 import traceback
 from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
 import msgspec
-import psutil
 
+from dashlab.formats.kernel_cache import close_kernel_cache
 from dashlab.formats.run_reader import load_run
 from dashlab.formats.run_writer import save_run
 from dashlab.jobs.folder import JobError, JobFolder, Request, decode_spec
+from dashlab.jobs.processes import Family, adopt_orphans
 from dashlab.jobs.sources import SourceWatcher
 from dashlab.jobs.validation import own_model_of
 from dashlab.records.errors import DashlabError
@@ -42,18 +42,22 @@ def work(folder: JobFolder) -> NoReturn:
         _redirect_output(folder)
         request = folder.read("request", Request)
         assert request is not None
-        if request.owner_pid:
-            threading.Thread(target=_exit_with, args=(request.owner_pid,), daemon=True).start()
-        tempfile.tempdir = tempfile.mkdtemp(dir=folder.path)  # so that it is removed however the worker ends
+        adopt_orphans()
+        # So that its files, and those of the programs that it starts, are removed however it ends.
+        os.environ["TMPDIR"] = tempfile.tempdir = tempfile.mkdtemp(dir=folder.path)
         _do(request, folder, watcher)
     except DashlabError as error:
+        status = 1
         folder.write("error", JobError.of(error))
     except BaseException:
         traceback.print_exc()
         status = 1
     finally:
         try:
-            folder.write("sources", watcher.sources())
+            sources = watcher.sources()
+            Family(os.getpid()).kill()
+            close_kernel_cache()
+            folder.write("sources", sources)
             sys.stdout.flush()
             sys.stderr.flush()
         finally:
@@ -62,7 +66,8 @@ def work(folder: JobFolder) -> NoReturn:
 
 def _do(request: Request, folder: JobFolder, watcher: SourceWatcher) -> None:
     def report(fraction: float, text: str) -> None:
-        folder.write("progress", Progress(fraction, text))
+        with contextlib.suppress(PermissionError):  # Windows cannot replace a file while it is being read
+            folder.write("progress", Progress(fraction, text))
 
     spec = decode_spec(request.spec)
     own_model = own_model_of(spec)
@@ -107,13 +112,6 @@ def _redirect_output(folder: JobFolder) -> None:
         os.dup2(nothing.fileno(), 0)
         os.dup2(output.fileno(), 1)
         os.dup2(output.fileno(), 2)
-
-
-def _exit_with(owner_pid: int) -> None:
-    """If the dashboard is killed, nobody is left to enforce the limits."""
-    while psutil.pid_exists(owner_pid):
-        time.sleep(1)
-    os._exit(1)
 
 
 if __name__ == "__main__":

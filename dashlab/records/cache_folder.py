@@ -8,7 +8,3 @@ from platformdirs import user_cache_path
 
 def cache_root() -> Path:
     return Path(os.environ.get("DASHLAB_CACHE_DIR") or user_cache_path("dashlab")).absolute()
-
-
-def kernel_folder() -> Path:
-    return cache_root() / "kernels"

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
+from dashlab.jobs.systems import SYSTEMS
 from dashlab.ui.session.access import is_shared, join_code
 from dashlab.ui.session.waiting import runner
 
@@ -17,6 +18,7 @@ async def lifespan(app: object) -> AsyncIterator[None]:
     # repaint by 0.1 s. So load them all now, and exempt them.
     _import_views()
     gc.freeze()
+    print(f"  {SYSTEMS}\n", flush=True)
     if is_shared():
         print(f"\n  This server is shared. Visitors need the join code: {join_code()}\n", flush=True)
     yield

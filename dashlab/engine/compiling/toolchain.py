@@ -1,18 +1,14 @@
 """What a real compile needs from this machine: a compiler, and a place for its kernels."""
 
-import contextlib
-import fcntl
 import os
 import shutil
 import sys
 import sysconfig
-import tempfile
 from importlib.util import find_spec
 from pathlib import Path
 
 from dashlab.engine.compiling import inductor
-from dashlab.records import limits
-from dashlab.records.cache_folder import kernel_folder
+from dashlab.formats.kernel_cache import open_kernel_cache
 
 _INSTALL = {"darwin": "`xcode-select --install`"}.get(
     sys.platform, "`apt install g++`, `dnf install gcc-c++` or `conda install cxx-compiler`"
@@ -39,21 +35,4 @@ def missing_compiler(device: str) -> str:
 
 def use_kernel_cache() -> None:
     """Keeps Inductor's work from one job to the next, where dashlab's cache can be written."""
-    folder = kernel_folder()
-    try:
-        _lock_and_trim(folder)
-    except OSError:
-        folder = Path(tempfile.gettempdir(), "kernels")
-    inductor.set_cache_folder(folder)
-
-
-def _lock_and_trim(folder: Path) -> None:
-    """Inductor's files refer to each other, so a full cache is emptied whole, and only while no job is using it."""
-    folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    lock = os.open(folder.with_suffix(".lock"), os.O_RDWR | os.O_CREAT, 0o600)  # stays open until the job ends
-    with contextlib.suppress(BlockingIOError):
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        if sum(file.lstat().st_size for file in folder.rglob("*")) > limits.CACHE_BYTES.value:
-            shutil.rmtree(folder)
-    fcntl.flock(lock, fcntl.LOCK_SH)
-    folder.mkdir(mode=0o700, exist_ok=True)
+    inductor.set_cache_folder(open_kernel_cache())

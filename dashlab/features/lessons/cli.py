@@ -11,7 +11,7 @@ from dashlab.jobs.cluster.host import SCHEDULER_VARIABLE, cluster_at
 from dashlab.jobs.launch import fastest_launcher
 from dashlab.jobs.runner import Runner
 from dashlab.records.cache_folder import cache_root
-from dashlab.records.errors import WorkerError
+from dashlab.records.errors import InputError, WorkerError
 
 
 def warm(arguments: argparse.Namespace) -> None:
@@ -42,6 +42,8 @@ def warm(arguments: argparse.Namespace) -> None:
     ]
     if failures:
         raise WorkerError(f"{len(failures)} of {len(jobs)} jobs failed, and the rest are cached. {failures[0]}")
+    if not all(job.result_path().is_relative_to(cache_root()) for job, _ in jobs):
+        raise InputError(f"Cannot keep results in {cache_root()}: it is read-only or full. Set DASHLAB_CACHE_DIR.")
     cached, seconds = sum(was_cached for _, was_cached in jobs), time.monotonic() - start
     result = {
         "lessons": [lesson.slug for lesson in LESSONS],

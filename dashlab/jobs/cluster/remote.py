@@ -12,9 +12,9 @@ from typing import Any
 
 import msgspec
 
-from dashlab.jobs.cache import ResultCache, source_digest
+from dashlab.jobs.cache import source_digest
 from dashlab.jobs.cluster.messages import CHUNK_BYTES, EARLIER_RESULT, Answer, Order
-from dashlab.jobs.folder import JobError, decode_spec
+from dashlab.jobs.folder import JobError, JobFolder, decode_spec
 from dashlab.jobs.job import Job
 from dashlab.jobs.launch import fastest_launcher
 from dashlab.jobs.machine import Machine
@@ -27,9 +27,7 @@ class _RemoteJob:
     """One job's stay here. Nothing of it is kept afterwards: the cache is the dashboard's."""
 
     def __init__(self) -> None:
-        store = ResultCache()
-        store.remove_abandoned()
-        self._received, self._folder = store.new_folder().path, store.new_folder()
+        self._received, self._folder = JobFolder.new().path, JobFolder.new()
         self._root, self._earlier = self._received / "files", self._received / "earlier"
         self._paths: dict[str, str] = {}
         self._job: Job[Any] | None = None
