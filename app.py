@@ -1,16 +1,19 @@
 """Navigation. Start it with `dashlab`, or with `streamlit run app.py`."""
 
 import streamlit as st
+from starlette.middleware import Middleware
 
 from dashlab.server.lifespan import lifespan
-from dashlab.ui.links.address import follow_link, link_notices, write_link
+from dashlab.ui.links.address import carry_link, follow_link, link_notices, write_link
 from dashlab.ui.session.access import require_join_code
+from dashlab.ui.session.browser import GiveCookie
 from dashlab.ui.sidebar.source import chosen_spec, draw_sidebar
 from dashlab.ui.site import apply_style
 
 
 def main() -> None:
     apply_style()
+    carry_link()
     page = st.navigation(
         [
             st.Page("pages/overview.py", title="Overview", default=True),
@@ -30,10 +33,10 @@ def main() -> None:
     with st.sidebar.empty():  # always one place, or the controls below would be drawn afresh after a link
         follow_link()
     draw_sidebar()
-    write_link(chosen_spec())
+    write_link(chosen_spec(), page_shows_log=page.url_path == "padding")
     with link_notices():
         page.run()
 
 
 # A callable, because with a plain script a deep link as the first request runs its page without this file.
-app = st.App(main, lifespan=lifespan)
+app = st.App(main, lifespan=lifespan, middleware=[Middleware(GiveCookie)])

@@ -9,7 +9,7 @@ from dashlab.analysis.opening.export import snapshot_bytes
 from dashlab.cli import flags
 from dashlab.cli.output import print_summary
 from dashlab.cli.waiting import finish
-from dashlab.formats.atomic import check_writable, write_atomically
+from dashlab.formats.atomic import write_atomically
 from dashlab.formats.run_writer import save_run
 from dashlab.records.errors import InputError
 from dashlab.records.placement import AllocatorChoice
@@ -33,7 +33,6 @@ def replay(arguments: Namespace) -> None:
 
 def export(arguments: Namespace) -> None:
     """Write a saved run as a PyTorch memory snapshot, for memory_viz and other tools."""
-    check_writable(arguments.output, flags.file_spec(arguments).path)
     opened = finish(flags.file_spec(arguments), not arguments.no_cache)
     with write_atomically(arguments.output) as file:
         file.write(snapshot_bytes(AnalysedRun(opened)))
@@ -42,11 +41,11 @@ def export(arguments: Namespace) -> None:
 
 def _record_and_replay(spec: Record | Open, arguments: Namespace, always_replay: bool) -> None:
     check_choice(flags.allocator_choice(arguments, AllocatorChoice()))
-    if arguments.output:
-        check_writable(arguments.output, spec.path if isinstance(spec, Open) else spec.model)
     use_cache = not arguments.no_cache
     original = result = finish(spec, use_cache)
-    choice = flags.allocator_choice(arguments, original.default_choice)
+    # With no flag, `replay` under a saved replay's own settings would only repeat `inspect`.
+    start = original.default_choice if always_replay and not flags.has_replay_flags(arguments) else original.own_choice
+    choice = flags.allocator_choice(arguments, start)
     recorded = original.placement.origin == "recorded"
     if choice != original.placement.choice or (recorded and always_replay):
         result = finish(Replay(spec, choice), use_cache)

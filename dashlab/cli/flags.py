@@ -9,12 +9,12 @@ from typing import Any, NamedTuple, NoReturn
 
 from dashlab.allocators.replay import ALLOCATORS
 from dashlab.allocators.settings import parse_torch_version
-from dashlab.analysis.logged_stream import truncated, with_logs
+from dashlab.analysis.logged_stream import at_rate, truncated, with_logs
 from dashlab.cli.run_options import add_option, option_values
 from dashlab.formats.logs.lengths import LogFile
 from dashlab.formats.model_kind import FORMATS
 from dashlab.jobs.validation import resolve_model, resolve_path
-from dashlab.records.cards import parse_capacity
+from dashlab.records.cards import card_in, parse_capacity
 from dashlab.records.errors import InputError
 from dashlab.records.lengths import LengthLog
 from dashlab.records.models.info import Setup
@@ -100,6 +100,7 @@ def add_model(parser: argparse.ArgumentParser, name: str = "model") -> None:
     )
     add("--steps", type=int, metavar="N", help="default: 30 for a range or a log, the length of a list, or 1")
     add("--truncate", type=positive, metavar="N", help="cut the lengths in a log to at most this")
+    add("--per-second", type=positive, metavar="N", help="frames or samples in a second of a log's durations")
     add("--order", type=str.lower, choices=ORDERS, default="given")
     add("--seed", type=int, default=0, metavar="S")
 
@@ -109,6 +110,7 @@ def _run_options(arguments: argparse.Namespace) -> dict[str, Any]:
     values = option_values(arguments, RUN_OPTIONS)
     if values["predict"] or values["target"]:
         values |= {"predict": True, "device": "cpu"}  # a prediction is for CUDA, and needs none
+        values["target"] = values["target"] or card_in(getattr(arguments, "capacity", None) or "")
     return values
 
 
@@ -143,11 +145,8 @@ def shape_logs(arguments: argparse.Namespace) -> list[tuple[list[str], LengthLog
             wanted.setdefault(resolve_path(path), {})[name] = column
     logs = []
     for path, columns in wanted.items():
-        file = LogFile(Path(path))
-        log = file.read(list(columns.values()) if any(columns.values()) else ())
-        if len(log.columns) != len(columns):
-            raise InputError(f"Name a column of {file.name}, as in @{file.name}:{file.layout.numeric[0]}.")
-        logs.append((list(columns), truncated(log, arguments.truncate)))
+        log = LogFile(Path(path)).read_for(columns)
+        logs.append((list(columns), truncated(at_rate(log, arguments.per_second), arguments.truncate)))
     return logs
 
 
@@ -164,13 +163,18 @@ def pairs(flag: str, texts: list[str]) -> dict[str, str]:
 
 
 def add_replay(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("replay", "A CUDA recording defaults to its own settings.").add_argument
+    add = parser.add_argument_group("replay", "A file starts from its own settings.").add_argument
     add("--allocator", type=str.lower, choices=list(ALLOCATORS), help="default: caching")
     add("--alloc-conf", metavar="STR", help="as PYTORCH_CUDA_ALLOC_CONF; replaces the whole string")
     add("--capacity", metavar="SIZE", help="bytes, a size such as 24GiB, a card such as h100, or none")
     add("--memory-fraction", type=float, metavar="F", help="the share of the capacity that may be reserved")
     add("--empty-cache-every", type=int, metavar="N", help="call empty_cache every N steps")
     add("--torch-version", metavar="V", help=f"whose allocator to model; default: {DEFAULT_TORCH_VERSION}")
+
+
+def has_replay_flags(arguments: argparse.Namespace) -> bool:
+    names = ("allocator", "alloc_conf", "capacity", "memory_fraction", "empty_cache_every", "torch_version")
+    return any(getattr(arguments, name) is not None for name in names)
 
 
 def allocator_choice(arguments: argparse.Namespace, default: AllocatorChoice) -> AllocatorChoice:

@@ -16,8 +16,8 @@ _STYLE = """<style>
 .st-key-advice pre { padding-block: 0.45rem; }
 .st-key-model_loader { padding: 0.5rem 0.8rem; }
 .st-key-model_upload section { padding: 0.2rem 0.5rem; min-height: 0; }
-.st-key-model_code textarea { font-family: monospace; white-space: pre; }
-.st-key-order button { padding-inline: 0.55rem; }
+.st-key-file-editor textarea { font-family: monospace; white-space: pre; }
+.st-key-order_buttons button { padding-inline: 0.55rem; }
 .st-key-block_details p { overflow-wrap: anywhere; }
 </style>"""
 # Drawn here, because Streamlit fetches a named icon from another host.

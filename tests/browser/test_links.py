@@ -37,7 +37,22 @@ def test_the_sidebar_changes_beside_a_tab_that_is_in_the_address(browser, server
     page.get_by_role("radio", name="falling").click()
     expect(page).to_have_url(re.compile(r"(?=.*order=falling).*view=Whole"))
     page.get_by_role("radio", name="rising").click()
-    expect(page).to_have_url(f"{server.url}/blocks?view=Whole+run")
+    expect(page).to_have_url(re.compile(r"(?!.*order=).*view=Whole"))
+
+
+def test_back_returns_through_each_experiment_to_the_first(browser, server):
+    page = visit(browser, f"{server.url}/oom")
+    page.get_by_role("radio", name="falling").click()
+    expect(page).to_have_url(re.compile("order=falling"))
+    page.get_by_role("link", name="Fragmentation").click()
+    expect(page).to_have_url(re.compile("fragmentation.*order=falling"))
+    choose(page, "Look at", "a saved run or snapshot")
+    expect(page).to_have_url(re.compile(r"fragmentation\?own=[\w-]+$"))
+    for route, order in (("fragmentation", "falling"), ("oom", "falling"), ("oom", "rising")):
+        settle(page)
+        page.go_back()
+        expect(page).to_have_url(re.compile(f"/{route}"))
+        expect(page.get_by_role("radio", name=order)).to_be_checked()
 
 
 def test_bad_values_fall_back_with_a_notice(browser, server):

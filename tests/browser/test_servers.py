@@ -137,11 +137,9 @@ def test_a_copy_installed_from_a_git_url_is_the_same_as_the_wheels(from_wheel, t
     assert "Tensors need 31.8 MiB" in printed
 
 
-def test_another_host_name_makes_the_server_shared(browser, tmp_path, model_file):
-    # It still listens on loopback alone: accepting any host name is enough.
-    command = [*STREAMLIT["command"], "--server.allowedHosts=*"]
+def test_a_join_code_makes_the_server_shared_and_a_reload_keeps_it_and_the_model(browser, tmp_path, model_file):
     jobs = tmp_path / "cache"  # a folder for each that has started, under work or results
-    with serving(tmp_path, command, "--server.port", DASHLAB_JOIN_CODE="orchid") as server:
+    with serving(tmp_path, DASHLAB_JOIN_CODE="orchid") as server:
         page = visit(browser, f"{server.url}/blocks", ready="input")
         type_into(page, "Join code", "tulip")
         expect(page.get_by_text("That is not the join code.")).to_be_visible()
@@ -160,3 +158,9 @@ def test_another_host_name_makes_the_server_shared(browser, tmp_path, model_file
         expect(page.get_by_role("radio", name="Path")).to_have_count(0)
         page.locator("input[type=file]").set_input_files(model_file(top=f"open({str(server.log)!r})"))
         expect(page.get_by_test_id("stAlertContentError")).to_contain_text("FileNotFoundError")
+
+        page.locator("input[type=file]").set_input_files(model_file(name="mine.py"))
+        expect(page.locator("h4")).to_contain_text("72 parameters")
+        page.reload()
+        expect(page.get_by_role("link", name="mine.py")).to_be_visible()
+        expect(page.locator("h4")).to_contain_text("72 parameters")

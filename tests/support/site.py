@@ -1,5 +1,6 @@
 """The dashboard's pages, run in the test's own process without a browser."""
 
+import re
 import runpy
 import shutil
 from pathlib import Path
@@ -27,16 +28,48 @@ class QuickJobsOnly:
     def release(self, job):
         self._runner.release(job)
 
+    def forget(self, folder):
+        self._runner.forget(folder)
 
-def open_site(runner, monkeypatch, folder, query=()):
+
+def open_site(runner, monkeypatch, folder, query=(), page=None):
     """AppTest cannot run an `st.App`, so this runs a copy of app.py that calls its function directly."""
     quick = runner if isinstance(runner, QuickJobsOnly) else QuickJobsOnly(runner)
     monkeypatch.setattr("dashlab.ui.session.waiting.runner", lambda: quick)
-    shutil.copytree(ROOT / "pages", folder / "pages")
-    (folder / "site.py").write_text((ROOT / "app.py").read_text().replace("st.App(main, lifespan=lifespan)", "main()"))
-    site = AppTest.from_file(str(folder / "site.py"), default_timeout=120)
+    monkeypatch.setattr("dashlab.ui.session.uploads.runner", lambda: quick)
+    shutil.copytree(ROOT / "pages", folder / "pages", dirs_exist_ok=True)
+    (script := folder / "site.py").write_text(re.sub(r"st\.App\(.*", "main()", (ROOT / "app.py").read_text()))
+    site = AppTest.from_file(str(script), default_timeout=120)
     site.query_params.update(query)
+    if page:  # Streamlit would run it alone, without the script beside pages/
+        monkeypatch.setattr("streamlit.runtime.pages_manager.PagesManager.is_pages_directory_enabled", False)
+        site.switch_page(f"pages/{page}.py")
     return site.run()
+
+
+def control(site, label):
+    kinds = ("selectbox", "text_input", "text_area", "number_input", "toggle", "button", "button_group")
+    (found,) = [each for kind in kinds for each in site.get(kind) if each.label == label]
+    return found
+
+
+def type_text(site, widget, text):
+    """AppTest itself lets a selectbox take only the options that it lists."""
+    if widget.type == "selectbox":
+        widget.options.append(str(widget.format_func(text)))
+    widget.set_value(text)
+    return site.run()
+
+
+def upload(site, name, content):
+    site.file_uploader[0].set_value((name, content, "application/octet-stream"))
+    return site.run()
+
+
+def said(site):
+    """All of the page's sentences, as they are read."""
+    kinds = ("markdown", "caption", "info", "warning", "error", "success")
+    return "\n".join(each.value for kind in kinds for each in site.get(kind)).replace("\\", "")
 
 
 def pages_of(monkeypatch):

@@ -6,8 +6,10 @@ from contextlib import contextmanager
 import streamlit as st
 
 from dashlab.records.specs import Describe, Record, Replay, RunSpec
-from dashlab.ui.links.query import from_query, names_the_experiment, to_query, usual_run
+from dashlab.ui.links.own_views import restore_view, save_view
+from dashlab.ui.links.query import OWN_VIEW, from_query, names_the_experiment, to_query
 from dashlab.ui.links.state import sidebar_state
+from dashlab.ui.session.lasting import restore_values_of_files, save_values
 from dashlab.ui.session.waiting import wait_for
 from dashlab.ui.text import escape, for_page
 from dashlab.workloads import BUILT_IN
@@ -29,12 +31,24 @@ def link_to(
     st.page_link(page, label=label, icon=":material/arrow_forward:", query_params=query)
 
 
+def carry_link() -> None:
+    """Streamlit empties the address on a change of page. Filled before it navigates, the history gets one entry."""
+    if not _experiment_in_address() and (followed := st.session_state.get(_FOLLOWED)):
+        st.query_params.update(followed)
+
+
 def follow_link() -> None:
     """Sets the sidebar's controls, before they are drawn, if the address names another experiment than it last did."""
     if _ARRIVED not in st.session_state:
         st.session_state[_ARRIVED] = {name: st.query_params.get_all(name) for name in st.query_params}
+        restore_values_of_files()
     query = _experiment_in_address()
     if not query or query == st.session_state.get(_FOLLOWED):
+        return
+    if query.keys() == {OWN_VIEW}:
+        if loss := restore_view(query[OWN_VIEW]):
+            st.session_state.setdefault(_NOTICES, []).append(escape(loss))
+        st.session_state[_FOLLOWED] = query
         return
     model, refused = query.get("model", BUILT_IN[0]), {}
     if model not in BUILT_IN:
@@ -46,14 +60,13 @@ def follow_link() -> None:
             _notice(name, query[name], reason)
 
 
-def write_link(spec: RunSpec | None) -> None:
-    query = to_query(spec)
-    if query == to_query(usual_run(BUILT_IN[0])):
-        query = {}
-    if query != _experiment_in_address():
-        for name in _experiment_in_address().keys() - query.keys():
-            del st.query_params[name]
-        st.query_params.update(query)
+def write_link(spec: RunSpec | None, page_shows_log: bool) -> None:
+    """Even the usual experiment is named, so that Back can return to it: an empty address means "as before"."""
+    values = save_values()
+    query = save_view(spec, page_shows_log, values) or to_query(spec)
+    if query != (present := _experiment_in_address()):
+        removed: dict[str, list[str]] = {name: [] for name in present}
+        st.query_params.update({**removed, **query})  # at once, since each change is an entry in the history
     st.session_state[_FOLLOWED] = query
 
 
@@ -94,7 +107,11 @@ def refuse_from_link(keys: list[str], reason: str) -> bool:
 
 
 def _experiment_in_address() -> dict[str, str]:
-    return {name: text for name, text in st.query_params.items() if names_the_experiment(name)}
+    return {name: text for name, text in st.query_params.items() if _is_given(name) and names_the_experiment(name)}
+
+
+def _is_given(name: str) -> bool:
+    return bool(st.query_params.get_all(name))
 
 
 def _texts(value: object) -> list[str]:

@@ -4,10 +4,12 @@ from typing import Any
 
 import streamlit as st
 
+from dashlab.ui.session.lasting import lasting
 from dashlab.workloads import BUILT_IN
 
 
 def kept(key: str) -> dict[str, Any]:
     """Arguments for a widget. A link to the user's own file would show something else, so then it stays out of it."""
-    linked = st.session_state.get("source") in BUILT_IN
-    return {"key": key, "persist_state": "session", "bind": "query-params" if linked else None}
+    if st.session_state.get("source") in BUILT_IN:
+        return {"key": key, "persist_state": "session", "bind": "query-params"}
+    return lasting(key)

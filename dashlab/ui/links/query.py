@@ -6,7 +6,7 @@ from typing import Any
 
 from dashlab.allocators.replay import check_choice
 from dashlab.allocators.settings import TORCH_VERSIONS
-from dashlab.records.cards import parse_capacity
+from dashlab.records.cards import card_in, parse_capacity
 from dashlab.records.errors import InputError
 from dashlab.records.models.info import ModelInfo, ModelOption
 from dashlab.records.placement import AllocatorChoice
@@ -20,6 +20,7 @@ from dashlab.workloads import BUILT_IN, SUGGESTED_SHAPES
 LONGEST_VALUE = 2000  # characters
 LARGEST_SIZE = 2**20
 LARGEST_OPTION = 2**14
+OWN_VIEW = "own"  # stands alone, for what a link cannot hold
 _SHAPE, _OPTION = "shape.", "option."
 _STREAM = ("order", "steps", "seed")
 _RUN = {option.name: option for option in RUN_OPTIONS}
@@ -27,7 +28,7 @@ _CHOICE = ("allocator", "alloc_conf", "capacity", "torch_version", "memory_fract
 
 
 def names_the_experiment(name: str) -> bool:
-    return name in ("model", *_STREAM, *_RUN, *_CHOICE) or name.startswith((_SHAPE, _OPTION))
+    return name in ("model", OWN_VIEW, *_STREAM, *_RUN, *_CHOICE) or name.startswith((_SHAPE, _OPTION))
 
 
 def usual_run(model: str) -> Record:
@@ -49,7 +50,7 @@ def to_query(spec: RunSpec | None) -> dict[str, str]:
     if isinstance(spec, Replay):
         query |= _changed(spec.choice, AllocatorChoice(), [name for name in _CHOICE if name != "capacity"])
         if spec.choice.capacity_bytes != parse_capacity(run.target):
-            query["capacity"] = capacity_text(spec.choice.capacity_bytes)
+            query["capacity"] = capacity_text(spec.choice.capacity_bytes, run)
     return query
 
 
@@ -66,7 +67,7 @@ def from_query(model: str, query: Mapping[str, str], info: ModelInfo) -> tuple[R
         sizes = {name: usual[name] if _SHAPE + name in query else str(size) for name, size in info.dimensions.items()}
         run = replace(run, stream=replace(run.stream, dimensions=sizes))
     choice = AllocatorChoice()
-    for name in sorted(query.keys() - {"model"}, key=lambda name: (name in _CHOICE, name)):
+    for name in sorted(query.keys() - {"model", OWN_VIEW}, key=lambda name: (name in _CHOICE, name)):
         try:
             if len(text := query[name]) > LONGEST_VALUE:
                 raise InputError(f"It is longer than {LONGEST_VALUE:,} characters.")
@@ -77,6 +78,8 @@ def from_query(model: str, query: Mapping[str, str], info: ModelInfo) -> tuple[R
                 choice = AllocatorChoice(capacity_bytes=parse_capacity(run.target))
         except InputError as error:
             refused[name] = str(error)
+    if run.predict and not run.target:
+        run = replace(run, target=card_in(query.get("capacity", "")))
     return run, choice, refused
 
 

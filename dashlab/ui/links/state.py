@@ -6,7 +6,7 @@ from dashlab.records.placement import AllocatorChoice
 from dashlab.records.specs import Record
 from dashlab.ui.links.query import option_value
 from dashlab.ui.session.waiting import RUN_ON
-from dashlab.ui.sidebar.allocator import capacity_text, control_keys
+from dashlab.ui.sidebar.allocator import CAPACITY, capacity_text, control_keys
 from dashlab.ui.sidebar.model import option_key
 from dashlab.ui.sidebar.run_options import options_state
 from dashlab.ui.sidebar.shapes import stream_state
@@ -27,13 +27,11 @@ def sidebar_state(run: Record, choice: AllocatorChoice, info: ModelInfo) -> dict
         "source": run.model,
         RUN_ON: "predicted" if run.predict else run.device,
         "target": run.target or None,
-        "replay": choice != own,
+        "sidebar:replay": choice != own,
         keys["allocator"]: choice.allocator,
         keys["alloc_conf"]: choice.alloc_conf or None,
         keys["torch_version"]: choice.torch_version,
         keys["empty_cache_every"]: choice.empty_cache_every,
         keys["memory_fraction"]: choice.memory_fraction,
-        "sidebar:capacity": None
-        if choice.capacity_bytes == own.capacity_bytes
-        else capacity_text(choice.capacity_bytes),
+        CAPACITY: None if choice.capacity_bytes == own.capacity_bytes else capacity_text(choice.capacity_bytes, run),
     }

@@ -14,7 +14,8 @@ from dashlab.formats.run_writer import write_run
 from dashlab.records.specs import Open
 from dashlab.tables.figures import headline_figures, match_text, source_caveats
 from dashlab.tables.terms import TERMS
-from dashlab.ui.session.current import RUN_SLOT, pin, pinned_run, run_label, shown_source
+from dashlab.ui.changes import changed_settings, changes_badge
+from dashlab.ui.session.current import RUN_SLOT, pin, pinned_run, run_label, shown_source, shown_spec
 from dashlab.ui.session.waiting import slot
 from dashlab.ui.sidebar.source import device_key
 from dashlab.ui.text import escape
@@ -30,6 +31,7 @@ def page_header(analysed: AnalysedRun, sentence: str, report_button: Download) -
         if (steps := len(analysed.trace.shapes)) > 1:
             label += f", {steps:,} steps"
         st.badge(label, color="gray")
+        changes_badge(changed_settings(shown_spec()))
         badges(analysed)
         st.space("stretch")
         _device_choice(analysed)

@@ -6,10 +6,10 @@ from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.jobs.job import Job
 from dashlab.records.run import Run
 from dashlab.records.shapes import ShapeStream
-from dashlab.records.specs import Open, Record, Replay
+from dashlab.records.specs import Open, Record, Replay, RunSpec
+from dashlab.ui.session.own_files import note_opened, offer_last_opened
 from dashlab.ui.session.waiting import slot, wait_and_read
-from dashlab.ui.sidebar.own_model import OWN_MODEL, own_model
-from dashlab.ui.sidebar.source import DATA_FILE, chosen_spec
+from dashlab.ui.sidebar.source import DATA_FILE, a_model_is_chosen, chosen_spec
 from dashlab.ui.text import escape
 from dashlab.workloads import BUILT_IN, SUGGESTED_SHAPES
 
@@ -26,6 +26,11 @@ def current_run() -> AnalysedRun:
     with st.container(key="status"):
         if spec := chosen_spec():
             analysed = wait_and_read(RUN_SLOT, spec, _read_run)
+            if isinstance(source := source_of(spec), Open):
+                if analysed:
+                    note_opened("data", source.path)
+                else:
+                    offer_last_opened("data")
         else:
             analysed = None
             slot(RUN_SLOT).drop()
@@ -44,24 +49,29 @@ def _read_run(job: Job[Run]) -> AnalysedRun:
     return AnalysedRun(job.result())
 
 
-def shown_source() -> Record | Open:
-    """The job that made the trace now shown, for further jobs to build on."""
+def shown_spec() -> RunSpec:
     result = slot(RUN_SLOT).result
     assert result is not None
     spec = result[0].spec
-    source = spec.of if isinstance(spec, Replay) else spec
-    assert isinstance(source, Record | Open)
-    return source
+    assert isinstance(spec, RunSpec)
+    return spec
+
+
+def shown_source() -> Record | Open:
+    """The job that made the trace now shown, for further jobs to build on."""
+    return source_of(shown_spec())
+
+
+def source_of(spec: RunSpec) -> Record | Open:
+    return spec.of if isinstance(spec, Replay) else spec
 
 
 def current_model() -> Record:
     """The model chosen in the sidebar, for pages that put their own questions to it. A recording holds none."""
-    spec = chosen_spec()
-    source = spec.of if isinstance(spec, Replay) else spec
-    if isinstance(source, Record):
+    if (spec := chosen_spec()) and isinstance(source := source_of(spec), Record):
         return source
-    if st.session_state.source == OWN_MODEL and own_model():
-        st.info("The sidebar says what is wrong with your model.")
+    if a_model_is_chosen():
+        st.info("The sidebar says what is wrong with the model or its settings.")
         st.stop()
     name = BUILT_IN[0]
     st.info(f"This needs a model, and none is chosen in the sidebar. It shows the built-in {name}.")

@@ -79,7 +79,7 @@ class Slot(Generic[T]):
 
     def _is_lost(self, job: Job[Any]) -> bool:
         in_memory = self._last and self._last[0] is job and self._last[1].in_memory
-        return not in_memory and job.path is not None and not job.path.exists()
+        return not in_memory and job.result_is_lost
 
     def cancel(self) -> None:
         with self._lock:

@@ -7,11 +7,16 @@ import streamlit as st
 
 from dashlab.allocators.replay import ALLOCATORS
 from dashlab.allocators.settings import TORCH_VERSIONS
+from dashlab.jobs.job import Job
 from dashlab.records.cards import CARDS, parse_capacity
 from dashlab.records.placement import AllocatorChoice
+from dashlab.records.run import Run
 from dashlab.records.sizes import format_size
 from dashlab.records.specs import Open, Record
 from dashlab.ui.links.kept import kept
+from dashlab.ui.session.lasting import lasting
+from dashlab.ui.session.own_files import content_key
+from dashlab.ui.session.waiting import wait_and_read
 
 _SETTINGS = [
     "expandable_segments:True",
@@ -21,23 +26,33 @@ _SETTINGS = [
 ]
 _DEFAULTS = "default settings"
 _USUAL = AllocatorChoice()
+CAPACITY = "sidebar:capacity"  # the key of a model's
 LEAST_FRACTION = 0.05
-_KEPT: dict[str, Any] = {"persist_state": "session"}
-_TYPED: dict[str, Any] = _KEPT | {"index": None, "accept_new_options": True}
+_TYPED: dict[str, Any] = {"index": None, "accept_new_options": True}
 
 
 def allocator_controls(source: Record | Open) -> AllocatorChoice | None:
     """For the sidebar. None for the placement that the run comes with."""
-    has_own_placement = isinstance(source, Open) or source.device == "cuda"
-    target = source.target if isinstance(source, Record) else ""
-    own = AllocatorChoice(capacity_bytes=parse_capacity(target))
     with st.expander("Allocator", key="allocator_section"):
-        if has_own_placement and not st.toggle("Replay under other settings", key="replay", **_KEPT):
+        if isinstance(source, Record) and source.device != "cuda":
+            start = AllocatorChoice(capacity_bytes=parse_capacity(source.target))
+            choice = _all_controls("sidebar", start, card_label(source.target))
+            return choice if choice != start else None
+        place = f"{content_key(source.path)}:{source.device_index}" if isinstance(source, Open) else "sidebar"
+        if not st.toggle("Replay under other settings", **lasting(f"{place}:replay")):
             return None
-        choice = choice_controls("sidebar", AllocatorChoice())
-        capacity = capacity_control("sidebar", "Capacity", card_label(target) or "No limit", own.capacity_bytes)
-        choice = replace(choice, capacity_bytes=capacity)
-    return choice if has_own_placement or choice != own else None
+        own = wait_and_read("own_choice", source, _read_own_choice)
+        return _all_controls(place, own) if own else None
+
+
+def _read_own_choice(job: Job[Run]) -> AllocatorChoice:
+    return job.result().own_choice
+
+
+def _all_controls(place: str, start: AllocatorChoice, card: str = "") -> AllocatorChoice:
+    choice, limit = choice_controls(place, start), start.capacity_bytes
+    placeholder = card or ("No limit" if limit is None else f"Its own: {format_size(limit)}")
+    return replace(choice, capacity_bytes=capacity_control(place, "Capacity", placeholder, limit))
 
 
 def choice_controls(place: str, start: AllocatorChoice = _USUAL) -> AllocatorChoice:
@@ -45,7 +60,7 @@ def choice_controls(place: str, start: AllocatorChoice = _USUAL) -> AllocatorCho
     meanings = "\n".join(f"- **{name}**: {meaning}" for name, meaning in ALLOCATORS.items())
     names, keys = list(ALLOCATORS), control_keys(place, start)
     allocator = st.selectbox(
-        "Allocator", names, names.index(start.allocator), key=keys["allocator"], help=meanings, **_KEPT
+        "Allocator", names, names.index(start.allocator), help=meanings, **lasting(keys["allocator"])
     )
     choice = replace(start, allocator=allocator, alloc_conf="")
     if allocator == "caching":
@@ -54,16 +69,15 @@ def choice_controls(place: str, start: AllocatorChoice = _USUAL) -> AllocatorCho
             list(dict.fromkeys([start.alloc_conf, _DEFAULTS, *_SETTINGS])) if start.alloc_conf else _SETTINGS,
             placeholder=start.alloc_conf or "Choose, or type any",
             help="What you choose replaces the whole string.",
-            key=keys["alloc_conf"],
+            **lasting(keys["alloc_conf"]),
             **_TYPED,
         )
         version = st.selectbox(
             "torch version",
             TORCH_VERSIONS,
             TORCH_VERSIONS.index(start.torch_version),
-            key=keys["torch_version"],
             help="Versions differ in which of several equal free blocks they take.",
-            **_KEPT,
+            **lasting(keys["torch_version"]),
         )
         alloc_conf = "" if alloc_conf == _DEFAULTS else alloc_conf or start.alloc_conf
         choice = replace(choice, alloc_conf=alloc_conf, torch_version=version)
@@ -72,8 +86,7 @@ def choice_controls(place: str, start: AllocatorChoice = _USUAL) -> AllocatorCho
         0,
         value=start.empty_cache_every,
         help="0 is never.",
-        key=keys["empty_cache_every"],
-        **_KEPT,
+        **lasting(keys["empty_cache_every"]),
     )
     fraction = st.number_input(
         "Memory fraction",
@@ -82,8 +95,7 @@ def choice_controls(place: str, start: AllocatorChoice = _USUAL) -> AllocatorCho
         float(start.memory_fraction),
         0.05,
         help="The share of the capacity that the process may reserve.",
-        key=keys["memory_fraction"],
-        **_KEPT,
+        **lasting(keys["memory_fraction"]),
     )
     if fraction != start.memory_fraction:
         fraction = round(fraction, 4)  # the buttons add up floats
@@ -99,11 +111,12 @@ def card_label(name: str) -> str:
     return f"{name} ({CARDS[name].usable_gib} GiB)" if name in CARDS else name
 
 
-def capacity_text(capacity_bytes: int | None) -> str:
-    """What to type for exactly this capacity."""
+def capacity_text(capacity_bytes: int | None, run: Record) -> str:
+    """What to type for exactly this capacity. A card's name would also set a prediction's card, if it has none."""
     if capacity_bytes is None:
         return "none"
-    spellings = [*CARDS, format_size(capacity_bytes).replace(",", "").replace(" ", ""), str(capacity_bytes)]
+    cards = [] if run.predict and not run.target else list(CARDS)
+    spellings = [*cards, format_size(capacity_bytes).replace(",", "").replace(" ", ""), str(capacity_bytes)]
     return next(text for text in spellings if parse_capacity(text) == capacity_bytes)
 
 
@@ -114,6 +127,6 @@ def capacity_control(place: str, label: str, placeholder: str, default: int | No
         format_func=card_label,
         placeholder=placeholder,
         help="What PyTorch can use. Type any size, such as `150MiB`. Those of cards are approximate.",
-        **_TYPED | ({"key": "sidebar:capacity"} if place == "sidebar" else kept(f"{place}:capacity")),
+        **_TYPED | (lasting(CAPACITY) if place == "sidebar" else kept(f"{place}:capacity")),
     )
     return parse_capacity(text) if text else default

@@ -10,70 +10,52 @@ import streamlit as st
 from dashlab.formats.logs.files import FORMATS
 from dashlab.formats.logs.lengths import LogFile
 from dashlab.jobs.folder import stamp
-from dashlab.jobs.validation import resolve_path
-from dashlab.records.errors import InputError
 from dashlab.records.lengths import LengthLog
 from dashlab.ui.session.access import is_shared
-from dashlab.ui.session.uploads import keep_upload
+from dashlab.ui.session.belongings import OwnFile
+from dashlab.ui.session.own_files import content_key, forget, name_box, own_file, show_refusal, uploader
 
-_SOURCE, _OPENED, _CHANGES = "log_source", "log_opened", "log_changes"
+_OPENED = "log_opened"
 
 
 class OpenLog(NamedTuple):
     file: LogFile
+    key: str  # for widgets that choose among its columns
     read: Callable[[tuple[str, ...]], LengthLog]  # which keeps its last results
-
-    @property
-    def key(self) -> str:
-        """For widgets that choose among its columns."""
-        return "|".join(self.file.layout.numeric)
-
-
-def _use(source: object) -> None:
-    st.session_state[_SOURCE] = source
-    st.session_state[_CHANGES] = st.session_state.get(_CHANGES, 0) + 1  # which empties the widgets, by their keys
-
-
-def _self_clearing_arguments(name: str) -> dict[str, object]:
-    key = f"log:{name}:{st.session_state.get(_CHANGES, 0)}"
-    return {"key": key, "on_change": lambda: _use(st.session_state[key])}
 
 
 def log_uploader(place: str, label: str) -> None:
     help_text = f"{FORMATS}, with a row for each request. For images, a column for each side."
-    st.file_uploader(label, help=help_text, **_self_clearing_arguments(f"upload:{place}"))  # type: ignore[call-overload]
+    uploader("log", f"log_upload_{place}", label, _open, help=help_text)
 
 
 def log_path_input(place: str) -> None:
     if not is_shared():
-        st.text_input("Or the path of a log", **_self_clearing_arguments(f"path:{place}"))  # type: ignore[call-overload]
+        name_box("log", f"log_path:{place}", "Or the path of a log", _open)
 
 
 def has_log() -> bool:
-    return bool(st.session_state.get(_SOURCE))
+    return own_file("log") is not None
 
 
 def forget_log() -> None:
-    _use(None)
+    forget("log")
     st.session_state.pop(_OPENED, None)
 
 
 def current_log() -> OpenLog | None:
-    """It is read again when its file changes."""
-    if not (source := st.session_state.get(_SOURCE)):
-        return None
-    path = Path(resolve_path(source.strip().strip("\"'"))) if isinstance(source, str) else keep_upload("log", source)
-    version = path, stamp(path)
+    """It is read again when its file changes. If another has just been refused, this says why."""
+    show_refusal("log")
+    return _open(file) if (file := own_file("log")) else None
+
+
+def _open(own: OwnFile) -> OpenLog:
+    version = own.path, stamp(own.path)
     if st.session_state.get(_OPENED, [None])[0] != version:
-        try:
-            with st.spinner("Reading the log"):
-                file = LogFile(path)
-            st.session_state[_OPENED] = version, OpenLog(file, lru_cache(3)(_with_spinner(file)))
-        except InputError as error:
-            st.session_state[_OPENED] = version, str(error)
-    opened: OpenLog | str = st.session_state[_OPENED][1]
-    if isinstance(opened, str):
-        raise InputError(opened)
+        with st.spinner("Reading the log"):
+            file = LogFile(Path(own.path))
+        st.session_state[_OPENED] = version, OpenLog(file, content_key(own.path), lru_cache(3)(_with_spinner(file)))
+    opened: OpenLog = st.session_state[_OPENED][1]
     return opened
 
 

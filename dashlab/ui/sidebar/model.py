@@ -5,17 +5,19 @@ from typing import Any
 
 import streamlit as st
 
-from dashlab.records.cards import CARDS
+from dashlab.records.cards import CARDS, card_in
 from dashlab.records.models.info import ModelInfo, ModelOption, Setup
 from dashlab.records.specs import Describe, Record
+from dashlab.ui.changes import changed_options, changes_badge
+from dashlab.ui.session.lasting import lasting
+from dashlab.ui.session.own_files import content_key, note_opened, offer_last_opened
 from dashlab.ui.session.waiting import RUN_ON, wait_for
-from dashlab.ui.sidebar.allocator import card_label
+from dashlab.ui.sidebar.allocator import CAPACITY, card_label
 from dashlab.ui.sidebar.run_options import option_controls
 from dashlab.ui.sidebar.shapes import shape_controls
 from dashlab.ui.text import escape
 from dashlab.workloads import BUILT_IN, SUGGESTED_SHAPES, model_path
 
-_KEPT: dict[str, Any] = {"persist_state": "session"}
 _RUN_ON_HELP = (
     "**cpu** measures a real run, and replays it through the CUDA allocator. **cuda**, where there is a GPU, records "
     "the real allocator. **predicted** traces what a GPU would be asked for, with no GPU and no memory for the tensors."
@@ -27,25 +29,33 @@ _INPUTS_HELP = (
 
 
 def model_controls(model: str) -> Record | None:
-    spec = Record(model)
+    spec, owner = Record(model), model if model in BUILT_IN else content_key(model)
+    changes = st.empty()
     info = _describe(spec, "model")
-    if info and info.takes_inputs:
-        spec, info = _setup_controls(spec, info)
+    if info is None:
+        if model not in BUILT_IN:
+            offer_last_opened("model")
+        return None
+    note_opened("model", model)
+    if info.takes_inputs:
+        spec, info = _setup_controls(spec, owner, info)
     if info is None:
         return None
-    spec = replace(spec, stream=shape_controls(model, info.dimensions, SUGGESTED_SHAPES.get(model, {})))
+    spec = replace(spec, stream=shape_controls(owner, info.dimensions, SUGGESTED_SHAPES.get(model, {})))
     spec = _where_to_run(spec, info)
     with st.expander("Model and mode", key="mode_section"):
         if info.summary:
             st.caption(escape(info.summary))
         spec = option_controls(spec)
         if not info.takes_inputs:
-            spec = replace(spec, options=_options(model, info))
+            spec = replace(spec, options=_options(owner, info))
         if model in BUILT_IN:
             source = model_path(model)
             st.download_button(
                 "Download the model file", source.read_bytes, source.name, on_click="ignore", type="tertiary"
             )
+    with changes:
+        changes_badge(changed_options(spec))
     return spec
 
 
@@ -53,22 +63,22 @@ def _describe(spec: Record, purpose: str) -> ModelInfo | None:
     return wait_for(purpose, Describe(spec.model, spec.setup, spec.options))
 
 
-def _setup_controls(spec: Record, first: ModelInfo) -> tuple[Record, ModelInfo | None]:
+def _setup_controls(spec: Record, owner: str, first: ModelInfo) -> tuple[Record, ModelInfo | None]:
     """The class decides which arguments there are, and those and the inputs decide the dimensions."""
     name, info = first.setup.class_name, first
     if len(first.classes) > 1:
-        name = st.selectbox("Class", first.classes, first.classes.index(name), key=f"{spec.model}:class", **_KEPT)
+        name = st.selectbox("Class", first.classes, first.classes.index(name), **lasting(f"{owner}:class"))
         spec = replace(spec, setup=Setup(name))
     if name != first.setup.class_name:
         if (chosen := _describe(spec, "class")) is None:
             return spec, None
         info = chosen
-    owner = f"{spec.model}:{name}"
+    owner = f"{owner}:{name}"
     if info.options:
         with st.expander("Arguments", expanded=any(option.default is None for option in info.options)):
             spec = replace(spec, options=_options(owner, info))
     suggested = "; ".join(info.setup.inputs) or "such as batch,3,height,width"
-    text = st.text_input("Inputs", placeholder=suggested, help=_INPUTS_HELP, key=f"{owner}:inputs", **_KEPT).strip()
+    text = st.text_input("Inputs", placeholder=suggested, help=_INPUTS_HELP, **lasting(f"{owner}:inputs")).strip()
     inputs = [text] if text else []
     spec = replace(spec, setup=replace(spec.setup, inputs=inputs))
     return spec, _describe(spec, "inputs") if text or spec.options else info
@@ -77,7 +87,7 @@ def _setup_controls(spec: Record, first: ModelInfo) -> tuple[Record, ModelInfo |
 def _where_to_run(spec: Record, info: ModelInfo) -> Record:
     places = ["cpu", "cuda", "predicted"] if info.cuda_available else ["cpu", "predicted"]
     place: Any = st.segmented_control(
-        "Run on", places, default="cpu", required=True, key=RUN_ON, size="small", help=_RUN_ON_HELP, **_KEPT
+        "Run on", places, default="cpu", required=True, size="small", help=_RUN_ON_HELP, **lasting(RUN_ON)
     )
     return replace(spec, predict=True, target=_target()) if place == "predicted" else replace(spec, device=place)
 
@@ -90,10 +100,9 @@ def _target() -> str:
         card_label,
         placeholder="Before Hopper, no limit",
         help="It sets the capacity, cuBLAS's workspace and which attention kernels there are.",
-        key="target",
-        **_KEPT,
+        **lasting("target"),
     )
-    return card or ""
+    return card or card_in(st.session_state.get(CAPACITY) or "")
 
 
 def _options(owner: str, info: ModelInfo) -> dict[str, str]:
@@ -108,7 +117,7 @@ def option_key(owner: str, option: ModelOption) -> str:
 def _option(owner: str, option: ModelOption) -> str | None:
     """None while it is at its default."""
     label, default = escape(option.name), option.default
-    state: dict[str, Any] = _KEPT | {"key": option_key(owner, option)}
+    state = lasting(option_key(owner, option))
     value: object
     if option.choices:
         value = st.selectbox(

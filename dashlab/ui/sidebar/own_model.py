@@ -1,8 +1,6 @@
 """Takes a visitor's own model, by upload, path, editor or name, and makes it the one that every page shows."""
 
-from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
 
 import streamlit as st
 
@@ -12,10 +10,12 @@ from dashlab.jobs.validation import resolve_model, validate
 from dashlab.records.errors import InputError
 from dashlab.records.specs import Describe
 from dashlab.ui.session.access import is_shared
-from dashlab.ui.session.uploads import keep_file, keep_upload
-from dashlab.ui.text import escape
+from dashlab.ui.session.belongings import OwnFile
+from dashlab.ui.session.lasting import OF_A_FILE, lasting
+from dashlab.ui.session.own_files import name_box, show_refusal, take_content, uploader
 
 OWN_MODEL = "your model"  # among the sidebar's sources
+_CODE = f"{OF_A_FILE}editor"
 _EXAMPLE = """\
 import torch
 from torch import nn
@@ -28,85 +28,53 @@ def inputs(batch=4, height=224, width=224):  # the parameters are the dynamic di
 """
 
 
-class OwnModel(NamedTuple):
-    path: str
-    name: str
-
-
-def own_model() -> OwnModel | None:
-    model: OwnModel | None = st.session_state.get("own_model")
-    return model
-
-
 def model_loader() -> None:
     ways = {"Upload": _upload, "Path": _path, "Editor": _editor, "Hugging Face": _hub}
     if is_shared():
         del ways["Path"]
     choice, widget = st.columns([9, 14], vertical_alignment="top")
-    way = choice.segmented_control(
-        "Add your own model", list(ways), default="Upload", required=True, key="way", persist_state="session"
-    )
+    way = choice.segmented_control("Add your own model", list(ways), default="Upload", required=True, **lasting("way"))
     with st.container() if way == "Editor" else widget:
         ways[way or "Upload"]()
-    if error := st.session_state.pop("own_model_error", ""):
-        st.error(escape(error))
+    show_refusal("model")
 
 
-def _use(key: str, find: Callable[..., OwnModel]) -> None:
-    """A callback, so that the sidebar, which is drawn first, already shows the model."""
-    if not (given := st.session_state[key]):
-        return
-    try:
-        model = find(given)
-        validate(Describe(model.path))
-        st.session_state.update(own_model=model, source=OWN_MODEL)
-    except InputError as error:
-        st.session_state.own_model_error = str(error)
-        if (last := own_model()) and not Path(last.path).exists():  # the refused upload took its place
-            del st.session_state["own_model"]
+def _accept(model: OwnFile) -> None:
+    validate(Describe(model.path))
+    st.session_state.source = OWN_MODEL
 
 
 def _upload() -> None:
-    st.file_uploader(
-        "A .py with an nn.Module, a zip, .pt2, TorchScript, ONNX or config.json",
-        key="model_upload",
-        help="It runs in a sandbox." if is_shared() else "It runs with your permissions, as `python model.py` would.",
-        on_change=_use,
-        args=("model_upload", lambda upload: OwnModel(str(keep_upload("model", upload)), upload.name)),
-    )
+    label = "A .py with an nn.Module, a zip, .pt2, TorchScript, ONNX or config.json"
+    runs = "It runs in a sandbox." if is_shared() else "It runs with your permissions, as `python model.py` would."
+    uploader("model", "model_upload", label, _accept, help=runs)
 
 
 def _path() -> None:
-    def find(text: str) -> OwnModel:
-        text = text.strip().strip("\"'")
-        return OwnModel(resolve_model(text), Path(text).name)
+    def find(text: str) -> OwnFile:
+        return OwnFile(resolve_model(text), Path(text).name)
 
     help_text = f"To {FORMATS}. Changes to the file are noticed."
-    _text_box("Path on this machine", "model_path", find, help=help_text, placeholder="~/project/model.py")
+    example = "~/project/model.py"
+    name_box("model", "model_path", "Path on this machine", _accept, find, help=help_text, placeholder=example)
 
 
 def _hub() -> None:
-    def find(text: str) -> OwnModel:
+    def find(text: str) -> OwnFile:
         if not (name := hub_name(text)):
             raise InputError(f"{text[:60]!r} is not a model's name. Write one such as openai-community/gpt2.")
-        return OwnModel(str(fetch_config(name)), name)
+        return OwnFile(str(fetch_config(name)), name)
 
     help_text = "Only its config.json is fetched. No weights are downloaded, and no code from the Hub is run."
-    _text_box("Model name", "model_name", find, help=help_text, placeholder="openai-community/gpt2")
-
-
-def _text_box(label: str, key: str, find: Callable[[str], OwnModel], help: str, placeholder: str) -> None:
-    st.text_input(
-        label, key=key, help=help, placeholder=placeholder, on_change=_use, args=(key, find), persist_state="session"
-    )
+    name_box("model", "model_name", "Model name", _accept, find, help=help_text, placeholder="openai-community/gpt2")
 
 
 def _editor() -> None:
-    def find(text: str) -> OwnModel:
-        return OwnModel(str(keep_file("editor", "model.py", text.encode(errors="replace"))), "model.py")
+    def use() -> None:
+        take_content("model", "model.py", st.session_state[_CODE].encode(errors="replace"), _accept)
 
     label = "A model file, as here, or any Python with an `nn.Module`"
-    text = st.text_area(label, _EXAMPLE, height="content", key="model_code", persist_state="session")
+    text = st.text_area(label, _EXAMPLE, height="content", **lasting(_CODE))
     with st.container(horizontal=True):
-        st.button("Use this model", type="primary", on_click=_use, args=("model_code", find))
+        st.button("Use this model", type="primary", on_click=use)
         st.download_button("Download it", text, "model.py", on_click="ignore", type="tertiary")

@@ -7,6 +7,7 @@ import streamlit as st
 
 from dashlab.records.run_options import RunOption
 from dashlab.records.specs import RUN_OPTIONS, Record
+from dashlab.ui.session.lasting import lasting
 
 
 def option_controls(run: Record) -> Record:
@@ -24,7 +25,7 @@ def options_state(run: Record) -> dict[str, object]:
 
 def option_control(option: RunOption) -> Any:
     offer = option.offer
-    common: dict[str, Any] = {"key": _key(option), "help": offer.about or None, "persist_state": "session"}
+    common: dict[str, Any] = lasting(_key(option)) | {"help": offer.about or None}
     buttons: dict[str, Any] = common | {"default": option.default, "required": True, "size": "small"}
     if offer.words:
         return st.segmented_control(offer.label, [False, True], format_func=offer.words.__getitem__, **buttons)

@@ -5,18 +5,18 @@ from typing import NamedTuple, cast
 
 import streamlit as st
 
-from dashlab.analysis.logged_stream import truncated, with_logs
+from dashlab.analysis.logged_stream import with_logs
 from dashlab.records import limits
-from dashlab.records.errors import InputError
-from dashlab.records.lengths import LONGEST
 from dashlab.records.shapes import DEFAULT_STEPS, ORDERS, Order, Range, ShapeStream, is_log, parse_dimension
-from dashlab.ui.sidebar.log import OpenLog, current_log, log_path_input, log_uploader
+from dashlab.ui.session.lasting import lasting, lasting_key
+from dashlab.ui.sidebar.log import current_log
+from dashlab.ui.sidebar.log_columns import column_controls, columns_state
 from dashlab.ui.text import escape
 
 _KINDS = ("fixed", "range", "long tail", "typed", "log")
 _TYPED_HELP = "A list such as `8,16,24`, one step each; a size; or a range such as `32..4096` or `32..4096:longtail`."
 LARGEST_SEED = 2**31
-_SHOWN, _LOAN, _CUT = "shapes_shown", "shapes_lent", "log_cut"
+_SHOWN, _LOAN = "shapes_shown", "shapes_lent"
 
 
 class _Loan(NamedTuple):
@@ -38,23 +38,22 @@ def own_stream(stream: ShapeStream) -> ShapeStream:
     return loan.own if loan and loan.lent == stream else stream
 
 
-def stream_from_log(columns: dict[str, str], longest: int | None) -> None:
+def stream_from_log(columns: dict[str, str], longest: int | None, per_second: int | None = None) -> None:
     """Sets the controls so that each dimension takes its column of the visitor's log."""
     if (shown := st.session_state.get(_SHOWN)) and (log := current_log()):
-        st.session_state.pop(_LOAN, None)
-        st.session_state[_CUT] = longest
-        for name, column in columns.items():
-            st.session_state[f"{shown[0]}:shape:{name}:kind"] = "log"
-            st.session_state[f"{shown[0]}:shape:{name}:column:{log.key}"] = column
+        kinds = {f"{shown[0]}:shape:{name}:kind": "log" for name in columns}
+        st.session_state.update({_LOAN: None, **kinds, **columns_state(shown[0], log, columns, longest, per_second)})
 
 
 def shape_controls(model: str, defaults: dict[str, int | None], suggested: dict[str, str]) -> ShapeStream:
-    loan: _Loan | None = st.session_state.get(_LOAN)
+    """`model` begins the controls' keys."""
+    loan: _Loan | None = st.session_state.setdefault(lasting_key(_LOAN), None)
     if loan and loan.model == model and set(loan.lent.dimensions) == set(defaults):
         st.info(f"The shapes are the batches of the padding policy “{loan.name}”.")
-        st.button("Back to my own shapes", on_click=st.session_state.pop, args=[_LOAN])
+        st.button("Back to my own shapes", on_click=st.session_state.update, args=[{_LOAN: None}])
         return loan.lent
     stream = _stream_controls(model, defaults, suggested)
+    stream.shapes()  # refuses what it cannot draw
     st.session_state[_SHOWN] = model, stream
     return stream
 
@@ -63,22 +62,23 @@ def _stream_controls(model: str, defaults: dict[str, int | None], suggested: dic
     initial = {name: suggested.get(name, str(1 if default is None else default)) for name, default in defaults.items()}
     chosen = {name: _dimension(name, f"{model}:shape:{name}", text) for name, text in initial.items()}
     logged = [name for name, text in chosen.items() if text is None]
-    log, columns, longest = _log_controls(model, logged) if logged else (None, {}, None)
+    log = column_controls(model, logged) if logged else None
     dimensions = {name: initial[name] if text is None else text for name, text in chosen.items()}
     if log:
-        dimensions |= {name: f"@{log.file.name}:{column}" for name, column in columns.items()}
-    with st.container(key="order" if log else "own_order"):  # the style that fits its buttons in goes by this key
+        dimensions |= {name: f"@{log.name}:{column}" for name, column in zip(logged, log.columns, strict=True)}
+    demonstration = bool(suggested) and not log  # anything else starts as the command line does
+    with st.container(key="order_buttons"):  # the style that fits them in goes by this key
         order = st.segmented_control(
             "Order",
             ORDERS,
-            default="given" if log else "rising",
+            default="rising" if demonstration else "given",
             required=True,
-            key="order_of_log" if log else "order",
-            persist_state="session",
+            **lasting("order" if demonstration else "own_order"),
             size="small",
             help="Every order runs the same shapes. *Given* is as listed, drawn or logged.",
         )
     sampled, listed = _variation(dimensions)
+    usual_steps = min(listed, limits.STEPS.value) or (DEFAULT_STEPS if sampled else 1)
     if listed and order != "given":
         st.caption(f"Your list runs in {order} order. Choose *given* to run it as typed.")
     with st.container(horizontal=True, wrap=False):
@@ -86,17 +86,17 @@ def _stream_controls(model: str, defaults: dict[str, int | None], suggested: dic
             "Steps",
             1,
             limits.STEPS.value,
-            min(listed, limits.STEPS.value) or (DEFAULT_STEPS if sampled else 1),
-            key=f"steps:{sampled}:{listed}",
-            persist_state="session",
+            usual_steps,
+            **lasting(f"steps:{sampled}:{listed}"),
             disabled=bool(listed),
             help="A step is one call of the model at one shape. A list takes one step for each size.",
         )
-        seed = st.number_input("Seed", 0, LARGEST_SEED, 0, key="seed", persist_state="session")
-    stream = ShapeStream(dimensions, None if listed else steps, cast(Order, order or "given"), seed)
+        seed = st.number_input("Seed", 0, LARGEST_SEED, 0, **lasting("seed"))
+    changed_steps = None if listed or steps == usual_steps else steps
+    stream = ShapeStream(dimensions, changed_steps, cast(Order, order or "given"), seed)
     if not log:
         return stream
-    stream = with_logs(stream, [(logged, truncated(log.read(tuple(columns.values())), longest))])
+    stream = with_logs(stream, [(logged, log)])
     for note in stream.notes:  # here rather than among the run's warnings, which would crowd every page
         st.caption(escape(note))
     return replace(stream, steps=len(stream.logged[logged[0]]), notes=[])
@@ -127,9 +127,9 @@ def stream_state(model: str, stream: ShapeStream, initial: dict[str, str]) -> di
 
 def _variation(dimensions: dict[str, str]) -> tuple[bool, int]:
     """Whether any sizes are sampled, and the length of the longest list."""
-    lists = [text for text in dimensions.values() if "," in text and not is_log(text)]
-    listed = max((text.strip(" ,").count(",") + 1 for text in lists), default=0)
-    return any(is_log(text) or ".." in text for text in dimensions.values()), listed
+    parsed = [parse_dimension(name, text) for name, text in dimensions.items() if not is_log(text)]
+    listed = max((len(sizes) for sizes in parsed if isinstance(sizes, list) and len(sizes) > 1), default=0)
+    return len(parsed) < len(dimensions) or any(isinstance(sizes, Range) for sizes in parsed), listed
 
 
 def _slider_top(name: str, initial: str) -> int:
@@ -137,34 +137,6 @@ def _slider_top(name: str, initial: str) -> int:
     sizes = parse_dimension(name, initial)
     room = 2 * sizes.high if isinstance(sizes, Range) else 8 * sizes[0]
     return max(32, 1 << (room - 1).bit_length())
-
-
-def _log_controls(model: str, names: list[str]) -> tuple[OpenLog | None, dict[str, str], int | None]:
-    """Until there is a log that can be read, the dimensions keep the sizes that they started with."""
-    place = st.container()
-    try:
-        log = current_log()
-    except InputError as error:
-        st.error(escape(str(error)))
-        log = None
-    with place.expander(escape(log.file.name), icon=":material/description:") if log else place:
-        log_uploader("sidebar", "Another log" if log else "Log of lengths")
-        log_path_input("sidebar")
-    if not log:
-        st.caption("Until there is a log, the sizes are the model's usual ones.")
-        return None, {}, None
-    numeric, columns = log.file.layout.numeric, {}
-    for name in names:
-        usual = next((column for column in numeric if name.lower() in column.lower()), None)
-        columns[name] = st.selectbox(
-            escape(f"Column for {name}"),
-            numeric,
-            numeric.index(usual or (log.file.layout.likely() or numeric)[0]),
-            key=f"{model}:shape:{name}:column:{log.key}",
-            persist_state="session",
-        )
-    longest = st.number_input("Cut at", 1, LONGEST, None, placeholder="no limit", key=_CUT, persist_state="session")
-    return log, columns, longest
 
 
 def _dimension(name: str, key: str, initial: str) -> str | None:
@@ -179,8 +151,7 @@ def _dimension(name: str, key: str, initial: str) -> str | None:
                 f"How {label} varies",
                 _KINDS,
                 int(isinstance(sizes, Range)),
-                key=f"{key}:kind",
-                persist_state="session",
+                **lasting(f"{key}:kind"),
                 label_visibility="collapsed",
                 width=115,
             )
@@ -188,14 +159,13 @@ def _dimension(name: str, key: str, initial: str) -> str | None:
             return None
         if kind == "typed":
             example = ",".join(map(str, sorted({low, (low + high) // 2, high})))
-            return st.text_input("Sizes", example, key=f"{key}:typed", help=_TYPED_HELP, persist_state="session")
+            return st.text_input("Sizes", example, help=_TYPED_HELP, **lasting(f"{key}:typed"))
         chosen = st.slider(
             label,
             min(1, high),
             _slider_top(name, initial),
             high if kind == "fixed" else (min(low, high), high),
-            key=f"{key}:{'fixed' if kind == 'fixed' else 'range'}",
-            persist_state="session",
+            **lasting(f"{key}:{'fixed' if kind == 'fixed' else 'range'}"),
             label_visibility="collapsed",
         )
     if isinstance(chosen, int):

@@ -6,16 +6,18 @@ from pathlib import Path
 import streamlit as st
 
 from dashlab.formats.model_kind import holds_a_model
-from dashlab.jobs.validation import resolve_path
+from dashlab.jobs.validation import validate
 from dashlab.records.errors import InputError
 from dashlab.records.specs import Open, Record, Replay, RunSpec
 from dashlab.ui.session.access import is_shared
-from dashlab.ui.session.uploads import keep_upload
+from dashlab.ui.session.belongings import OwnFile
+from dashlab.ui.session.lasting import lasting, lasting_key
+from dashlab.ui.session.own_files import content_key, forget, name_box, own_file, show_refusal, uploader
 from dashlab.ui.session.waiting import drop_unfinished_jobs
 from dashlab.ui.sidebar.allocator import allocator_controls
 from dashlab.ui.sidebar.model import model_controls
-from dashlab.ui.sidebar.own_model import OWN_MODEL, own_model
-from dashlab.ui.text import escape
+from dashlab.ui.sidebar.own_model import OWN_MODEL
+from dashlab.ui.text import escape, for_page
 from dashlab.workloads import BUILT_IN
 
 OPEN_VARIABLE = "DASHLAB_OPEN"  # how `dashlab serve FILE` names its file
@@ -32,7 +34,7 @@ def draw_sidebar() -> None:
             choice = allocator_controls(source) if source else None
             spec = Replay(source, choice) if source and choice else source
         except InputError as error:
-            st.error(escape(str(error)))
+            st.error(for_page(error))
             spec = None
     st.session_state.spec = spec
 
@@ -42,16 +44,24 @@ def chosen_spec() -> RunSpec | None:
     return spec
 
 
+def a_model_is_chosen() -> bool:
+    """Whether or not its settings could be used."""
+    source = st.session_state.source
+    if source == OWN_MODEL:
+        return own_file("model") is not None
+    return source in BUILT_IN or (source != DATA_FILE and holds_a_model(Path(source)))
+
+
 def device_key(path: str) -> str:
-    return f"device:{path}"
+    return lasting_key(f"{content_key(path)}:device")
 
 
 def _source_controls() -> Record | Open | None:
     options = [*BUILT_IN, OWN_MODEL, DATA_FILE]
     if served := os.environ.get(OPEN_VARIABLE):
         options.insert(0, served)
-    source = st.selectbox("Look at", options, format_func=lambda option: Path(str(option)).name, key="source")
-    own = own_model() if source == OWN_MODEL else None
+    source = st.selectbox("Look at", options, format_func=lambda option: Path(str(option)).name, **lasting("source"))
+    own = own_file("model") if source == OWN_MODEL else None
     _note_subject(own.path if own else source)
     if source in BUILT_IN:
         return model_controls(source)
@@ -72,13 +82,22 @@ def _note_subject(subject: str | None) -> None:
 
 
 def _data_file_controls() -> Open | None:
-    if upload := st.file_uploader("A .dashlab run, or a PyTorch memory snapshot", key="upload"):
-        return _open(str(keep_upload("data", upload)), upload.name)
-    if is_shared():
-        return None
-    quicker = "Quicker than uploading a large file."
-    text = st.text_input("Path on this machine", key="path:data", help=quicker, persist_state="session")
-    return _open(resolve_path(text), Path(text).name) if (text := text.strip().strip("\"'")) else None
+    place = st.container()
+    uploader("data", "upload", "A .dashlab run, or a PyTorch memory snapshot", _accept)
+    if not is_shared():
+        name_box("data", "path:data", "Path on this machine", _accept, help="Quicker than uploading a large file.")
+    with place:
+        show_refusal("data")
+        if not (file := own_file("data")):
+            return None
+        with st.container(horizontal=True, vertical_alignment="center", wrap=False):
+            st.markdown(f":material/description: {escape(file.name)}", width="stretch")
+            st.button("Remove", on_click=forget, args=["data"], type="tertiary")
+    return _open(file.path, file.name)
+
+
+def _accept(file: OwnFile) -> None:
+    validate(Open(file.path, file.name))
 
 
 def _open(path: str, name: str) -> Open:

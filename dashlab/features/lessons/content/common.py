@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from dashlab.records.shapes import DEFAULT_STEPS, Order, ShapeStream
+from dashlab.records.shapes import Order, ShapeStream
 from dashlab.records.specs import Describe, Record
 from dashlab.workloads import SUGGESTED_SHAPES
 
 # What the sidebar starts with, so that lessons and pages share one recording.
-TRANSFORMER = Record("transformer", ShapeStream(SUGGESTED_SHAPES["transformer"], DEFAULT_STEPS, "rising"))
+TRANSFORMER = Record("transformer", ShapeStream(SUGGESTED_SHAPES["transformer"], order="rising"))
 LOOK_FOR_GPU = Describe(TRANSFORMER.model)  # only a worker can tell, and the sidebar asks this anyway
 RECORDED = ["Requests measured on CPU", "Placement replayed"]
 SCRIPTED = ["Requests written by hand", "Placement replayed"]
