@@ -34,6 +34,7 @@ class CachingAllocator:
         self._searches: defaultdict[tuple[int, bool], SearchCount] = defaultdict(SearchCount)
         self._torch_version = torch_version
         self._segments_made = count()
+        self._ownerless_pools: set[int] = set()
         self._allowed_bytes: int | None = None
         if driver.capacity_bytes is not None and settings.memory_fraction < 1:
             self._allowed_bytes = int(settings.memory_fraction * driver.capacity_bytes)
@@ -56,13 +57,14 @@ class CachingAllocator:
     def empty_cache(self) -> None:
         """Returns wholly free segments and pages. One live block is enough to keep a segment."""
         for small in (False, True):
-            blocks = self._cached_blocks(small)
-            for block in blocks:
-                if block.is_whole_segment:
-                    self._release(block)
-            for block in blocks:
-                if block.expandable:
-                    expandable.unmap_whole_pages(block, self.page_bytes(block.pool), self.driver)
+            self._give_back(self._cached_blocks(small))
+
+    def end_private_pool(self, number: int) -> None:
+        """Its owner, a MemPool or a CUDA graph, is gone, so its free segments go back now and at each later flush."""
+        self._ownerless_pools.add(number)
+        for pool in self._pools.values():
+            if pool.private == number:
+                self._give_back(list(pool.free_blocks()))
 
     # Reusing a cached block
 
@@ -124,6 +126,14 @@ class CachingAllocator:
 
     # Giving memory back
 
+    def _give_back(self, blocks: list[Block]) -> None:
+        for block in blocks:
+            if block.is_whole_segment:
+                self._release(block)
+        for block in blocks:
+            if block.expandable:
+                expandable.unmap_whole_pages(block, self.page_bytes(block.pool), self.driver)
+
     def _release(self, segment: Block) -> None:
         segment.pool.remove(segment)
         self.driver.free(segment.address, segment.size, segment.pool.key)
@@ -158,7 +168,8 @@ class CachingAllocator:
 
     def _cached_blocks(self, small: bool) -> list[Block]:
         """Private pools are left out: they keep their segments for as long as they have an owner."""
-        pools = [pool for _, pool in sorted(self._pools.items()) if pool.small == small and not pool.private]
+        flushed = {0, *self._ownerless_pools}
+        pools = [pool for _, pool in sorted(self._pools.items()) if pool.small == small and pool.private in flushed]
         return [block for pool in pools for block in pool.free_blocks()]
 
     # Bookkeeping, which is also what restoring a recorded state needs

@@ -75,14 +75,18 @@ def _arena_bytes(trace: Trace) -> int:
 
 
 def _schedule(trace: Trace, first: int, empty_cache_every: int) -> tuple[Ints, Ints]:
-    """The moment of each event, and what it is: `i` allocates row i, `~i` frees it, `len(trace)` empties the cache."""
+    """The moment of each event, and what it is.
+
+    `i` allocates row i, `~i` frees it, `len(trace)` empties the cache, and `len(trace) + n` ends private pool n.
+    """
     rows = np.arange(len(trace))
     freed = rows[trace.death <= trace.events]
     flushes = trace.empty_cache
     if empty_cache_every:  # just after the last event of a step
         flushes = np.append(flushes, trace.step_bounds[empty_cache_every:-1:empty_cache_every] - 1)
-    moments = np.concatenate([trace.birth[first:], trace.death[freed], flushes])
-    events = np.concatenate([rows[first:], ~freed, np.full(len(flushes), len(trace))])
+    ended = np.flatnonzero(trace.pool_ends)
+    moments = np.concatenate([trace.pool_ends[ended], trace.birth[first:], trace.death[freed], flushes])
+    events = np.concatenate([len(trace) + ended, rows[first:], ~freed, np.full(len(flushes), len(trace))])
     order = np.argsort(moments, kind="stable")
     return moments[order], events[order]
 
@@ -107,6 +111,9 @@ def play(
                 free(block)
         elif event == count:
             allocator.empty_cache()
+        elif event > count:
+            if isinstance(allocator, CachingAllocator):  # the others have no private pools
+                allocator.end_private_pool(event - count)
         elif block := allocate(sizes[event], streams[event], pools[event]):
             blocks[event], addresses[event], block_sizes[event] = block, block.address, block.size
     return Placement(

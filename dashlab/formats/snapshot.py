@@ -60,6 +60,16 @@ def segments_of(snapshot: Raw, device: int) -> list[Raw]:
     return [segment for segment in snapshot["segments"] if segment["device"] == device]
 
 
+def were_caught(events: list[Raw]) -> list[bool]:
+    """For each failed request, whether the error was caught: the program went on to ask for more than a scalar."""
+    failures = [position for position, event in enumerate(events) if event["action"] == "oom"]
+    if not failures:
+        return []
+    work = (i for i in reversed(range(len(events))) if events[i]["action"] == "alloc" and events[i]["size"] > 512)
+    last_work = max(next(work, 0), failures[-1])
+    return [bool(events[position].get("caught", position < last_work)) for position in failures]
+
+
 def devices_by_interest(snapshot: Raw) -> list[int]:
     """Devices that ran out of memory first, then by the length of their history and the memory that they hold."""
     reserved: Counter[int] = Counter()
@@ -72,8 +82,8 @@ def devices_by_interest(snapshot: Raw) -> list[int]:
     if len(devices) < 2:
         return devices
 
-    def interest(device: int) -> tuple[bool, int, int]:
+    def interest(device: int) -> tuple[bool, bool, int, int]:
         actions = Counter(event["action"] for event in traces.get(device, ()))
-        return "oom" in actions, actions["alloc"], reserved[device]
+        return not all(were_caught(traces.get(device, []))), "oom" in actions, actions["alloc"], reserved[device]
 
     return sorted(devices, key=interest, reverse=True)

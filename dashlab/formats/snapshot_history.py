@@ -6,16 +6,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from dashlab.formats.snapshot import Raw
+from dashlab.formats.snapshot import Raw, were_caught
+from dashlab.formats.snapshot_flushes import RELEASES
 from dashlab.formats.snapshot_labels import Annotation, StackTable, phases_at, steps_at, steps_from_stacks
-from dashlab.records import limits
 from dashlab.records.errors import InconsistentError
 from dashlab.records.placement import Action, DriverCall
 from dashlab.records.sizes import MIB, TIB
 from dashlab.records.trace import Interned, Ints, Trace, ints
 
 _DRIVER_ACTIONS = {action.name.lower(): action for action in Action}
-_RELEASES = ("segment_free", "segment_unmap")
 _NEVER = -1
 _LARGEST_BYTES = 1024 * TIB
 
@@ -29,18 +28,32 @@ class History:
     final_segments: list[DriverCall]
     calls: list[DriverCall]
     retries: list[int]
-    unexplained_flushes: list[int]  # listed as empty_cache calls, but a full device may have forced them
     device_free_bytes: list[int]
 
 
-def read_history(events: list[Raw], segments: list[Raw] | None, annotations: list[Annotation]) -> History:
-    """`segments` is the state after the last event, or None to go by the events alone."""
-    limits.EVENTS.check(len(events), "The snapshot has too many events")
-    reader = _Reader(segments or [])
-    reader.read_events(events)
+def read_history(
+    events: list[Raw], segments: list[Raw] | None, annotations: list[Annotation], forced: set[int]
+) -> History:
+    """`segments` is the state after the last event, or None to go by the events alone.
+
+    `forced` holds the positions of the releases that a full device forced.
+    """
+    reader = _Reader(segments or [], {id(events[position]) for position in forced}, were_caught(events))
+    reader.read_events(_with_ends_of_failed_requests(events))
     if segments is not None:
         reader.read_final_blocks(segments)
     return reader.finish(annotations)
+
+
+def _with_ends_of_failed_requests(events: list[Raw]) -> list[Raw]:
+    """An exported replay knows how long a failed request would have lived, and says so in `until_us`."""
+    failures = [event for event in events if event["action"] == "oom"]
+    ends = [
+        {"action": "end_of_failed_request", "failure": number, "time_us": event["until_us"]}
+        for number, event in enumerate(failures)
+        if "until_us" in event
+    ]
+    return sorted(events + ends, key=lambda event: event["time_us"]) if ends else events
 
 
 def _signed(address: int) -> int:
@@ -50,6 +63,8 @@ def _signed(address: int) -> int:
 @dataclass
 class _Reader:
     segments: list[Raw]
+    forced_ids: set[int]
+    caught: list[bool]  # for each failure
     moment: int = 0
     # One (address, size, birth, stream, stack, time) for each allocation, in the order in which they are met.
     rows: list[tuple[int, int, int, int, int, int]] = field(default_factory=list)
@@ -63,7 +78,7 @@ class _Reader:
     calls: list[DriverCall] = field(default_factory=list)
     retries: list[int] = field(default_factory=list)
     empty_cache: list[int] = field(default_factory=list)
-    unexplained_flushes: list[int] = field(default_factory=list)
+    pool_ends: dict[int, int] = field(default_factory=dict)
     stacks: StackTable = field(default_factory=StackTable)
     stream_numbers: dict[int, int] = field(default_factory=lambda: {0: 0})
     pool_numbers: dict[tuple[int, ...], int] = field(default_factory=lambda: {(0, 0): 0})
@@ -108,6 +123,9 @@ class _Reader:
                 self._add_failure(event)
             elif action in _DRIVER_ACTIONS:
                 waiting.append(event)
+            elif action == "end_of_failed_request":
+                self._end_moment(waiting, just_released)
+                deaths[self.failed[event["failure"]]], just_released = self.moment, None
         self._end_moment(waiting, just_released)
         self.moment -= 1
 
@@ -121,25 +139,23 @@ class _Reader:
 
     def _place_driver_events(self, events: list[Raw], request: Raw | None) -> None:
         """A flush that the program called for is a moment of its own. One that a request forced belongs to it."""
-        leading = next((i for i, event in enumerate(events) if event["action"] not in _RELEASES), len(events))
-        called = [i for i in range(leading) if _names_empty_cache(events[i])]
-        own = called[-1] + 1 if called else 0
-        if request is None:
-            own = len(events)
-        elif leading and not called and not events[0].get("frames") and request["action"] != "oom":
-            own = leading
-            self.unexplained_flushes.append(self.moment + 1)
+        called = [i for i, e in enumerate(events) if e["action"] in RELEASES and id(e) not in self.forced_ids]
+        own = len(events) if request is None else max(called, default=-1) + 1
         if own:
             self.moment += 1
-            self.calls += [self._driver_call(event, self.moment) for event in events[:own]]
-            if leading:
-                self.empty_cache.append(self.moment)
-        self.calls += [self._driver_call(event, self.moment + 1) for event in events[own:]]
-        if any(event["action"] in _RELEASES for event in events[own:]):
+        calls = [self._driver_call(event, self.moment + (i >= own)) for i, event in enumerate(events)]
+        self.calls += calls
+        releases = [call for call, event in zip(calls, events, strict=True) if event["action"] in RELEASES]
+        for call in releases:
+            if call.pool:
+                self.pool_ends.setdefault(call.pool, call.moment)
+        if any(call.moment == self.moment and not call.pool for call in releases):
+            self.empty_cache.append(self.moment)
+        if any(call.moment > self.moment for call in releases):
             self.retries.append(self.moment + 1)
 
     def _add_failure(self, event: Raw) -> None:
-        """The recording cannot say how long the tensor would have lived, so it is freed at once."""
+        """A recording cannot say how long the tensor would have lived, so it is freed at once."""
         self.failed.append(len(self.rows))
         self.device_free_bytes.append(int(event.get("device_free", 0)))
         if self.retries[-1:] != [self.moment]:
@@ -147,8 +163,11 @@ class _Reader:
         stack = self.stacks.number(event.get("frames", ()))
         size = min(event["size"], _LARGEST_BYTES)
         self.rows.append((0, size, self.moment, event["stream"], stack, event.get("time_us", 0)))
-        self.moment += 1
-        self.deaths.append(self.moment)
+        if "until_us" in event:
+            self.deaths.append(_NEVER)
+        else:
+            self.moment += 1
+            self.deaths.append(self.moment)
 
     def _add_inherited(self, raw: Raw, address: int, size: int, frames: list[Raw] | None = None) -> int:
         """An allocation made before the history began. A free event's stack is not the allocation's."""
@@ -255,6 +274,8 @@ class _Reader:
             tensor=Interned(zeros, [None]),
             shapes=[{} for _ in range(step.max(initial=-1) + 1)],
             empty_cache=ints(self.empty_cache),
+            caught=ints(self.rows[row][2] for row, caught in zip(self.failed, self.caught, strict=True) if caught),
+            pool_ends=ints(self.pool_ends.get(pool, 0) for pool in range(len(self.pool_numbers))),
         )
         return History(
             trace,
@@ -264,13 +285,8 @@ class _Reader:
             final_segments=self.final_segments,
             calls=self.calls,
             retries=self.retries,
-            unexplained_flushes=self.unexplained_flushes,
             device_free_bytes=self.device_free_bytes,
         )
-
-
-def _names_empty_cache(event: Raw) -> bool:
-    return any("emptyCache" in frame["name"] or frame["name"] == "empty_cache" for frame in event.get("frames", ()))
 
 
 def _live_blocks(segment: Raw) -> Iterator[tuple[int, Raw]]:

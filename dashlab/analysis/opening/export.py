@@ -6,6 +6,7 @@ import numpy as np
 
 from dashlab.allocators.settings import NO_LIMIT, parse_alloc_conf
 from dashlab.analysis.analysed_run import AnalysedRun
+from dashlab.analysis.opening.provenance import provenance_of
 from dashlab.formats.snapshot import Raw
 from dashlab.records.placement import Action
 from dashlab.records.trace import Frame
@@ -14,7 +15,8 @@ _REPLAY_BASE = 0x7F0000000000  # replayed addresses count down from 0, and real 
 
 
 def snapshot_bytes(analysed: AnalysedRun) -> bytes:
-    return pickle.dumps(as_snapshot(analysed), protocol=4)  # the newest that PyTorch's viewer reads
+    snapshot = as_snapshot(analysed) | provenance_of(analysed.run)
+    return pickle.dumps(snapshot, protocol=4)  # the newest that PyTorch's viewer reads
 
 
 def as_snapshot(analysed: AnalysedRun) -> Raw:
@@ -90,7 +92,7 @@ class _Exporter:
 
         def add(moment: int, action: str, size: int, stream: int, pool: int, frames: list[Raw], **more: int) -> None:
             fields = {"action": action, "size": size, "stream": stream, "pool_id": (0, pool), "frames": frames}
-            if 0 < moment <= trace.events:
+            if 0 < moment <= trace.events or action == "oom":
                 events.append(fields | more | {"time_us": moment})
 
         flushes = set(trace.empty_cache.tolist())
@@ -107,6 +109,7 @@ class _Exporter:
             add(call.moment, name, size=call.size, stream=call.stream, pool=call.pool, frames=frames, addr=address)
         driver_events, events = events, []
 
+        caught = set(trace.caught.tolist())
         free_bytes = iter(self.analysed.run.device_free_bytes if placement.origin == "recorded" else ())
         columns = (trace.birth, trace.release, trace.death, trace.size, trace.stream, trace.pool)
         for row, (birth, release, death, *request) in enumerate(zip(*(c.tolist() for c in columns), strict=True)):
@@ -118,8 +121,10 @@ class _Exporter:
                     add(moment, action, size=size, stream=stream, pool=pool, frames=frames, addr=address)
             else:
                 room = (placement.choice.capacity_bytes or 0) - int(self.analysed.usage.reserved[birth])
-                device_free = next(free_bytes, max(0, room))
-                add(birth, "oom", size=size, stream=stream, pool=pool, frames=frames, device_free=device_free)
+                failure = {"device_free": next(free_bytes, max(0, room)), "caught": int(birth in caught)}
+                if placement.origin == "replayed":
+                    failure["until_us"] = death
+                add(birth, "oom", size=size, stream=stream, pool=pool, frames=frames, **failure)
         # At one moment, the driver is called before an allocation and after a free.
         freeing = set(trace.death.tolist())
         late = [event for event in driver_events if event["time_us"] in freeing]

@@ -5,16 +5,21 @@ from dataclasses import replace
 import numpy as np
 
 from dashlab.allocators.check import check_against_recording
-from dashlab.allocators.settings import AllocatorSettings, parse_alloc_conf
+from dashlab.allocators.settings import NO_LIMIT, AllocatorSettings, parse_alloc_conf
 from dashlab.analysis.opening.block_sizes import infer_block_sizes
+from dashlab.analysis.opening.provenance import read_provenance, with_provenance
 from dashlab.analysis.opening.recorded_settings import recorded_alloc_conf
 from dashlab.analysis.spans import AddressSpace, find_spans
-from dashlab.formats.snapshot import Raw, devices_by_interest, events_of, segments_of
+from dashlab.formats.snapshot import Raw, devices_by_interest, events_of, segments_of, were_caught
+from dashlab.formats.snapshot_flushes import DeviceFacts, device_had_room, find_flushes
 from dashlab.formats.snapshot_history import History, read_history
 from dashlab.formats.snapshot_labels import read_annotations
+from dashlab.records import limits
 from dashlab.records.errors import InconsistentError, InputError
 from dashlab.records.placement import SMALL_PAGE_BYTES, Action, AllocatorChoice, DriverCall, DriverLog, Placement
+from dashlab.records.plurals import count_of
 from dashlab.records.run import Run, Source
+from dashlab.records.sizes import format_size
 from dashlab.records.trace import ints
 
 NO_HISTORY = (
@@ -22,9 +27,25 @@ NO_HISTORY = (
     "torch.cuda.memory._record_memory_history() before the work, or wrap the work in dashlab.record()."
 )
 
+_DOUBTFUL_FLUSHES = (
+    "The snapshot cannot tell whether a full device forced {} of the cache. Replays assume that it did not, and have "
+    "no limit on memory. A history with context='all' and stacks='all' would tell."
+)
+_FLUSHES_AT_A_CEILING = (
+    "The cache was emptied {:,} times, each time just as it would have passed its peak. The snapshot does not say "
+    "why. Replays assume that the device was full, and take the peak as its capacity."
+)
+_UNKNOWN_CAP = (
+    "The device had room for the request that failed, so the process was probably capped by a memory fraction. The "
+    "snapshot does not give that cap. Replays assume {}, and the real cap may be higher."
+)
 
-def run_from_snapshot(snapshot: Raw, name: str, device_index: int | None = None, torch_version: str = "") -> Run:
+
+def run_from_snapshot(
+    snapshot: Raw, name: str, device_index: int | None = None, torch_version: str = "", facts: DeviceFacts | None = None
+) -> Run:
     try:
+        provenance = read_provenance(snapshot, name)
         devices = devices_by_interest(snapshot)
         if device_index is not None and device_index not in devices:
             listed = ", ".join(map(str, sorted(devices))) or "none"
@@ -40,7 +61,10 @@ def run_from_snapshot(snapshot: Raw, name: str, device_index: int | None = None,
             device_index=device,
             labels_inferred=True,
         )
-        return _best_reading(snapshot, source, device)
+        if provenance:
+            return with_provenance(_best_reading(snapshot, source, device, provenance.facts), provenance)
+        run = _best_reading(snapshot, source, device, facts or DeviceFacts())
+        return replace(run, warnings=_failures_elsewhere(snapshot, devices, device) + run.warnings)
     except InputError:
         raise
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
@@ -50,22 +74,26 @@ def run_from_snapshot(snapshot: Raw, name: str, device_index: int | None = None,
         raise InputError(f"{name} is not laid out as a PyTorch memory snapshot: {detail}.") from error
 
 
-def _best_reading(snapshot: Raw, source: Source, device: int) -> Run:
+def _failures_elsewhere(snapshot: Raw, devices: list[int], shown: int) -> list[str]:
+    warnings = []
+    for device in devices:
+        if device != shown and (caught := were_caught(events_of(snapshot, device))):
+            what = "had a request fail, and the program went on" if all(caught) else "ran out of memory"
+            warnings.append(f"The device cuda:{device} {what}. These figures are those of cuda:{shown}.")
+    return warnings
+
+
+def _best_reading(snapshot: Raw, source: Source, device: int, facts: DeviceFacts) -> Run:
     """Where the history and the final segments contradict each other, either may still be sound alone."""
     events, segments = events_of(snapshot, device), segments_of(snapshot, device)
-    annotations = read_annotations(snapshot, device)
+    limits.EVENTS.check(len(events), "The snapshot has too many events")
     try:
-        return _complete(read_history(events, segments, annotations), snapshot, source, from_empty=False)
+        return _complete(events, segments, snapshot, source, facts)
     except InconsistentError as error:
         cause = str(error)
     for kept_events, kept_segments, shown in ((events, None, "history"), ([], segments, "final state")):
         try:
-            run = _complete(
-                read_history(kept_events, kept_segments, annotations),
-                snapshot,
-                source,
-                from_empty=kept_segments is None,
-            )
+            run = _complete(kept_events, kept_segments, snapshot, source, facts)
         except InconsistentError:
             continue
         warning = f"The snapshot's segments do not match its history: {cause}. Only the {shown} is shown."
@@ -73,14 +101,21 @@ def _best_reading(snapshot: Raw, source: Source, device: int) -> Run:
     raise InconsistentError(f"{source.name} is inconsistent, and cannot have come from a real allocator: {cause}.")
 
 
-def _complete(history: History, snapshot: Raw, source: Source, from_empty: bool) -> Run:
-    every_call = history.calls + history.final_segments
-    saw_expandable = any(call.action >= Action.SEGMENT_MAP for call in every_call) if every_call else None
-    alloc_conf, warnings = recorded_alloc_conf(snapshot, saw_expandable)
+def _complete(events: list[Raw], segments: list[Raw] | None, snapshot: Raw, source: Source, facts: DeviceFacts) -> Run:
+    """With None for the final segments, the history is taken to start from an empty allocator."""
+    alloc_conf, warnings = recorded_alloc_conf(snapshot, _saw_expandable(events, segments or []))
     settings = parse_alloc_conf(alloc_conf)
+    splits_freely = settings.max_split_bytes == NO_LIMIT
+    if not splits_freely or settings.garbage_collection_threshold:
+        facts = replace(facts, retries=None)  # torch does not count the releases that these settings make
+    flushes = find_flushes(events, segments or [], facts, splits_freely)
+    if flushes.doubtful:
+        warnings.append(_DOUBTFUL_FLUSHES.format(count_of(flushes.doubtful, "release")))
+    if flushes.at_a_ceiling:
+        warnings.append(_FLUSHES_AT_A_CEILING.format(flushes.at_a_ceiling))
 
-    inherited = [] if from_empty else _initial_segments(history, settings)
-    history = _explain_flushes(history, sum(segment.size for segment in inherited))
+    history = read_history(events, segments, read_annotations(snapshot, source.device_index or 0), flushes.forced)
+    inherited = [] if segments is None else _initial_segments(history, settings)
     trace = history.trace
     placement = Placement(
         "recorded",
@@ -93,11 +128,21 @@ def _complete(history: History, snapshot: Raw, source: Source, from_empty: bool)
         large_page_bytes=settings.large_segment_bytes,
     )
     placement = replace(placement, block_size=infer_block_sizes(history, find_spans(trace, placement), settings))
-    choice = replace(placement.choice, capacity_bytes=_implied_capacity(history, placement, settings))
+    capacity_bytes, assumptions = _find_capacity(history, placement, settings, facts.capacity_bytes)
+    warnings += assumptions
+    choice = replace(placement.choice, capacity_bytes=capacity_bytes)
     placement, match = check_against_recording(trace, replace(placement, choice=choice), source.torch_version)
     if match is None and not len(history.failed):
         warnings.append(NO_HISTORY)
     return Run(source, trace, placement, match, history.device_free_bytes, warnings=warnings)
+
+
+def _saw_expandable(events: list[Raw], segments: list[Raw]) -> bool | None:
+    """None if there is no segment to go by."""
+    actions = {event["action"] for event in events}
+    if actions & {"segment_map", "segment_unmap"} or any(segment.get("is_expandable") for segment in segments):
+        return True
+    return False if segments or actions & {"segment_alloc", "segment_free"} else None
 
 
 def _initial_segments(history: History, settings: AllocatorSettings) -> list[DriverCall]:
@@ -125,38 +170,26 @@ def _initial_segments(history: History, settings: AllocatorSettings) -> list[Dri
     return segments
 
 
-def _explain_flushes(history: History, reserved_at_start: int) -> History:
-    """Flushes with no stack were forced only if each fits a full device: cache and request would pass the peak."""
-    if not history.unexplained_flushes:
-        return history
-    log = DriverLog.of(history.calls)
-    reserved = reserved_at_start + log.change.cumsum()
-    peak = max(reserved_at_start, reserved.max())
-    for moment in history.unexplained_flushes:
-        released, taken = (slice(*np.searchsorted(log.moment, [at, at + 1])) for at in (moment, moment + 1))
-        before = reserved[released.start] + log.size[released.start]
-        wanted = log.size[taken].sum()
-        if before + wanted <= peak or log.size[released].max() >= wanted:
-            return history
-    forced = set(history.unexplained_flushes)
-    return replace(
-        history,
-        trace=replace(history.trace, empty_cache=np.setdiff1d(history.trace.empty_cache, ints(forced))),
-        calls=[call._replace(moment=call.moment + 1) if call.moment in forced else call for call in history.calls],
-        retries=sorted(history.retries + [moment + 1 for moment in forced]),
-    )
-
-
-def _implied_capacity(history: History, placement: Placement, settings: AllocatorSettings) -> int | None:
-    """A failure states the usable capacity. A forced flush shows only that it is little above the peak."""
-    if not history.retries:
-        return None
-    log = placement.driver
+def _find_capacity(
+    history: History, placement: Placement, settings: AllocatorSettings, known_bytes: int | None
+) -> tuple[int | None, list[str]]:
+    """The capacity, and what was assumed to find it. A forced flush shows only that it is little above the peak."""
+    if not history.retries and known_bytes is None:
+        return None, []
+    trace, log, fraction = history.trace, placement.driver, settings.memory_fraction or 1
     reserved = np.append(0, log.change.cumsum())
-    usable = int(reserved.max())
+    peak, assumptions = int(reserved.max()), []
+    usable = max(peak, known_bytes or 0)
     if len(history.failed):
-        row = history.failed[0]
-        held = int(reserved[np.searchsorted(log.moment, history.trace.birth[row], side="right")])
-        # With room on the device, it was a memory fraction that refused the request.
-        usable = max(usable, held + min(history.device_free_bytes[0], int(history.trace.size[row]) - 1))
-    return int(np.ceil(usable / (settings.memory_fraction or 1))) or None
+        failure = int(np.isin(trace.birth[history.failed], trace.caught).argmin())  # the first that was not caught
+        row, free = history.failed[failure], history.device_free_bytes[failure]
+        held, asked = int(reserved[np.searchsorted(log.moment, trace.birth[row], side="right")]), int(trace.size[row])
+        if not device_had_room(free, asked):
+            usable = max(peak, held + min(free, asked - 1))
+        elif known_bytes is None and fraction < 1:
+            usable = max(peak, min(int(fraction * (held + free)), held + asked - 1))
+        elif known_bytes is None:
+            # Any higher guess would let a setting seem to get past the failure by saving a few bytes.
+            usable = max(peak, asked - 1)
+            assumptions.append(_UNKNOWN_CAP.format(format_size(usable)))
+    return int(np.ceil(usable / fraction)) or None, assumptions

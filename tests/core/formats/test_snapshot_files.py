@@ -138,5 +138,5 @@ def test_torchs_own_tools_read_an_exported_run(cli, tmp_path):
     assert "transformer.py" in _memory_viz.memory(snapshot, format_flamegraph=str)
     assert _memory_viz.trace(snapshot).count("\ndel ") > 500
     reopened = open_file(tmp_path / "run.pickle", "run")
-    assert (reopened.placement_match, len(reopened.trace.shapes)) == (1, 2)
+    assert (reopened.source.requests, len(reopened.trace.shapes)) == ("measured on CPU", 2)
     assert {"forward", "backward", "optimizer"} <= set(reopened.trace.phase.values)

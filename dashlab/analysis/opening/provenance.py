@@ -1,0 +1,77 @@
+"""What an exported snapshot says of where its figures came from, under a key that other tools ignore."""
+
+import json
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import msgspec
+
+from dashlab.allocators.replay import check_choice
+from dashlab.formats.snapshot import Raw
+from dashlab.formats.snapshot_flushes import DeviceFacts
+from dashlab.records.errors import InputError
+from dashlab.records.placement import AllocatorChoice
+from dashlab.records.run import Run, Source
+from dashlab.records.trace import Shape, ints
+
+KEY = "dashlab"
+
+
+@dataclass(frozen=True)
+class Provenance:
+    source: Source
+    origin: Literal["recorded", "replayed"]
+    choice: AllocatorChoice
+    retries: int
+    placement_match: float | None
+    device_free_bytes: list[int]
+    shapes: list[Shape]
+    warnings: list[str]
+
+    @property
+    def facts(self) -> DeviceFacts:
+        return DeviceFacts(self.retries, self.choice.capacity_bytes)
+
+
+def provenance_of(run: Run) -> Raw:
+    placement = run.placement
+    provenance = Provenance(
+        source=run.source,
+        origin=placement.origin,
+        choice=placement.choice,
+        retries=len(placement.retries),
+        placement_match=run.placement_match,
+        device_free_bytes=run.device_free_bytes,
+        shapes=run.trace.shapes,
+        warnings=run.warnings,
+    )
+    # As text, because the unpickler in PyTorch's viewer knows only the types that torch itself writes.
+    return {KEY: json.dumps(msgspec.to_builtins(provenance))}
+
+
+def read_provenance(snapshot: Raw, name: str) -> Provenance | None:
+    if KEY not in snapshot:
+        return None
+    try:
+        provenance = msgspec.convert(json.loads(snapshot[KEY]), Provenance)
+    except (json.JSONDecodeError, msgspec.ValidationError) as error:
+        raise InputError(f"{name} was exported by dashlab, and its note of where it came from is damaged.") from error
+    check_choice(provenance.choice)
+    return provenance
+
+
+def with_provenance(run: Run, provenance: Provenance) -> Run:
+    trace, placement = run.trace, replace(run.placement, origin=provenance.origin, choice=provenance.choice)
+    if len(provenance.shapes) >= len(trace.shapes):
+        trace = replace(trace, shapes=provenance.shapes)
+    if provenance.choice.allocator != "caching" or provenance.choice.empty_cache_every:
+        trace = replace(trace, empty_cache=ints())  # these releases were the replay's, not the program's
+    return replace(
+        run,
+        source=replace(provenance.source, name=run.source.name, devices=[], labels_inferred=True),
+        trace=trace,
+        placement=placement,
+        placement_match=provenance.placement_match,
+        device_free_bytes=provenance.device_free_bytes,
+        warnings=provenance.warnings,
+    )
