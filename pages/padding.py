@@ -28,7 +28,8 @@ try:
     for tab, view in zip(tabs, VIEWS.values(), strict=True):
         if tab.open:
             with tab, st.container(gap="xsmall"):
-                view(padding_controls(), header)
+                if choice := padding_controls():
+                    view(choice, header)
     if alignment.open:
         with alignment, st.container(gap="xsmall"):
             alignment_view(header)

@@ -71,7 +71,8 @@ class LengthLog:
             return [f"{self.name} does not give a unit of time, so its lengths feed the model as they are."]
         if self.parts == 1 or self.per_second:
             return []
-        return [f"Each second of {self.name} is assumed to be {USUAL_PER_SECOND} of the model's frames or tokens."]
+        assumed = f"Each second of {self.name} is assumed to be {USUAL_PER_SECOND} of the model's frames or tokens."
+        return [f"{assumed} If it takes another number per second, set that."]
 
     @property
     def skipped_rows(self) -> int:

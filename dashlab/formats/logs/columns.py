@@ -10,14 +10,14 @@ from typing import Any
 from dashlab.formats.logs import names
 from dashlab.formats.logs.cells import image_sides, is_fraction, is_missing, is_number, rough_value
 from dashlab.formats.logs.lists import as_list, shape_of, varying_dimensions
-from dashlab.formats.logs.names import Fit
+from dashlab.formats.logs.names import NameFit
 
 
 @dataclass(frozen=True)
 class Column:
     name: str
     position: int  # of its cell in a row, which the sizes of one shape share
-    fit: Fit
+    fit: NameFit
     values: tuple[float | None, ...] = ()  # of its first rows; empty if it holds no numbers
     pick: Callable[[Any], Any] | None = None  # gives the length in a cell that is a list or a shape
     note: str = ""  # on how it is read
@@ -45,12 +45,12 @@ def read_column(name: str, position: int, cells: list[Any], meaning: str) -> lis
         if len(varying) == 1:
             note = f"{name} holds shapes such as {' × '.join(shapes[0])}, and the size that varies is the length"
             size = _picking(column, partial(_part, shape_of, varying[0], len(shapes[0])), cells, note)
-            return [replace(size, fit=max(column.fit, Fit.POSSIBLE))]
+            return [replace(size, fit=max(column.fit, NameFit.POSSIBLE))]
         return [column, *_parts(column, [f"{name}[{i}]" for i in range(len(shapes[0]))], shape_of, cells, "")]
     if _mostly(lambda cell: as_list(cell) and not is_number(cell), cells):
         return [_list_column(column, cells)]
     if _counts_rows(cells) and not re.search("len|tokens", meaning, re.IGNORECASE):
-        column = replace(column, fit=Fit.BOOKKEEPING)
+        column = replace(column, fit=NameFit.BOOKKEEPING)
     return [replace(column, values=tuple(map(rough_value, cells)), is_fractional=_mostly(is_fraction, cells))]
 
 
@@ -86,7 +86,9 @@ def _parts(
     column: Column, titles: list[str], split: Callable[[Any], tuple[str, ...]], cells: list[Any], note: str
 ) -> list[Column]:
     return [
-        _picking(replace(column, name=title, fit=Fit.UNKNOWN), partial(_part, split, index, len(titles)), cells, note)
+        _picking(
+            replace(column, name=title, fit=NameFit.UNKNOWN), partial(_part, split, index, len(titles)), cells, note
+        )
         for index, title in enumerate(titles)
     ]
 
@@ -99,11 +101,11 @@ def _part(split: Callable[[Any], tuple[str, ...]], index: int, count: int, cell:
 
 def _list_column(column: Column, cells: list[Any]) -> Column:
     lists = [listed for cell in cells if (listed := as_list(cell))]
-    fit = Fit.OTHER_QUANTITY if any(listed.of_records for listed in lists) else names.fit_of_lists(column.meaning)
+    fit = NameFit.OTHER_QUANTITY if any(listed.of_records for listed in lists) else names.fit_of_lists(column.meaning)
     if not names.means_mask(column.meaning):
         return _picking(replace(column, fit=fit), _length_of, cells, f"a length is that of the list in {column.name}")
     if any(listed.nonzero < listed.length for listed in lists):
-        fit = Fit.UNPADDED_LENGTH
+        fit = NameFit.UNPADDED_LENGTH
     return _picking(replace(column, fit=fit), _unmasked, cells, f"a length is the number of ones in {column.name}")
 
 

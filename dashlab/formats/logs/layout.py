@@ -10,7 +10,7 @@ from dashlab.formats.logs import choosing
 from dashlab.formats.logs.cells import is_missing
 from dashlab.formats.logs.columns import Column, holds_value, read_column
 from dashlab.formats.logs.files import Row
-from dashlab.formats.logs.names import Fit, fit_of_numbers, means_duration, means_tally
+from dashlab.formats.logs.names import NameFit, fit_of_numbers, means_duration, means_tally
 from dashlab.records.errors import InputError
 
 _LATEST_HEADER = 50
@@ -36,7 +36,7 @@ class LogLayout:
     def numeric(self) -> list[str]:
         """The columns that are offered: those of numbers or lists, other than row numbers and times."""
         numeric = [column for column in self.columns if column.values]
-        return [column.name for column in [c for c in numeric if c.fit != Fit.BOOKKEEPING] or numeric]
+        return [column.name for column in [c for c in numeric if c.fit != NameFit.BOOKKEEPING] or numeric]
 
     def find(self, wanted: str, log_name: str) -> Column:
         """By its exact name, else regardless of case and punctuation, else by its position from 1."""

@@ -45,7 +45,7 @@ class LogFile:
         if wanted:
             return self._read(wanted, [])
         if not (likely := self.layout.likely()):
-            raise InputError(f"Say which column of {self.name} holds the lengths: {self._offered()}.")
+            raise InputError(self.which_column())
         return self._read(likely, self._choice_notes(likely, likely))
 
     def read_for(self, wanted: dict[str, str]) -> LengthLog:
@@ -60,6 +60,9 @@ class LogFile:
             chosen[dimension] = column
         guessed = [column for dimension, column in chosen.items() if not wanted[dimension]]
         return self._read(list(chosen.values()), self._choice_notes(guessed, list(chosen.values())))
+
+    def which_column(self) -> str:
+        return f"Say which column of {self.name} holds the lengths: {self._offered()}."
 
     def _offered(self) -> str:
         return ", ".join(name[:40] for name in self.layout.numeric[:30])
@@ -140,7 +143,7 @@ class _Lengths:
         if column.note:
             self.notes.append(f"In {log_name}, {column.note}.")
         fractions = np.array([type(number) is float for number in numbers], bool)[codes].sum()
-        may_be_duration = column.fit >= names.Fit.UNKNOWN and not names.means_count(column.meaning)
+        may_be_duration = column.fit >= names.NameFit.UNKNOWN and not names.means_count(column.meaning)
         if fractions and (is_duration or (may_be_duration and fractions > max(1, _STRAY_FRACTIONS * len(codes)))):
             lengths = self._durations(numbers)
         else:

@@ -5,7 +5,7 @@ import unicodedata
 from enum import IntEnum
 
 
-class Fit(IntEnum):
+class NameFit(IntEnum):
     """How well a name suits the length of a request."""
 
     BOOKKEEPING = 0  # identifiers, times and files
@@ -59,36 +59,36 @@ def words_of(name: str) -> str:
     return " ".join(re.findall(r"[^\W\d_]+", unaccented))
 
 
-def fit_of_numbers(name: str) -> Fit:
+def fit_of_numbers(name: str) -> NameFit:
     words = words_of(name)
     if _BOOKKEEPING.search(words):
-        return Fit.BOOKKEEPING
+        return NameFit.BOOKKEEPING
     if _OTHER_QUANTITY.search(words.replace("duration min", "duration")) or re.search(r"\b(ids|mask)\b", words):
-        return Fit.OTHER_QUANTITY
+        return NameFit.OTHER_QUANTITY
     if _PARTIAL.search(words):
-        return Fit.RELATED
+        return NameFit.RELATED
     if _LENGTH.search(words) or _DURATION.search(words):
         if _REPLY.search(words):
-            return Fit.RELATED
+            return NameFit.RELATED
         is_latency = "request" in words and _DURATION.search(words)
-        return Fit.REQUEST_LENGTH if _REQUEST.search(words) and not is_latency else Fit.LENGTH
+        return NameFit.REQUEST_LENGTH if _REQUEST.search(words) and not is_latency else NameFit.LENGTH
     if _REQUEST.fullmatch(words.removesuffix(" size")) and words != "request":
-        return Fit.LENGTH
-    return Fit.POSSIBLE if _POSSIBLE.search(words) else Fit.UNKNOWN
+        return NameFit.LENGTH
+    return NameFit.POSSIBLE if _POSSIBLE.search(words) else NameFit.UNKNOWN
 
 
-def fit_of_lists(name: str) -> Fit:
+def fit_of_lists(name: str) -> NameFit:
     """A list of lengths or of durations is not itself as long as a request."""
     words = words_of(name)
     if _REPLY.search(words):
-        return Fit.RELATED
+        return NameFit.RELATED
     if _DURATION.search(words) or re.search(r"\b(\w*(lens?|lengths?)|sizes)\b", words):
-        return Fit.OTHER_QUANTITY
+        return NameFit.OTHER_QUANTITY
     if _MASK.search(words) or "type ids" in words:
-        return Fit.RELATED
+        return NameFit.RELATED
     if _REQUEST.search(words):
-        return Fit.REQUEST_LENGTH
-    return Fit.LENGTH if _TOKENS.search(words) or _LENGTH.search(words) else Fit.POSSIBLE
+        return NameFit.REQUEST_LENGTH
+    return NameFit.LENGTH if _TOKENS.search(words) or _LENGTH.search(words) else NameFit.POSSIBLE
 
 
 def means_tokens(name: str) -> bool:

@@ -1,6 +1,6 @@
 """Ways to put requests into padded batches. Sizes are requests × sides: one side for a length, two for an image."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -34,12 +34,29 @@ class Batches:
     rows: Ints
     padded: Ints  # batches × sides
     full_rows: int | None  # the batch size, unless it varies by design
+    arrived: Ints | None = None  # the requests in each, where `rows` has been made larger by repeating them
 
     def __len__(self) -> int:
         return len(self.starts)
 
     def members(self, index: int) -> Ints:
-        return self.sizes[self.order[self.starts[index] : self.starts[index] + self.rows[index]]]
+        count = (self.rows if self.arrived is None else self.arrived)[index]
+        return self.sizes[self.order[self.starts[index] + np.arange(self.rows[index]) % count]]
+
+    def filled(self) -> "Batches":
+        """As they are once traffic goes on: a batch that is short only because the log ends is made a full one."""
+        if self.full_rows is None:
+            return self
+        return replace(self, rows=np.full_like(self.rows, self.full_rows), arrived=self.rows)
+
+    def shape_numbers(self) -> Ints:
+        """Equal for batches of one shape, counting from 0. A short batch has the shape of a full one."""
+        key, *columns = self.padded.T
+        if self.full_rows is None:
+            columns.append(self.rows)
+        for column in columns:
+            key = distinct(key)[1] * (int(column.max()) + 1) + column
+        return distinct(key)[1]
 
     @cached_property
     def padded_elements(self) -> Floats:

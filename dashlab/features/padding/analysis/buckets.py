@@ -1,5 +1,6 @@
 """The exactly best bucket boundaries for a set of lengths, for every number of buckets up to a limit."""
 
+import re
 from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
@@ -8,11 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dashlab.records.errors import InputError
+from dashlab.records.lengths import LONGEST
+from dashlab.records.shapes import parse_sizes
 from dashlab.records.trace import Ints
 
 Cost = Callable[[Any], Any]  # of one request, by its padded size; it must not fall as the size rises
 MOST_BUCKETS = 1024
 _MOST_CELLS = 50_000_000
+_DURATION = re.compile(r"\d{1,6}(\.\d{0,3})?|\.\d{1,3}", re.ASCII)
 
 
 def round_up(sizes: Any, multiple: int) -> Any:
@@ -116,8 +120,27 @@ def gaps(boundaries: list[int]) -> list[tuple[int, int]]:
     return [(low + 1, (high - 1) // 2) for low, high in pairwise(boundaries) if high > 2 * (low + 1)]
 
 
-def parse_boundaries(text: str) -> tuple[int, ...]:
-    parts = text.strip().strip("[]()").replace(",", " ").split()
-    if not all(part.isdecimal() and len(part) < 10 and int(part) > 0 for part in parts) or len(parts) > MOST_BUCKETS:
-        raise InputError(f"Cannot read {text[:60]!r} as a list of sizes. Write whole numbers, as in 128,512,2048.")
-    return tuple(sorted(set(map(int, parts))))
+def parse_boundaries(text: str, of_time: bool = False) -> tuple[float, ...]:
+    """Rising and distinct. Only durations may have fractions."""
+    if not (listed := text.strip().strip("[]()").strip()):
+        return ()
+    lengths = _durations(listed) if of_time else parse_sizes(listed)
+    if not all(0 < length <= LONGEST for length in lengths) or len(lengths) > MOST_BUCKETS:
+        raise InputError(f"A list can have up to {MOST_BUCKETS:,} sizes, each above 0 and at most {LONGEST:,}.")
+    return tuple(sorted(set(lengths)))
+
+
+def _durations(text: str) -> list[float]:
+    """Commas that are set in two ways, as in `2,5; 7,5`, may be decimal ones, and are refused."""
+    parts = re.split(r"\s*[,;]\s*|\s+", text.rstrip(",; "))
+    if not all(map(_DURATION.fullmatch, parts)) or (re.search(r"\d,\d", text) and re.search(r"[\s;]", text)):
+        raise InputError(
+            f"Cannot read {text[:60]!r} as a list of durations. Write them with at most three decimals, as in "
+            "2.5, 5, 10."
+        )
+    return [as_length(float(part)) for part in parts]
+
+
+def as_length(number: float) -> float:
+    """Without a decimal point if it is whole, so that it prints as it was typed."""
+    return int(number) if number % 1 == 0 else number

@@ -23,18 +23,26 @@ DESCRIPTIONS: dict[Kind, str] = {
 
 @dataclass(frozen=True)
 class Policy:
-    """Fields that its kind does not use stay at their defaults, so that equal policies share their results."""
+    """Fields that its kind does not use stay at their defaults, so that equal policies share their results.
+
+    Multiples, boundaries and the budget are in the log's own unit, so those for durations may have fractions.
+    """
 
     kind: Kind
     batch: int = 1
     count: int = 0
-    multiple: int = 1
-    boundaries: tuple[int, ...] = ()
+    multiple: float = 0  # 0 for none
+    boundaries: tuple[float, ...] = ()
     window: int = 0
-    budget: int = 0
+    budget: float = 0
     long_side: int = 0
     by_flops: bool = False
     mixed: bool = False  # batched on arrival and padded to the bucket of the longest, rather than queued by bucket
+    unit: str = ""  # of time, for its name
+
+    @property
+    def has_fixed_shapes(self) -> bool:
+        return self.kind in ("powers", "maximum", "own", "best", "resize", "aspect")
 
     @property
     def name(self) -> str:
@@ -43,16 +51,19 @@ class Policy:
         return {
             "none": "No padding",
             "longest": "Longest in the batch",
-            "multiple": f"Multiple of {self.multiple:,}",
+            "multiple": f"Multiple of {self._with_unit(self.multiple)}",
             "powers": f"{self.count} {powers} of two" if self.count else "Powers of two",
             "maximum": "The maximum",
             "own": "Your buckets",
             "best": f"Best {self.count} {buckets}",
             "sorted": f"Sorted within {self.window:,}",
-            "budget": f"Budget of {self.budget:,}",
+            "budget": f"Budget of {self._with_unit(self.budget)}",
             "resize": f"Long side {self.long_side:,}, square",
             "aspect": f"Long side {self.long_side:,}, {self.count} {buckets}",
         }[self.kind]
+
+    def _with_unit(self, length: float) -> str:
+        return f"{length:,} {self.unit.removesuffix('s') if length == 1 else self.unit}".strip()
 
     @property
     def description(self) -> str:
@@ -68,14 +79,15 @@ class Policy:
 class PolicySettings:
     batch: int = 16
     count: int = 8
-    multiple_of: int = 1  # of the planned boundaries
+    multiple_of: float = 0  # of the planned boundaries; 0 for none
     by_flops: bool = False  # what the planner minimises
     mixed: bool = False
-    multiples: tuple[int, ...] = (8, 64)
-    boundaries: tuple[int, ...] = ()
+    multiples: tuple[float, ...] = (8, 64)
+    boundaries: tuple[float, ...] = ()
     window: int = 256
-    budget: int = 0  # 0 for the power of two that holds a batch of average requests
+    budget: float = 0  # 0 for the power of two that holds a batch of average requests
     long_side: int = 224
+    unit: str = ""  # of time, where lengths have fractions
 
     def planned(self, images: bool) -> Policy:
         if images:
@@ -86,13 +98,13 @@ class PolicySettings:
 
     def policies(self, images: bool, mean_elements: float) -> list[Policy]:
         batch = self.batch
-        budget = self.budget or 1 << (round(batch * mean_elements) - 1).bit_length()
+        budget = self.budget or 1 << (max(1, round(batch * mean_elements)) - 1).bit_length()
         found = [Policy("none"), Policy("longest", batch)]
-        found += [Policy("multiple", batch, multiple=multiple) for multiple in dict.fromkeys(self.multiples)]
+        found += [Policy("multiple", batch, multiple=step, unit=self.unit) for step in dict.fromkeys(self.multiples)]
         found += [Policy("maximum", batch), Policy("powers", batch, 0 if images else self.count, mixed=self.mixed)]
         if images:
             found.append(Policy("resize", batch, long_side=self.long_side))
         elif self.boundaries:
             found.append(Policy("own", batch, boundaries=self.boundaries, mixed=self.mixed))
         found += [self.planned(images), Policy("sorted", batch, window=self.window)]
-        return [*found, Policy("budget", window=self.window, budget=budget)]
+        return [*found, Policy("budget", window=self.window, budget=budget, unit=self.unit)]

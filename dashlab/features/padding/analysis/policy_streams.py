@@ -15,11 +15,12 @@ from dashlab.records import limits
 from dashlab.records.errors import InputError
 from dashlab.records.lengths import LengthLog
 from dashlab.records.placement import AllocatorChoice
-from dashlab.records.shapes import DEFAULT_STEPS, Range, ShapeStream
+from dashlab.records.shapes import DEFAULT_STEPS, Range, ShapeStream, is_log
 from dashlab.records.specs import Record
 from dashlab.records.trace import Ints
 
 TIMED_BATCHES = 5
+LARGEST_BATCH = 2**16
 _BATCH = re.compile(r".*batch.*|b|bs|n", re.IGNORECASE)
 _SIDES = [re.compile(side, re.IGNORECASE) for side in (r".*height.*|h", r".*width.*|w")]
 
@@ -47,7 +48,8 @@ def find_feed(stream: ShapeStream, columns: list[str] | None = None, wanted: str
     if wanted and wanted not in sizes:
         raise InputError(f"The model has no dimension {wanted!r}. Its dimensions: {', '.join(sizes)}.")
     batch = next(filter(_BATCH.fullmatch, sizes), None)
-    names = sorted((name for name in sizes if name != batch), key=lambda name: sizes[name][0] == sizes[name][1])
+    names = [name for name in sizes if name != batch]
+    names.sort(key=lambda name: (not is_log(stream.dimensions[name]), sizes[name][0] == sizes[name][1]))
     varying = [name for name in names if sizes[name][0] < sizes[name][1]]
     lengths = [wanted] if wanted else names[:1] or list(sizes)
     sides = [name for side in _SIDES for name in names if side.fullmatch(name)]
@@ -58,6 +60,15 @@ def find_feed(stream: ShapeStream, columns: list[str] | None = None, wanted: str
     elif not columns and not wanted and len(sides) == 2 and len(set(sides) & set(varying)) != 1:
         lengths = sides
     return Feed(lengths, None if batch in lengths else batch, {name: high for name, (_, high) in sizes.items()})
+
+
+def padded_columns(columns: dict[str, str], wanted: str | None = None) -> list[str]:
+    """Of the columns that feed a stream, by dimension: an image's two sides, or else the one of lengths."""
+    padded = {name: column for name, column in columns.items() if not _BATCH.fullmatch(name)} or columns
+    if wanted:
+        return [columns[wanted]] if wanted in columns else []
+    are_sides = (all(any(map(side.fullmatch, names)) for side in _SIDES) for names in (padded, padded.values()))
+    return list(padded.values())[: 2 if len(padded) == 2 and any(are_sides) else 1]
 
 
 def _ends(sizes: Range | list[int]) -> tuple[int, int]:
@@ -86,12 +97,26 @@ def flops_job(run: Record, feed: Feed) -> CountFlops:
 def memory_job(
     run: Record, feed: Feed, traffic: Traffic, policies: list[Policy], steps: int, choice: AllocatorChoice
 ) -> WeighPolicies:
-    streams = {}
+    """Every batch is a full one, since a bucket that this log happens to leave short will fill in time.
+
+    Which bucket fills first is chance too, so they are given from the smallest, and none can reuse a larger's blocks.
+    """
+    streams, sampled = {}, []
     for policy in policies:
-        batches = traffic.batches(policy)
-        stream = _stream(batches, sample_batches(batches, traffic.cost, steps), feed, policy)
+        if policy.batch > max(LARGEST_BATCH, len(traffic.log)):
+            raise InputError(f"Memory is found with full batches, which can have at most {LARGEST_BATCH:,} requests.")
+        batches = traffic.batches(policy).filled()
+        chosen = np.sort(np.unique(batches.shape_numbers(), return_index=True)[1])  # the first of each shape
+        if policy.has_fixed_shapes:
+            chosen = chosen[np.argsort(batches.padded_elements[chosen], kind="stable")]
+        elif len(chosen) > steps:
+            chosen = sample_batches(batches, traffic.cost, steps)
+            sampled.append(policy.name)
+        if run.train:  # the first step has no optimizer state yet, and may be the worst or the only one
+            chosen = np.r_[chosen, worst_index(batches, traffic.cost)]
+        stream = _stream(batches, chosen, feed=feed, policy=policy, log=traffic.log)
         streams[policy.name] = replace(stream, order=run.stream.order, seed=run.stream.seed)
-    return WeighPolicies(_base_run(run, feed), streams, choice)
+    return WeighPolicies(_base_run(run, feed), streams, choice, sampled)
 
 
 def time_job(run: Record, feed: Feed, traffic: Traffic, policies: list[Policy]) -> TimePolicies:
@@ -99,18 +124,29 @@ def time_job(run: Record, feed: Feed, traffic: Traffic, policies: list[Policy]) 
     for policy in policies:
         batches = traffic.batches(policy)
         chosen, counts = representatives(batches, traffic.cost)
-        samples[policy.name] = TimedSample(_stream(batches, chosen, feed, policy), (counts / len(traffic.log)).tolist())
-    return TimePolicies(replace(_base_run(run, feed), predict=False), samples)
+        stream = _stream(batches, chosen, feed=feed, policy=policy, log=traffic.log)
+        samples[policy.name] = TimedSample(stream, (counts / len(traffic.log)).tolist())
+    return TimePolicies(_base_run(run, feed), samples)
 
 
 def sample_batches(batches: Batches, cost: Cost | None, steps: int) -> Ints:
-    """Evenly spaced, with the worst: the one of most work, of most elements, and of most attention scores."""
+    """The worst, by work, elements and attention scores; those larger than all before; and others, evenly spaced.
+
+    A batch that is larger than all before it is what makes an allocator reserve more.
+    """
     if len(batches) <= steps:
         return np.arange(len(batches))
-    worst = list(dict.fromkeys(worst_index(batches, of) for of in (cost, None, np.square)))
-    others = np.delete(np.arange(len(batches)), worst)
-    room = max(0, steps - len(worst))
-    return np.sort(np.r_[worst, others[(2 * np.arange(room) + 1) * len(others) // max(1, 2 * room)]])
+    worst = [worst_index(batches, of) for of in (cost, None, np.square)]
+    larger = np.flatnonzero(np.diff(np.maximum.accumulate(batch_costs(batches, cost)), prepend=0))
+    kept = list(dict.fromkeys([*worst, *_evenly(larger, max(0, steps - len(set(worst)))).tolist()]))
+    others = np.delete(np.arange(len(batches)), kept)
+    return np.sort(np.r_[kept, _evenly(others, max(0, steps - len(kept)))])
+
+
+def _evenly(indices: Ints, count: int) -> Ints:
+    if count >= len(indices):
+        return indices
+    return indices[(2 * np.arange(count) + 1) * len(indices) // max(1, 2 * count)]
 
 
 def representatives(batches: Batches, cost: Cost | None) -> tuple[Ints, Floats]:
@@ -133,12 +169,12 @@ def _base_run(run: Record, feed: Feed) -> Record:
     return replace(run, stream=ShapeStream(feed.others()), compile="off")
 
 
-def _stream(batches: Batches, chosen: Ints, feed: Feed, policy: Policy) -> ShapeStream:
-    columns = dict(zip(feed.lengths, batches.padded[chosen].T, strict=True))
+def _stream(batches: Batches, chosen: Ints, *, feed: Feed, policy: Policy, log: LengthLog) -> ShapeStream:
+    columns = dict(zip(feed.lengths, log.model_sizes(batches.padded[chosen]).T, strict=True))
     if feed.batch:
         columns[feed.batch] = batches.rows[chosen]
     masked = feed.batch and len(feed.lengths) == 1 and policy.kind != "none"
     return ShapeStream(
         {name: ",".join(map(str, sizes)) for name, sizes in columns.items()} | feed.others(),
-        lengths=[batches.members(index)[:, 0].tolist() for index in chosen] if masked else [],
+        lengths=[log.model_sizes(batches.members(index))[:, 0].tolist() for index in chosen] if masked else [],
     )

@@ -1,19 +1,24 @@
 """What the figures on padding come to, in words, and a plan as text to take away."""
 
+import re
+
 from dashlab.features.padding.analysis.buckets import gaps
 from dashlab.features.padding.analysis.policies import Policy, PolicySettings
-from dashlab.features.padding.analysis.traffic import Bucket, Traffic
-from dashlab.features.padding.records.studies import FlopCost, Weighing
+from dashlab.features.padding.analysis.traffic import Traffic
+from dashlab.features.padding.records.studies import FlopCost
 from dashlab.records.plurals import count_of
-from dashlab.records.sizes import format_size
 
 
 def unit_of(traffic: Traffic) -> str:
-    return "pixels" if traffic.log.is_images else "tokens" if "token" in traffic.log.columns[0].lower() else "elements"
+    log = traffic.log
+    if log.is_images:
+        return "pixels"
+    return log.unit or ("tokens" if re.search("token|ids$|mask$", log.columns[0], re.IGNORECASE) else "elements")
 
 
-def format_bucket(bucket: Bucket) -> str:
-    return "×".join(map(str, bucket))
+def format_buckets(traffic: Traffic, policy: Policy) -> str:
+    listed = ", ".join("×".join(map(str, bucket)) for bucket in traffic.boundaries(policy))
+    return f"{listed} {traffic.log.unit}".strip()
 
 
 def policies_sentence(traffic: Traffic, settings: PolicySettings) -> str:
@@ -27,6 +32,9 @@ def policies_sentence(traffic: Traffic, settings: PolicySettings) -> str:
         )
     powers, best = by_kind["powers"].name, count_of(settings.count, "bucket")
     verb = "wastes" if settings.count == 1 else "waste"
+    if "own" in waste:
+        own = f"Your buckets waste {waste['own']} of {unit_of(traffic)}."
+        start = f"{own} Padding to the maximum wastes {waste['maximum']}"
     return f"{start}, {powers} {verb} {waste['powers']}, and the best {best} {waste['best']}."
 
 
@@ -53,17 +61,23 @@ def plan_sentence(traffic: Traffic, policy: Policy) -> str:
 
 def list_warnings(traffic: Traffic, policy: Policy) -> list[str]:
     """The weak spots of a list of boundaries that the user wrote."""
-    lengths, _, counts = traffic.distinct
+    (lengths, _, counts), shown = traffic.distinct, traffic.log.in_units
     sizes, warnings = [size for (size,) in traffic.buckets(policy)], []
-    if beyond := int(counts[lengths > policy.boundaries[-1]].sum()):
+    if beyond := int(counts[lengths > traffic.log.in_parts(policy.boundaries[-1])].sum()):
         warnings.append(
             f"Your last bucket, {policy.boundaries[-1]:,}, is too short for {count_of(beyond, 'request')}, so one of "
-            f"{sizes[-1]:,} is added."
+            f"{shown(sizes[-1]):,} is added."
         )
     for low, high in gaps(sizes)[:5]:
         requests = count_of(int(counts[(low <= lengths) & (lengths <= high)].sum()), "request")
-        warnings.append(f"Your buckets more than double every length from {low:,} to {high:,} ({requests}).")
+        warnings.append(
+            f"Your buckets more than double every length from {shown(low):,} to {shown(high):,} ({requests})."
+        )
     return warnings
+
+
+def warnings_of(traffic: Traffic, policies: list[Policy]) -> list[str]:
+    return traffic.log.warnings + [text for p in policies if p.kind == "own" for text in list_warnings(traffic, p)]
 
 
 def cost_sentence(cost: FlopCost, images: bool) -> str:
@@ -79,42 +93,12 @@ def cost_sentence(cost: FlopCost, images: bool) -> str:
     )
 
 
-def memory_sentence(traffic: Traffic, policies: list[Policy], weighing: Weighing, order: str) -> str:
-    """No padding means no batching, which needs less memory for another reason, so it is not the one to beat."""
-    fitting = {p: m.peak_reserved_bytes for p in policies if (m := weighing.memory.get(p.name)) and not m.ooms}
-    batched = [policy for policy in fitting if policy.kind != "none"] or list(fitting)
-    if not batched:
-        return "Every policy that could be run runs out of memory."
-    waste = {policy: traffic.waste(policy).padding_fraction for policy in batched}
-    least = min(batched, key=lambda policy: (fitting[policy], waste[policy]))
-    other = next((p for p in batched if p.kind == "longest" and p != least), max(batched, key=fitting.__getitem__))
-    text = f"“{least.name}” reserves the least"
-    if least.kind != "none":
-        text += " of the batched policies"
-    text += f", {format_size(fitting[least])}, with {waste[least]:.0%} padding."
-    if other != least:
-        text += f" “{other.name}” reserves {format_size(fitting[other])}, with {waste[other]:.0%}."
-    # The order can change the figures several times over, and the page's is not that of arrival until it is set so.
-    if order != "given":
-        text = f"In {order} order, {text}"
-    return text
-
-
-def sampling_sentence(traffic: Traffic, policies: list[Policy], steps: int, order: str) -> str:
-    ordered = "in the order in which they form" if order == "given" else f"in {order} order"
-    if (most := max(traffic.waste(policy).batches for policy in policies)) <= steps:
-        return f"Every batch of each policy is run, {ordered}."
-    return (
-        f"Sampled: each policy runs {steps:,} of its up to {most:,} batches, evenly spaced and with its worst, "
-        f"{ordered}. Over all of them, a policy with many shapes can reserve more."
-    )
-
-
 def plan_as_python(traffic: Traffic, policy: Policy) -> str:
-    buckets = traffic.buckets(policy)
+    buckets = traffic.boundaries(policy)
     if not traffic.log.is_images:
+        unit = f"  # {traffic.log.unit}" if traffic.log.unit else ""
         return (
-            f"from bisect import bisect_left\n\nBUCKETS = {[size for (size,) in buckets]}\n\n\n"
+            f"from bisect import bisect_left\n\nBUCKETS = {[size for (size,) in buckets]}{unit}\n\n\n"
             "def padded_length(length):\n"
             "    index = bisect_left(BUCKETS, length)\n"
             "    return BUCKETS[index] if index < len(BUCKETS) else length\n"
@@ -132,7 +116,7 @@ def plan_as_python(traffic: Traffic, policy: Policy) -> str:
 def plan_as_json(traffic: Traffic, policy: Policy) -> dict[str, object]:
     waste, log = traffic.waste(policy), traffic.log
     return {
-        "boundaries": [bucket if log.is_images else bucket[0] for bucket in traffic.buckets(policy)],
+        "boundaries": [bucket if log.is_images else bucket[0] for bucket in traffic.boundaries(policy)],
         "padding_fraction": waste.padding_fraction,
         "wasted_flops_fraction": waste.wasted_flops_fraction,
         "curve": traffic.curve(policy, policy.count),
@@ -145,6 +129,7 @@ def log_as_json(traffic: Traffic) -> dict[str, object]:
     log = traffic.log
     return {
         "columns": log.columns,
+        "unit": log.unit or None,
         "rows": len(log),
         "skipped_rows": log.skipped_rows,
         "skipped": [vars(kind) for kind in log.skipped],

@@ -17,7 +17,7 @@ from dashlab.features.padding.analysis.batching import (
 from dashlab.features.padding.analysis.buckets import BucketPlan, powers_of_two, round_up
 from dashlab.features.padding.analysis.image_buckets import AspectPlan, resized, smallest_holding
 from dashlab.features.padding.analysis.policies import Policy, PolicySettings
-from dashlab.features.padding.analysis.waste import Waste, measure_waste
+from dashlab.features.padding.analysis.waste import Waste, WorstBatch, measure_waste, worst_batch
 from dashlab.features.padding.records.studies import FlopCost
 from dashlab.records.lengths import LengthLog
 from dashlab.records.trace import Ints
@@ -43,7 +43,7 @@ class Traffic:
         return distinct(self.log.sizes[:, 0])
 
     def policies(self, settings: PolicySettings) -> list[Policy]:
-        return settings.policies(self.log.is_images, self._real(0)[0] / len(self.log))
+        return settings.policies(self.log.is_images, self._real(0)[0] / len(self.log) / self.log.parts)
 
     def buckets(self, policy: Policy) -> list[Bucket]:
         """Empty for a policy that has no fixed list."""
@@ -54,21 +54,32 @@ class Traffic:
                 return list(map(list, plan.buckets(policy.count)))
             return [[size] for size in plan.boundaries(policy.count)]
         if policy.kind == "powers" and not self.log.is_images:
-            return [[size] for size in powers_of_two(longest, policy.count)]
+            least = max(1, self.log.parts // 8)  # an eighth of a second is the last that is whole milliseconds
+            return [[least * size] for size in powers_of_two(round_up(longest, least) // least, policy.count)]
         if policy.kind == "own":
-            buckets = [[size] for size in policy.boundaries]
-            if longest > policy.boundaries[-1]:  # what is longer than them all still has to run
+            buckets = [[self.log.in_parts(length)] for length in policy.boundaries]
+            if longest > buckets[-1][0]:  # what is longer than them all still has to run
                 buckets.append([longest])
             return buckets
         if policy.kind == "maximum":
             return [self.log.sizes.max(axis=0).tolist()]
         return [[policy.long_side] * 2] if policy.kind == "resize" else []
 
+    def boundaries(self, policy: Policy) -> list[list[float]]:
+        """The buckets in the log's own unit."""
+        return [list(map(self.log.in_units, bucket)) for bucket in self.buckets(policy)]
+
+    def worst_full_batch(self, policy: Policy) -> WorstBatch:
+        return worst_batch(self.batches(policy).filled(), self.cost, self.log)
+
     def curve(self, policy: Policy, most: int) -> list[float]:
         """The least waste with 1, 2, … buckets, as a share of what the policy minimises."""
         plan = self._plan_for(replace(policy, count=most))
         real = self._real(policy.long_side)[policy.by_flops and self.cost is not None]
         return [max(0.0, 1 - real / total) for total in plan.totals[:most]]
+
+    def _multiple(self, policy: Policy) -> int:
+        return max(1, self.log.in_parts(policy.multiple))
 
     def _plan_for(self, policy: Policy) -> BucketPlan | AspectPlan:
         most = round_up(policy.count, self._planned_ahead)
@@ -77,19 +88,19 @@ class Traffic:
     def _make_plan(self, policy: Policy) -> BucketPlan | AspectPlan:
         cost = self.cost if policy.by_flops else None
         if policy.kind == "aspect":
-            return AspectPlan(self._sizes(policy.long_side), policy.count, policy.multiple, cost)
+            return AspectPlan(self._sizes(policy.long_side), policy.count, self._multiple(policy), cost)
         lengths, _, counts = self.distinct
         if policy.mixed:  # only the longest of each batch needs a bucket
             arrivals = self._arrivals(policy.batch)
             lengths, _, counts = distinct(np.repeat(arrivals.padded[:, 0], arrivals.rows))
-        return BucketPlan(lengths, counts, policy.count, policy.multiple, cost)
+        return BucketPlan(lengths, counts, policy.count, self._multiple(policy), cost)
 
     def _batches(self, policy: Policy) -> Batches:
         sizes, buckets = self._sizes(policy.long_side), np.array(self.buckets(policy))
         if policy.kind == "sorted":
             return in_order(sizes, self._sorted(policy.window), policy.batch)
         if policy.kind == "budget":
-            return within_budget(sizes, self._sorted(policy.window), policy.budget)
+            return within_budget(sizes, self._sorted(policy.window), self.log.in_parts(policy.budget))
         if policy.kind == "aspect":
             return by_bucket(sizes, smallest_holding(sizes, buckets.tolist()), buckets, policy.batch)
         if policy.kind in ("powers", "own", "best") and not policy.mixed:
@@ -99,7 +110,7 @@ class Traffic:
             padded = buckets[np.searchsorted(buckets[:, 0], arrivals.padded[:, 0]).clip(max=len(buckets) - 1)]
         else:
             padded = _next_power(arrivals.padded) if policy.kind == "powers" else arrivals.padded
-        return replace(arrivals, sizes=sizes, padded=round_up(padded, policy.multiple))
+        return replace(arrivals, sizes=sizes, padded=round_up(padded, self._multiple(policy)))
 
     def _queued(self, buckets: Ints, batch: int) -> Batches:
         if self.log.is_images:  # powers of two on each side
@@ -114,7 +125,7 @@ class Traffic:
         return float(real.sum()), float(self.cost(real).sum()) if self.cost else 0.0
 
     def _waste(self, policy: Policy) -> Waste:
-        return measure_waste(self.batches(policy), self.cost, *self._real(policy.long_side))
+        return measure_waste(self.batches(policy), self.cost, self._real(policy.long_side), self.log)
 
 
 def _next_power(sizes: Ints) -> Ints:

@@ -23,25 +23,29 @@ def _shown(batches: Batches, index: int, most: int) -> Ints:
     return members[np.sort(np.argsort(members.prod(axis=1, dtype=float))[ranks])]
 
 
-def _label(batches: Batches, index: int) -> str:
-    return " × ".join(f"{size:,}" for size in (batches.rows[index], *batches.padded[index]))
+def _label(batches: Batches, index: int, parts: int = 1) -> str:
+    return " × ".join(f"{size:,.12g}" for size in (batches.rows[index], *batches.padded[index] / parts))
 
 
-def batch_cells(batches: Batches, first: int, height: int) -> go.Figure:
-    """As many batches from `first` on as there is room for. Each row is a request."""
+def _tick_format(parts: int) -> str:
+    return ",d" if parts == 1 else ",~f"
+
+
+def batch_cells(batches: Batches, first: int, height: int, parts: int = 1) -> go.Figure:
+    """As many batches from `first` on as there is room for. Each row is a request. Sizes count `parts` of a unit."""
     if batches.sizes.shape[1] == 2:
         return _image_tiles(batches, first, height)
     y: list[float] = []
     real, padded, ticks, labels, top = [], [], [], [], 0.0
     for index in range(first, min(len(batches), first + _MOST_BATCHES)):
-        lengths = _shown(batches, index, _MOST_ROWS_OF_A_BATCH)[:, 0].tolist()
+        lengths = (_shown(batches, index, _MOST_ROWS_OF_A_BATCH)[:, 0] / parts).tolist()
         if len(y) + len(lengths) > _MOST_ROWS:
             break
         y += [top + row for row in range(len(lengths))]
         real += lengths
-        padded += [int(batches.padded[index, 0])] * len(lengths)
+        padded += [float(batches.padded[index, 0] / parts)] * len(lengths)
         ticks.append(top + (len(lengths) - 1) / 2)
-        labels.append(_label(batches, index))
+        labels.append(_label(batches, index, parts))
         top += len(lengths) + 0.8
     bar = {"type": "bar", "orientation": "h", "y": y, "width": 0.85, "customdata": np.c_[real, padded]}
     bar["hovertemplate"] = "%{customdata[0]:,} padded to %{customdata[1]:,}<extra></extra>"
@@ -52,7 +56,7 @@ def batch_cells(batches: Batches, first: int, height: int) -> go.Figure:
     layout = {
         "barmode": "stack",
         "margin": {"l": style.label_margin(labels) + 8, "r": 12, "t": 34, "b": 52},
-        "xaxis": {"title": {"text": "length; each row is a request"}, "tickformat": ",d"},
+        "xaxis": {"title": {"text": "length; each row is a request"}, "tickformat": _tick_format(parts)},
         "yaxis": {"tickvals": ticks, "ticktext": labels, "range": [top - 1, -1], "showgrid": False, "zeroline": False},
     }
     return style.figure(traces, layout, height)
@@ -83,7 +87,9 @@ def _image_tiles(batches: Batches, first: int, height: int) -> go.Figure:
     return style.figure(traces, layout, height)
 
 
-def length_histogram(lengths: Ints, counts: Ints, boundaries: list[int], title: str, height: int) -> go.Figure:
+def length_histogram(
+    lengths: Ints, counts: Ints, boundaries: list[int], title: str, height: int, parts: int = 1
+) -> go.Figure:
     """`lengths` are distinct. The axis is logarithmic where a long tail would squeeze the rest against its start."""
     running = counts.cumsum()
     low, median = lengths[np.searchsorted(running, [0.002 * running[-1], 0.5 * running[-1]])]
@@ -93,24 +99,32 @@ def length_histogram(lengths: Ints, counts: Ints, boundaries: list[int], title: 
     edges = np.unique(np.r_[lengths[0], spaced.round()].astype(np.int64))
     heights = np.histogram(lengths, edges, weights=counts)[0]
     peak = 1.04 * heights.max()
-    area = {"x": edges - 0.5, "y": np.r_[heights, heights[-1]], "mode": "lines", "line": {"shape": "hv", "width": 0}}
+    area = {
+        "x": (edges - 0.5) / parts,
+        "y": np.r_[heights, heights[-1]],
+        "mode": "lines",
+        "line": {"shape": "hv", "width": 0},
+    }
     area |= {"name": "requests", "fill": "tozeroy", "fillcolor": style.REQUESTED, "hoverinfo": "skip"}
-    ranges = [f"{n:,} from {a:,} to {b - 1:,}" for n, a, b in zip(heights, edges, edges[1:], strict=False)]
-    tops = {"x": (edges[:-1] + edges[1:] - 1) / 2, "y": heights, "text": ranges, "hoverinfo": "text"}
+    ranges = [
+        f"{n:,} from {a / parts:,.12g} to {(b - 1) / parts:,.12g}"
+        for n, a, b in zip(heights, edges, edges[1:], strict=False)
+    ]
+    tops = {"x": (edges[:-1] + edges[1:] - 1) / 2 / parts, "y": heights, "text": ranges, "hoverinfo": "text"}
     lines: Spec = {"name": "padded to", "mode": "lines", "line": {"color": style.STRANDED, "width": 1.5}}
-    lines |= {"x": np.repeat(boundaries, 3), "y": [0, peak, None] * len(boundaries), "hoverinfo": "x"}
+    lines |= {"x": np.repeat(boundaries, 3) / parts, "y": [0, peak, None] * len(boundaries), "hoverinfo": "x"}
     place = np.log10 if is_log else np.float64
-    span = [float(place(max(0.5, low - 0.5))), float(place(top + 0.5))]
+    span = [float(place(max(0.5, low - 0.5) / parts)), float(place((top + 0.5) / parts))]
     labels, last = [], np.inf
-    for size in reversed(boundaries):
+    for size in np.divide(boundaries[::-1], parts):
         if last - (x := float(place(size))) > 0.024 * (span[1] - span[0]):
-            label = {"x": (last := x), "y": peak, "text": f"{size:,}", "textangle": -90, "yanchor": "bottom"}
+            label = {"x": (last := x), "y": peak, "text": f"{size:,.12g}", "textangle": -90, "yanchor": "bottom"}
             labels.append(label | {"showarrow": False, "font": {"size": 12}})
-    ticks = {"type": "log", "tickvals": [n * 10**p for p in range(10) for n in (1, 3)]} if is_log else {}
+    ticks = {"type": "log", "tickvals": [n * 10**p / parts for p in range(10) for n in (1, 3)]} if is_log else {}
     x_title = style.as_text(title, 40)
     if is_log:
         x_title += ", log scale"
-    x_axis = {"title": {"text": x_title}, "tickformat": ",d"} | ticks
+    x_axis = {"title": {"text": x_title}, "tickformat": _tick_format(parts)} | ticks
     layout = {
         "annotations": labels,
         "showlegend": False,

@@ -1,6 +1,7 @@
 """Padding policies side by side: their waste, their trade against memory, their time, and waste against buckets."""
 
 import math
+from collections.abc import Collection
 
 import numpy as np
 import plotly.graph_objects as go
@@ -64,8 +65,13 @@ def waste_curve(curve: list[float], count: int, unit: str, height: int) -> go.Fi
     return style.figure([line, chosen | {"marker": {"size": 14, "color": style.STRANDED}}], layout, height)
 
 
-def trade_off(points: dict[str, tuple[float, PolicyMemory]], unit: str, chosen: str, height: int) -> go.Figure:
-    """Each policy's waste against its reserved peak. The line joins those that no other beats on both."""
+def trade_off(
+    points: dict[str, tuple[float, PolicyMemory]], unit: str, chosen: str, height: int, sampled: Collection[str] = ()
+) -> go.Figure:
+    """Each policy's waste against its reserved peak. The line joins those that no other beats on both.
+
+    A sampled policy can reserve more than its point shows, so it is hollow and is left off the line.
+    """
     names, waste = list(points), np.array([share for share, _ in points.values()])
     memories = [memory for _, memory in points.values()]
     reserved = np.array([memory.peak_reserved_bytes for memory in memories])
@@ -73,7 +79,7 @@ def trade_off(points: dict[str, tuple[float, PolicyMemory]], unit: str, chosen: 
     right, top = max(0.1, 1.3 * waste.max()), 1.12 * max(1, reserved.max()) / size_unit
     y = reserved / size_unit
     eligible = np.array(
-        [name != "No padding" and not memory.ooms for name, memory in zip(names, memories, strict=True)]
+        [name != "No padding" and not m.ooms and name not in sampled for name, m in zip(names, memories, strict=True)]
     )
     best = [i for i in np.argsort(waste) if eligible[i] and not (eligible & (waste <= waste[i]) & (y < y[i])).any()]
     frontier = {"x": waste[best], "y": y[best], "mode": "lines", "hoverinfo": "skip", "name": "best batched trades"}
@@ -83,7 +89,9 @@ def trade_off(points: dict[str, tuple[float, PolicyMemory]], unit: str, chosen: 
             style.FAILURE if m.ooms else style.STRANDED if n == chosen else style.REQUESTED
             for n, m in zip(names, memories, strict=True)
         ],
-        "symbol": ["x" if memory.ooms else "circle" for memory in memories],
+        "symbol": [
+            "x" if m.ooms else "circle-open" if n in sampled else "circle" for n, m in zip(names, memories, strict=True)
+        ],
     }
     tips = [
         style.tooltip(
@@ -93,7 +101,10 @@ def trade_off(points: dict[str, tuple[float, PolicyMemory]], unit: str, chosen: 
     ]
     dots = {"x": waste, "y": y, "mode": "markers", "marker": marker, "hovertext": tips, "hoverinfo": "text"}
     dots |= {"customdata": names, "showlegend": False, "unselected": {"marker": {"opacity": 1}}, "cliponaxis": False}
-    texts = [f"{name}: fails" if memory.ooms else name for name, memory in zip(names, memories, strict=True)]
+    texts = [
+        f"{name}: fails" if m.ooms else f"{name}: sampled" if name in sampled else name
+        for name, m in zip(names, memories, strict=True)
+    ]
     layout = {
         "annotations": _labels(texts, x=waste, y=y, right=right, top=top, pixels=height - 86),
         "showlegend": True,

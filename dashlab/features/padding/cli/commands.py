@@ -20,36 +20,33 @@ from dashlab.features.padding.analysis.alignment import (
     sweep_job,
     throughput_sentence,
 )
+from dashlab.features.padding.analysis.comparison import PolicyComparison
+from dashlab.features.padding.analysis.memory_sentences import memory_sentence, requested_sentence, sampling_sentence
 from dashlab.features.padding.analysis.policies import Policy
-from dashlab.features.padding.analysis.policy_streams import Feed, memory_job, time_job
 from dashlab.features.padding.analysis.traffic import Traffic
 from dashlab.features.padding.cli import flags as padding_flags
 from dashlab.features.padding.records.alignment import ListProducts, SweepSquares
-from dashlab.features.padding.records.studies import PolicyTimes
-from dashlab.formats.atomic import check_writable, write_atomically
-from dashlab.records.cards import parse_capacity
+from dashlab.features.padding.records.studies import Weighing
+from dashlab.formats.atomic import write_atomically
 from dashlab.records.errors import InputError
 from dashlab.records.messages import Message
-from dashlab.records.placement import AllocatorChoice
 from dashlab.records.plurals import count_of
 from dashlab.records.shapes import DEFAULT_STEPS
 from dashlab.records.sizes import format_size
-from dashlab.records.specs import RUN_OPTIONS, Record
+from dashlab.records.specs import RUN_OPTIONS
 
 
 def buckets(arguments: Namespace) -> None:
     """Find the bucket boundaries that waste least on a log of lengths."""
-    if arguments.output:
-        check_writable(arguments.output, arguments.log)
-    traffic, settings, _ = padding_flags.read_traffic(arguments)
-    policy = settings.planned(traffic.log.is_images)
+    comparison = padding_flags.read_comparison(arguments)
+    traffic, policy = comparison.traffic, comparison.planned
     result, python = say.plan_as_json(traffic, policy), say.plan_as_python(traffic, policy)
     if arguments.output:
         with write_atomically(arguments.output) as file:
             file.write((python if arguments.output.suffix == ".py" else json.dumps(result, indent=2) + "\n").encode())
     log = traffic.log
     lines = [f"{log.name}: {' × '.join(log.columns)}, {count_of(len(log), 'request')}"]
-    lines += [say.plan_sentence(traffic, policy), "", f"  {', '.join(map(say.format_bucket, traffic.buckets(policy)))}"]
+    lines += [say.plan_sentence(traffic, policy), "", f"  {say.format_buckets(traffic, policy)}"]
     print_result(result, [*lines, "", "Computed from the log."], arguments.json)
 
 
@@ -62,6 +59,7 @@ class _PolicyReport:
     provenance: dict[str, str]
     notes: list[str]
     warnings: list[str]
+    headlines: list[str] = field(default_factory=list)
     errors: dict[str, Message] = field(default_factory=dict)  # by policy
 
 
@@ -69,23 +67,22 @@ def padding(arguments: Namespace) -> None:
     """Compare padding policies on a log or a stream: their waste, their shapes, and a model's memory and time."""
     if (arguments.memory or arguments.time) and not arguments.model:
         raise InputError("--memory and --time need a model, as in --model transformer.")
-    traffic, settings, run_and_feed = padding_flags.read_traffic(arguments)
-    policies = traffic.policies(settings)
-    report = _waste_report(traffic, policies, settings.batch)
+    comparison = padding_flags.read_comparison(arguments)
+    traffic, settings = comparison.traffic, comparison.settings
+    report = _waste_report(traffic, comparison.policies, settings.batch)
+    report.headlines.append(say.policies_sentence(traffic, settings))
     if arguments.compile not in (None, "off"):
         report.warnings.append("The policies are run without compiling.")
-    if run_and_feed:
-        run, feed = run_and_feed
-        if arguments.memory:
-            _add_memory(report, arguments, run=run, feed=feed, traffic=traffic, policies=policies)
-        if arguments.time:
-            _add_time(report, finish(time_job(run, feed, traffic, policies), not arguments.no_cache))
+    if arguments.memory:
+        _add_memory(report, arguments, comparison)
+    if arguments.time:
+        _add_time(report, arguments, comparison)
     result = say.log_as_json(traffic) | {
         "policies": list(report.rows.values()),
         "provenance": report.provenance,
         "warnings": report.warnings + [f"{name}: {error}" for name, error in report.errors.items()],
     }
-    lines = [say.policies_sentence(traffic, settings), "", *_column_lines(report.columns), "", *report.notes]
+    lines = [*report.headlines, "", *_column_lines(report.columns), "", *report.notes]
     print_result(result, lines, arguments.json)
 
 
@@ -99,44 +96,55 @@ def _waste_report(traffic: Traffic, policies: list[Policy], batch: int) -> _Poli
     columns["Shapes"] = [f"{row['distinct_shapes']:,}" for row in rows.values()]
     columns["Top three"] = [f"{row['top_three_share']:.0%}" for row in rows.values()]
     columns["Worst batch"] = [str(traffic.waste(policy).worst_batch) for policy in policies]
-    warnings = traffic.log.warnings + [w for p in policies if p.kind == "own" for w in say.list_warnings(traffic, p)]
-    notes = [f"Computed from {count_of(len(traffic.log), 'request')}, in batches of {batch:,}."]
+    warnings = say.warnings_of(traffic, policies)
+    requests = count_of(len(traffic.log), "request")
+    notes = [f"Computed from {requests} ({' × '.join(traffic.log.columns)}), in batches of {batch:,}."]
     if traffic.cost:
         notes.append(say.cost_sentence(traffic.cost, traffic.log.is_images))
     return _PolicyReport(rows, columns, provenance={"waste": "computed"}, notes=notes, warnings=warnings)
 
 
-def _add_memory(
-    report: _PolicyReport, arguments: Namespace, *, run: Record, feed: Feed, traffic: Traffic, policies: list[Policy]
-) -> None:
-    choice = flags.allocator_choice(arguments, AllocatorChoice(capacity_bytes=parse_capacity(run.target)))
-    steps = run.stream.steps or DEFAULT_STEPS
-    job = memory_job(run, feed, traffic=traffic, policies=policies, steps=steps, choice=choice)
+def _add_memory(report: _PolicyReport, arguments: Namespace, comparison: PolicyComparison) -> None:
+    assert comparison.model
+    steps = arguments.steps or DEFAULT_STEPS
+    job = comparison.memory_job(steps, flags.allocator_choice(arguments, comparison.model.usual_allocator))
     weighing = finish(job, not arguments.no_cache)
     memory = [weighing.memory.get(name) for name in report.rows]
-    report.columns["Reserved"] = [
-        "-" if not m else "fails" if m.ooms else format_size(m.peak_reserved_bytes) for m in memory
-    ]
+    worst = [comparison.traffic.worst_full_batch(policy) for policy in comparison.policies]
+    report.columns["Worst batch"] = list(map(str, worst))
+    report.columns["Requested"] = [format_size(m.peak_requested_bytes) if m and not m.ooms else "-" for m in memory]
+    report.columns["Reserved"] = [_reserved_cell(weighing, name) for name in report.rows]
     report.columns["Frag."] = [f"{m.fragmentation:.0%}" if m else "-" for m in memory]
-    for row, figures in zip(report.rows.values(), memory, strict=True):
+    for row, figures, batch in zip(report.rows.values(), memory, worst, strict=True):
         row["memory"] = figures and asdict(figures)
+        row["memory_is_sampled"] = row["name"] in job.sampled
+        row["worst_full_batch"] = asdict(batch)
     report.provenance |= {"requests": weighing.requests, "placement": "replayed"}
-    report.notes.append(say.memory_sentence(traffic, policies, weighing, run.stream.order))
-    report.notes.append(f"Requests {weighing.requests}. Placement replayed: {choice}.")
+    report.headlines.insert(0, memory_sentence(comparison, weighing))
+    if requested := requested_sentence(comparison, weighing):
+        report.notes.append(requested)
+    report.notes.append(f"Requests {weighing.requests}. Placement replayed: {job.choice}.")
     report.warnings += weighing.warnings
-    sampling = say.sampling_sentence(traffic, policies, steps, run.stream.order)
-    if any(row["batches"] > steps for row in report.rows.values()):
-        report.warnings.append(sampling)
-    else:
-        report.notes.append(sampling)
+    (report.warnings if job.sampled else report.notes).append(sampling_sentence(job, steps))
     report.errors |= weighing.errors
 
 
-def _add_time(report: _PolicyReport, times: PolicyTimes) -> None:
+def _reserved_cell(weighing: Weighing, name: str) -> str:
+    if (memory := weighing.memory.get(name)) is None:
+        return "-"
+    if memory.ooms:
+        return "fails"
+    return ("sampled: " if name in weighing.sampled else "") + format_size(memory.peak_reserved_bytes)
+
+
+def _add_time(report: _PolicyReport, arguments: Namespace, comparison: PolicyComparison) -> None:
+    times = finish(comparison.time_job(padding_flags.timing_device(arguments)), not arguments.no_cache)
     report.columns["Time per request"] = [str(times.per_request.get(name, "-")) for name in report.rows]
     for name, row in report.rows.items():
         row["time_per_request"] = asdict(times.per_request[name]) if name in times.per_request else None
-    measured = f"measured on {next(iter(times.per_request.values())).device}"
+    device = next(iter(times.per_request.values())).device
+    measured = f"measured on {device}"
+    report.warnings += _timing_warnings(arguments, device)
     report.provenance["time"] = measured
     report.notes.append(f"Time {measured}, on batches that stand for the rest; quartiles in brackets.")
     report.errors |= times.errors
@@ -145,13 +153,9 @@ def _add_time(report: _PolicyReport, times: PolicyTimes) -> None:
 def alignment(arguments: Namespace) -> None:
     """Measure whether padding a size to a multiple pays on this device, and list a model's unaligned products."""
     run, cached = arguments.model and flags.model_spec(arguments), not arguments.no_cache
-    if run:
-        dtype, autocast, device = run.dtype, run.autocast, run.device
-    else:
-        options = option_values(arguments, RUN_OPTIONS)
-        dtype, autocast, device = options["dtype"], options["autocast"], options["device"]
-    if autocast != "off":
-        dtype = autocast
+    options = vars(run) if run else option_values(arguments, RUN_OPTIONS)
+    dtype = options["dtype"] if options["autocast"] == "off" else options["autocast"]
+    device = padding_flags.timing_device(arguments)
     sizes, multiple = padding_flags.operation_sizes(arguments), arguments.multiple_of
     sweep = sweep_job(arguments.op, sizes, vary=arguments.vary, multiple=multiple, dtype=dtype, device=device)
     times = finish(sweep, cached)
@@ -159,6 +163,7 @@ def alignment(arguments: Namespace) -> None:
     verdict = judge(times, sweep.vary, sweep.fixed[sweep.vary], multiple)
     provenance = {"time": f"measured on {times[0].time.device}"}
     result: dict[str, Any] = {"verdict": verdict.name, "provenance": provenance}
+    result["warnings"] = _timing_warnings(arguments, times[0].time.device)
     result |= {"sizes": list(map(asdict, times)), "squares": list(map(asdict, squares))}
     table = {sweep.vary: [str(t.size) for t in times], "Time (quartiles)": [str(t.time) for t in times]}
     lines = [verdict.text, "", *_column_lines(table | {"GFLOP/s": [f"{t.flops_per_s / 1e9:,.1f}" for t in times]}), ""]
@@ -176,6 +181,12 @@ def alignment(arguments: Namespace) -> None:
         ]
         lines += ["", f"That is a rule, not a measurement. {RULE}"]
     print_result(result, lines, arguments.json)
+
+
+def _timing_warnings(arguments: Namespace, device: str) -> list[str]:
+    if not (arguments.predict or arguments.target):
+        return []
+    return [f"A time cannot be predicted. The times were measured on this machine's {device}, as --device chooses."]
 
 
 def _column_lines(columns: dict[str, list[str]]) -> list[str]:

@@ -3,21 +3,21 @@
 from argparse import ArgumentParser, Namespace
 from dataclasses import fields, replace
 from pathlib import Path
+from typing import Any
 
-from dashlab.analysis.logged_stream import truncated
 from dashlab.cli import flags
 from dashlab.cli.waiting import finish
-from dashlab.features.padding.analysis.buckets import parse_boundaries
+from dashlab.features.padding.analysis.buckets import as_length, parse_boundaries
+from dashlab.features.padding.analysis.comparison import PolicyComparison, compare, feed_model
 from dashlab.features.padding.analysis.policies import PolicySettings
-from dashlab.features.padding.analysis.policy_streams import Feed, find_feed, flops_job, stream_requests
-from dashlab.features.padding.analysis.traffic import Traffic
+from dashlab.features.padding.analysis.policy_streams import flops_job, padded_columns
 from dashlab.features.padding.records.alignment import USUAL_SIZES
 from dashlab.formats.logs.files import FORMATS
 from dashlab.formats.logs.lengths import LogFile
 from dashlab.jobs.validation import resolve_path
 from dashlab.records.errors import InputError
 from dashlab.records.lengths import LONGEST, LengthLog
-from dashlab.records.specs import Describe, Record
+from dashlab.records.specs import Describe
 
 
 def size(text: str) -> int:
@@ -26,11 +26,18 @@ def size(text: str) -> int:
     return int(text)
 
 
+def length(text: str) -> float:
+    """It may have a fraction, for a log of durations."""
+    if not 0.001 <= float(text) <= LONGEST:
+        raise ValueError(text)
+    return as_length(float(text))
+
+
 def _add_plan(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--column", action="append", default=[], metavar="NAME", help="a name or a number; twice for image sizes")
     add("--count", type=size, metavar="K", help="the number of buckets; default: 8")
-    add("--multiple-of", type=size, metavar="M", help="plan only boundaries that are multiples of this")
+    add("--multiple-of", type=length, metavar="M", help="plan only boundaries that are multiples of this")
     add("--minimise", "--minimize", choices=["elements", "flops"], default="elements", help="flops needs --model")
     add("--batch", type=size, metavar="N", help="default: the model's if over 1, else 8; with no model, 16")
     add("--mixed", action="store_true", help="batch on arrival and pad to the longest's bucket, with no queue for each")
@@ -54,7 +61,10 @@ def add_policies(parser: ArgumentParser) -> None:
     add("--boundaries", metavar="LIST", help="your own buckets, as in 128,512,2048")
     add("--window", type=size, metavar="N", help="how many requests are sorted together; default: 256")
     add(
-        "--budget", type=size, metavar="N", help="padded elements per batch; default: about a batch of average requests"
+        "--budget",
+        type=length,
+        metavar="N",
+        help="padded elements per batch; default: about a batch of average requests",
     )
     add("--memory", action="store_true", help="run or predict the model under each policy, and replay")
     add("--time", action="store_true", help="measure the model's time under each policy")
@@ -78,44 +88,50 @@ def operation_sizes(arguments: Namespace) -> dict[str, int]:
         raise InputError("--size takes a name and a positive whole number, as in m=77.") from None
 
 
-def read_traffic(arguments: Namespace) -> tuple[Traffic, PolicySettings, tuple[Record, Feed] | None]:
-    """The model comes with how the requests feed it."""
+def timing_device(arguments: Namespace) -> str:
+    """A time cannot be predicted, so it is measured on --device with or without --predict."""
+    return arguments.device or "cpu"
+
+
+def read_comparison(arguments: Namespace) -> PolicyComparison:
     if arguments.minimise == "flops" and not arguments.model:
         raise InputError("--minimise flops needs a model, as in --model transformer.")
-    settings, log = _settings(arguments), _log(arguments)
-    if not arguments.model:
-        if log is None:
-            raise InputError(
-                "Give a log of lengths, or a model and its shapes: --model transformer --shape seq=32..640."
-            )
-        return Traffic(truncated(log, arguments.truncate)), settings, None
-    run, cached = flags.model_spec(arguments), not arguments.no_cache
-    known = finish(Describe(run.model, run.setup, run.options), cached).dimensions
-    if unknown := [name for name in run.stream.dimensions if name not in known]:
-        raise InputError(f"The model has no dimension {unknown[0]!r}. Its dimensions: {', '.join(known) or 'none'}.")
-    stream = replace(run.stream, dimensions={name: str(n or 1) for name, n in known.items()} | run.stream.dimensions)
-    feed = find_feed(stream, log.columns if log else None, arguments.dimension)
-    stated = feed.largest[feed.batch] if feed.batch and feed.batch in run.stream.dimensions else None
-    batch = (arguments.batch or stated or feed.usual_batch) if feed.batch else 1
-    cost = finish(flops_job(run, feed), cached)
-    if settings.by_flops and not cost:
-        raise InputError("The model has no matrix product, convolution or attention, so it has no FLOPs to minimise.")
-    traffic = Traffic(truncated(log or stream_requests(stream, feed), arguments.truncate), cost)
-    return traffic, replace(settings, batch=batch), (run, feed)
+    log, model, cost = _log(arguments), None, None
+    given = _given_settings(arguments, of_time=bool(log and log.parts > 1))
+    if arguments.model:
+        run, cached = flags.model_spec(arguments), not arguments.no_cache
+        defaults = finish(Describe(run.model, run.setup, run.options), cached).dimensions
+        model = feed_model(run, defaults, log, arguments.dimension)
+        cost = finish(flops_job(model.run, model.feed), cached)
+    elif log is None:
+        raise InputError("Give a log of lengths, or a model and its shapes: --model transformer --shape seq=32..640.")
+    return compare(log, model, cost, given, longest=arguments.truncate, per_second=arguments.per_second)
 
 
-def _settings(arguments: Namespace) -> PolicySettings:
+def _given_settings(arguments: Namespace, of_time: bool) -> dict[str, Any]:
     given = {field.name: getattr(arguments, field.name, None) for field in fields(PolicySettings)}
-    given |= {name: parse_boundaries(text) for name in ("multiples", "boundaries") if (text := given[name]) is not None}
-    given["by_flops"] = arguments.minimise == "flops"
-    return replace(PolicySettings(), **{name: value for name, value in given.items() if value is not None})
+    for name in ("multiples", "boundaries"):
+        if (text := given[name]) is not None:
+            given[name] = parse_boundaries(text, of_time)
+    return given | {"by_flops": arguments.minimise == "flops"}
 
 
 def _log(arguments: Namespace) -> LengthLog | None:
     if not arguments.log:
-        return next((log for _, log in flags.shape_logs(arguments)), None)
+        return _shape_log(arguments)
     file = LogFile(Path(resolve_path(arguments.log)))
     columns = [part for text in arguments.column for part in ([text] if text in file.layout.names else text.split(","))]
     if len(columns) > 2:
         raise InputError("Name one column of lengths, or two for the sides of images.")
+    if not columns and not file.layout.likely():
+        raise InputError(f"{file.which_column()} Name it with --column.")
     return file.read(columns)
+
+
+def _shape_log(arguments: Namespace) -> LengthLog | None:
+    """Of the columns that `--shape` names, those that are padded."""
+    for names, log in flags.shape_logs(arguments):
+        padded = padded_columns(dict(zip(names, log.columns, strict=True)), arguments.dimension)
+        if padded:
+            return replace(log, columns=padded, sizes=log.sizes[:, list(map(log.columns.index, padded))])
+    return None

@@ -55,7 +55,7 @@ def weigh_policies(spec: WeighPolicies, progress: ReportProgress) -> Weighing:
         requests, warnings = run.source.requests, warnings + run.warnings
     if not memory:
         raise InputError(*next(iter(errors.values())).parts)
-    return Weighing(memory, errors, requests, list(dict.fromkeys(warnings)))
+    return Weighing(memory, errors, requests, list(dict.fromkeys(warnings)), spec.sampled)
 
 
 def _run_maker(spec: WeighPolicies) -> Callable[[ShapeStream, ReportProgress], Run]:

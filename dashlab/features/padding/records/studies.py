@@ -20,13 +20,15 @@ class FlopCost:
     counted_at: list[int] = field(default_factory=list)  # lengths, or sides of square images
     misfit: float = 0  # the largest relative error at those
     predictable: bool = True  # if not, it was counted in a real run
+    frames_per_size: float = 1  # n for each of the sizes that it is called with, where those are durations
 
     def __bool__(self) -> bool:
         """False for a model with no matrix product, convolution or attention."""
         return any((self.constant, self.linear, self.quadratic))
 
     def __call__(self, elements: Any) -> Any:
-        return self.constant + (self.linear + self.quadratic * elements) * elements
+        n = elements * self.frames_per_size
+        return self.constant + (self.linear + self.quadratic * n) * n
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,7 @@ class Weighing:
     errors: dict[str, Message]  # of the policies that could not be run
     requests: str  # where they came from
     warnings: list[str]
+    sampled: list[str]  # the policies of which some shapes were not run
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,7 @@ class WeighPolicies(Study[Weighing]):
     done_by = "dashlab.features.padding.engine.policy_runs:weigh_policies"
     streams: dict[str, ShapeStream]
     choice: AllocatorChoice
+    sampled: list[str] = field(default_factory=list)  # the policies whose streams leave out some of their shapes
 
 
 @dataclass(frozen=True)

@@ -6,34 +6,28 @@ from typing import Any
 
 import streamlit as st
 
-from dashlab.analysis.logged_stream import truncated
-from dashlab.features.padding.analysis.buckets import parse_boundaries
-from dashlab.features.padding.analysis.policies import Policy, PolicySettings
-from dashlab.features.padding.analysis.policy_streams import Feed, find_feed, flops_job, stream_requests
-from dashlab.features.padding.analysis.traffic import Traffic
+from dashlab.features.padding.analysis.buckets import as_length, parse_boundaries
+from dashlab.features.padding.analysis.comparison import FedModel, PolicyComparison, compare, feed_model, usual_settings
+from dashlab.features.padding.analysis.policies import PolicySettings
+from dashlab.features.padding.analysis.policy_streams import LARGEST_BATCH, flops_job, padded_columns
 from dashlab.records.errors import InputError
-from dashlab.records.lengths import LONGEST, LengthLog
-from dashlab.records.shapes import ShapeStream
-from dashlab.records.specs import Record
+from dashlab.records.lengths import LONGEST, USUAL_PER_SECOND, LengthLog
+from dashlab.records.shapes import ShapeStream, is_log
+from dashlab.records.specs import Describe, Record
 from dashlab.ui.links.kept import kept
 from dashlab.ui.session.current import current_model
 from dashlab.ui.session.waiting import RUN_ON, wait_for
-from dashlab.ui.sidebar.log import current_log, forget_log, has_log, log_path_input, log_uploader
+from dashlab.ui.sidebar.log import OpenLog, current_log, forget_log, has_log, log_path_input, log_uploader
 from dashlab.ui.sidebar.shapes import own_stream, stream_from_log
 from dashlab.ui.text import escape
 from dashlab.workloads import BUILT_IN, SUGGESTED_SHAPES
 
 MOST_BUCKETS = 64
-_USUAL = PolicySettings()
+_MOST_MULTIPLES = 16
 
 
 @dataclass(frozen=True)
-class PaddingChoice:
-    traffic: Traffic
-    settings: PolicySettings
-    policies: list[Policy]
-    run: Record
-    feed: Feed | None  # None if the model cannot take these requests
+class PaddingChoice(PolicyComparison):
     is_log: bool
     cut_at: int | None
     predictable: bool
@@ -43,7 +37,8 @@ def padding_state(name: str) -> dict[str, Any]:
     return kept(f"padding:{name}")
 
 
-def padding_controls() -> PaddingChoice:
+def padding_controls() -> PaddingChoice | None:
+    """None while the user has yet to say which column of their log holds the lengths."""
     upload, column, count, batch, more = st.columns([2, 2.5, 3.2, 1.2, 1.3], vertical_alignment="bottom")
     status = st.container(gap="xsmall")
     with upload.container(key="padding_upload"):
@@ -51,54 +46,63 @@ def padding_controls() -> PaddingChoice:
     popover = more.popover("More", icon=":material/tune:", width="stretch")
     with status:
         run = current_model()
-        run = replace(run, stream=own_stream(run.stream))
-        log = _or_error(lambda: _log(column))
-        feed = _feed(run, log, popover if log else column)
-        if not (log or feed):
-            run = Record(BUILT_IN[0], ShapeStream(SUGGESTED_SHAPES[BUILT_IN[0]]))
-            feed = find_feed(run.stream)
-            st.caption(f"This shows the built-in {run.model} instead.")
-        cost = wait_for("flops", flops_job(run, feed)) if feed else None
+        run, log = replace(run, stream=own_stream(run.stream)), None
+        if (opened := _or_error(current_log)) and not (log := _log(opened, run.stream, column)):
+            st.button("Remove log", on_click=forget_log, size="small")
+            return None
+        if log and not any(map(is_log, run.stream.dimensions.values())):  # the sidebar's order is for other shapes
+            run = replace(run, stream=replace(run.stream, order="given"))
+        model = _model(run, log, popover if log else column)
+        if not (log or model):
+            st.caption(f"This shows the built-in {BUILT_IN[0]} instead.")
+            shapes = SUGGESTED_SHAPES[BUILT_IN[0]]
+            model = feed_model(Record(BUILT_IN[0], ShapeStream(shapes)), dict.fromkeys(shapes), None)
+        cost = wait_for("flops", flops_job(model.run, model.feed)) if model else None
 
-    unbatched = bool(feed and not feed.batch)
-    usual = min(2**16, feed.usual_batch) if feed else _USUAL.batch
-    settings = PolicySettings(
-        count=count.slider("Buckets (K)", 1, MOST_BUCKETS, _USUAL.count, **padding_state("count")),
-        batch=batch.number_input("Batch size", 1, 2**16, usual, disabled=unbatched, **padding_state(f"batch:{usual}")),
-    )
-    images = log.is_images if log else bool(feed and len(feed.lengths) == 2)
+    usual = usual_settings(log, model)
+    rows, unbatched = min(LARGEST_BATCH, usual.batch), bool(model and not model.feed.batch)
+    given: dict[str, Any] = {
+        "count": count.slider("Buckets (K)", 1, MOST_BUCKETS, usual.count, **padding_state("count")),
+        "batch": batch.number_input(
+            "Batch size", 1, LARGEST_BATCH, rows, disabled=unbatched, **padding_state(f"batch:{rows}")
+        ),
+    }
+    images = log.is_images if log else bool(model and len(model.feed.lengths) == 2)
     with popover:
-        settings, longest = _more_settings(settings, images, bool(cost), status)
+        left, right = st.columns(2)
+        given |= _more_settings(usual, (left, right), images=images, has_cost=bool(cost), status=status)
+        longest = _number(right, "Cut requests at", None, "Such as the model's longest context.", "no limit")
+        per_second = None
+        if log and log.unit:
+            rate = "How many of the model's frames or samples a second is. It sets the FLOPs, the memory and the time."
+            per_second = _number(left, "Frames a second", None, rate, str(USUAL_PER_SECOND) if log.parts > 1 else None)
         log_path_input("page")
 
-    # Keeping the traffic keeps its plans and figures, so that a change of one setting recomputes only what it touches.
-    version = (log or (run.stream, feed)), longest, cost
-    if st.session_state.get("traffic", [None])[0] != version:
-        requests = stream_requests(run.stream, feed) if feed and not log else log
-        st.session_state.traffic = version, Traffic(truncated(requests, longest), cost, MOST_BUCKETS // 2)
-    traffic: Traffic = st.session_state.traffic[1]
-    return PaddingChoice(
-        traffic=traffic,
-        settings=settings,
-        policies=traffic.policies(settings),
-        run=run,
-        feed=feed,
-        is_log=log is not None,
-        cut_at=longest,
-        predictable=cost is None or cost.predictable,
+    st.session_state.comparison = comparison = compare(
+        log,
+        model,
+        cost,
+        given,
+        longest=longest,
+        per_second=per_second,
+        earlier=st.session_state.get("comparison"),  # so that a change of one setting recomputes only what it touches
+        planned_ahead=MOST_BUCKETS // 2,
     )
+    predictable = cost is None or cost.predictable
+    return PaddingChoice(**vars(comparison), is_log=log is not None, cut_at=longest, predictable=predictable)
 
 
 def log_actions(choice: PaddingChoice) -> None:
-    if choice.is_log and choice.feed:
-        columns = dict(zip(choice.feed.lengths, choice.traffic.log.columns, strict=True))
+    if choice.is_log and choice.model:
+        log, feed = choice.traffic.log, choice.model.feed
+        columns = dict(zip(feed.lengths, log.columns, strict=True))
         sets = f"Makes this log the sidebar's {escape(' and '.join(columns))}."
-        longer = choice.traffic.distinct[0][-1] > 2 * choice.feed.largest[choice.feed.lengths[0]]
-        if predict := bool(longer and choice.predictable and choice.run.device == "cpu"):
+        longer = choice.traffic.distinct[0][-1] * log.frames_per_size > 2 * feed.largest[feed.lengths[0]]
+        if predict := bool(longer and choice.predictable and choice.model.run.device == "cpu"):
             sets += " Its requests are much longer than the present ones, so runs will be predicted."
 
         def use() -> None:
-            stream_from_log(columns, choice.cut_at)
+            stream_from_log(columns, choice.cut_at, log.per_second)
             if predict:
                 st.session_state[RUN_ON] = "predicted"
 
@@ -115,66 +119,96 @@ def _or_error(make: Callable[[], Any], place: Any = st) -> Any:
         return None
 
 
-def _log(place: Any) -> LengthLog | None:
-    if not (opened := current_log()):
-        return None
-    names, likely = opened.file.layout.numeric, opened.file.layout.likely()
+def _log(opened: OpenLog, stream: ShapeStream, place: Any) -> LengthLog | None:
+    """The column starts as the sidebar's, if that takes its shapes from the log, and else as the likeliest."""
+    names, likely = opened.file.layout.numeric, tuple(opened.file.layout.likely())
+    prefix = f"@{opened.file.name}:"
+    in_sidebar = {name: text.removeprefix(prefix) for name, text in stream.dimensions.items() if is_log(text)}
+    usual = tuple(padded_columns(in_sidebar)) or likely
     choices: list[tuple[str, ...]] = [(name,) for name in names]
     if len(names) <= 8:
         choices += [(first, second) for i, first in enumerate(names) for second in names[i + 1 :]]
-    usual = tuple(likely or names[:1])
-    choices = [usual, *(choice for choice in choices if set(choice) != set(usual))]
-    pairs = "A pair of columns is the two sides of images."
-    state = padding_state(f"column:{opened.key}") | {"bind": None}  # a link holds nothing of the user's files
-    chosen = place.selectbox("Column", choices, format_func=" × ".join, help=pairs, **state)
-    return opened.read(chosen)
+    if usual:
+        choices = [usual, *(choice for choice in choices if set(choice) != set(usual))]
+    chosen = place.selectbox(
+        "Column",
+        choices,
+        0 if usual else None,
+        " × ".join,
+        help="A pair of columns is the two sides of images.",
+        placeholder="Choose one",
+        **padding_state(f"column:{opened.key}:{usual}") | {"bind": None},  # a link holds nothing of the user's files
+    )
+    if not chosen:
+        st.info(escape(opened.file.which_column()))
+        return None
+    # Left to make the same choice itself, the reader also says that it was a guess.
+    log: LengthLog | None = _or_error(lambda: opened.read(() if chosen == likely and not in_sidebar else chosen))
+    return log
 
 
-def _feed(run: Record, log: LengthLog | None, place: Any) -> Feed | None:
+def _model(run: Record, log: LengthLog | None, place: Any) -> FedModel | None:
+    info = wait_for("dimensions", Describe(run.model, run.setup, run.options))
+    defaults = info.dimensions if info else dict.fromkeys(run.stream.dimensions)
+    # The sidebar names every dimension, where a command names only those that the user has set.
+    changed = {name: text for name, text in run.stream.dimensions.items() if text != str(defaults.get(name) or 1)}
+    run = replace(run, stream=replace(run.stream, dimensions=changed))
     try:
-        feed = find_feed(run.stream, log.columns if log else None)
+        model = feed_model(run, defaults, log)
     except InputError as error:
         st.info(escape(str(error)) + " Choose another in the sidebar for FLOPs, memory and time.")
         return None
     if log and log.is_images:
-        return feed
-    choices = list(dict.fromkeys([tuple(feed.lengths), *((name,) for name in run.stream.dimensions)]))
+        return model
+    choices = list(dict.fromkeys([tuple(model.feed.lengths), *((name,) for name in defaults)]))
     label = "Dimension that the log feeds" if log else "Dimension to pad"
     chosen = place.selectbox(
         label, choices, format_func=" × ".join, **padding_state(f"dimension:{','.join(map('×'.join, choices))}")
     )
-    return feed if len(chosen) == 2 else find_feed(run.stream, wanted=chosen[0])
+    return model if len(chosen) == 2 else feed_model(run, defaults, log, chosen[0])
 
 
-def _more_settings(
-    settings: PolicySettings, images: bool, has_cost: bool, status: Any
-) -> tuple[PolicySettings, int | None]:
-    left, right = st.columns(2)
+def _number(place: Any, label: str, usual: int | None, help_text: str, empty: str | None = None) -> Any:
+    return place.number_input(label, 1, LONGEST, usual, help=help_text, placeholder=empty, **padding_state(label))
 
-    def number(place: Any, label: str, usual: int | None, help_text: str, empty: str | None = None) -> Any:
-        return place.number_input(label, 1, LONGEST, usual, help=help_text, placeholder=empty, **padding_state(label))
 
-    def sizes(place: Any, label: str, usual: str, help_text: str) -> tuple[int, ...]:
-        text = place.text_input(label, usual, help=help_text, placeholder="128, 512, 2048", **padding_state(label))
-        return _or_error(lambda: parse_boundaries(text), status) or ()
+def _more_settings(usual: PolicySettings, places: Any, *, images: bool, has_cost: bool, status: Any) -> dict[str, Any]:
+    """Sizes for durations are kept apart from those for counts, since neither suits the other."""
+    left, right = places
+    in_unit = f", in {usual.unit}" if usual.unit else ""
 
-    multiples = sizes(left, "Multiples to compare", "8, 64", "The longest in a batch is rounded up to each in turn.")
+    def length(place: Any, label: str, start: int | None, help_text: str, empty: str | None = None) -> Any:
+        if not usual.unit:
+            return _number(place, label, start, help_text, empty)
+        label += in_unit
+        chosen = place.number_input(
+            label, 0.001, float(LONGEST), None, 0.5, "%g", help=help_text, placeholder=empty, **padding_state(label)
+        )
+        return chosen and as_length(round(chosen, 3))
+
+    def lengths(place: Any, label: str, start: tuple[float, ...], help_text: str) -> tuple[float, ...]:
+        label, example = label + in_unit, "2.5, 5, 10" if usual.unit else "128, 512, 2048"
+        text = ", ".join(map(str, start))
+        text = place.text_input(label, text, help=help_text, placeholder=example, **padding_state(label))
+        return _or_error(lambda: parse_boundaries(text, bool(usual.unit)), status) or ()
+
+    given: dict[str, Any] = {}
+    rounding = "The longest in a batch is rounded up to each in turn."
+    given["multiples"] = lengths(left, "Multiples to compare", usual.multiples, rounding)
+    if len(given["multiples"]) > _MOST_MULTIPLES:
+        status.error(f"This page has room for {_MOST_MULTIPLES} multiples.")
+        given["multiples"] = ()
     if images:
-        side = number(right, "Long side", _USUAL.long_side, "What images are resized to.")
-        settings = replace(settings, long_side=side)
+        given["long_side"] = _number(right, "Long side", usual.long_side, "What images are resized to.")
     else:
-        own = sizes(right, "Your own buckets", "", "A list of boundaries, to compare with the rest.")
-        settings = replace(settings, boundaries=own)
-    settings = replace(
-        settings,
-        multiples=multiples[:8],
-        window=number(left, "Sorting window", _USUAL.window, "How many requests are sorted together. 1 for none."),
-        budget=number(right, "Budget per batch", None, "Rows × padded size.", "an average batch") or 0,
-        multiple_of=number(left, "Best buckets on multiples of", 1, "Such as 8, or a model's patch or page size."),
+        given["boundaries"] = lengths(right, "Your own buckets", (), "A list of boundaries, to compare with the rest.")
+    given["window"] = _number(
+        left, "Sorting window", usual.window, "How many requests are sorted together. 1 for none."
     )
-    longest = number(right, "Cut requests at", None, "Such as the model's longest context.", "no limit")
+    given["budget"] = length(right, "Budget per batch", None, "Rows × padded size.", "an average batch")
+    given["multiple_of"] = length(left, "Best buckets on multiples of", 1, "Such as a model's patch or page size.")
     flops = "Long requests cost more for each token, so this puts more boundaries among them."
     by_flops = st.toggle("Plan for the model's FLOPs", help=flops, disabled=not has_cost, **padding_state("by_flops"))
     mixing = "Batches then form on arrival, and are padded to the bucket of their longest request."
     mixed = not images and st.toggle("No queue for each bucket", help=mixing, **padding_state("mixed"))
-    return replace(settings, by_flops=by_flops and has_cost, mixed=mixed), longest
+    return given | {"by_flops": by_flops and has_cost, "mixed": mixed}

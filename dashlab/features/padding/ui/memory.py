@@ -7,14 +7,15 @@ import pandas as pd
 import streamlit as st
 
 from dashlab.features.padding.analysis import sentences as say
-from dashlab.features.padding.analysis.policy_streams import TIMED_BATCHES, Feed, memory_job, time_job
+from dashlab.features.padding.analysis.comparison import FedModel, PolicyComparison
+from dashlab.features.padding.analysis.memory_sentences import memory_sentence, requested_sentence, sampling_sentence
+from dashlab.features.padding.analysis.policy_streams import TIMED_BATCHES
 from dashlab.features.padding.charts.policies import time_bars, trade_off
 from dashlab.features.padding.records.studies import PolicyTimes, TimePolicies, Weighing, WeighPolicies
 from dashlab.features.padding.ui.controls import PaddingChoice, padding_state
-from dashlab.features.padding.ui.waste import Badge, percent_column, show_waste_heading
+from dashlab.features.padding.ui.waste import Badge, percent_column, show_list_warnings, show_waste_heading
 from dashlab.records import limits
-from dashlab.records.cards import parse_capacity
-from dashlab.records.placement import AllocatorChoice
+from dashlab.records.shapes import DEFAULT_STEPS, ORDERS
 from dashlab.records.sizes import MIB
 from dashlab.records.specs import Replay
 from dashlab.tables.terms import TERMS
@@ -26,38 +27,35 @@ from dashlab.ui.sidebar.source import chosen_spec
 from dashlab.ui.tables import show_table, size_columns
 from dashlab.ui.text import escape, for_page
 
-_USUAL_STEPS = 12
-_TIMES = "policy times"
+_TIMES, _PICKED = "policy times", "picked_policy"
 
 
 def memory_view(choice: PaddingChoice, header: Any) -> None:
-    traffic, feed = choice.traffic, choice.feed
     status, picture, controls = (
         st.container(gap="xsmall"),
         st.container(),
         st.container(horizontal=True, vertical_alignment="bottom"),
     )
-    weighing = None
-    if feed:
-        job, steps = _job(choice, feed, controls)
+    weighing, model = None, choice.model
+    if model:
+        asked, job, steps = _job(choice, model, controls)
         with status:
             weighing = wait_for("policy memory", job)
-    if not (feed and weighing):
-        show_waste_heading(header, say.policies_sentence(traffic, choice.settings), choice)
+    if not (model and weighing):
+        show_waste_heading(header, say.policies_sentence(choice.traffic, choice.settings), choice)
         return
 
-    order = choice.run.stream.order
-    sampling = say.sampling_sentence(traffic, choice.policies, steps, order)
+    sampling, picked = sampling_sentence(job, steps), st.session_state.get(_PICKED, "")
     badges: list[Badge] = [
         (f"Requests {weighing.requests}", "blue" if job.run.predict else "green", " ".join(weighing.warnings)),
         ("Placement replayed", "blue", f"Through a model of the {job.choice}."),
     ]
-    if any(traffic.waste(policy).batches > steps for policy in choice.policies):
-        badges.append(("Sampled", "orange", sampling))
-    show_waste_heading(header, say.memory_sentence(traffic, choice.policies, weighing, order), choice, badges)
+    if job.sampled:
+        badges.append((f"{len(job.sampled)} of {len(job.streams)} sampled", "orange", sampling))
+    show_waste_heading(header, memory_sentence(asked, weighing, picked), choice, badges)
     with picture:
-        chosen = _pick_on_chart(choice, weighing)
-    timing = time_job(choice.run, feed, traffic, choice.policies)
+        chosen = _pick_on_chart(choice, weighing, picked)
+    timing = choice.time_job(model.run.device)
     with controls:
         timed = timing_button(
             _TIMES, timing, "Measure time", "Runs the model for real, several times under each policy."
@@ -69,38 +67,39 @@ def memory_view(choice: PaddingChoice, header: Any) -> None:
         on_click=lend_stream,
         args=[chosen, job.streams[chosen]],
     )
-    caption = f"Click a point to pick it. {sampling}"
-    if order != "given":
-        caption += " For the order of arrival, set the sidebar's order to *given*."
-    st.caption(caption)
+    st.caption(f"Click a point to pick it. {requested_sentence(choice, weighing)} {sampling}")
+    show_list_warnings(choice)
     times = _times(timing) if timed else None
     _table(choice, weighing, times)
     for name, error in ((times.errors if times else {}) | weighing.errors).items():
         st.warning(f"**{escape(name)}:** {for_page(error)}")
 
 
-def _job(choice: PaddingChoice, feed: Feed, controls: Any) -> tuple[WeighPolicies, int]:
-    real = f"run on {choice.run.device.upper()}"
+def _job(choice: PaddingChoice, model: FedModel, controls: Any) -> tuple[PolicyComparison, WeighPolicies, int]:
+    real = f"run on {model.run.device.upper()}"
     usual = "predicted" if choice.predictable else real
     how = "A prediction needs no memory for the tensors, so it suits long requests and large models."
     mode = controls.segmented_control(
         "Requests", ["predicted", real], default=usual, required=True, help=how, **padding_state(f"mode:{real}:{usual}")
     )
+    sample = "A policy with fixed shapes runs every one. Any other with more shapes than this is sampled."
     steps = controls.number_input(
-        "Batches for each policy", 3, limits.STEPS.value, _USUAL_STEPS, width=170, **padding_state("steps")
+        "Batches in a sample", 3, limits.STEPS.value, DEFAULT_STEPS, help=sample, width=170, **padding_state("steps")
     )
-    if mode == real:
-        run = replace(choice.run, predict=False, target="")
-    else:
-        run = replace(choice.run, predict=True, device="cpu")
+    stream = model.run.stream
+    orders = "*Given* runs buckets from the smallest, and other batches as they arrive. *Falling* often reserves less."
+    order = controls.selectbox(
+        "Order", ORDERS, ORDERS.index(stream.order), help=orders, width=120, **padding_state(f"order:{stream.order}")
+    )
+    run = replace(model.run, stream=replace(stream, order=order))
+    run = replace(run, predict=False, target="") if mode == real else replace(run, predict=True, device="cpu")
     spec = chosen_spec()
-    allocator = (
-        spec.choice if isinstance(spec, Replay) else AllocatorChoice(capacity_bytes=parse_capacity(choice.run.target))
-    )
-    return memory_job(run, feed, traffic=choice.traffic, policies=choice.policies, steps=steps, choice=allocator), steps
+    allocator = spec.choice if isinstance(spec, Replay) else model.usual_allocator
+    asked = replace(choice, model=replace(model, run=run))
+    return asked, asked.memory_job(steps, allocator), steps
 
 
-def _pick_on_chart(choice: PaddingChoice, weighing: Weighing) -> str:
+def _pick_on_chart(choice: PaddingChoice, weighing: Weighing, picked: str) -> str:
     traffic = choice.traffic
     wastes = {policy.name: traffic.waste(policy) for policy in choice.policies if policy.name in weighing.memory}
     points = {
@@ -109,14 +108,12 @@ def _pick_on_chart(choice: PaddingChoice, weighing: Weighing) -> str:
 
     def pick() -> None:
         for point in st.session_state.trade_off.selection.points:
-            st.session_state.picked_policy = point.get("customdata")
+            st.session_state[_PICKED] = point.get("customdata")
 
-    chosen: str = st.session_state.get("picked_policy", "")
-    if chosen not in points:
-        planned = choice.settings.planned(traffic.log.is_images).name
-        chosen = planned if planned in points else next(iter(points))
+    own = [policy.name for policy in choice.policies if policy.kind == "own"]
+    chosen = next(name for name in (picked, *own, choice.planned.name, *points) if name in points)
     st.plotly_chart(
-        trade_off(points, "FLOPs" if traffic.cost else say.unit_of(traffic), chosen, 320),
+        trade_off(points, "FLOPs" if traffic.cost else say.unit_of(traffic), chosen, 320, weighing.sampled),
         key="trade_off",
         alt="Each policy's waste against its peak of reserved memory",
         on_select=pick,
@@ -141,10 +138,11 @@ def _table(choice: PaddingChoice, weighing: Weighing, times: PolicyTimes | None)
             "Padding": 100 * choice.traffic.waste(policy).padding_fraction,
             "Peak requested": memory.peak_requested_bytes / MIB,
             "Peak reserved": memory.peak_reserved_bytes / MIB,
+            "Shapes run": "a sample" if policy.name in weighing.sampled else "all",
             "Overhead": 100 * (1 - memory.peak_requested_bytes / max(1, memory.peak_reserved_bytes)),
             "Fragmentation": 100 * memory.fragmentation,
             "Failures": memory.ooms or None,
-            "Worst batch": str(choice.traffic.waste(policy).worst_batch),
+            "Worst batch": str(choice.traffic.worst_full_batch(policy)),
             "Time per request": str(times.per_request.get(policy.name, "")) if times else None,
         }
         for policy in choice.policies

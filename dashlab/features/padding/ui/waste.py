@@ -45,10 +45,17 @@ def show_waste_heading(header: Any, sentence: str, choice: PaddingChoice, more: 
         else (f"{requests} from {log.name}", "gray", drawn),
         ("Waste computed", "blue", "Padding ÷ padded size, over every request. Nothing is sampled."),
     ]
-    if cost:
-        model = choice.run.model.rpartition("/")[2][:24]
+    if cost and choice.model:
+        model = choice.model.run.model.rpartition("/")[2][:24]
         badges.append((f"FLOPs computed for {model}", "blue", say.cost_sentence(cost, log.is_images)))
     show_heading(header, sentence, [*badges[: 1 if more else None], *more], choice)
+
+
+def show_list_warnings(choice: PaddingChoice) -> None:
+    for policy in choice.policies:
+        if policy.kind == "own":
+            for warning in say.list_warnings(choice.traffic, policy):
+                st.warning(escape(warning))
 
 
 def percent_column(help_text: str) -> Any:
@@ -61,10 +68,7 @@ def policies_view(choice: PaddingChoice, header: Any) -> None:
         wastes = {policy.name: traffic.waste(policy) for policy in choice.policies}
     show_waste_heading(header, say.policies_sentence(traffic, choice.settings), choice)
     show_chart(waste_bars(wastes, unit), "waste", "The waste and the distinct shapes of each policy")
-    for policy in choice.policies:
-        if policy.kind == "own":
-            for warning in say.list_warnings(traffic, policy):
-                st.warning(escape(warning))
+    show_list_warnings(choice)
     table = pd.DataFrame(
         {
             "Policy": policy.name,
@@ -126,7 +130,9 @@ def batches_view(choice: PaddingChoice, header: Any) -> None:
     show_waste_heading(header, say.policy_sentence(traffic, policy), choice)
     cells, sizes = st.columns(2)
     with cells:
-        show_chart(batch_cells(batches, first, 350), "cells", "Batches, with their real and padded cells")
+        show_chart(
+            batch_cells(batches, first, 350, traffic.log.parts), "cells", "Batches, with their real and padded cells"
+        )
     with sizes:
         _sizes_chart(choice, policy, 350)
     st.caption(f"{policy.description} Drawn from batch {first + 1:,} of {len(batches):,}; of a large batch, some rows.")
@@ -140,13 +146,14 @@ def _sizes_chart(choice: PaddingChoice, policy: Policy, height: int) -> None:
         figure = image_sizes(traffic.batches(policy).sizes, buckets, log.columns, height)
     else:
         lengths, _, counts = traffic.distinct
-        figure = length_histogram(lengths, counts, [size for (size,) in buckets], log.columns[0], height)
+        title = f"{log.columns[0]}, in {log.unit}" if log.unit else log.columns[0]
+        figure = length_histogram(lengths, counts, [size for (size,) in buckets], title, height, log.parts)
     show_chart(figure, "sizes", "The sizes of the requests, and the sizes that they are padded to")
 
 
 def planner_view(choice: PaddingChoice, header: Any) -> None:
     traffic = choice.traffic
-    policy = choice.settings.planned(traffic.log.is_images)
+    policy = choice.planned
     with st.spinner("Planning the buckets"):
         curve = traffic.curve(policy, MOST_BUCKETS // 2 if policy.count <= MOST_BUCKETS // 2 else MOST_BUCKETS)
     show_waste_heading(header, say.plan_sentence(traffic, policy), choice)
@@ -156,7 +163,7 @@ def planner_view(choice: PaddingChoice, header: Any) -> None:
     with against:
         unit = "FLOPs" if policy.by_flops else say.unit_of(traffic)
         show_chart(waste_curve(curve, policy.count, unit, 330), "curve", "The least waste for each number of buckets")
-    st.markdown("**Buckets:** " + ", ".join(map(say.format_bucket, traffic.buckets(policy))))
+    st.markdown(f"**Buckets:** {say.format_buckets(traffic, policy)}")
     python = say.plan_as_python(traffic, policy)
 
     def exported() -> str:
