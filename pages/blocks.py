@@ -15,6 +15,7 @@ from dashlab.features.report.ui import report_button
 from dashlab.ui.charts import show_chart
 from dashlab.ui.links.kept import kept
 from dashlab.ui.run import moment_view
+from dashlab.ui.run.comparison import compared_runs, peak_scale
 from dashlab.ui.run.header import page_header, side_by_side
 from dashlab.ui.run.whole_run import run_view
 from dashlab.ui.session.current import current_run, pinned_run
@@ -25,10 +26,19 @@ VIEW = "view"
 MAP_TAB = "At one moment"
 
 
-def peak_map(run: AnalysedRun, key: str, top_bytes: int) -> None:
-    sentence = moment_sentence(run, run.peak_moment)
-    st.markdown(f"At the peak: {sentence}" if run.has_history else sentence)
-    show_chart(block_map(run, run.state(run.peak_moment), height=340), f"peak_map:{key}", "Blocks at the peak")
+def map_view(analysed: AnalysedRun) -> None:
+    scale = peak_scale(compared_runs(analysed)) if pinned_run(analysed) else None
+
+    def peak_map(run: AnalysedRun, key: str, top_bytes: int) -> None:
+        figure = block_map(run, run.state(run.peak_moment), height=moment_view.MAP_HEIGHT, scale=scale)
+        show_chart(figure, f"peak_map:{key}", "Blocks at the peak")
+        sentence = moment_sentence(run, run.peak_moment)
+        st.markdown(f"At the peak: {sentence}" if run.has_history else sentence)
+
+    with st.container():
+        if scale:
+            side_by_side(analysed, peak_map, with_metrics=False)
+    moment_view.moment_view(analysed, scale)
 
 
 @st.fragment
@@ -37,9 +47,14 @@ def peak_view(analysed: AnalysedRun) -> None:
         "Group by", GROUPINGS, default="source line", required=True, size="small", **kept("group_by")
     )
 
+    groups = {
+        run.serial: shares(run.trace, holding(run.trace, run.state(run.peak_moment)), by or "category")
+        for run in compared_runs(analysed)
+    }
+
     def bars(run: AnalysedRun, key: str, top_bytes: int) -> None:
-        groups = shares(run.trace, holding(run.trace, run.state(run.peak_moment)), by or "category")
-        show_chart(share_bars(groups), f"shares:{key}", "Requested bytes at the peak, by owner")
+        figure = share_bars(groups[run.serial], among=list(groups.values()))
+        show_chart(figure, f"shares:{key}", "Requested bytes at the peak, by owner")
 
     side_by_side(analysed, bars, with_metrics=False)
 
@@ -92,10 +107,7 @@ def views(analysed: AnalysedRun) -> None:
     at_a_moment, whole_run, peak, stranded, stacks = st.tabs(labels, key=VIEW, on_change="rerun", bind="query-params")
     if at_a_moment.open:
         with at_a_moment:
-            with st.container():
-                if pinned_run(analysed):
-                    side_by_side(analysed, peak_map, with_metrics=False)
-            moment_view.moment_view(analysed)
+            map_view(analysed)
     if whole_run.open:
         with whole_run:
             run_view(analysed)

@@ -1,18 +1,16 @@
 """How do live, wasted and reserved memory move as shapes change?"""
 
-from collections.abc import Callable
+from functools import partial
 
-import plotly.graph_objects as go
 import streamlit as st
 
 from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.findings import driver_sentence, headline
 from dashlab.analysis.resident import resident_sentence
-from dashlab.analysis.series import Samples
-from dashlab.charts.block_map import block_map
 from dashlab.charts.timeline import ratios, resident_memory, stacked_memory
 from dashlab.features.report.ui import report_button
 from dashlab.ui.charts import show_chart
+from dashlab.ui.run.comparison import Timeline, compare_over_time, compared_runs
 from dashlab.ui.run.header import page_header, side_by_side
 from dashlab.ui.run.time_controls import time_controls
 from dashlab.ui.session.current import current_run
@@ -28,18 +26,9 @@ RESIDENT_ADVICE = """\
 """
 
 
-def over_time(
-    analysed: AnalysedRun, chart: Callable[[AnalysedRun, Samples, int, int], go.Figure], terms: list[str]
-) -> None:
+def over_time(analysed: AnalysedRun, chart: Timeline, terms: list[str]) -> None:
     sample = time_controls(analysed, help_text=explain(*terms, "event"))
-
-    def draw(run: AnalysedRun, key: str, top_bytes: int) -> None:
-        if run.has_history:
-            show_chart(chart(run, sample(run), 380, top_bytes), f"timeline:{key}", f"{', '.join(terms)} over the run")
-        else:
-            show_chart(block_map(run, run.state(run.peak_moment)), f"timeline:{key}", "Segments and their blocks")
-
-    side_by_side(analysed, draw)
+    compare_over_time(analysed, chart, sample, 380, "timeline", f"{', '.join(terms)} over the run")
 
 
 def driver_calls(run: AnalysedRun, key: str, top_bytes: int) -> None:
@@ -49,11 +38,12 @@ def driver_calls(run: AnalysedRun, key: str, top_bytes: int) -> None:
         misses_table(run, run.misses, name)
 
 
-def process_memory(run: AnalysedRun, key: str, top_bytes: int) -> None:
+def process_memory(run: AnalysedRun, key: str, top_bytes: int, among: list[AnalysedRun]) -> None:
     if run.run.resident and run.run.resident.after_step_bytes:
         st.markdown(escape(resident_sentence(run.run)))
         st.badge("Measured in the recording process", color="green")
-        show_chart(resident_memory(run), f"resident:{key}", "Resident memory and live tensors after each step")
+        figure = resident_memory(run, among=among)
+        show_chart(figure, f"resident:{key}", "Resident memory and live tensors after each step")
     else:
         st.caption("Resident memory is measured in runs on the CPU only.")
 
@@ -73,7 +63,7 @@ def views(analysed: AnalysedRun) -> None:
             side_by_side(analysed, driver_calls, with_metrics=False)
     if process.open:
         with process:
-            side_by_side(analysed, process_memory, with_metrics=False)
+            side_by_side(analysed, partial(process_memory, among=compared_runs(analysed)), with_metrics=False)
             st.markdown(RESIDENT_ADVICE)
 
 

@@ -66,7 +66,7 @@ class BlockLayout:
         )
 
 
-def lay_out(pieces: Pieces) -> BlockLayout:
+def lay_out(pieces: Pieces, least_row_bytes: float = 0) -> BlockLayout:
     # Highest address first: drivers mostly hand addresses out downward, so new segments appear at the end.
     pieces = pieces.take(np.lexsort((pieces.address, -pieces.segment)))
     begins = np.append(True, pieces.segment[1:] != pieces.segment[:-1])
@@ -74,12 +74,13 @@ def lay_out(pieces: Pieces) -> BlockLayout:
     sizes = np.add.reduceat(pieces.size, first).astype(np.float64)
     row_each = len(first) <= MOST_ROWS and len(pieces.size) <= 40 * len(first)
     if row_each:
-        rows, row_bytes = len(first), sizes.max()
+        rows, row_bytes = len(first), max(least_row_bytes, sizes.max())
         offsets = np.arange(rows) * row_bytes
     else:
-        rows = MOST_ROWS
-        gap = np.floor(min(sizes.sum() / rows / 150, sizes.mean() / 4))
-        row_bytes = np.ceil((sizes.sum() + gap * (len(sizes) - 1)) / rows)
+        gap = np.floor(min(sizes.sum() / MOST_ROWS / 150, sizes.mean() / 4))
+        length = sizes.sum() + gap * (len(sizes) - 1)
+        row_bytes = max(least_row_bytes, np.ceil(length / MOST_ROWS))
+        rows = int(np.ceil(length / row_bytes))
         offsets = (sizes + gap).cumsum() - sizes - gap
     start = offsets[position] + (pieces.address - pieces.address[first][position])
     return BlockLayout(pieces, start, segment_first=first, row_bytes=float(row_bytes), rows=rows, row_each=row_each)

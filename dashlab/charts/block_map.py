@@ -12,6 +12,7 @@ from dashlab.analysis.series import thin
 from dashlab.analysis.state import State
 from dashlab.charts import style
 from dashlab.charts.block_layout import BlockLayout, Boxes, Groups, lay_out
+from dashlab.charts.map_scale import TOP_MARGIN, MapScale, row_labels
 from dashlab.charts.style import Spec
 from dashlab.records.plurals import count_of
 from dashlab.records.sizes import format_size
@@ -49,37 +50,41 @@ def block_map(
     window: tuple[int, int] | None = None,
     selected: int | None = None,
     height: int = 400,
+    scale: MapScale | None = None,
 ) -> go.Figure:
+    scale = scale or MapScale()
     pieces = cut_into_pieces(analysed.run, state, window)
     axes: Spec = {"xaxis": {"visible": False}, "yaxis": {"visible": False}}
     if len(pieces.size):
-        layout = lay_out(pieces)
+        layout = lay_out(pieces, scale.row_bytes)
         unit, x_axis = style.size_axis(layout.row_bytes)
         traces = [*_paint(layout, unit), *_outlines(layout, unit, selected), _targets(analysed, state, layout, unit)]
         traces += _labels(analysed, layout, unit)
-        axes = _axes(state, layout, x_axis, unit)
+        axes = _axes(state, layout, scale.holding(state, layout), x_axis, unit)
     else:
         traces = []
         axes["annotations"] = [{"text": "Nothing is reserved here at this moment.", "showarrow": False}]
     if analysed.trace.events:
-        traces += _locator(analysed, state.moment, axes)
+        traces += _locator(analysed, state.moment, scale, axes)
+    height += scale.top_margin - TOP_MARGIN
     return style.figure(traces, axes | {"dragmode": False, "hovermode": "closest", "barmode": "overlay"}, height)
 
 
-def _axes(state: State, layout: BlockLayout, x_axis: Spec, unit: int) -> Spec:
-    y_axis: Spec = {"range": [max(layout.rows, 5) - 0.5, -0.5], "showgrid": False, "zeroline": False}
+def _axes(state: State, layout: BlockLayout, scale: MapScale, x_axis: Spec, unit: int) -> Spec:
+    y_axis: Spec = {"range": [scale.rows - 0.5, -0.5], "showgrid": False, "zeroline": False}
     if layout.row_each:
-        labels = [segment_label(state.segments, index) for index in layout.pieces.segment[layout.segment_first]]
-        y_axis |= {"tickvals": list(range(layout.rows)), "ticktext": labels}
-        left = style.label_margin(labels)
+        y_axis |= {"tickvals": list(range(layout.rows)), "ticktext": row_labels(state, layout)}
         title = "each row is a segment"
     else:
         y_axis |= {"showticklabels": False}
-        left = 8
         title = f"{count_of(len(layout.segment_first), 'segment')}, running on from row to row"
     x_range = [-0.004 * layout.row_bytes / unit, 1.004 * layout.row_bytes / unit]
     x_axis |= {"range": x_range, "title": {"text": title}, "showgrid": False, "zeroline": False}
-    return {"xaxis": x_axis, "yaxis": y_axis, "margin": {"l": left, "r": 8, "t": 50, "b": 52}}
+    return {
+        "xaxis": x_axis,
+        "yaxis": y_axis,
+        "margin": {"l": scale.left_margin, "r": 8, "t": scale.top_margin, "b": 52},
+    }
 
 
 def _polygons(boxes: Boxes, unit: int, half_height: float = _HALF_HEIGHT) -> Spec:
@@ -182,13 +187,14 @@ def _labels(analysed: AnalysedRun, layout: BlockLayout, unit: int) -> list[Spec]
     return [label | {"hoverinfo": "skip", "showlegend": False}]
 
 
-def _locator(analysed: AnalysedRun, moment: int, axes: Spec) -> list[Spec]:
+def _locator(analysed: AnalysedRun, moment: int, scale: MapScale, axes: Spec) -> list[Spec]:
     """A strip of the whole run, with a line at this moment."""
     usage = analysed.usage
     moments = thin([usage.requested, usage.reserved], bins=120)
     axes["yaxis"]["domain"] = [0, 0.86]
     axes["xaxis2"] = {"anchor": "y2", "visible": False, "range": [0, analysed.trace.events]}
-    axes["yaxis2"] = {"anchor": "x2", "visible": False, "domain": [0.9, 1], "rangemode": "tozero"}
+    top = max(1, scale.peak_reserved_bytes, analysed.summary.peak_reserved_bytes)
+    axes["yaxis2"] = {"anchor": "x2", "visible": False, "domain": [0.9, 1], "range": [0, top]}
     cursor = {"type": "line", "xref": "x2", "yref": "y2 domain", "x0": moment, "x1": moment, "y0": 0, "y1": 1}
     style.mark_failures(axes, analysed.failure_moments, xref="x2", yref="y2 domain")
     axes.setdefault("shapes", []).append(cursor | {"line": {"color": "rgb(190,60,220)", "width": 3}})

@@ -1,5 +1,7 @@
 """Memory over time: its parts stacked above each step's shape, and the ratios that follow from them."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import plotly.graph_objects as go
 
@@ -12,16 +14,19 @@ from dashlab.records.shapes import varying_dimensions
 from dashlab.records.sizes import format_size
 from dashlab.records.trace import Ints
 
+Compared = Sequence[tuple[AnalysedRun, Samples]]  # timelines that are drawn beside each other
 RULE_OF_THUMB = 0.3
 _MOST_BARS = 100
 _SHAPE_STRIP_SHARE = 0.24  # of the height, with the gap above the strip
 _DASHES = ("solid", "dot", "dash", "dashdot")
 
 
-def stacked_memory(analysed: AnalysedRun, samples: Samples, height: int = 400, top_bytes: int = 0) -> go.Figure:
-    """`top_bytes` lets two runs share a scale."""
+def stacked_memory(
+    analysed: AnalysedRun, samples: Samples, height: int = 400, top_bytes: int = 0, *, among: Compared = ()
+) -> go.Figure:
+    """Its scale reaches `top_bytes`, and holds every timeline of `among`."""
     summary, usage = analysed.summary, analysed.usage
-    top_bytes = max(top_bytes, summary.peak_reserved_bytes)
+    top_bytes = max(top_bytes, summary.peak_reserved_bytes, *(run.summary.peak_reserved_bytes for run, _ in among))
     unit, memory_axis = style.size_axis(top_bytes)
     x, layout = _time_axis(analysed, samples)
     bars = samples.steps is not None and len(x) <= _MOST_BARS
@@ -41,8 +46,8 @@ def stacked_memory(analysed: AnalysedRun, samples: Samples, height: int = 400, t
         traces.append(trace)
 
     layout["yaxis"] = memory_axis | {"range": [0, 1.16 * max(1, top_bytes) / unit]}
-    shape_traces = _add_shapes(analysed, samples, layout)
-    layout["yaxis"]["domain"] = [_SHAPE_STRIP_SHARE if shape_traces else 0.0, 1]
+    shape_traces = _add_shapes(analysed, samples, among, layout)
+    layout["yaxis"]["domain"] = [_strip_share(analysed, among), 1]
     close = summary.peak_reserved_bytes - summary.peak_requested_bytes < 0.2 * top_bytes
     _add_level(layout, "peak reserved", summary.peak_reserved_bytes, unit, label_above=True)
     _add_level(layout, "peak requested", summary.peak_requested_bytes, unit, label_above=not close)
@@ -50,14 +55,17 @@ def stacked_memory(analysed: AnalysedRun, samples: Samples, height: int = 400, t
     return style.figure(traces + shape_traces, layout, height)
 
 
-def ratios(analysed: AnalysedRun, samples: Samples, height: int = 400, top_bytes: int = 0) -> go.Figure:
+def ratios(analysed: AnalysedRun, samples: Samples, height: int = 400, *, among: Compared = ()) -> go.Figure:
+    """Its scales hold every timeline of `among` too."""
     usage, moments = analysed.usage, samples.moments
     x, layout = _time_axis(analysed, samples)
     peak_requested, peak_reserved = (np.maximum.accumulate(s)[moments] for s in (usage.requested, usage.reserved))
     overhead = (peak_reserved - peak_requested) / np.maximum(1, peak_reserved)
     fragmentation = usage.stranded[moments] / np.maximum(1, usage.reserved[moments])
     largest = largest_free_blocks(analysed, moments)
-    unit, free_axis = style.size_axis(top_bytes or largest.max(initial=0))
+    others = [largest_free_blocks(run, its.moments) for run, its in among if run is not analysed]
+    top_bytes = max(sizes.max(initial=1) for sizes in (largest, *others))
+    unit, free_axis = style.size_axis(top_bytes)
 
     def line(name: str, values: np.ndarray, colour: str, width: float, **more: object) -> Spec:
         drawn = {"color": colour, "width": width, "shape": "hv" if samples.steps is None else "hvh"}
@@ -69,10 +77,10 @@ def ratios(analysed: AnalysedRun, samples: Samples, height: int = 400, top_bytes
         line("largest free block", largest / unit, style.NEUTRAL, 1.5, yaxis="y3", fill="tozeroy"),
     ]
     layout["xaxis"]["anchor"] = "y3"
-    shape_traces = _add_shapes(analysed, samples, layout)
-    low = _SHAPE_STRIP_SHARE if shape_traces else 0.0
+    shape_traces = _add_shapes(analysed, samples, among, layout)
+    low = _strip_share(analysed, among)
     layout["yaxis"] = {"domain": [low + 0.27, 1], "range": [0, 1.02], "tickformat": ".0%"}
-    layout["yaxis3"] = free_axis | {"domain": [low, low + 0.2], "nticks": 3}
+    layout["yaxis3"] = free_axis | {"domain": [low, low + 0.2], "range": [0, 1.05 * top_bytes / unit], "nticks": 3}
     rule = {"color": style.STRANDED, "width": 1, "dash": "dash"}
     guide = {
         "x": layout["xaxis"]["range"],
@@ -85,10 +93,14 @@ def ratios(analysed: AnalysedRun, samples: Samples, height: int = 400, top_bytes
     return style.figure(traces + shape_traces, layout | {"hovermode": "x unified", "hoversubplots": "axis"}, height)
 
 
-def resident_memory(analysed: AnalysedRun, height: int = 320) -> go.Figure:
+def resident_memory(analysed: AnalysedRun, height: int = 320, among: Sequence[AnalysedRun] = ()) -> go.Figure:
+    """Its scale holds every run of `among` too."""
     resident = analysed.run.resident
     assert resident is not None
-    unit, axis = style.size_axis(max(resident.after_step_bytes))
+    measured = filter(None, (each.run.resident for each in (analysed, *among)))
+    top_bytes = max(size for each in measured for size in (*each.after_step_bytes, *each.tensors_after_step_bytes))
+    unit, axis = style.size_axis(top_bytes)
+    axis["range"] = [0, 1.08 * top_bytes / unit]
     steps = np.arange(1, len(resident.after_step_bytes) + 1)
     traces: list[Spec] = [
         {"name": name, "x": steps, "y": np.array(values) / unit, "mode": "lines", "line": {"color": colour, "width": 3}}
@@ -124,7 +136,21 @@ def _held(values: np.ndarray, x: Ints) -> np.ndarray:
     return np.pad(values, (0, len(x) - len(values)), mode="edge")
 
 
-def _add_shapes(analysed: AnalysedRun, samples: Samples, layout: Spec) -> list[Spec]:
+def _shape_names(analysed: AnalysedRun) -> list[str]:
+    return varying_dimensions(analysed.trace.shapes)[: len(_DASHES)]
+
+
+def _strip_share(analysed: AnalysedRun, among: Compared) -> float:
+    """One without a strip of shapes leaves room for its neighbour's, so that a byte is as tall in both."""
+    return _SHAPE_STRIP_SHARE if any(map(_shape_names, [analysed, *(run for run, _ in among)])) else 0.0
+
+
+def _largest_size(analysed: AnalysedRun) -> int:
+    names = _shape_names(analysed)
+    return max((shape.get(name, 0) for shape in analysed.trace.shapes for name in names), default=0)
+
+
+def _add_shapes(analysed: AnalysedRun, samples: Samples, among: Compared, layout: Spec) -> list[Spec]:
     """Gives the layout a strip at the bottom for the dimensions that vary, and returns their lines."""
     trace = analysed.trace
     if samples.steps is None:
@@ -132,10 +158,11 @@ def _add_shapes(analysed: AnalysedRun, samples: Samples, layout: Spec) -> list[S
         steps = _held(np.searchsorted(trace.step_bounds, samples.moments, side="right") - 1, x)
     else:
         x, steps = samples.steps + 1, samples.steps
-    names = varying_dimensions(trace.shapes)[: len(_DASHES)]
+    names = _shape_names(analysed)
     if names:
         title = style.as_text(names[0], 10) if len(names) == 1 else "shape"
-        layout["yaxis2"] = {"domain": [0, 0.17], "title": {"text": title}, "rangemode": "tozero", "nticks": 3}
+        top = max(map(_largest_size, [analysed, *(run for run, _ in among)]))
+        layout["yaxis2"] = {"domain": [0, 0.17], "title": {"text": title}, "range": [0, 1.08 * top], "nticks": 3}
         layout["xaxis"]["anchor"] = "y2"
     return [
         {

@@ -73,6 +73,11 @@ def check_that_a_pinned_run_stays_beside_the_changed_one(page):
     expect(page.get_by_test_id("stPlotlyChart")).to_have_count(2)
     expect(page.get_by_test_id("stMetric").filter(has_text="Peak reserved").first).to_contain_text(reserved)
     expect(metric(page, "Peak reserved")).not_to_have_text(reserved)
+    page.get_by_role("link", name="Blocks").click()
+    expect(page.locator(".js-plotly-plot .xtitle")).to_have_count(3)
+    settle(page)
+    pixels_per_unit = "maps => maps.map(({_fullLayout: {xaxis, yaxis}}) => `${xaxis._m} ${yaxis._m}`)"
+    assert len(set(page.eval_on_selector_all(".js-plotly-plot", pixels_per_unit))) == 1
 
 
 def test_scrub_step_jump_play_select_and_zoom(browser, server):
@@ -116,6 +121,46 @@ def check_that_the_whole_run_zooms_and_names_its_blocks(page):
     expect(page.locator(".st-key-block_details")).to_contain_text("transformer.py")
     page.get_by_role("button", name="Zoom out").click()
     expect(page.locator(".js-plotly-plot .xtitle")).to_have_text(["step"])
+
+
+def test_play_waits_for_a_slow_server_and_obeys_an_impatient_visitor(browser, server):
+    page = browser.new_page()
+    page.set_default_timeout(90_000)
+    held, holding = [], False
+
+    def connect(socket):
+        upstream = socket.connect_to_server()
+        socket.on_message(lambda message: held.append((upstream, message)) if holding else upstream.send(message))
+
+    def release():
+        while held:
+            upstream, message = held.pop(0)
+            upstream.send(message)
+
+    page.route_web_socket("**/_stcore/stream", connect)
+    page.goto(f"{server.url}/blocks")
+    caption = page.get_by_text(re.compile(r"^Event [\d,]+"))
+    expect(caption).to_contain_text("step 30")
+    settle(page)
+
+    holding = True
+    page.get_by_role("button", name="Play").dblclick()
+    page.wait_for_timeout(100)
+    for step in (1, 2):
+        while not caption.filter(has_text=f"in step {step} ").count():
+            release()
+            page.wait_for_timeout(100)
+    page.wait_for_timeout(1500)
+    assert len(held) <= 1  # the request for the next frame, however long it goes unanswered
+
+    page.get_by_role("button", name="Pause").dblclick()
+    page.wait_for_timeout(100)
+    holding = False
+    release()
+    expect(page.get_by_role("button", name="Play")).to_be_visible()
+    page.wait_for_timeout(1000)
+    expect(page.get_by_role("button", name="Play")).to_be_visible()
+    expect(caption).to_contain_text(re.compile("in step [23] "))
 
 
 def test_each_finding_leads_to_its_view(browser, server):

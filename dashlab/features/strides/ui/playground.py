@@ -23,7 +23,7 @@ from dashlab.ui.text import escape
 _LINKED_HOVER = (
     "<style>.js-plotly-plot .linked { stroke: rgb(220,38,56) !important; stroke-width: 4px !important; "
     "stroke-opacity: 1 !important; }</style>"
-    f"<script>{Path(__file__).with_name('linked_hover.js').read_text()}</script>"
+    f"<script>{Path(__file__).with_name('linked_hover.js').read_text(encoding='utf-8')}</script>"
 )
 _PROVENANCE_HELP = {
     True: "torch ran this chain on a real tensor. Overlap and the share of the storage are computed from its strides.",
