@@ -104,7 +104,9 @@ async def _warm_up_server(server: harness.Server) -> None:
         presenter = Visitor(socket, "lessons")
         await presenter.open()
         await presenter.set(presenter.find("text_input")[0], string_value=_JOIN_CODE)
-    while psutil.Process(server.process.pid).children()[0].cpu_percent(0.5) > 5:  # the fork server is loading torch
+    children = psutil.Process(server.process.pid).children()
+    fork_server = next(child for child in children if "dashlab.jobs.fork_server" in child.cmdline())
+    while fork_server.cpu_percent(0.5) > 5:  # it is loading torch
         await asyncio.sleep(0)
 
 

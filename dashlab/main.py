@@ -19,7 +19,7 @@ from dashlab.features.report import cli as report
 from dashlab.features.sizing import cli as sizing
 from dashlab.features.strategies import cli as strategies
 from dashlab.features.strides import cli as strides
-from dashlab.jobs.systems import SYSTEMS
+from dashlab.jobs.systems import SYSTEMS, is_limited
 from dashlab.records.errors import DashlabError, InputError
 
 # Each has a list of COMMANDS. The help lists them in this order.
@@ -59,7 +59,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # on Windows, a pipe's encoding lacks most characters
     try:
         arguments = build_parser().parse_args(argv)
-        if sys.platform not in ("linux", "darwin") and arguments.command is not serve:
+        if is_limited() and arguments.command is not serve:  # which always says so
             print(SYSTEMS, file=sys.stderr)
         with stopping_cleanly(), guarding_inputs(arguments.output, arguments.model):
             arguments.command(arguments)

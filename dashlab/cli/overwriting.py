@@ -23,6 +23,7 @@ from dashlab.workloads import BUILT_IN
 
 _STANDARD_OUTPUT = 1
 _LARGEST_PLAN_BYTES = 2**24
+_WEIGHT_SUFFIXES = {".safetensors", ".pt", ".pth", ".ckpt", ".bin", ".gguf", ".onnx", ".h5", ".npy", ".npz"}
 _at_stake: list[Path] = []  # the file that the running command would replace, if there is one
 
 
@@ -71,10 +72,14 @@ def _check_not_part_of(model: str, output: Path) -> None:
     if not os.path.exists(named):  # noqa: PTH110 (pathlib's raises on a long name)
         return
     folders = {named} if named.is_dir() else {named.parent, Path(model).expanduser().parent.resolve()}
-    if any(_holds(folder, output) for folder in folders) and not _is_earlier_output(output.resolve()):
+    if _is_earlier_output(file := output.resolve()):
+        return
+    if any(_holds(folder, output) for folder in folders):
         raise InputError(
             f"Will not overwrite {output}, which is in the model's folder and may be part of it. Choose another name."
         )
+    if _WEIGHT_SUFFIXES & {output.suffix, file.suffix}:  # libraries read these without Python seeing it
+        raise InputError(f"Will not overwrite {output}, which may hold the model's weights. Choose another name.")
 
 
 def _holds(folder: Path, file: Path) -> bool:

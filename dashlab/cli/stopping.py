@@ -1,6 +1,7 @@
 """Lets a command tidy up when a scheduler, `kill` or a closed terminal stops it."""
 
 import signal
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
@@ -20,6 +21,8 @@ def stopping_cleanly() -> Iterator[None]:
 
     # Under nohup, SIGHUP stays ignored.
     handled = [number for number in janitor.STOP_SIGNALS if signal.getsignal(number) == signal.SIG_DFL]
+    if threading.current_thread() is not threading.main_thread():  # no other may handle signals
+        handled = []
     for number in handled:
         signal.signal(number, unwind)
     try:

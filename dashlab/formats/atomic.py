@@ -3,10 +3,11 @@
 import contextlib
 import io
 import os
+import shutil
 import stat
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
@@ -15,7 +16,7 @@ from dashlab.records.errors import InputError
 _ANYONE_WRITES = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
 
 
-def check_writable(path: Path, source: str = "") -> None:
+def check_writable(path: Path) -> None:
     """Lets a long run fail before it starts rather than when it saves."""
     with _explaining_failure(path):
         if (descriptor := descriptor_named(path)) is not None:
@@ -41,27 +42,32 @@ def check_writable(path: Path, source: str = "") -> None:
 def write_atomically(path: Path) -> Iterator[BinaryIO]:
     """Writes where a user says: through a link, into a device or a pipe, or over a file, which keeps its mode."""
     check_writable(path)
+    # Made in memory first: a pipe cannot seek, and a process that is killed meanwhile should leave no partial file.
+    whole = io.BytesIO()
     with _explaining_failure(path):
-        descriptor, status = descriptor_named(path), _status(path)
-        if descriptor is None and (status is None or stat.S_ISREG(status.st_mode)):
-            with replacing(Path(os.path.realpath(path)), like=status) as file:
-                yield file
-            return
-        whole = io.BytesIO()  # a zip is written with seeks, and a reader should not get half of one
         yield whole
-        with path.open("wb") if descriptor is None else os.fdopen(descriptor, "wb", closefd=False) as stream:
-            stream.write(whole.getbuffer())
+        with _open_output(path) as file:
+            file.write(whole.getbuffer())
+
+
+def _open_output(path: Path) -> AbstractContextManager[BinaryIO]:
+    if (descriptor := descriptor_named(path)) is not None:
+        return os.fdopen(descriptor, "wb", closefd=False)
+    status = _status(path)
+    if status and not stat.S_ISREG(status.st_mode):
+        return path.open("wb")
+    return replacing(Path(os.path.realpath(path)), keep_permissions=status is not None)
 
 
 @contextmanager
-def replacing(path: Path, like: os.stat_result | None = None) -> Iterator[BinaryIO]:
-    """Puts a new file in the place of whatever has that name, and follows no link. `like` gives its mode and owner."""
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+def replacing(path: Path, keep_permissions: bool = False) -> Iterator[BinaryIO]:
+    """Puts a new file in the place of whatever has that name, and follows no link."""
+    partial, mode = path.with_name(f".{uuid.uuid4().hex}.partial"), 0o600 if keep_permissions else 0o666
     try:
-        with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, 0o600 if like else 0o666)) as file:
+        with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             yield file
-        if like:
-            _copy_permissions(like, partial)
+        if keep_permissions:
+            _copy_permissions(path, partial)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
@@ -86,13 +92,18 @@ def _status(path: Path) -> os.stat_result | None:
         return None
 
 
-def _copy_permissions(status: os.stat_result, path: Path) -> None:
+def _copy_permissions(old: Path, new: Path) -> None:
+    status = old.stat()
     if hasattr(os, "chown"):
-        with contextlib.suppress(OSError):  # only root may give a file to another user
-            os.chown(path, -1, status.st_gid)
-            os.chown(path, status.st_uid, -1)
-    with contextlib.suppress(PermissionError):  # some file systems have no modes
-        path.chmod(stat.S_IMODE(status.st_mode))
+        with contextlib.suppress(OSError):  # only root may give a file to another user, or to any group
+            os.chown(new, -1, status.st_gid)
+            os.chown(new, status.st_uid, -1)
+    with contextlib.suppress(OSError):  # some file systems have no modes
+        if new.stat().st_gid == status.st_gid:
+            shutil.copystat(old, new)  # with its access list, without which the group could gain what one user had
+            new.touch()
+        else:
+            new.chmod(stat.S_IMODE(status.st_mode) & ~stat.S_IRWXG)
 
 
 @contextmanager

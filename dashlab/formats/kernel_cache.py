@@ -42,7 +42,10 @@ class _KernelCache:
         self.folder = folder
         self._checksums, self._users = folder.with_suffix(".json"), folder.with_suffix(".users")
         folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._lock = os.open(folder.with_suffix(".lock"), os.O_RDWR | os.O_CREAT, 0o600)
+        lock = folder.with_suffix(".lock")
+        if folder.exists() and not lock.exists():
+            raise OSError("not dashlab's to empty")  # DASHLAB_CACHE_DIR names a place that has the user's own files
+        self._lock = os.open(lock, os.O_RDWR | os.O_CREAT, 0o600)
         try:
             self._join()
         except BaseException:

@@ -3,8 +3,10 @@
 import contextlib
 import hashlib
 import json
+import logging
 import os
 import platform
+import re
 import shutil
 import sys
 import time
@@ -25,6 +27,7 @@ _DECIDING_VARIABLES = (
     "PYTORCH_", "TORCH_", "CUDA_", "CUBLAS_", "ONEDNN_", "DNNL_", "LRU_CACHE_", "OMP_", "MKL_", "MALLOC_", "ATEN_",
     "LD_PRELOAD", "PYTHONPATH",
 )  # fmt: skip
+_KEY = re.compile("[0-9a-f]{64}")
 _kept_temporarily: dict[Path, Path] = {}  # for each entry that could not be written, the folder that stands in for it
 
 
@@ -63,9 +66,9 @@ class ResultCache:
         """The result, what it was made from, and whether it is a timing that another job disturbed."""
         entry = JobFolder(_kept_temporarily.get(self._entries / key, self._entries / key))
         sources, disturbed = entry.read("sources", Sources), bool(entry.read("disturbed", bool))
-        if sources is None or not unchanged(sources):
+        if sources is None or entry.read("checksum", str) != _entry_checksum(key, entry.result, sources, disturbed):
             return None
-        if entry.read("checksum", str) != _entry_checksum(key, entry.result, sources, disturbed):
+        if not unchanged(sources):
             return None
         _mark_used(entry)
         return entry.result, sources, disturbed
@@ -75,7 +78,8 @@ class ResultCache:
         _kept_temporarily.pop(entry, None)
         try:
             _write_entry(JobFolder(entry), result, sources, disturbed)
-        except OSError:
+        except OSError as error:
+            _warn_once(f"Cannot keep results in {self._entries}: {error.strerror}.")
             discard(entry)
             temporary = scratch_folder() / "results" / key
             _write_entry(JobFolder(temporary), result, sources, disturbed)
@@ -85,9 +89,14 @@ class ResultCache:
         return JobFolder(entry).result
 
     def remove_made_from(self, folder: Path) -> None:
-        for entry in map(JobFolder, [*_listing(self._entries), *_kept_temporarily.values()]):
+        for entry in map(JobFolder, [*_entries_in(self._entries), *_kept_temporarily.values()]):
             if any(Path(path).is_relative_to(folder) for path in entry.read("sources", Sources) or ()):
                 discard(entry.path)
+
+
+@cache
+def _warn_once(cause: str) -> None:
+    logging.getLogger(__name__).warning("dashlab: %s They last until dashlab ends. Set DASHLAB_CACHE_DIR.", cause)
 
 
 def _entry_checksum(key: str, result: Path, sources: Sources, disturbed: bool) -> str:
@@ -96,7 +105,7 @@ def _entry_checksum(key: str, result: Path, sources: Sources, disturbed: bool) -
 
 def _write_entry(entry: JobFolder, result: Path, sources: Sources, disturbed: bool) -> None:
     """Needs no lock: the checksum fails for an entry that is half written, or that two processes wrote at once."""
-    if not entry.path.is_dir():
+    if not entry.path.is_dir() or any(part.is_dir() for part in _listing(entry.path)):  # damage that blocks writing
         discard(entry.path)
     entry.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     entry.path.mkdir(mode=0o700, exist_ok=True)
@@ -110,10 +119,15 @@ def _write_entry(entry: JobFolder, result: Path, sources: Sources, disturbed: bo
 
 def _evict(keep: Path) -> None:
     total = 0
-    for _, size, entry in sorted(filter(None, map(_measure, _listing(keep.parent))), reverse=True):
+    for _, size, entry in sorted(filter(None, map(_measure, _entries_in(keep.parent))), reverse=True):
         total += size
         if total > limits.CACHE_BYTES.value and entry != keep:
             discard(entry)
+
+
+def _entries_in(folder: Path) -> list[Path]:
+    """DASHLAB_CACHE_DIR may name a place where the user already has a folder called `results`."""
+    return [path for path in _listing(folder) if _KEY.fullmatch(path.name)]
 
 
 def _listing(folder: Path) -> list[Path]:

@@ -109,7 +109,7 @@ class JobFolder:
     def read(self, name: str, kind: type[T]) -> T | None:
         try:
             return msgspec.json.decode(self.tail(self.path / f"{name}.json", _MOST_MESSAGE_BYTES), type=kind)
-        except msgspec.DecodeError:
+        except (msgspec.DecodeError, UnicodeDecodeError):
             return None
 
     def tail(self, path: Path, size: int) -> bytes:

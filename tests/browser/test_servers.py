@@ -70,8 +70,9 @@ def _first_views(launcher):
 @pytest.mark.parametrize("route", ROUTES)
 def test_each_route_as_the_first_request(folder, route):
     with serving(folder, **STREAMLIT) as server:
-        for fork_server in psutil.Process(server.process.pid).children():
-            fork_server.kill()  # a job would start it again
+        for child in psutil.Process(server.process.pid).children():
+            if "dashlab.jobs.fork_server" in child.cmdline():
+                child.kill()  # a job would start it again
         check_first_request(server, route)
         check_private_and_light(server)
 

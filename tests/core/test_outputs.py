@@ -10,12 +10,13 @@ import sys
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 from dashlab import main
 from dashlab.cli import flags
-from dashlab.formats.atomic import write_atomically
+from dashlab.formats.atomic import replacing, write_atomically
 from dashlab.formats.run_reader import load_run
 from dashlab.formats.run_writer import save_run
 from dashlab.records.errors import InputError
@@ -23,6 +24,13 @@ from tests.support.places import DATA
 
 LOG = "id,tokens\n1,10\n2,20\n3,40\n"
 RUN = DATA / "format-1.dashlab"
+WRITERS = {  # each command's arguments, and the input among them
+    "run": ("transformer --option layers=1 --shape seq=@log.csv:tokens --steps 1", "log.csv"),
+    "replay": ("run.dashlab", "run.dashlab"),
+    "export": ("run.dashlab", "run.dashlab"),
+    "report": ("run.dashlab", "run.dashlab"),
+    "buckets": ("log.csv", "log.csv"),
+}
 
 
 @pytest.fixture(autouse=True)
@@ -98,6 +106,12 @@ def test_a_file_that_a_model_reads_elsewhere_is_kept(cli, log, model_file):
         assert_refused(cli, log, "run", model, "-o", log)
 
 
+def test_weights_are_kept_wherever_they_lie(cli, model_file):
+    Path("code").mkdir()
+    Path("model.safetensors").write_text("read by a library, which Python does not see")
+    assert_refused(cli, "model.safetensors", "run", model_file(name="code/model.py"), "-o", "model.safetensors")
+
+
 def test_earlier_output_beside_a_model_is_replaced(cli, model_file):
     shutil.copy(RUN, "saved")
     assert cli("buckets", "log.csv", "-o", "plan.json")[0] == 0
@@ -126,12 +140,66 @@ def test_a_file_keeps_its_mode_and_its_owner_and_is_never_open_to_more(tmp_path,
     if os.geteuid() == 0:
         os.chown(path, 12345, 54321)
     before = path.stat()
+    with replacing(path, keep_permissions=True) as file:
+        assert not stat.S_IMODE(os.fstat(file.fileno()).st_mode) & ~mode
+    os.utime(path, (0, 0))
     with write_atomically(path) as file:
         file.write(b"new")
-        assert not stat.S_IMODE(os.fstat(file.fileno()).st_mode) & ~mode
+        assert {left.name for left in tmp_path.iterdir()} == {"log.csv", "out"}  # all that SIGKILL would leave
     after = path.stat()
     assert (after.st_mode, after.st_uid, after.st_gid) == (before.st_mode, before.st_uid, before.st_gid)
-    assert path.read_text() == "new"
+    assert (path.read_text(), after.st_mtime > 0) == ("new", True)
+
+
+def test_a_group_that_cannot_be_kept_passes_its_rights_to_no_other(log, monkeypatch):
+    log.chmod(0o660)
+    real_stat = Path.stat
+
+    def in_a_strangers_group(path, **options):
+        status = list(real_stat(path, **options))
+        status[stat.ST_GID] += path.name == log.name
+        return os.stat_result(status)
+
+    monkeypatch.setattr(Path, "stat", in_a_strangers_group)
+    monkeypatch.setattr(os, "chown", mock.Mock(side_effect=PermissionError))
+    with write_atomically(log) as file:
+        file.write(b"new")
+    assert stat.S_IMODE(log.stat().st_mode) == 0o600
+
+
+@pytest.mark.parametrize("command", WRITERS)
+def test_every_command_keeps_its_input_a_link_a_mode_and_a_pipe(cli, command):
+    shutil.copy(RUN, "run.dashlab")
+    arguments, source = WRITERS[command]
+    arguments = [command, *arguments.split(), "-o"]
+    assert_refused(cli, source, *arguments, source)
+
+    Path("private").write_text("old")
+    Path("private").chmod(0o600)
+    Path("link").symlink_to("private")
+    assert cli(*arguments, "link")[0] == 0
+    assert (Path("link").is_symlink(), stat.S_IMODE(Path("private").stat().st_mode)) == (True, 0o600)
+    assert Path("private").stat().st_size > 50
+
+    os.mkfifo("pipe")
+    with (
+        ThreadPoolExecutor() as thread,
+        Path("pipe").open("r+b", buffering=0) as writer,  # so that reading neither waits to start nor ends early
+        Path("pipe").open("rb") as reader,
+    ):
+        received = thread.submit(reader.read)
+        try:
+            status = cli(*arguments, "pipe")[0]
+        finally:
+            writer.close()
+        received.result()
+    assert (status, Path("pipe").is_fifo()) == (0, True)
+    assert received.result()[:2] == Path("private").read_bytes()[:2]
+
+
+def test_the_list_of_commands_with_an_output_is_complete():
+    subparsers = main.build_parser()._subparsers._group_actions[0].choices
+    assert {name for name, parser in subparsers.items() if "-o" in parser._option_string_actions} == set(WRITERS)
 
 
 @pytest.mark.parametrize(

@@ -17,8 +17,6 @@ from dashlab.records.placement import AllocatorChoice
 from dashlab.records.sizes import format_size
 from dashlab.records.specs import Replay
 
-_REPLAY_FLAGS = ("allocator", "alloc_conf", "capacity", "memory_fraction", "empty_cache_every", "torch_version")
-
 
 def report(arguments: Namespace) -> None:
     """Write one self-contained HTML file of findings, charts and advice, to attach to a bug report."""
@@ -29,7 +27,7 @@ def report(arguments: Namespace) -> None:
     check_choice(flags.allocator_choice(arguments, AllocatorChoice()))
     source, run_job = flags.file_spec(arguments), partial(finish, use_cache=not arguments.no_cache)
     run = run_job(source)
-    if any(getattr(arguments, flag) is not None for flag in _REPLAY_FLAGS):
+    if flags.has_replay_flags(arguments):
         run = run_job(Replay(source, flags.allocator_choice(arguments, run.own_choice)))
     analysed = AnalysedRun(run)
     replays = run_replays(analysed, source, run_job)

@@ -45,6 +45,7 @@ def dask(folder, name, *arguments):
         "DASHLAB_MAX_JOB_OUTPUT": "1MiB",
         "DASK_TEMPORARY_DIRECTORY": str(folder),
         "PYTHONPATH": str(ROOT),
+        "TMPDIR": str(folder),
         "WORKER_NAME": name,
     }
     with (folder / f"{name}.log").open("w") as log:
@@ -136,7 +137,8 @@ def test_jobs_give_the_same_results_as_here_and_leave_nothing_there(cluster, rem
         assert there.placement.address.tolist() == here.placement.address.tolist()
     shapes = InferShapes(record)
     assert remote.submit(shapes).result_path().read_bytes() == runner.submit(shapes).result_path().read_bytes()
-    until(lambda: not list(cluster.folder.glob("*/work/*")))
+    assert list(cluster.folder.glob("dashlab-scratch-*"))
+    until(lambda: not list(cluster.folder.glob("dashlab-scratch-*/tmp*")))
     assert not list(cluster.folder.glob("*/results/*"))
 
     done = remote.submit(record)
@@ -185,7 +187,8 @@ def test_a_dashboard_on_a_machine_without_a_gpu_offers_the_clusters(cluster, tmp
     with serving(tmp_path, [*DASHLAB, "--scheduler", cluster.connection.address]) as server:
         with ThreadPoolExecutor() as thread:  # this one may have Playwright's event loop
             assert thread.submit(asyncio.run, choices()).result() == ["cpu", "cuda", "predicted"]
-        assert not psutil.Process(server.process.pid).children()
+        children = psutil.Process(server.process.pid).children()
+        assert [child for child in children if "dashlab.jobs.janitor" not in child.cmdline()] == []
     assert "Workers now: 2, with a GPU: 1." in server.log.read_text()
 
 

@@ -213,15 +213,7 @@ def test_inductor_is_timed_with_the_state_of_its_cache(runner, model_file):
     assert floor_bytes(runner.submit(run).result().trace) == pytest.approx(eager.peak_requested_bytes, abs=64)
 
 
-def test_a_full_kernel_cache_is_emptied_unless_it_is_in_use(monkeypatch, tmp_path):
-    monkeypatch.setenv("DASHLAB_MAX_CACHE_SIZE", "1KiB")
+def test_inductor_is_given_the_kernel_cache(monkeypatch, tmp_path):
     monkeypatch.setenv("DASHLAB_CACHE_DIR", str(tmp_path / "cache"))
-    old = tmp_path / "cache" / "kernels" / "old"
-    old.parent.mkdir(parents=True)
-    for in_use in (False, True):
-        old.write_bytes(bytes(4096))
-        use_kernel_cache()
-        assert old.exists() == in_use
-    monkeypatch.setenv("DASHLAB_CACHE_DIR", str(old))  # which no folder can be made in
     use_kernel_cache()
-    assert os.environ["TORCHINDUCTOR_CACHE_DIR"] == str(tmp_path / "kernels")
+    assert os.environ["TORCHINDUCTOR_CACHE_DIR"] == str(tmp_path / "cache" / "kernels")
