@@ -6,7 +6,7 @@ import streamlit as st
 
 from dashlab.records.specs import Record, Replay, RunSpec
 from dashlab.ui.links.query import OWN_VIEW, to_query
-from dashlab.ui.session.belongings import Purpose, View, belongings
+from dashlab.ui.session.belongings import OwnView, Purpose, belongings
 from dashlab.ui.session.lasting import restore_values
 from dashlab.ui.sidebar.own_model import OWN_MODEL
 from dashlab.ui.sidebar.source import DATA_FILE
@@ -31,7 +31,7 @@ def save_view(spec: RunSpec | None, page_shows_log: bool, values: dict[str, obje
     described = repr((own.browser, st.session_state.source, spec, files)).encode(errors="replace")
     name = f"{next(iter(files), 'view')}-{hashlib.sha256(described).hexdigest()[:10]}"
     own.views.pop(name, None)
-    own.views = dict([*own.views.items(), (name, View(files, values))][-_MOST_VIEWS:])
+    own.views = dict([*own.views.items(), (name, OwnView(files, values))][-_MOST_VIEWS:])
     return {OWN_VIEW: name}
 
 

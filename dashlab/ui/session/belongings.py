@@ -27,7 +27,7 @@ class OwnFile(NamedTuple):
         return self.path in BUILT_IN or Path(self.path).exists()
 
 
-class View(NamedTuple):
+class OwnView(NamedTuple):
     """What a tab showed, where a link cannot say it."""
 
     files: dict[Purpose, OwnFile]
@@ -39,13 +39,14 @@ class Belongings:
     browser: str
     files: dict[Purpose, OwnFile] = field(default_factory=dict)  # the latest for each purpose
     opened: dict[Purpose, OwnFile] = field(default_factory=dict)  # the latest that could be used
+    uploaded: dict[Purpose, OwnFile] = field(default_factory=dict)  # the latest upload that could be used
     values: dict[str, object] = field(default_factory=dict)  # of the controls, by key
-    views: dict[str, View] = field(default_factory=dict)  # by their names in the address, oldest first
+    views: dict[str, OwnView] = field(default_factory=dict)  # by their names in the address, oldest first
     used_at: float = field(default_factory=time.monotonic)
     has_left: bool = False
 
     def paths(self) -> set[str]:
-        return {file.path for file in (*self.files.values(), *self.opened.values())}
+        return {file.path for file in (*self.files.values(), *self.opened.values(), *self.uploaded.values())}
 
 
 _everyones: list[Belongings] = []
@@ -83,7 +84,7 @@ def _inherited(browser: str) -> Belongings:
     for earlier in reversed(_of_browser(browser)):
         made.views |= earlier.views
         made.values |= earlier.values
-        made.files, made.opened = dict(earlier.files), dict(earlier.opened)
+        made.files, made.opened, made.uploaded = dict(earlier.files), dict(earlier.opened), dict(earlier.uploaded)
     return made
 
 

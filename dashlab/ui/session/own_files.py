@@ -14,7 +14,7 @@ from dashlab.jobs.validation import resolve_path
 from dashlab.records.errors import InputError
 from dashlab.ui.session.belongings import OwnFile, Purpose, belongings, remove_unused_uploads
 from dashlab.ui.session.lasting import OF_A_FILE
-from dashlab.ui.session.uploads import drop_from_memory, on_disk
+from dashlab.ui.session.uploads import drop_from_memory, is_upload, on_disk
 from dashlab.ui.text import escape, for_page
 
 Accept = Callable[[OwnFile], object]  # raises InputError to refuse a file
@@ -60,17 +60,20 @@ def show_refusal(purpose: Purpose) -> None:
 
 
 def forget(purpose: Purpose) -> None:
-    belongings().files.pop(purpose, None)
-    belongings().opened.pop(purpose, None)
+    own = belongings()
+    for held in (own.files, own.opened, own.uploaded):
+        held.pop(purpose, None)
     _empty_other_box(purpose)
     remove_unused_uploads()
 
 
 def note_opened(purpose: Purpose, path: str) -> None:
-    """Only now is the file before it let go."""
+    """Lets go of the file before it. An upload gives way only to another upload, so Back and Forward find it."""
     own = belongings()
     if (file := own.files.get(purpose)) and file.path == path and own.opened.get(purpose) != file:
         own.opened[purpose] = file
+        if is_upload(path):
+            own.uploaded[purpose] = file
         remove_unused_uploads()
 
 

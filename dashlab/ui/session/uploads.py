@@ -51,6 +51,10 @@ def _reserve(path: str, size: int, beside: list[str]) -> None:
         _arriving.add(path)
 
 
+def is_upload(path: str) -> bool:
+    return path in _sizes
+
+
 def remove_uploads_except(paths_in_use: Callable[[], set[str]]) -> None:
     with _lock:
         unused = _sizes.keys() - _arriving - paths_in_use()

@@ -68,6 +68,16 @@ def test_a_file_that_has_gone_is_named(load, tmp_path):
     assert "This page showed before.dashlab, which is no longer" in said(load("overview", site.query_params))
 
 
+def test_going_back_to_a_file_on_this_machine_keeps_a_later_upload(load):
+    site = look_at(load("fragmentation"), DATA_FILE)
+    control(site, "Path on this machine").set_value(str(DATA / "format-1.dashlab")).run()
+    earlier = dict(site.query_params)
+    later = dict(upload(site, "mine.dashlab", RUN).query_params)
+    for query, name in [(earlier, "format-1.dashlab"), (later, "mine.dashlab")]:
+        site.query_params.update(query)
+        assert site.run().session_state.spec.name == name
+
+
 def test_a_model_and_a_log_outlast_a_reload_with_their_settings(load):
     site = upload(load("models", {"view": "Will it fit?"}), "net.py", NET.encode())
     control(site, "Inputs").set_value("2,3,side,side").run()
