@@ -1,11 +1,11 @@
 """What does this out-of-memory message mean?"""
 
-from dataclasses import replace
+import re
 
 import streamlit as st
 
-from dashlab.features.diagnosis.analysis.oom import diagnose, where_sentence
-from dashlab.features.diagnosis.charts.card import card_picture
+from dashlab.features.diagnosis.analysis.oom import device_name, diagnose, where_sentence
+from dashlab.features.diagnosis.charts.card import card_picture, has_picture
 from dashlab.features.diagnosis.formats import read_oom
 from dashlab.records.errors import InputError
 from dashlab.ui.charts import show_chart
@@ -34,18 +34,19 @@ try:
 except InputError as error:
     st.error(escape(str(error)))
     st.stop()
-if already_on and message.expandable_segments is None:
-    message = replace(message, expandable_segments=True)
+if already_on:
+    message = message.with_expandable_segments()
 diagnosis = diagnose(message)
 
-headline.markdown(f"#### {escape(diagnosis.text)}", anchors=False)
+verdict, *details = re.split(r"(?<=\.) ", diagnosis.text, maxsplit=1)
+headline.markdown("\n\n".join([f"#### {escape(verdict)}", *map(escape, details)]), anchors=False)
 with headline.container(horizontal=True, gap="xsmall"):
     st.badge(escape(diagnosis.name), color="orange")
     st.badge("Figures from your message" if pasted.strip() else "An example, with made-up figures", color="gray")
-    if message.device is not None:
-        st.badge(f"GPU {message.device}", color="gray")
-if message.others:
-    headline.caption(where_sentence(message))
-if message.allocated_bytes is not None:
-    show_chart(card_picture(message), "card", "The card's memory when the request failed")
+    if name := device_name(message):
+        st.badge(escape(name), color="gray")
+if message.others or message.summaries > 1:
+    headline.caption(escape(where_sentence(message)))
+if has_picture(message):
+    show_chart(card_picture(message), "card", "The device's memory, as the message describes it")
 st.markdown("**Next**\n" + "".join(f"\n1. {escape(step)}" for step in diagnosis.next_steps))

@@ -1,6 +1,7 @@
 import io
 import json
 import pickle
+import re
 import textwrap
 
 import pytest
@@ -32,6 +33,12 @@ AS_PASTED = {
     "in a box": prefixed("│ ", " │"),
     "inside JSON": lambda text: json.dumps({"error": text}),
     "upper case": str.upper,
+    "by Ray": prefixed("\x1b[36m(Worker pid=41)\x1b[0m ERROR 06-09 06:57:48 [worker.py:58] "),
+    "by srun": prefixed(" 3: "),
+    "by Compose": prefixed("trainer-1  | "),
+    "by Rich": prefixed("[12:00:01] ERROR    ", "   train.py:88"),
+    "quoted": prefixed("> "),
+    "with decimal commas": lambda text: re.sub(r"(\d)\.(\d\d )", r"\1,\2", text),
 }
 
 
@@ -130,13 +137,7 @@ def test_standard_input(cli, monkeypatch, encoding):
     assert (result["diagnosis"], result["requested_bytes"]) == ("fragmentation", 3 * GIB)
 
 
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("", "Found no out-of-memory"),
-        ("DefaultCPUAllocator: can't allocate memory: you tried to allocate 9 bytes", "host's"),
-    ],
-)
-def test_other_text_is_refused(text, message):
-    with pytest.raises(InputError, match=message):
+@pytest.mark.parametrize("text", ["", "except torch.OutOfMemoryError:", "PYTORCH_ALLOC_CONF=expandable_segments:True"])
+def test_other_text_is_refused(text):
+    with pytest.raises(InputError, match="Found no out-of-memory"):
         read_oom(text)

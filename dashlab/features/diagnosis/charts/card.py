@@ -9,24 +9,29 @@ from dashlab.features.diagnosis.records.oom import OomMessage
 from dashlab.records.sizes import format_size
 from dashlab.records.trace import Category
 
-_CARD, _REQUEST = "card", "request"
+
+def has_picture(message: OomMessage) -> bool:
+    return bool(message.allocated_bytes or message.total_bytes)
 
 
 def card_picture(message: OomMessage) -> go.Figure:
     private, cached = message.private_pools_bytes or 0, message.cached_bytes or 0
     # An allocator that has just failed has released all that it could. One described by a summary has not.
     stranded = cached if message.stranded_bytes is None else min(cached, message.stranded_bytes)
-    allocated, free = message.allocated_bytes or 0, message.free_bytes or 0
-    outside = max(0, (message.total_bytes or 0) - free - allocated - cached)
-    outside_name = "cached or outside the allocator" if message.cached_bytes is None else "outside the allocator"
+    allocated = message.allocated_bytes or 0
+    free = 0 if message.kind == "summary" else message.free_bytes or 0  # which is from another moment than a summary
+    outside = message.other_allocations_bytes or max(0, (message.total_bytes or 0) - free - allocated - cached)
     parts: list[tuple[str, int, Spec]] = [
-        (outside_name, outside, {"color": style.colour(Category.UNKNOWN)}),
         ("in private pools", private, {"color": style.colour(WasteKind.PENDING)}),
         ("allocated", max(0, allocated - private), {"color": style.REQUESTED}),
         ("cached, but stranded", stranded, {"color": style.colour(WasteKind.STRANDED), "pattern": style.HATCH}),
         ("releasable", cached - stranded, {"color": style.colour(WasteKind.RELEASABLE)}),
         ("free", free, {"color": "rgba(0,0,0,0)", "line": {"color": style.NEUTRAL, "width": 1.5}}),
     ]
+    rest = (_name_of_the_rest(message), outside, {"color": style.colour(Category.UNKNOWN)})
+    # What may be free goes last, where the request would lie.
+    may_be_free = message.total_bytes is not None and (message.free_bytes is None or message.kind == "summary")
+    parts.insert(len(parts) if may_be_free else 0, rest)
     whole, asked = sum(size for _, size, _ in parts), message.requested_bytes or 0
     unit, x_axis = style.size_axis(max(whole, asked))
 
@@ -34,14 +39,18 @@ def card_picture(message: OomMessage) -> go.Figure:
         placed = {"type": "bar", "orientation": "h", "x": [size / unit], "base": [start / unit], "y": [row]}
         return placed | {"name": f"{name}: {format_size(size)}", "marker": marker, "hoverinfo": "name"}
 
-    traces, start = [], 0
+    traces, start, row = [], 0, "card" if message.total_bytes else "process"
     for name, size, marker in parts:
         if size:
-            traces.append(bar(name, size, marker, _CARD, start))
+            traces.append(bar(name, size, marker, row, start))
         start += size
     if asked:
-        traces.append(bar("asked for", asked, {"color": style.FAILURE}, _REQUEST, whole - free))
-    limits = {"capacity": message.total_bytes, "allowed": message.allowed_bytes and message.allowed_bytes + outside}
+        traces.append(
+            bar("asked for", asked, {"color": style.FAILURE}, "request", whole - (outside if may_be_free else free))
+        )
+    # MPS counts all of the process's memory against its limit. A memory fraction counts only the allocator's.
+    uncounted = 0 if message.backend == "MPS" or may_be_free or message.allocated_bytes is None else outside
+    limits = {"capacity": message.total_bytes, "allowed": message.allowed_bytes and message.allowed_bytes + uncounted}
     marks = [(name, size / unit) for name, size in limits.items() if size]
     line = {"type": "line", "yref": "paper", "y0": 0, "y1": 1, "line": {"color": style.NEUTRAL, "dash": "dash"}}
     label = {"yref": "paper", "y": 0, "xanchor": "right", "yanchor": "bottom", "showarrow": False}
@@ -57,3 +66,14 @@ def card_picture(message: OomMessage) -> go.Figure:
         "annotations": [label | {"x": x, "text": name} for name, x in marks],
     }
     return style.figure(traces, layout, height=230)
+
+
+def _name_of_the_rest(message: OomMessage) -> str:
+    """What the figures leave unaccounted for is named by all that it could be."""
+    if message.other_allocations_bytes is not None:
+        return "other allocations"
+    if message.free_bytes is None or message.kind == "summary":
+        return "not stated" if message.cached_bytes is None else "free or outside the allocator"
+    if message.allocated_bytes is None:
+        return "in use"
+    return "cached or outside the allocator" if message.cached_bytes is None else "outside the allocator"

@@ -2,7 +2,6 @@
 
 import sys
 from argparse import ArgumentParser, Namespace
-from dataclasses import replace
 from pathlib import Path
 
 from dashlab.allocators.replay import check_choice
@@ -15,7 +14,6 @@ from dashlab.features.diagnosis.cli.output import print_comparison, print_diagno
 from dashlab.features.diagnosis.formats import read_oom_file
 from dashlab.features.diagnosis.records.advice import Advise, Compare
 from dashlab.jobs.validation import validate
-from dashlab.records import limits
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.run import Run
 from dashlab.records.specs import Open
@@ -36,25 +34,23 @@ def advise(arguments: Namespace) -> None:
 
 def oom(arguments: Namespace) -> None:
     """Explain an out-of-memory error, or the output of torch.cuda.memory_summary()."""
+    was_expandable = arguments.alloc_conf and parse_alloc_conf(arguments.alloc_conf).expandable_segments
     if arguments.file == "-":
-        data = sys.stdin.buffer.read(limits.FILE_BYTES.value + 1)
-        limits.FILE_BYTES.check(len(data), "The input is too large")
+        message = read_oom_file(sys.stdin.buffer, "The input")
     else:
         validate(Open(arguments.file, arguments.file))
-        data = Path(arguments.file).read_bytes()
-    message = read_oom_file(data, "The input" if arguments.file == "-" else Path(arguments.file).name)
-    if arguments.alloc_conf and parse_alloc_conf(arguments.alloc_conf).expandable_segments:
-        message = replace(message, expandable_segments=message.expandable_segments is not False)
+        with Path(arguments.file).open("rb") as file:
+            message = read_oom_file(file, Path(arguments.file).name)
+    if was_expandable:
+        message = message.with_expandable_segments()
     print_diagnosis(message, diagnose(message), arguments.json)
 
 
 def _open_with_choice(arguments: Namespace) -> tuple[Open, Run, AllocatorChoice]:
-    """Starts from what `replay` would, but with the settings that a run was saved under, since those are on."""
     check_choice(flags.allocator_choice(arguments, AllocatorChoice()))
     spec = flags.file_spec(arguments)
     opened = finish(spec, not arguments.no_cache)
-    default = replace(opened.default_choice, alloc_conf=opened.placement.choice.alloc_conf)
-    return spec, opened, flags.allocator_choice(arguments, default)
+    return spec, opened, flags.allocator_choice(arguments, opened.own_choice)
 
 
 def _add_quick(parser: ArgumentParser) -> None:

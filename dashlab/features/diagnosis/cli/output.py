@@ -12,11 +12,11 @@ from dashlab.features.diagnosis.analysis.comparing import (
     fresh_start_sentence,
     ranked,
 )
-from dashlab.features.diagnosis.analysis.oom import Diagnosis, where_sentence
+from dashlab.features.diagnosis.analysis.oom import where_sentence
 from dashlab.features.diagnosis.analysis.remedies import FIT_PURPOSE
 from dashlab.features.diagnosis.analysis.verdict import gain, price
 from dashlab.features.diagnosis.records.advice import Comparison, Report
-from dashlab.features.diagnosis.records.oom import OomMessage
+from dashlab.features.diagnosis.records.oom import Diagnosis, OomMessage
 from dashlab.records.run import Run
 from dashlab.records.sizes import format_size
 
@@ -95,8 +95,10 @@ def _print_replayed(
 
 
 def print_diagnosis(message: OomMessage, diagnosis: Diagnosis, as_json: bool) -> None:
-    derived = {"cached_bytes": message.cached_bytes, "outside_bytes": message.outside_bytes}
+    figures = asdict(message) | {"cached_bytes": message.cached_bytes, "outside_bytes": message.outside_bytes}
+    for private in ("kind", "cache_is_printed"):
+        del figures[private]
     reading = {"diagnosis": diagnosis.name, "text": diagnosis.text, "next_steps": diagnosis.next_steps}
     lines = [f"{diagnosis.name}: {diagnosis.text}", where_sentence(message), ""]
     lines += [f"- {step}" for step in diagnosis.next_steps]
-    print_result(reading | {"short_by_bytes": diagnosis.short_by_bytes} | asdict(message) | derived, lines, as_json)
+    print_result(reading | {"short_by_bytes": diagnosis.short_by_bytes} | figures, lines, as_json)
