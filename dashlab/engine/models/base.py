@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from dashlab.engine.models.blame import explain
+from dashlab.engine.models.gpu_stand_in import GpuStandIn
 from dashlab.engine.recording.storages import tensors_in
-from dashlab.engine.running.weightless import CudaIsCpu
 from dashlab.records.errors import DashlabError, InputError
 from dashlab.records.messages import Text
 from dashlab.records.models.formulas import evaluate
@@ -43,7 +43,7 @@ class Model:
         self.warnings: list[Text] = []
         self.stated_dtype = ""  # of the weights that it was published with
         self.training_warnings: list[str] = []
-        self.needs_cuda = False  # whether its code names a CUDA device without asking if there is one
+        self.gpu: GpuStandIn | None = None  # for the user's own code
         self.unready: InputError | None = None  # what the user must still say before it can run
 
     def build(self) -> nn.Module:
@@ -98,9 +98,10 @@ class Model:
                 allowed = f"from {low} up" if high is None else f"from {low} to {high}"
                 raise InputError(f"{self.name} takes {name} {allowed}, not {shape[name]}.")
 
-    def stand_in_for_cuda(self, device: str) -> AbstractContextManager[object]:
-        """Only where it must, as torch leaves some of its fast paths under a function mode."""
-        return CudaIsCpu() if self.needs_cuda and device == "cpu" else nullcontext()
+    def stand_in_for_cuda(self, device: str, building: bool = False) -> AbstractContextManager[None]:
+        if self.gpu is None or device != "cpu":
+            return nullcontext()
+        return self.gpu.active() if building else self.gpu.where_needed()
 
     @contextmanager
     def blamed(self, when: str) -> Iterator[None]:

@@ -4,6 +4,7 @@ import traceback
 from pathlib import Path
 
 from dashlab import workloads
+from dashlab.engine.models.imports import cause_of
 from dashlab.engine.recording.call_sites import frame_at
 from dashlab.records.errors import Flag, InputError, NeedsValuesError
 
@@ -15,6 +16,9 @@ _OURS = Path(__file__).parents[2]
 
 
 def explain(error: BaseException, name: str, code_folder: Path, when: str) -> InputError:
+    if failed_import := cause_of(error):
+        needed = f" The model needs that import for {getattr(error, 'name', '')}."
+        return InputError(*explain(failed_import, name, code_folder, "while loading").parts, needed)
     place, cause = _locate(error, code_folder) or name, f"{type(error).__name__}: {error}"
     if type(error).__name__ in _NEEDS_VALUES:
         return NeedsValuesError(

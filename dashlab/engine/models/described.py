@@ -46,7 +46,7 @@ class DescribedModel(Model):
     def _choose_inputs(self, given: dict[str, str]) -> None:
         """Finds inputs, and sizes for the dimensions that were given none, that the module takes."""
         try:
-            with self.blamed("in its constructor"), without_weights():
+            with self.blamed("in its constructor"), without_weights(), self.stand_in_for_cuda("cpu", building=True):
                 module = self.build()
                 if not isinstance(module, nn.Module):
                     return  # which building it for a run reports
@@ -83,7 +83,7 @@ class DescribedModel(Model):
     ) -> tuple[list[TensorSpec], Shape]:
         def attempt(specs: list[TensorSpec], shape: Shape) -> None:
             without_values = without_weights() if self.predictable else nullcontext()
-            with self.blamed(""), torch.no_grad(), without_values, WholeSequences():
+            with self.blamed(""), torch.no_grad(), without_values, WholeSequences(), self.stand_in_for_cuda("cpu"):
                 call = self._call(specs, shape)
                 module.eval()(*call.args, **call.kwargs)
 

@@ -8,12 +8,14 @@ from dashlab.engine.models.python import load_python
 from dashlab.formats.model_kind import Kind, model_kind
 from dashlab.records.errors import InputError
 from dashlab.records.models.info import Setup
+from dashlab.records.specs import Record
 from dashlab.workloads import BUILT_IN, model_path
 
 _SELF_DESCRIBING = {Kind.EXPORTED: ExportedProgram, Kind.ONNX: OnnxModel, Kind.CONFIG: HuggingFace}
 
 
-def load_model(name_or_path: str, setup: Setup, options: dict[str, str]) -> Model:
+def load_model(name_or_path: str, setup: Setup, options: dict[str, str], run: Record | None = None) -> Model:
+    """`run` says where it will run, which its top-level code may ask. The default is the CPU."""
     path = model_path(name_or_path)
     kind = model_kind(path)
     if kind in _SELF_DESCRIBING:
@@ -22,7 +24,7 @@ def load_model(name_or_path: str, setup: Setup, options: dict[str, str]) -> Mode
         return _SELF_DESCRIBING[kind](path, options)
     if kind == Kind.TORCHSCRIPT:
         return TorchScript(path, setup, options)
-    model = load_python(path, setup, options, zipped=kind == Kind.PACKAGE)
+    model = load_python(path, setup, options, run or Record(name_or_path), zipped=kind == Kind.PACKAGE)
     if name_or_path in BUILT_IN:
         model.name = name_or_path
     return model

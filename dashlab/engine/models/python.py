@@ -2,7 +2,6 @@
 
 import ast
 import copy
-import re
 import sys
 import tempfile
 import zipfile
@@ -13,38 +12,41 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from dashlab import workloads
 from dashlab.engine.models.base import Call, Model
 from dashlab.engine.models.constructor import Constructor, settings_names, takes_settings
 from dashlab.engine.models.described import DescribedModel
 from dashlab.engine.models.discovery import Candidate, find_candidates, is_model_file, likeliest
+from dashlab.engine.models.gpu_stand_in import GpuStandIn
+from dashlab.engine.models.imports import Importer, look_up
 from dashlab.engine.models.options import arguments_for, options_of, parameters_of
 from dashlab.engine.models.script import needed_statements
 from dashlab.engine.recording.call_sites import UNPACKED
 from dashlab.records.errors import Flag, InputError
 from dashlab.records.models.info import Setup
+from dashlab.records.specs import Record
 from dashlab.records.trace import Shape
 
 _MODULE_NAME = "dashlab_model"
-_NAMES_CUDA = re.compile(rb"""\.cuda\(|(to\(|device\w*(:\s*\w+)?\s*[=(])\s*f?["']cuda""", re.IGNORECASE)
 
 
-def load_python(path: Path, setup: Setup, options: dict[str, str], zipped: bool) -> Model:
+def load_python(path: Path, setup: Setup, options: dict[str, str], run: Record, zipped: bool) -> Model:
     reader = Model(path, options)
     with reader.blamed("while loading"):
         files = _unpack(reader) if zipped else [path]
         trees = {file: ast.parse(file.read_bytes(), file) for file in files}
     candidates = find_candidates(trees)
-    sources = [file.read_bytes() for file in files]
-    reader.needs_cuda = any(_NAMES_CUDA.search(text) and b"cuda.is_available" not in text for text in sources)
+    if path.parent != workloads.FOLDER:
+        reader.gpu = GpuStandIn(run.predict, run.target)
     model_files = [file for file, tree in trees.items() if is_model_file(tree) and file.name != "__init__.py"]
     if model_files and setup == Setup():
-        return ModelFile(reader, model_files[0], trees[model_files[0]])
+        return ModelFile(reader, model_files[0], trees[model_files[0]], run)
     if not candidates and not (setup.class_name and not zipped):
         raise InputError(
             f"{path.name} defines no nn.Module, and has no function build(). A model file defines build(), which "
             "returns one, and inputs(). To record a training script, wrap its loop in dashlab.record()."
         )
-    return PlainModule(reader, trees, candidates, setup)
+    return PlainModule(reader, trees, candidates, setup, run)
 
 
 def _unpack(reader: Model) -> list[Path]:
@@ -55,7 +57,7 @@ def _unpack(reader: Model) -> list[Path]:
     return [file for file in files if not file.name.startswith((".", "test_")) and file.name != "setup.py"]
 
 
-def _execute(file: Path, model: Model, statements: list[ast.stmt]) -> ModuleType:
+def _execute(file: Path, model: Model, tree: ast.Module, statements: list[ast.stmt], run: Record) -> ModuleType:
     """As `python file` would, or `python -m` inside a package, except that it is not the main module."""
     folder = file.parent
     while (folder / "__init__.py").exists() and folder != folder.parent:
@@ -66,8 +68,18 @@ def _execute(file: Path, model: Model, statements: list[ast.stmt]) -> ModuleType
     module.__file__, module.__package__ = str(file), ".".join(file.parent.relative_to(folder).parts)
     sys.path[:0] = map(str, dict.fromkeys([file.parent, folder, model.code_folder]))
     sys.argv = [str(file)]
-    with model.blamed("while loading"), model.stand_in_for_cuda("cuda" if torch.cuda.is_available() else "cpu"):
-        _run(statements, file, vars(module))
+    if model.gpu:
+        model.gpu.read([tree], model.option_texts.values())
+    importer, device = Importer(), "cpu" if run.predict else run.device
+    with model.blamed("while loading"), model.stand_in_for_cuda(device, building=True), importer.installed():
+        importer.run(statements, file, vars(module))
+    if importer.failed:
+        names = ", ".join(dict.fromkeys(importer.failed))
+        model.warnings.append(f"It ran without {names}, which could not be imported and which the model did not use.")
+    if model.gpu:
+        model.gpu.read(importer.trees.values())
+        if model.gpu.names_several and device == "cpu":
+            model.warnings.append("Its code names several GPUs. The figures are for all their tensors on one device.")
     return module
 
 
@@ -77,13 +89,17 @@ def _run(statements: list[ast.stmt], file: Path, scope: dict[str, Any]) -> dict[
 
 
 class ModelFile(Model):
-    def __init__(self, reader: Model, file: Path, tree: ast.Module) -> None:
+    def __init__(self, reader: Model, file: Path, tree: ast.Module, run: Record) -> None:
         super().__init__(reader.path, reader.option_texts)
-        self.code_folder, self.needs_cuda = reader.code_folder, reader.needs_cuda
-        self._module = module = _execute(file, self, tree.body)
+        self.code_folder, self.gpu = reader.code_folder, reader.gpu
+        self._module = module = _execute(file, self, tree, tree.body, run)
         for name in ("build", "inputs"):
-            if not callable(getattr(module, name, None)):
+            with self.blamed("while loading"):
+                function = look_up(name, vars(module))
+            if not callable(function):
                 raise InputError(f"{self.name} has no function {name}(). A model file defines build() and inputs().")
+        with self.blamed("while loading"):
+            self._loss = look_up("loss", vars(module))
         self.summary = (module.__doc__ or "").strip().split("\n\n")[0]
         self.options = options_of(module.build)
         parameters = parameters_of(module.inputs)
@@ -113,19 +129,21 @@ class ModelFile(Model):
         return Call(tuple(value) if type(value) in (tuple, list) else (value,), {})
 
     def loss(self, output: Any) -> Tensor:
-        loss: Tensor = getattr(self._module, "loss", super().loss)(output)
+        loss: Tensor = (self._loss or super().loss)(output)
         return loss
 
 
 class PlainModule(DescribedModel):
-    def __init__(self, reader: Model, trees: dict[Path, ast.Module], candidates: list[Candidate], setup: Setup) -> None:
+    def __init__(
+        self, reader: Model, trees: dict[Path, ast.Module], candidates: list[Candidate], setup: Setup, run: Record
+    ) -> None:
         super().__init__(reader.path, reader.option_texts)
-        self.code_folder, self.needs_cuda = reader.code_folder, reader.needs_cuda
+        self.code_folder, self.gpu = reader.code_folder, reader.gpu
         self.classes = list(dict.fromkeys(candidate.name for candidate in candidates))
         name = setup.class_name.rpartition(".")[2]
         likely = [c for c in candidates if c.name == name] if name else likeliest(candidates, bool(self.option_texts))
         chosen = (likely or [Candidate(name, self.path, False)])[-1]
-        make = self._load(chosen, trees[chosen.file]) if chosen.file in trees else None
+        make = self._load(chosen, trees[chosen.file], run) if chosen.file in trees else None
         if make is None:
             raise InputError(f"{self.name} has no class {name!r}. Its models: {', '.join(self.classes) or 'none'}.")
         self._make, self.options = make, make.options
@@ -135,7 +153,7 @@ class PlainModule(DescribedModel):
             names = ", ".join(candidate.name for candidate in likely)
             self.unready = InputError(f"{self.name} defines several models: {names}. Choose one", Flag("--class"), ".")
 
-    def _load(self, chosen: Candidate, tree: ast.Module) -> Constructor | None:
+    def _load(self, chosen: Candidate, tree: ast.Module, run: Record) -> Constructor | None:
         wanted = {chosen.name} | (settings_names(tree) if takes_settings(tree, chosen.name) else set())
         with self.blamed("while loading"):
             compile(tree, chosen.file, "exec")  # some errors of syntax are found only now
@@ -148,8 +166,11 @@ class PlainModule(DescribedModel):
             self.warnings.append(f"Top-level code that {chosen.name} does not need was not run: {lines}.")
         # A top-level module is made afresh by each build, so that a prediction need not hold its weights.
         later = [node for node in statements if chosen.line and node.lineno >= chosen.line]
-        scope = vars(_execute(chosen.file, self, statements[: len(statements) - len(later)]))
-        made = (lambda: _run(later, chosen.file, dict(scope))[chosen.name]) if later else scope.get(chosen.name)
+        scope = vars(_execute(chosen.file, self, tree, statements[: len(statements) - len(later)], run))
+        with self.blamed("while loading"):
+            made = (
+                (lambda: _run(later, chosen.file, dict(scope))[chosen.name]) if later else look_up(chosen.name, scope)
+            )
         if not callable(made):
             return None
         with self.blamed("while loading"):

@@ -10,7 +10,7 @@ _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _IMPORTS = (ast.Import, ast.ImportFrom)
 
 
-class _Statement(NamedTuple):
+class Statement(NamedTuple):
     node: ast.stmt
     sets: set[str]  # the global names that it binds, assigns into or calls a method of
     reads: set[str]  # now, or when a function in it is called
@@ -22,7 +22,7 @@ def needed_statements(tree: ast.Module, wanted: set[str]) -> tuple[list[ast.stmt
 
     Imports, definitions and plain constants always stay. So do calls such as `sys.path.insert(...)` among them.
     """
-    statements = [_read(node) for node in tree.body if not _is_main_guard(node)]
+    statements = [read_statement(node) for node in tree.body if not _is_main_guard(node)]
     imported = {name for s in statements if isinstance(s.node, _IMPORTS) for name in s.sets}
     defined = max((i for i, s in enumerate(statements) if s.sets & wanted and not _is_action(s.node)), default=-1)
     needed, kept = set(wanted), set[int]()
@@ -48,7 +48,7 @@ def needed_statements(tree: ast.Module, wanted: set[str]) -> tuple[list[ast.stmt
     return run, skipped
 
 
-def _read(node: ast.stmt) -> _Statement:
+def read_statement(node: ast.stmt) -> Statement:
     code = compile(ast.Module([node], []), "", "exec")
     sets = _operands(code, "STORE_NAME")
     if not isinstance(node, _DEFINITIONS):
@@ -56,7 +56,7 @@ def _read(node: ast.stmt) -> _Statement:
         written += [n.value.func for n in ast.walk(node) if isinstance(n, ast.Expr) and isinstance(n.value, ast.Call)]
         sets |= {_root(n) for n in written if not isinstance(n, ast.Name)}
     reads = {name for inner in _codes(code) for name in _operands(inner, "LOAD_NAME", "LOAD_GLOBAL")}
-    return _Statement(node, sets, reads, _operands(code, "LOAD_NAME") if isinstance(node, _DEFINITIONS) else reads)
+    return Statement(node, sets, reads, _operands(code, "LOAD_NAME") if isinstance(node, _DEFINITIONS) else reads)
 
 
 def _operands(code: CodeType, *operations: str) -> set[str]:

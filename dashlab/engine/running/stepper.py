@@ -28,7 +28,7 @@ def open_model(spec: Record, unsized: str = "") -> tuple[Model, list[Shape]]:
         raise InputError(
             "torch finds no CUDA device here. Run on the CPU, or predict: both replay through the CUDA allocator."
         )
-    model = load_model(spec.model, spec.setup, spec.options)
+    model = load_model(spec.model, spec.setup, spec.options, spec)
     model.warnings = [*model.warnings, *spec.stream.notes]
     torch.manual_seed(spec.stream.seed % 2**63)
     given = ({unsized: str(model.dimensions.get(unsized) or 8)} if unsized else {}) | spec.stream.dimensions
@@ -50,7 +50,8 @@ class Stepper:
         # float32 leaves a file's own choice of dtypes alone.
         self.dtype = None if spec.dtype == "float32" else getattr(torch, spec.dtype)
         self.optimizer: torch.optim.Optimizer | None = None
-        with model.blamed("while the model was built"), self._default_dtype(), model.stand_in_for_cuda(spec.device):
+        stand_in = model.stand_in_for_cuda(spec.device, building=True)
+        with model.blamed("while the model was built"), self._default_dtype(), stand_in:
             module = model.build()
             if not isinstance(module, nn.Module):
                 raise InputError(f"{model.name} must build an nn.Module, not {type(module).__name__}.")
@@ -99,7 +100,8 @@ class Stepper:
                 output = (forward or self.module)(*call.args, **call.kwargs)
                 loss = self.model.loss(output) if spec.train else None
             if loss is not None:
-                loss.backward()
+                with self.model.stand_in_for_cuda(spec.device):
+                    loss.backward()
                 del loss
                 if self.optimizer:
                     self.optimizer.step()
