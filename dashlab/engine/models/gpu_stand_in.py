@@ -68,7 +68,7 @@ class GpuStandIn:
         """Libraries are always told that there is no GPU, since they would go on to use its driver."""
 
         def answer(with_gpu: object, without: object) -> Callable[..., object]:
-            return lambda *_, **__: with_gpu if self.claims_gpu and _called_by_user() else without
+            return _answering_user(with_gpu, _returning(without)) if self.claims_gpu else _returning(without)
 
         patches: Patches = {
             (torch.accelerator, "current_accelerator"): answer(torch.device("cuda"), None),
@@ -96,7 +96,7 @@ class GpuStandIn:
         }
         answers |= dict.fromkeys(("stream", "current_stream", "default_stream"), _Idle())
         patches: Patches = {
-            (owner, name): _returning(value)
+            (owner, name): _answering_user(value, getattr(owner, name))
             for owner in (torch.cuda, torch.accelerator)
             for name, value in answers.items()
             if hasattr(owner, name)
@@ -177,6 +177,10 @@ def _tensor_properties() -> Patches:
 
 def _called_by_user() -> bool:
     return is_users_file(sys._getframe(2).f_code.co_filename)
+
+
+def _answering_user(value: object, for_libraries: Callable[..., object]) -> Callable[..., object]:
+    return lambda *args, **kwargs: value if _called_by_user() else for_libraries(*args, **kwargs)
 
 
 def _returning(value: object) -> Callable[..., object]:
