@@ -1,48 +1,71 @@
-"""Tells a growing cache from a leak, by what is still live between steps."""
-
-import math
-from itertools import pairwise
+"""Tells a leak, garbage that waits for the collector, and a growing cache apart, and says so in words."""
 
 import numpy as np
 
 from dashlab.analysis.analysed_run import AnalysedRun
-from dashlab.analysis.owners import source_line
-from dashlab.records.growth import GrowingLine, Growth
+from dashlab.analysis.piles.lines import Cause, Pile, find_piles
+from dashlab.records.growth import GrowingLine, Growth, PileKind
+from dashlab.records.sizes import MIB
 from dashlab.records.sizes import format_size as size
-from dashlab.records.trace import Interned, Ints, Trace
 
 _FEWEST_STEPS = 4
-_MOST_SAMPLES = 40
-_USUALLY = 0.7
+_MOST_LINES = 10
 _NOTABLE_CACHE_GROWTH = 1.1
+_NOTABLE_GROWTH_OUTSIDE_TENSORS = 32 * MIB
+_MINOR_SHARE = 0.01
+
+_DOUBTS = {
+    Cause.NO_CLEAR_TREND: "These steps do not show whether that goes on. Record more of them.",
+    Cause.INPUTS_GROW_TOO: "The inputs may be growing too. Record steps of one size to rule that out.",
+    Cause.REPLACES_OLDER: (
+        "About as much that is older than the recording is freed, as in a full queue. Record from the start."
+    ),
+    Cause.IN_CYCLES_AFTER_LOOP: (
+        "After the loop, only reference cycles held them. If gc.collect() inside the loop frees them, they are "
+        "garbage. Otherwise the loop keeps them."
+    ),
+    Cause.EMPTIED_ONCE: "The program freed them once, and they are piling up again. Record more steps.",
+    Cause.EMPTIED_BY_UNKNOWN: (
+        "They are freed now and then, by the program or by the garbage collector. dashlab.record() shows which."
+    ),
+}
+_KINDS: dict[Cause, PileKind] = {
+    Cause.KEPT: "leak",
+    Cause.GARBAGE: "garbage",
+    Cause.KEPT_FOR_EACH_SHAPE: "cache",
+    **dict.fromkeys(_DOUBTS, "unknown"),
+}
 
 
 def find_growth(analysed: AnalysedRun) -> Growth:
     trace = analysed.trace
     if len(trace.shapes) < _FEWEST_STEPS:
         return Growth("unknown", _too_few_steps(analysed), [])
-    # Just before each step from the second on: the first makes optimizer state, and the last may be cut short.
-    steps = np.arange(1, len(trace.shapes), -(-len(trace.shapes) // _MOST_SAMPLES))
-    moments = trace.step_bounds[steps] - 1
-    if lines := _growing_lines(trace, steps, moments):
-        total, most = sum(line.bytes_per_step for line in lines), lines[0].line.split("  ")[0]
-        text = (
-            f"Live tensors pile up by {size(total)} a step, most of it from {most}. That is a leak unless you mean to "
-        )
-        return Growth("leak", f"{text}keep them, and no allocator setting stops it.", lines)
-    first, last = (int(analysed.usage.reserved[moment]) for moment in (moments[0], trace.events))
-    if last > _NOTABLE_CACHE_GROWTH * first:
-        course = f"from {size(first)} after the first step to {size(last)}"
-        return Growth("cache", f"No leak: reserved memory grows {course}, but live tensors do not pile up.", [])
-    return Growth("steady", "No leak: live tensors do not pile up from step to step.", [])
+    if trace.step.max(initial=0) < _FEWEST_STEPS - 1:
+        return Growth("unknown", "Not checked for leaks: too few of the steps allocate memory on this device.", [])
+    piles = sorted(find_piles(trace), key=lambda pile: -pile.peak_bytes)
+    if not (groups := _by_kind(piles)):
+        return _with_no_pile(analysed, piles)
+    sentences = [_about(analysed, kind, group) for kind, group in groups.items()]
+    lines = [_growing_line(pile) for group in groups.values() for pile in group[:_MOST_LINES]]
+    return Growth(next(iter(groups)), " ".join(sentences), lines)
 
 
 def pile_clause(analysed: AnalysedRun) -> str:
     """Ends a headline, if what piles up is a notable part of the peak. Otherwise it is empty."""
-    lines = find_growth(analysed).lines
-    if 4 * sum(line.live_bytes for line in lines) <= analysed.summary.peak_requested_bytes:
+    if len(analysed.trace.shapes) < _FEWEST_STEPS:
         return ""
-    return f"live tensors pile up by {size(sum(line.bytes_per_step for line in lines))} a step"
+    groups = _by_kind(find_piles(analysed.trace))
+    for kind in sorted(groups, key=lambda kind: -_peak_bytes(groups[kind])):
+        if 4 * _peak_bytes(groups[kind]) > analysed.summary.peak_requested_bytes:
+            pace = f"by {_pace(groups[kind])} a step"
+            return {
+                "leak": f"live tensors pile up {pace}",
+                "garbage": f"tensors that only the garbage collector frees pile up {pace}",
+                "cache": f"tensors that are kept for each new shape pile up {pace}",
+                "unknown": f"live tensors pile up {pace}, which may or may not be a leak",
+            }[kind]
+    return ""
 
 
 def _too_few_steps(analysed: AnalysedRun) -> str:
@@ -56,29 +79,94 @@ def _too_few_steps(analysed: AnalysedRun) -> str:
     return f"Not checked for leaks: that compares {_FEWEST_STEPS} or more steps (passes of a loop), and {found}. {how}"
 
 
-def _growing_lines(trace: Trace, steps: Ints, moments: Ints) -> list[GrowingLine]:
-    names = Interned.of(source_line(stack) or "no source line recorded" for stack in trace.stack.values)
-    line = names.codes[trace.stack.codes]
-    # For each line, its live bytes and blocks at each sampled moment.
-    first, after = np.searchsorted(moments, trace.birth), np.searchsorted(moments, trace.release)
-    live = np.zeros((2, len(names.values), len(moments) + 1), dtype=np.int64)
-    for table, amount in zip(live, (trace.size, np.ones_like(trace.size)), strict=True):
-        np.add.at(table, (line, first), amount)
-        np.subtract.at(table, (line, after), amount)
-    sizes, blocks = live.cumsum(axis=2)[:, :, :-1]
+def _by_kind(piles: list[Pile]) -> dict[PileKind, list[Pile]]:
+    """A leak comes first and a doubt last, unless it is tiny beside the others."""
+    groups = {kind: [pile for pile in piles if _KINDS.get(pile.cause) == kind] for kind in _KINDS.values()}
+    peaks = {kind: _peak_bytes(group) for kind, group in groups.items() if group}
+    order = sorted(peaks, key=lambda kind: peaks[kind] < _MINOR_SHARE * max(peaks.values()))
+    return {kind: groups[kind] for kind in order}
 
-    def keeps_rising(table: Ints) -> np.ndarray:
-        change = np.diff(table, axis=1)
-        rising: np.ndarray = (change >= 0).all(axis=1) & ((change > 0).mean(axis=1) >= _USUALLY)
-        return rising
 
-    # A variable that holds the last batch grows with rising shapes, and is no leak.
-    elements = [math.prod(shape.values()) for shape in trace.shapes]
-    shapes_rise = elements[0] < elements[-1] and all(a <= b for a, b in pairwise(elements))
-    growing = np.flatnonzero(keeps_rising(sizes) & (keeps_rising(blocks) | (not shapes_rise)))
-    span = int(steps[-1] - steps[0])
-    lines = [
-        GrowingLine(names.values[i], int(sizes[i, -1] - sizes[i, 0]) // span, int(sizes[i, -1]), int(blocks[i, -1]))
-        for i in growing.tolist()
-    ]
-    return sorted(lines, key=lambda line: -line.bytes_per_step)[:10]
+def _peak_bytes(piles: list[Pile]) -> int:
+    return int(np.sum([pile.blocks.live_bytes for pile in piles], axis=0).max())
+
+
+def _pace(piles: list[Pile]) -> str:
+    return size(sum(pile.bytes_per_step for pile in piles))
+
+
+def _place(pile: Pile) -> str:
+    return pile.line.split("  ")[0]
+
+
+def _growing_line(pile: Pile) -> GrowingLine:
+    return GrowingLine(
+        line=pile.line,
+        bytes_per_step=pile.bytes_per_step,
+        live_bytes=int(pile.blocks.live_bytes[-1]),
+        live_blocks=int(pile.blocks.live_blocks[-1]),
+        kind=_KINDS[pile.cause],
+        peak_bytes=pile.peak_bytes,
+    )
+
+
+def _about(analysed: AnalysedRun, kind: PileKind, piles: list[Pile]) -> str:
+    pace, origin = f"by {_pace(piles)} a step", f"{'most of it ' if piles[1:] else ''}from {_place(piles[0])}"
+    if kind == "garbage":
+        return (
+            f"Tensors that only the garbage collector frees pile up {pace}, to as much as {size(_peak_bytes(piles))}, "
+            f"{origin}. A reference cycle holds them. Break the cycle, or call gc.collect() every few steps."
+        )
+    if kind == "cache":
+        return (
+            f"A cache grows: tensors are kept for each new shape, and none for a shape that was seen before. They "
+            f"reach {size(_peak_bytes(piles))}, {origin}. Bound that cache, or pad to fewer shapes."
+        )
+    if kind == "unknown":
+        return f"Cannot tell whether there is a leak: tensors pile up {pace}, {origin}. {_DOUBTS[piles[0].cause]}"
+    text = (
+        f"Live tensors pile up {pace}, {origin}. "
+        "That is a leak unless you mean to keep them, and no allocator setting stops it."
+    )
+    if analysed.trace.garbage is None:
+        text += " This run does not show whether gc.collect() would free them."
+    return text
+
+
+def _with_no_pile(analysed: AnalysedRun, bounded: list[Pile]) -> Growth:
+    trace, reserved = analysed.trace, analysed.usage.reserved
+    first, last = int(reserved[trace.step_bounds[1] - 1]), int(reserved[trace.events])
+    steps = f"these {len(trace.shapes):,} steps"
+    remarks = "".join(f" {_about_bounded(pile)}" for pile in bounded[:1])
+    if outside := _growth_outside_tensors(analysed):
+        return Growth(
+            "unknown",
+            f"Live tensors do not pile up over {steps}, but the process's memory grows by {size(outside)} outside "
+            "them in the second half. Cannot tell whether that is a leak or a library's cache, such as oneDNN's for "
+            "each new shape.",
+            [],
+        )
+    # What a bounded pile holds is in use, and is not the cache's doing.
+    if last - sum(pile.peak_bytes for pile in bounded) > _NOTABLE_CACHE_GROWTH * first:
+        course = f"from {size(first)} after the first step to {size(last)}"
+        text = f"No leak: reserved memory grows {course}, but live tensors do not keep piling up over {steps}."
+        return Growth("cache", text + remarks, [])
+    return Growth("steady", f"No leak: live tensors do not keep piling up over {steps}.{remarks}", [])
+
+
+def _about_bounded(pile: Pile) -> str:
+    reach = f"Those from {_place(pile)} reach {size(pile.peak_bytes)}"
+    if pile.cause == Cause.EMPTIED_BY_PROGRAM:
+        return f"{reach} before the program frees them."
+    return f"{reach}, and then level off."
+
+
+def _growth_outside_tensors(analysed: AnalysedRun) -> int:
+    """In the second half of a CPU run, which is past any warming up, and after glibc has given back what it can."""
+    resident = analysed.run.resident
+    if not resident or resident.after_trim_bytes is None:
+        return 0
+    middle, tensors = len(resident.after_step_bytes) // 2, resident.tensors_after_step_bytes
+    end = min(resident.after_trim_bytes, resident.after_step_bytes[-1])
+    growth = end - resident.after_step_bytes[middle] - (tensors[-1] - tensors[middle])
+    return growth if growth >= _NOTABLE_GROWTH_OUTSIDE_TENSORS else 0

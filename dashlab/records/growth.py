@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-# "garbage" is a pile that only the garbage collector clears, and "unknown" one that the run is too short to judge.
-PileKind = Literal["leak", "garbage", "unknown"]
+# Only the garbage collector clears "garbage", a "cache" grows with each new shape, and the run cannot judge "unknown".
+PileKind = Literal["leak", "garbage", "cache", "unknown"]
 
 
 @dataclass(frozen=True)

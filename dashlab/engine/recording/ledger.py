@@ -11,8 +11,8 @@ from dashlab.engine.recording.call_sites import Site
 from dashlab.engine.recording.profiler import Event, Mark, Memory, Scope, Sequence, Use
 from dashlab.records.trace import Category, Interned, Ints, T, TensorInfo, Trace, ints
 
-PHASES = ["setup", "inputs", "forward", "backward", "optimizer", "other"]
-SETUP, INPUTS, FORWARD, BACKWARD, OPTIMIZER, OTHER = range(len(PHASES))
+PHASES = ["setup", "inputs", "forward", "backward", "optimizer", "other", "after the last step"]
+SETUP, INPUTS, FORWARD, BACKWARD, OPTIMIZER, OTHER, AFTER_STEPS = range(len(PHASES))
 _NEVER = 2**62
 _LARGEST_SCALAR_BYTES = 16
 _NOTABLE_BYTES = 2**18
@@ -62,6 +62,9 @@ class Ledger:
         self._made_by_optimizer: list[int] = []
         self._sequences, self._sequence_sites = array("q"), array("q")
         self.factories: dict[int, int] = {}  # row by call of torch.empty, for the latest events
+        self.collecting = False  # whether Python's garbage collector is running
+        self._garbage, self._garbage_after_loop = array("q"), array("q")  # the rows that only it frees
+        self._knows_garbage = False
 
     @property
     def own_bytes(self) -> int:
@@ -101,6 +104,15 @@ class Ledger:
     def has_undescribed_survivors(self) -> bool:
         return any(not self.tensor[row] for row in self._live.values())
 
+    def chunks_with_survivors(self) -> int:
+        return len({self.chunk[row] for row in self._live.values() if self.birth[row]})
+
+    def add_final_garbage(self, addresses: list[int], after_loop: bool) -> None:
+        """Of what outlived the recording, a collection then freed these."""
+        rows = self._garbage_after_loop if after_loop else self._garbage
+        rows.extend(self._live[address] for address in addresses if address in self._live)
+        self._knows_garbage = True
+
     # Notes
 
     def end_chunk(self) -> None:
@@ -115,12 +127,14 @@ class Ledger:
         self.learn(arguments)
         passed = {self._live.get(known.address) for known in arguments}
         for row in self._unplaced:
+            if not self.model_chunks and any(f.function == "__init__" for f in self._sites[self.site[row]].stack):
+                self.phase[row] = SETUP
             if self.category[row] == Category.UNKNOWN:
                 if self.death[row] != _NEVER:
                     self.category[row] = Category.SCRATCH
                 elif row in passed or self.chunk[row] not in self.model_chunks:
                     self.category[row] = Category.INPUTS
-            if self.category[row] == Category.INPUTS:
+            if self.category[row] == Category.INPUTS and self.phase[row] != SETUP:
                 self.phase[row] = INPUTS
         self._unplaced.clear()
         self._current_phase = FORWARD
@@ -220,6 +234,8 @@ class Ledger:
             return
         self.events += 1
         self.death[row] = self.events
+        if self.collecting:
+            self._garbage.append(row)
         self._adopted.discard(address)
         self._settled.discard(row)
         if self.device[row] == 0:
@@ -249,23 +265,33 @@ class Ledger:
 
     # The result
 
-    def trace(self, device: str, step_of_chunk: Ints) -> tuple[Trace, Ints, Ints]:
+    def trace(self, device: str, step_of_chunk: Ints, last_event: int = _NEVER) -> tuple[Trace, Ints, Ints]:
         """One device's allocations, with their addresses and the bytes that each one's tensor covers."""
-        rows = np.flatnonzero(np.asarray(self.device) == self.devices(device))
+        rows = np.flatnonzero(
+            (np.asarray(self.device) == self.devices(device)) & (np.asarray(self.birth) <= last_event)
+        )
 
         def column(values: "array[int]") -> Ints:
             return np.asarray(values, dtype=np.int64)[rows]
 
         birth, death = column(self.birth), column(self.death)
+        death[death > last_event] = _NEVER
         moments = np.unique(np.concatenate([[0], birth, death, [_NEVER]]))
         death = np.searchsorted(moments, death)
+        birth = np.searchsorted(moments, birth)
+
+        def births_of(chosen: "array[int]") -> Ints:
+            return birth[np.isin(rows, chosen) & (birth > 0)]
+
         step, phase = step_of_chunk[column(self.chunk)], column(self.phase)
         step[birth == 0] = -1
+        if len(step_of_chunk) > 1 and step_of_chunk[-1] == step_of_chunk[-2]:  # the last chunk is no step of its own
+            phase[column(self.chunk) == len(step_of_chunk) - 1] = AFTER_STEPS
         used_sites, site_codes = np.unique(column(self.site), return_inverse=True)
         trace = Trace(
             events=len(moments) - 2,
             size=column(self.size),
-            birth=np.searchsorted(moments, birth),
+            birth=birth,
             release=death,
             death=death,
             stream=ints([0] * len(rows)),
@@ -277,5 +303,7 @@ class Ledger:
             module=Interned(column(self.module), list(self._modules.numbers)),
             stack=Interned.of(self._sites[site].stack for site in used_sites.tolist()).take(site_codes),
             tensor=Interned(column(self.tensor), list(self._tensors.numbers)),
+            garbage=births_of(self._garbage) if self._knows_garbage else None,
+            garbage_after_loop=births_of(self._garbage_after_loop),
         )
         return trace, column(self.address), column(self.tensor_size)

@@ -1,52 +1,62 @@
-"""`dashlab.record`: records the user's own training or inference loop."""
+"""`dashlab.record`: records the user's own training or inference loop, and never ends it."""
 
+import atexit
 import os
+import sys
+import threading
 import warnings
-from dataclasses import replace
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from types import TracebackType
 
-import numpy as np
 import torch
+from torch._C._dynamo.eval_frame import set_eval_frame
 
-from dashlab.engine.recording.recorder import Recorder
+from dashlab.engine.recording.call_sites import Supervisor
+from dashlab.engine.recording.capture import STOPPED, Capture, describe
+from dashlab.engine.recording.destination import find_rank, path_of_rank, save_somewhere
+from dashlab.engine.recording.signals import SignalWatch, raised_by_a_handler
 from dashlab.formats.atomic import check_writable
-from dashlab.formats.run_writer import save_run
 from dashlab.records import limits
 from dashlab.records.errors import InputError
-from dashlab.records.trace import Ints, Shape
+
+# The profiler holds a few hundred bytes for each line, and far more for a line that computes.
+_MOST_LINES_WITHOUT_RESTART = 1_000_000
 
 
 def record(path: str | os.PathLike[str], *, device: str | torch.device | None = None) -> "Recording":
-    """Records every allocation made inside a `with` block, and saves the run to `path`, even if the block raises.
+    """Records every allocation made inside a `with` block, and saves the run to `path`.
 
-    `device` is "cpu", "cuda" or "cuda:N". By default it is the GPU that the block used most, or else the CPU.
+    It saves also if the block raises or a signal ends the process. If the recording itself fails, it warns and the
+    block goes on. `device` is "cpu", "cuda" or "cuda:N". By default it is a GPU that ran out of memory, or else the
+    GPU that the block used most, or else the CPU.
 
         with dashlab.record("run.dashlab") as run:
             for batch in loader:
                 train_on(batch)
                 run.step()
     """
-    return Recording(Path(path).expanduser().absolute(), None if device is None else torch.device(device))
+    return Recording(Path(os.path.expanduser(path)).absolute(), device)  # noqa: PTH111, since Path's can raise
 
 
 class Recording:
-    def __init__(self, path: Path, device: torch.device | None) -> None:
-        if device and device.type != "cpu" and not (device.type == "cuda" and torch.cuda.is_available()):
-            raise InputError(
-                f"Cannot record on {device}: dashlab records on the CPU, and on CUDA where torch finds it."
-            )
+    """Decides when a capture is paused, saved and ended. Whatever goes wrong in it becomes a warning."""
+
+    running: "Recording | None" = None  # the profiler and the memory history serve one at a time
+
+    def __init__(self, path: Path, device: str | torch.device | None) -> None:
         self._path, self._device = path, device
-        self._active = False
+        self._capture: Capture | None = None
+        self._signals = SignalWatch(self._on_signal)
 
     def __enter__(self) -> "Recording":
-        check_writable(self._path)
-        self._labels: list[Shape] = []
-        self._warnings: list[str] = []
-        self._calls_open_steps = False
-        self._recorder = Recorder(cuda=self._device.type == "cuda" if self._device else torch.cuda.is_available())
-        self._recorder.start()
-        self._active = True
+        if Recording.running:
+            _warn(f"{self._path.name} is not recorded, because another recording is running.")
+        else:
+            self._watch_signals()
+            self._attempt(self._start)
         return self
 
     def step(self, **sizes: int) -> "_Step":
@@ -55,67 +65,172 @@ class Recording:
         Keywords name the iteration's sizes, as in `run.step(seq=128)`. Without them, the shape of the first tensor
         passed to the model is used.
         """
-        if self._active:
-            self._labels.append({name: int(size) for name, size in sizes.items()})
-            self._recorder.boundary()
-            # A CUDA history has three entries for every two events, and must end before its buffer wraps.
-            entries = 2 * self._recorder.ledger.events
-            for limit, amount in ((limits.STEPS, len(self._labels)), (limits.EVENTS, entries)):
-                # A limit ends the recording, never the user's job.
-                if self._active and amount > limit.value:
-                    self._warnings.append(limit.refusal("The recording stopped early"))
-                    warnings.warn(self._warnings[-1], stacklevel=2)
-                    self._stop()
-        return _Step(self)
+        if capture := self._capture:
+            try:
+                capture.step(sizes, caller=sys._getframe(1))
+            except Exception as error:
+                self._on_error(error)
+            if self._capture and capture.steps > self._most_steps and self._in_own_thread():
+                self._attempt(lambda: self._stop_early(limits.STEPS.refusal(STOPPED)))
+        return _Step(self._capture)
 
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
-        if kind:
-            self._warnings.append(f"The recorded code raised {kind.__name__}: {str(error)[:500]}")
+        if self._capture:
+            self._attempt(partial(self._finish, error))
+
+    def _attempt(self, action: Callable[[], None]) -> None:
+        """Runs `action` out of reach of signal handlers and of torch.compile. A fault in it ends the recording."""
+        compiler = set_eval_frame(None)
         try:
-            self._stop()
-            self._save()
-        except Exception as failure:
-            if error is None:
-                raise
-            error.add_note(f"dashlab could not save {self._path}: {failure}")
+            with self._signals.held(), limits.bad_values_ignored():
+                try:
+                    action()
+                except Exception as error:
+                    self._stop_early(f"{STOPPED}. {describe(error)}")
+        finally:
+            if not self._capture:
+                self._signals.stop()
+            set_eval_frame(compiler)
 
-    def _stop(self) -> None:
-        if self._active:
-            self._active = False
-            self._recorder.stop()
+    # Starting and ending
 
-    def _save(self) -> None:
-        device = self._recorder.busiest_device()
-        if self._device and (self._device.type == "cpu" or self._device.index is not None):
-            device = "cpu" if self._device.type == "cpu" else str(self._device)
-        step_of_chunk, shapes = self._find_steps()
-        run = self._recorder.result(self._path.name, ["recorded loop"], device, step_of_chunk, shapes)
-        save_run(replace(run, warnings=run.warnings + self._warnings), self._path)
+    def _start(self) -> None:
+        self._thread, self._rank = threading.get_ident(), find_rank()
+        try:
+            check_writable(path_of_rank(self._path, self._rank))
+        except (InputError, OSError) as error:
+            _warn(f"{error} If that stays so, the recording will be saved among the temporary files.")
+        for problem in limits.bad_values():
+            _warn(f"{problem} The recording uses the default.")
+        self._most_steps = limits.STEPS.value
+        supervisor = Supervisor(
+            restart=partial(self._attempt, self._restart),
+            on_stuck=self._on_stuck,
+            on_error=self._on_error,
+            on_other_profiler=partial(self._stop_for, "another profiler started, and torch runs only one at a time"),
+            on_new_signal_handler=self._signals.wrap_new_handlers,
+        )
+        capture = Capture(supervisor, _warn)
+        if capture.start(self._device):
+            self._capture, Recording.running = capture, self
 
-    def _find_steps(self) -> tuple[Ints, list[Shape]]:
-        """N calls of `step` cut the recording into N + 1 chunks. Where the work is shows which N are the steps."""
-        ledger, calls = self._recorder.ledger, len(self._labels)
-        allocating = set(np.unique(np.asarray(ledger.chunk)[np.asarray(ledger.birth) > 0]).tolist())
-        working = ledger.model_chunks or allocating
-        chunks = np.arange(calls + 1)
-        if calls and (self._calls_open_steps or (0 not in working and calls in working)):
-            step_of_chunk, labels, first = chunks - 1, self._labels, 1
+    def _watch_signals(self) -> None:
+        try:
+            self._signals.start()
+        except (OSError, RuntimeError, ValueError) as error:
+            _warn(f"A signal that ends this process may lose the recording. {describe(error)}")
+
+    def _stop_for(self, reason: str) -> None:
+        self._attempt(partial(self._stop_early, f"{STOPPED}, because {reason}."))
+
+    def _stop_early(self, warning: str) -> None:
+        if self._capture:
+            self._capture.report(warning)
+            self._finish()
         else:
-            labels, first = list(self._labels), 0
-            if calls in working or not calls:  # the last chunk is a step too
-                labels.append({})
-            step_of_chunk = np.minimum(chunks, len(labels) - 1)
-        return step_of_chunk, [
-            label or self._recorder.input_shapes.get(first + i, {}) for i, label in enumerate(labels)
-        ]
+            _warn(warning)
+
+    def _finish(self, error: BaseException | None = None) -> None:
+        if capture := self._capture:
+            self._capture = Recording.running = None
+            capture.stop(error)
+            self._save(capture)
+
+    def _save(self, capture: Capture, remark: str = "") -> None:
+        try:
+            # The block may have joined a process group, or left one.
+            rank = self._rank if self._rank and self._rank.processes else find_rank() or self._rank
+            for path, run in capture.runs(path_of_rank(self._path, rank), rank, remark):
+                if problem := save_somewhere(run, path):
+                    _warn(problem)
+        except Exception as error:
+            _warn(f"The recording was not saved. {describe(error)}")
+
+    # While it runs
+
+    def _in_own_thread(self) -> bool:
+        return threading.get_ident() == self._thread
+
+    def _restart(self, between: Callable[[], None] = lambda: None) -> None:
+        self._pause()
+        if self._capture:
+            between()
+        self._resume()
+
+    def _pause(self) -> None:
+        if self._capture and not self._capture.pause():
+            self._stop_early(f"{STOPPED}, because it was interrupted inside an operator.")
+        if self._capture and self._capture.events > limits.EVENTS.value:
+            self._stop_early(limits.EVENTS.refusal(STOPPED))
+
+    def _resume(self) -> None:
+        if self._capture:
+            self._capture.resume()
+
+    def _on_stuck(self, lines: int) -> None:
+        if self._capture and lines > _MOST_LINES_WITHOUT_RESTART:
+            self._stop_for("the loop runs inside torch's own code, where the profiler's memory cannot be released")
+
+    def _on_error(self, error: Exception) -> None:
+        if raised_by_a_handler(error):
+            raise error
+        if self._capture:
+            self._attempt(partial(self._stop_early, f"{STOPPED}. {describe(error)}"))
+
+    def _on_signal(self, name: str, fatal: bool) -> None:
+        if not (capture := self._capture):
+            return
+        remark = f"The recording ends where the process received {name}."
+        save = partial(self._save, capture, remark)
+        if not self._in_own_thread():  # only that thread can stop the profiler, so its latest events are left out
+            self._attempt(partial(self._save, capture, f"{remark} Its last moments may be missing."))
+        elif fatal:
+            capture.warnings.append(remark)
+            self._attempt(self._finish)
+        else:  # the user's handler may end the process at once, or later, or never
+            self._attempt(partial(self._restart, between=save))
 
 
 class _Step:
-    def __init__(self, recording: Recording) -> None:
-        self._recording = recording
+    def __init__(self, capture: Capture | None) -> None:
+        self._capture = capture
 
     def __enter__(self) -> None:
-        self._recording._calls_open_steps = True
+        if self._capture:
+            self._capture.calls_open_steps = True
 
     def __exit__(self, *_: object) -> None:
         pass
+
+
+def _warn(text: str) -> None:
+    """Passes by the filters of warnings, which can hide one or turn it into an error."""
+    with suppress(ValueError):  # standard error is closed
+        warnings.showwarning(UserWarning(text), UserWarning, "dashlab.record", 0, line="")
+
+
+def _around_fork(action: Callable[[Recording], None]) -> None:
+    if (recording := Recording.running) and recording._in_own_thread():
+        recording._attempt(partial(action, recording))
+
+
+def _forget_in_child() -> None:
+    """A forked process, such as a DataLoader's worker, records nothing and saves nothing."""
+    if (recording := Recording.running) and (capture := recording._capture):
+        recording._capture = Recording.running = None
+        recording._attempt(capture.abandon)
+
+
+def _finish_at_exit() -> None:
+    if Recording.running:
+        Recording.running.__exit__(None, None, None)
+
+
+atexit.register(_finish_at_exit)
+if hasattr(os, "register_at_fork"):
+    # A child that inherited a running profiler would collect events for ever.
+    os.register_at_fork(
+        before=partial(_around_fork, Recording._pause),
+        after_in_parent=partial(_around_fork, Recording._resume),
+        after_in_child=_forget_in_child,
+    )

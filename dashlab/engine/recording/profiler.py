@@ -17,12 +17,14 @@ from typing import Any, NamedTuple, cast
 
 import torch
 from torch._C._profiler import RecordScope, _ExtraFields_TorchOp, _RecordFunctionFast, _TensorMetadata
-from torch.autograd.profiler import profile
+from torch.autograd.profiler import emit_itt, emit_nvtx, profile
+from torch.utils._python_dispatch import _disable_current_modes
 
 from dashlab.records.errors import InputError
 from dashlab.records.trace import TensorInfo
 
 _MARK = "dashlab@"
+_END = "dashlab ends a window"
 BACKWARD_NODE = "autograd::engine::evaluate_function: "
 ACCUMULATE_GRAD = "torch::autograd::AccumulateGrad"
 _OPTIMIZER_STEP = "Optimizer.step#"
@@ -30,6 +32,8 @@ _FACTORIES = ("aten::empty", "aten::empty_strided")
 # By their number in c10's ScalarType, which is how a factory's dtype argument is reported.
 _DTYPES = dict(enumerate(["uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"]))
 _DTYPES |= {9: "complex64", 10: "complex128", 11: "bool", 15: "bfloat16"}
+# Each way in which a program starts a profiler of its own.
+PROFILER_STARTS = [profile._prepare_trace, profile._start_trace, emit_nvtx.__enter__, emit_itt.__enter__]
 _calls = count(1)
 
 
@@ -97,6 +101,13 @@ def marker(number: int) -> AbstractContextManager[None]:
     return _RecordFunctionFast(f"{_MARK}{number}")
 
 
+def end_annotation(annotation: torch.profiler.record_function) -> None:
+    """Ends an open `record_function` for the profiler. Its own exit then has nothing left to do."""
+    if annotation.record is not None:
+        with torch._C.DisableTorchFunction(), _disable_current_modes():
+            torch.ops.profiler._record_function_exit._RecordFunction(annotation.record)
+
+
 @cache
 def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
@@ -106,8 +117,9 @@ class ProfilerWindow:
     """One stretch of profiling. A long run is cut into many, since the profiler keeps every event until it stops."""
 
     def __init__(self, after: "ProfilerWindow | None" = None) -> None:
-        if torch.autograd._profiler_enabled():
-            raise InputError("Cannot record while another recording or a torch.profiler is running in this thread.")
+        if torch.autograd._profiler_enabled() or torch.autograd.profiler._is_profiler_enabled:
+            raise InputError("Another recording or a torch.profiler is running, and torch runs only one at a time.")
+        self.ended_under_operator = False  # if so, no other window may be open when that operator ends
         self._sizes: dict[int, int] = after._sizes if after else {}  # of live allocations, by address
         # Seen whole by a later operator, so further uses add nothing.
         self._described: set[int] = after._described if after else set()
@@ -117,11 +129,14 @@ class ProfilerWindow:
 
     def stop(self) -> list[Event]:
         """The events, in order."""
+        with _RecordFunctionFast(_END):
+            pass
         self._profile.__exit__(None, None, None)
         self._results = cast(Any, self._profile.kineto_results)
         self._events: list[Event] = []
         self._just_allocated: set[int] = set()  # by the current operator, and not yet seen whole
         roots = self._results.experimental_event_tree()
+        self.ended_under_operator = not any(root.name == _END for root in reversed(roots))
         self._walk(roots, Scope())
         if len({root.start_tid for root in roots}) > 1:  # on CUDA, backward has a thread of its own
             self._events.sort(key=attrgetter("time_ns"))
@@ -139,6 +154,10 @@ class ProfilerWindow:
                     size = math.prod(shape) * getattr(torch, dtype).itemsize
                     tensors[event.correlation_id()] = size, TensorInfo(tuple(shape), dtype)
         return tensors
+
+    def release(self) -> None:
+        """Frees the events, which take far more memory than what was learnt from them."""
+        del self._profile, self._results, self._events
 
     def _walk(self, nodes: list[Any], scope: Scope, factory: Any = None) -> None:
         """Every attribute of a node is a call into C++, so no more are read than are needed."""

@@ -2,12 +2,14 @@
 
 import gc
 import platform
+import threading
 import time
 import weakref
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from itertools import count
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -16,28 +18,32 @@ from torch import nn
 
 from dashlab.allocators.replay import replay
 from dashlab.analysis.opening.labelling import with_labels
-from dashlab.analysis.opening.recorded import run_from_snapshot
-from dashlab.engine.recording import cuda_history
-from dashlab.engine.recording.call_sites import SiteTracker
+from dashlab.engine.recording.call_sites import SiteTracker, Supervisor
+from dashlab.engine.recording.cuda_history import CudaHistory
 from dashlab.engine.recording.ledger import Known, Ledger
-from dashlab.engine.recording.profiler import ProfilerWindow, marker
+from dashlab.engine.recording.profiler import Memory, ProfilerWindow, marker
 from dashlab.engine.recording.resident import resident_bytes, trim_heap
 from dashlab.engine.recording.storages import Found, existing_objects, identify, tensors_in, weights_of
+from dashlab.records import limits
+from dashlab.records.errors import InputError
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.run import Resident, Run, Source
 from dashlab.records.trace import Interned, Ints, Shape
 
 # Restarting the profiler takes about a millisecond, which is longer than a small model's whole step.
 SHORTEST_WINDOW_S = 0.02
+_FEWEST_STEPS_OF_A_PILE = 3
 
 
 class Recorder:
     """`boundary` cuts the recording into chunks, and `result` is told which step each chunk belongs to."""
 
-    def __init__(self, cuda: bool) -> None:
-        self._cuda = cuda
-        self._tracker = SiteTracker(self._on_model_call, self._on_model_return)
+    def __init__(self, cuda: bool, supervisor: Supervisor | None = None) -> None:
+        self._history = CudaHistory(limits.EVENTS.value) if cuda else None
+        self._restart = supervisor.restart if supervisor else self._restart_profiler
+        self._tracker = SiteTracker(self._on_model_call, self._on_model_return, supervisor)
         self.ledger = Ledger(self._tracker.sites)
+        self.is_running = False  # whether a window of the profiler is open
         self.input_shapes: dict[int, Shape] = {}  # by chunk: of the first tensor passed to a model
         self._chunk = 0
         self._notes: dict[int, Callable[[], None]] = {}
@@ -46,89 +52,157 @@ class Recorder:
         self._models_seen: weakref.WeakSet[nn.Module] = weakref.WeakSet()
         self._resident_bytes: list[int] = []  # at the start and after each chunk
         self._live_bytes: list[int] = []  # of tensors, at the same moments
-        self._snapshot: dict[str, Any] = {}
+        self._after_trim: int | None = None
+        self._enable_collector_again = False
 
     def start(self) -> None:
+        self._thread = threading.get_ident()
         self._learn_what_exists()
-        self._window = ProfilerWindow()
-        if self._cuda:
-            cuda_history.start_history()
-        self._count_live_bytes()
         self._measure_resident()
-        self._tracker.start()
+        self._live_bytes.append(self.ledger.live_cpu_bytes)
+        self._window, self.is_running = ProfilerWindow(), True
+        try:
+            if self._history:
+                self._history.start()
+            gc.callbacks.append(self._on_collection)
+            self._tracker.start()
+        except BaseException:
+            self.detach()
+            self._window.stop()
+            raise
 
     def boundary(self) -> None:
         self._chunk += 1
-        self._note(self.ledger.end_chunk)
-        self._note(self._count_live_bytes)
-        if not self._tracker.inside_scope and time.monotonic() - self._window.began >= SHORTEST_WINDOW_S:
-            self._tracker.pause()
-            collecting = gc.isenabled()
-            gc.disable()  # a tensor collected between two windows would be freed unseen
-            try:
-                self._read_window()
-                self._window = ProfilerWindow(after=self._window)
-            finally:
-                if collecting:
-                    gc.enable()
-                self._tracker.resume()
+        self._note(self._end_chunk)
+        is_due = time.monotonic() - self._window.began >= SHORTEST_WINDOW_S
+        if is_due and threading.get_ident() == self._thread and self._tracker.can_restart_profiler():
+            self._restart()
         self._measure_resident()
+
+    def pause(self) -> bool:
+        """Stops the profiler and reads its events. False if that was under an operator, where it must not resume."""
+        if self.is_running:
+            self._tracker.pause()
+            self._hold_collector()
+            self._read_window()
+        return not self._window.ended_under_operator
+
+    def resume(self) -> None:
+        if not self.is_running:
+            self._window, self.is_running = ProfilerWindow(after=self._window), True
+            self._restore_collector()
+            self._tracker.resume()
 
     def stop(self) -> None:
         self._tracker.stop()
         try:
-            self._read_window()
+            self._hold_collector()
+            if self.is_running:
+                self._read_window()
             if self.ledger.has_undescribed_survivors():  # kept, and never read by an operator
                 found = self._identify(map(Found, existing_objects()[0]), adopt=False)
                 self.ledger.learn([known._replace(adopt=False) for known in found])
         finally:
-            self._watched.clear()
-            if self._cuda:
-                self._snapshot = cuda_history.stop_history()
-        del self._window
-        self._count_live_bytes()
+            self.detach()
+            if self._history:
+                self._history.read()
+                self._history.stop()
+        self._live_bytes.append(self.ledger.live_cpu_bytes)
         self._measure_resident()
         self._after_trim = resident_bytes() - self.ledger.own_bytes if trim_heap() else None
+
+    def detach(self) -> None:
+        """Takes the recorder's hooks out of the interpreter."""
+        self._tracker.stop()
+        self._watched.clear()
+        self._restore_collector()
+        if self._on_collection in gc.callbacks:
+            gc.callbacks.remove(self._on_collection)
+
+    def find_garbage(self, after_loop: bool = False) -> None:
+        """Once the recording has stopped, one collection shows which survivors only reference cycles hold."""
+        events = []
+        if self.ledger.chunks_with_survivors() >= _FEWEST_STEPS_OF_A_PILE:
+            window = ProfilerWindow()
+            try:
+                gc.collect()
+            finally:
+                events = window.stop()
+        freed = [event.address for event in events if type(event) is Memory and event.size < 0]
+        self.ledger.add_final_garbage(freed, after_loop)
+
+    def began_under(self, frame: FrameType) -> bool:
+        return self._tracker.began_under(frame)
 
     def note_model(self, model: nn.Module) -> None:
         self._tracker.name_modules(model)
         self._note_storages(weights_of(model, self._tracker.module_names))
 
-    def busiest_device(self) -> str:
-        """The GPU that was asked for the most memory, or the CPU if none was used."""
-        sizes = np.bincount(self.ledger.device, self.ledger.size, len(self.ledger.devices.numbers))
-        gpus = [name for name in self.ledger.devices.numbers if name.startswith("cuda") and self._cuda]
-        return max(gpus, key=lambda name: sizes[self.ledger.devices(name)], default="cpu")
-
     def result(self, name: str, traits: list[str], device: str, step_of_chunk: Ints, shapes: list[Shape]) -> Run:
-        trace, addresses, tensor_sizes = self.ledger.trace(device, step_of_chunk)
-        trace = replace(trace, shapes=shapes)
-        version = str(torch.__version__)
-        if device != "cpu":
-            index = torch.device(device).index
-            run = run_from_snapshot(self._snapshot, name, index, version)
-            source = replace(run.source, traits=traits, device=torch.cuda.get_device_name(index), devices=[])
-            return with_labels(replace(run, source=source), trace, addresses, tensor_sizes)
+        self.find_garbage()
+        if not self._history:
+            return self.cpu_run(name, traits, step_of_chunk, shapes, self.ledger.events)
+        index = torch.device(device).index
+        return self.label(
+            self._history.run(name, traits, index), step_of_chunk, shapes, self._history.has_wrapped(index)
+        )
 
-        trace = replace(trace, tensor=Interned(trace.tensor.codes * (tensor_sizes == trace.size), trace.tensor.values))
+    def label(self, run: Run, step_of_chunk: Ints, shapes: list[Shape], wrapped: bool) -> Run:
+        """Joins what the profiler saw to a GPU's history."""
+        trace, addresses, tensor_sizes = self.ledger.trace(f"cuda:{run.source.device_index}", step_of_chunk)
+        return with_labels(run, replace(trace, shapes=shapes), addresses, tensor_sizes, wrapped)
+
+    def cpu_run(self, name: str, traits: list[str], step_of_chunk: Ints, shapes: list[Shape], most_events: int) -> Run:
+        trace, _, tensor_sizes = self.ledger.trace("cpu", step_of_chunk, most_events)
+        if self.ledger.events > most_events:
+            shapes = shapes[: trace.step.max(initial=0) + 1]
+        tensor = Interned(trace.tensor.codes * (tensor_sizes == trace.size), trace.tensor.values)
+        trace = replace(trace, shapes=shapes, tensor=tensor)
         first_chunk, *last_chunks = np.searchsorted(step_of_chunk, np.arange(len(shapes) + 1)).tolist()
-        totals, live = ([column[chunk] for chunk in last_chunks] for column in (self._resident_bytes, self._live_bytes))
-        resident = Resident(self._resident_bytes[first_chunk], totals, live, self._after_trim)
-        source = Source(name, "measured on CPU", traits, f"{platform.machine()} CPU", version)
+        # A recording that is saved while it runs has no figure yet for the end of its last chunk.
+        totals = np.take([*self._resident_bytes, resident_bytes() - self.ledger.own_bytes], last_chunks, mode="clip")
+        live = np.take([*self._live_bytes, self.ledger.live_cpu_bytes], last_chunks, mode="clip")
+        resident = Resident(self._resident_bytes[first_chunk], totals.tolist(), live.tolist(), self._after_trim)
+        source = Source(name, "measured on CPU", traits, f"{platform.machine()} CPU", str(torch.__version__))
         return Run(source, trace, replay(trace, AllocatorChoice()), resident=resident)
 
+    def _restart_profiler(self) -> None:
+        if self.pause():
+            self.resume()
+        else:
+            raise InputError("The recording cannot go on, because a step ended inside an operator.")
+
+    def _hold_collector(self) -> None:
+        """A tensor collected between two windows would be freed unseen."""
+        self._enable_collector_again |= gc.isenabled()
+        gc.disable()
+
+    def _restore_collector(self) -> None:
+        if self._enable_collector_again:
+            self._enable_collector_again = False
+            gc.enable()
+
+    def _on_collection(self, phase: str, _: object) -> None:
+        self._note(partial(setattr, self.ledger, "collecting", phase == "start"))
+
     def _read_window(self) -> None:
-        ledger, window = self.ledger, self._window
-        ledger.read(window.stop(), self._notes)
+        ledger, window, self.is_running = self.ledger, self._window, False
+        try:
+            self._tracker.end_annotations()
+        finally:
+            events = window.stop()
+        ledger.read(events, self._notes)
         for number in list(self._notes):  # made in a thread that the profiler does not follow
             self._notes.pop(number)()
         for call, (size, tensor) in window.factory_tensors(ledger.undescribed_factories()).items():
             ledger.describe(ledger.factories[call], size, tensor)
+        window.release()
 
     def _measure_resident(self) -> None:
         self._resident_bytes.append(resident_bytes() - self.ledger.own_bytes)
 
-    def _count_live_bytes(self) -> None:
+    def _end_chunk(self) -> None:
+        self.ledger.end_chunk()
         self._live_bytes.append(self.ledger.live_cpu_bytes)
 
     def _note(self, action: Callable[[], None]) -> None:

@@ -4,6 +4,7 @@ import gc
 import os
 import subprocess
 import sys
+from contextlib import suppress
 
 import pytest
 import torch
@@ -11,6 +12,8 @@ import torch
 import dashlab
 from dashlab.allocators.check import replay_as_recorded
 from dashlab.analysis.analysed_run import AnalysedRun
+from dashlab.analysis.findings import headline
+from dashlab.analysis.growth import find_growth
 from dashlab.engine.running.model_run import record_model
 from dashlab.records.shapes import ShapeStream
 from dashlab.records.sizes import MIB
@@ -60,18 +63,147 @@ def test_replay_is_exact_under_other_settings(alloc_conf):
     assert "2 passed" in result.stdout, result.stdout
 
 
-def test_a_loop_that_runs_out_of_memory_is_saved(tmp_path, monkeypatch):
-    saved = []
-    monkeypatch.setattr("dashlab.engine.recording.loop.save_run", lambda run, path: saved.append(run))
+@pytest.fixture
+def saved(tmp_path, monkeypatch):
+    """The runs by their file's name. Reading the files would need msgspec."""
+    runs = {}
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(
+        "dashlab.engine.recording.destination.save_run", lambda run, path: runs.update({path.name: run})
+    )
+    return runs
 
+
+@pytest.fixture
+def capped():
+    """Leaves the process 200 MiB more than it holds."""
+    capacity = torch.cuda.memory_reserved() + 200 * MIB
+    torch.cuda.set_per_process_memory_fraction(capacity / torch.cuda.mem_get_info()[1])
+    yield capacity
+    torch.cuda.set_per_process_memory_fraction(1.0)
+
+
+def take(mib, device="cuda"):
+    return torch.empty(mib * MIB, dtype=torch.uint8, device=device)
+
+
+TOO_MANY_MIB = 2**22
+
+
+def test_a_loop_that_runs_out_of_memory_is_saved(saved):
     def loop():
-        with dashlab.record(tmp_path / "run.dashlab") as recording:
-            for size in (20 * MIB, 40 * MIB, 2**42):
-                torch.empty(size, dtype=torch.uint8, device="cuda")
-                recording.step(size=size)
+        with dashlab.record("run") as recording:
+            for mib in (20, 40, TOO_MANY_MIB):
+                take(mib)
+                recording.step(mib=mib)
 
     with pytest.raises(torch.OutOfMemoryError):
         loop()
-    [run] = saved
-    assert run.trace.size[run.trace.birth > 0].tolist() == [20 * MIB, 40 * MIB, 2**42]
+    run = saved["run"]
+    assert run.trace.size[run.trace.birth > 0].tolist() == [20 * MIB, 40 * MIB, TOO_MANY_MIB * MIB]
     assert (AnalysedRun(run).summary.ooms, run.placement_match) == (1, 1)
+
+
+def empties_the_cache(mib):
+    torch.cuda.empty_cache(), take(mib)  # on one line, so that the stacks cannot tell
+
+
+def benchmarks_convolutions(mib):
+    with torch.backends.cudnn.flags(enabled=True, benchmark=True):
+        torch.conv2d(torch.empty(mib, 16, 128, 128, device="cuda"), torch.empty(16, 16, 3, 3, device="cuda"))
+
+
+def deletes_a_pool(mib):
+    with torch.cuda.use_mem_pool(torch.cuda.MemPool()):
+        take(mib)
+
+
+@pytest.mark.parametrize("step", [empties_the_cache, benchmarks_convolutions, deletes_a_pool])
+def test_a_flush_that_the_program_asks_for_is_no_retry(saved, step):
+    with dashlab.record("run") as recording:
+        for mib in (20, 40, 60, 80):
+            step(mib)
+            recording.step()
+    run = saved["run"]
+    assert (len(run.placement.retries), run.placement_match, run.warnings) == (0, 1, [])
+    assert run.placement.choice.capacity_bytes == pytest.approx(
+        torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved(), rel=0.05
+    )
+
+
+def test_retries_and_the_capacity_are_those_of_torch(saved, capped):
+    before = torch.cuda.memory_stats()["num_alloc_retries"]
+    with dashlab.record("run"):
+        empties_the_cache(20)
+        for mib in (90, 120, 150):
+            take(mib)
+        empties_the_cache(160)
+    run = saved["run"]
+    assert len(run.placement.retries) == torch.cuda.memory_stats()["num_alloc_retries"] - before == 2
+    assert (run.placement.choice.capacity_bytes, run.placement_match) == (pytest.approx(capped, abs=MIB), 1)
+
+
+def test_a_failure_that_was_caught_is_not_the_headline(saved):
+    with dashlab.record("run"):
+        with suppress(torch.OutOfMemoryError):
+            take(TOO_MANY_MIB)
+        take(20)
+    assert len(saved["run"].trace.caught) == 1
+    assert not headline(AnalysedRun(saved["run"])).startswith("Out of memory")
+
+
+def test_a_failure_that_ends_the_block_was_not_caught_whatever_follows_it(saved):
+    def fail():
+        with dashlab.record("run"):
+            try:
+                take(TOO_MANY_MIB)
+            finally:
+                take(20)
+
+    with pytest.raises(torch.OutOfMemoryError):
+        fail()
+    assert (len(saved["run"].placement.failed), len(saved["run"].trace.caught)) == (1, 0)
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two NVIDIA GPUs")
+@pytest.mark.parametrize(
+    ("device", "goes_on", "files"),
+    [
+        (None, False, {"run": 1, "run.cuda0": 0}),
+        (None, True, {"run": 0, "run.cuda1": 1}),
+        ("cuda:0", False, {"run": 0, "run.cuda1": 1}),
+    ],
+)
+def test_a_failure_on_a_less_busy_gpu_is_kept(saved, device, goes_on, files):
+    with suppress(torch.OutOfMemoryError), dashlab.record("run", device=device):
+        for _ in range(5):
+            take(100, "cuda:0")
+        with suppress(*[torch.OutOfMemoryError] if goes_on else []):
+            take(TOO_MANY_MIB, "cuda:1")
+        take(1, "cuda:1")
+    assert {name: run.source.device_index for name, run in saved.items()} == files
+    assert all(len(run.placement.failed) == run.source.device_index for run in saved.values())
+
+
+def test_a_long_history_keeps_its_end_with_its_labels(saved, monkeypatch):
+    monkeypatch.setenv("DASHLAB_MAX_CUDA_HISTORY", "300")
+    kept = []
+    with pytest.warns(UserWarning, match="DASHLAB_MAX_CUDA_HISTORY"), dashlab.record("run") as recording:  # noqa: PT031
+        for step in range(500):
+            kept.append(torch.empty(1000, device="cuda"))
+            torch.empty(2000 + step, device="cuda")
+            recording.step(step=step)
+    trace = saved["run"].trace
+    rows = (trace.birth > 0) & (trace.size > 4000)
+    assert trace.events <= 300
+    assert [trace.shapes[k]["step"] for k in trace.step[rows]] == (trace.size[rows] // 4 - 2000).tolist()
+    assert (trace.shapes[-1], find_growth(AnalysedRun(saved["run"])).kind) == ({"step": 499}, "leak")
+
+
+def test_an_allocator_with_no_history_does_not_end_the_job(tmp_path):
+    program = "import torch, dashlab\nwith dashlab.record('run'): torch.empty(9, device='cuda')"
+    variables = os.environ | {"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"}
+    result = subprocess.run(
+        [sys.executable, "-c", program], cwd=tmp_path, env=variables, capture_output=True, text=True
+    )
+    assert (result.returncode, "cudaMallocAsync" in result.stderr, (tmp_path / "run").exists()) == (0, True, True)

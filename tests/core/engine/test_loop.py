@@ -14,7 +14,6 @@ from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.findings import headline
 from dashlab.analysis.growth import find_growth
 from dashlab.analysis.opening.files import open_file
-from dashlab.records.errors import InputError
 from dashlab.records.sizes import MIB
 from dashlab.records.trace import Category, TensorInfo
 
@@ -143,16 +142,6 @@ def test_it_saves_when_the_loop_raises_and_lets_the_error_through(path):
     assert run.warnings == ["The recorded code raised KeyError: 'bad batch'"]
     assert sys.gettrace() is tracer
     assert not torch.autograd._profiler_enabled()
-
-
-def test_a_bad_path_is_refused_before_the_loop_runs(tmp_path):
-    with pytest.raises(InputError, match="there is no folder"), dashlab.record(tmp_path / "missing" / "run.dashlab"):
-        pytest.fail("the loop ran")
-
-
-def test_recordings_do_not_nest(path):
-    with dashlab.record(path, device="cpu"), pytest.raises(InputError, match="another recording"):
-        dashlab.record(path, device="cpu").__enter__()
 
 
 def test_a_limit_ends_the_recording_and_not_the_loop(path, monkeypatch):

@@ -1,0 +1,1 @@
+"""Finds the source lines whose tensors pile up from step to step."""
