@@ -9,9 +9,9 @@ for library in ("subprocess", "psutil", "platformdirs"):  # which have other cod
     importlib.import_module(library)
 
 _MISSING = {
-    os: "fork forkpty register_at_fork pread pwrite O_NOFOLLOW O_NONBLOCK O_DIRECTORY O_CLOEXEC O_TMPFILE "
+    os: "fork forkpty pread pwrite O_NOFOLLOW O_NONBLOCK O_DIRECTORY O_CLOEXEC O_TMPFILE "
     "killpg setsid setpgid getpgid getuid geteuid getgid chown fchown fchmod mkfifo wait4 nice getloadavg "
-    "sched_getaffinity statvfs",
+    "sched_getaffinity",
     signal: "SIGHUP SIGCHLD SIGALRM SIGPIPE SIGQUIT SIGUSR1 SIGUSR2 alarm setitimer pthread_sigmask",
 }
 for module, names in _MISSING.items():
