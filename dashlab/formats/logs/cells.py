@@ -10,6 +10,7 @@ from dashlab.records.errors import InputError
 from dashlab.records.lengths import LONGEST
 
 EMPTY, FRACTION = "empty", "not a whole number"
+NEARLY_ALL = 0.8  # of the rows, so that a damaged one does not change how the rest are read
 _NOT_POSITIVE = "zero or negative"
 TOTALS = frozenset(
     spell(word) + colon

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from dashlab.formats.logs import names
-from dashlab.formats.logs.cells import image_sides, is_fraction, is_missing, is_number, rough_value
+from dashlab.formats.logs.cells import NEARLY_ALL, image_sides, is_fraction, is_missing, is_number, rough_value
 from dashlab.formats.logs.lists import as_list, shape_of, varying_dimensions
 from dashlab.formats.logs.names import NameFit
 
@@ -68,7 +68,7 @@ def _shapes(column: Column, cells: list[Any]) -> list[tuple[str, ...]]:
     """Empty unless nearly every cell is a shape, with as many sizes as the rest."""
     found = [shape_of(cell) for cell in cells if holds_value(cell)]
     rank, count = Counter(map(len, found)).most_common(1)[0] if found else (0, 0)
-    if not rank or count < 0.9 * len(found):
+    if not rank or count < NEARLY_ALL * len(found):
         return []
     shapes = [shape for shape in found if len(shape) == rank]
     if not _mostly(is_number, cells):

@@ -62,7 +62,10 @@ class LogFile:
         return self._read(list(chosen.values()), self._choice_notes(guessed, list(chosen.values())))
 
     def which_column(self) -> str:
-        return f"Say which column of {self.name} holds the lengths: {self._offered()}."
+        question = f"Say which column of {self.name} holds the lengths: {self._offered()}."
+        if any(column.values and column.fit > names.NameFit.UNKNOWN for column in self.layout.columns):
+            return question
+        return f"No column of numbers has a name that means a length. {question}"
 
     def _offered(self) -> str:
         return ", ".join(name[:40] for name in self.layout.numeric[:30])

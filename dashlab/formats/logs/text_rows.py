@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from dashlab.formats.logs.cells import TOTALS
+from dashlab.formats.logs.cells import NEARLY_ALL, TOTALS
 from dashlab.records import limits
 from dashlab.records.errors import InputError
 from dashlab.records.trace import Ints
@@ -95,9 +95,9 @@ def _separator(sample: list[str]) -> str | None:
 def _is_keyed(sample: list[str]) -> bool:
     """As in `utt1 498,80`, where each line has a name of its own, and commas are part of the value after it."""
     with_commas = [line for line in sample if "," in line]
-    if 2 * len(with_commas) <= len(sample) or not all(map(_KEY_AND_VALUE.fullmatch, with_commas)):
+    keys = [line.split()[0] for line in with_commas if _KEY_AND_VALUE.fullmatch(line)]
+    if 2 * len(with_commas) <= len(sample) or len(keys) < NEARLY_ALL * len(with_commas):
         return False
-    keys = [line.split()[0] for line in with_commas]
     return 2 * len(set(keys)) > len(keys) and not all(len(key) < 4 and key.isdecimal() for key in keys)
 
 

@@ -199,3 +199,10 @@ def test_each_dimension_takes_the_column_that_suits_it(log_file):
     images = log_file({"img_w": LENGTHS, "img_h": OTHERS})
     assert images.read_for({"width": "", "height": ""}).columns == ["img_w", "img_h"]
     assert images.layout.column_for("seq") is None
+
+
+@pytest.mark.parametrize("damaged", ["Total,480", "utt9 498,", "utt9 498,eighty"])
+def test_a_damaged_row_does_not_make_the_feature_size_the_length(tmp_path, damaged):
+    (path := tmp_path / "speech").write_text("".join(f"utt{i} {n},80\n" for i, n in enumerate(LENGTHS)) + damaged)
+    log = LogFile(path).read()
+    assert (log.sizes[:, 0].tolist(), log.skipped_rows) == (LENGTHS, 1)

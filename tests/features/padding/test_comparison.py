@@ -114,7 +114,7 @@ def test_the_page_and_the_commands_agree_on_a_log(page, cli, first_job, result, 
     padding = ["padding", log, "--model", "transformer"]
     page.use(log)
     assert page.headline() == cli(*padding)[1].splitlines()[0]
-    assert page.texts("warning") == result(*padding)["warnings"] != []
+    assert page.texts("warning") == [" ".join(result(*padding)["warnings"])]
     assert page.show("Best buckets").headline() == cli("buckets", log)[1].splitlines()[1]
     assert f"BUCKETS = {result('buckets', log)['boundaries']}" in page.site.main.code[0].value
     assert page.show("Memory and time").last(WeighPolicies) == first_job(*padding, "--memory", "--predict")

@@ -31,8 +31,8 @@ def show_heading(header: Any, sentence: str, badges: Sequence[Badge], choice: Pa
         if choice:
             st.space("stretch")
             log_actions(choice)
-    for warning in choice.traffic.log.warnings if choice else ():
-        header.warning(escape(warning))
+    if choice and (warnings := choice.traffic.log.warnings):
+        header.warning(escape(" ".join(warnings)))  # in one box, so that the picture stays on the screen
 
 
 def show_waste_heading(header: Any, sentence: str, choice: PaddingChoice, more: Sequence[Badge] = ()) -> None:
