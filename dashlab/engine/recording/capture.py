@@ -164,6 +164,8 @@ class Capture:
         """The GPUs to save, the main one first, and all that were used."""
         if not (history := self._history):
             return [], []
+        for gpu in history.disturbed_gpus():
+            self.report(f"Allocations on cuda:{gpu} are missing, because the block changed torch's memory history.")
         used, failed = history.used_gpus(), history.failed_gpus()
         fatal = failed[:1] if self._ran_out_of_memory else [gpu for gpu in failed if not history.survived(gpu)]
         if self._gpu is not None and self._gpu in used:
@@ -182,7 +184,7 @@ class Capture:
         run, wrapped = self._history.run(name, traits, gpu), self._history.has_wrapped(gpu)
         if self._ran_out_of_memory and self._history.failed_gpus()[:1] == [gpu]:
             run = with_raised_failures(run, 1)
-        if wrapped:
+        if self._history.is_full(gpu):
             limit = min(limits.CUDA_HISTORY, limits.EVENTS, key=lambda limit: limit.value)
             self.report(
                 limit.refusal("An earlier peak is not shown, since the GPU's history keeps only its latest entries")

@@ -34,8 +34,8 @@ class CudaHistory:
         self._counts_at_start = _torch_counts()
 
     def read(self) -> None:
+        self._counts = _torch_counts()  # first, so that another thread's allocation cannot seem lost from the history
         self._snapshot = torch.cuda.memory._snapshot()
-        self._counts = _torch_counts()
         for counts, at_start in zip(self._counts, self._counts_at_start, strict=True):
             counts.subtract(at_start)
 
@@ -64,8 +64,16 @@ class CudaHistory:
         """Whether the program went on after every failure there, as cuDNN does when a workspace is refused."""
         return all(were_caught(events_of(self._snapshot, index)))
 
-    def has_wrapped(self, index: int) -> bool:
+    def is_full(self, index: int) -> bool:
         return len(events_of(self._snapshot, index)) >= self._entries
+
+    def disturbed_gpus(self) -> list[int]:
+        """Those whose history the program itself cleared, shortened or switched off."""
+        return [index for index in range(len(self._counts)) if self.has_wrapped(index) and not self.is_full(index)]
+
+    def has_wrapped(self, index: int) -> bool:
+        """Whether the history has lost its beginning."""
+        return self.is_full(index) or self._unlisted_allocations(index) > 0
 
     def run(self, name: str, traits: list[str], index: int) -> Run:
         facts = DeviceFacts(retries=self._retries(index), capacity_bytes=_capacity_bytes(index))
@@ -79,12 +87,14 @@ class CudaHistory:
     def _failures(self, index: int) -> list[Raw]:
         return [event for event in events_of(self._snapshot, index) if event["action"] == "oom"]
 
+    def _unlisted_allocations(self, index: int) -> int:
+        """How many more torch counted than the history holds. Negative if the program reset the counts."""
+        listed = sum(event["action"] == "alloc" for event in events_of(self._snapshot, index))
+        return self._counts[index]["allocation.all.allocated"] - listed
+
     def _retries(self, index: int) -> int | None:
         """None where torch's count does not cover just this history."""
-        counts, events = self._counts[index], events_of(self._snapshot, index)
-        # The program can reset the counts, and then they show fewer allocations than the history does.
-        was_reset = counts["allocation.all.allocated"] < sum(event["action"] == "alloc" for event in events)
-        retries = counts["num_alloc_retries"]
+        retries, was_reset = self._counts[index]["num_alloc_retries"], self._unlisted_allocations(index) < 0
         return None if was_reset or retries < 0 or (retries and self.has_wrapped(index)) else retries
 
 

@@ -200,6 +200,19 @@ def test_a_long_history_keeps_its_end_with_its_labels(saved, monkeypatch):
     assert (trace.shapes[-1], find_growth(AnalysedRun(saved["run"])).kind) == ({"step": 499}, "leak")
 
 
+@pytest.mark.parametrize("options", [{"enabled": None}, {"clear_history": True}], ids=["stopped", "cleared"])
+def test_a_history_that_the_program_changes_is_said_to_be_incomplete(saved, options):
+    def loop():
+        with dashlab.record("run"):
+            take(20)
+            torch.cuda.memory._record_memory_history(**options)
+            take(40)
+
+    with pytest.warns(UserWarning, match="changed torch's memory history"):
+        loop()
+    assert any("are missing" in warning for warning in saved["run"].warnings)
+
+
 def test_an_allocator_with_no_history_does_not_end_the_job(tmp_path):
     program = "import torch, dashlab\nwith dashlab.record('run'): torch.empty(9, device='cuda')"
     variables = os.environ | {"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"}
