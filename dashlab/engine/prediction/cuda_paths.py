@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.library import Library, _scoped_library
 
 from dashlab.engine.prediction.autocast import use_cuda_autocast
+from dashlab.engine.prediction.transformer_layers import masks_without_values
 from dashlab.records.sizes import MIB
 
 aten = torch.ops.aten
@@ -61,6 +62,7 @@ def cuda_paths(compute_capability: int) -> Iterator[dict[Any, Any]]:
             for operator, kernel in kernels.items():
                 library.impl(operator, kernel, "AutogradCPU")
             stack.enter_context(use_cuda_autocast(library))
+        stack.enter_context(masks_without_values())
         # transformers builds masks that a real run skips whenever it notices fake tensors.
         if hasattr(checks := sys.modules.get("transformers.utils.import_utils"), "is_fake_tensor"):
             stack.enter_context(patch.object(checks, "is_fake_tensor", lambda tensor: False))

@@ -16,6 +16,7 @@ from dashlab.engine.models.blame import RUN_FOR_REAL
 from dashlab.engine.prediction.cuda_paths import CUDNN, cuda_paths
 from dashlab.engine.prediction.recurrent import WholeSequences
 from dashlab.engine.prediction.tracer import DEVICE, Tracer
+from dashlab.engine.prediction.transformer_layers import fused_inference
 from dashlab.engine.recording.locator import Locator
 from dashlab.engine.recording.storages import tensors_in
 from dashlab.engine.running.stepper import Stepper
@@ -59,12 +60,16 @@ def replace_weights(stepper: Stepper, make: Callable[[Tensor, torch.dtype, str],
 
 class Predictor:
     def __init__(self, model: Model, spec: Record, whole_sequences: bool = True) -> None:
-        """Without `whole_sequences`, recurrent layers run the CPU's operators, whose arithmetic can be counted."""
+        """Without `whole_sequences`, recurrent and fused layers run plain operators, whose FLOPs can be counted."""
         self._model, self._spec, self._whole_sequences = model, spec, whole_sequences
         self._card = CARDS.get(spec.target)
         self._stepper = weightless_stepper(model, spec)
         self._fake_mode = FakeTensorMode(allow_non_fake_inputs=True)
         self._originals: dict[int, Tensor] = {}
+
+    @property
+    def module(self) -> nn.Module:
+        return self._stepper.module
 
     def predict(
         self,
@@ -101,6 +106,7 @@ class Predictor:
             cuda_paths(capability) as kernels,
             CudaIsCpu(),
             WholeSequences() if self._whole_sequences else nullcontext(),
+            fused_inference() if self._whole_sequences else nullcontext(),
             self._fake_mode,
             Tracer(Locator(self._stepper.module), capability, kernels) as tracer,
         ):

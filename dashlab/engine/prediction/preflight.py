@@ -24,6 +24,8 @@ def check_fits_here(spec: Record) -> None:
     """
     if spec.device != "cpu" or is_known_to_be_small(spec.model, spec.options, spec.stream.shapes()):
         return
+    if not hasattr(os, "fork"):  # as on Windows, where the job's memory limit still applies
+        return
     reader, writer = os.pipe()
     if not (child := os.fork()):
         _report_peak_bytes(spec, writer, room_bytes=limits.JOB_MEMORY_BYTES.value - resident_bytes())

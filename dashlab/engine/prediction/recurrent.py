@@ -12,6 +12,7 @@ from torch.overrides import TorchFunctionMode
 # For each step and unit, the values that backward needs besides the layer's output: the gates, and LSTM's cell or
 # GRU's product with the hidden state.
 _KEPT = {torch.lstm: 5, torch.gru: 4, torch.rnn_tanh: 1, torch.rnn_relu: 1}
+_KEPT |= {getattr(torch.ops.aten, layer.__name__).input: kept for layer, kept in _KEPT.items()}  # in exported graphs
 
 
 class WholeSequences(TorchFunctionMode):
