@@ -1,21 +1,32 @@
-"""Tries a model at the ends and the middle of its shapes: for real where they fit this machine."""
+"""Tries a model at the ends and the middle of its shapes: for real where that is quick and fits this machine."""
 
+import math
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cached_property
+from typing import NamedTuple, NoReturn
 
-from dashlab.analysis.usage import floor_bytes
+from torch import nn
+
 from dashlab.engine.models.base import Model
 from dashlab.engine.prediction.predictor import Predictor
 from dashlab.engine.recording.resident import resident_bytes
 from dashlab.engine.running.stepper import Stepper
 from dashlab.records import limits
-from dashlab.records.errors import InputError
+from dashlab.records.errors import InputError, NeedsValuesError
 from dashlab.records.messages import Message
 from dashlab.records.models.info import Bounds
 from dashlab.records.models.trials import Trial, Which
 from dashlab.records.shapes import format_shape, varying_dimensions
+from dashlab.records.sizes import GIB, format_size
 from dashlab.records.specs import Record
 from dashlab.records.tasks import ReportProgress
 from dashlab.records.trace import Shape
+
+_MOST_WEIGHT_BYTES = GIB  # filling more with random numbers would take most of the time allowed
+_MOST_SECONDS = 15  # for all the predictions, and again for all the real runs
 
 
 def shapes_to_try(shapes: list[Shape], ranges: dict[str, Bounds]) -> dict[Which, Shape]:
@@ -31,56 +42,105 @@ def shapes_to_try(shapes: list[Shape], ranges: dict[str, Bounds]) -> dict[Which,
     return {"smallest": low, "middle": middle, "odd": odd, "largest": high}
 
 
+class _OutOfTime(BaseException):
+    """Not an `Exception`, which would be blamed on the model, or caught by it."""
+
+
+class _Forecast(NamedTuple):
+    peak_bytes: int  # as far as the prediction got
+    error: InputError | None = None
+    unknown_because: str = ""  # why it tells neither that the shape runs nor that it fails
+
+
 class Trials:
-    def __init__(self, model: Model, spec: Record, progress: ReportProgress) -> None:
-        self._model, self._spec, self._progress = model, spec, progress
-        self._predictions: dict[str, int | InputError] = {}
+    def __init__(self, model: Model, spec: Record) -> None:
+        self._model, self._spec = model, spec
+        self._forecasts: dict[str, _Forecast] = {}
 
     @cached_property
-    def _predictor(self) -> Predictor:
+    def predictor(self) -> Predictor:
         return Predictor(self._model, self._spec)
 
     @cached_property
-    def _stepper(self) -> Stepper:
+    def real_stepper(self) -> Stepper:
         return Stepper(self._model, self._spec).place()
 
-    def _predict(self, shape: Shape) -> int | InputError:
-        """The bytes that a step needs, or why it failed."""
-        if (key := format_shape(shape)) not in self._predictions:
-            try:
-                self._predictions[key] = floor_bytes(self._predictor.predict([shape]).trace)
-            except InputError as error:
-                self._predictions[key] = error
-        return self._predictions[key]
-
     def runs(self, shape: Shape) -> bool:
-        return isinstance(self._predict(shape), int)
+        """In prediction. Of a shape that cannot be predicted, neither this nor `fails` is true."""
+        forecast = self._forecast(shape)
+        return not (forecast.error or forecast.unknown_because)
 
-    def _fits_here(self, shape: Shape) -> bool:
-        """With a wide margin, as the CPU's kernels borrow memory of their own. What cannot be predicted is tried."""
-        known = [size for size in self._predictions.values() if isinstance(size, int)]
-        needed = size if isinstance(size := self._predict(shape), int) else min(known, default=0)
-        return 2 * needed < limits.JOB_MEMORY_BYTES.value - resident_bytes()
+    def fails(self, shape: Shape) -> bool:
+        return self._forecast(shape).error is not None
 
-    def real_stepper(self, shape: Shape, otherwise: InputError) -> Stepper:
-        if not self._fits_here(shape):
-            raise otherwise
-        return self._stepper
+    def why_too_large(self, shape: Shape) -> str:
+        """Empty if it fits this machine with a wide margin, as the CPU's kernels borrow memory of their own."""
+        needed = self._forecast(shape).peak_bytes
+        if 2 * needed < limits.JOB_MEMORY_BYTES.value - resident_bytes():
+            return ""
+        return f"Its tensors need at least {format_size(needed)}, which is too much for this machine."
 
-    def try_ends(self, shapes: list[Shape], ranges: dict[str, Bounds]) -> list[Trial]:
-        trials = []
-        for index, (which, shape) in enumerate(shapes_to_try(shapes, ranges).items()):
-            self._progress(0.4 + 0.15 * index, f"Trying the {which} shape, {format_shape(shape)}")
-            if self._fits_here(shape):
-                trials.append(Trial(which, shape, f"measured on {self._spec.device.upper()}", self._error_at(shape)))
-            else:
-                needed = self._predict(shape)
-                error = Message(needed.parts) if isinstance(needed, InputError) else None
-                trials.append(Trial(which, shape, "predicted", error))
-        return trials
+    def why_slow_to_build(self) -> str:
+        """Empty if it is not, or if that cannot be known without building it."""
+        with suppress(InputError):
+            weights = [weight for weight in self.predictor.module.parameters() if not nn.parameter.is_lazy(weight)]
+            if (size := sum(weight.nbytes for weight in weights)) > _MOST_WEIGHT_BYTES:
+                most = format_size(_MOST_WEIGHT_BYTES)
+                return f"Its weights take {format_size(size)}, and real trials are for models of up to {most}."
+        return ""
+
+    def try_each(self, shapes: dict[Which, Shape], progress: ReportProgress) -> list[Trial]:
+        slow_to_build, deadline = self.why_slow_to_build(), time.monotonic() + _MOST_SECONDS
+        for index, (which, shape) in enumerate(shapes.items()):
+            progress(index / len(shapes) / 2, f"Predicting the {which} shape, {format_shape(shape)}")
+            self._forecast(shape, deadline)
+        reasons = {which: slow_to_build or self.why_too_large(shape) for which, shape in shapes.items()}
+
+        measured: dict[Which, Trial] = {}
+        with suppress(_OutOfTime), _time_limit():
+            for index, (which, shape) in enumerate(shapes.items()):
+                if not reasons[which]:
+                    progress(0.5 + index / len(shapes) / 2, f"Running the {which} shape, {format_shape(shape)}")
+                    error = self._error_at(shape)
+                    measured[which] = Trial(which, shape, f"measured on {self._spec.device.upper()}", error)
+        too_slow = f"The {_MOST_SECONDS} seconds for real trials ran out."
+        return [
+            measured.get(which) or self._not_run(which, shape, reasons[which] or too_slow)
+            for which, shape in shapes.items()
+        ]
+
+    def _not_run(self, which: Which, shape: Shape, reason: str) -> Trial:
+        forecast = self._forecast(shape)
+        if forecast.unknown_because:
+            return Trial(which, shape, "skipped", None, f"{reason} {forecast.unknown_because}")
+        return Trial(which, shape, "predicted", Message(forecast.error.parts) if forecast.error else None, reason)
+
+    def _forecast(self, shape: Shape, deadline: float = math.inf) -> _Forecast:
+        if (key := format_shape(shape)) not in self._forecasts:
+            self._forecasts[key] = self._predict(shape, deadline)
+        return self._forecasts[key]
+
+    def _predict(self, shape: Shape, deadline: float) -> _Forecast:
+        peak_bytes = 0
+
+        def watch(live_bytes: int) -> None:
+            nonlocal peak_bytes
+            peak_bytes = max(peak_bytes, live_bytes)
+            if time.monotonic() > deadline:
+                raise _OutOfTime
+
+        try:
+            self.predictor.predict([shape], watch=watch)
+        except _OutOfTime:
+            return _Forecast(peak_bytes, unknown_because=f"The {_MOST_SECONDS} seconds for predictions ran out.")
+        except NeedsValuesError:
+            return _Forecast(peak_bytes, unknown_because="It cannot be predicted.")
+        except InputError as error:
+            return _Forecast(peak_bytes, InputError(*error.parts))  # without the traceback, which holds its tensors
+        return _Forecast(peak_bytes)
 
     def _error_at(self, shape: Shape) -> Message | None:
-        stepper = self._stepper
+        stepper = self.real_stepper
         try:
             self._model.check_ranges(shape)
             with self._model.blamed(f"at {format_shape(shape)}"):
@@ -88,3 +148,22 @@ class Trials:
         except InputError as error:
             return Message(error.parts)
         return None
+
+
+@contextmanager
+def _time_limit() -> Iterator[None]:
+    """Ends the block between two of torch's operators. Without timers, as on Windows, only the job's limit applies."""
+
+    def interrupt(*_: object) -> NoReturn:
+        raise _OutOfTime
+
+    if not hasattr(signal, "setitimer"):
+        yield
+        return
+    handler = signal.signal(signal.SIGALRM, interrupt)
+    timer = signal.setitimer(signal.ITIMER_REAL, _MOST_SECONDS)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, *timer)
+        signal.signal(signal.SIGALRM, handler)

@@ -1,5 +1,7 @@
 """A model's layers by the size of their output, and its peak memory over two dimensions."""
 
+import textwrap
+
 import numpy as np
 import plotly.graph_objects as go
 
@@ -84,7 +86,8 @@ def _shade(cell: FitCell, capacity_bytes: int) -> float | None:
 
 def _hover(cell: FitCell) -> str:
     if cell.peak_requested_bytes is None or cell.smallest_capacity_bytes is None:
-        return style.tooltip([format_shape(cell.shape), "The model fails at this shape."])
+        why = textwrap.wrap(cell.error.without_flags, 60, max_lines=5) if cell.error else []
+        return style.tooltip([format_shape(cell.shape), "The model fails at this shape.", *why])
     needs = f"Tensors need {format_size(cell.peak_requested_bytes)}"
     return style.tooltip([format_shape(cell.shape), needs, f"Fits in {format_size(cell.smallest_capacity_bytes)}"])
 

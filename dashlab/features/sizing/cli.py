@@ -1,31 +1,47 @@
 """Commands that ask about a model's shapes: what they are, and which fit. Each docstring is its command's help."""
 
 import argparse
-from dataclasses import replace
+import sys
 from pathlib import Path
 
 from dashlab.cli import flags
 from dashlab.cli.output import print_result
 from dashlab.cli.waiting import finish
-from dashlab.features.sizing.analysis.sentences import fit_sentence, format_range, mode_phrase, trials_sentence
-from dashlab.features.sizing.records import Fit, InferShapes
-from dashlab.records.cards import parse_capacity
-from dashlab.records.errors import InputError
+from dashlab.features.sizing.analysis import sentences
+from dashlab.features.sizing.analysis.jobs import fit_job, shapes_job, trials_job
+from dashlab.features.sizing.records import ShapeReport
+from dashlab.records.models.trials import Trial
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.shapes import format_shape
 
 
 def shapes(arguments: argparse.Namespace) -> None:
     """Give each layer's output shape as a formula of the input's dimensions, and try some shapes for real."""
-    report = finish(InferShapes(flags.model_spec(arguments)), not arguments.no_cache)
+    run, use_cache = flags.model_spec(arguments), not arguments.no_cache
+    report = finish(shapes_job(run), use_cache)
+    if not arguments.json:
+        print_result(vars(report), _layer_lines(report), as_json=False)
+        sys.stdout.flush()  # so that a pipe, too, gets the formulas before the trials begin
+    trials = finish(trials_job(run, report.ranges), use_cache)
+    result = vars(report) | {"trials": trials} if arguments.json else {}
+    print_result(result, _trial_lines(trials), arguments.json)
+
+
+def _layer_lines(report: ShapeReport) -> list[str]:
     width = max((len(layer.name) + len(layer.type) for layer in report.layers), default=0) + 5
     lines = [f"{f'{layer.name} ({layer.type})':<{width}}[{', '.join(layer.shape)}]" for layer in report.layers]
-    lines += ["", *(f"{name}: {format_range(bounds)}" for name, bounds in report.ranges.items())]
+    lines += ["", *(f"{name}: {sentences.format_range(bounds)}" for name, bounds in report.ranges.items())]
     if report.conditions:
         lines.append(f"These hold where {' and '.join(report.conditions)}.")
-    lines += ["", trials_sentence(report)]
-    lines += [f"  {t.which:<10}{format_shape(t.shape)} ({t.provenance}): {t.error or 'runs'}" for t in report.trials]
-    print_result(vars(report), lines, arguments.json)
+    return lines
+
+
+def _trial_lines(trials: list[Trial]) -> list[str]:
+    lines = ["", sentences.trials_sentence(trials)]
+    for trial in trials:
+        outcome = trial.error or sentences.trial_outcome(trial)
+        lines.append(f"  {trial.which:<10}{format_shape(trial.shape)} ({trial.provenance}): {outcome}")
+    return lines + sentences.reasons_not_run(trials)
 
 
 def add_fit_flags(parser: argparse.ArgumentParser) -> None:
@@ -35,16 +51,15 @@ def add_fit_flags(parser: argparse.ArgumentParser) -> None:
 
 def fit(arguments: argparse.Namespace) -> None:
     """Find the largest batch or length that fits a card, by prediction."""
-    run = replace(flags.model_spec(arguments), predict=True, device="cpu")
-    choice = flags.allocator_choice(arguments, AllocatorChoice(capacity_bytes=parse_capacity(run.target)))
-    if choice.capacity_bytes is None:
-        raise InputError("Say what it must fit in: --capacity 24GiB, or a card, as in --target h100.")
-    spec = Fit(run, arguments.vary, choice, arguments.multiple_of)
-    found = finish(spec, not arguments.no_cache)
+    run, choice = flags.model_spec(arguments), flags.allocator_choice(arguments, AllocatorChoice())
+    job = fit_job(run, choice, arguments.capacity or "", arguments.vary, arguments.multiple_of)
+    found = finish(job, not arguments.no_cache)
     provenance = {"requests": "predicted", "placement": "replayed"}
-    title = ", ".join(filter(None, [mode_phrase(run), format_shape(found.held_at)]))
-    lines = [f"{Path(arguments.model).name}: {title}", fit_sentence(found), ""]
-    lines += [f"Requests predicted, without the CUDA context. Placement replayed: {choice}."]
+    title = ", ".join(filter(None, [sentences.mode_phrase(job.run), format_shape(found.held_at)]))
+    lines = [f"{Path(arguments.model).name}: {title}", sentences.fit_sentence(found)]
+    if found.limit:
+        lines.append(f"The limit: {found.limit}")
+    lines += ["", f"{sentences.prediction_phrase(found)}, without the CUDA context. Placement replayed: {job.choice}."]
     print_result(vars(found) | {"provenance": provenance}, lines, arguments.json)
 
 

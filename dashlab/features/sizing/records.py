@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from dashlab.records.messages import Text
+from dashlab.records.messages import Message, Text
 from dashlab.records.models.info import Bounds
 from dashlab.records.models.trials import Trial
 from dashlab.records.placement import AllocatorChoice
@@ -28,7 +28,7 @@ class ShapeReport:
     traced_at: Shape
     ranges: dict[str, Bounds]
     conditions: list[str]  # that the code relied on or branched on; the formulas hold where all do
-    trials: list[Trial]
+    has_formulas: bool  # False where the shapes are only the sizes at `traced_at`
     provenance: str
     warnings: list[Text]
 
@@ -38,7 +38,10 @@ class LargestFit:
     largest: int  # 0 if no size fits
     dimension: str
     limited_by: Literal["memory", "the model", "the search"]
+    limit: Message | None  # how the model fails at the next size, where that is what limits it
+    stated_positions: int | None  # the length that a config states, where the dimension is that length
     capacity_bytes: int
+    target: str  # the card whose kernels were predicted, if one was named
     peak_requested_bytes: int  # at the largest size, or at the smallest if none fits
     peak_reserved_bytes: int
     steps: int
@@ -52,11 +55,20 @@ class FitCell:
     shape: Shape
     peak_requested_bytes: int | None  # None where the model does not run
     smallest_capacity_bytes: int | None
+    error: Message | None = None
 
 
 @dataclass(frozen=True)
 class InferShapes(Study[ShapeReport]):
     done_by = "dashlab.features.sizing.engine.shape_inference:infer_shapes"
+
+
+@dataclass(frozen=True)
+class TryShapes(Study[list[Trial]]):
+    """Tries the ends and the middle of the stream or, if that is fixed, of these ranges."""
+
+    done_by = "dashlab.features.sizing.engine.trials:try_shapes"
+    ranges: dict[str, Bounds]
 
 
 @dataclass(frozen=True)

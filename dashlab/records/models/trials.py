@@ -13,5 +13,6 @@ Which = Literal["smallest", "middle", "odd", "largest"]
 class Trial:
     which: Which
     shape: Shape
-    provenance: str
+    provenance: str  # "measured on CPU", "measured on CUDA", "predicted" or "skipped"
     error: Message | None
+    reason: str = ""  # why it was not run for real

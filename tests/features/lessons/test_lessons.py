@@ -15,12 +15,13 @@ from dashlab.features.lessons.content import warming
 from dashlab.features.lessons.content.topics import LESSONS, by_hand, padding, stranding, streams, views
 from dashlab.features.lessons.content.topics.by_hand import Move
 from dashlab.features.lessons.records import WeighSnippets
+from dashlab.features.sizing.records import InferShapes
 from dashlab.jobs.cluster.host import needs_gpu
 from dashlab.jobs.runner import Runner
 from dashlab.records.errors import InputError
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.sizes import KIB, MIB, format_size
-from dashlab.records.specs import Describe
+from dashlab.records.specs import Describe, Record
 from dashlab.records.timings import Timing
 from tests.support.lessons import BY_SLUG, Experiment
 from tests.support.places import ROOT
@@ -269,7 +270,7 @@ def test_warm_computes_what_a_lessons_page_asks_for_at_every_setting(monkeypatch
 
 
 def test_warm_computes_exactly_what_the_pages_ask_for(runner, monkeypatch, tmp_path):
-    noting = QuickJobsOnly(runner)
+    noting = QuickJobsOnly(runner, Describe | Record | InferShapes)  # the trials are asked for after the formulas
     site = open_site(noting, monkeypatch, tmp_path)
     for page in set(pages_of(monkeypatch).values()) - {"pages/lessons.py"}:
         assert not site.switch_page(page).run().exception, page

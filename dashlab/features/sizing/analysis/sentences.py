@@ -1,12 +1,14 @@
 """What shape inference and the search for a fit found, in plain sentences."""
 
-from dataclasses import replace
-
 from dashlab.features.sizing.records import LargestFit, ShapeReport
 from dashlab.records.models.info import Bounds
+from dashlab.records.models.trials import Trial
+from dashlab.records.plurals import count_of
 from dashlab.records.shapes import format_shape
 from dashlab.records.sizes import format_size as size
 from dashlab.records.specs import Record
+
+_SHAPE_WORDS = {"smallest": "the smallest", "middle": "a middle", "odd": "an odd", "largest": "the largest"}
 
 
 def format_range(bounds: Bounds) -> str:
@@ -14,23 +16,54 @@ def format_range(bounds: Bounds) -> str:
     return f"{low:,} or more" if high is None else f"only {low:,}" if low == high else f"{low:,} to {high:,}"
 
 
-def trials_sentence(report: ShapeReport) -> str:
-    failed = [trial for trial in report.trials if trial.error]
-    if not failed:
-        how = "In prediction it" if any(trial.provenance == "predicted" for trial in report.trials) else "It"
-        return f"{how} runs at the smallest, a middle, an odd and the largest shape."
-    which = " and ".join(trial.which for trial in failed)
-    noun = "shapes" if len(failed) > 1 else "shape"
-    return f"It fails at the {which} {noun}, first at {format_shape(failed[0].shape)}."
+def trials_sentence(trials: list[Trial]) -> str:
+    """Leads with the failures. Says "runs" or "fails" with no more words only of what was run for real."""
+    measured = [trial for trial in trials if trial.provenance.startswith("measured")]
+    predicted = [trial for trial in trials if trial.provenance == "predicted"]
+    groups = {
+        "It fails at": [trial for trial in measured if trial.error],
+        "In prediction it fails at": [trial for trial in predicted if trial.error],
+        "It runs at": [trial for trial in measured if not trial.error],
+        "In prediction it runs at": [trial for trial in predicted if not trial.error],
+        "It was not tried at": [trial for trial in trials if trial.provenance == "skipped"],
+    }
+    return " ".join(f"{opening} {_shapes_phrase(group)}." for opening, group in groups.items() if group)
 
 
-def layers_sentence(report: ShapeReport) -> str:
+def _shapes_phrase(trials: list[Trial]) -> str:
+    *others, last = (_SHAPE_WORDS[trial.which] for trial in trials)
+    phrase = f"{', '.join(others)} and {last} shape" if others else f"{last} shape"
+    if trials[0].error:
+        phrase += f", {'first at ' if others else ''}{format_shape(trials[0].shape)}"
+    return phrase
+
+
+def trial_outcome(trial: Trial) -> str:
+    if trial.provenance == "skipped":
+        return "not tried"
+    return "fails" if trial.error else "runs"
+
+
+def reasons_not_run(trials: list[Trial]) -> list[str]:
+    """Each reason once, with the trials that it kept from a real run."""
+    by_reason: dict[str, list[str]] = {}
+    for trial in trials:
+        if trial.reason:
+            by_reason.setdefault(trial.reason, []).append(trial.which)
+    return [f"Not run for real ({', '.join(which)}): {reason}" for reason, which in by_reason.items()]
+
+
+def parameters_sentence(report: ShapeReport) -> str:
     name = report.layers[0].name.partition(".")[0] if report.layers else "The model"
-    return f"{name} has {report.parameters:,} parameters. {trials_sentence(report)}"
+    return f"{name} has {report.parameters:,} parameters."
 
 
 def mode_phrase(run: Record) -> str:
-    return ", ".join(replace(run, compile="off").mode_traits())  # a search for a fit never compiles
+    return ", ".join(run.mode_traits())
+
+
+def prediction_phrase(found: LargestFit) -> str:
+    return f"Requests predicted for {found.target or 'an Ampere card'}, over {count_of(found.steps, 'step')}"
 
 
 def fit_sentence(found: LargestFit) -> str:
@@ -38,8 +71,14 @@ def fit_sentence(found: LargestFit) -> str:
     if not found.largest:
         weights = size(found.weight_bytes)
         return f"No {name} fits in {capacity}: at the smallest, tensors need {needed}, of which {weights} is weights."
-    limit = {"memory": "", "the model": " The model takes no more.", "the search": " The search stops there."}
-    return (
+    sentence = (
         f"The largest {name} that fits in {capacity} is {found.largest:,}, with {needed} in tensors and "
-        f"{size(found.peak_reserved_bytes)} reserved.{limit[found.limited_by]}"
+        f"{size(found.peak_reserved_bytes)} reserved."
     )
+    if found.limited_by == "the model":
+        sentence += " The model sets that limit, not the memory."
+    elif found.limited_by == "the search":
+        sentence += " The search stops there."
+    if found.stated_positions and found.largest > found.stated_positions:
+        sentence += f" That is past the {found.stated_positions:,} positions that its config says it was made for."
+    return sentence

@@ -3,10 +3,13 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
+from itertools import zip_longest
 from typing import Any
+from unittest.mock import patch
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch._dispatch.python import enable_python_dispatcher
 from torch._dynamo.source import ConstantSource
 from torch._subclasses.fake_tensor import FakeTensorMode
@@ -14,7 +17,7 @@ from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 
 from dashlab.engine.models.base import Model
 from dashlab.engine.models.blame import RUN_FOR_REAL
-from dashlab.engine.prediction.predictor import replace_weights, weightless_stepper
+from dashlab.engine.prediction.predictor import Predictor, replace_weights, weightless_stepper
 from dashlab.engine.prediction.recurrent import WholeSequences
 from dashlab.engine.recording.profiler import dtype_name
 from dashlab.engine.recording.storages import tensors_in
@@ -22,9 +25,11 @@ from dashlab.engine.running.shape_trials import Trials
 from dashlab.engine.running.stepper import Stepper, open_model
 from dashlab.features.sizing.engine.conditions import ConditionWatcher
 from dashlab.features.sizing.engine.formula_printer import format_size_formula
+from dashlab.features.sizing.engine.ranges import valid_ranges
 from dashlab.features.sizing.records import InferShapes, Layer, ShapeReport
 from dashlab.records.errors import InputError
 from dashlab.records.messages import Message
+from dashlab.records.models.formulas import evaluate
 from dashlab.records.models.info import Bounds
 from dashlab.records.shapes import format_shape
 from dashlab.records.tasks import ReportProgress
@@ -33,32 +38,34 @@ from dashlab.records.trace import Shape
 
 def infer_shapes(spec: InferShapes, progress: ReportProgress) -> ShapeReport:
     model, shapes = open_model(spec.run)
-    trials = Trials(model, spec.run, progress)
+    trials = Trials(model, replace(spec.run, checkpoint=False))  # which would call each block twice
     example = _example(model, shapes, trials.runs)
     progress(0.1, "Tracing with symbolic sizes")
-    warnings = list(model.warnings)
+    warnings, has_formulas, provenance = list(model.warnings), True, "predicted"
     try:
         stepper = weightless_stepper(model, spec.run)
-        layers, traced, conditions = _trace(stepper, example)
-        provenance = "predicted"
+        layers, traced, conditions = _trace(stepper, example, trials)
+        module = stepper.module
     except InputError as error:
-        stepper = trials.real_stepper(example, otherwise=error)
-        with _watching(stepper.module, {}) as seen:
-            _forward(stepper, example)
-        layers, traced, conditions = list(seen.values()), {}, [f"{name} == {size}" for name, size in example.items()]
-        provenance = f"measured on {spec.run.device.upper()}"
+        if trials.runs(example) and (trials.why_slow_to_build() or trials.why_too_large(example)):
+            module, layers = trials.predictor.module, _predicted_sizes(trials.predictor, example)
+            source = "a prediction"
+        elif trials.why_too_large(example):
+            raise
+        else:
+            module, layers = trials.real_stepper.module, _measured_sizes(trials.real_stepper, example)
+            source, provenance = "a real run", f"measured on {spec.run.device.upper()}"
+        has_formulas, traced, conditions = False, {}, [f"{name} == {size}" for name, size in example.items()]
         cause = error.parts[:1] if error.parts[1:] == RUN_FOR_REAL else error.parts
-        warnings.append(Message(("There are no formulas, so these are the sizes of a real run. ", *cause)))
-    ranges = {name: _valid_range(name, example, traced, model, trials.runs) for name in example}
-    parameters = sum(parameter.numel() for parameter in stepper.module.parameters())
-    tried = trials.try_ends(shapes, ranges)
+        warnings.append(Message((f"There are no formulas, so these are the sizes of {source}. ", *cause)))
+    progress(0.6, "Finding the sizes that each dimension can take")
     return ShapeReport(
         layers=layers,
-        parameters=parameters,
+        parameters=sum(parameter.numel() for parameter in module.parameters()),
         traced_at=example,
-        ranges=ranges,
+        ranges=valid_ranges(model, example, traced, trials),
         conditions=conditions,
-        trials=tried,
+        has_formulas=has_formulas,
         provenance=provenance,
         warnings=warnings,
     )
@@ -66,9 +73,10 @@ def infer_shapes(spec: InferShapes, progress: ReportProgress) -> ShapeReport:
 
 def _example(model: Model, shapes: list[Shape], runs: Callable[[Shape], bool]) -> Shape:
     """A size of 1 would be taken for a constant."""
-    given = sorted(shapes, key=lambda shape: list(shape.values()))[len(shapes) // 2]
+    ordered = sorted(shapes, key=lambda shape: list(shape.values()))
+    given = ordered[len(shapes) // 2]
     raised = {name: max(2, size) for name, size in given.items()}
-    return next(filter(runs, [raised, given, *shapes[:5]]), raised) if model.predictable else given
+    return next(filter(runs, [raised, given, *ordered[:5]]), raised) if model.predictable else given
 
 
 def _forward(stepper: Stepper, shape: dict[str, Any], shown: Shape | None = None) -> None:
@@ -77,7 +85,31 @@ def _forward(stepper: Stepper, shape: dict[str, Any], shown: Shape | None = None
         stepper.module(*call.args, **call.kwargs)
 
 
-def _trace(stepper: Stepper, example: Shape) -> tuple[list[Layer], dict[str, Bounds], list[str]]:
+def _measured_sizes(stepper: Stepper, shape: Shape) -> list[Layer]:
+    with _watching(stepper.module, {}) as seen:
+        _forward(stepper, shape)
+    return list(seen.values())
+
+
+def _predicted_sizes(predictor: Predictor, shape: Shape) -> list[Layer]:
+    with _watching(predictor.module, {}) as seen:
+        predictor.predict([shape])
+    return list(seen.values())
+
+
+def _formulas_hold(layers: list[Layer], trials: Trials, shape: Shape) -> bool:
+    try:
+        worked_out = [replace(layer, shape=[str(evaluate(size, shape)) for size in layer.shape]) for layer in layers]
+        predicted = _predicted_sizes(trials.predictor, shape)
+    except InputError:
+        return False
+    return all(
+        ours and theirs and (ours.name, ours.shape, ours.calls) == (theirs.name, theirs.shape, theirs.calls)
+        for ours, theirs in zip_longest(worked_out, predicted)
+    )
+
+
+def _trace(stepper: Stepper, example: Shape, trials: Trials) -> tuple[list[Layer], dict[str, Bounds], list[str]]:
     environment = ShapeEnv(allow_scalar_outputs=False, allow_dynamic_output_shape_ops=False)
     symbols = {
         name: environment.create_symbol(size, ConstantSource(f"dimension{index}"), DimDynamic.DYNAMIC)
@@ -91,11 +123,12 @@ def _trace(stepper: Stepper, example: Shape) -> tuple[list[Layer], dict[str, Bou
         replace_weights(stepper, lambda old, dtype, _: torch.empty(old.shape, dtype=dtype))
         with _watching(stepper.module, names) as seen:
             _forward(stepper, sizes, example)
-    conditions = watcher.conditions(names)
+    layers = list(seen.values())
+    conditions = watcher.conditions(names, example, partial(_formulas_hold, layers, trials))
     conditions += [f"{name} == 1" for name in example if name not in names.values()]
     ranges = {name: environment.var_to_range[symbol] for symbol, name in names.items()}
     bounds = {name: (int(r.lower), int(r.upper) if r.upper < 2**20 else None) for name, r in ranges.items()}
-    return list(seen.values()), bounds, conditions
+    return layers, bounds, conditions
 
 
 @contextmanager
@@ -110,7 +143,7 @@ def _watching(root: nn.Module, symbol_names: dict[Any, str]) -> Iterator[dict[st
             seen[name] = replace(seen[name], calls=seen[name].calls + 1)
         elif name and tensor is not None:
             kind = getattr(module, "_ty", None) or getattr(module, "original_name", type(module).__name__)
-            shape = [format_size_formula(size, symbol_names) for size in tensor.shape]
+            shape = [_size_text(tensor, axis, symbol_names) for axis in range(tensor.dim())]
             own = sum(parameter.numel() for parameter in module.parameters(recurse=False))
             seen[name] = Layer(
                 name=name,
@@ -121,25 +154,14 @@ def _watching(root: nn.Module, symbol_names: dict[Any, str]) -> Iterator[dict[st
                 calls=1,
             )
 
-    with nn.modules.module.register_module_forward_hook(note):
+    # The fused path of torch's transformer layers would call none of their parts.
+    unfused = patch.object(torch.backends.mha, "_is_fastpath_enabled", False)
+    with nn.modules.module.register_module_forward_hook(note), unfused:
         yield seen
 
 
-def _valid_range(
-    name: str, example: Shape, traced: dict[str, Bounds], model: Model, runs: Callable[[Shape], bool]
-) -> Bounds:
-    """A traced bound may be only one side of a branch, so it stands if the size just past it fails."""
-    least, most = model.ranges.get(name, (1, None))
-    if name not in traced:
-        return least, most
-    low, high = traced[name]
-    if low <= least or runs(example | {name: least}):
-        low = least
-    else:
-        failing, low = least, example[name] if low > example[name] or not runs(example | {name: low}) else low
-        while low - failing > 1:
-            middle = (failing + low) // 2
-            failing, low = (failing, middle) if runs(example | {name: middle}) else (middle, low)
-    if high is None or any(runs(example | {name: size}) for size in (high + 1, 2 * high)):
-        high = most
-    return low, high
+def _size_text(tensor: Tensor, axis: int, symbol_names: dict[Any, str]) -> str:
+    if not tensor.is_nested:
+        return format_size_formula(tensor.shape[axis], symbol_names)
+    sizes = {part.shape[axis - 1] for part in tensor.unbind()} if axis else {tensor.size(0)}
+    return str(sizes.pop()) if len(sizes) == 1 else "ragged"

@@ -1,14 +1,19 @@
 """Each layer's output shape as a formula, worked out as the sliders move."""
 
-from dataclasses import replace
-
 import pandas as pd
 import streamlit as st
 
+from dashlab.features.sizing.analysis.jobs import shapes_job, trials_job
 from dashlab.features.sizing.analysis.layers import broken_conditions, size_layers
-from dashlab.features.sizing.analysis.sentences import format_range, layers_sentence
+from dashlab.features.sizing.analysis.sentences import (
+    format_range,
+    parameters_sentence,
+    reasons_not_run,
+    trial_outcome,
+    trials_sentence,
+)
 from dashlab.features.sizing.charts import layer_bars
-from dashlab.features.sizing.records import InferShapes, ShapeReport
+from dashlab.features.sizing.records import ShapeReport
 from dashlab.records.shapes import format_shape
 from dashlab.records.sizes import MIB
 from dashlab.records.specs import Record
@@ -21,28 +26,37 @@ from dashlab.ui.text import escape, for_page
 
 
 def layers_view(run: Record) -> None:
-    spec = InferShapes(replace(run, predict=False, target="", compile="off"))
-    if not (report := wait_for("layers", spec)):
+    """Draws the formulas, and only then waits for the trials, whose place is above them."""
+    if not (report := wait_for("layers", shapes_job(run))):
         return
-    st.markdown(f"#### {escape(layers_sentence(report))}", anchors=False)
+    headline = st.empty()
+    headline.markdown(f"#### {escape(parameters_sentence(report))}", anchors=False)
     with st.container(horizontal=True, vertical_alignment="center", gap="xsmall"):
-        traced = report.provenance == "predicted"
-        method = "over symbolic sizes" if traced else ""
-        how = f"From one forward pass {method}, at {escape(format_shape(report.traced_at))}."
-        st.badge(f"Shapes {report.provenance}", color="orange" if traced else "green", help=how)
-        for trial in report.trials:
-            st.badge(
-                f"{trial.which} {'fails' if trial.error else 'runs'}",
-                color="red" if trial.error else "gray",
-                help=escape(f"{format_shape(trial.shape)}, {trial.provenance}"),
-            )
-        st.space("stretch")
+        method = "one forward pass over symbolic sizes" if report.has_formulas else "one forward pass"
+        how = f"From {method}, at {escape(format_shape(report.traced_at))}." if report.traced_at else f"From {method}."
+        st.badge(
+            f"Shapes {report.provenance}", color="orange" if report.provenance == "predicted" else "green", help=how
+        )
+        badges = st.container(horizontal=True, gap="xsmall")
         st.page_link("pages/blocks.py", label="See its memory", icon=":material/arrow_forward:")
-    for error in dict.fromkeys(trial.error for trial in report.trials if trial.error):
-        st.error(for_page(error))
+    outcomes = st.container()
     for warning in report.warnings:
         st.warning(for_page(warning))
     _at_a_shape(report, run.model)
+    with outcomes:
+        if not (trials := wait_for("trials", trials_job(run, report.ranges))):
+            return
+        for error in dict.fromkeys(trial.error for trial in trials if trial.error):
+            st.error(for_page(error))
+        for reason in reasons_not_run(trials):
+            st.caption(escape(reason))
+    headline.markdown(f"#### {escape(parameters_sentence(report))} {escape(trials_sentence(trials))}", anchors=False)
+    for trial in trials:
+        badges.badge(
+            f"{trial.which} {trial_outcome(trial)}{' in prediction' if trial.provenance == 'predicted' else ''}",
+            color="red" if trial.error else "gray",
+            help=escape(", ".join(filter(None, [format_shape(trial.shape), trial.provenance]))),
+        )
 
 
 @st.fragment
@@ -53,7 +67,7 @@ def _at_a_shape(report: ShapeReport, model: str) -> None:
     layers = size_layers(report, shape)
     with picture:
         show_chart(layer_bars(layers), "layers", "The bytes of each layer's output")
-    if report.provenance == "predicted":  # measured shapes have no formulas
+    if report.has_formulas:
         _where_formulas_hold(report, shape)
     table = pd.DataFrame(
         {
@@ -75,8 +89,8 @@ def _at_a_shape(report: ShapeReport, model: str) -> None:
 def _where_formulas_hold(report: ShapeReport, shape: Shape) -> None:
     if broken := broken_conditions(report, shape):
         st.warning(
-            f"The formulas hold where {escape(' and '.join(broken))}. At this shape the model fails or takes "
-            "another path: set the shape in the sidebar to trace it there."
+            f"The formulas hold where {escape(' and '.join(broken))}. At this shape the model may fail, or "
+            "its layers may have other sizes. Set the shape in the sidebar to trace it there."
         )
     elif report.conditions:
         st.caption(f"The formulas hold where {escape(' and '.join(report.conditions))}.")
@@ -88,7 +102,7 @@ def _sliders(report: ShapeReport, model: str) -> Shape:
         low, high = report.ranges[name]
         top = min(high or 2**31, max(32, 8 * size))
         label = f"**{escape(name)}**: {format_range((low, high))}"
-        if low < top and report.provenance == "predicted":
+        if low < top and report.has_formulas:
             key = f"layers:{model}:{name}:{size}"
             shape[name] = st.slider(label, min(low, size), max(top, size), size, width=180, **kept(key))
         else:
