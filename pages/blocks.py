@@ -29,7 +29,7 @@ MAP_TAB = "At one moment"
 def map_view(analysed: AnalysedRun) -> None:
     scale = peak_scale(compared_runs(analysed)) if pinned_run(analysed) else None
 
-    def peak_map(run: AnalysedRun, key: str, top_bytes: int) -> None:
+    def peak_map(run: AnalysedRun, key: str) -> None:
         figure = block_map(run, run.state(run.peak_moment), height=moment_view.MAP_HEIGHT, scale=scale)
         show_chart(figure, f"peak_map:{key}", "Blocks at the peak")
         sentence = moment_sentence(run, run.peak_moment)
@@ -52,7 +52,7 @@ def peak_view(analysed: AnalysedRun) -> None:
         for run in compared_runs(analysed)
     }
 
-    def bars(run: AnalysedRun, key: str, top_bytes: int) -> None:
+    def bars(run: AnalysedRun, key: str) -> None:
         figure = share_bars(groups[run.serial], among=list(groups.values()))
         show_chart(figure, f"shares:{key}", "Requested bytes at the peak, by owner")
 

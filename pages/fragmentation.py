@@ -31,14 +31,14 @@ def over_time(analysed: AnalysedRun, chart: Timeline, terms: list[str]) -> None:
     compare_over_time(analysed, chart, sample, 380, "timeline", f"{', '.join(terms)} over the run")
 
 
-def driver_calls(run: AnalysedRun, key: str, top_bytes: int) -> None:
+def driver_calls(run: AnalysedRun, key: str) -> None:
     st.markdown(escape(driver_sentence(run)), help=explain("driver calls", "segment"))
     if run.misses:
         name = "pinned driver calls" if key == "pinned" else "driver calls"
         misses_table(run, run.misses, name)
 
 
-def process_memory(run: AnalysedRun, key: str, top_bytes: int, among: list[AnalysedRun]) -> None:
+def process_memory(run: AnalysedRun, key: str, among: list[AnalysedRun]) -> None:
     if run.run.resident and run.run.resident.after_step_bytes:
         st.markdown(escape(resident_sentence(run.run)))
         st.badge("Measured in the recording process", color="green")

@@ -23,7 +23,7 @@ def confirm_a_fix(analysed: AnalysedRun) -> None:
         st.markdown("This run is pinned. Now open the one from after the change, or change a setting, in the sidebar.")
     else:
         st.markdown("Pin the run or snapshot from before a change, then open the one from after it in the sidebar.")
-    side_by_side(analysed, lambda run, key, top_bytes: st.markdown(escape(headline(run))))
+    side_by_side(analysed, lambda run, key: st.markdown(escape(headline(run))))
 
 
 analysed = current_run()
@@ -33,7 +33,7 @@ comparison, advice, two_runs = st.tabs(
 )
 
 # The controls come first, though they stand under the heading, because the heading is about the capacity chosen.
-choice, find_capacity, refused = analysed.placement.choice, None, False
+choice, find_capacity, refused = analysed.run.own_choice, None, False
 if not two_runs.open:
     with comparison if comparison.open else advice:
         try:

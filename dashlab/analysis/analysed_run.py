@@ -66,5 +66,18 @@ class AnalysedRun:
     def failure_moments(self) -> Ints:
         return self.trace.birth[self.placement.failed]
 
+    @cached_property
+    def failed_row(self) -> int | None:
+        """The first request that ran out of memory, leaving out those that the program caught."""
+        return next(iter(self.run.uncaught_failures.tolist()), None)
+
+    @property
+    def failed_moment(self) -> int | None:
+        return None if self.failed_row is None else int(self.trace.birth[self.failed_row])
+
+    @property
+    def fails(self) -> bool:
+        return self.failed_row is not None
+
     def state(self, moment: int) -> State:
         return state_at(self.run, self.spans, moment)

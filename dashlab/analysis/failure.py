@@ -1,24 +1,26 @@
-"""The figures of a run's first out-of-memory failure, put together."""
+"""The figures of a run's first out-of-memory failure, put together, and words for getting past one."""
 
 from dashlab.allocators.caching import SMALL_REQUEST_BYTES, segment_size_for
 from dashlab.allocators.settings import parse_alloc_conf
 from dashlab.analysis.analysed_run import AnalysedRun
-from dashlab.analysis.holders import short_name
+from dashlab.analysis.holders import holders_of_the_need, short_name
 from dashlab.analysis.owners import source_line
-from dashlab.records.outcomes import FailureFigures
+from dashlab.analysis.usage import floor_bytes
+from dashlab.records.cards import CARDS
+from dashlab.records.outcomes import FailureFigures, Holders
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.sizes import format_size as size
 
 
 def failure_figures(analysed: AnalysedRun) -> FailureFigures | None:
     trace, placement = analysed.trace, analysed.placement
-    if not len(placement.failed):
+    if (row := analysed.failed_row) is None:
         return None
-    row, choice = placement.failed[0], placement.choice
+    choice = placement.choice
     asked, state = int(trace.size[row]), analysed.state(int(trace.birth[row]))
     segments, holes, settings = state.segments, state.holes, parse_alloc_conf(choice.alloc_conf)
     if placement.origin == "recorded" and analysed.run.device_free_bytes:
-        free = analysed.run.device_free_bytes[0]
+        free = analysed.run.device_free_bytes[placement.failed.tolist().index(row)]
     else:
         free = max(0, allowed_bytes(choice) - int(segments.size.sum()))
 
@@ -39,7 +41,49 @@ def failure_figures(analysed: AnalysedRun) -> FailureFigures | None:
         step=int(trace.step[row]) + 1 if trace.step[row] >= 0 else None,
         line=source_line(trace.stack[row]),
         operator=trace.operator[row],
+        needs_bytes=floor_bytes(trace),
+        need_is_whole=_is_whole_run(analysed),
+        lacks_bytes=_lacking_bytes(analysed),
     )
+
+
+def _is_whole_run(analysed: AnalysedRun) -> bool:
+    run = analysed.run
+    return analysed.has_history and run.placement.origin == "replayed" and not (run.was_cut_short or run.source.error)
+
+
+def _lacking_bytes(analysed: AnalysedRun) -> int:
+    """By how much a replay's tensors pass its capacity. If they do, the request that fails first says little."""
+    if not analysed.fails or analysed.placement.origin == "recorded":
+        return 0
+    return max(0, floor_bytes(analysed.trace) - allowed_bytes(analysed.placement.choice))
+
+
+def unmet_need(analysed: AnalysedRun) -> Holders | None:
+    """What makes up a need that is more than the capacity."""
+    return holders_of_the_need(analysed) if _lacking_bytes(analysed) else None
+
+
+def need_amount(analysed: AnalysedRun) -> str:
+    amount = size(floor_bytes(analysed.trace))
+    return amount if _is_whole_run(analysed) else f"at least {amount}"
+
+
+def need_sentence(analysed: AnalysedRun) -> str:
+    """The whole need against the capacity, for a run that fails. Empty where that need is unknown."""
+    choice, card = analysed.placement.choice, CARDS.get(analysed.run.source.device)
+    allowed = allowed_bytes(choice)
+    if allowed != choice.capacity_bytes:
+        limit = f"its memory fraction allows {size(allowed)}"
+    elif card and card.capacity_bytes == allowed:
+        limit = f"the {analysed.run.source.device} has {size(allowed)}"
+    else:
+        limit = f"the capacity is {size(allowed)}"
+    if _lacking_bytes(analysed):
+        return f"Does not fit: it needs {need_amount(analysed)} and {limit}."
+    if _is_whole_run(analysed):
+        return f"Does not fit, though tensors need only {need_amount(analysed)} and {limit}."
+    return ""
 
 
 def allowed_bytes(choice: AllocatorChoice) -> int:
@@ -50,15 +94,15 @@ def allowed_bytes(choice: AllocatorChoice) -> int:
 def headroom_bytes(analysed: AnalysedRun) -> int | None:
     """What the driver could still give at the tightest moment, after a flush. None with no limit, or a failure."""
     choice = analysed.placement.choice
-    if choice.capacity_bytes is None or len(analysed.placement.failed):
+    if choice.capacity_bytes is None or analysed.fails:
         return None
     return max(0, allowed_bytes(choice) - int((analysed.usage.reserved - analysed.usage.releasable).max()))
 
 
 def spare_room(analysed: AnalysedRun) -> str:
-    """To end a sentence about getting past a failure."""
+    """To end a sentence about fitting in a capacity."""
     if (headroom := headroom_bytes(analysed)) is None:
-        return ", with no limit on memory"
+        return ""
     text = f", with {size(headroom)} to spare"
     if analysed.summary.peak_reserved_bytes + headroom > allowed_bytes(analysed.placement.choice):
         text += " once unused segments are given back"
@@ -66,17 +110,23 @@ def spare_room(analysed: AnalysedRun) -> str:
 
 
 def failure_sentence(figures: FailureFigures) -> str:
-    who = short_name(figures.line) or "It"
+    who = short_name(figures.line) or "The program"
     if figures.operator:
         who += f" ({figures.operator})"
     text = (
         f"{who} asked for {size(figures.requested_bytes)} with {size(figures.device_free_bytes)} free on the device "
         f"and {size(figures.stranded_bytes)} stranded, the largest usable hole being "
-        f"{size(figures.largest_hole_bytes)}. "
+        f"{size(figures.largest_hole_bytes)}."
     )
+    if figures.lacks_bytes:
+        least = "" if figures.need_is_whole else "at least "
+        return (
+            f"The run needs {least}{size(figures.needs_bytes)}, so it is {least}{size(figures.lacks_bytes)} short. "
+            f"{text} That was only the first request to fail."
+        )
     if not figures.short_by_bytes:
-        return f"{text}The device had room, so a memory fraction or the driver itself refused it."
-    text += f"It was {size(figures.short_by_bytes)} short"
+        return f"{text} The device had room, so a memory fraction or the driver itself refused it."
+    text += f" It was {size(figures.short_by_bytes)} short"
     if figures.short_even_if_compacted_bytes:
         return f"{text}, and would be {size(figures.short_even_if_compacted_bytes)} short with every free byte usable."
     return f"{text}, though enough bytes were free in all."

@@ -5,8 +5,10 @@ from collections import Counter
 from dataclasses import dataclass
 
 from dashlab.analysis.analysed_run import AnalysedRun
-from dashlab.analysis.failure import spare_room
-from dashlab.analysis.growth import find_growth
+from dashlab.analysis.caveats.caught_failures import caught_sentence
+from dashlab.analysis.caveats.setup_peak import first_work, setup_place
+from dashlab.analysis.failure import need_sentence, spare_room
+from dashlab.analysis.growth import pile_clause
 from dashlab.analysis.holders import holders_at, largest_line_sentence, short_name
 from dashlab.analysis.misses import Miss, Reason
 from dashlab.analysis.owners import find_pins, source_line
@@ -52,6 +54,8 @@ def allocator_words(run: Run) -> str:
 
 
 def when(trace: Trace, moment: int) -> str:
+    if place := setup_place(trace, moment):
+        return place
     step = trace.step_at(moment)
     if not 0 <= step < len(trace.shapes):
         return f"at event {moment:,}" if moment else "at the start"
@@ -61,35 +65,51 @@ def when(trace: Trace, moment: int) -> str:
 
 
 def headline(analysed: AnalysedRun) -> str:
-    summary, trace = analysed.summary, analysed.trace
+    if analysed.failed_row is not None:
+        return f"{need_sentence(analysed)} {_failure(analysed, analysed.failed_row)}".lstrip()
+    sentences = [_need_and_reserve(analysed), _setup_peak(analysed), caught_sentence(analysed.run)]
+    return " ".join(filter(None, sentences))
+
+
+def _failure(analysed: AnalysedRun, row: int) -> str:
+    trace, usage = analysed.trace, analysed.usage
+    moment = int(trace.birth[row])
+    failure = f"Out of memory {when(trace, moment)}: a request for {size(trace.size[row])} failed"
+    if line := short_name(source_line(trace.stack[row])):
+        failure += f" at {line}"
+    if need_sentence(analysed):  # more sizes would draw the eye from the whole need
+        return f"{failure}."
+    return f"{failure}, with {size(usage.requested[moment])} in tensors and {size(usage.reserved[moment])} reserved."
+
+
+def _need_and_reserve(analysed: AnalysedRun) -> str:
+    summary, capacity = analysed.summary, analysed.placement.choice.capacity_bytes
     needed, reserved = size(summary.peak_requested_bytes), size(summary.peak_reserved_bytes)
-    if summary.ooms:
-        row = analysed.placement.failed[0]
-        moment, usage = int(trace.birth[row]), analysed.usage
-        failure = f"Out of memory {when(trace, moment)}: a request for {size(trace.size[row])} failed"
-        if line := short_name(source_line(trace.stack[row])):
-            failure += f" at {line}"
-        return (
-            f"{failure}, with {size(usage.requested[moment])} in tensors and {size(usage.reserved[moment])} reserved."
-        )
     if not analysed.has_history:
         if analysed.placement.origin == "replayed":
             return f"In replay, the snapshot's {needed} of tensors sit in {reserved}. The peak is unknown."
         return f"When the snapshot was taken, tensors held {needed} of {reserved} reserved. The peak is unknown."
     if not summary.peak_reserved_bytes:
         return "No memory was reserved in this run."
-    if analysed.run.device_free_bytes:
-        return (
-            f"In replay it gets past the recorded failure{spare_room(analysed)}: counting that request, tensors need "
-            f"{needed}, and {reserved} is reserved."
-        )
-    growing = find_growth(analysed).lines
-    if 4 * sum(line.live_bytes for line in growing) > summary.peak_requested_bytes:
-        per_step = size(sum(line.bytes_per_step for line in growing))
-        return f"Tensors need {needed} and {reserved} is reserved, and live tensors pile up by {per_step} a step."
+    if analysed.run.was_cut_short:
+        figures = f"counting that request, tensors need {needed}, and {reserved} is reserved"
+        if capacity is None:
+            return f"With no limit on memory, this replay cannot test the recorded failure: {figures}."
+        return f"In replay in {size(capacity)} it gets past the recorded failure{spare_room(analysed)}: {figures}."
+    if piling := pile_clause(analysed):
+        return f"Tensors need {needed} and {reserved} is reserved, and {piling}."
     if summary.overhead < LITTLE_OVERHEAD:
         return f"Tensors need {needed} and {reserved} is reserved: little is wasted."
     return f"Tensors need {needed}, but {reserved} is reserved: {_cause(analysed)}."
+
+
+def _setup_peak(analysed: AnalysedRun) -> str:
+    if not (place := setup_place(analysed.trace, analysed.peak_moment)):
+        return ""
+    later = analysed.usage.requested[first_work(analysed.trace) :]
+    if not len(later):
+        return f"The peak lies {place}."
+    return f"The peak lies {place}; running the model needs {size(later.max())}."
 
 
 def _avoidable(analysed: AnalysedRun) -> list[Miss]:

@@ -4,16 +4,29 @@ import numpy as np
 
 from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.owners import holding, shares
+from dashlab.analysis.usage import wanted_over_time
 from dashlab.records.outcomes import Holder, Holders
 from dashlab.records.sizes import format_size as size
+from dashlab.records.trace import Ints
 
 BEFORE_THE_HISTORY, NO_LINE = "allocated before the recording began", "no source line recorded"
+NEED_TITLE = "Needed at the peak, with no request failing"
 _LINES_LISTED = 5
 
 
 def holders_at(analysed: AnalysedRun, moment: int) -> Holders:
+    return _holders(analysed, holding(analysed.trace, analysed.state(moment)), moment)
+
+
+def holders_of_the_need(analysed: AnalysedRun) -> Holders:
+    """At the peak that the run would reach if no request failed."""
+    trace, moment = analysed.trace, int(wanted_over_time(analysed.trace).argmax())
+    live = (trace.birth <= moment) & (moment < trace.release) & ~np.isin(trace.birth, trace.caught)
+    return _holders(analysed, np.flatnonzero(live), moment)
+
+
+def _holders(analysed: AnalysedRun, rows: Ints, moment: int) -> Holders:
     trace = analysed.trace
-    rows = holding(trace, analysed.state(moment))
     has_line = np.array([bool(stack) for stack in trace.stack.values], dtype=bool)[trace.stack.codes[rows]]
     earlier = ~has_line & (trace.birth[rows] == 0) & analysed.has_history
     return Holders(
@@ -30,14 +43,13 @@ def holders_at(analysed: AnalysedRun, moment: int) -> Holders:
 
 def main_holders(analysed: AnalysedRun) -> Holders:
     """At the first failure, or else at the peak."""
-    failures = analysed.failure_moments
-    return holders_at(analysed, int(failures[0]) if len(failures) else analysed.peak_moment)
+    return holders_at(analysed, analysed.peak_moment if analysed.failed_moment is None else analysed.failed_moment)
 
 
 def holders_title(analysed: AnalysedRun) -> str:
     if not analysed.has_history:
         return "Held when the snapshot was taken"
-    return "Held at the failure" if analysed.summary.ooms else "Held at the peak"
+    return "Held at the failure" if analysed.fails else "Held at the peak"
 
 
 def by_line(holders: Holders) -> list[Holder]:
@@ -54,6 +66,10 @@ def short_name(line: str) -> str:
 
 def listing(holders: list[Holder]) -> str:
     return "; ".join(f"{short_name(holder.name)}, {size(holder.bytes)}" for holder in holders)
+
+
+def categories_listing(holders: Holders) -> str:
+    return ", ".join(f"{holder.name} {size(holder.bytes)}" for holder in holders.categories)
 
 
 def largest_line_sentence(holders: Holders) -> str:

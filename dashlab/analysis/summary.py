@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from dashlab.allocators.replay import check_choice
+from dashlab.analysis.caveats.caught_failures import caught_rows, caught_warnings
 from dashlab.analysis.spans import Spans
 from dashlab.analysis.state import state_at
 from dashlab.analysis.usage import allocated_over_time, floor_bytes, requested_over_time
@@ -11,6 +12,7 @@ from dashlab.records.sizes import KIB, format_size
 
 GOOD_MATCH = 0.99
 RECORDING_ENDS = "The recording ends there, so it cannot show what the program would have asked for next."
+NO_LIMIT_NO_TEST = "With no limit on memory nothing can fail, so this replay does not show that the failure is fixed."
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Summary:
     driver_allocations: int
     retries: int
     ooms: int
+    caught_ooms: int  # of those, the ones after which the program went on
     allocations: int
     steps: int
     placement_match: float | None
@@ -51,7 +54,7 @@ def summarise(run: Run, spans: Spans) -> Summary:
     peak_requested = int(requested.max())
     peak_reserved = int(placement.driver.change.cumsum().max(initial=0))
     at_peak = state_at(run, spans, int(requested.argmax()))
-    warnings = run.warnings + _replay_warnings(run)
+    warnings = run.warnings + caught_warnings(run) + _replay_warnings(run)
     if source.error:
         warnings.insert(0, f"{source.error} The run ends there.")
     return Summary(
@@ -63,6 +66,7 @@ def summarise(run: Run, spans: Spans) -> Summary:
         driver_allocations=len(placement.acquisitions),
         retries=len(placement.retries),
         ooms=len(placement.failed),
+        caught_ooms=len(caught_rows(run)),
         allocations=int(((trace.birth > 0) & (placement.block_size > 0)).sum()),
         steps=len(trace.shapes),
         placement_match=run.placement_match,
@@ -82,10 +86,12 @@ def _replay_warnings(run: Run) -> list[str]:
     if run.placement.origin == "recorded":
         return warnings
     settings = check_choice(choice)
-    failed, needed = len(run.placement.failed), format_size(floor_bytes(run.trace))
+    failed, needed = len(run.uncaught_failures), format_size(floor_bytes(run.trace))
+    limited = choice.capacity_bytes is not None
     possible_warnings = {
         f"Requests that failed ({failed:,}) were skipped, lowering the peaks. Tensors need {needed} in all.": failed,
-        f"This replay gets past the recorded failure. {RECORDING_ENDS}": run.device_free_bytes and not failed,
+        f"This replay gets past the recorded failure. {RECORDING_ENDS}": run.was_cut_short and limited and not failed,
+        NO_LIMIT_NO_TEST: run.was_cut_short and not limited,
         f"The capacity is only {choice.capacity_bytes} bytes. For gibibytes, write {choice.capacity_bytes}GiB.": (
             (choice.capacity_bytes or KIB) < KIB
         ),

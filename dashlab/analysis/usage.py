@@ -39,8 +39,8 @@ def total_over_time(size: Ints, birth: Ints, death: Ints, events: int) -> Ints:
 
 
 def wanted_over_time(trace: Trace) -> Ints:
-    """What would be requested if no request failed."""
-    return total_over_time(trace.size, trace.birth, trace.release, trace.events)
+    """What would be requested if no request failed, leaving out those that the program did without."""
+    return total_over_time(trace.size * ~np.isin(trace.birth, trace.caught), trace.birth, trace.release, trace.events)
 
 
 def floor_bytes(trace: Trace) -> int:

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from dashlab.allocators.replay import replay
 from dashlab.allocators.settings import parse_alloc_conf, split_alloc_conf
 from dashlab.analysis.analysed_run import AnalysedRun
@@ -23,8 +25,7 @@ def with_setting(choice: AllocatorChoice, key: str, value: str | None) -> Alloca
 def outcome_of(run: Run, with_headroom: bool = False) -> Outcome:
     analysed, failure = AnalysedRun(run), None
     summary = analysed.summary
-    if summary.ooms:
-        row = run.placement.failed[0]
+    if (row := analysed.failed_row) is not None:
         step = int(run.trace.step[row])
         failure = Failure(int(run.trace.birth[row]), step + 1 if step >= 0 else None, int(run.trace.size[row]))
     return Outcome(
@@ -33,7 +34,7 @@ def outcome_of(run: Run, with_headroom: bool = False) -> Outcome:
         fragmentation=summary.fragmentation,
         driver_allocations=summary.driver_allocations,
         retries=summary.retries,
-        ooms=summary.ooms,
+        ooms=len(run.uncaught_failures),
         first_failure=failure,
         headroom_bytes=headroom_bytes(analysed) if with_headroom else None,
     )
@@ -54,7 +55,8 @@ def smallest_capacity(trace: Trace, choice: AllocatorChoice) -> int | None:
         return None
 
     def works(mib: int) -> bool:
-        return not len(replay(trace, replace(choice, capacity_bytes=mib * MIB)).failed)
+        failed = replay(trace, replace(choice, capacity_bytes=mib * MIB)).failed
+        return bool(np.isin(trace.birth[failed], trace.caught).all())
 
     unlimited = replay(trace, replace(choice, capacity_bytes=None)).driver.change.cumsum().max(initial=0)
     failing, working = int(floor_bytes(trace) / fraction - 1) // MIB, int(unlimited / fraction - 1) // MIB + 1

@@ -8,9 +8,9 @@ from typing import Any
 from tabulate import tabulate
 
 from dashlab.analysis.analysed_run import AnalysedRun
-from dashlab.analysis.failure import failure_figures, failure_sentence, headroom_bytes
+from dashlab.analysis.failure import failure_figures, failure_sentence, headroom_bytes, unmet_need
 from dashlab.analysis.findings import headline, provenance_line
-from dashlab.analysis.holders import by_line, holders_title, main_holders
+from dashlab.analysis.holders import NEED_TITLE, by_line, categories_listing, holders_title, main_holders
 from dashlab.analysis.search import search
 from dashlab.analysis.usage import floor_bytes
 from dashlab.records.messages import Message
@@ -50,8 +50,7 @@ def holder_lines(title: str, holders: Holders) -> list[str]:
     if not holders.requested_bytes:
         return []
     if [holder.name for holder in holders.categories] != [Category.UNKNOWN.label]:
-        kinds = ", ".join(f"{holder.name} {format_size(holder.bytes)}" for holder in holders.categories)
-        title += f" ({kinds})"
+        title += f" ({categories_listing(holders)})"
     lines = [f"  {format_size(holder.bytes):>10}  {holder.name}" for holder in by_line(holders)]
     return ["", f"{title}:", *lines]
 
@@ -59,7 +58,7 @@ def holder_lines(title: str, holders: Holders) -> list[str]:
 def print_summary(run: Run, as_json: bool, query: str | None = None) -> None:
     analysed = AnalysedRun(run)
     matches = [] if query is None else search(run.trace, query, analysed.peak_moment)
-    failure, holders = failure_figures(analysed), main_holders(analysed)
+    failure, holders, need = failure_figures(analysed), main_holders(analysed), unmet_need(analysed)
     result: dict[str, Any] = asdict(analysed.summary) | {
         "settings": asdict(run.placement.choice),
         "resident": run.resident and asdict(run.resident),
@@ -68,6 +67,7 @@ def print_summary(run: Run, as_json: bool, query: str | None = None) -> None:
         "failure": failure and asdict(failure),
         "headroom_bytes": headroom_bytes(analysed) if run.placement.origin == "replayed" else None,
         "holders": asdict(holders),
+        "need": need and asdict(need),
     }
     if not analysed.has_history and run.placement.origin == "recorded":
         result["settings"]["torch_version"] = None  # only the ties in a history reveal it
@@ -80,7 +80,7 @@ def print_summary(run: Run, as_json: bool, query: str | None = None) -> None:
     lines = [*title_lines(run), headline(analysed), ""]
     lines += [f"  {label:<30}{value}" for label, value in rows.items()]
     lines += ["", failure_sentence(failure)] if failure else []
-    lines += holder_lines(holders_title(analysed), holders)
+    lines += holder_lines(NEED_TITLE, need) if need else holder_lines(holders_title(analysed), holders)
     if query is not None:
         live = "Live at the peak" if analysed.has_history else "Live"
         lines += ["", f"{live}, from stacks that match {query!r}:" if matches else f"No stack matches {query!r}."]
@@ -108,6 +108,8 @@ def _figures(analysed: AnalysedRun) -> dict[str, str]:
     }
     if (needed := floor_bytes(run.trace)) > summary.peak_requested_bytes:
         rows["Peak requested"] += f" ({format_size(needed)} counting what failed)"
+    if summary.caught_ooms:
+        rows["Out-of-memory failures"] += f" ({summary.caught_ooms:,} caught by the program)"
     at_start = int((placement.driver.moment[placement.acquisitions] == 0).sum())
     if at_start and summary.placement_match is not None:
         rows["Driver allocations"] += f" ({at_start:,} for what predates the recording, which inspect does not count)"

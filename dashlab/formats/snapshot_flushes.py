@@ -54,11 +54,17 @@ class _Flush:
     released_bytes: int
     wanted_bytes: int  # what the request then took from the driver
     could_be_forced: bool
+    after_own_allocation: bool  # the request's line had just made one
 
     @property
     def refused_bytes(self) -> int:
         """If the flush was forced, the device holds less than this."""
         return self.reserved_bytes + self.wanted_bytes
+
+    @property
+    def opens_its_line(self) -> bool:
+        """A benchmarked convolution flushes after it has made its output, so only a full device flushes first."""
+        return self.made == _Made.AT_THE_REQUESTS_LINE and not self.after_own_allocation
 
     @property
     def request_stack(self) -> _Stack:
@@ -89,34 +95,27 @@ def _positions(flushes: list[_Flush]) -> set[int]:
 
 
 def _judge(flushes: list[_Flush], peak_bytes: int, capacity_bytes: int | None) -> Flushes:
-    """Goes by the history alone. Flushes that were made at one place are judged together."""
-    forced = [flush for flush in flushes if flush.made == _Made.INSIDE_THE_REQUEST]
-    if forced and capacity_bytes is None:
-        capacity_bytes = peak_bytes
+    """Goes by the history alone. With any evidence of a full device, each flush that fits one counts as forced."""
     limit = max(peak_bytes, (capacity_bytes or 0) - _DRIVER_SLACK_BYTES)
 
-    alike: defaultdict[_Stack, list[_Flush]] = defaultdict(list)
+    def fits(flush: _Flush) -> bool:
+        return flush.could_be_forced and flush.refused_bytes > limit
+
+    certain = [flush for flush in flushes if flush.made == _Made.INSIDE_THE_REQUEST]
+    by_place: defaultdict[_Stack, list[_Flush]] = defaultdict(list)
     for flush in flushes:
         if flush.made == _Made.AT_THE_REQUESTS_LINE:
-            alike[flush.request_stack].append(flush)
+            by_place[flush.request_stack].append(flush)
         elif flush.made == _Made.UNKNOWN and flush.positions[0] > 0:  # many programs begin by emptying the cache
-            alike[()].append(flush)
-
-    doubtful = at_a_ceiling = 0
-    for stack, group in alike.items():
-        fitting = [flush for flush in group if flush.could_be_forced and flush.refused_bytes > limit]
-        if capacity_bytes is not None:
-            forced += fitting
-        elif len(fitting) < len(group):
-            continue  # whatever made one of them with room to spare can have made them all
-        elif stack:
-            forced += group
-        elif _show_a_ceiling(group, peak_bytes):
-            forced += group
-            at_a_ceiling = len(group)
-        else:
-            doubtful += len(group)
-    return Flushes(_positions(forced), doubtful, at_a_ceiling)
+            by_place[()].append(flush)
+    fitting = [flush for group in by_place.values() for flush in group if fits(flush)]
+    # Whatever made one flush of a group with room to spare can have made them all.
+    suspects = [flush for group in by_place.values() if all(map(fits, group)) for flush in group]
+    if certain or capacity_bytes is not None or any(flush.opens_its_line for flush in suspects):
+        return Flushes(_positions(certain + fitting))
+    if suspects and _show_a_ceiling(suspects, peak_bytes):
+        return Flushes(_positions(suspects), at_a_ceiling=len(suspects))
+    return Flushes(set(), doubtful=len(suspects))
 
 
 def _show_a_ceiling(flushes: list[_Flush], peak_bytes: int) -> bool:
@@ -163,6 +162,7 @@ class _Search:
             after += 1
         if after < len(events) and (request := events[after])["action"] in ("alloc", "oom"):
             releases, wanted = events[start:end], sum(event["size"] for event in events[end:after])
+            before = events[max(0, start - 1)]
             flush = _Flush(
                 positions=list(range(start, end)),
                 request=request,
@@ -171,6 +171,7 @@ class _Search:
                 released_bytes=sum(event["size"] for event in releases),
                 wanted_bytes=wanted,
                 could_be_forced=self._could_be_forced(releases, request, wanted),
+                after_own_allocation=before["action"] == "alloc" and before.get("frames") == request.get("frames"),
             )
             self.flushes.append(flush)
         return end

@@ -19,7 +19,7 @@ class Outcome:
     fragmentation: float
     driver_allocations: int
     retries: int
-    ooms: int
+    ooms: int  # without the failures that the program caught
     first_failure: Failure | None
     smallest_capacity_bytes: int | None = None  # found to work; None if it was not searched for
     headroom_bytes: int | None = None  # under a capacity, where it gets past a failure that the run had
@@ -39,6 +39,9 @@ class FailureFigures:
     step: int | None  # counted from 1
     line: str  # that asked; empty if none was recorded
     operator: str
+    needs_bytes: int  # the peak of requested bytes, with no request failing
+    need_is_whole: bool  # false if the recording leaves part of the run unknown, which may need more
+    lacks_bytes: int  # in a replay, by how much that need passes the capacity; otherwise 0
 
 
 @dataclass(frozen=True)

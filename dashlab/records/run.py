@@ -3,9 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+import numpy as np
+
 from dashlab.records.cards import CARDS
 from dashlab.records.placement import AllocatorChoice, Placement
-from dashlab.records.trace import Trace
+from dashlab.records.trace import Ints, Trace
 
 Requests = Literal["measured on CPU", "measured on CUDA", "predicted"]
 
@@ -46,6 +48,17 @@ class Run:
     device_free_bytes: list[int] = field(default_factory=list)  # at each recorded failure
     resident: Resident | None = None
     warnings: list[str] = field(default_factory=list)
+
+    @property
+    def uncaught_failures(self) -> Ints:
+        """The rows of the failed requests that the program could not do without."""
+        failed = self.placement.failed
+        return failed[~np.isin(self.trace.birth[failed], self.trace.caught)]
+
+    @property
+    def was_cut_short(self) -> bool:
+        """Whether the recorded program ran out of memory, so that what it would have asked for next is unknown."""
+        return len(self.device_free_bytes) > len(self.trace.caught)
 
     @property
     def own_choice(self) -> AllocatorChoice:

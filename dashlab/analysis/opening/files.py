@@ -7,6 +7,7 @@ from pathlib import Path
 from dashlab.allocators.check import replay_as_recorded
 from dashlab.allocators.replay import check_choice, replay
 from dashlab.analysis.opening.block_sizes import check_placement
+from dashlab.analysis.opening.provenance import read_provenance, with_provenance
 from dashlab.analysis.opening.recorded import run_from_snapshot
 from dashlab.formats.oom_log import is_oom_log
 from dashlab.formats.run_reader import load_run
@@ -34,7 +35,7 @@ def open_file(path: Path, name: str, device_index: int | None = None) -> Run:
     if not signature:
         raise InputError(f"{name} is empty.")
     if signature != b"PK":
-        return run_from_snapshot(_load_unless_a_log(path, name), name, device_index)
+        return open_snapshot(_load_unless_a_log(path, name), name, device_index)
     run = load_run(path, name)
     if device_index not in (None, run.source.device_index):
         raise InputError(f"{name} is a saved run, which holds one device only: {run.source.device}.")
@@ -43,6 +44,13 @@ def open_file(path: Path, name: str, device_index: int | None = None) -> Run:
     except InconsistentError as error:
         raise InputError(f"{name} is a damaged saved run: {error}.") from error
     return run
+
+
+def open_snapshot(snapshot: Raw, name: str, device_index: int | None = None) -> Run:
+    """One that dashlab exported reopens as what it was."""
+    if note := read_provenance(snapshot, name):
+        return with_provenance(run_from_snapshot(snapshot, name, device_index, facts=note.facts), note)
+    return run_from_snapshot(snapshot, name, device_index)
 
 
 def _load_unless_a_log(path: Path, name: str) -> Raw:

@@ -18,7 +18,7 @@ KEY = "dashlab"
 
 
 @dataclass(frozen=True)
-class Provenance:
+class ExportNote:
     source: Source
     origin: Literal["recorded", "replayed"]
     choice: AllocatorChoice
@@ -35,7 +35,7 @@ class Provenance:
 
 def provenance_of(run: Run) -> Raw:
     placement = run.placement
-    provenance = Provenance(
+    provenance = ExportNote(
         source=run.source,
         origin=placement.origin,
         choice=placement.choice,
@@ -49,18 +49,18 @@ def provenance_of(run: Run) -> Raw:
     return {KEY: json.dumps(msgspec.to_builtins(provenance))}
 
 
-def read_provenance(snapshot: Raw, name: str) -> Provenance | None:
+def read_provenance(snapshot: Raw, name: str) -> ExportNote | None:
     if KEY not in snapshot:
         return None
     try:
-        provenance = msgspec.convert(json.loads(snapshot[KEY]), Provenance)
-    except (json.JSONDecodeError, msgspec.ValidationError) as error:
+        provenance = msgspec.convert(json.loads(snapshot[KEY]), ExportNote)
+    except (TypeError, json.JSONDecodeError, msgspec.ValidationError) as error:
         raise InputError(f"{name} was exported by dashlab, and its note of where it came from is damaged.") from error
     check_choice(provenance.choice)
     return provenance
 
 
-def with_provenance(run: Run, provenance: Provenance) -> Run:
+def with_provenance(run: Run, provenance: ExportNote) -> Run:
     trace, placement = run.trace, replace(run.placement, origin=provenance.origin, choice=provenance.choice)
     if len(provenance.shapes) >= len(trace.shapes):
         trace = replace(trace, shapes=provenance.shapes)

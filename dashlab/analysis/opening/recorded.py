@@ -7,7 +7,6 @@ import numpy as np
 from dashlab.allocators.check import check_against_recording
 from dashlab.allocators.settings import NO_LIMIT, AllocatorSettings, parse_alloc_conf
 from dashlab.analysis.opening.block_sizes import infer_block_sizes
-from dashlab.analysis.opening.provenance import read_provenance, with_provenance
 from dashlab.analysis.opening.recorded_settings import recorded_alloc_conf
 from dashlab.analysis.spans import AddressSpace, find_spans
 from dashlab.formats.snapshot import Raw, devices_by_interest, events_of, segments_of, were_caught
@@ -45,7 +44,6 @@ def run_from_snapshot(
     snapshot: Raw, name: str, device_index: int | None = None, torch_version: str = "", facts: DeviceFacts | None = None
 ) -> Run:
     try:
-        provenance = read_provenance(snapshot, name)
         devices = devices_by_interest(snapshot)
         if device_index is not None and device_index not in devices:
             listed = ", ".join(map(str, sorted(devices))) or "none"
@@ -61,8 +59,6 @@ def run_from_snapshot(
             device_index=device,
             labels_inferred=True,
         )
-        if provenance:
-            return with_provenance(_best_reading(snapshot, source, device, provenance.facts), provenance)
         run = _best_reading(snapshot, source, device, facts or DeviceFacts())
         return replace(run, warnings=_failures_elsewhere(snapshot, devices, device) + run.warnings)
     except InputError:

@@ -14,6 +14,7 @@ def growing_lines(growth: Growth) -> Table:
     rows: Iterable[dict[str, object]] = (
         {
             "Source line": line.line,
+            "Kind": line.kind,
             "Growth per step": line.bytes_per_step / MIB,
             "Live before the last step": line.live_bytes / MIB,
             "Blocks": line.live_blocks,

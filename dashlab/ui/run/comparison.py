@@ -36,7 +36,7 @@ def compare_over_time(
     among = [(run, sample(run)) for run in runs if run.has_history]
     scale = peak_scale([run for run in runs if not run.has_history])
 
-    def draw(run: AnalysedRun, key: str, top_bytes: int) -> None:
+    def draw(run: AnalysedRun, key: str) -> None:
         if run.has_history:
             show_chart(chart(run, sample(run), height, among=among), f"{name}:{key}", alt)
         else:

@@ -104,7 +104,7 @@ def _actions(analysed: AnalysedRun, report_button: Download) -> None:
 
 def metrics(analysed: AnalysedRun, against: AnalysedRun | None = None, brief: bool = False) -> None:
     # A failure cuts the peaks short, and a final state has none, so differences from either would mislead.
-    if against and not all(run.has_history and not run.summary.ooms for run in (analysed, against)):
+    if against and not all(run.has_history and not run.fails for run in (analysed, against)):
         against = None
     shown = list(headline_figures(analysed).items())[: 3 if brief else None]
     for column, (label, (term, value, show)) in zip(st.columns(len(shown)), shown, strict=True):
@@ -114,17 +114,14 @@ def metrics(analysed: AnalysedRun, against: AnalysedRun | None = None, brief: bo
         column.metric(label, show(value), delta, delta_color="inverse", help=TERMS[term])
 
 
-def side_by_side(
-    analysed: AnalysedRun, draw: Callable[[AnalysedRun, str, int], object], with_metrics: bool = True
-) -> None:
-    """Calls `draw(run, key, top_bytes)` for the current run, and beside it for the pinned one, on a shared scale."""
+def side_by_side(analysed: AnalysedRun, draw: Callable[[AnalysedRun, str], object], with_metrics: bool = True) -> None:
+    """Calls `draw(run, key)` for the current run, and beside it for the pinned one."""
     pinned = pinned_run(analysed)
     if pinned is None:
         if with_metrics:
             metrics(analysed)
-        draw(analysed, "current", 0)
+        draw(analysed, "current")
         return
-    top_bytes = max(run.summary.peak_reserved_bytes for run in (pinned, analysed))
     titles, figures, charts = (st.columns(2, gap="medium") for _ in range(3))
     for side, (key, run) in enumerate((("pinned", pinned), ("current", analysed))):
         others = _traits(analysed if run is pinned else pinned)
@@ -136,7 +133,7 @@ def side_by_side(
             with figures[side]:
                 metrics(run, against=pinned, brief=True)
         with charts[side]:
-            draw(run, key, top_bytes)
+            draw(run, key)
 
 
 def _traits(analysed: AnalysedRun) -> list[str]:

@@ -19,6 +19,7 @@ from dashlab.features.diagnosis.analysis.side_by_side import compare, usual_choi
 from dashlab.features.diagnosis.charts.outcomes import outcome_bars, outcome_scale
 from dashlab.features.diagnosis.cli.output import print_comparison, print_report
 from dashlab.records.sizes import GIB, MIB
+from dashlab.records.specs import Record
 from dashlab.records.tasks import no_progress
 from dashlab.records.trace import Category, Frame, Interned, ints
 from tests.support.builders import one_a_step, run_of
@@ -140,8 +141,9 @@ def test_remedies_follow_the_categories():
     run = run_of([("alloc", 0, 80 * MIB), ("alloc", 1, 2 * MIB), ("alloc", 2, 40 * MIB)], capacity_bytes=110 * MIB)
     categories = ints([Category.OPTIMIZER_STATE, Category.ACTIVATIONS, Category.ACTIVATIONS])
     report = report_on(replace(run, trace=replace(run.trace, category=categories)))
-    [state] = report.remedies
-    assert state.startswith("Optimizer state: 80 MiB, 98% of tensors")
+    state, activations = report.remedies  # the request that fails is part of the need
+    assert state.startswith("Optimizer state: 80 MiB, 66% of tensors")
+    assert activations.startswith("Activations: 42 MiB")
     assert "--capacity 110MiB" in report.fit_command
     assert report_on(run_of(RISING)).remedies == []
 
@@ -161,12 +163,9 @@ def test_the_verdict_is_about_the_capacity_chosen():
         ({}, {"capacity_bytes": 190 * MIB}, False, "Worse: it now runs out of memory"),
         ({"capacity_bytes": 190 * MIB}, {"capacity_bytes": 90 * MIB}, False, "Not fixed"),
         ({"capacity_bytes": 190 * MIB}, {}, None, "No failure, but 1,100 MiB is reserved"),
-        (
-            {"capacity_bytes": 300 * MIB, "allocator": "arena", "memory_fraction": 0.5},
-            {"allocator": "arena"},
-            True,
-            "Fixed",
-        ),
+        ({"capacity_bytes": 190 * MIB}, {"capacity_bytes": GIB}, None, "No failure, but 900 MiB is reserved"),
+        ({"capacity_bytes": 300 * MIB, "memory_fraction": 0.5}, {"capacity_bytes": 300 * MIB}, True, "Fixed"),
+        ({"capacity_bytes": 300 * MIB, "memory_fraction": 0.5}, {"allocator": "arena"}, None, "No verdict"),
     ],
 )
 def test_a_fix_gets_a_verdict(before, after, helped, text):
@@ -181,6 +180,7 @@ def test_the_header_marks_a_prediction_and_a_model_that_failed(monkeypatch):
         page_header(analysed, "A sentence", report_button=lambda *_: None)
 
     monkeypatch.setattr("dashlab.ui.run.header.shown_source", lambda: None)
+    monkeypatch.setattr("dashlab.ui.run.header.shown_spec", lambda: Record("transformer"))
     run = run_of(RISING)
     source = replace(run.source, requests="predicted", device="h100", error="Step 11 failed")
     app = AppTest.from_function(page, args=(AnalysedRun(replace(run, source=source)),), default_timeout=60).run()

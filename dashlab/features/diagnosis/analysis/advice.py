@@ -8,14 +8,14 @@ import numpy as np
 
 from dashlab.allocators.settings import parse_alloc_conf, split_alloc_conf
 from dashlab.analysis.analysed_run import AnalysedRun
-from dashlab.analysis.failure import failure_figures, failure_sentence
+from dashlab.analysis.failure import failure_figures, failure_sentence, unmet_need
 from dashlab.analysis.growth import find_growth
 from dashlab.analysis.holders import main_holders
 from dashlab.analysis.opening.files import with_allocator
 from dashlab.analysis.opening.recorded_settings import EXPANDABLE_IGNORED
 from dashlab.analysis.usage import wanted_over_time
 from dashlab.analysis.what_if import from_empty, outcome_of, with_setting
-from dashlab.features.diagnosis.analysis.oom import EXPANDABLE_CAVEAT
+from dashlab.features.diagnosis.analysis.messages.steps import EXPANDABLE_CAVEAT
 from dashlab.features.diagnosis.analysis.remedies import fit_command, remedies
 from dashlab.features.diagnosis.analysis.reordering import with_steps
 from dashlab.features.diagnosis.analysis.verdict import verdict
@@ -78,7 +78,7 @@ def advise(run: Run, choice: AllocatorChoice, progress: ReportProgress = no_prog
         )
         for change, outcome in sorted(best.values(), key=lambda pair: _rank(pair[1]))
     ]
-    failure, holders = failure_figures(current), main_holders(current)
+    failure, holders, need = failure_figures(current), main_holders(current), unmet_need(current)
     return Report(
         verdict=verdict(run, current, advice, len(changes), restart_passes=actual.ooms > 0 and not fresh.ooms),
         advice=advice,
@@ -89,8 +89,9 @@ def advise(run: Run, choice: AllocatorChoice, progress: ReportProgress = no_prog
         failure_text=failure_sentence(failure) if failure else "",
         fresh_start=fresh if recorded else None,
         holders=holders,
-        remedies=remedies(current, failure, holders) if failure else [],
-        fit_command=fit_command(current) if failure else "",
+        remedies=remedies(current, failure, need or holders) if failure else [],
+        fit_command=fit_command(current, need or holders) if failure else "",
+        need=need,
     )
 
 

@@ -1,9 +1,9 @@
 """Words for runs and replays that stand side by side."""
 
 from dashlab.analysis.analysed_run import AnalysedRun
-from dashlab.analysis.failure import spare_room
+from dashlab.analysis.failure import need_sentence, spare_room
 from dashlab.analysis.findings import when
-from dashlab.analysis.summary import RECORDING_ENDS
+from dashlab.analysis.summary import NO_LIMIT_NO_TEST, RECORDING_ENDS
 from dashlab.analysis.usage import floor_bytes
 from dashlab.features.diagnosis.records.advice import Comparison
 from dashlab.records.outcomes import Outcome
@@ -51,7 +51,7 @@ def floor_sentence(analysed: AnalysedRun, floor: int) -> str:
     if not analysed.has_history:
         return f"No allocator can hold the snapshot's tensors in less than {size(floor)}."
     text, served = f"No allocator can reserve less than the {size(floor)} that tensors need", analysed.summary
-    if floor == served.peak_requested_bytes:
+    if floor <= served.peak_requested_bytes:
         return f"{text}."
     return f"{text}, counting what failed. Without that they peak at {size(served.peak_requested_bytes)}."
 
@@ -79,8 +79,11 @@ def comparison_notes(analysed: AnalysedRun, comparison: Comparison) -> list[str]
     notes = [TEACHING_ALLOCATORS]
     if not analysed.has_history:
         return [*notes, "With no history, a replay only packs the live tensors anew: it says nothing of the peak."]
-    if run.device_free_bytes and not all(outcome.ooms for outcome in outcomes):
-        notes.append(f"A row with no failure gets past the recorded one. {RECORDING_ENDS}")
+    capacity = outcomes[0].settings.capacity_bytes
+    if capacity is None and (run.was_cut_short or analysed.fails):
+        notes.append("With no limit on memory nothing can fail, so no row shows that the failure is fixed.")
+    elif capacity is not None and run.was_cut_short and not all(outcome.ooms for outcome in outcomes):
+        notes.append(f"A row with no failure gets past the recorded one in {size(capacity)}. {RECORDING_ENDS}")
     if recorded and (baseline := fresh_start_sentence(recorded, comparison.fresh_start)):
         notes.append(baseline)
     return notes
@@ -91,19 +94,14 @@ def fix_verdict(before: AnalysedRun, after: AnalysedRun) -> tuple[bool | None, s
     old, new = before.summary, after.summary
     if not (before.has_history and after.has_history):
         return None, "No verdict: a snapshot with no history shows neither its peak nor a failure."
-    if new.ooms:
-        place = when(after.trace, int(after.failure_moments[0]))
-        if old.ooms:
-            earlier = when(before.trace, int(before.failure_moments[0]))
-            return False, f"Not fixed: it still runs out of memory, {place}. Before, it did {earlier}."
-        return False, f"Worse: it now runs out of memory, {place}."
-    if old.ooms:
-        if after.run.device_free_bytes:
-            return True, f"In replay it gets past the failure{spare_room(after)}. {RECORDING_ENDS}"
-        reserved, limit = new.peak_reserved_bytes, before.placement.choice.capacity_bytes
-        if limit and reserved > limit:
-            return None, f"No failure, but {size(reserved)} is reserved, and the run that failed had {size(limit)}."
-        return True, f"Fixed: this run has no failure, and reserves {size(reserved)}.{_other_work(before, after)}"
+    if after.failed_moment is not None:
+        place, need = when(after.trace, after.failed_moment), need_sentence(after)
+        if before.failed_moment is None:
+            return False, f"Worse: it now runs out of memory, {place}. {need}".rstrip()
+        earlier = when(before.trace, before.failed_moment)
+        return False, f"Not fixed: it still runs out of memory, {place}. Before, it did {earlier}. {need}".rstrip()
+    if before.fails:
+        return _without_the_failure(before, after)
     saved = old.peak_reserved_bytes - new.peak_reserved_bytes
     course = f"from {size(old.peak_reserved_bytes)} to {size(new.peak_reserved_bytes)}.{_other_work(before, after)}"
     if abs(saved) <= _SAME_WITHIN * old.peak_reserved_bytes:
@@ -111,6 +109,24 @@ def fix_verdict(before: AnalysedRun, after: AnalysedRun) -> tuple[bool | None, s
     if saved > 0:
         return True, f"Better: the reserved peak falls by {size(saved)}, {course}"
     return False, f"Worse: the reserved peak rises by {size(-saved)}, {course}"
+
+
+def _without_the_failure(before: AnalysedRun, after: AnalysedRun) -> tuple[bool | None, str]:
+    """It is a fix only if it holds in the memory that the failed run had."""
+    limit, capacity = before.placement.choice.capacity_bytes or 0, after.placement.choice.capacity_bytes
+    reserved = after.summary.peak_reserved_bytes
+    untested = capacity is None and after.placement.origin == "replayed"
+    if untested or (reserved > limit and (capacity is None or capacity > limit)):
+        had = f"{size(reserved)} is reserved, and the run that failed had {size(limit)}."
+        text = f"No failure, but {had}" if reserved > limit else f"No verdict: {had}"
+        if untested:
+            text += f" {NO_LIMIT_NO_TEST}"
+        return None, f"{text} Replay it with that capacity to test the change."
+    if after.run.was_cut_short:
+        return True, f"In replay it gets past the failure{spare_room(after)}. {RECORDING_ENDS}"
+    if after.run.source.error:
+        return None, "No verdict: this run has no failure, but it ended early, with an error."
+    return True, f"Fixed: this run has no failure, and reserves {size(reserved)}.{_other_work(before, after)}"
 
 
 def _other_work(before: AnalysedRun, after: AnalysedRun) -> str:

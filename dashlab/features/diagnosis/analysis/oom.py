@@ -7,7 +7,6 @@ from dashlab.features.diagnosis.analysis.messages.card import explain_card
 from dashlab.features.diagnosis.analysis.messages.figures import Figures
 from dashlab.features.diagnosis.analysis.messages.host import explain_host, explain_mps
 from dashlab.features.diagnosis.analysis.messages.incomplete import explain_incomplete, explain_warning, known_figures
-from dashlab.features.diagnosis.analysis.messages.steps import EXPANDABLE_CAVEAT as EXPANDABLE_CAVEAT
 from dashlab.features.diagnosis.analysis.messages.summary import explain_summary
 from dashlab.features.diagnosis.records.oom import Diagnosis, OomMessage, OtherError
 from dashlab.records.plurals import count_of

@@ -1,6 +1,9 @@
 """How a job that ran out of memory could ask for less, going by what held it. None of this is tested by replay."""
 
+import numpy as np
+
 from dashlab.analysis.analysed_run import AnalysedRun
+from dashlab.analysis.caveats.setup_peak import setup_place
 from dashlab.analysis.failure import allowed_bytes
 from dashlab.analysis.holders import short_name
 from dashlab.records.outcomes import FailureFigures, Holders
@@ -11,20 +14,25 @@ from dashlab.records.trace import Category
 FIT_PURPOSE = "To predict the largest batch, or other dimension, that fits, give your model and its flags to"
 _NOTABLE_SHARE = 0.1
 _CHECKPOINT = "torch/utils/checkpoint.py"
+_TRAINING_PHASES = {"backward", "optimizer"}
+_NO_GRAD_FUNCTIONS = {"decorate_context", "generate"}  # torch.no_grad() as a decorator, and Hugging Face's decoding
 _SMALLER_INPUTS = "Use a smaller batch or shorter inputs."
 _REMEDIES = {
     Category.WEIGHTS: "Use a narrower dtype, quantise them, or shard them over several cards.",
     Category.GRADIENTS: "Freeze layers that need no training, or shard them over several cards.",
     Category.OPTIMIZER_STATE: "Use an optimizer that keeps less, such as SGD or an 8-bit one, or shard it.",
     Category.INPUTS: _SMALLER_INPUTS,
-    Category.SCRATCH: "An operator's shrinks with its inputs, and an optimizer's with foreach=False or fused=True.",
 }
+_FIXED = {category.label for category in (Category.WEIGHTS, Category.GRADIENTS, Category.OPTIMIZER_STATE)}
 
 
 def remedies(analysed: AnalysedRun, failure: FailureFigures, holders: Holders) -> list[str]:
     """One for each category that holds a notable share, the largest first."""
     found = []
-    if failure.requested_bytes > holders.requested_bytes:
+    if place := setup_place(analysed.trace, holders.event):
+        found.append(f"This happens {place}, so smaller inputs cannot help.")
+    others = max(int(analysed.usage.requested[failure.event]), failure.needs_bytes - failure.requested_bytes)
+    if failure.requested_bytes > others:
         where = f" at {short_name(failure.line)}" if failure.line else ""
         found.append(
             f"The request itself, {size(failure.requested_bytes)}{where}, is more than all live tensors together. "
@@ -38,9 +46,15 @@ def remedies(analysed: AnalysedRun, failure: FailureFigures, holders: Holders) -
     return found
 
 
-def fit_command(analysed: AnalysedRun) -> str:
+def fixed_bytes(holders: Holders) -> int:
+    """What no smaller input can shrink."""
+    return sum(holder.bytes for holder in holders.categories if holder.name in _FIXED)
+
+
+def fit_command(analysed: AnalysedRun, holders: Holders) -> str:
+    """Empty where no size of input can fit."""
     capacity = allowed_bytes(analysed.placement.choice)
-    if capacity < MIB:
+    if capacity < max(MIB, fixed_bytes(holders)) or setup_place(analysed.trace, holders.event):
         return ""
     return f"dashlab fit MODEL --capacity {capacity // MIB}MiB --vary batch"
 
@@ -48,6 +62,10 @@ def fit_command(analysed: AnalysedRun) -> str:
 def _remedy(analysed: AnalysedRun, category: Category, holders: Holders) -> str:
     if category == Category.ACTIVATIONS:
         return _SMALLER_INPUTS + _for_activations(analysed)
+    if category == Category.SCRATCH:
+        if _trains(analysed):
+            return "An operator's shrinks with its inputs, and an optimizer's with foreach=False or fused=True."
+        return "An operator's shrinks with its inputs."
     if category != Category.UNKNOWN:
         return _REMEDIES[category]
     text = "The stacks do not show what these are."
@@ -56,14 +74,25 @@ def _remedy(analysed: AnalysedRun, category: Category, holders: Holders) -> str:
     return text
 
 
+def _trains(analysed: AnalysedRun) -> bool:
+    trace = analysed.trace
+    phases = {trace.phase.values[code] for code in np.unique(trace.phase.codes)}  # a table may list unused ones
+    return any(trait.startswith("training") for trait in analysed.run.source.traits) or bool(phases & _TRAINING_PHASES)
+
+
 def _for_activations(analysed: AnalysedRun) -> str:
-    trace, source = analysed.trace, analysed.run.source
-    files = {frame.file for stack in trace.stack.values for frame in stack}
-    if "checkpointed" in source.traits or any(file.replace("\\", "/").endswith(_CHECKPOINT) for file in files):
-        return " Some layers are checkpointed already."
-    if {"backward", "optimizer"} & set(trace.phase.values):
-        return " Or recompute them with torch.utils.checkpoint."
-    if "inference" in source.traits:
+    """Checkpointing saves only what a backward pass would need, so it is advised only where there may be one."""
+    trace, run = analysed.trace, analysed.run
+    if "inference" in run.source.traits:
         return ""
-    # A job that fails in its first forward pass has not shown whether it trains.
-    return " In training, torch.utils.checkpoint recomputes them; in inference, check that torch.no_grad() is on."
+    frames = {frame for stack in trace.stack.values for frame in stack}
+    if _trains(analysed):
+        if "checkpointed" in run.source.traits or any(f.file.replace("\\", "/").endswith(_CHECKPOINT) for f in frames):
+            return " Some layers are checkpointed already."
+        return " Or recompute them with torch.utils.checkpoint."
+    if _NO_GRAD_FUNCTIONS & {frame.function for frame in frames}:
+        return ""
+    if run.was_cut_short and trace.step_at(analysed.failed_moment or 0) < 1:
+        # A job that fails in its first forward pass has not shown whether it trains.
+        return " If it trains, torch.utils.checkpoint recomputes them. If not, check that torch.no_grad() is on."
+    return " No backward pass is seen. If there is none, check that torch.no_grad() is on."

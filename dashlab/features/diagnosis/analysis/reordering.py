@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dashlab.records.trace import Interned, Ints, Trace
+from dashlab.records.trace import Interned, Ints, Trace, ints
 
 
 def with_steps(trace: Trace, order: list[int]) -> Trace:
@@ -52,6 +52,10 @@ def with_steps(trace: Trace, order: list[int]) -> Trace:
         name: column.take(kept) for name, column in columns.items() if isinstance(column, Interned)
     }
     numbers = {name: columns[name][kept] for name in ("size", "stream", "pool", "category")}
+    # A private pool that lost its owner does so once its last block is freed.
+    pool_ends = [
+        end and int(death[trace.pool[rows] == pool].max(initial=0)) + 1 for pool, end in enumerate(trace.pool_ends)
+    ]
     return replace(
         trace,
         **(labels | numbers),
@@ -62,4 +66,6 @@ def with_steps(trace: Trace, order: list[int]) -> Trace:
         step=trace.step[kept] + shift[by_birth],
         shapes=[trace.shapes[step] for step in order],
         empty_cache=np.sort(empty_cache),
+        caught=np.sort(birth[np.isin(trace.birth[rows], trace.caught)]),
+        pool_ends=ints(min(end, len(moments)) for end in pool_ends),
     )

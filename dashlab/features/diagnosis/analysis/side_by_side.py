@@ -24,7 +24,7 @@ def compare(run: Run, choices: list[AllocatorChoice], find_capacity: bool, progr
     outcomes = []
     for index, choice in enumerate(choices):
         progress(index / len(choices), f"Replaying through the {choice}")
-        outcome = outcome_of(with_allocator(run, choice), with_headroom=bool(run.device_free_bytes))
+        outcome = outcome_of(with_allocator(run, choice), with_headroom=run.was_cut_short)
         if find_capacity:
             outcome = replace(outcome, smallest_capacity_bytes=smallest_capacity(run.trace, choice))
         outcomes.append(outcome)

@@ -1,14 +1,17 @@
 """Advice in words: the verdict, and what each change gains and costs."""
 
 from dashlab.analysis.analysed_run import AnalysedRun
-from dashlab.analysis.failure import spare_room
+from dashlab.analysis.failure import allowed_bytes, need_amount, need_sentence, spare_room, unmet_need
 from dashlab.analysis.findings import holders_sentence, peak_sentence, when
-from dashlab.analysis.holders import main_holders
-from dashlab.analysis.summary import RECORDING_ENDS
+from dashlab.analysis.holders import categories_listing, main_holders
+from dashlab.analysis.summary import NO_LIMIT_NO_TEST, RECORDING_ENDS
+from dashlab.features.diagnosis.analysis.remedies import fixed_bytes
 from dashlab.features.diagnosis.records.advice import Advice
+from dashlab.records.outcomes import Holders
 from dashlab.records.plurals import count_of
 from dashlab.records.run import Run
 from dashlab.records.sizes import format_size as size
+from dashlab.records.trace import Category
 
 _SMALL_SAVING_SHARE = 0.05
 
@@ -16,26 +19,31 @@ _SMALL_SAVING_SHARE = 0.05
 def verdict(original: Run, current: AnalysedRun, advice: list[Advice], tried: int, restart_passes: bool) -> str:
     if not current.has_history:
         return "With no history, the peak is unknown and no change can be tested."
-    if current.summary.ooms:
+    if current.fails:
         return _at_this_capacity(original, current) + _after_a_failure(current, advice, tried, restart_passes)
     return _at_this_capacity(original, current) + _with_no_failure(current, advice, tried)
 
 
 def _at_this_capacity(original: Run, current: AnalysedRun) -> str:
-    """What came of a capacity other than the run's own, or of any choice that avoids a recorded failure."""
-    capacity, failures = current.placement.choice.capacity_bytes, current.failure_moments
-    if original.device_free_bytes and not len(failures):
-        subject = "It" if capacity is None else f"In {size(capacity)} it"
-        return f"{subject} gets past the recorded failure{spare_room(current)}. {RECORDING_ENDS} "
-    if capacity is None or capacity == original.placement.choice.capacity_bytes:
+    """Whether it fits, where that is news: under another capacity, with the whole need known, or after a failure."""
+    capacity, own = current.placement.choice.capacity_bytes, original.own_choice.capacity_bytes
+    if capacity is None:
+        return f"{NO_LIMIT_NO_TEST} " if original.was_cut_short or len(original.uncaught_failures) else ""
+    if current.failed_moment is not None:
+        if capacity == own:
+            return f"{need_sentence(current)} ".lstrip()
+        place = when(current.trace, current.failed_moment)
+        return f"In {size(capacity)} it runs out of memory {place}: tensors need {need_amount(current)} in all. "
+    if original.was_cut_short:
+        less = f" The job had only {size(own)}." if own and own < capacity else ""
+        return f"In {size(capacity)} it gets past the recorded failure{spare_room(current)}.{less} {RECORDING_ENDS} "
+    if capacity == own and not len(original.uncaught_failures):
         return ""
-    if len(failures):
-        return f"In {size(capacity)} it runs out of memory {when(current.trace, int(failures[0]))}. "
     return f"It fits in {size(capacity)}{spare_room(current)}. "
 
 
 def _after_a_failure(current: AnalysedRun, advice: list[Advice], tried: int, restart_passes: bool) -> str:
-    ends = f" {RECORDING_ENDS}" if current.run.device_free_bytes else ""
+    ends = f" {RECORDING_ENDS}" if current.run.was_cut_short else ""
     if restart_passes:
         return (
             "Replayed from an empty allocator, the same settings get past the failure, so what was cached before "
@@ -43,9 +51,20 @@ def _after_a_failure(current: AnalysedRun, advice: list[Advice], tried: int, res
         )
     if advice:
         return f"{advice[0].change}. In replay that gets past the failure, with {gain(advice[0])}.{ends}"
+    if need := unmet_need(current):
+        return _beyond_any_setting(need, allowed_bytes(current.placement.choice))
     holders = main_holders(current)
     held = holders_sentence(f"Tensors held {size(holders.requested_bytes)} then", holders)
     return f"None of the {tried} changes tried gets past the failure, so the job must ask for less. {held}"
+
+
+def _beyond_any_setting(need: Holders, capacity_bytes: int) -> str:
+    text = "No allocator setting can close that gap, so the job must ask for less."
+    if [holder.name for holder in need.categories] != [Category.UNKNOWN.label]:
+        text += f" Its peak is made of {categories_listing(need)}."
+    if fixed_bytes(need) > capacity_bytes:
+        text += " No smaller batch would fit either."
+    return text
 
 
 def _with_no_failure(current: AnalysedRun, advice: list[Advice], tried: int) -> str:

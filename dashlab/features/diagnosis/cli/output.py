@@ -3,6 +3,7 @@
 from dataclasses import asdict
 
 from dashlab.analysis.analysed_run import AnalysedRun
+from dashlab.analysis.holders import NEED_TITLE
 from dashlab.cli.output import holder_lines, print_result, title_lines
 from dashlab.features.diagnosis.analysis.comparing import (
     choice_name,
@@ -23,7 +24,7 @@ from dashlab.records.sizes import format_size
 
 def print_report(run: Run, report: Report, as_json: bool) -> None:
     analysed = AnalysedRun(run)
-    lines = list(filter(None, [report.failure_text, report.verdict]))
+    lines = list(filter(None, [report.verdict, report.failure_text]))
     for rank, advice in enumerate(report.advice, 1):
         result = f"{format_size(advice.peak_reserved_bytes)} reserved, {gain(advice)}, {price(advice)}"
         lines += ["", f"{rank}. {advice.change}: {result}"]
@@ -31,7 +32,7 @@ def print_report(run: Run, report: Report, as_json: bool) -> None:
     if report.advice and (note := fresh_start_sentence(report.baseline, report.fresh_start)):
         lines += ["", note]
     if report.failure:
-        lines += holder_lines("Held at the failure", report.holders)
+        lines += holder_lines(NEED_TITLE if report.need else "Held at the failure", report.need or report.holders)
         lines += ["", "To ask for less (not tested by replay):", *(f"- {remedy}" for remedy in report.remedies)]
         if report.fit_command:
             lines.append(f"- {FIT_PURPOSE}: {report.fit_command}")

@@ -42,6 +42,7 @@ class Report:
     holders: Holders  # at the failure, or else at the peak
     remedies: list[str]  # after a failure: ways to ask for less, which replay cannot test
     fit_command: str  # after a failure
+    need: Holders | None = None  # where tensors need more than the capacity: what makes up their peak
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from dashlab.analysis.holders import by_line, listing
+from dashlab.analysis.holders import NEED_TITLE, by_line, categories_listing, listing
 from dashlab.features.diagnosis.analysis.comparing import fresh_start_sentence
 from dashlab.features.diagnosis.analysis.remedies import FIT_PURPOSE
 from dashlab.features.diagnosis.analysis.verdict import gain, price
@@ -22,7 +22,7 @@ def current_report(choice: AllocatorChoice) -> Report | None:
 
 def brief_advice(report: Report) -> None:
     _failure(report)
-    if report.growth.kind == "leak":
+    if report.growth.lines:
         st.markdown(f":orange-badge[Growing] {escape(report.growth.text)}")
     with st.container(horizontal=True, vertical_alignment="center", gap="xsmall"):
         best = report.advice[0] if report.advice else None
@@ -68,7 +68,9 @@ def full_advice(report: Report) -> None:
 def _failure(report: Report) -> None:
     if report.failure:
         text = f"**The failure.** {escape(report.failure_text)}"
-        if holders := by_line(report.holders)[:3]:
+        if report.need:
+            text += f"  \n**{NEED_TITLE}:** {escape(categories_listing(report.need))}."
+        elif holders := by_line(report.holders)[:3]:
             text += f"  \n**Held then.** {escape(listing(holders))}."
         st.markdown(text)
 

@@ -28,7 +28,7 @@ _QUICK_EVENTS = 100_000  # past this, searching for each smallest capacity takes
 
 def chosen_capacity(analysed: AnalysedRun) -> AllocatorChoice:
     """The current choice, at the capacity asked for. Raises InputError if that is no size."""
-    current = analysed.placement.choice
+    current = analysed.run.own_choice
     own = "No limit" if current.capacity_bytes is None else f"As now: {format_size(current.capacity_bytes)}"
     with st.container(width=230):
         return replace(
@@ -38,7 +38,7 @@ def chosen_capacity(analysed: AnalysedRun) -> AllocatorChoice:
 
 def comparison_controls(analysed: AnalysedRun) -> bool:
     """Returns whether to search for the smallest capacities."""
-    _add_choice(st.session_state.setdefault(_ADDED, []))
+    _add_choice(st.session_state.setdefault(_ADDED, []), analysed.run.own_choice)
     quick = analysed.trace.events <= _QUICK_EVENTS
     return st.toggle("Find the smallest capacity", quick, key=f"find_capacity:{quick}")
 
@@ -65,9 +65,9 @@ def comparison_view(analysed: AnalysedRun, base: AllocatorChoice, find_capacity:
     st.caption("  \n".join(comparison_notes(analysed, finished[0])))
 
 
-def _add_choice(added: list[AllocatorChoice]) -> None:
+def _add_choice(added: list[AllocatorChoice], start: AllocatorChoice) -> None:
     with st.popover("Add your own", icon=":material/add:"):
-        choice = choice_controls("what_if")
+        choice = choice_controls("what_if", start)
         check_choice(choice)
         st.button(
             "Add to the comparison", type="primary", on_click=added.append, args=[choice], disabled=choice in added

@@ -58,9 +58,8 @@ def sections(analysed: AnalysedRun, replays: Replays) -> list[Section]:
 
 def failed_request(analysed: AnalysedRun) -> FailedRequest | None:
     """Files go by their names alone, since their folders can say more than the sender means to."""
-    if not len(analysed.placement.failed):
+    if (row := analysed.failed_row) is None:
         return None
-    row = int(analysed.placement.failed[0])
     stack = [
         f"{format_frame(frame)} in {frame.function}\n    {frame.code}".rstrip() for frame in analysed.trace.stack[row]
     ]
@@ -70,7 +69,7 @@ def failed_request(analysed: AnalysedRun) -> FailedRequest | None:
 def _over_time(analysed: AnalysedRun, growth: Growth | None) -> Section:
     chart = stacked_memory(analysed, overview(analysed), height=340)
     charts = {"Requested, stranded and releasable memory over the run": chart}
-    if growth and growth.kind == "leak":
+    if growth and growth.lines:
         return Section("Memory over time", growth.text, charts, {"Lines that grow": growing_lines(growth)})
     return Section("Memory over time", "", charts, notes=[growth.text] if growth else [])
 
@@ -79,7 +78,7 @@ def _blocks(analysed: AnalysedRun) -> Section:
     moment = main_holders(analysed).event
     title = "Blocks"
     if analysed.has_history:
-        title += " at the failure" if analysed.summary.ooms else " at the peak"
+        title += " at the failure" if analysed.fails else " at the peak"
     lead = f"{moment_sentence(analysed, moment)}. {event_sentence(analysed, moment)}"
     if not analysed.summary.peak_reserved_bytes:
         return Section(title, lead)
@@ -92,7 +91,7 @@ def _blocks(analysed: AnalysedRun) -> Section:
 
 def _holders(analysed: AnalysedRun) -> Section:
     holders, title, lead = main_holders(analysed), peak_title(analysed), peak_sentence(analysed)
-    if analysed.summary.ooms:
+    if analysed.fails:
         title, held = holders_title(analysed), format_size(holders.requested_bytes)
         lead = f"Tensors held {held} when the request failed. {largest_line_sentence(holders)}"
     rows = holding(analysed.trace, analysed.state(holders.event))

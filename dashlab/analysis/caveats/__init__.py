@@ -1,0 +1,1 @@
+"""What changes the sense of a run's figures, and so must be said beside them."""

@@ -1,0 +1,28 @@
+"""Finds what happens while the model is built, where no batch size or input has any effect."""
+
+import numpy as np
+
+from dashlab.records.trace import Trace
+
+_WORK = ("forward", "backward", "optimizer")
+
+
+def setup_place(trace: Trace, moment: int) -> str:
+    """Words for where an allocation at this moment was made, if that was before the model first ran. Else empty."""
+    row = int(np.searchsorted(trace.birth, moment))
+    if not moment or row == len(trace) or trace.birth[row] != moment or moment >= first_work(trace):
+        return ""
+    if any(frame.function == "__init__" for frame in trace.stack[row]):
+        return "in the model's constructor"
+    if trace.shapes and trace.step[row] < 0 and trace.phase[row] == "setup":
+        return "while the model is constructed"
+    return ""
+
+
+def first_work(trace: Trace) -> int:
+    """The moment at which the model first runs, or one past the end if it is not seen to."""
+    is_work = np.array([phase in _WORK for phase in trace.phase.values], dtype=bool)[trace.phase.codes]
+    # A constructor may itself run some layers, to learn a size.
+    builds = np.array([any(f.function == "__init__" for f in stack) for stack in trace.stack.values], dtype=bool)
+    is_work &= ~builds[trace.stack.codes] & (trace.birth > 0)
+    return int(trace.birth[is_work].min(initial=trace.events + 1))
