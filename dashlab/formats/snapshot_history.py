@@ -255,7 +255,7 @@ class _Reader:
         time_us = np.maximum.accumulate(time_us)
         stacks = Interned.of(reading.stack for reading in readings).take(stack)
         step = steps_at(time_us, annotations)
-        if step.max(initial=0) < 1:
+        if step.max(initial=0) < 1 and not any(span.is_a_step for span in annotations):
             step = steps_from_stacks(stacks, born=birth > 0)
         trace = Trace(
             events=self.moment,

@@ -71,6 +71,10 @@ class Annotation(NamedTuple):
     end_us: int
     name: str
 
+    @property
+    def is_a_step(self) -> bool:
+        return self.name.startswith("ProfilerStep#")
+
 
 def read_annotations(snapshot: Raw, device: int) -> list[Annotation]:
     """The spans of `record_function`, in order of their start."""
@@ -92,7 +96,7 @@ def phases_at(times_us: Ints, annotations: list[Annotation], from_stacks: Intern
     codes = from_stacks.codes.copy()
     numbers = {name: code for code, name in enumerate(from_stacks.values)}
     for span in reversed(annotations):
-        if not span.name.startswith("ProfilerStep#"):
+        if not span.is_a_step:
             first, last = np.searchsorted(times_us, [max(1, span.start_us), span.end_us])
             codes[first:last] = numbers.setdefault(span.name, len(numbers))
     return Interned(codes, list(numbers))
@@ -100,7 +104,7 @@ def phases_at(times_us: Ints, annotations: list[Annotation], from_stacks: Intern
 
 def steps_at(times_us: Ints, annotations: list[Annotation]) -> Ints:
     """Steps are the profiler's, or else end with each step of the optimizer. A time of 0 is before them all."""
-    starts = [span.start_us for span in annotations if span.name.startswith("ProfilerStep#")]
+    starts = [span.start_us for span in annotations if span.is_a_step]
     if not starts and (ends := sorted(span.end_us for span in annotations if span.name.startswith("Optimizer.step#"))):
         starts = [1, *ends]
     return np.where(times_us > 0, np.searchsorted(ints(starts), times_us, side="right") - 1, NO_STEP)

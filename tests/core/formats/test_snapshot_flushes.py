@@ -141,6 +141,14 @@ def test_an_exported_run_reopens_as_what_it_was(requests, choice):
     assert (reopened.summary, headline(reopened)) == (original.summary, headline(original))
 
 
+def test_an_exported_run_of_one_step_keeps_it():
+    run = run_of([("step", {"seq": 8}), *(("alloc", name, MIB) for name in range(4))])
+    stacks = Interned.of((Frame("net.py", line, "forward"),) for line in (1, 2, 1, 2))  # as if it had two passes
+    original = AnalysedRun(replace(run, trace=replace(run.trace, stack=stacks)))
+    trace = open_snapshot(pickle.loads(snapshot_bytes(original)), "run.pickle").trace
+    assert (trace.shapes, trace.step.tolist()) == ([{"seq": 8}], [0] * 4)
+
+
 def test_a_damaged_note_of_provenance_is_refused():
     snapshot = pickle.loads(snapshot_bytes(AnalysedRun(run_of(one_a_step([20])))))
     with pytest.raises(InputError, match="where it came from is damaged"):

@@ -3,7 +3,7 @@
 from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.failure import allowed_bytes, need_amount, need_sentence, spare_room, unmet_need
 from dashlab.analysis.findings import holders_sentence, peak_sentence, when
-from dashlab.analysis.holders import categories_listing, main_holders
+from dashlab.analysis.holders import main_holders
 from dashlab.analysis.summary import NO_LIMIT_NO_TEST, RECORDING_ENDS
 from dashlab.features.diagnosis.analysis.remedies import fixed_bytes
 from dashlab.features.diagnosis.records.advice import Advice
@@ -60,8 +60,8 @@ def _after_a_failure(current: AnalysedRun, advice: list[Advice], tried: int, res
 
 def _beyond_any_setting(need: Holders, capacity_bytes: int) -> str:
     text = "No allocator setting can close that gap, so the job must ask for less."
-    if [holder.name for holder in need.categories] != [Category.UNKNOWN.label]:
-        text += f" Its peak is made of {categories_listing(need)}."
+    if (largest := need.categories[0]).name != Category.UNKNOWN.label:
+        text += f" The largest part is {largest.name}, {size(largest.bytes)}."
     if fixed_bytes(need) > capacity_bytes:
         text += " No smaller batch would fit either."
     return text
