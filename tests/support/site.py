@@ -43,6 +43,8 @@ def open_site(runner, monkeypatch, folder, query=(), page=None):
     site.query_params.update(query)
     if page:  # Streamlit would run it alone, without the script beside pages/
         monkeypatch.setattr("streamlit.runtime.pages_manager.PagesManager.is_pages_directory_enabled", False)
+        assert f"/{page}" in pages_of(monkeypatch) or page == "overview"
+        (folder / "pages" / f"{page}.py").touch()  # before its first run, AppTest finds a route by a file's name
         site.switch_page(f"pages/{page}.py")
     return site.run()
 

@@ -25,7 +25,6 @@ _SETTINGS = [
     "max_split_size_mb:128",
 ]
 _DEFAULTS = "default settings"
-_USUAL = AllocatorChoice()
 CAPACITY = "sidebar:capacity"  # the key of a model's
 LEAST_FRACTION = 0.05
 _TYPED: dict[str, Any] = {"index": None, "accept_new_options": True}
@@ -55,7 +54,7 @@ def _all_controls(place: str, start: AllocatorChoice, card: str = "") -> Allocat
     return replace(choice, capacity_bytes=capacity_control(place, "Capacity", placeholder, limit))
 
 
-def choice_controls(place: str, start: AllocatorChoice = _USUAL) -> AllocatorChoice:
+def choice_controls(place: str, start: AllocatorChoice) -> AllocatorChoice:
     """Everything but the capacity. Until a control is changed, the result is `start`."""
     meanings = "\n".join(f"- **{name}**: {meaning}" for name, meaning in ALLOCATORS.items())
     names, keys = list(ALLOCATORS), control_keys(place, start)

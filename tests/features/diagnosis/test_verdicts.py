@@ -178,8 +178,6 @@ def what_if(runner, monkeypatch, tmp_path):
     def open_page(path):
         monkeypatch.setenv("DASHLAB_OPEN", str(path.resolve()))
         jobs = QuickJobsOnly(runner, Open | Replay | Advise)
-        (tmp_path / "pages").mkdir()
-        (tmp_path / "pages" / "what-if.py").touch()  # AppTest finds a route by a file of the same name
         site = open_site(jobs, monkeypatch, tmp_path, page="what-if")
         assert "Confirm a fix" in [tab.label for tab in site.tabs]
         return site, jobs.asked
