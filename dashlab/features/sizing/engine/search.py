@@ -17,7 +17,7 @@ _SEARCH_LIMIT = 2**30
 _MOST_GUESSES = 12
 
 
-class Found(NamedTuple):
+class SearchResult(NamedTuple):
     largest: int  # 0 if no size fits
     run: Run  # at that size, or at the smallest if none fits
     stride: int  # only its multiples were tried
@@ -36,7 +36,7 @@ class Search:
         self._predict, self._choice = predict, choice
         self._outcomes: dict[int, Run | Message] = {}
 
-    def largest(self, likely: list[int], bounds: Bounds, stride: int) -> Found:
+    def largest(self, likely: list[int], bounds: Bounds, stride: int) -> SearchResult:
         """Starts near the first of the `likely` sizes that runs. Caching is not monotonic, so a larger may fit too."""
         low, high = bounds
         sizes = range(-(-low // stride) * stride, (high or max(_SEARCH_LIMIT, stride)) + 1, stride)
@@ -61,7 +61,7 @@ class Search:
         shown, is_last = self._outcomes[largest or sizes[0]], largest == sizes[-1]
         limit = self._outcome(largest + sizes.step) if is_last and is_bounded else None
         assert isinstance(shown, Run)
-        return Found(largest, shown, sizes.step, limit if isinstance(limit, Message) else None, is_last)
+        return SearchResult(largest, shown, sizes.step, limit if isinstance(limit, Message) else None, is_last)
 
     def _outcome(self, size: int) -> Run | Message:
         if size not in self._outcomes:
