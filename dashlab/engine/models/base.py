@@ -4,25 +4,21 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from dashlab.engine.models.blame import explain
+from dashlab.engine.models.calls import Call
 from dashlab.engine.models.gpu_stand_in import GpuStandIn
 from dashlab.engine.recording.storages import tensors_in
 from dashlab.records.errors import DashlabError, InputError
 from dashlab.records.messages import Text
 from dashlab.records.models.formulas import evaluate
 from dashlab.records.models.info import Bounds, ModelInfo, ModelOption, Setup
-from dashlab.records.models.inputs import TensorSpec
+from dashlab.records.models.inputs import EMPTY_DICT, NONE, TensorSpec
 from dashlab.records.trace import Shape
-
-
-class Call(NamedTuple):
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
 
 
 class Model:
@@ -44,6 +40,7 @@ class Model:
         self.stated_dtype = ""  # of the weights that it was published with
         self.training_warnings: list[str] = []
         self.gpu: GpuStandIn | None = None  # for the user's own code
+        self.guess = ""  # its inputs, if they were guessed
         self.unready: InputError | None = None  # what the user must still say before it can run
 
     def build(self) -> nn.Module:
@@ -111,24 +108,29 @@ class Model:
         except DashlabError:
             raise
         except (Exception, SystemExit) as error:
-            raise explain(error, self.name, self.code_folder, when) from None
+            raise self.explain(error, when) from None
+
+    def explain(self, error: BaseException, when: str) -> InputError:
+        return explain(error, self.name, self.code_folder, when)
 
 
-def make_tensors(specs: list[TensorSpec], shape: Shape) -> list[Tensor]:
+def make_tensors(specs: list[TensorSpec], shape: Shape) -> list[Any]:
     """An input of lengths says that every sample is as long as the first input's second dimension."""
     tensors = [make_tensor(spec, shape) for spec in specs]
     for index, spec in enumerate(specs):
-        if re.search(r"len(gth)?s?$", spec.name) and len(spec.dims) == 1 and tensors[0].dim() > 1:
+        if re.search(r"len(gth)?s?$", spec.label) and len(spec.dims) == 1 and len(specs[0].dims) > 1:
             batch, (first, second) = tensors[index].shape[0], specs[0].dims[:2]
             length = _size(first if second == spec.dims[0] != first else second, shape)
             tensors[index] = torch.full((batch,), length, dtype=tensors[index].dtype)
     return tensors
 
 
-def make_tensor(spec: TensorSpec, shape: Shape) -> Tensor:
+def make_tensor(spec: TensorSpec, shape: Shape) -> Any:
     """With values that any model accepts: indices are 0 or 1, and masks hide nothing."""
-    size, dtype, name = [_size(dim, shape) for dim in spec.dims], getattr(torch, spec.dtype), spec.name.lower()
-    if "pad" in name or "type" in name:
+    if spec.dtype in (NONE, EMPTY_DICT):
+        return None if spec.dtype == NONE else {}
+    size, dtype, name = [_size(dim, shape) for dim in spec.dims], getattr(torch, spec.dtype), spec.label.lower()
+    if "pad" in name or "type" in name or (not size and dtype == torch.int64):
         return torch.zeros(size, dtype=dtype)
     if "mask" in name or dtype == torch.bool:
         return torch.ones(size, dtype=dtype)

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
-from dashlab.engine.models.base import Call, Model, make_tensor, make_tensors
+from dashlab.engine.models.base import Model, make_tensor, make_tensors
+from dashlab.engine.models.calls import Call
 from dashlab.engine.recording.profiler import dtype_name
 from dashlab.records.models.inputs import TensorSpec, dimensions_of, usual_name
 from dashlab.records.trace import Shape

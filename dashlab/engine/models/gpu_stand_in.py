@@ -176,7 +176,7 @@ def _tensor_properties() -> Patches:
 
 
 def _called_by_user() -> bool:
-    return is_users_file(sys._getframe(2).f_code.co_filename)
+    return torch.compiler.is_dynamo_compiling() or is_users_file(sys._getframe(2).f_code.co_filename)
 
 
 def _answering_user(value: object, for_libraries: Callable[..., object]) -> Callable[..., object]:

@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from dashlab.engine.models.base import Call, Model
+from dashlab.engine.models.base import Model
+from dashlab.engine.models.calls import Call
 from dashlab.engine.models.options import parse_option
 from dashlab.records.errors import InputError
 from dashlab.records.models.info import ModelOption, OptionValue

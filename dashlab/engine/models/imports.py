@@ -51,6 +51,10 @@ def cause_of(error: BaseException) -> Exception | None:
     return _cause_for(error.name, scope)
 
 
+def is_import_error(error: BaseException | None) -> bool:
+    return isinstance(error, ImportError) or bool(error and cause_of(error))
+
+
 def look_up(name: str, scope: dict[str, Any]) -> Any:
     """A top-level name's value, or None. If a failed import left it undefined, that import's error is raised."""
     if name not in scope and name in scope[_UNDEFINED]:

@@ -13,7 +13,8 @@ import torch
 from torch import Tensor, nn
 
 from dashlab import workloads
-from dashlab.engine.models.base import Call, Model
+from dashlab.engine.models.base import Model
+from dashlab.engine.models.calls import Call
 from dashlab.engine.models.constructor import Constructor, settings_names, takes_settings
 from dashlab.engine.models.described import DescribedModel
 from dashlab.engine.models.discovery import Candidate, find_candidates, is_model_file, likeliest

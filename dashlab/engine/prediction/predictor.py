@@ -91,7 +91,9 @@ class Predictor:
             )
         trace = replace(tracer.ledger.trace(DEVICE, np.arange(-1, len(shapes) + 1))[0], shapes=shapes)
         card = self._spec.target or "a card before Hopper"
-        source = Source(self._model.name, "predicted", traits_of(self._spec), card, str(torch.__version__), error=error)
+        source = Source(
+            self._model.name, "predicted", traits_of(self._spec, self._model), card, str(torch.__version__), error=error
+        )
         choice = AllocatorChoice(capacity_bytes=self._card and self._card.capacity_bytes)
         recurrent = any(isinstance(module, nn.RNNBase) for module in self._stepper.module.modules())
         warnings = list(map(str, run_warnings(self._model, self._spec, shapes)))

@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from dashlab.analysis.opening.caught import with_raised_failures
 from dashlab.engine.recording.recorder import Recorder
 from dashlab.engine.recording.resident import KERNEL_CACHES_OFF
 from dashlab.engine.running.stepper import Stepper, open_model
@@ -62,7 +63,8 @@ def record_model(spec: Record, progress: ReportProgress = no_progress) -> Run:
     progress(1, "Placing the allocations")
     device = "cpu" if spec.device == "cpu" else f"cuda:{torch.cuda.current_device()}"
     # The first chunk built the model, and the last is empty.
-    run = recorder.result(model.name, traits_of(spec), device, np.arange(-1, len(shapes) + 1), shapes)
+    run = recorder.result(model.name, traits_of(spec, model), device, np.arange(-1, len(shapes) + 1), shapes)
+    run = with_raised_failures(run, len(out_of_memory))
     warnings = [*run.warnings, *out_of_memory[:5], *compile_warnings, *map(str, run_warnings(model, spec, shapes))]
     return replace(run, source=replace(run.source, error=error), warnings=warnings)
 

@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 from torch.utils.checkpoint import checkpoint
 
-from dashlab.engine.models.base import Call, Model
+from dashlab.engine.models.base import Model
+from dashlab.engine.models.calls import Call, Forward
 from dashlab.engine.models.load import load_model
 from dashlab.records.errors import InputError
 from dashlab.records.shapes import PaddedShape, format_shape
@@ -56,6 +57,7 @@ class Stepper:
             if not isinstance(module, nn.Module):
                 raise InputError(f"{model.name} must build an nn.Module, not {type(module).__name__}.")
             self.module = module.train(spec.train)
+            self._forward = Forward.of(module)
         if spec.checkpoint and spec.train:
             for block in _repeated_blocks(module):
                 block.forward = partial(checkpoint, block.forward, use_reentrant=False)
@@ -79,7 +81,7 @@ class Stepper:
                 call = self.model.padded_inputs(shape, self.spec.train, lengths)
             else:
                 call = self.model.inputs(shape, self.spec.train)
-            args, kwargs = tree_map_only(Tensor, self._moved, tuple(call))
+            args, kwargs = tree_map_only(Tensor, self._moved, tuple(self._forward.addressed(call)))
             return Call(args, kwargs)
 
     @contextmanager

@@ -38,7 +38,7 @@ def run_steps(
     return shapes, ""
 
 
-def traits_of(spec: Record) -> list[str]:
+def traits_of(spec: Record, model: Model) -> list[str]:
     """The few words for each choice that sets this run apart."""
     stream, traits = spec.stream, []
     if spec.setup.class_name:
@@ -51,6 +51,8 @@ def traits_of(spec: Record) -> list[str]:
         traits.append(f"seed {stream.seed}")
     if not spec.kernel_caches:
         traits.append("kernel caches off")
+    if model.guess:
+        traits.append(f"inputs guessed as {model.guess}")
     return traits
 
 

@@ -1,0 +1,1 @@
+"""Guesses a module's inputs: starts from what is likely, runs it, and mends the guess by how it failed."""
