@@ -98,7 +98,7 @@ class Model:
     def stand_in_for_cuda(self, device: str, building: bool = False) -> AbstractContextManager[None]:
         if self.gpu is None or device != "cpu":
             return nullcontext()
-        return self.gpu.active() if building else self.gpu.where_needed()
+        return self.gpu.while_building() if building else self.gpu.where_needed()
 
     @contextmanager
     def blamed(self, when: str) -> Iterator[None]:

@@ -111,7 +111,7 @@ class DescribedModel(Model):
         return Attempt(True, Trouble(0, [])) if lacking and outcome.trouble is None else outcome
 
     def _about_guess(self) -> tuple[str | Flag, ...]:
-        return f"Its inputs were guessed to be {self.guess}. If that is wrong, describe them", Flag("--input"), "."
+        return f"Its input was guessed to be {self.guess}. If that is wrong, describe it", *_HOW
 
     def explain(self, error: BaseException, when: str) -> InputError:
         explained = super().explain(error, when)

@@ -1,6 +1,7 @@
 """Lets code that was written for CUDA run on the CPU, in the same way whether or not this machine has a GPU."""
 
 import ast
+import inspect
 import re
 import sys
 from collections import defaultdict
@@ -9,13 +10,14 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial, wraps
 from types import SimpleNamespace
 from typing import Any
+from weakref import WeakSet
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch._subclasses.fake_tensor import FakeTensor
-from torch.utils._device import DeviceContext
 
 from dashlab.engine.models.imports import is_users_file
+from dashlab.engine.recording.storages import tensors_in
 from dashlab.engine.running.weightless import CudaIsCpu, is_cuda_device, on_cpu
 from dashlab.records.cards import CARDS
 
@@ -42,6 +44,7 @@ class GpuStandIn:
         self._card_name = target if target in CARDS else _USUAL_CARD
         self.claims_gpu = predicts  # whether the user's code is told that there is one
         self.names_several = False
+        self._predicts, self._sent = predicts, _SentToGpu()
         self._names_cuda = False
 
     def read(self, trees: Iterable[ast.Module], options: Iterable[str] = ()) -> None:
@@ -54,13 +57,31 @@ class GpuStandIn:
 
     def where_needed(self) -> AbstractContextManager[None]:
         """For steps, which may be timed. Code that names no GPU runs at its own speed."""
-        return self.active() if self._names_cuda else _patched(self._availability())
+        return self._active(CudaIsCpu(), in_step=True) if self._names_cuda else _patched(self._availability())
+
+    def while_building(self) -> AbstractContextManager[None]:
+        return self._active(self._sent if self._predicts else CudaIsCpu(), in_step=False)
+
+    def other_tensors(self, root: nn.Module) -> list[Tensor]:
+        """Those on the GPU that are no parameter or buffer: the layers' plain attributes, and their files' globals."""
+        kinds = dict.fromkeys(type(layer) for layer in root.modules() if not isinstance(layer, torch.jit.ScriptModule))
+        files = [getattr(inspect.unwrap(kind.forward), "__globals__", {}) for kind in kinds]
+        scopes = [*map(vars, root.modules()), *files]
+        held = [value for scope in scopes for name, value in scope.items() if not name.startswith("__")]
+        held += [item for value in held if isinstance(value, list | tuple) for item in value]
+        held += [item for value in held if type(value) is dict for item in value.values()]
+        found = {value.untyped_storage(): value for value in held if self._sent.has(value)}
+        weights = {t.untyped_storage() for t in (*root.parameters(), *root.buffers()) if self._sent.has(t)}
+        return [tensor for storage, tensor in found.items() if storage not in weights]
 
     @contextmanager
-    def active(self) -> Iterator[None]:
-        mode = CudaIsCpu()
-        patches = self._availability() | self._cuda_functions() | _torch_functions(mode)
-        with _patched(patches | (_tensor_properties() if self.claims_gpu else {})), mode:
+    def _active(self, mode: CudaIsCpu, in_step: bool) -> Iterator[None]:
+        patches = self._availability() | self._cuda_functions() | _device_takers(mode)
+        if in_step:
+            patches |= _around_mode(mode)
+        if self.claims_gpu:
+            patches |= _tensor_properties()
+        with _patched(patches), mode:
             yield
         self._names_cuda |= mode.met_cuda  # as from a file of settings
 
@@ -120,17 +141,71 @@ def _insists_on_cuda(node: ast.AST) -> bool:
     return any(re.match(r"raise\b|(sys\.)?exit\(", ast.unparse(statement)) for statement in without_gpu)
 
 
-def _torch_functions(mode: CudaIsCpu) -> Patches:
-    """Those that take a device, or bear on the function mode, and that a function mode does not see."""
-    start_autocast, start_context = torch.autocast.__init__, DeviceContext.__init__
+class _SentToGpu(CudaIsCpu):
+    """Also notes the tensors that would be on the GPU."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._storages = WeakSet[torch.UntypedStorage]()
+
+    def has(self, tensor: Any) -> bool:
+        return (
+            type(tensor) in (Tensor, nn.Parameter)
+            and not tensor.is_sparse
+            and tensor.untyped_storage() in self._storages
+        )
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = super().__torch_function__(func, types, args, kwargs)
+        made = [tensor for tensor in tensors_in(result) if type(tensor) is Tensor and not tensor.is_sparse]
+        if made and self._gives_gpu_tensors(func, args, kwargs or {}):
+            self._storages.update(tensor.untyped_storage() for tensor in made)
+        return result
+
+    def _gives_gpu_tensors(self, func: Any, args: Any, kwargs: dict[str, Any]) -> bool:
+        if func in (Tensor.cuda, Tensor.cpu):
+            return func is Tensor.cuda
+        device = args[1] if func is Tensor.to and len(args) > 1 else kwargs.get("device")
+        if isinstance(device, str | int | torch.device):
+            return is_cuda_device(device)
+        given = list(tensors_in([args, kwargs]))
+        return any(map(self.has, given)) if given else self.cuda_is_default
+
+
+def _device_takers(mode: CudaIsCpu) -> Patches:
+    """torch's functions that take a device, and that a function mode does not see."""
+    start_autocast = torch.autocast.__init__
     set_default_device, set_default_type = torch.set_default_device, torch.set_default_tensor_type
-    has_torch_function, run_backward = torch.overrides.has_torch_function, torch.autograd._engine_run_backward
 
     @wraps(start_autocast)
     def autocast(self: torch.autocast, device_type: str, dtype: Any = None, *args: Any, **kwargs: Any) -> None:
         if is_cuda_device(device_type):
             device_type, dtype = "cpu", dtype or torch.float16
         start_autocast(self, device_type, dtype, *args, **kwargs)
+
+    def default_device(device: Any) -> None:
+        set_default_device(None if is_cuda_device(device) else device)
+        mode.cuda_is_default = is_cuda_device(device)
+
+    def default_type(kind: Any) -> None:
+        set_default_type(on_cpu(kind))
+        mode.cuda_is_default = on_cpu(kind) != kind
+
+    return {
+        (torch.autocast, "__init__"): autocast,
+        (torch.amp, "custom_fwd"): partial(_decorate_for_cpu, torch.amp.custom_fwd),
+        (torch.amp, "custom_bwd"): partial(_decorate_for_cpu, torch.amp.custom_bwd),
+        (torch, "set_default_device"): default_device,
+        (torch, "set_default_tensor_type"): default_type,
+        (torch, "Generator"): _Generator,
+        (torch, "load"): partial(_load_on_cpu, torch.load),
+        (torch.jit, "load"): partial(_load_on_cpu, torch.jit.load),
+    }
+
+
+def _around_mode(mode: CudaIsCpu) -> Patches:
+    """Mends two ways in which a function mode changes a step."""
+    has_torch_function, run_backward = torch.overrides.has_torch_function, torch.autograd._engine_run_backward
 
     def is_overridden(tensors: Any) -> bool:
         """torch's attention layers would leave their fast paths under any function mode."""
@@ -144,17 +219,11 @@ def _torch_functions(mode: CudaIsCpu) -> Patches:
         with mode:
             return run_backward(*args, **kwargs)
 
-    return {
-        (torch.autocast, "__init__"): autocast,
-        (torch.overrides, "has_torch_function"): is_overridden,
-        (torch.autograd, "_engine_run_backward"): backward,
-        (DeviceContext, "__init__"): lambda self, device: start_context(self, on_cpu(device)),
-        (torch, "set_default_device"): lambda device: set_default_device(None if is_cuda_device(device) else device),
-        (torch, "set_default_tensor_type"): lambda kind: set_default_type(on_cpu(kind)),
-        (torch, "Generator"): _Generator,
-        (torch, "load"): partial(_load_on_cpu, torch.load),
-        (torch.jit, "load"): partial(_load_on_cpu, torch.jit.load),
-    }
+    return {(torch.overrides, "has_torch_function"): is_overridden, (torch.autograd, "_engine_run_backward"): backward}
+
+
+def _decorate_for_cpu(decorator: Callable[..., Any], /, *args: Any, device_type: str, **kwargs: Any) -> Any:
+    return decorator(*args, device_type=on_cpu(device_type), **kwargs)
 
 
 def _load_on_cpu(load: Callable[..., Any], /, f: Any, map_location: Any = None, *args: Any, **kwargs: Any) -> Any:

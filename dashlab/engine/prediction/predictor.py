@@ -66,6 +66,7 @@ class Predictor:
         self._stepper = weightless_stepper(model, spec)
         self._fake_mode = FakeTensorMode(allow_non_fake_inputs=True)
         self._originals: dict[int, Tensor] = {}
+        self._other_tensors = model.gpu.other_tensors(self._stepper.module) if model.gpu else []
 
     @property
     def module(self) -> nn.Module:
@@ -124,6 +125,8 @@ class Predictor:
             tracer.note(tracer.ledger.learn, tracer.identify([new], Category.WEIGHTS, module))
             return new
 
+        # These only take up the room. The model goes on reading its own tensors, whose values may be known.
+        self._room = [torch.empty(t.untyped_storage().nbytes(), dtype=torch.uint8) for t in self._other_tensors]
         with self._model.blamed("while its weights were placed"):
             replace_weights(self._stepper, on_device)
         self._stepper.make_optimizer(foreach=True)  # CUDA's default

@@ -31,6 +31,7 @@ class CudaIsCpu(TorchFunctionMode):
     """Keeps on the CPU the tensors that code sends to a CUDA device."""
 
     met_cuda = False
+    cuda_is_default = False  # as the code has asked
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}

@@ -150,3 +150,26 @@ def test_a_neighbour_can_name_cuda(write, tmp_path):
 def test_several_gpus_are_said_to_be_counted_as_one(write):
     path = write(forward="return self.layer(x.to('cuda:0')).to('cuda:1')")
     assert "names several GPUs" in run(path, predict=True).warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("top", "init", "on_gpu"),
+    [
+        ("", "self.mask = torch.ones(300, 1000).tril().cuda()", True),
+        ("", "self.masks = [torch.ones(300, 1000, device='cuda').tril()[None]]", True),
+        ("MASK = torch.ones(300, 1000).to('cuda') * 2", "", True),
+        ("torch.set_default_device('cuda')", "self.mask = torch.ones(300, 1000)", True),
+        ("", "with torch.device('cuda'): self.mask = torch.ones(300, 1000)", True),
+        ("", "self.register_buffer('mask', torch.ones(300, 1000).cuda())", True),
+        ("ROWS = torch.ones(300, 1000)", "self.rows = torch.ones(300, 1000); self.cuda()", False),
+    ],
+)
+def test_a_prediction_counts_what_the_file_put_on_the_gpu_once(write, top, init, on_gpu):
+    named, plain = (floor_bytes(run(write(*source), predict=True).trace) for source in [(top, init), ()])
+    assert named - plain == (300 * 1000 * 4 if on_gpu else 0)
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit")
+def test_a_constructor_can_script_attention(write):
+    init = "self.attention = torch.jit.script(nn.MultiheadAttention(40, 2).cuda())"
+    assert output_of(write("", init, "y = self.layer(x); return self.attention(y, y, y)[0]")).shape == (7, 40)

@@ -108,7 +108,7 @@ def test_the_guess_is_named_in_the_title_and_a_description_is_not(write, predict
     path = write(*MODELS["noise and a class"][:3])
     guessed = run_or_predict(Record(path, predict=True), print) if predict else record_model(Record(path))
     assert "inputs guessed as noise=batch,20; labels=batch:int64" in guessed.source.description
-    assert guessed.warnings[0].endswith("If that is wrong, describe them (--input).")
+    assert "If that is wrong, describe it (--input)" in guessed.warnings[0]
     described = record_model(Record(path, setup=Setup(inputs=["batch,20; batch:int64"])))
     assert "guess" not in described.source.description + "".join(described.warnings)
 
@@ -117,7 +117,7 @@ def test_the_dimensions_that_are_given_steer_the_guess(write):
     path = write("Linear(13, 16)", "x", "return a(x)")
     assert one_step(Record(path))[2].shape == (4, 16)
     assert one_step(Record(path, ShapeStream({"frames": "9"})))[2].shape == (4, 9, 16)
-    with pytest.raises(InputError, match=r"no dimension 'bacth'\. Its inputs were guessed to be batch,13\."):
+    with pytest.raises(InputError, match=r"no dimension 'bacth'\. Its input was guessed to be batch,13\."):
         open_model(Record(path, ShapeStream({"bacth": "9"})))
 
 
