@@ -40,17 +40,18 @@ def layer_bars(layers: list[SizedLayer]) -> go.Figure:
 
 
 def fit_map(cells: list[FitCell], sizes: dict[str, list[int]], capacity_bytes: int) -> go.Figure:
-    """The cells run through the last dimension fastest. That one lies along the x axis."""
+    """The last dimension lies along the x axis. The cells may come in any order, as one job serves both layouts."""
     names = list(sizes)
+    cells = sorted(cells, key=lambda cell: [cell.shape[name] for name in names])
     columns, rows = sizes[names[-1]], sizes[names[0]] if len(names) > 1 else [0]
 
     def grid(values: list[object]) -> list[list[object]]:
         return [values[start : start + len(columns)] for start in range(0, len(values), len(columns))]
 
-    fitting = np.array([fits(cell, capacity_bytes) for cell in cells]).reshape(len(rows), len(columns))
+    shades = grid([_shade(cell, capacity_bytes) for cell in cells])
     heat = {
         "type": "heatmap",
-        "z": grid([_shade(cell, capacity_bytes) for cell in cells]),
+        "z": shades,
         "zmin": -_DOUBLINGS_SHOWN,
         "zmax": _DOUBLINGS_SHOWN,
         "colorscale": _SCALE,
@@ -74,7 +75,7 @@ def fit_map(cells: list[FitCell], sizes: dict[str, list[int]], capacity_bytes: i
         "yaxis": _axis(names[0], rows) | {"visible": len(names) > 1},
         "showlegend": True,
     }
-    return style.figure([heat, labels, _limit_line(fitting, capacity_bytes)], layout, height=100 + 36 * len(rows))
+    return style.figure([heat, labels, _limit_line(shades, capacity_bytes)], layout, height=100 + 36 * len(rows))
 
 
 def _shade(cell: FitCell, capacity_bytes: int) -> float | None:
@@ -92,14 +93,15 @@ def _hover(cell: FitCell) -> str:
     return style.tooltip([format_shape(cell.shape), needs, f"Fits in {format_size(cell.smallest_capacity_bytes)}"])
 
 
-def _limit_line(fitting: np.ndarray, capacity_bytes: int) -> Spec:
-    """Along every edge between a cell that fits and one that does not."""
+def _limit_line(shades: list[list[object]], capacity_bytes: int) -> Spec:
+    """Along every edge between a cell that fits and one that needs too much. Where the model fails, there is none."""
+    sides = np.sign(np.array(shades, dtype=float))
     x: list[float | None] = []
     y: list[float | None] = []
-    for row, column in np.argwhere(fitting[:, 1:] != fitting[:, :-1]).tolist():
+    for row, column in np.argwhere(sides[:, 1:] == -sides[:, :-1]).tolist():
         x += [column + 0.5, column + 0.5, None]
         y += [row - 0.5, row + 0.5, None]
-    for row, column in np.argwhere(fitting[1:] != fitting[:-1]).tolist():
+    for row, column in np.argwhere(sides[1:] == -sides[:-1]).tolist():
         x += [column - 0.5, column + 0.5, None]
         y += [row + 0.5, row + 0.5, None]
     name = f"the limit, {format_size(capacity_bytes)}: blue fits, orange does not"

@@ -9,8 +9,9 @@ from dashlab.engine.running.stepper import Stepper, open_model
 from dashlab.features.sizing import cli as sizing_cli
 from dashlab.features.sizing.analysis.jobs import fit_job
 from dashlab.features.sizing.analysis.sentences import fit_sentence
+from dashlab.features.sizing.charts import fit_map
 from dashlab.features.sizing.engine.fit import find_largest
-from dashlab.features.sizing.records import Fit
+from dashlab.features.sizing.records import Fit, FitCell
 from dashlab.records.errors import InputError
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.shapes import ShapeStream
@@ -116,6 +117,15 @@ def test_every_step_counts_for_a_model_that_keeps_more_in_each(model_file):
     body = "self.kept = [*getattr(self, 'kept', []), x.repeat(1, 2**14)][-5:]; return x"
     short, long = (fit(Record(model_file(body), ShapeStream(steps=steps)), "rows") for steps in (2, 5))
     assert (long.steps, long.largest < short.largest) == (5, True)
+
+
+def test_the_map_puts_each_cell_at_its_own_sizes_and_the_line_only_at_the_cards_limit():
+    needs = {(1, 10): MIB, (1, 20): None, (2, 10): 3 * MIB, (2, 20): None}
+    cells = [FitCell({"batch": batch, "seq": seq}, size, size) for (batch, seq), size in needs.items()]
+    _, labels, line = fit_map(cells, {"seq": [10, 20], "batch": [1, 2]}, 2 * MIB).data
+    placed = dict(zip(zip(labels.x, labels.y, strict=True), labels.text, strict=True))
+    assert placed == {(0, 0): "1 MiB", (1, 0): "3 MiB", (0, 1): "fails", (1, 1): "fails"}
+    assert (list(line.x), list(line.y)) == ([0.5, 0.5, None], [-0.5, 0.5, None])
 
 
 def test_the_page_and_the_command_make_the_same_job(cli, runner, monkeypatch, tmp_path):
