@@ -24,8 +24,8 @@ def failure_figures(analysed: AnalysedRun) -> FailureFigures | None:
     else:
         free = max(0, allowed_bytes(choice) - int(segments.size.sum()))
 
-    usable = (segments.stream == trace.stream[row]) & (segments.pool == trace.pool[row])
-    usable &= segments.small == (asked <= SMALL_REQUEST_BYTES)
+    same_pool, same_stream = segments.pool == trace.pool[row], segments.stream == trace.stream[row]
+    usable = same_pool & same_stream & (segments.small == (asked <= SMALL_REQUEST_BYTES))
     hole = int(holes.size[usable[holes.segment]].max(initial=0))
     takes_a_segment = choice.allocator == "caching" and not settings.expandable_segments
     needed = segment_size_for(settings.round_request(asked), settings) if takes_a_segment else asked
@@ -44,6 +44,8 @@ def failure_figures(analysed: AnalysedRun) -> FailureFigures | None:
         needs_bytes=floor_bytes(trace),
         need_is_whole=_is_whole_run(analysed),
         lacks_bytes=_lacking_bytes(analysed),
+        other_pools_bytes=int(holes.stranded[(~same_pool & (segments.pool > 0))[holes.segment]].sum()),
+        other_streams_bytes=int(holes.stranded[(same_pool & ~same_stream)[holes.segment]].sum()),
     )
 
 
@@ -128,5 +130,19 @@ def failure_sentence(figures: FailureFigures) -> str:
         return f"{text} The device had room, so a memory fraction or the driver itself refused it."
     text += f" It was {size(figures.short_by_bytes)} short"
     if figures.short_even_if_compacted_bytes:
-        return f"{text}, and would be {size(figures.short_even_if_compacted_bytes)} short with every free byte usable."
-    return f"{text}, though enough bytes were free in all."
+        text += f", and would be {size(figures.short_even_if_compacted_bytes)} short with every free byte usable."
+    else:
+        text += f", though enough bytes were free in all. {set_aside_sentence(figures)}".rstrip()
+    return text if figures.need_is_whole else f"{text} Later requests may need much more."
+
+
+def set_aside_sentence(figures: FailureFigures) -> str:
+    """Where other pools or streams keep enough free memory to make up what the device lacked."""
+    if 0 < figures.short_by_bytes <= figures.other_pools_bytes:
+        return (
+            f"{size(figures.other_pools_bytes)} was free in private pools, which CUDA graphs and MemPools keep for "
+            "themselves."
+        )
+    if 0 < figures.short_by_bytes <= figures.other_streams_bytes:
+        return f"{size(figures.other_streams_bytes)} was free in the caches of other streams."
+    return ""

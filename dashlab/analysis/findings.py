@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from dashlab.analysis.analysed_run import AnalysedRun
-from dashlab.analysis.caveats.caught_failures import caught_sentence
+from dashlab.analysis.caveats.caught_failures import caught_sentence, lost_work_sentence
 from dashlab.analysis.caveats.setup_peak import first_work, setup_place
 from dashlab.analysis.failure import need_sentence, spare_room
 from dashlab.analysis.growth import pile_clause
@@ -66,9 +66,37 @@ def when(trace: Trace, moment: int) -> str:
 
 def headline(analysed: AnalysedRun) -> str:
     if analysed.failed_row is not None:
-        return f"{need_sentence(analysed)} {_failure(analysed, analysed.failed_row)}".lstrip()
-    sentences = [_need_and_reserve(analysed), _setup_peak(analysed), caught_sentence(analysed.run)]
+        sentences = [need_sentence(analysed), _failure(analysed, analysed.failed_row), pile_sentence(analysed)]
+    elif lost_work := lost_work_sentence(analysed.run):
+        sentences = [lost_work, _served(analysed), pile_sentence(analysed)]
+    else:
+        sentences = [
+            _need_and_reserve(analysed),
+            _setup_peak(analysed),
+            caught_sentence(analysed.run) or retries_sentence(analysed),
+        ]
     return " ".join(filter(None, sentences))
+
+
+def pile_sentence(analysed: AnalysedRun) -> str:
+    """For a run that ran out of memory, where a pile may be the cause."""
+    clause = pile_clause(analysed)
+    return f"{clause[0].upper()}{clause[1:]}." if clause else ""
+
+
+def retries_sentence(analysed: AnalysedRun) -> str:
+    """For a run that fits only because the allocator emptied its cache."""
+    if not (retries := analysed.summary.retries) or analysed.summary.ooms:
+        return ""
+    times = "once" if retries == 1 else f"{retries:,} times"
+    is_inferred = analysed.placement.origin == "recorded" and analysed.run.source.labels_inferred
+    full = "seems to have been" if is_inferred else "was"
+    return f"The device {full} full {times}, and the allocator emptied its cache to go on."
+
+
+def _served(analysed: AnalysedRun) -> str:
+    needed, reserved = size(analysed.summary.peak_requested_bytes), size(analysed.summary.peak_reserved_bytes)
+    return f"Without what failed, tensors peak at {needed} and {reserved} is reserved."
 
 
 def _failure(analysed: AnalysedRun, row: int) -> str:

@@ -1,5 +1,6 @@
 """Who holds the memory at a moment: by category, module or source line, and which blocks pin segments."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import PureWindowsPath
@@ -14,11 +15,16 @@ from dashlab.records.trace import Category, Frame, Ints, Stack, Trace
 Grouping = Literal["category", "module", "source line", "operator"]
 GROUPINGS: tuple[Grouping, ...] = get_args(Grouping)
 _LIBRARY_MARKS = ("site-packages/", "dist-packages/", "/lib/python", "<frozen", "<string>")
+# A build from source, or a copy on PYTHONPATH, lies outside site-packages. It is known by its own modules.
+_TORCH_FILE = re.compile(
+    r"^/torch/|-packages/torch/"
+    r"|/torch/(?:(?:nn|optim|autograd|amp|cuda|distributed|fx|_[a-z]\w*)/|utils/(?:_|checkpoint\.py|data/)"
+    r"|(?:_tensor|_ops|_utils|_compile|functional|serialization|storage)\.py)"
+)
 
 
 def _is_torch(frame: Frame) -> bool:
-    path = "/" + frame.file.replace("\\", "/")
-    return path.startswith("/torch/") or "-packages/torch/" in path
+    return bool(_TORCH_FILE.search("/" + frame.file.replace("\\", "/")))
 
 
 def _is_library(frame: Frame) -> bool:

@@ -108,6 +108,8 @@ def _figures(analysed: AnalysedRun) -> dict[str, str]:
     }
     if (needed := floor_bytes(run.trace)) > summary.peak_requested_bytes:
         rows["Peak requested"] += f" ({format_size(needed)} counting what failed)"
+    if summary.retries:
+        rows["Retries on a full device"] = f"{summary.retries:,}"
     if summary.caught_ooms:
         rows["Out-of-memory failures"] += f" ({summary.caught_ooms:,} caught by the program)"
     at_start = int((placement.driver.moment[placement.acquisitions] == 0).sum())

@@ -7,7 +7,7 @@ colours, the prefixes of its lines, or white space.
 import itertools
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 CHUNK_BYTES = 2**16
@@ -57,7 +57,9 @@ _PARTS = [
 ]
 _PART_PATTERNS = [re.compile(part) for part in _PARTS]
 _ANY_PART = re.compile("|".join(_PARTS))
+_FRAME = re.compile(r"\.py(?:,line|:)\d")
 _LONGEST_PART = 80
+_LONGEST_TRACEBACK = 6000
 _LONGEST_MESSAGE = 8000
 _MOST_PROCESSES = 1024
 _SAMPLE_BYTES = 2**20
@@ -69,12 +71,14 @@ class Passage:
 
     number: int  # in the order in which they start
     text: str = ""
+    traceback: str = ""  # the end of the one that this message ends, if there is one
 
 
 @dataclass
 class _ProcessOutput:
     numbers: Iterator[int]
     unsearched: str = ""
+    recent: str = ""  # the end of what was written since the last part of a message
     passage: Passage | None = None
     part: int = 0  # the last one seen in the passage
 
@@ -87,23 +91,32 @@ class _ProcessOutput:
             if self.passage and part <= self.part:
                 yield self.passage
                 self.passage = None
-            self.passage = self.passage or Passage(next(self.numbers))
+            self.passage = self.passage or Passage(next(self.numbers), traceback=_traceback_ending(self.recent))
             self.passage.text += match[0]
-            self.part, done = part, match.end()
+            self.part, self.recent, done = part, "", match.end()
         searched = max(done, len(text) - _LONGEST_PART)
         yield from self._extend(text[done:searched])
         self.unsearched = text[searched:]
 
     def finish(self) -> Iterator[Passage]:
         if self.passage:
-            yield Passage(self.passage.number, self.passage.text + self.unsearched)
+            yield replace(self.passage, text=self.passage.text + self.unsearched)
 
     def _extend(self, text: str) -> Iterator[Passage]:
+        self.recent = (self.recent + text)[-_LONGEST_TRACEBACK:]
         if self.passage:
             self.passage.text += text
             if len(self.passage.text) >= _LONGEST_MESSAGE:
-                yield Passage(self.passage.number, self.passage.text[:_LONGEST_MESSAGE])
+                yield replace(self.passage, text=self.passage.text[:_LONGEST_MESSAGE])
                 self.passage = None
+
+
+def _traceback_ending(text: str) -> str:
+    """A traceback ends with the error's class. A message that the program caught and printed has no class before it."""
+    if not text.endswith("error:"):
+        return ""
+    traceback = text.rpartition("traceback(mostrecentcalllast)")[2]
+    return traceback if _FRAME.search(traceback) else ""
 
 
 def passages(chunks: Iterable[bytes]) -> Iterator[Passage]:

@@ -2,6 +2,7 @@
 
 import gzip
 import pickle
+import re
 import zlib
 from collections import Counter
 from pathlib import Path
@@ -9,8 +10,11 @@ from typing import Any, NoReturn
 
 from dashlab.records import limits
 from dashlab.records.errors import InputError
+from dashlab.records.sizes import MIB
 
 Raw = dict[str, Any]
+CONVOLUTION = re.compile(r"convolution|conv\dd|conv_transpose|_conv_forward|cudnn")  # in a function's name
+_SCALAR_BYTES = 512
 
 
 class _DataOnlyUnpickler(pickle.Unpickler):
@@ -61,13 +65,25 @@ def segments_of(snapshot: Raw, device: int) -> list[Raw]:
 
 
 def were_caught(events: list[Raw]) -> list[bool]:
-    """For each failed request, whether the error was caught: the program went on to ask for more than a scalar."""
+    """For each failed request, whether the error was caught: another failure or more work follows it."""
     failures = [position for position, event in enumerate(events) if event["action"] == "oom"]
     if not failures:
         return []
-    work = (i for i in reversed(range(len(events))) if events[i]["action"] == "alloc" and events[i]["size"] > 512)
-    last_work = max(next(work, 0), failures[-1])
-    return [bool(events[position].get("caught", position < last_work)) for position in failures]
+    last = failures[-1]
+    later = [event for event in events[last:] if event["action"] == "alloc" and event["size"] > _SCALAR_BYTES]
+    went_on = bool(later) and not _is_only_a_handler(events[last], later)
+    return [bool(events[position].get("caught", position < last or went_on)) for position in failures]
+
+
+def _is_only_a_handler(failure: Raw, later: list[Raw]) -> bool:
+    """Whether the error left the model for good, and little more was asked for, as when a handler logs some norms."""
+    if sum(event["size"] for event in later) > MIB or any(map(CONVOLUTION.search, _functions(failure))):
+        return False
+    return "forward" in _functions(failure) and not any("forward" in _functions(event) for event in later)
+
+
+def _functions(event: Raw) -> set[str]:
+    return {str(frame["name"]) for frame in event.get("frames", ())}
 
 
 def devices_by_interest(snapshot: Raw) -> list[int]:

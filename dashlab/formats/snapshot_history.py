@@ -8,7 +8,14 @@ import numpy as np
 
 from dashlab.formats.snapshot import Raw, were_caught
 from dashlab.formats.snapshot_flushes import RELEASES
-from dashlab.formats.snapshot_labels import Annotation, StackTable, phases_at, steps_at, steps_from_stacks
+from dashlab.formats.snapshot_labels import (
+    Annotation,
+    StackTable,
+    categories_by_lifetime,
+    phases_at,
+    steps_at,
+    steps_from_stacks,
+)
 from dashlab.records.errors import InconsistentError
 from dashlab.records.placement import Action, DriverCall
 from dashlab.records.sizes import MIB, TIB
@@ -257,16 +264,17 @@ class _Reader:
         step = steps_at(time_us, annotations)
         if step.max(initial=0) < 1 and not any(span.is_a_step for span in annotations):
             step = steps_from_stacks(stacks, born=birth > 0)
+        release = column(self.early_releases, deaths)
         trace = Trace(
             events=self.moment,
             size=size,
             birth=birth,
-            release=column(self.early_releases, deaths),
+            release=release,
             death=deaths[order],
             stream=ints(self._stream(handle % 2**64) for handle in handles.tolist())[handle_codes],
             pool=column(self.pools, zeros),
             step=step,
-            category=ints(reading.category for reading in readings)[stack],
+            category=categories_by_lifetime(readings, stack, size, birth, release),
             phase=phases_at(time_us, annotations, Interned.of(reading.phase for reading in readings).take(stack)),
             operator=Interned.of(reading.operator for reading in readings).take(stack),
             module=Interned(zeros, [""]),

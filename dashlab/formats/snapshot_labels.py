@@ -12,6 +12,7 @@ from dashlab.records.trace import NO_STEP, Bools, Category, Frame, Interned, Int
 _OPERATOR = re.compile(r"at::_ops::(\w+?)(?:_(?:Tensor|Scalar|dtype|dim|int|self|default)\w*)?::call")
 _NATIVE_SUFFIXES = (".cpp", ".cc", ".c", ".h", ".cu", ".S", "??")
 _WEIGHT_MAKERS = {"_apply", "convert", "__init__", "load_state_dict", "from_pretrained"}
+_CUBLAS_WORKSPACE_BYTES = 8_519_680  # on most cards; without C++ frames, only its size shows what it is
 
 
 class StackReading(NamedTuple):
@@ -64,6 +65,27 @@ def _read_stack(frames: Stack) -> StackReading:
     if any("getCurrentCUDABlas" in frame.function or "getNewWorkspace" in frame.function for frame in frames):
         category = Category.SCRATCH
     return StackReading(python, f"aten::{operators[-1]}" if operators else "", phase, category)
+
+
+def categories_by_lifetime(readings: list[StackReading], stack: Ints, size: Ints, birth: Ints, release: Ints) -> Ints:
+    """Corrects the stacks' categories by what outlives its phase. `stack` is each allocation's reading.
+
+    What a backward pass leaves for the optimizer is gradients, and what the optimizer leaves behind is its state.
+    """
+    category = ints(reading.category for reading in readings)[stack]
+    phase = np.array([reading.phase for reading in readings], dtype=str)[stack]
+    has_frames = np.array([bool(reading.stack) for reading in readings], dtype=bool)[stack]
+
+    def outlives_next(marked: Bools) -> Bools:
+        moments = np.append(birth[marked], np.iinfo(np.int64).max)
+        return (birth > 0) & (release > moments[np.searchsorted(birth[marked], birth, side="right")])
+
+    # The thread that runs a backward pass has no Python frame.
+    in_backward = (phase == "backward") | ~has_frames
+    in_backward &= (category != Category.SCRATCH) & (size != _CUBLAS_WORKSPACE_BYTES)
+    category[in_backward & outlives_next(phase == "optimizer")] = Category.GRADIENTS
+    category[(phase == "optimizer") & outlives_next(phase == "forward")] = Category.OPTIMIZER_STATE
+    return category
 
 
 class Annotation(NamedTuple):

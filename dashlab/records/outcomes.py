@@ -42,6 +42,8 @@ class FailureFigures:
     needs_bytes: int  # the peak of requested bytes, with no request failing
     need_is_whole: bool  # false if the recording leaves part of the run unknown, which may need more
     lacks_bytes: int  # in a replay, by how much that need passes the capacity; otherwise 0
+    other_pools_bytes: int = 0  # of the stranded bytes, those in a private pool that the request could not use
+    other_streams_bytes: int = 0  # of the rest, those that belong to another stream
 
 
 @dataclass(frozen=True)

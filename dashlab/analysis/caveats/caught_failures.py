@@ -1,16 +1,13 @@
 """Words for requests that failed without ending the program, as when cuDNN finds a workspace too large."""
 
-import re
-
 import numpy as np
 
 from dashlab.analysis.owners import format_frame, users_first
+from dashlab.formats.snapshot import CONVOLUTION
 from dashlab.records.plurals import count_of
 from dashlab.records.run import Run
 from dashlab.records.sizes import format_size
-from dashlab.records.trace import Ints, Trace
-
-_CONVOLUTION = re.compile(r"convolution|conv\dd|conv_transpose|_conv_forward|cudnn")
+from dashlab.records.trace import Category, Ints, Trace
 
 
 def caught_rows(run: Run) -> Ints:
@@ -35,11 +32,35 @@ def caught_warnings(run: Run) -> list[str]:
 
 
 def caught_sentence(run: Run) -> str:
-    """For a headline: the first failure that the program itself caught, which may have cost it some work."""
-    for row in caught_rows(run).tolist():
-        if not _in_convolution(run.trace, row):
-            return f"A request for {_request(run.trace, row)} failed, and the program went on."
-    return ""
+    """For a headline: the failures that the program itself caught, which may have cost it some work."""
+    if not (rows := _caught_by_the_program(run)):
+        return ""
+    more = f", as did {len(rows) - 1:,} more" if rows[1:] else ""
+    return f"A request for {_request(run.trace, rows[0])} failed{more}, and the program went on."
+
+
+def lost_work_sentence(run: Run) -> str:
+    """To lead a headline, where a caught failure broke off the model's work, as when a loop skips a batch."""
+    if not (rows := [row for row in _caught_by_the_program(run) if _breaks_off_work(run.trace, row)]):
+        return ""
+    times, first = ("once", "The request") if len(rows) == 1 else (f"{len(rows):,} times", "The first request")
+    return (
+        f"The model ran out of memory {times}, and the program went on without finishing that pass. "
+        f"{first} was for {_request(run.trace, rows[0])}."
+    )
+
+
+def _caught_by_the_program(run: Run) -> list[int]:
+    return [row for row in caught_rows(run).tolist() if not _in_convolution(run.trace, row)]
+
+
+def _breaks_off_work(trace: Trace, row: int) -> bool:
+    """An error that leaves the model frees its tensors. One that a layer catches is followed by another request."""
+    if trace.category[row] == Category.UNKNOWN:
+        return False
+    next_request = trace.birth[row + 1] if row + 1 < len(trace) else trace.events + 1
+    earlier = trace.release[:row]
+    return bool(((trace.birth[row] < earlier) & (earlier < next_request)).any())
 
 
 def _request(trace: Trace, row: int) -> str:
@@ -49,4 +70,4 @@ def _request(trace: Trace, row: int) -> str:
 
 def _in_convolution(trace: Trace, row: int) -> bool:
     functions = [trace.operator[row], *(frame.function for frame in trace.stack[row][:1])]
-    return any(map(_CONVOLUTION.search, functions))
+    return any(map(CONVOLUTION.search, functions))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dashlab.records.trace import Trace
+from dashlab.records.trace import Category, Trace
 
 _WORK = ("forward", "backward", "optimizer")
 
@@ -14,7 +14,8 @@ def setup_place(trace: Trace, moment: int) -> str:
         return ""
     if any(frame.function == "__init__" for frame in trace.stack[row]):
         return "in the model's constructor"
-    if trace.shapes and trace.step[row] < 0 and trace.phase[row] == "setup":
+    is_before_the_steps = bool(trace.shapes) and trace.step[row] < 0
+    if trace.phase[row] == "setup" and (is_before_the_steps or trace.category[row] == Category.WEIGHTS):
         return "while the model is constructed"
     return ""
 

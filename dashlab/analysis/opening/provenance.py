@@ -2,9 +2,10 @@
 
 import json
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Annotated, Literal
 
 import msgspec
+import numpy as np
 
 from dashlab.allocators.replay import check_choice
 from dashlab.formats.snapshot import Raw
@@ -12,7 +13,7 @@ from dashlab.formats.snapshot_flushes import DeviceFacts
 from dashlab.records.errors import InputError
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.run import Run, Source
-from dashlab.records.trace import Shape, ints
+from dashlab.records.trace import Ints, Shape, ints
 
 KEY = "dashlab"
 
@@ -27,6 +28,7 @@ class ExportNote:
     device_free_bytes: list[int]
     shapes: list[Shape]
     warnings: list[str]
+    categories: Annotated[str, msgspec.Meta(pattern=r"\A[0-6]*\Z")] = ""  # a digit for each allocation
 
     @property
     def facts(self) -> DeviceFacts:
@@ -44,6 +46,7 @@ def provenance_of(run: Run) -> Raw:
         device_free_bytes=run.device_free_bytes,
         shapes=run.trace.shapes,
         warnings=run.warnings,
+        categories="".join(map(str, run.trace.category[_in_shared_order(run)].tolist())),
     )
     # As text, because the unpickler in PyTorch's viewer knows only the types that torch itself writes.
     return {KEY: json.dumps(msgspec.to_builtins(provenance))}
@@ -64,6 +67,10 @@ def with_provenance(run: Run, provenance: ExportNote) -> Run:
     trace, placement = run.trace, replace(run.placement, origin=provenance.origin, choice=provenance.choice)
     if len(provenance.shapes) >= len(trace.shapes):
         trace = replace(trace, shapes=provenance.shapes)
+    if len(provenance.categories) == len(trace):
+        category = trace.category.copy()
+        category[_in_shared_order(run)] = ints(map(int, provenance.categories))
+        trace = replace(trace, category=category)
     if provenance.choice.allocator != "caching" or provenance.choice.empty_cache_every:
         trace = replace(trace, empty_cache=ints())  # these releases were the replay's, not the program's
     return replace(
@@ -75,3 +82,8 @@ def with_provenance(run: Run, provenance: ExportNote) -> Run:
         device_free_bytes=provenance.device_free_bytes,
         warnings=provenance.warnings,
     )
+
+
+def _in_shared_order(run: Run) -> Ints:
+    """The rows in an order that exporting keeps, since it reorders those that predate the recording."""
+    return np.lexsort((run.placement.address, run.trace.size, run.trace.birth))

@@ -53,6 +53,8 @@ def floor_sentence(analysed: AnalysedRun, floor: int) -> str:
     text, served = f"No allocator can reserve less than the {size(floor)} that tensors need", analysed.summary
     if floor <= served.peak_requested_bytes:
         return f"{text}."
+    if analysed.placement.origin == "replayed":  # where the peak of what was served is only that of the capacity
+        return f"{text}, counting what failed."
     return f"{text}, counting what failed. Without that they peak at {size(served.peak_requested_bytes)}."
 
 
@@ -82,6 +84,8 @@ def comparison_notes(analysed: AnalysedRun, comparison: Comparison) -> list[str]
     capacity = outcomes[0].settings.capacity_bytes
     if capacity is None and (run.was_cut_short or analysed.fails):
         notes.append("With no limit on memory nothing can fail, so no row shows that the failure is fixed.")
+    elif capacity is not None and comparison.floor_bytes > capacity:
+        notes.append(f"Tensors need {size(comparison.floor_bytes - capacity)} more than the capacity, so no row fits.")
     elif capacity is not None and run.was_cut_short and not all(outcome.ooms for outcome in outcomes):
         notes.append(f"A row with no failure gets past the recorded one in {size(capacity)}. {RECORDING_ENDS}")
     if recorded and (baseline := fresh_start_sentence(recorded, comparison.fresh_start)):

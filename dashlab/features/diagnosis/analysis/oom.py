@@ -56,7 +56,8 @@ def where_sentence(message: OomMessage) -> str:
     if len(distinct) > _OTHERS_LISTED:
         listed += "; and more"
     errors = count_of(count, "other out-of-memory error")
-    return f"{text} The log has {errors} ({listed}). The first with the most figures is the one explained."
+    chosen = "the most figures and a traceback" if message.has_traceback else "the most figures"
+    return f"{text} The log has {errors} ({listed}). The first with {chosen} is the one explained."
 
 
 def _explain(message: OomMessage) -> Diagnosis:

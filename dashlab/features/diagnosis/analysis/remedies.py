@@ -1,20 +1,23 @@
 """How a job that ran out of memory could ask for less, going by what held it. None of this is tested by replay."""
 
+import re
+
 import numpy as np
 
 from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.caveats.setup_peak import setup_place
 from dashlab.analysis.failure import allowed_bytes
+from dashlab.analysis.growth import pile_clause
 from dashlab.analysis.holders import short_name
 from dashlab.records.outcomes import FailureFigures, Holders
 from dashlab.records.sizes import MIB
 from dashlab.records.sizes import format_size as size
-from dashlab.records.trace import Category
+from dashlab.records.trace import Category, Trace
 
 FIT_PURPOSE = "To predict the largest batch, or other dimension, that fits, give your model and its flags to"
 _NOTABLE_SHARE = 0.1
 _CHECKPOINT = "torch/utils/checkpoint.py"
-_TRAINING_PHASES = {"backward", "optimizer"}
+_TRAINING_PHASE = re.compile(r"backward|optimizer", re.IGNORECASE)  # also in annotations, such as Optimizer.step#SGD
 _NO_GRAD_FUNCTIONS = {"decorate_context", "generate"}  # torch.no_grad() as a decorator, and Hugging Face's decoding
 _SMALLER_INPUTS = "Use a smaller batch or shorter inputs."
 _REMEDIES = {
@@ -29,6 +32,10 @@ _FIXED = {category.label for category in (Category.WEIGHTS, Category.GRADIENTS, 
 def remedies(analysed: AnalysedRun, failure: FailureFigures, holders: Holders) -> list[str]:
     """One for each category that holds a notable share, the largest first."""
     found = []
+    if pile_clause(analysed):
+        found.append("First find what keeps the tensors that pile up, such as a list of losses without .item().")
+    if 0 < failure.short_by_bytes <= failure.other_pools_bytes:
+        found.append("Delete the graphs or MemPools that are no longer needed, or let them share one pool.")
     if place := setup_place(analysed.trace, holders.event):
         found.append(f"This happens {place}, so smaller inputs cannot help.")
     others = max(int(analysed.usage.requested[failure.event]), failure.needs_bytes - failure.requested_bytes)
@@ -40,10 +47,16 @@ def remedies(analysed: AnalysedRun, failure: FailureFigures, holders: Holders) -
         )
     categories = {category.label: category for category in Category}
     for holder in holders.categories:
-        if (share := holder.bytes / holders.requested_bytes) >= _NOTABLE_SHARE:
+        if holder.bytes >= _NOTABLE_SHARE * max(holders.requested_bytes, failure.requested_bytes):
+            share = holder.bytes / holders.requested_bytes
             remedy = _remedy(analysed, categories[holder.name], holders)
             found.append(f"{holder.name.capitalize()}: {size(holder.bytes)}, {share:.0%} of tensors. {remedy}")
     return found
+
+
+def is_capped(analysed: AnalysedRun, failure: FailureFigures) -> bool:
+    """Whether a recorded request failed although the device had room for it."""
+    return analysed.placement.origin == "recorded" and not failure.short_by_bytes
 
 
 def fixed_bytes(holders: Holders) -> int:
@@ -61,7 +74,7 @@ def fit_command(analysed: AnalysedRun, holders: Holders) -> str:
 
 def _remedy(analysed: AnalysedRun, category: Category, holders: Holders) -> str:
     if category == Category.ACTIVATIONS:
-        return _SMALLER_INPUTS + _for_activations(analysed)
+        return _SMALLER_INPUTS + _for_activations(analysed, holders.event)
     if category == Category.SCRATCH:
         if _trains(analysed):
             return "An operator's shrinks with its inputs, and an optimizer's with foreach=False or fused=True."
@@ -77,10 +90,18 @@ def _remedy(analysed: AnalysedRun, category: Category, holders: Holders) -> str:
 def _trains(analysed: AnalysedRun) -> bool:
     trace = analysed.trace
     phases = {trace.phase.values[code] for code in np.unique(trace.phase.codes)}  # a table may list unused ones
-    return any(trait.startswith("training") for trait in analysed.run.source.traits) or bool(phases & _TRAINING_PHASES)
+    is_stated = any(trait.startswith("training") for trait in analysed.run.source.traits)
+    return is_stated or any(map(_TRAINING_PHASE.search, phases))
 
 
-def _for_activations(analysed: AnalysedRun) -> str:
+def _is_without_grad(trace: Trace, moment: int) -> bool:
+    """Whether most of the activations at that moment were made so. In training, FSDP's own buffers are too."""
+    live = (trace.category == Category.ACTIVATIONS) & (trace.birth <= moment) & (moment < trace.release)
+    marked = np.array([any(f.function in _NO_GRAD_FUNCTIONS for f in stack) for stack in trace.stack.values])
+    return bool(2 * trace.size[live & marked[trace.stack.codes]].sum() > trace.size[live].sum())
+
+
+def _for_activations(analysed: AnalysedRun, moment: int) -> str:
     """Checkpointing saves only what a backward pass would need, so it is advised only where there may be one."""
     trace, run = analysed.trace, analysed.run
     if "inference" in run.source.traits:
@@ -90,7 +111,7 @@ def _for_activations(analysed: AnalysedRun) -> str:
         if "checkpointed" in run.source.traits or any(f.file.replace("\\", "/").endswith(_CHECKPOINT) for f in frames):
             return " Some layers are checkpointed already."
         return " Or recompute them with torch.utils.checkpoint."
-    if _NO_GRAD_FUNCTIONS & {frame.function for frame in frames}:
+    if _is_without_grad(trace, moment):
         return ""
     if run.was_cut_short and trace.step_at(analysed.failed_moment or 0) < 1:
         # A job that fails in its first forward pass has not shown whether it trains.

@@ -1,11 +1,20 @@
 """Advice in words: the verdict, and what each change gains and costs."""
 
 from dashlab.analysis.analysed_run import AnalysedRun
-from dashlab.analysis.failure import allowed_bytes, need_amount, need_sentence, spare_room, unmet_need
-from dashlab.analysis.findings import holders_sentence, peak_sentence, when
+from dashlab.analysis.caveats.caught_failures import lost_work_sentence
+from dashlab.analysis.failure import (
+    allowed_bytes,
+    failure_figures,
+    need_amount,
+    need_sentence,
+    set_aside_sentence,
+    spare_room,
+    unmet_need,
+)
+from dashlab.analysis.findings import holders_sentence, peak_sentence, pile_sentence, when
 from dashlab.analysis.holders import main_holders
 from dashlab.analysis.summary import NO_LIMIT_NO_TEST, RECORDING_ENDS
-from dashlab.features.diagnosis.analysis.remedies import fixed_bytes
+from dashlab.features.diagnosis.analysis.remedies import fixed_bytes, is_capped
 from dashlab.features.diagnosis.records.advice import Advice
 from dashlab.records.outcomes import Holders
 from dashlab.records.plurals import count_of
@@ -20,7 +29,13 @@ def verdict(original: Run, current: AnalysedRun, advice: list[Advice], tried: in
     if not current.has_history:
         return "With no history, the peak is unknown and no change can be tested."
     if current.fails:
-        return _at_this_capacity(original, current) + _after_a_failure(current, advice, tried, restart_passes)
+        text = _after_a_failure(current, advice, tried, restart_passes)
+        if pile := pile_sentence(current):
+            text = f"{pile} If that goes on, any setting or smaller batch only delays the failure. {text}"
+        return _at_this_capacity(original, current) + text
+    if lost_work := lost_work_sentence(current.run):
+        untested = "The rest of that pass is unknown, so no change is tested against it. A smaller batch may fit."
+        return f"{lost_work} {untested} For the work that was done: {_with_no_failure(current, advice, tried)}"
     return _at_this_capacity(original, current) + _with_no_failure(current, advice, tried)
 
 
@@ -43,6 +58,13 @@ def _at_this_capacity(original: Run, current: AnalysedRun) -> str:
 
 
 def _after_a_failure(current: AnalysedRun, advice: list[Advice], tried: int, restart_passes: bool) -> str:
+    failure, capacity = failure_figures(current), allowed_bytes(current.placement.choice)
+    assert failure
+    if is_capped(current, failure):
+        return (
+            f"The device had {size(failure.device_free_bytes)} free when a request for {size(failure.requested_bytes)} "
+            "failed, so the process was probably capped. Raise or remove its memory fraction, if it has one."
+        )
     ends = f" {RECORDING_ENDS}" if current.run.was_cut_short else ""
     if restart_passes:
         return (
@@ -52,7 +74,14 @@ def _after_a_failure(current: AnalysedRun, advice: list[Advice], tried: int, res
     if advice:
         return f"{advice[0].change}. In replay that gets past the failure, with {gain(advice[0])}.{ends}"
     if need := unmet_need(current):
-        return _beyond_any_setting(need, allowed_bytes(current.placement.choice))
+        return _beyond_any_setting(need, capacity)
+    if failure.requested_bytes > capacity:
+        return (
+            f"One request, of {size(failure.requested_bytes)}, is larger than all the {size(capacity)} that the job "
+            "could use. No allocator setting can help, so that tensor must be smaller."
+        )
+    if set_aside := set_aside_sentence(failure):
+        return f"None of the {tried} changes tried gets past the failure. {set_aside} That would have been enough."
     holders = main_holders(current)
     held = holders_sentence(f"Tensors held {size(holders.requested_bytes)} then", holders)
     return f"None of the {tried} changes tried gets past the failure, so the job must ask for less. {held}"

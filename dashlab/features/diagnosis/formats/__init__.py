@@ -64,7 +64,7 @@ class _Log:
         if self._only_counts(passage):
             self.errors += 1
             return
-        message = read_message(passage.text)
+        message = read_message(passage.text, passage.traceback)
         if message.kind == "summary":
             self.summaries += 1
             so_far = self.best_summaries.get(message.device, message)
@@ -95,6 +95,8 @@ class _Log:
     def _only_counts(self, passage: oom_log.Passage) -> bool:
         """Whether this is an error that could be neither listed nor chosen, since reading figures is the slow part."""
         if not self.best or len(self.listed) < _MOST_ERRORS_LISTED or passage.number < self.best_number:
+            return False
+        if passage.traceback and not self.best.has_traceback:
             return False
         is_complete = None not in (self.best.requested_bytes, self.best.total_bytes, self.best.reserved_bytes)
         is_error = not re.match(f"{oom_log.WARNING}|{oom_log.SUMMARY}", passage.text)
@@ -127,7 +129,10 @@ class _Log:
 
 
 def _rank(message: OomMessage) -> tuple[bool, ...]:
-    """A warning may have been survived, so it counts only where no error has a figure or names its cause."""
+    """A warning may have been survived, so it counts only where no error has a figure or names its cause.
+
+    So may an error with no traceback, such as one that a search for the batch size caught and printed.
+    """
     has_cause = message.kind in ("killed", "too_large", "over_cap")
     has_figures = message.requested_bytes is not None or message.capacity_bytes is not None
     return (
@@ -137,6 +142,7 @@ def _rank(message: OomMessage) -> tuple[bool, ...]:
         message.requested_bytes is not None and message.kind != "warning",
         has_cause,
         has_figures,
+        message.has_traceback,
     )
 
 

@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from dashlab.features.diagnosis.records.oom import Kind, OomMessage, Process
+from dashlab.features.diagnosis.records.oom import Activity, Kind, OomMessage, Process
 from dashlab.formats.oom_log import HOST_KILLED, HOST_REFUSED, SUMMARY, TOO_LARGE, WARNING
 
 _NUMBER = r"\d{1,20}(?:,\d{3})*(?:\.\d{0,4}|,\d\d)?"  # in some locales torch prints 14,75 or 1,024.00
@@ -55,9 +55,16 @@ _BACKENDS = {
     "HIP": "^hip|hipgraphs|pytorch_hip_alloc_conf",
     "XPU": "^(?:xpu|ur_|ze_|cannotallocatememoryblock)|pleaseuseempty_cachetorelease",
 }
+# By frames of torch and transformers, as Python, IPython and Rich print them.
+_FUNCTION_IN = r"\.py[,:line\d]{1,12}in(?:\w{1,40}\.)?"
+_ACTIVITIES: dict[Activity, str] = {
+    "optimizer_state": f"{_FUNCTION_IN}_init_group",
+    "loading": f"(?:module|modeling_utils|serialization){_FUNCTION_IN}(?:_apply|from_pretrained|_load)",
+    "generating": f"generation/?utils{_FUNCTION_IN}generate",
+}
 
 
-def read_message(text: str) -> OomMessage:
+def read_message(text: str, traceback: str = "") -> OomMessage:
     kind: Kind = next((kind for kind, pattern in _KINDS.items() if re.match(pattern, text)), "error")
     backend = next((name for name, pattern in _BACKENDS.items() if re.search(pattern, text)), "CUDA")
     if backend == "CPU":
@@ -69,7 +76,8 @@ def read_message(text: str) -> OomMessage:
         return _with_figures(replace(message, ooms=int(ooms[1]) if ooms else None), _SUMMARY_FIGURES, text)
     if re.match(WARNING, text):
         return _with_figures(message, _WARNING_FIGURES, text)
-    return _read_error(message, text)
+    activity = next((name for name, pattern in _ACTIVITIES.items() if re.search(pattern, traceback)), None)
+    return _read_error(replace(message, has_traceback=bool(traceback), activity=activity), text)
 
 
 def _read_error(message: OomMessage, text: str) -> OomMessage:

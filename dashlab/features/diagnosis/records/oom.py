@@ -11,6 +11,7 @@ Kind = Literal[
     "warning",  # the driver refused a request, which torch then tries again
     "summary",  # the table of memory_summary()
 ]
+Activity = Literal["loading", "optimizer_state", "generating"]
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,8 @@ class OomMessage:
     stranded_bytes: int | None = None
     peak_allocated_bytes: int | None = None
     ooms: int | None = None
+    has_traceback: bool = False
+    activity: Activity | None = None  # what the traceback shows the program doing
     malloc_async: bool = False
     expandable_segments: bool | None = None  # whether the log shows it to be on; False if it shows it unsupported
     # These three are about the whole log.

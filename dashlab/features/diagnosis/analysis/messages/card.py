@@ -58,7 +58,7 @@ def is_much_outside(message: OomMessage, outside: RoundedSize) -> bool:
 
 
 def held_outside(message: OomMessage, outside: RoundedSize) -> Diagnosis:
-    others, own = _other_processes(message), message.this_process_bytes
+    others, own = _other_processes(message), _this_process(message)
     text = f"{outside} of the card's {printed(message.total_bytes)} is held outside this process's allocator."
     libraries = "Look for libraries in this process that allocate for themselves, such as another framework."
     next_steps = [steps.look_for_other_jobs(message), libraries]
@@ -66,18 +66,25 @@ def held_outside(message: OomMessage, outside: RoundedSize) -> Diagnosis:
         text += f" This process itself holds {size(min(own - message.reserved_bytes, outside.bytes))} of that."
         next_steps.reverse()
     if others:
-        text += f" {len(others)} other process{'es hold' if len(others) > 1 else ' holds'} {size(sum(others))}."
-    if len(others) > 1:
-        module = steps.backend_named(message.backend).module
-        next_steps.append(
-            f"If they are this job's other ranks, call {module}.set_device() first, and load with map_location."
-        )
-    return Diagnosis("other_process", text, next_steps)
+        text += f" {_others_hold(others)}."
+    return Diagnosis("other_process", text, next_steps + _against_other_ranks(message))
+
+
+def _others_hold(others: list[int]) -> str:
+    return f"{len(others)} other process{'es hold' if len(others) > 1 else ' holds'} {size(sum(others))}"
+
+
+def _against_other_ranks(message: OomMessage) -> list[str]:
+    if len(_other_processes(message)) < 2:
+        return []
+    module = steps.backend_named(message.backend).module
+    return [f"If they are this job's other ranks, call {module}.set_device() first, and load with map_location."]
 
 
 def fullness_sentence(card: Figures) -> str:
     if _is_mainly_the_request(card):
-        return f"The card is too small for this request: tensors already hold {card.tensors} of its {card.total}."
+        lack = "is too small" if (card.tensors + card.asked).may_reach(card.total) else "has too little left"
+        return f"The card {lack} for this request: tensors already hold {card.tensors} of its {card.total}."
     return f"The card is full: tensors hold {card.tensors} of its {card.total}."
 
 
@@ -94,6 +101,11 @@ def spill_sentence(card: Figures) -> str:
 
 def _is_mainly_the_request(card: Figures) -> bool:
     return card.asked.bytes > card.tensors.bytes and not card.is_mostly(card.tensors)
+
+
+def _this_process(message: OomMessage) -> int:
+    listed = sum(process.bytes or 0 for process in message.processes)
+    return message.this_process_bytes or listed - sum(_other_processes(message))
 
 
 def _other_processes(message: OomMessage) -> list[int]:
@@ -144,7 +156,8 @@ def _fragmented(message: OomMessage, card: Figures) -> Diagnosis:
     else:
         text = f"The bytes only just exist, as far as the rounded figures show: {figures}"
     if (card.tensors + card.asked).may_reach(card.total * NEARLY_ALL):
-        text += f" The card is also nearly full: tensors hold {card.tensors} of its {card.total}."
+        needed = card.tensors + card.asked
+        text = f"The card is nearly full: with this request, tensors need {needed} of its {card.total}. {text}"
         next_steps.insert(0, steps.use_less(message))
     next_steps += ["empty_cache() would not help: torch does that before it fails.", *steps.record(message)]
     return Diagnosis("fragmentation", text + spill_sentence(card), next_steps, 0)
@@ -170,7 +183,11 @@ def _full(message: OomMessage, card: Figures) -> Diagnosis:
     else:
         text += f"Only {card.free} was free and {card.cached} cached, and no one piece held {card.asked}."
     next_steps = steps_for_a_full_card(message, card)
-    if card.outside.surely_exceeds(card.total * _NOTABLE_SHARE_OUTSIDE):
+    others = _other_processes(message)
+    if sum(others) > max(short.bytes, card.total.bytes * _NOTABLE_SHARE_OUTSIDE):
+        text += f" {_others_hold(others)}. With the card to itself, this request would have fitted."
+        next_steps = [steps.look_for_other_jobs(message), *_against_other_ranks(message), *next_steps]
+    elif card.outside.surely_exceeds(card.total * _NOTABLE_SHARE_OUTSIDE):
         text += f" Another {card.outside} is held outside this process's allocator."
         if card.total.bytes <= _SMALL_CARD_BYTES:
             text += " On a card this small, the driver's context and a display can take that much."

@@ -15,6 +15,18 @@ FEWER_SHAPES = "Run the largest shape first, or pad to fewer distinct shapes."
 RAISE_THE_CAP = "Raise or remove set_per_process_memory_fraction(), or per_process_memory_fraction in the settings."
 INTEL_LIMIT = "Some Intel GPUs, such as the Arc A series, refuse any single request of 4 GiB or more."
 _INTEL_LIMIT_BYTES = 4 * GIB
+_USE_LESS = {
+    None: "Use less at once: a smaller batch or length, bfloat16, checkpointing in training, or no_grad in inference.",
+    "loading": (
+        "Use less for weights: it failed while loading or moving them, so a smaller batch is unlikely to help. Use "
+        "bfloat16, quantise or shard them, and load checkpoints with map_location='cpu'."
+    ),
+    "optimizer_state": (
+        "Use less for the optimizer: it failed while making its state, so a smaller batch is unlikely to help. Use "
+        "an 8-bit optimizer or SGD, train fewer layers, or shard the state."
+    ),
+    "generating": "Use less at once: a smaller batch, a shorter prompt, fewer new tokens or beams, or smaller weights.",
+}
 
 
 @dataclass(frozen=True)
@@ -39,8 +51,8 @@ def backend_named(name: str) -> Backend:
 
 
 def use_less(message: OomMessage) -> str:
-    step = "Use less at once: a smaller batch or length, bfloat16, checkpointing in training, or no_grad in inference."
-    if message.backend == "CUDA":
+    step = _USE_LESS[message.activity]
+    if message.backend == "CUDA" and message.activity in (None, "generating"):
         step += " dashlab fit finds the largest batch or length that a card holds."
     return step
 
