@@ -1,10 +1,12 @@
 """The `dashlab` command. This is the one place that turns errors into exit statuses."""
 
+import errno
 import io
 import os
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
+from pathlib import Path
 
 from dashlab.cli import commands, flags
 from dashlab.cli.output import plain
@@ -61,13 +63,27 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments = build_parser().parse_args(argv)
         if is_limited() and arguments.command is not serve:  # which always says so
             print(SYSTEMS, file=sys.stderr)
+        if arguments.output == Path("-"):
+            arguments.output = Path("/dev/stdout")
         with stopping_cleanly(), guarding_inputs(arguments.output, arguments.model):
             arguments.command(arguments)
+        print(end="", flush=True)
     except DashlabError as error:
         print(f"dashlab: {plain(str(error))}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:  # as under `| head`; Python would complain again when it flushes at exit
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:  # as under `| head`
+        _discard_output()
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        print(f"dashlab: Cannot write {error.filename or 'the output'}: {error.strerror}.", file=sys.stderr)
+        _discard_output()
+        return 1
     return 0
+
+
+def _discard_output() -> None:
+    """Python would otherwise complain again when it flushes at exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -10,7 +10,7 @@ from dashlab.records.trace import Ints
 LONGEST = 10**9  # anything larger is a timestamp or an identifier
 THOUSANDTHS = 1000
 USUAL_PER_SECOND = 100  # frames of 10 ms, as most speech models take
-_SECONDS_IN = {"milliseconds": 0.001, "seconds": 1, "minutes": 60, "hours": 3600}
+SECONDS_IN = {"milliseconds": 0.001, "seconds": 1, "minutes": 60, "hours": 3600}
 
 
 @dataclass(frozen=True)
@@ -36,8 +36,9 @@ class LengthLog:
     skipped: list[Skipped] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # what was assumed in reading it
     unit: str = ""  # of time, if they are durations
-    parts: int = 1  # sizes are whole numbers, so those of durations with fractions count THOUSANDTHS of the unit
+    parts: int = 1  # sizes are whole numbers, so durations count THOUSANDTHS of any unit but milliseconds
     per_second: int | None = None  # how many of a model's frames or samples a second is, if the user has said
+    doubts: list[str] = field(default_factory=list)  # which could change the answer's sense, so a headline has them
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -56,10 +57,10 @@ class LengthLog:
 
     @property
     def frames_per_size(self) -> float:
-        """Whole numbers feed a model as they are, unless they are durations whose rate has been given."""
-        if self.parts == 1 and not (self.unit and self.per_second):
+        """Counts feed a model as they are. A duration gives the same frames in whatever unit it was logged."""
+        if not self.unit:
             return 1
-        return (self.per_second or USUAL_PER_SECOND) * _SECONDS_IN[self.unit] / self.parts
+        return (self.per_second or USUAL_PER_SECOND) * SECONDS_IN[self.unit] / self.parts
 
     def model_sizes(self, sizes: Ints) -> Ints:
         return sizes if self.frames_per_size == 1 else np.ceil((sizes * self.frames_per_size).round(6)).astype(np.int64)
@@ -69,7 +70,7 @@ class LengthLog:
         """What was assumed in feeding it to a model."""
         if self.per_second and not self.unit:
             return [f"{self.name} does not give a unit of time, so its lengths feed the model as they are."]
-        if self.parts == 1 or self.per_second:
+        if not self.unit or self.per_second:
             return []
         assumed = f"Each second of {self.name} is assumed to be {USUAL_PER_SECOND} of the model's frames or tokens."
         return [f"{assumed} If it takes another number per second, set that."]

@@ -1,5 +1,6 @@
 """What `-o` may replace, and how it writes. Every device and pipe here is the test's own."""
 
+import errno
 import io
 import json
 import os
@@ -263,3 +264,37 @@ def test_standard_output_gets_the_file_alone_after_what_it_already_holds():
         errors = subprocess.run(command, stdout=appended, stderr=subprocess.PIPE, env=environment, check=True).stderr
     assert json.loads(Path("all").read_text().split("earlier\n")[1])["boundaries"] == [10, 20, 40]
     assert b"3 requests" in errors
+
+
+def run_buckets(*arguments, **streams):
+    command = [sys.executable, "-m", "dashlab", "buckets", *arguments]
+    environment = os.environ | {"PYTHONPATH": str(Path(main.__file__).parents[1])}
+    return subprocess.run(command, stderr=subprocess.PIPE, env=environment, text=True, check=False, **streams)
+
+
+def test_a_dash_stands_for_standard_input_and_output():
+    done = run_buckets("-", "-o", "-", input=LOG, stdout=subprocess.PIPE)
+    assert (json.loads(done.stdout)["boundaries"], Path("-").exists()) == ([10, 20, 40], False)
+
+
+def test_a_log_that_comes_as_standard_input_is_kept(log):
+    with log.open() as source:
+        done = run_buckets("-", "-o", "log.csv", stdin=source)
+    assert (done.returncode, "Will not overwrite" in done.stderr, log.read_text()) == (2, True, LOG)
+
+
+def test_a_log_is_read_from_a_pipe(cli):
+    os.mkfifo("pipe")
+    with ThreadPoolExecutor() as pool:
+        pool.submit(Path("pipe").write_text, LOG)
+        assert json.loads(cli("buckets", "pipe", "--json")[1])["boundaries"] == [10, 20, 40]
+
+
+def test_a_full_disk_under_standard_output_is_named(cli):
+    full = OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    with (
+        mock.patch("dashlab.features.padding.cli.commands.print_result", side_effect=full),
+        mock.patch.object(main, "_discard_output"),
+    ):
+        status, _, errors = cli("buckets", "log.csv")
+    assert (status, errors) == (1, "dashlab: Cannot write the output: No space left on device.\n")

@@ -9,9 +9,18 @@ from typing import Any
 from dashlab.records.errors import InputError
 from dashlab.records.lengths import LONGEST
 
+
+class Unusable(str):
+    """In place of a cell, the reason why its row cannot be used."""
+
+
+TOTAL, SUM = Unusable("labelled as a total"), Unusable("equal to the sum of the other rows")
+SHIFTED = Unusable("with more cells than there are columns")
+ABRIDGED = Unusable("printed without the middle of the list, as the longest lists are")
 EMPTY, FRACTION = "empty", "not a whole number"
 NEARLY_ALL = 0.8  # of the rows, so that a damaged one does not change how the rest are read
 _NOT_POSITIVE = "zero or negative"
+NO_REQUEST = (EMPTY, _NOT_POSITIVE, TOTAL, SUM)  # for any other reason, a request was lost
 TOTALS = frozenset(
     spell(word) + colon
     for word in ("total", "totals", "grand total", "subtotal", "sum", "mean", "average")

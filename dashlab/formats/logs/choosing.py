@@ -49,6 +49,7 @@ def _best(columns: list[Column]) -> Column | None:
     top = max(map(rank, columns), default=None)
     tied = [column for column in columns if rank(column) == top]
     tied = [column for column in tied if not column.is_constant] or tied[:1]
+    tied.sort(key=lambda column: "samples" in words_of(column.name))  # few models take one step for each sample
     return tied[0] if tied and all(_in_proportion(tied[0], other) for other in tied[1:]) else None
 
 

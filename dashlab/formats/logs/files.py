@@ -8,20 +8,21 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
-from dashlab.formats.logs.json_rows import is_json, json_rows
+from dashlab.formats.logs.json_rows import is_json, json_rows, records_table
 from dashlab.formats.logs.lists import summarised
+from dashlab.formats.logs.printed_rows import printed_rows
 from dashlab.formats.logs.text_rows import Coded, ColumnReader, text_rows
 from dashlab.records import limits
 from dashlab.records.errors import InputError
 
-FORMATS = "CSV, TSV, JSON Lines, Parquet, xlsx or a plain list of numbers"
+FORMATS = "CSV, TSV, JSON Lines, Parquet, Arrow, npy, xlsx or a plain list of numbers"
 SAMPLED_ROWS = 2000  # from which the layout is worked out
 _MOST_COLUMNS = 256
-_PARQUET_ROWS = 1024  # read at a time, since a row can hold a whole recording
+_BATCH_ROWS = 1024  # read at a time, since a row can hold a whole recording
 # One accent in a header is too little to choose among them all. In any other, only the names come out wrong.
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "cp932", "gb18030", "latin_1"]
 Row = Sequence[Any]
@@ -47,22 +48,37 @@ def reading(name: str) -> Iterator[None]:
         raise InputError(f"Cannot read {name}: {reason.rstrip('.')}.") from error
 
 
-def open_rows(path: Path) -> Rows:
-    """Goes by the content, since names mislead."""
+def read_file(path: Path) -> bytes:
     if path.exists() and not path.is_file():
         raise InputError(f"{path} is not a file.")
     limits.FILE_BYTES.check(path.stat().st_size, f"{path.name} is too large")
-    data = path.read_bytes()
+    return path.read_bytes()
+
+
+def read_stream(stream: BinaryIO, name: str) -> bytes:
+    whole = io.BytesIO()
+    while part := stream.read(2**20):
+        whole.write(part)
+        limits.FILE_BYTES.check(whole.tell(), f"{name} is too large")
+    return whole.getvalue()
+
+
+def open_rows(data: bytes, name: str) -> Rows:
+    """Goes by the content, since names mislead."""
     if data.startswith(b"\x1f\x8b"):
         data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(limits.FILE_BYTES.value + 1)
-        limits.FILE_BYTES.check(len(data), f"{path.name} is too large once unpacked")
+        limits.FILE_BYTES.check(len(data), f"{name} is too large once unpacked")
     if data.startswith(b"PAR1"):
-        return _parquet(data, path.name)
+        return _parquet(data, name)
+    if data.startswith((b"ARROW1", b"\xff\xff\xff\xff")):
+        return _arrow(data, name)
+    if data.startswith(b"\x93NUMPY"):
+        return _array(data, name)
     if data.startswith(b"PK\x03\x04"):
-        return _workbook(data, path.name)
+        return _workbook(data, name)
     if data.startswith(b"\xd0\xcf\x11\xe0"):
-        raise InputError(f"{path.name} is an old or encrypted Excel workbook. Save it as xlsx or CSV.")
-    return _text(data, path.name)
+        raise InputError(f"{name} is an old or encrypted Excel workbook. Save it as xlsx or CSV.")
+    return _text(data, name)
 
 
 def _check_rows(count: int, name: str) -> None:
@@ -79,9 +95,8 @@ def _text(data: bytes, name: str) -> Rows:
         data = decoded.output().removeprefix(b"\xef\xbb\xbf")
     if not data or data.isspace():
         raise InputError(f"{name} is empty.")
-    if is_json(data):
-        read, names = json_rows(data)
-        return Rows(read, names=names)
+    if table := json_rows(data) if is_json(data) else printed_rows(data):
+        return Rows(*table)
     read, column = text_rows(data, name)
     return Rows(read, column=column)
 
@@ -89,14 +104,46 @@ def _text(data: bytes, name: str) -> Rows:
 def _parquet(data: bytes, name: str) -> Rows:
     import pyarrow.parquet
 
-    file = pyarrow.parquet.ParquetFile(io.BytesIO(data))
-    _check_rows(file.metadata.num_rows, name)
-    head = next(file.iter_batches(100), None)
+    def batches(rows: int, wanted: list[str] | None) -> Any:
+        return pyarrow.parquet.ParquetFile(io.BytesIO(data)).iter_batches(rows, columns=wanted)
+
+    _check_rows(pyarrow.parquet.ParquetFile(io.BytesIO(data)).metadata.num_rows, name)
+    return _columnar(batches)
+
+
+def _arrow(data: bytes, name: str) -> Rows:
+    """As Hugging Face's datasets saves them, or a Feather file."""
+    from pyarrow import ipc
+
+    parts, rows, size = [], 0, 0
+    if data.startswith(b"ARROW1"):
+        file = ipc.open_file(data)
+        stored = map(file.get_batch, range(file.num_record_batches))
+    else:
+        stored = ipc.open_stream(data)
+    for part in stored:
+        part.validate(full=True)  # Arrow trusts a file's offsets, and a damaged one would end the process
+        parts.append(part)
+        rows, size = rows + len(part), size + part.nbytes
+        _check_rows(rows, name)
+        limits.FILE_BYTES.check(size, f"{name} is too large once unpacked")
+    return _columnar(lambda most, _: (part.slice(i, most) for part in parts for i in range(0, len(part), most)))
+
+
+def _array(data: bytes, name: str) -> Rows:
+    array = np.atleast_1d(np.load(io.BytesIO(data), allow_pickle=False))
+    _check_rows(len(array), name)
+    return Rows(*records_table(lambda: (row.tolist() for row in array)))
+
+
+def _columnar(batches: Callable[[int, list[str] | None], Iterator[Any]]) -> Rows:
+    """`batches` takes the most rows in each, and the columns that are needed."""
+    head = next(batches(100, None), None)
     # Bytes are no lengths, and can be most of the file.
     names = [name for name, cells in (_leaves(head) if head else {}).items() if _may_hold_lengths(cells)]
 
     def read(wanted: list[str]) -> Iterator[Row]:
-        for batch in pyarrow.parquet.ParquetFile(io.BytesIO(data)).iter_batches(_PARQUET_ROWS, columns=wanted):
+        for batch in batches(_BATCH_ROWS, wanted):
             leaves = _leaves(batch)
             yield from zip(*(_cells(leaves[name]) for name in wanted), strict=True)
 

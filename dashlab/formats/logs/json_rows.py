@@ -9,7 +9,7 @@ from typing import Any
 
 from dashlab.formats.logs.lists import MOST_DIMENSIONS, summarised
 
-_SAMPLED_RECORDS, _MOST_COLUMNS = 2000, 256
+_SAMPLED_RECORDS, _MOST_COLUMNS, _MOST_FIELDS = 2000, 256, 20
 _STARTS_RECORD = re.compile(rb'(^|[\r\n])\s*((\[\s*)?\{\s*"|\[\s*\[\s*\d+\s*[,\]])')
 _LIST_ON_EACH_LINE = re.compile(rb"\s*\[[\d, ]*\],?\s*[\r\n]\[")
 Table = tuple[Callable[[], Iterator[Sequence[Any]]], list[str] | None]  # how to read the rows, and the columns' names
@@ -25,19 +25,39 @@ def json_rows(data: bytes) -> Table:
     try:
         whole = json.loads(data)
     except ValueError:
-        return _records(lambda: map(_record_on, io.TextIOWrapper(io.BytesIO(data), encoding="utf-8")))
+        return records_table(lambda: map(_record_on, io.TextIOWrapper(io.BytesIO(data), encoding="utf-8")))
+    if isinstance(whole, dict) and len(whole) == 1 and _is_by_identifier(inner := next(iter(whole.values()))):
+        whole = inner  # such as ESPnet's "utts"
     if not isinstance(whole, dict):
-        return _records(lambda: iter(whole))
+        return records_table(lambda: iter(whole))
+    if isinstance(whole.get("columns"), list) and isinstance(rows := whole.get("data"), list):  # pandas's "split"
+        return lambda: (list(map(summarised, row)) for row in rows), list(map(str, whole["columns"]))
+    if _is_value_by_identifier(whole):
+        return lambda: ([key, summarised(value)] for key, value in whole.items()), None
     columns = {key: value for key, value in whole.items() if isinstance(value, list)}
     if nested := [items for items in columns.values() if items and isinstance(items[0], dict)]:
-        return _records(lambda: iter(nested[0]))
-    if len(whole) > 1 and all(isinstance(value, dict) for value in whole.values()):
+        return records_table(lambda: iter(nested[0]))
+    if _is_by_identifier(whole):
         if not all(key.isdecimal() for value in whole.values() for key in value):
-            return _records(lambda: iter(whole.values()))  # records by their identifiers
+            return records_table(lambda: iter(whole.values()))  # records by their identifiers
         columns = {key: list(value.values()) for key, value in whole.items()}  # as pandas saves columns
     if columns:
         return lambda: (list(map(summarised, row)) for row in itertools.zip_longest(*columns.values())), list(columns)
-    return _records(lambda: iter([whole]))
+    return records_table(lambda: iter([whole]))
+
+
+def _is_by_identifier(value: Any) -> bool:
+    return isinstance(value, dict) and len(value) > 1 and all(isinstance(item, dict) for item in value.values())
+
+
+def _is_value_by_identifier(whole: dict[str, Any]) -> bool:
+    """As in {"utt1": 14.2, "utt2": 3.5}. A record has fewer fields, and columns are long lists of one length."""
+    if len(whole) <= _MOST_FIELDS:
+        return False
+    if all(isinstance(value, list) for value in whole.values()):
+        widths = set(map(len, whole.values()))
+        return len(widths) > 1 or max(widths) <= MOST_DIMENSIONS
+    return all(isinstance(value, int | float | None) for value in whole.values())
 
 
 def _record_on(line: str) -> Any:
@@ -47,7 +67,7 @@ def _record_on(line: str) -> Any:
         return line.strip()  # to be counted among the rows that hold no length
 
 
-def _records(read: Callable[[], Iterator[Any]]) -> Table:
+def records_table(read: Callable[[], Iterator[Any]]) -> Table:
     """Nested fields are named as in `usage.prompt_tokens`."""
     found: dict[tuple[str, ...], None] = {}
     widths = set()
@@ -64,13 +84,20 @@ def _records(read: Callable[[], Iterator[Any]]) -> Table:
 
 def _paths(record: Any) -> Iterator[tuple[str, ...]]:
     for key, value in record.items() if isinstance(record, dict) else ():
-        if isinstance(value, dict):
-            yield from ((key, *rest) for rest in _paths(value))
+        if isinstance(nested := _described(value), dict):
+            yield from ((key, *rest) for rest in _paths(nested))
         else:
             yield (key,)
 
 
 def _follow(value: Any, path: tuple[str, ...]) -> Any:
     for key in path:
+        value = _described(value)
         value = value.get(key) if isinstance(value, dict) else value
     return summarised(value)
+
+
+def _described(value: Any) -> Any:
+    """ESPnet puts the description of an input, with its shape, in a list of one."""
+    is_wrapped = type(value) is list and len(value) == 1 and type(value[0]) is dict and "shape" in value[0]
+    return value[0] if is_wrapped else value

@@ -8,9 +8,16 @@ from typing import Any
 
 from dashlab.formats.logs import choosing
 from dashlab.formats.logs.cells import is_missing
-from dashlab.formats.logs.columns import Column, holds_value, read_column
+from dashlab.formats.logs.columns import Column, holds_value, read_column, span_column
 from dashlab.formats.logs.files import Row
-from dashlab.formats.logs.names import NameFit, fit_of_numbers, means_duration, means_tally
+from dashlab.formats.logs.names import (
+    NameFit,
+    fit_of_numbers,
+    is_bare_duration,
+    is_server_log,
+    meaning_of_file,
+    means_tally,
+)
 from dashlab.records.errors import InputError
 
 _LATEST_HEADER = 50
@@ -86,11 +93,15 @@ def find_layout(sample: list[Row], names: list[str] | None, log_name: str) -> Lo
         if position not in numeric:
             own.append(Column(title, position, fit_of_numbers(name), meaning=name))
             continue
-        column, *more = read_column(title, position, _judged_cells(sample[start:], position), meaning=name)
-        if not name and len(numeric) == 1 and means_duration(stem := PurePath(log_name).stem):
-            column = replace(column, meaning=stem)  # such as Kaldi's utt2dur
+        meaning = name or (meaning_of_file(PurePath(log_name).stem) if len(numeric) == 1 else "")
+        column, *more = read_column(title, position, _judged_cells(sample[start:], position), meaning)
+        if is_bare_duration(name) and is_server_log(names):  # how long the server took
+            column = replace(column, fit=NameFit.OTHER_QUANTITY)
         own.append(column)
         parts += [part for part in more if _key(part.name) not in map(_key, names)]
+    has_lengths = any(column.values and column.fit > NameFit.UNKNOWN for column in own)
+    if not has_lengths and not is_server_log(names) and (span := span_column(own)):
+        parts.append(span)
     return LogLayout(own + parts, start, len(names), notes)
 
 

@@ -4,36 +4,48 @@ import itertools
 import math
 from array import array
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from dashlab.formats.logs import names
-from dashlab.formats.logs.cells import FRACTION, TOTALS, read_cells
+from dashlab.formats.logs.cells import (
+    ABRIDGED,
+    FRACTION,
+    NO_REQUEST,
+    SHIFTED,
+    SUM,
+    TOTAL,
+    TOTALS,
+    Unusable,
+    read_cells,
+    rough_value,
+)
 from dashlab.formats.logs.columns import Column
-from dashlab.formats.logs.files import FORMATS, SAMPLED_ROWS, Row, open_rows, reading
+from dashlab.formats.logs.files import FORMATS, SAMPLED_ROWS, Row, open_rows, read_file, read_stream, reading
 from dashlab.formats.logs.layout import find_layout
 from dashlab.formats.logs.text_rows import Coded
 from dashlab.records import limits
 from dashlab.records.errors import InputError
 from dashlab.records.lengths import THOUSANDTHS, LengthLog, Skipped
+from dashlab.records.plurals import count_of
 from dashlab.records.trace import Ints
 
-
-class _Unusable(str):
-    """In place of a cell, the reason why its whole row cannot be used."""
-
-
-_TOTAL, _SHIFTED = _Unusable("labelled as a total"), _Unusable("with more cells than there are columns")
 _STRAY_FRACTIONS = 0.2  # of the rows. A column with more of them holds durations.
+_LONGEST_USUAL_SECONDS = 100  # a median above this is more likely in milliseconds, frames or samples
+_NEGLIGIBLE = 0.01  # of the rows
+_FEWEST_SUMMED = 10  # rows. Among fewer, one may equal the sum of the rest by chance.
+_SUMMARY_ROWS = 3  # at the foot of a sheet, such as a total, a mean and a maximum
 
 
 class LogFile:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, stream: BinaryIO | None = None) -> None:
+        """A stream, such as a pipe, is read in place of the path."""
         self.name = path.name
         with reading(self.name):
-            self._rows = open_rows(path)
+            self._rows = open_rows(read_stream(stream, self.name) if stream else read_file(path), self.name)
             sample = list(itertools.islice(self._rows.read(), SAMPLED_ROWS))
         self.layout = find_layout(sample, self._rows.names, self.name)
         if not self.layout.numeric:
@@ -88,28 +100,31 @@ class LogFile:
         sizes = np.stack([column.sizes[usable] for column in columns], axis=1)
         notes = self._rows.notes + self.layout.notes + choice_notes
         notes += dict.fromkeys(note for column in columns for note in column.notes)
-        notes += self._doubts(chosen, sizes)
         unit = columns[0].unit if len(columns) == 1 else ""
-        return LengthLog(self.name, [column.name for column in chosen], sizes, skipped, notes, unit, columns[0].parts)
+        log = LengthLog(self.name, [column.name for column in chosen], sizes, skipped, notes, unit, columns[0].parts)
+        return _with_doubts(self._with_tally(log, usable))
 
-    def _doubts(self, chosen: list[Column], sizes: Ints) -> list[str]:
-        doubts, tally = [], self.layout.tally()
-        if len(sizes) > 10 and sizes[-1, 0] == sizes[:-1, 0].sum():
-            doubts.append(f"The last row of {self.name} is the sum of the others. If it is a total, remove it.")
-        if len(sizes) > 2 and len(chosen) == 1 and sizes.min() == sizes.max():
-            doubts.append(
-                f"Every length in {chosen[0].name} of {self.name} is the same. They may have been padded already."
-            )
-        unused_tally = tally and tally not in [column.name for column in chosen]
-        if unused_tally and len(np.unique(sizes, axis=0)) == len(sizes) > 1:
-            doubts.append(
-                f"{self.name} looks like a histogram, but each row was counted once and {tally} was not used. "
-                "Save a row for each request."
-            )
-        return doubts
+    def _with_tally(self, log: LengthLog, usable: Any) -> LengthLog:
+        """In a histogram no size comes twice, and a column counts the requests of each."""
+        name = self.layout.tally()
+        if not name or name in log.columns or not len(np.unique(log.sizes, axis=0)) == len(log) > 1:
+            return log
+        others = [column for column in self.layout.columns if column.name not in (name, *log.columns)]
+        tally = self.layout.find(name, self.name)
+        counts = _Lengths(tally, *self._cells(tally), log_name=self.name).sizes[usable]
+        start = f"{self.name} looks like a histogram"
+        if any(column.meaning or not column.values for column in others) or not counts.any():
+            doubt = f"{start}, but each row was counted once. To use {name}, remove the other columns."
+            return replace(log, notes=[*log.notes, doubt], doubts=[doubt])
+        limits.LOG_ROWS.check(int(counts.sum()), f"{self.name} counts too many requests")
+        sizes = np.random.default_rng(0).permutation(log.sizes.repeat(counts, axis=0))
+        note = f"{start}, so each row stands for as many requests as {name} says. They arrive in random order."
+        return replace(log, sizes=sizes, notes=[*log.notes, note])
 
     def _cells(self, column: Column) -> Coded:
         """So that each distinct cell is parsed once."""
+        if column.since:
+            return _between(self._cells(column.since), self._cells(replace(column, since=None)))
         place = column.position, self.layout.start, self.layout.width
         with reading(self.name):
             cells, codes = (self._rows.column and self._rows.column(*place)) or self._row_by_row(*place)
@@ -122,17 +137,40 @@ class LogFile:
         codes = array("q")
         for row in itertools.islice(self._rows.read(), start, start + limits.LOG_ROWS.value + 1):
             cell = row[position] if len(row) == width else _cell_of_ragged(row, position, width)
-            if type(cell) is not str and type(cell) is not _Unusable:
+            if type(cell) is not str and type(cell) is not Unusable:
                 cell = (type(cell), str(cell) if isinstance(cell, dict) else cell)  # as True equals 1
             if row and type(row[0]) is str and row[0] in TOTALS:
-                cell = _TOTAL
+                cell = TOTAL
             codes.append(distinct.setdefault(cell, len(distinct)))
         return [cell[1] if type(cell) is tuple else cell for cell in distinct], np.frombuffer(codes, np.int64)
 
 
+def _with_doubts(log: LengthLog) -> LengthLog:
+    """Adds what makes the figures suspect as a whole."""
+    notes, doubts = list(log.notes), list(log.doubts)
+    if len(log) > 2 and len(log.columns) == 1 and log.sizes.min() == log.sizes.max():
+        doubts.append(f"Every length in {log.columns[0]} of {log.name} is the same. They may have been padded already.")
+        notes.append(doubts[-1])
+    lost = {kind.reason: kind.rows for kind in log.skipped if kind.reason not in NO_REQUEST}
+    if ABRIDGED in lost or sum(lost.values()) > _NEGLIGIBLE * len(log):
+        doubts.append(f"This leaves out {count_of(sum(lost.values()), 'row')} that could not be read.")
+    return replace(log, notes=notes, doubts=doubts)
+
+
+def _between(starts: Coded, ends: Coded) -> Coded:
+    """The time from each row's start to its end. A cell that is no number is kept, to be reported."""
+
+    def span(start: Any, end: Any) -> Any:
+        first, last = rough_value(start), rough_value(end)
+        return start if first is None else end if last is None else round(last - first, 6)
+
+    pairs, codes = np.unique(starts[1].astype(np.int64) * len(ends[0]) + ends[1], return_inverse=True)
+    return [span(starts[0][i], ends[0][j]) for i, j in zip(*np.divmod(pairs, len(ends[0])), strict=True)], codes
+
+
 def _cell_of_ragged(row: Row, position: int, width: int) -> Any:
     """An unquoted separator moves the cells after it, so none of that row can be trusted."""
-    return _SHIFTED if any(row[width:]) else row[position] if position < len(row) else ""
+    return SHIFTED if any(row[width:]) else row[position] if position < len(row) else ""
 
 
 class _Lengths:
@@ -140,19 +178,38 @@ class _Lengths:
 
     def __init__(self, column: Column, cells: list[Any], codes: Ints, log_name: str) -> None:
         self.cells, self.codes, self.where = cells, codes, f"{column.name} of {log_name}"
-        self.unit, self.parts = names.time_unit(column.meaning), 1
-        is_duration = names.means_duration(column.meaning)
+        self.unit, self.parts = column.unit, 1
+        is_duration = bool(self.unit) or names.means_duration(column.meaning)
         numbers, self.notes = read_cells(cells, self.where, is_duration and self.unit != "milliseconds")
         if column.note:
             self.notes.append(f"In {log_name}, {column.note}.")
         fractions = np.array([type(number) is float for number in numbers], bool)[codes].sum()
         may_be_duration = column.fit >= names.NameFit.UNKNOWN and not names.means_count(column.meaning)
-        if fractions and (is_duration or (may_be_duration and fractions > max(1, _STRAY_FRACTIONS * len(codes)))):
+        if is_duration and not (self.unit or fractions):
+            self._guess_unit(numbers)
+        has_many_fractions = fractions > max(1, _STRAY_FRACTIONS * len(codes))
+        if self.unit or (is_duration and fractions) or (may_be_duration and has_many_fractions):
             lengths = self._durations(numbers)
         else:
             lengths = [FRACTION if isinstance(number, float) else number for number in numbers]
-        self.meanings = [cell if type(cell) is _Unusable else n for cell, n in zip(cells, lengths, strict=True)]
+        self.meanings = [cell if type(cell) is Unusable else n for cell, n in zip(cells, lengths, strict=True)]
         self.sizes = np.array([0 if isinstance(m, str) else m for m in self.meanings], np.int64)[codes]
+        if (row := _row_of_sum(self.sizes, are_rounded=bool(self.unit and fractions))) is not None:
+            self.cells, self.meanings = [*cells, cells[codes[row]]], [*self.meanings, SUM]
+            self.codes = codes.copy()
+            self.codes[row], self.sizes[row] = len(cells), 0
+
+    def _guess_unit(self, numbers: list[float | str]) -> None:
+        """For durations in whole numbers, which could count anything."""
+        lengths = np.array([0 if isinstance(number, str) else number for number in numbers])[self.codes]
+        if len(lengths) and np.median(lengths) <= _LONGEST_USUAL_SECONDS:
+            self.unit = "seconds"
+            self.notes.append(f"{self.where} states no unit, and was read as durations in seconds.")
+        else:
+            self.notes.append(
+                f"{self.where} states no unit, so its numbers are taken as counts, such as frames. If they are times, "
+                "name it duration_ms or duration_s."
+            )
 
     def _durations(self, numbers: list[float | str]) -> list[int | str]:
         """Rounded up, so that a bucket always holds its requests."""
@@ -169,9 +226,21 @@ class _Lengths:
             rows = np.flatnonzero(np.array([meaning == reason for meaning in self.meanings])[self.codes] & among)
             if len(rows):
                 cell = self.cells[self.codes[rows[0]]]
-                value = "" if cell is None or type(cell) is _Unusable else str(cell).strip()[:40]
+                value = "" if cell is None or type(cell) is Unusable else str(cell).strip()[:40]
                 found.append(Skipped(str(reason), len(rows), first_number + int(rows[0]), value))
         return found
+
+
+def _row_of_sum(sizes: Ints, are_rounded: bool) -> int | None:
+    """A total that has no label, at the top or near the foot. It would otherwise be the largest bucket."""
+    rows = np.flatnonzero(sizes)
+    if len(rows) <= _FEWEST_SUMMED:
+        return None
+    place = int(sizes[rows].argmax())
+    if 0 < place < len(rows) - _SUMMARY_ROWS:
+        return None
+    summed = sizes[rows[:place] if place else rows[1:]]
+    return int(rows[place]) if abs(sizes[rows[place]] - summed.sum()) <= (len(summed) if are_rounded else 0) else None
 
 
 def _check_usable(skipped: list[Skipped], usable: int, where: str) -> None:

@@ -64,6 +64,10 @@ def _items(text: str) -> list[Any] | None:
     return None if Ellipsis in items else items
 
 
+def is_abridged(cell: Any) -> bool:
+    return isinstance(cell, str) and "..." in cell
+
+
 def shape_of(cell: Any) -> tuple[str, ...]:
     """The sizes in a cell such as [498, 80] or 498,80, or nothing."""
     if isinstance(cell, str) and _COMMA_SHAPE.fullmatch(cell.strip()):

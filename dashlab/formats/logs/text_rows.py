@@ -5,11 +5,12 @@ import io
 import itertools
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
 from dashlab.formats.logs.cells import NEARLY_ALL, TOTALS
+from dashlab.formats.logs.durations import is_duration
 from dashlab.records import limits
 from dashlab.records.errors import InputError
 from dashlab.records.trace import Ints
@@ -34,6 +35,9 @@ def text_rows(data: bytes, name: str) -> tuple[Callable[[], Iterator[list[str]]]
     sample = [line.strip("\r\n") for line in itertools.islice(filter(str.strip, lines()), _SAMPLED_LINES)]
     sample = [line for line in sample if not line.startswith("#")]
     csv.field_size_limit(min(limits.FILE_BYTES.value, 2**31 - 1))  # a cell can hold a whole prompt
+    if b'"' in data and _has_same_tabs(sample) and _has_same_tabs(lines()):
+        # Each line is a whole row. The transcripts in such a file often open a quotation that they do not close.
+        return lambda: (list(map(_unquoted, line.strip("\r\n").split("\t"))) for line in lines()), None
     separator = _separator(sample)
     quick = None if b'"' in data or separator == " " else partial(_plain_column, data, separator or "\x1f")
     if _is_list(sample):
@@ -51,6 +55,15 @@ def text_rows(data: bytes, name: str) -> tuple[Callable[[], Iterator[list[str]]]
             raise InputError(f"{name} has a misplaced quote at or before line {reader.line_num:,}: {error}.") from None
 
     return read, quick
+
+
+def _has_same_tabs(lines: Iterable[str]) -> bool:
+    counts = {line.count("\t") for line in lines if line.strip()}
+    return len(counts) == 1 and counts != {0}
+
+
+def _unquoted(cell: str) -> str:
+    return cell[1:-1].replace('""', '"') if len(cell) > 1 and cell[0] == cell[-1] == '"' else cell
 
 
 def _plain_column(data: bytes, separator: str, position: int, start: int, width: int) -> Coded | None:
@@ -83,6 +96,10 @@ def _widths(sample: list[str], separator: str) -> list[int]:
 
 def _separator(sample: list[str]) -> str | None:
     """The first that splits most lines. None for a single column."""
+    if 2 * sum(map(is_duration, sample)) > len(sample):  # such as 3.2 s
+        return None
+    if len(sample) > 1 and sample[0].isidentifier() and sample[1].startswith(("[", '"[')):  # one column of lists
+        return "," if any(line.startswith('"') for line in sample) else None
     if _is_keyed(sample):
         return " "
     for separator in _SEPARATORS:

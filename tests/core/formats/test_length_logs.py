@@ -162,8 +162,12 @@ def test_a_column_is_found_by_its_accented_name(read, name, encoding):
     assert read(CLEAN.replace("tokens", name).encode(encoding), name).sizes[:, 0].tolist() == TOKENS
 
 
-def test_a_histogram_is_not_taken_for_requests_in_silence(read):
-    assert "looks like a histogram" in read("tokens,count\n128,900\n512,40\n", "tokens").warnings[0]
+def test_a_histogram_stands_for_the_requests_that_it_counts(read):
+    log = read(pd.DataFrame({"tokens": [128, 64, 512], "count": [900, 0, 40]}).to_csv(), "tokens")
+    assert sorted(log.sizes[:, 0]) == [128] * 900 + [512] * 40
+    assert "looks like a histogram" in log.warnings[0]
+    unsure = read("file,tokens,count\na,128,900\nb,512,40\n", "tokens")
+    assert (len(unsure), "each row was counted once" in unsure.doubts[0]) == (2, True)
     assert read("tokens,count\n128,900\n128,40\n", "tokens").warnings == []
 
 

@@ -188,7 +188,7 @@ def test_durations_feed_a_model_at_a_rate_that_is_stated(log_file):
     assert stream(seconds).logged["frames"] == [1420, 135, 709, 200, 1377, 650]
     assert "assumed to be 100 of the model's frames" in stream(seconds).notes[-1]
     assert stream(truncated(at_rate(seconds, 16000), 7)).logged["frames"][:3] == [112_000, 21_600, 112_000]
-    assert stream(milliseconds).logged["frames"] == [4075, 20]
+    assert stream(milliseconds).logged["frames"] == [408, 2]
     assert stream(at_rate(milliseconds, 50)).logged["frames"] == [204, 1]
 
 

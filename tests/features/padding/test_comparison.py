@@ -281,3 +281,17 @@ def test_times_are_measured_on_the_device_with_or_without_predict(first_job, tmp
     timing = first_job("padding", write_log(tmp_path, n=[5, 70]), "--model", "transformer", "--time", *flags)
     assert isinstance(timing, TimePolicies)
     assert (timing.run.device, timing.run.predict) == (device, False)
+
+
+@pytest.mark.parametrize("command", ["buckets", "padding"])
+@pytest.mark.parametrize(
+    ("content", "flags", "doubt"),
+    [
+        ("doc,tokens\na,512\nb,1,024\nc,77\nd,9\n", [], "leaves out 1 row that could not be read"),
+        ("tokens\n512\n512\n512\n", [], "may have been padded already"),
+        ("in_tokens,out_tokens\n5,9\n70,3\n", ["--column", "1,2"], "as the sides of images"),
+    ],
+)
+def test_what_could_change_the_answer_is_in_its_headline(cli, tmp_path, command, content, flags, doubt):
+    (log := tmp_path / "log.csv").write_text(content)
+    assert doubt in cli(command, str(log), *flags)[1].split("\n\n")[0]

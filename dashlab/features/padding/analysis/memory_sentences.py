@@ -40,7 +40,7 @@ def _conditions(comparison: PolicyComparison) -> str:
     log, order = comparison.traffic.log, comparison.model.run.stream.order
     text = f"With full batches of {comparison.settings.batch:,}"
     text += " and the smallest bucket first" if order == "given" else f" in {order} order"
-    if log.parts > 1:
+    if log.unit:
         text += f", at {log.per_second or USUAL_PER_SECOND:,} frames a second"
     return text
 

@@ -6,6 +6,7 @@ from dashlab.features.padding.analysis.buckets import gaps
 from dashlab.features.padding.analysis.policies import Policy, PolicySettings
 from dashlab.features.padding.analysis.traffic import Traffic
 from dashlab.features.padding.records.studies import FlopCost
+from dashlab.records.lengths import LengthLog
 from dashlab.records.plurals import count_of
 
 
@@ -19,6 +20,14 @@ def unit_of(traffic: Traffic) -> str:
 def format_buckets(traffic: Traffic, policy: Policy) -> str:
     listed = ", ".join("×".join(map(str, bucket)) for bucket in traffic.boundaries(policy))
     return f"{listed} {traffic.log.unit}".strip()
+
+
+def headline(sentence: str, log: LengthLog) -> str:
+    """With whatever could change its sense."""
+    parts = [sentence, *log.doubts]
+    if log.is_images and any(re.search("token|len", column, re.IGNORECASE) for column in log.columns):
+        parts.append(f"This takes {' and '.join(log.columns)} as the sides of images. For lengths, name one column.")
+    return " ".join(parts)
 
 
 def policies_sentence(traffic: Traffic, settings: PolicySettings) -> str:

@@ -46,7 +46,7 @@ def buckets(arguments: Namespace) -> None:
             file.write((python if arguments.output.suffix == ".py" else json.dumps(result, indent=2) + "\n").encode())
     log = traffic.log
     lines = [f"{log.name}: {' × '.join(log.columns)}, {count_of(len(log), 'request')}"]
-    lines += [say.plan_sentence(traffic, policy), "", f"  {say.format_buckets(traffic, policy)}"]
+    lines += [say.headline(say.plan_sentence(traffic, policy), log), "", f"  {say.format_buckets(traffic, policy)}"]
     print_result(result, [*lines, "", "Computed from the log."], arguments.json)
 
 
@@ -82,6 +82,7 @@ def padding(arguments: Namespace) -> None:
         "provenance": report.provenance,
         "warnings": report.warnings + [f"{name}: {error}" for name, error in report.errors.items()],
     }
+    report.headlines[0] = say.headline(report.headlines[0], traffic.log)
     lines = [*report.headlines, "", *_column_lines(report.columns), "", *report.notes]
     print_result(result, lines, arguments.json)
 

@@ -1,18 +1,20 @@
 """The flags of the commands about padding, and the requests and settings that they describe."""
 
+import sys
 from argparse import ArgumentParser, Namespace
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
 from dashlab.cli import flags
+from dashlab.cli.overwriting import check_not_output
 from dashlab.cli.waiting import finish
 from dashlab.features.padding.analysis.buckets import as_length, parse_boundaries
 from dashlab.features.padding.analysis.comparison import PolicyComparison, compare, feed_model
 from dashlab.features.padding.analysis.policies import PolicySettings
 from dashlab.features.padding.analysis.policy_streams import flops_job, padded_columns
 from dashlab.features.padding.records.alignment import USUAL_SIZES
-from dashlab.formats.logs.files import FORMATS
+from dashlab.formats.logs.files import FORMATS, reading
 from dashlab.formats.logs.lengths import LogFile
 from dashlab.jobs.validation import resolve_path
 from dashlab.records.errors import InputError
@@ -46,7 +48,7 @@ def _add_plan(parser: ArgumentParser) -> None:
 
 
 def add_buckets(parser: ArgumentParser) -> None:
-    parser.add_argument("log", help=FORMATS)
+    parser.add_argument("log", help=f"{FORMATS}; - reads standard input")
     _add_plan(parser)
     parser.add_argument(
         "-o", "--output", type=Path, metavar="FILE", help="save as JSON, or as Python if it ends in .py"
@@ -119,13 +121,24 @@ def _given_settings(arguments: Namespace, of_time: bool) -> dict[str, Any]:
 def _log(arguments: Namespace) -> LengthLog | None:
     if not arguments.log:
         return _shape_log(arguments)
-    file = LogFile(Path(resolve_path(arguments.log)))
+    file = _log_file(arguments.log)
     columns = [part for text in arguments.column for part in ([text] if text in file.layout.names else text.split(","))]
     if len(columns) > 2:
         raise InputError("Name one column of lengths, or two for the sides of images.")
     if not columns and not file.layout.likely():
         raise InputError(f"{file.which_column()} Name it with --column.")
     return file.read(columns)
+
+
+def _log_file(text: str) -> LogFile:
+    if text == "-":
+        check_not_output(["/dev/stdin"])
+        return LogFile(Path("standard input"), sys.stdin.buffer)
+    with reading(text):
+        if Path(text).is_fifo():  # such as <(zcat *.gz), or /dev/stdin
+            with Path(text).open("rb") as pipe:
+                return LogFile(Path("the pipe"), pipe)
+    return LogFile(Path(resolve_path(text)))
 
 
 def _shape_log(arguments: Namespace) -> LengthLog | None:

@@ -75,7 +75,7 @@ def padding_controls() -> PaddingChoice | None:
         per_second = None
         if log and log.unit:
             rate = "How many of the model's frames or samples a second is. It sets the FLOPs, the memory and the time."
-            per_second = _number(left, "Frames a second", None, rate, str(USUAL_PER_SECOND) if log.parts > 1 else None)
+            per_second = _number(left, "Frames a second", None, rate, str(USUAL_PER_SECOND))
         log_path_input("page")
 
     st.session_state.comparison = comparison = compare(

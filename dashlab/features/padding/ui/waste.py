@@ -31,7 +31,7 @@ def show_heading(header: Any, sentence: str, badges: Sequence[Badge], choice: Pa
         if choice:
             st.space("stretch")
             log_actions(choice)
-    if choice and (warnings := choice.traffic.log.warnings):
+    if choice and (warnings := [text for text in choice.traffic.log.warnings if text not in sentence]):
         header.warning(escape(" ".join(warnings)))  # in one box, so that the picture stays on the screen
 
 
@@ -48,7 +48,7 @@ def show_waste_heading(header: Any, sentence: str, choice: PaddingChoice, more: 
     if cost and choice.model:
         model = choice.model.run.model.rpartition("/")[2][:24]
         badges.append((f"FLOPs computed for {model}", "blue", say.cost_sentence(cost, log.is_images)))
-    show_heading(header, sentence, [*badges[: 1 if more else None], *more], choice)
+    show_heading(header, say.headline(sentence, log), [*badges[: 1 if more else None], *more], choice)
 
 
 def show_list_warnings(choice: PaddingChoice) -> None:
