@@ -124,7 +124,7 @@ def failure_sentence(figures: FailureFigures) -> str:
         least = "" if figures.need_is_whole else "at least "
         return (
             f"The run needs {least}{size(figures.needs_bytes)}, so it is {least}{size(figures.lacks_bytes)} short. "
-            f"{text} That was only the first request to fail."
+            f"{text} That was the first request to fail."
         )
     if not figures.short_by_bytes:
         return f"{text} The device had room, so a memory fraction or the driver itself refused it."

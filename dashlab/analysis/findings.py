@@ -72,6 +72,7 @@ def headline(analysed: AnalysedRun) -> str:
     else:
         sentences = [
             _need_and_reserve(analysed),
+            pile_sentence(analysed) if analysed.run.was_cut_short else "",
             _setup_peak(analysed),
             caught_sentence(analysed.run) or retries_sentence(analysed),
         ]

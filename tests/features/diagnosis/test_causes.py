@@ -8,11 +8,14 @@ import pytest
 from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.findings import headline
 from dashlab.analysis.opening.export import as_snapshot, snapshot_bytes
-from dashlab.analysis.opening.files import open_file, open_snapshot
+from dashlab.analysis.opening.files import open_file, open_snapshot, with_allocator
 from dashlab.analysis.owners import source_line
 from dashlab.features.diagnosis.analysis.advice import advise
+from dashlab.features.diagnosis.analysis.comparing import comparison_notes, fix_verdict
+from dashlab.features.diagnosis.analysis.side_by_side import compare
 from dashlab.features.diagnosis.formats import read_oom
 from dashlab.records.sizes import KIB, MIB
+from dashlab.records.tasks import no_progress
 from dashlab.records.trace import Category, Frame, Interned, ints
 from tests.features.diagnosis.test_oom_verdicts import advice, error, explain
 from tests.support.builders import one_a_step, run_of
@@ -63,15 +66,23 @@ def test_skipped_batches_lead_the_headline_and_the_advice():
     assert text.startswith("The model ran out of memory 3 times")
     assert report.verdict.startswith("The model ran out of memory 3 times")
     assert "little is wasted" not in text
+    analysed, comparison = AnalysedRun(run), compare(run, [run.own_choice], False, no_progress)
+    assert any("ran out of memory 3 times" in note for note in comparison_notes(analysed, comparison))
+    crashed = AnalysedRun(snapshot_of(skipped, [FORWARD] * 2, capacity_bytes=100 * MIB))
+    assert crashed.fails
+    assert fix_verdict(crashed, analysed)[0] is None
 
 
 def test_a_leak_that_ends_in_a_failure_is_named_before_a_smaller_batch():
     events = [event for step in range(11) for event in (("step", {}), ("alloc", step, 20 * MIB))]
-    text, report = verdicts(snapshot_of(events, [FORWARD] * 11, capacity_bytes=200 * MIB))
+    text, report = verdicts(run := snapshot_of(events, [FORWARD] * 11, capacity_bytes=200 * MIB))
     assert text.startswith("Out of memory in step 11")
     assert "pile up by 20 MiB a step" in text
     assert report.verdict.startswith("Live tensors pile up by 20 MiB a step")
     assert "pile up" in report.remedies[0]
+    larger = replace(run.own_choice, capacity_bytes=900 * MIB)
+    assert "pile up" in headline(AnalysedRun(with_allocator(run, larger)))
+    assert "only delays the failure" in advise(run, larger).verdict
 
 
 @pytest.mark.parametrize(

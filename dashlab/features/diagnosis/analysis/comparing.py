@@ -1,6 +1,7 @@
 """Words for runs and replays that stand side by side."""
 
 from dashlab.analysis.analysed_run import AnalysedRun
+from dashlab.analysis.caveats.caught_failures import lost_work_sentence
 from dashlab.analysis.failure import need_sentence, spare_room
 from dashlab.analysis.findings import when
 from dashlab.analysis.summary import NO_LIMIT_NO_TEST, RECORDING_ENDS
@@ -81,6 +82,8 @@ def comparison_notes(analysed: AnalysedRun, comparison: Comparison) -> list[str]
     notes = [TEACHING_ALLOCATORS]
     if not analysed.has_history:
         return [*notes, "With no history, a replay only packs the live tensors anew: it says nothing of the peak."]
+    if lost_work := lost_work_sentence(run):
+        notes.append(f"{lost_work} No row counts such a failure, or shows that it is fixed.")
     capacity = outcomes[0].settings.capacity_bytes
     if capacity is None and (run.was_cut_short or analysed.fails):
         notes.append("With no limit on memory nothing can fail, so no row shows that the failure is fixed.")
@@ -104,6 +107,8 @@ def fix_verdict(before: AnalysedRun, after: AnalysedRun) -> tuple[bool | None, s
             return False, f"Worse: it now runs out of memory, {place}. {need}".rstrip()
         earlier = when(before.trace, before.failed_moment)
         return False, f"Not fixed: it still runs out of memory, {place}. Before, it did {earlier}. {need}".rstrip()
+    if lost_work := lost_work_sentence(after.run):
+        return None, f"No verdict: this run left out some work. {lost_work}"
     if before.fails:
         return _without_the_failure(before, after)
     saved = old.peak_reserved_bytes - new.peak_reserved_bytes

@@ -28,15 +28,15 @@ _SMALL_SAVING_SHARE = 0.05
 def verdict(original: Run, current: AnalysedRun, advice: list[Advice], tried: int, restart_passes: bool) -> str:
     if not current.has_history:
         return "With no history, the peak is unknown and no change can be tested."
+    opening = _at_this_capacity(original, current)
+    if (current.fails or original.was_cut_short) and (pile := pile_sentence(current)):
+        opening += f"{pile} If that goes on, a setting, a smaller batch or a larger card only delays the failure. "
     if current.fails:
-        text = _after_a_failure(current, advice, tried, restart_passes)
-        if pile := pile_sentence(current):
-            text = f"{pile} If that goes on, any setting or smaller batch only delays the failure. {text}"
-        return _at_this_capacity(original, current) + text
+        return opening + _after_a_failure(current, advice, tried, restart_passes)
     if lost_work := lost_work_sentence(current.run):
         untested = "The rest of that pass is unknown, so no change is tested against it. A smaller batch may fit."
         return f"{lost_work} {untested} For the work that was done: {_with_no_failure(current, advice, tried)}"
-    return _at_this_capacity(original, current) + _with_no_failure(current, advice, tried)
+    return opening + _with_no_failure(current, advice, tried)
 
 
 def _at_this_capacity(original: Run, current: AnalysedRun) -> str:
