@@ -5,6 +5,8 @@ import os
 import signal
 from typing import NoReturn
 
+import torch
+
 from dashlab.engine.prediction.predictor import Predictor
 from dashlab.engine.recording.resident import resident_bytes
 from dashlab.engine.running.stepper import open_model
@@ -52,6 +54,7 @@ def _report_peak_bytes(spec: Record, writer: int, room_bytes: int) -> NoReturn:
         peak_bytes = max(peak_bytes, live_bytes)
 
     try:
+        torch.set_num_threads(1)  # OpenMP would wait for ever for the parent's threads, which a fork does not have
         signal.alarm(_MOST_SECONDS)
         model, shapes = open_model(spec)
         largest = max(shapes, key=lambda shape: math.prod(shape.values()))
