@@ -82,8 +82,10 @@ def _controls(analysed: AnalysedRun) -> None:
             "Peak": (analysed.peak_moment, "The moment with most bytes requested"),
             "Worst": (analysed.worst_moment, "The moment with most bytes stranded"),
         }
-        if len(analysed.failure_moments):
-            jumps["Failure"] = (int(analysed.failure_moments[0]), "The first request that ran out of memory")
+        if analysed.failed_moment is not None:
+            jumps["Failure"] = (analysed.failed_moment, "The first failed request that the program did not catch")
+        elif len(analysed.failure_moments):
+            jumps["Failure"] = (int(analysed.failure_moments[0]), "The first failed request, which the program caught")
         for label, (moment, meaning) in jumps.items():
             st.button(label, key=f"jump:{label}", help=meaning, on_click=go_to, args=[moment], size="small")
         st.space("xsmall")

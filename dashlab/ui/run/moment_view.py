@@ -21,8 +21,7 @@ session = st.session_state
 
 def reset_for(analysed: AnalysedRun) -> None:
     if is_new(analysed, "blocks"):
-        failures = analysed.failure_moments
-        show(int(failures[0]) if len(failures) else analysed.peak_moment)
+        show(analysed.peak_moment if analysed.failed_moment is None else analysed.failed_moment)
 
 
 def show(moment: int, row: int | None = None, window: tuple[int, int] | None = None) -> None:
