@@ -81,8 +81,9 @@ def strides(arguments: argparse.Namespace) -> None:
 
 
 def _link_keys(link: LinkResult) -> dict[str, Any]:
-    names = ("text", "copied", "copied_bytes", "storage_bytes", "used_bytes", "overlaps")
-    return asdict(link.layout) | {name: getattr(link, name) for name in names}
+    names = ("text", "copied", "copied_bytes", "storage_bytes", "used_bytes", "overlaps", "computed")
+    parts = {"parts": link.parts and asdict(link.parts)}
+    return asdict(link.layout) | {name: getattr(link, name) for name in names} | parts
 
 
 def _link_table(report: ChainReport) -> list[str]:
@@ -119,7 +120,7 @@ def add_survey(parser: argparse.ArgumentParser) -> None:
 
 
 def copies(arguments: argparse.Namespace) -> None:
-    """Find the copies that a model makes only to change a layout, and the operators that made those layouts."""
+    """Find the copies that a model makes only to change a layout or to repeat a tensor, and what caused them."""
     run = flags.model_spec(arguments)
     shapes = sorted(run.stream.shapes(), key=lambda shape: math.prod(shape.values()))
     against = shapes[0] if shapes[0] != shapes[-1] else None

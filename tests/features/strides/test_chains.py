@@ -3,25 +3,28 @@
 import itertools
 import math
 import warnings
+from dataclasses import replace
 
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from dashlab.features.strides.analysis.window import indices
 from dashlab.features.strides.engine import links
 from dashlab.features.strides.engine.playground import run_chain
-from dashlab.features.strides.formats.chain import METHODS, parse_chain
+from dashlab.features.strides.formats.chain import parse_chain
+from dashlab.features.strides.formats.chain_links import METHODS, SORTS, SPLITS, every_link, write_chain
 from dashlab.features.strides.records.chains import Chain, RunChain
+from dashlab.records.errors import InputError
 
 SIZES = st.sampled_from([0, 1, 1, 1, 2, 2, 2, 2, 3, 3, 3, 4, 4, 6])
-OPERATIONS = [*METHODS, "T", "index", "index", "view", "view", "permute", "transpose"]
+OPERATIONS = [*METHODS, "T", "mT", *["index", "mask", "operator", "view", "permute", "transpose"] * 4]
 
 
-def evaluate(expression, x):
+def evaluate(expression, x, **names):
     with warnings.catch_warnings(action="ignore"):
-        return eval(expression, {"x": x, "torch": torch})
+        return eval(expression, {"x": x, "torch": torch} | names)
 
 
 def numbered(chain):
@@ -32,8 +35,8 @@ def numbered(chain):
     return x
 
 
-def draw_link(draw, shape):
-    """Mostly valid for the shape."""
+def draw_link(draw, shape, so_far):
+    """Mostly valid for the shape. The text has `{}` for its input, which is `so_far`."""
     rank, small = len(shape), st.integers(0, 3)
     dim = st.integers(-max(rank, 1), max(rank, 1) - 1)
 
@@ -49,7 +52,15 @@ def draw_link(draw, shape):
     name = draw(st.sampled_from(OPERATIONS))
     if name == "index":
         items = st.sampled_from([":", ":", "::2", "1:", ":1", "-2:", "1:1", "0", "-1", "None", "...", "[1, 0]", "[-3]"])
-        return f"[{', '.join(draw(st.lists(items, min_size=1, max_size=max(rank, 1))))}]"
+        return f"{{}}[{', '.join(draw(st.lists(items, min_size=1, max_size=max(rank, 1))))}]"
+    other = so_far if len(so_far) < 40 else "x"
+    mask = f"{other} % 3 > {draw(small)}"
+    if name == "mask":
+        return f"{{}}[{draw(st.sampled_from([mask, f'({mask}).any(-1)', f':, ({mask})[0]', '[True, False]']))}]"
+    if name == "operator":
+        forms = ["{} > 2", "3 >= {}", "{} != 1.5", "-{}", "~{}", "-2 * {}", "7 - {}", "{} // 2", "{} / 4"]
+        forms += [f"{{}} == {other}", f"{{}} & ({mask})", f"torch.where({{}}, {other}, 0)", "{} + x"]
+        return f"({draw(st.sampled_from(forms))})"
     formats = ["", "", "memory_format=torch.contiguous_format", "memory_format=torch.channels_last"]
     arguments = {
         "view": target,
@@ -71,8 +82,28 @@ def draw_link(draw, shape):
         "contiguous": lambda: draw(st.sampled_from(formats)),
         "clone": lambda: draw(st.sampled_from(formats)),
         "to": lambda: draw(st.sampled_from(["torch.float32", "torch.float64", "torch.int32", *formats[2:]])),
+        "broadcast_to": lambda: (2, *shape),
+        "split": lambda: f"{draw(small)}, dim={draw(dim)}",
+        "split_with_sizes": lambda: f"[1, {shape[0] - 1 if shape else 1}]",
+        "tile": lambda: (draw(small),),
+        "rot90": lambda: draw(small),
+        "masked_select": lambda: mask,
+        "masked_fill": lambda: f"{mask}, -1",
+        "where": lambda: f"{mask}, {draw(small)}",
     }
-    return ".T" if name == "T" else f".{name}({arguments.get(name, str)()})"
+    for names, written in [
+        ("swapaxes swapdims movedim moveaxis", arguments["transpose"]),
+        ("chunk tensor_split roll repeat_interleave topk", lambda: f"{draw(small)}, {draw(dim)}"),
+        ("hsplit vsplit dsplit eq ne lt le gt ge tril triu", lambda: draw(small)),
+        ("unbind sort any all", lambda: draw(dim)),
+        (
+            "view_as reshape_as expand_as logical_and logical_or logical_xor",
+            lambda: draw(st.sampled_from(["x", other])),
+        ),
+    ]:
+        arguments |= dict.fromkeys(names.split(), written)
+    part = f"[{draw(st.integers(-1, 1))}]" if name in SPLITS + SORTS else ""
+    return f"{{}}.{name}" if name in ("T", "mT") else f"{{}}.{name}({arguments.get(name, str)()}){part}"
 
 
 @st.composite
@@ -80,16 +111,25 @@ def chains(draw):
     """A chain, the tensors that torch makes for it, and whether it then fails."""
     size = tuple(draw(st.lists(SIZES, min_size=1, max_size=5)))
     memory_format = draw(st.sampled_from(["contiguous", "channels_last"])) if len(size) > 3 else "contiguous"
-    tensors, text = [numbered(Chain("x", size, memory_format=memory_format))], "x"
+    chain = Chain("x", size, memory_format=memory_format)
+    tensors = [numbered(chain)]
     for _ in range(draw(st.integers(1, 6))):
-        text += (link := draw_link(draw, tensors[-1].shape))
+        link = draw_link(draw, tensors[-1].shape, chain.expression)
+        longer = replace(chain, expression=link.format(chain.expression))
         try:
-            tensors.append(evaluate(f"x{link}", tensors[-1]))
-        except (RuntimeError, IndexError, ValueError):
-            return Chain(text, size, memory_format=memory_format), tensors, True
+            parse_chain(longer)
+        except InputError as error:
+            if "the limit is" in str(error):
+                break
+            raise
+        chain = longer
+        try:
+            tensors.append(evaluate(link.format("given"), tensors[0], given=tensors[-1]))
+        except (RuntimeError, IndexError, TypeError, ValueError):
+            return chain, tensors, True
         if tensors[-1].dim() > 8:
             break
-    return Chain(text, size, memory_format=memory_format), tensors, False
+    return chain, tensors, False
 
 
 def check_layouts(report, tensors, fails):
@@ -108,7 +148,8 @@ def check_layouts(report, tensors, fails):
         assert link.storage_bytes == tensor.untyped_storage().nbytes()
         if tensor.numel():
             assert link.copied == (tensor.untyped_storage().data_ptr() != before.untyped_storage().data_ptr())
-        assert link.copied_bytes == tensor.nbytes * link.copied
+        if not (link.parts and link.computed):
+            assert link.copied_bytes == tensor.nbytes * link.copied
 
 
 @settings(max_examples=300, derandomize=True, deadline=None)
@@ -117,17 +158,24 @@ def test_a_random_chain_agrees_with_torch_and_its_picture_with_the_elements(case
     chain, tensors, fails = case
     report = run_chain(RunChain(chain, window_at=(1, 2)))
     check_layouts(report, tensors, fails)
+    assert parse_chain(replace(chain, expression=write_chain(parse_chain(chain)))) == parse_chain(chain)
     for link, tensor in zip(report.links, tensors, strict=True):
         held = dict(zip(link.window.addresses, link.window.held, strict=True))
         drawn = list(indices(link.window))
         assert bool(drawn) == bool(tensor.numel())
-        assert [held[link.layout.address(index)] for index in drawn] == [tensor[index].item() for index in drawn]
+        addresses, values = list(map(link.layout.address, drawn)), [tensor[index].item() for index in drawn]
+        if link.window.values is not None:
+            texts = dict(zip(link.window.addresses, link.window.values, strict=True))
+            shown = [float({"T": 1, "F": 0}.get(texts[address], texts[address])) for address in addresses]
+            assert shown == pytest.approx(list(map(float, values)), rel=0.01)
+        elif not any(each.layout.dtype in ("bool", "bfloat16") for each in report.links):  # too narrow for a number
+            assert [held[address] for address in addresses] == values
         every = torch.arange(link.storage_bytes).as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
         distinct = len(every.unique())
         assert (link.used_bytes, link.overlaps) == (distinct * tensor.element_size(), distinct < tensor.numel())
     for effect in report.size_effects:
-        *before, link = (link.text for link in parse_chain(effect.chain)[: effect.link])
-        given = evaluate("x" + "".join(before), numbered(effect.chain))
+        *before, last = parse_chain(effect.chain)[: effect.link]
+        given, link = evaluate(write_chain(before), numbered(effect.chain)), last.text
         if effect.outcome == "fails":
             with pytest.raises(RuntimeError, match="not compatible"):
                 evaluate(f"x{link}", given)
@@ -141,6 +189,7 @@ def test_a_random_chain_agrees_with_torch_and_its_picture_with_the_elements(case
 @given(chains())
 def test_a_chain_too_large_to_make_agrees_with_torch_too(case):
     chain, tensors, fails = case
+    assume(not any(link.selects_by_mask for link in every_link(parse_chain(chain))))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(links, "MOST_REAL_ELEMENTS", -1)
         report = run_chain(RunChain(chain))

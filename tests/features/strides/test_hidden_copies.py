@@ -86,10 +86,67 @@ def test_a_copy_has_its_bytes_its_line_and_the_operator_that_made_the_layout(mod
     assert in_playground(copy).links[-1].copied_bytes == copied
 
 
+REARRANGING = [
+    "x.repeat_interleave(3, dim=1)",
+    "torch.repeat_interleave(x, 1, 0)",
+    "x.transpose(1, 2).repeat_interleave(2)",
+    "x.repeat(1, 2, 1, 1)",
+    "x.transpose(1, 2).tile(3)",
+    "torch.cat([x] * 3, 1)",
+    "torch.stack([x, x], 2)",
+    "torch.cat([x[..., ::2], x[..., 1::2]], 1)",
+    "x.flip(1, 2)",
+    "x.roll(1, 1)",
+    "x.roll((1, 2), (2, 3))",
+    "x.transpose(1, 2).roll(1)",
+    "x.rot90(1, (2, 3))",
+    "F.pixel_shuffle(x, 2)",
+    "F.pixel_unshuffle(x.transpose(2, 3), 2)",
+    "F.channel_shuffle(x, 2)",
+    "torch.empty(2, 6, 4, 8).copy_(x.transpose(1, 2))",
+]
+
+
+@pytest.mark.parametrize("mode", [{}, {"predict": True}], ids=["real", "predicted"])
+@pytest.mark.parametrize("context", ["no_grad", "inference_mode"])
+def test_an_operator_that_only_repeats_or_reorders_copies_what_torch_allocates(model, mode, context):
+    body = f"with torch.{context}():\n" + "".join(f"    y = {line}\n" for line in REARRANGING) + "return y"
+    copies = find_copies(FindCopies(Record(model(body, "torch.ones(2, 4, 6, 8)"), **mode))).at.copies
+    x, allocated, found = torch.ones(2, 4, 6, 8), {}, {}
+    for number, line in enumerate(REARRANGING, FIRST_LINE + 1):
+        with profile(profile_memory=True) as profiler:
+            eval(line, {"x": x, "torch": torch, "F": torch.nn.functional})
+        sizes = [event.nbytes() for event in profiler.profiler.kineto_results.events() if event.name() == "[memory]"]
+        allocated[line] = sum(size for size in sizes if size >= x.nbytes)  # the smaller ones hold indices
+        found[line] = sum(copy.bytes for copy in copies if copy.line == number)
+    if mode:  # it runs no kernel, so it misses the copy that each of these makes of its input
+        allocated |= dict.fromkeys(["x.transpose(1, 2).roll(1)", "F.pixel_unshuffle(x.transpose(2, 3), 2)"], x.nbytes)
+    assert found == allocated
+    for copy in copies:
+        assert in_playground(copy).failure is None
+
+
+@pytest.mark.parametrize("counts", ["4", "torch.tensor([4, 4])", "torch.tensor(4)"])
+def test_repeating_the_heads_of_keys_and_values_is_the_same_copy_however_it_is_written(model, counts):
+    body = (
+        f"k = x[:, :, None].expand(2, 2, 4, 5, 8).reshape(2, 8, 5, 8)\nreturn k, x.repeat_interleave({counts}, dim=1)"
+    )
+    expanded, repeated = search(model(body, "torch.ones(2, 2, 5, 8)")).at.copies[:2]
+    assert (repeated.op, repeated.line, repeated.bytes) == ("aten::repeat_interleave", FIRST_LINE + 1, expanded.bytes)
+    assert "stores the same elements again" in repeated.reason
+    assert in_playground(repeated).copied_bytes == (2560 if counts == "4" else 0)
+
+
+def test_unfolding_an_image_copies_its_patches(model):
+    (copy,) = search(model("return F.unfold(x, 3)", "torch.ones(2, 4, 6, 8)")).at.copies
+    assert copy.bytes == torch.nn.functional.unfold(torch.ones(2, 4, 6, 8), 3).nbytes
+
+
 def test_copies_that_make_data_or_keep_the_layout_are_not_listed(model):
     body = (
-        "return (x.contiguous(), x.t().clone(), x.t().double(), x.repeat(2, 1), x.repeat_interleave(2, 0), x.t() @ x,\n"
-        "    torch.cat([x.t(), x.t()]), self.linear(x.t()), x.t().reshape(3, 4, 8))"
+        "return (x.contiguous(), x.t().clone(), x.t().double(), x[[0, 2]], F.pad(x, (1, 1)), x.t() @ x,\n"
+        "    torch.cat([x.t(), -x.t()]), torch.ones(2, 12, 8)[0].copy_(x.t()),\n"
+        "    self.linear(x.t()), x.t().reshape(3, 4, 8))"
     )
     assert search(model(body, "torch.ones(8, 12)", "self.linear = nn.Linear(8, 8)")).at.copies == []
 

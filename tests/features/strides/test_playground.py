@@ -1,6 +1,7 @@
 """What the playground refuses, explains and draws, and what it says a layout costs."""
 
 import json
+import re
 from dataclasses import replace
 
 import plotly.graph_objects as go
@@ -32,15 +33,23 @@ def run(expression, size, **more):
         ("x.sum()", "sum is not allowed"),
         ("x.resize_(2, 6).t()", "resize_ is not allowed"),
         ("x.__class__", "__class__ is not allowed"),
-        ("torch.flip(x, [0])", "torch.flip is not allowed"),
+        ("torch.save(x, [0])", "torch.save is not allowed"),
         ("y.t()", "The name y is not allowed"),
-        ("x + 1", r"x \+ 1 is not allowed"),
+        ("x @ x", "x @ x is not allowed"),
+        ("x.chunk(2).t()", r"several tensors. Choose one, as in .chunk\(2\)\[0\]"),
+        ("x == x.unbind()", "several tensors"),
+        ("x.chunk(2)[:1]", "by its number"),
+        ("x.split([1] * 10**12)", "at most 1,000 numbers"),
+        ("x[x > 0] = 1", "Writing into a tensor"),
+        ("x > x.mean()", "mean is not allowed"),
+        ("x.repeat(x)", "x is not allowed"),
+        ("x" + " + x.T" * 13, "the limit is 24"),
         ("x.view(batch, -1)", "The name batch is not allowed"),
         ("x.view(max(x), -1)", "max is not allowed"),
         ("x.view(x.size(0) / 2, -1)", "divide with //"),
         ("x.view(x.shape + 1)", "x.shape is not allowed"),
         ("x.view(2**62 + 1)", "too large"),
-        ("x == x", "x == x is not allowed"),
+        ("1 < x < 5", "Combine masks with &"),
         ("x.to(torch.load)", "torch.load is not allowed"),
         ("x.to('cuda')", "'cuda' is not allowed"),
         ("x.to(0)", "device is not allowed"),
@@ -81,6 +90,84 @@ def test_sizes_may_be_written_as_in_a_model():
 )
 def test_a_line_may_be_pasted_from_a_model(line):
     assert run(line, (3, 4, 6)).links[-1].layout.shape == (3, 4, 2, 3)
+
+
+@pytest.mark.parametrize(
+    ("expression", "part", "count"),
+    [
+        ("x.split(2, dim=1)", 0, 3),
+        ("q, k, v = x.t().chunk(3)", 0, 3),
+        ("torch.split(x, split_size_or_sections=[2] * 3, dim=-1)[-1]", 2, 3),
+        ("torch.unbind(x.t())[4]", 4, 6),
+        ("x.tensor_split([1, 4], 1)[1]", 1, 3),
+        ("x.topk(2).indices", 1, 2),
+    ],
+)
+def test_every_part_of_a_split_is_torchs(expression, part, count):
+    link = run(expression, (4, 6)).links[-1]
+    whole = re.sub(r"^q.* = |\[-?\d\]$|\.indices$", "", expression)
+    tensors = eval(whole, {"x": torch.ones(4, 6), "torch": torch})
+    assert (link.parts.chosen, link.parts.count, link.layout) == (part, count, layout_of(tensors[part]))
+    assert link.parts.layouts == list(map(layout_of, tensors))
+    assert link.copied_bytes == (sum(tensor.nbytes for tensor in tensors) if "topk" in expression else 0)
+    assert f"[{count - 1}] is " in sentences.link_notes(link)[0]
+
+
+def test_a_comparison_keeps_the_order_that_makes_a_view_fail():
+    report = run("(x.t() > 9).view(-1)", (4, 6))
+    assert "computes 24 B of bool into a new storage, with the strides (1, 6)" in sentences.link_sentence(report, 2)
+    assert report.links[2].window.values == ["F"] * 10 + ["T"] * 14
+    assert "because .t() put the dimensions out of order" in sentences.failure_sentence(report)
+    assert report.failure.fixes[0].expression == "(x.t() > 9).reshape(-1)"
+    assert all(run(fix.expression, (4, 6)).failure is None for fix in report.failure.fixes)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "x[(x > 3) & ~(x % 2 == 0)]",
+        "x.t()[x[0] >= 4, 1:]",
+        "x[x > 5][x[x > 5] % 2 == 1]",
+        "x[torch.tensor([True, False, True, True])]",
+        "x.t().masked_select(x[:, 0] != 6)",
+    ],
+)
+def test_a_mask_selects_what_torch_selects(expression):
+    link = run(expression, (4, 6)).links[-1]
+    selected = eval(expression, {"x": torch.arange(24.0).view(4, 6), "torch": torch})
+    assert (link.layout, link.copied_bytes) == (layout_of(selected), selected.nbytes)
+    assert [link.window.held[link.layout.address(index)] for index in indices(link.window)] == selected.ravel().tolist()
+
+
+@pytest.mark.parametrize(
+    ("expression", "shape"),
+    [
+        ("x.expand(10**10, 4, 6) > 0", (10**10, 4, 6)),
+        ("x.expand(10**10, 4, 6).topk(1, 0).values", (1, 4, 6)),
+        ("x.expand(10**10, 4, 6)[:, x > 20]", (10**10, 3)),
+        ("x.expand(10**10, 4, 6).masked_select(x < 0)", (0,)),
+        ("x[:0, :1].expand(0, 10**12).sort().values", (0, 10**12)),
+        ("x.view_as(x.repeat(10**10, 1)[:4])", (4, 6)),
+    ],
+)
+def test_what_would_take_much_memory_on_the_way_runs_without_data(expression, shape):
+    report = run(expression, (4, 6))
+    assert (report.links[-1].layout.shape, "meta" in report.provenance) == (shape, True)
+
+
+@pytest.mark.parametrize(
+    ("expression", "cause"),
+    [
+        ("x.unbind()", "asks for 1,000,000 tensors"),
+        ("x.split(dim=1, split_size=2)[0]", "asks for 500,000 tensors"),
+        ("x[:0].chunk(10**9)", "asks for 1,000,000,000 tensors"),
+        ("x.hsplit(sections=10**6)", "asks for 1,000,000 tensors"),
+        ("x[x > 0]", "too large to make here"),
+    ],
+)
+def test_too_many_parts_and_too_large_a_mask_are_refused(expression, cause):
+    with pytest.raises(InputError, match=cause):
+        run(expression, (10**6, 10**6))
 
 
 def test_surprises_are_explained():
@@ -171,8 +258,8 @@ def test_the_picture_has_each_element_once_with_the_number_and_colour_of_its_sto
         assert max(bars.x, default=0) <= link.window.columns
         assert [cell.address for cell in grid_cells(link)] == list(map(link.layout.address, indices(link.window)))
         drawn = set(zip(bars.customdata, numbers.text, bars.marker.color, strict=True))
-        assert sorted((at, int(number)) for at, number, _ in drawn) == list(
-            zip(link.window.addresses, link.window.held, strict=True)
+        assert sorted((at, number) for at, number, _ in drawn) == list(
+            zip(link.window.addresses, link.window.values or map(str, link.window.held), strict=True)
         )
 
 

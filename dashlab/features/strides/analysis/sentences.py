@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from dashlab.features.strides.records.chains import ChainReport, Fix, Layout, LinkResult, SizeEffect, Sizes
+from dashlab.records.plurals import count_of
 from dashlab.records.sizes import format_size
 
 _MOSTLY_IDLE = 0.25  # the share of its storage below which a view is said to keep it alive
@@ -55,7 +56,10 @@ def link_facts(link: LinkResult) -> dict[str, str]:
 
 def _made_by(link: LinkResult) -> str:
     if link.copied:
-        return f"a copy of {format_size(link.copied_bytes)}"
+        size = format_size(link.copied_bytes)
+        return f"computing {size}" if link.computed else f"a copy of {size}"
+    if link.parts:
+        return f"a view, one of {link.parts.count:,}"
     return "" if link.text == "x" else "a view"
 
 
@@ -64,6 +68,16 @@ def link_sentence(report: ChainReport, number: int) -> str:
     if not number:
         return f"x lies in one flat storage of {format_size(link.storage_bytes)}, as {describe_layout(layout)}."
     given = report.links[number - 1]
+    if link.computed and link.parts:
+        return f"{link.text} computes values and their indices, {format_size(link.copied_bytes)} in two new storages."
+    if link.computed:
+        order = "which is contiguous" if layout.contiguous else f"with the strides {format_tuple(layout.stride)}"
+        return f"{link.text} computes {format_size(link.copied_bytes)} of {layout.dtype} into a new storage, {order}."
+    if link.parts:
+        return (
+            f"{link.text} copies nothing: it gives {count_of(link.parts.count, 'view')} of the same storage, "
+            f"and [{link.parts.chosen}] is {_describe_part(layout)}."
+        )
     if link.copied:
         why = "" if link.cause is None else f", because {_cause_text(report, link.cause)}"
         return f"{link.text} copies {format_size(link.copied_bytes)} into a new storage{why}."
@@ -87,6 +101,11 @@ def link_sentence(report: ChainReport, number: int) -> str:
 
 def link_notes(link: LinkResult) -> list[str]:
     notes = []
+    if link.parts and link.parts.count > 1:
+        listed = [f"[{number}] is {_describe_part(part)}." for number, part in enumerate(link.parts.layouts)]
+        if more := link.parts.count - len(listed):
+            listed.append(f"There are {more:,} more.")
+        notes.append(f"{' '.join(listed)} A number in square brackets after the call chooses one.")
     if _keeps_idle_storage(link):
         stored, advice = format_size(link.storage_bytes), "Keep a clone() instead"
         if link.layout.contiguous:
@@ -103,6 +122,10 @@ def link_notes(link: LinkResult) -> list[str]:
     if link.overlaps:
         notes.append("Several indices share an address, so writing to one changes the others.")
     return notes
+
+
+def _describe_part(layout: Layout) -> str:
+    return f"{describe_layout(layout)}, at offset {layout.offset}"
 
 
 def _keeps_idle_storage(link: LinkResult) -> bool:

@@ -101,7 +101,8 @@ def stride_map(link: LinkResult, x_elements: int) -> go.Figure:
 def _cell_traces(cells: list[Cell], window: Window, x_elements: int) -> list[Spec]:
     held = dict(zip(window.addresses, window.held or window.addresses, strict=True))
     # Where all of x is drawn, a value keeps its colour from link to link. A window spreads the scale over its own.
-    scale = range(x_elements) if window.held and x_elements <= 3 * window.columns else sorted(set(held.values()))
+    shows_all_of_x = window.held and window.values is None and x_elements <= 3 * window.columns
+    scale = range(x_elements) if shows_all_of_x else sorted(set(held.values()))
     shade_of = {value: rank / max(1, len(scale) - 1) for rank, value in enumerate(scale)}
     shades = [shade_of[held[cell.address]] for cell in cells]
     bars = {
@@ -126,7 +127,8 @@ def _cell_traces(cells: list[Cell], window: Window, x_elements: int) -> list[Spe
         _INK["dark" if shade > 0.55 else "light"] if cell.is_read else NEUTRAL
         for cell, shade in zip(cells, shades, strict=True)
     ]
-    numbers = [Label(cell.x + 0.5, cell.y + 0.5, str(held[cell.address])) for cell in cells]
+    texts = dict(zip(window.addresses, window.values or map(str, held.values()), strict=True))
+    numbers = [Label(cell.x + 0.5, cell.y + 0.5, texts[cell.address]) for cell in cells]
     return [bars, _text(numbers, {"size": 13 if window.columns > 30 else 12, "color": inks})]
 
 
@@ -154,6 +156,10 @@ def _grid_title(link: LinkResult) -> str:
 def _storage_title(link: LinkResult) -> str:
     numbers = "its address" if link.window.held is None else "where its value lay in x, and under it is its address"
     storage = "new storage" if link.copied else "storage"
+    if link.window.values is not None:
+        return (
+            f"<b>Its {storage}</b>, {_stored(link):,} elements. A cell shows its value, where x held 0, 1, 2 and so on"
+        )
     return f"<b>Its {storage}</b>, {_stored(link):,} elements. A cell's number is {numbers}"
 
 

@@ -8,13 +8,13 @@ from torch import Tensor
 
 from dashlab.features.strides.analysis.arithmetic import follow_resize, storage_order, unmergeable, without_merging
 from dashlab.features.strides.engine.links import Steps, layout_of, run_links
-from dashlab.features.strides.formats.chain import ChainLink, method, with_sizes, write_chain
+from dashlab.features.strides.formats.chain_links import ChainLink, method, with_sizes, write_chain
 from dashlab.features.strides.formats.chain_values import Constant
 from dashlab.features.strides.records.chains import Chain, ChainFailure, Fix, SizeEffect, Sizes
 from dashlab.records.errors import InputError
 
 _CONTIGUOUS = method("contiguous")
-_DEPEND_ON_LAYOUT = ("view", "reshape", "flatten", "contiguous")
+_DEPEND_ON_LAYOUT = ("view", "view_as", "reshape", "reshape_as", "flatten", "ravel", "contiguous")
 
 
 def find_cause(chain: Chain, links: list[ChainLink]) -> int | None:
@@ -47,7 +47,7 @@ def explain_failure(chain: Chain, links: list[ChainLink], steps: Steps) -> Chain
 
 def _view_target(chain: Chain, links: list[ChainLink]) -> Sizes | None:
     """The shape that the last link asks for, if it is a view that only strides stand in the way of."""
-    if links[-1].operation != "view":
+    if links[-1].operation not in ("view", "view_as"):
         return None
     steps = run_links(chain, [*links[:-1], _CONTIGUOUS, links[-1]])
     return None if steps.error else tuple(steps.tensors[-1].shape)
@@ -57,7 +57,8 @@ def _candidates(
     links: list[ChainLink], given: Tensor, target: Sizes, cause: int | None
 ) -> Iterator[tuple[str, list[ChainLink], str]]:
     *before, view = links
-    yield "Use reshape, which copies only when it must", [*before, method("reshape", *view.args or target)], ""
+    reshape = method("reshape", *view.args) if view.args and view.operation == "view" else with_sizes("reshape", target)
+    yield "Use reshape, which copies only when it must", [*before, reshape], ""
     yield "Call contiguous() before the view", [*before, _CONTIGUOUS, view], ""
     for position, link in enumerate(before):
         if link.operation in ("clone", "to") and cause is not None and position >= cause:
@@ -77,6 +78,8 @@ def _candidates(
 
 def size_effects(chain: Chain, links: list[ChainLink]) -> list[SizeEffect]:
     """Tries each dimension of x at size 1, or at 2 if it is 1. Sizes written in the chain follow it."""
+    if any(link.operands for link in links):  # the sizes that are written in those would not follow
+        return []
     steps = run_links(chain, links)
     links = links[: len(steps.tensors)]
     shapes = [tuple(tensor.shape) for tensor in steps.tensors]

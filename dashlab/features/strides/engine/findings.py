@@ -16,12 +16,16 @@ from dashlab.features.strides.engine.layout_copies import LayoutCopy, layout_cop
 from dashlab.features.strides.engine.lineage import LineageNode, recipe_for
 from dashlab.features.strides.engine.links import CHANNELS_LAST, run_links, taken_for_channels_last
 from dashlab.features.strides.engine.watcher import FailedView
-from dashlab.features.strides.formats.chain import ChainLink, method, with_sizes
+from dashlab.features.strides.formats.chain_links import ChainLink, method, with_sizes
 from dashlab.features.strides.records.copies import CallPlace, LayoutFinding, OperatorCall
 from dashlab.records.sizes import format_size
 
-_ASKED_FOR = ("aten::contiguous", "aten::clone", "aten::to")
+_ASKED_FOR = ("aten::contiguous", "aten::clone", "aten::to", "aten::copy_")
 _RESHAPES = ("aten::reshape", "aten::reshape_as", "aten::flatten", "aten::ravel")
+_REARRANGED = {
+    "repeats": "It stores the same elements again. Where the next operator can broadcast, expand needs no copy.",
+    "reorders": "It only puts the elements in another order, and copies them all to do so.",
+}
 
 
 class _Case(NamedTuple):
@@ -89,6 +93,8 @@ class Findings:
     def _copy(self, call: ModelCall, copy: LayoutCopy) -> LayoutFinding:
         if copy.of_temporary:
             return self._finding(call, copy.source, call, "The operator rearranges a result of its own.")
+        if copy.link is None or copy.purpose != "strides":
+            return self._finding(call, copy.source, call, _REARRANGED[copy.purpose], *filter(None, [copy.link]))
         maker = self._cause(copy.source, copy.link)
         how = (
             "The code asks for this copy"
@@ -139,7 +145,7 @@ class Findings:
         if call.name in _ASKED_FOR:
             reason = f"It asks for the default layout. {_keeping_channels_last(given)}"
         maker = self._maker(given)
-        if self._copies[call]:
+        if any(copy.purpose == "strides" for copy in self._copies[call]):
             return self._finding(call, given, maker, reason, method("contiguous"))
         return self._finding(call, given, maker, reason)
 

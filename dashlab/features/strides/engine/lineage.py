@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 from dashlab.features.strides.analysis.arithmetic import distinct_elements, same_steps, storage_order
 from dashlab.features.strides.engine.links import run_links
-from dashlab.features.strides.formats.chain import MOST_LINKS, ChainLink, indexing, method, with_sizes, write_chain
+from dashlab.features.strides.formats.chain import MOST_LINKS
+from dashlab.features.strides.formats.chain_links import ChainLink, indexing, method, with_sizes, write_chain
 from dashlab.features.strides.records.chains import DTYPES, Chain, Layout, Sizes
 
 _INHERITED = method("clone")  # which keeps its input's order, as pointwise operators do

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from dashlab.engine.recording.operator_tree import ProfiledCall, operator_tree
 from dashlab.features.strides.analysis.arithmetic import same_steps
+from dashlab.features.strides.records.chains import Sizes
 
 LAYOUT_COPIERS = ("aten::clone", "aten::_to_copy")  # contiguous and reshape call the first
 _COPY = "aten::copy_"
@@ -18,6 +19,7 @@ _COPY = "aten::copy_"
 
 class InnerCopy(NamedTuple):
     storage_address: int  # of its source
+    shape: Sizes
     bytes: int
 
 
@@ -69,4 +71,4 @@ def _inner_copies(nodes: list[ProfiledCall], copying: bool = False) -> Iterator[
             and (source.dtype, source.device) == (target.dtype, target.device)
             and not same_steps(source.shape, source.stride, target.stride)
         ):
-            yield InnerCopy(source.storage_address, source.bytes)
+            yield InnerCopy(source.storage_address, tuple(source.shape), source.bytes)

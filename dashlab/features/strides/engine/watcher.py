@@ -28,6 +28,7 @@ class Seen:
     site: Site
     inputs: list[LineageNode]
     addresses: list[int]  # of the inputs' storages; none in a prediction
+    numbers: tuple[Any, ...]  # its positional arguments that are whole numbers, or lists of them
     outputs: list[LineageNode] = field(default_factory=list)
     made_storage: bool = False
     predicted_copies: list[LineageNode] = field(default_factory=list)  # the inputs that its CUDA kernel would copy
@@ -67,10 +68,9 @@ class Watcher(TorchDispatchMode):
         tensors = list(tensors_in([args, kwargs]))
         inputs = list(filter(_has_strides, tensors))
         addresses = [] if self._values else [tensor.untyped_storage().data_ptr() for tensor in inputs]
-        seen, number = (
-            Seen(func._schema.name, self._locator.here(), list(map(self._node, inputs)), addresses),
-            len(self.seen),
-        )
+        numbers = tuple(filter(_is_whole, args))
+        seen = Seen(func._schema.name, self._locator.here(), list(map(self._node, inputs)), addresses, numbers)
+        number = len(self.seen)
         self.seen.append(seen)
         self.failed_view = FailedView(number, tuple(args[1])) if func is torch.ops.aten.view.default else None
         with marked(number):
@@ -113,6 +113,10 @@ class Watcher(TorchDispatchMode):
         seen.made_storage |= is_new
         self.holders.note(tensor, node, is_new)
         return node
+
+
+def _is_whole(argument: object) -> bool:
+    return all(map(_is_whole, argument)) if isinstance(argument, list | tuple) else isinstance(argument, int)
 
 
 def _has_strides(tensor: Tensor) -> bool:

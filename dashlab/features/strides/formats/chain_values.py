@@ -1,4 +1,4 @@
-"""The values that a chain's links may take: whole numbers, x's sizes, slices, and torch's dtypes and formats."""
+"""The values that a chain's links may take: numbers, x's sizes, slices, and torch's dtypes and formats."""
 
 import ast
 import math
@@ -14,7 +14,7 @@ _CONSTANTS = {
     "channels_last", "channels_last_3d",
 }  # fmt: skip
 _ARITHMETIC = {ast.Sub: operator.sub, ast.Mult: operator.mul, ast.FloorDiv: operator.floordiv, ast.Pow: operator.pow}
-_LARGEST = 2**62
+_LARGEST, _LONGEST_LIST = 2**62, 1000
 _HINT = "Arguments are whole numbers, arithmetic on them, x.shape, x.size(), and torch's dtypes and memory formats."
 
 
@@ -41,10 +41,12 @@ def refuse(node: ast.expr, hint: str) -> InputError:
     return InputError(f"{what} is not allowed. {hint}")
 
 
-def write_index(item: Any) -> str:
+def write_value(item: Any) -> str:
     if isinstance(item, slice):
         start, stop, step = ("" if part is None else part for part in (item.start, item.stop, item.step))
         return f"{start}:{stop}" if step == "" else f"{start}:{stop}:{step}"
+    if isinstance(item, float) and not math.isfinite(item):
+        return f"float('{item}')"
     return "..." if item is ... else repr(item)
 
 
@@ -80,7 +82,25 @@ class ValueReader:
                 if isinstance(first, tuple | list) and isinstance(second, tuple | list):
                     return (*first, *second)
                 return _within_limit(_whole(first, left) + _whole(second, right), node)
+            case ast.BinOp(ast.List() | ast.Tuple() as listed, ast.Mult(), times):  # as in split([2] * 3)
+                values, count = self.value(listed), self._number(times)
+                if len(values) * count > _LONGEST_LIST:
+                    raise refuse(node, f"A list holds at most {_LONGEST_LIST:,} numbers.")
+                return values * count
         return _within_limit(self._arithmetic(node), node)
+
+    def scalar(self, node: ast.expr) -> float:
+        """A number to compare or to compute with, which need not be whole."""
+        match node:
+            case ast.Constant(float() | bool() as value):
+                return value
+            case ast.Attribute(ast.Name("torch" | "math"), "inf" | "nan" as name):
+                return float(name)
+            case ast.Call(ast.Name("float"), [ast.Constant("inf" | "-inf" | "nan" as name)], []):
+                return float(name)
+            case ast.UnaryOp(ast.USub(), operand):
+                return -self.scalar(operand)
+        return int(self._number(node))
 
     def sequence(self, nodes: list[ast.expr]) -> tuple[Any, ...]:
         values: list[Any] = []
@@ -99,6 +119,10 @@ class ValueReader:
                 return slice(*(part and self._number(part, or_none=True) for part in (start, stop, step)))
             case ast.Constant(value) if value is ... or value is None:
                 return value
+            case ast.Call(ast.Attribute(ast.Name("torch"), "tensor"), [ast.List() as listed], []):
+                return self.index(listed)
+            case ast.List(items) if items and all(type(getattr(item, "value", None)) is bool for item in items):
+                return list(self.sequence(items))
             case ast.List() | ast.Tuple():
                 return self.value(node)
         return self._number(node)

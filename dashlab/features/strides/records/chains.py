@@ -61,6 +61,16 @@ class Window:
     columns: int  # how many cells fit in a row
     addresses: list[int]  # of the storage's cells, rising
     held: list[int] | None = None  # for each, where its value lay in x; None for a tensor too large to make
+    values: list[str] | None = None  # once the chain has computed new ones; `held` is then each value's rank
+
+
+@dataclass(frozen=True)
+class Parts:
+    """The several tensors that one link gave."""
+
+    count: int
+    chosen: int
+    layouts: list[Layout]  # of the first few
 
 
 @dataclass(frozen=True)
@@ -75,6 +85,8 @@ class LinkResult:
     taken_for_channels_last: bool  # operators guess the format from the strides, and can guess otherwise
     window: Window
     cause: int | None = None  # for a copy that a contiguous input would have spared, the link to blame
+    computed: bool = False  # its new storage holds new values, such as a comparison's
+    parts: Parts | None = None
 
 
 @dataclass(frozen=True)

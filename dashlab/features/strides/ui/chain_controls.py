@@ -16,6 +16,7 @@ PLAYGROUND = "Playground"  # its tab
 _REFUSED = "chain_refused"
 _FIRST = next(iter(PRESETS.values()))
 _CHAIN_HELP = f"Operations on `x`: {escape(ALLOWED)}. Sizes may use arithmetic, `x.shape` and `x.size(0)`."
+_CHAIN_HELP += " `x` holds 0, 1, 2 and so on, in the order of its storage."
 
 
 def set_chain(chain: Chain) -> None:

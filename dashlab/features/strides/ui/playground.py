@@ -49,7 +49,7 @@ def chosen_link() -> tuple[Chain, ChainReport, int] | None:
     for link in report.links:
         label = escape(link.text)
         if link.copied:
-            label += f" :orange[copies {format_size(link.copied_bytes)}]"
+            label += f" :orange[{'computes' if link.computed else 'copies'} {format_size(link.copied_bytes)}]"
         labels.append(label)
     if report.failure:
         labels.append(f"{escape(report.failure.text)} :red[fails]")
