@@ -10,7 +10,7 @@ from dashlab.records.trace import Ints
 LONGEST = 10**9  # anything larger is a timestamp or an identifier
 THOUSANDTHS = 1000
 USUAL_PER_SECOND = 100  # frames of 10 ms, as most speech models take
-SECONDS_IN = {"milliseconds": 0.001, "seconds": 1, "minutes": 60, "hours": 3600}
+SECONDS_IN = {"microseconds": 1e-6, "milliseconds": 0.001, "seconds": 1, "minutes": 60, "hours": 3600}
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class LengthLog:
     skipped: list[Skipped] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # what was assumed in reading it
     unit: str = ""  # of time, if they are durations
-    parts: int = 1  # sizes are whole numbers, so durations count THOUSANDTHS of any unit but milliseconds
+    parts: int = 1  # sizes are whole numbers, so durations count THOUSANDTHS of a second, a minute or an hour
     per_second: int | None = None  # how many of a model's frames or samples a second is, if the user has said
     doubts: list[str] = field(default_factory=list)  # which could change the answer's sense, so a headline has them
 

@@ -74,13 +74,15 @@ def read_column(name: str, position: int, cells: list[Any], meaning: str) -> lis
 
 def span_column(columns: list[Column]) -> Column | None:
     """The time from a start to an end. Kaldi's segments have no header: two names come first, and then these."""
-    times = [column for column in columns if column.is_fractional]
+    times = [column for column in columns if column.values]
     starts, ends = ([c for c in times if word.search(names.words_of(c.meaning))] for word in names.SPAN)
     if len(columns) == 4 and times == columns[2:] and not any(column.meaning for column in columns):
         starts, ends = times[:1], times[1:]
     if not len(starts) == len(ends) == 1 or starts[0].unit != ends[0].unit:
         return None
     start, end = starts[0], ends[0]
+    if not end.unit and not any(value % 1 for value in end.values if value):  # positions in a text, perhaps
+        return None
     spans = [b - a for a, b in zip(start.values, end.values, strict=True) if a is not None and b and b < LONGEST]
     if not spans or sum(span > 0 for span in spans) < NEARLY_ALL * len(spans):
         return None

@@ -9,6 +9,7 @@ from typing import Any
 from dashlab.formats.logs import choosing
 from dashlab.formats.logs.cells import is_missing
 from dashlab.formats.logs.columns import Column, holds_value, read_column, span_column
+from dashlab.formats.logs.durations import is_duration
 from dashlab.formats.logs.files import Row
 from dashlab.formats.logs.names import (
     NameFit,
@@ -93,7 +94,9 @@ def find_layout(sample: list[Row], names: list[str] | None, log_name: str) -> Lo
         if position not in numeric:
             own.append(Column(title, position, fit_of_numbers(name), meaning=name))
             continue
-        meaning = name or (meaning_of_file(PurePath(log_name).stem) if len(numeric) == 1 else "")
+        meaning = name
+        if not name and len(numeric) == 1:  # beside other numbers, a time may be a latency
+            meaning = _unit_after(sample[start:], position) or meaning_of_file(PurePath(log_name).stem)
         column, *more = read_column(title, position, _judged_cells(sample[start:], position), meaning)
         if is_bare_duration(name) and is_server_log(names):  # how long the server took
             column = replace(column, fit=NameFit.OTHER_QUANTITY)
@@ -103,6 +106,12 @@ def find_layout(sample: list[Row], names: list[str] | None, log_name: str) -> Lo
     if not has_lengths and not is_server_log(names) and (span := span_column(own)):
         parts.append(span)
     return LogLayout(own + parts, start, len(names), notes)
+
+
+def _unit_after(data: list[Row], position: int) -> str:
+    """As in `utt1 950 ms`, where the unit has a cell of its own."""
+    following = set(map(str, _judged_cells(data, position + 1))) - {"None"}
+    return f"duration {word}" if len(following) == 1 and is_duration(f"1 {(word := following.pop())}") else ""
 
 
 def _judged_cells(data: list[Row], position: int) -> list[Any]:

@@ -35,6 +35,7 @@ from dashlab.records.trace import Ints
 
 _STRAY_FRACTIONS = 0.2  # of the rows. A column with more of them holds durations.
 _LONGEST_USUAL_SECONDS = 100  # a median above this is more likely in milliseconds, frames or samples
+_FINE_UNITS = ("microseconds", "milliseconds")  # of which a fraction does not matter
 _NEGLIGIBLE = 0.01  # of the rows
 _FEWEST_SUMMED = 10  # rows. Among fewer, one may equal the sum of the rest by chance.
 _SUMMARY_ROWS = 3  # at the foot of a sheet, such as a total, a mean and a maximum
@@ -180,7 +181,7 @@ class _Lengths:
         self.cells, self.codes, self.where = cells, codes, f"{column.name} of {log_name}"
         self.unit, self.parts = column.unit, 1
         is_duration = bool(self.unit) or names.means_duration(column.meaning)
-        numbers, self.notes = read_cells(cells, self.where, is_duration and self.unit != "milliseconds")
+        numbers, self.notes = read_cells(cells, self.where, is_duration and self.unit not in _FINE_UNITS)
         if column.note:
             self.notes.append(f"In {log_name}, {column.note}.")
         fractions = np.array([type(number) is float for number in numbers], bool)[codes].sum()
@@ -216,7 +217,7 @@ class _Lengths:
         if not self.unit:
             self.unit = "seconds"
             self.notes.append(f"{self.where} has fractions, so it was read as durations in seconds.")
-        if self.unit != "milliseconds":
+        if self.unit not in _FINE_UNITS:
             self.parts = THOUSANDTHS
         return [n if isinstance(n, str) else max(1, math.ceil(round(n * self.parts, 3))) for n in numbers]
 

@@ -52,10 +52,11 @@ _COUNTED = _any_word(r"\w*(tokens?|toks?|frames?|samples)|chars?|words?|pixels|w
 _MASK = _any_word("attention mask")
 _TALLY = re.compile(r"counts?|freq(uency)?|occurrences|requests")
 _TIME_UNITS = {
-    "milliseconds": _any_word("ms|msecs?|millis|milliseconds"),
+    "microseconds": _any_word("(duration|dur) us|usecs?|micros|microseconds"),
+    "milliseconds": _any_word("(?<= )ms|^ms$|msecs?|millis|milliseconds"),
     "minutes": _any_word("mins|minutes|duration min"),
     "hours": _any_word("hrs|hours"),
-    "seconds": _any_word("(?<= )s$|secs?|seconds"),
+    "seconds": _any_word("(?<= )(?<!seq len )s$|secs?|seconds"),
 }
 SPAN = (_any_word("start|begin|onset"), _any_word("end|stop|offset"))
 SIDES = (_any_word(r"\w*height|h"), _any_word(r"(?!band)\w*width|w"))

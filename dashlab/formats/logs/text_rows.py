@@ -96,7 +96,7 @@ def _widths(sample: list[str], separator: str) -> list[int]:
 
 def _separator(sample: list[str]) -> str | None:
     """The first that splits most lines. None for a single column."""
-    if 2 * sum(map(is_duration, sample)) > len(sample):  # such as 3.2 s
+    if 2 * sum(is_duration(line) and "," not in line for line in sample) > len(sample):  # such as 3.2 s
         return None
     if len(sample) > 1 and sample[0].isidentifier() and sample[1].startswith(("[", '"[')):  # one column of lists
         return "," if any(line.startswith('"') for line in sample) else None

@@ -76,6 +76,8 @@ DURATIONS = {
     "pandas in Parquet": pd.DataFrame({"duration": pd.to_timedelta(MILLISECONDS, unit="ms")}).to_parquet(),
     "spreadsheet": workbook(["Clip", "Duration"], *(["a", timedelta(seconds=s)] for s in SECONDS)),
     "Kaldi segments": lines("utt{i} rec {:.2f} {:.2f}", STARTS, ENDS),
+    "Kaldi segments from zero": lines("utt{i} rec{i} 0.000 {:.3f}", SECONDS),
+    "a unit in its own cell": lines("utt{i} {:.3f} s", SECONDS),
     "starts and ends": {"speaker": LENGTHS, "start_time": STARTS, "end_time": ENDS},
     "by identifier": json.dumps({f"utt{i}": s for i, s in enumerate(SECONDS)}),
     "lhotse recordings": {"num_samples": [16 * ms for ms in MILLISECONDS], "duration": SECONDS},
@@ -104,6 +106,8 @@ def test_a_written_duration_keeps_its_unit_and_says_how_it_was_read(read):
         {"duration_s": [14, 3, 9]},
         {"n_seconds": [14, 3, 9]},
         {"duration_ms": [14_000, 3000, 9000]},
+        {"duration_us": [14_000_000, 3_000_000, 9_000_000]},
+        "a 14000 ms\nb 3000 ms\nc 9000 ms\n",
         {"length": ["00:00:14", "00:00:03", "00:00:09"]},
     ],
     ids=str,
@@ -141,6 +145,10 @@ COUNTS = {
     "key=value": lines("2025-01-01 10:00:00,123 INFO req={i} prompt_tokens={} took={}ms", LENGTHS, LATENCIES),
     "key: value": lines("INFO done (input_len: {}, latency: {})", LENGTHS, LATENCIES),
     "key=value inside a table": "note,tokens\n" + lines("use seq_len=8 here,{}", LENGTHS),
+    "key=value under a title": "May\n\ngpt4_prompt,tokens\n" + lines("use len={i} here,{}", LENGTHS),
+    "key=value and no header": lines('{},"set length: 5"', LENGTHS),
+    "letters that are no unit": {"ms_marco_len": LENGTHS},
+    "a symbol that is no unit": {"seq_len (S)": LENGTHS},
     "Ollama": {"total_duration": MILLISECONDS, "prompt_eval_duration": MILLISECONDS, "prompt_eval_count": LENGTHS},
     "request duration": {"request_duration_ms": LATENCIES, "n": LENGTHS},
     "a server's duration": {"status": [200] * 30, "duration_ms": LATENCIES, "tokens": LENGTHS},
@@ -168,11 +176,13 @@ def test_a_comma_before_three_digits_is_a_shape_only_on_evidence(read):
     "content",
     [
         {"status": [200] * 30, "duration_ms": LATENCIES},
+        lines("{},{:.0f}ms", LENGTHS, LATENCIES),
+        lines("INFO got {} tokens in {} ms", LENGTHS, LATENCIES),
         {"id": range(30), "inference_seconds": SECONDS},
         {"endpoint": ["/v1"] * 30, "start": STARTS, "end": ENDS},
         {"id": range(30), "latency": [f"{ms}ms" for ms in LATENCIES]},
     ],
-    ids=lambda content: ",".join(content),
+    ids=lambda content: repr(content)[:30],
 )
 def test_a_latency_is_not_taken_for_a_length(read, content):
     with pytest.raises(InputError, match="Say which column"):
