@@ -63,6 +63,12 @@ MODELS = {
                           "batch,12,length", {"length": 2500}),
     "few positions": ("Embedding(9, 64), Embedding(50, 64)", "x", "return a(x) + b(torch.arange(x.shape[1]))",
                       "batch,seq:int64", {"seq": 50}),
+    "a flat image and a one-hot class": (
+        "Linear(794, 8)", "x, k", "return a(torch.cat([x.view(-1, 784), nn.functional.one_hot(k, 10)], 1))",
+        "x=batch,784; k=batch:int64", {}),
+    "a generator": (
+        "Embedding(10, 50), nn.ConvTranspose2d(150, 8, 4)", "z, labels",
+        "return b(torch.cat([z, a(labels)], 1)[:, :, None, None])", "z=batch,100; labels=batch:int64", {}),
     "a dict": (*PAINTER, "batch[images]=batch,3,height,width; batch[labels]=batch:int64", {}),
     "dicts in a dict": (
         "Linear(9, 4), Embedding(5, 4)", "batch",

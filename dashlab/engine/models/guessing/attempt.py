@@ -18,6 +18,7 @@ from dashlab.records.models.inputs import TensorSpec
 from dashlab.records.trace import Shape
 
 _CONVOLUTIONS = {torch.conv1d: 1, torch.conv2d: 2, torch.conv3d: 3}
+_TRANSPOSED = {torch.conv_transpose1d: 1, torch.conv_transpose2d: 2, torch.conv_transpose3d: 3}
 _RECURRENT = (torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu)
 _MAY_BE_A_LIST = re.compile(r"batch|data|inputs|sample|example|args|xs|pair")
 _IN_PLACE = (Tensor.add_, Tensor.sub_, Tensor.mul_, Tensor.div_, Tensor.masked_fill_)
@@ -48,6 +49,8 @@ def attempt(run: Callable[[], Any], specs: Sequence[TensorSpec], inputs: list[An
     except (Exception, SystemExit) as error:
         trouble = watcher.doubt or watcher.latest
         trouble.error = error
+        if recurrent := re.search(r"input_size\. Expected (\d+), got (\d+)", str(error)):
+            trouble.sizes = int(recurrent[2]), int(recurrent[1])
         if isinstance(error, AttributeError) and (index := watcher.index_of(error.obj)) is not None:
             trouble.entry = index, f".{error.name}"
         trouble.progress = trouble.progress if watcher.doubt else watcher.progress
@@ -106,6 +109,9 @@ class _Watcher(TorchFunctionMode):
             return self._are_swapped(*args[0].shape[:2][:: -1 if args[8] else 1])
         return func in _CONVOLUTIONS and args[0].dim() == _CONVOLUTIONS[func] + 1
 
+    def _is_raw_indices(self, tensor: Tensor) -> bool:
+        return self.index_of(tensor) is not None and not tensor.is_floating_point()
+
     def _are_swapped(self, length: int, batch: int) -> bool:
         return length == self._batch and batch in (1, *self._lengths)
 
@@ -115,6 +121,15 @@ class _Watcher(TorchFunctionMode):
         elif func in _CONVOLUTIONS and len(args) == 7:
             channels, rank = args[1].shape[1] * args[6], _CONVOLUTIONS[func]
             self._check_size(args[0], -rank - 1, channels, inputs_of_convolution(channels, rank))
+        elif func in _TRANSPOSED and len(args) > 1:
+            channels, rank = args[1].shape[0], _TRANSPOSED[func]
+            self._check_size(args[0], -rank - 1, channels, inputs_of_convolution(channels, rank))
+        elif func is functional.one_hot and args and args[0].dtype != torch.int64:
+            self.latest.layer_takes = inputs_of_embedding()[::-1]
+            raise TypeError("one_hot takes whole numbers")
+        elif func is torch.cat and args and any(self._is_raw_indices(part) for part in args[0]):
+            if any(part.is_floating_point() for part in args[0]):  # indices are seldom joined to features
+                self.doubt = self.doubt or self.latest
         elif func is functional.embedding:
             indices, rows = args[0], len(args[1])
             if indices.is_floating_point() or indices.dtype == torch.bool:

@@ -12,10 +12,14 @@ from dashlab.engine.models.calls import Forward
 from dashlab.records.models.inputs import TensorSpec, parse_inputs
 
 _CONVOLVED = {1: "length", 2: "height,width", 3: "depth,height,width"}
-_FOR_SEQUENCES = re.compile(r"attention|attn|former|lstm|gru|rnn|mamba|positional|mixer", re.IGNORECASE)
+_FOR_SEQUENCES = re.compile(
+    r"attention|attn|qkv|query|q_proj|former|lstm|gru|rnn|mamba|positional|mixer", re.IGNORECASE
+)
 _TOKENS, _CLASSES, _IMAGE = "batch,seq:int64", "batch:int64", "batch,3,height,width"
 _MASKS = "batch,seq:bool; batch,seq:int64; batch,seq; seq,seq:bool; batch,1,1,seq:bool; batch,seq,seq:bool"
-_LAST_RESORTS = f"{_TOKENS}; {_CLASSES}; batch; batch,1; batch,seq; {_IMAGE}; batch,1,height,width; batch,2:int64"
+_LAST_RESORTS = (
+    f"{_TOKENS}; {_CLASSES}; batch; batch,1; batch,seq; {_IMAGE}; batch,1,height,width; batch,height,width:int64"
+)
 _SCALARS = {"int": ":int64", "float": ":float32", "bool": ":bool"}
 # A word of an input's name, and what such an input is beside a sequence and beside anything else.
 _BY_NAME = (
@@ -54,7 +58,7 @@ class Likely:
         with suppress(OSError, TypeError):
             self._source = inspect.getsource(module.forward)
         kinds = [getattr(layer, "original_name", type(layer).__name__) for layer in module.modules()]
-        self.reads_sequences = any(map(_FOR_SEQUENCES.search, kinds))
+        self.reads_sequences = any(map(_FOR_SEQUENCES.search, [*kinds, *dict(module.named_modules())]))
         self._is_recurrent = any(re.search("LSTM|GRU|RNN", kind) for kind in kinds[1:])
         by_layer = [specs for layer in module.modules() if (specs := self._inputs_of(layer))]
         # Each layer's usual input comes before any layer's second.
@@ -106,7 +110,9 @@ class Likely:
             yield from (spec for spec in self.by_layers if "height" in spec.dims)
             yield from parse_inputs([_IMAGE])
         if re.fullmatch(r"z|noise|latents?|(\w+_)?(feat(ure)?s|cont|num|dense)", name):
-            yield from (spec for spec in self.by_layers if spec.dtype == "float32")
+            floats = [spec for spec in self.by_layers if spec.dtype == "float32"]
+            yield from floats
+            yield from (TensorSpec(spec.dims[:2]) for spec in floats if set(spec.dims[2:]) == {"1"})
         if others and name in ("y", "c") and not has_sequence and parse_inputs([_CLASSES])[0] in self.by_layers:
             yield from parse_inputs([_CLASSES])
         yield from (replace(spec, name="", path=()) for spec in others[:1])

@@ -112,20 +112,27 @@ class Mender:
         """Those that the module holds, as in `self.image_size`, those that the error names, and common ones."""
         named = [] if trouble.sizes else sorted((size for size in _numbers(trouble) if size > 4), reverse=True)
         for names in free_dimensions(guess, fixed):
-            for size in [*self._held_sizes, *named, *_COMMON_SIZES, *hints]:
+            near = _scaled_size(guess, trouble, names)
+            common = [size for size in _COMMON_SIZES if not near or near / 2 <= size <= near * 3]
+            for size in [*self._held_sizes, *named, *common, *hints]:
                 if 0 < size ** len(names) <= _MOST_ELEMENTS:
                     yield guess.with_sizes(dict.fromkeys(names, size))
 
 
 def with_scaled_sizes(guess: Guess, trouble: Trouble, fixed: Shape) -> Iterator[Guess]:
     """A linear layer after convolutions takes one size of image, which a few such steps come near to."""
-    for names in free_dimensions(guess, fixed) if trouble.sizes else ():
-        got, takes = trouble.sizes or (1, 1)
-        size = guess.shape[names[0]]
-        scaled = size * (takes / max(got, 1)) ** (1 / len(names))
-        size = max(1, min(size - 1, round(scaled))) if takes < got else max(size + 1, round(scaled))
-        if size ** len(names) <= _MOST_ELEMENTS:
+    for names in free_dimensions(guess, fixed):
+        if (size := _scaled_size(guess, trouble, names)) and size ** len(names) <= _MOST_ELEMENTS:
             yield guess.with_sizes(dict.fromkeys(names, size))
+
+
+def _scaled_size(guess: Guess, trouble: Trouble, names: tuple[str, ...]) -> int:
+    """At which a layer would get what it takes, if that were in proportion to these dimensions. 0 if unknown."""
+    if not trouble.sizes:
+        return 0
+    (got, takes), size = trouble.sizes, guess.shape[names[0]]
+    scaled = round(size * (takes / max(got, 1)) ** (1 / len(names)))
+    return max(1, min(size - 1, scaled)) if takes < got else max(size + 1, scaled)
 
 
 def _place(name: str) -> TensorSpec:
@@ -197,7 +204,9 @@ def _with_other_fixed_sizes(guess: Guess, suspects: list[int], trouble: Trouble)
             total = sum(map(size_at, places)) + takes - got
             changes.append({places[0]: total - total // 2, places[1]: total // 2})
     else:
-        changes = [{place: size} for place in places if size_at(place) in numbers for size in numbers]
+        batch = guess.shape.get("batch", 1)  # a view's error counts the elements of the whole batch
+        named = [place for place in places if size_at(place) in numbers or batch * size_at(place) in numbers]
+        changes = [{place: size} for place in named for size in numbers]
     for change in changes:
         if all(1 <= size <= _MOST_ELEMENTS and size == int(size) for size in change.values()):
             changed = guess
