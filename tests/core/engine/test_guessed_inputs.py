@@ -139,6 +139,11 @@ def test_a_failure_at_another_size_names_the_guess(write):
         record_model(Record(path, ShapeStream({"seq": "51"})))
 
 
+def test_a_model_too_large_for_this_machine_keeps_the_usual_sizes(write):
+    path = write("Conv2d(3, 2, 3)", "x", "return x.repeat(2**24, 1, 1, 1)")
+    assert open_model(Record(path))[1] == [{"batch": 4, "height": 224, "width": 224}]
+
+
 def test_a_missing_package_is_not_put_down_to_the_guess(write):
     with pytest.raises(InputError, match="It imports absent") as raised:
         record_model(Record(write("Linear(5, 3)", "x", "import absent")))

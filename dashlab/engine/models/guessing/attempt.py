@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_map_only
 from torch.utils.weak import WeakIdKeyDictionary
 
 from dashlab.engine.models.guessing.likely import inputs_of_convolution, inputs_of_embedding, inputs_of_linear
+from dashlab.engine.models.imports import is_import_error
 from dashlab.engine.recording.storages import tensors_in
 from dashlab.records.models.inputs import TensorSpec
 from dashlab.records.trace import Shape
@@ -47,6 +48,8 @@ def attempt(run: Callable[[], Any], specs: Sequence[TensorSpec], inputs: list[An
         with watcher:
             output = run()
     except (Exception, SystemExit) as error:
+        if _is_beyond_inputs(error):
+            return Attempt(True, None)
         trouble = watcher.doubt or watcher.latest
         trouble.error = error
         if recurrent := re.search(r"input_size\. Expected (\d+), got (\d+)", str(error)):
@@ -59,6 +62,11 @@ def attempt(run: Callable[[], Any], specs: Sequence[TensorSpec], inputs: list[An
     if first is not None and first.dim() and not watcher.keeps_batch(first):
         return Attempt(True, watcher.doubt or watcher.latest)
     return Attempt(True, watcher.doubt)
+
+
+def _is_beyond_inputs(error: BaseException) -> bool:
+    """A missing package or file, or a lack of memory, says nothing against the guess. The run will report it."""
+    return is_import_error(error) or isinstance(error, OSError | MemoryError) or "can't allocate memory" in str(error)
 
 
 class _Watcher(TorchFunctionMode):

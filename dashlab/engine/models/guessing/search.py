@@ -15,7 +15,6 @@ import torch
 
 from dashlab.engine.models.guessing.attempt import Attempt, Trouble
 from dashlab.engine.models.guessing.mending import Guess, Mender, free_dimensions, with_scaled_sizes
-from dashlab.engine.models.imports import is_import_error
 from dashlab.records.trace import Shape
 
 _MOST_ATTEMPTS = 600
@@ -71,7 +70,7 @@ class InputSearch:
             tried = heapq.heappop(queue)
             outcome, attempts_left = self._attempt(tried.guess), attempts_left - 1
             trouble = outcome.trouble
-            if trouble is None or (outcome.ran and sizes_only) or is_import_error(trouble.error):
+            if trouble is None or (outcome.ran and sizes_only):
                 yield Best(tried.guess, False)
                 return
 
