@@ -1,15 +1,24 @@
 """For each source line, whether its tensors pile up and what the evidence says of the cause."""
 
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 import numpy as np
 
 from dashlab.analysis.owners import source_line
-from dashlab.analysis.piles.trend import FEWEST_RISES, Blocks, Trend, lasting_highs, trend_of_count, trend_of_rises
-from dashlab.records.trace import Bools, Interned, Ints, Shape, Trace
+from dashlab.analysis.piles.shape_keys import ShapeKeys
+from dashlab.analysis.piles.trend import (
+    FEWEST_RISES,
+    Blocks,
+    Trend,
+    lasting_highs,
+    rises_in_size,
+    trend_of_count,
+    trend_of_rises,
+)
+from dashlab.records.trace import Bools, Interned, Ints, Trace
 
 _SLACK = 1.1
 
@@ -35,6 +44,7 @@ class Pile:
     line: str
     cause: Cause
     blocks: Blocks
+    may_follow_shapes: bool = False  # a cache that is keyed by shape is not ruled out
 
     @property
     def peak_bytes(self) -> int:
@@ -45,15 +55,23 @@ class Pile:
         """A pile that is cleared grows at this pace between clearings."""
         blocks, live = self.blocks, self.blocks.live_bytes
         if self.cause == Cause.GARBAGE:
-            return int(blocks.size.sum()) // int(np.ptp(blocks.first) + 1)
+            return _pace(blocks)
         if self.cause in (Cause.EMPTIED_ONCE, Cause.EMPTIED_BY_UNKNOWN):
             change = np.diff(live)
             return int(change[change >= 0].mean()) if (change >= 0).any() else 0
-        # A variable that holds the latest result of the same line changes with the shapes, and is no part of the pile.
+        # A variable or a list that the same line fills is no part of the pile, and nor is the first step's own state.
+        lasting = blocks.only(blocks.overdue & (blocks.first > 0))
+        if len(np.unique(lasting.first)) >= FEWEST_RISES:
+            return _pace(lasting)
         kept = blocks.survives & (blocks.first > 0) & (blocks.first < blocks.steps - 1)
         if blocks.longest_life == 1 and kept.any():
             return max(1, int(blocks.size[kept].sum()) // (blocks.steps - 2))
         return max(1, int(live[-1] - live[0]) // (blocks.steps - 1))
+
+
+def _pace(blocks: Blocks) -> int:
+    """Bytes a step, from the first step that made one of them to the last."""
+    return max(1, int(blocks.size[blocks.first > blocks.first.min()].sum()) // int(np.ptp(blocks.first)))
 
 
 def find_piles(trace: Trace) -> list[Pile]:
@@ -66,7 +84,7 @@ def find_piles(trace: Trace) -> list[Pile]:
     lasting = lasting[np.argsort(line[lasting], kind="stable")]
     evidence = _Evidence(trace, every)
     piles = [
-        Pile(names.values[line[rows[0]]], cause, blocks)
+        Pile(names.values[line[rows[0]]], cause, blocks, evidence.shape_keys.could_explain(blocks))
         for rows in np.split(lasting, np.flatnonzero(np.diff(line[lasting])) + 1)
         if len(rows)
         for cause, blocks in evidence.judge(rows)
@@ -83,7 +101,7 @@ class _Evidence:
         self._in_cycles: Bools = np.isin(trace.birth, trace.garbage_after_loop)
         passing = (every.first == every.after) & (trace.step >= 0)
         self._passing_bytes = np.bincount(trace.step[passing], trace.size[passing], len(trace.shapes))
-        self._steps_of_new_shapes = _first_sightings(trace.shapes[: every.steps])
+        self.shape_keys = ShapeKeys(trace.shapes[: every.steps])
 
     def judge(self, rows: Ints) -> Iterator[tuple[Cause, Blocks]]:
         """One line can make both garbage and a leak."""
@@ -100,7 +118,7 @@ class _Evidence:
             yield Cause.IN_CYCLES_AFTER_LOOP if cause == Cause.KEPT and in_cycles else cause, blocks
 
     def _cause(self, blocks: Blocks) -> Cause | None:
-        if self._is_kept_for_each_shape(blocks):
+        if self.shape_keys.explain(blocks):
             return Cause.KEPT_FOR_EACH_SHAPE
         by_count = trend_of_count(blocks)
         if by_count == Trend.RISING:
@@ -116,17 +134,9 @@ class _Evidence:
             return Cause.EMPTIED_ONCE if emptied == 1 and len(clearings) == 2 else Cause.EMPTIED_BY_PROGRAM
         return Cause.LEVELS_OFF if len(lasting_highs(blocks.live_blocks)) >= FEWEST_RISES else None
 
-    def _is_kept_for_each_shape(self, blocks: Blocks) -> bool:
-        """Such a cache grows in just the steps that bring a new shape. Only a shape that recurs can show that."""
-        grew = np.unique(blocks.first)
-        if not blocks.survives.all() or not FEWEST_RISES <= len(grew) < blocks.steps:
-            return False
-        still_grows = 2 * grew[-1] >= blocks.steps
-        return still_grows and any(np.array_equal(grew, new) for new in self._steps_of_new_shapes)
-
     def _cause_of_larger_blocks(self, blocks: Blocks) -> Cause | None:
         """A tensor that is extended at each step is a leak. One that holds the latest of ever larger inputs is not."""
-        rises = lasting_highs(blocks.live_bytes)
+        rises = rises_in_size(blocks)
         if len(rises) < FEWEST_RISES or not (trend := trend_of_rises(rises, blocks.steps, blocks.longest_life)):
             return None
         growth = blocks.live_bytes[rises[-1]] / blocks.live_bytes[rises[0]]
@@ -137,20 +147,13 @@ class _Evidence:
             if inputs > 1 and growth <= _SLACK * inputs:
                 return None
             if inputs > 1 and growth <= _SLACK * inputs**2:  # as attention's scores do
-                return Cause.INPUTS_GROW_TOO
+                follows_largest_input = 2 * len(rises) < blocks.steps
+                return None if follows_largest_input else Cause.INPUTS_GROW_TOO
         else:  # with no shapes, the step's temporaries stand for its inputs
             passing = self._passing_bytes[rises]
             if not passing.any() or _steady_growth(passing[1:].tolist()) > 1:
                 return Cause.INPUTS_GROW_TOO
         return Cause.KEPT if trend == Trend.RISING else Cause.NO_CLEAR_TREND
-
-
-def _first_sightings(shapes: list[Shape]) -> list[Ints]:
-    """The steps that bring a new shape; and for each dimension, those that bring a new size of it."""
-    names = {name for shape in shapes for name in shape}
-    keys: list[list[Hashable]] = [[tuple(shape.items()) for shape in shapes]]
-    keys += [[shape.get(name) for shape in shapes] for name in names]
-    return [np.unique(Interned.of(key).codes, return_index=True)[1] for key in keys]
 
 
 def _steady_growth(sizes: list[int]) -> float:

@@ -10,6 +10,7 @@ from dashlab.records.trace import Bools, Ints
 
 FEWEST_RISES = 3
 _RISES_OF_A_LATE_START = 8
+UNLIKELY = 0.02  # a pattern that chance gives less often than this has a cause
 
 
 class Trend(IntEnum):
@@ -47,6 +48,11 @@ class Blocks:
         """In steps, of those that were freed."""
         return int((self.after - self.first)[~self.survives].max(initial=0))
 
+    @cached_property
+    def overdue(self) -> Bools:
+        """The survivors that have outlived every freed block."""
+        return self.survives & (self.steps - self.first > self.longest_life)
+
     def clearings(self, fewest_steps: int = FEWEST_RISES) -> Ints:
         """The steps that freed the blocks of several earlier ones together. The survivors count as step `steps`."""
         pairs = np.unique(self.after * self.steps + self.first)
@@ -66,14 +72,23 @@ def lasting_highs(series: Ints) -> Ints:
     return np.flatnonzero(lowest_from_here > highest_before)
 
 
+def rises_in_size(blocks: Blocks) -> Ints:
+    """The steps at which the blocks grow for good, though there are no more of them."""
+    rises = np.setdiff1d(lasting_highs(blocks.live_bytes), lasting_highs(blocks.live_blocks)[1:])
+    if (np.diff(blocks.live_bytes) >= 0).all():
+        return rises
+    # A queue of tensors of changing shapes wanders up and down, and so has a few such rises by chance.
+    is_sustained = len(rises) >= _RISES_OF_A_LATE_START and 2 * (rises[-1] - rises[1]) >= blocks.steps
+    return rises if is_sustained else rises[:0]
+
+
 def trend_of_count(blocks: Blocks) -> Trend:
     """Blocks that have outlived every freed one show a leak even beneath a sawtooth."""
-    life = blocks.longest_life
-    overdue = np.unique(blocks.first[blocks.survives & (blocks.steps - blocks.first > life)])
-    return max(
-        trend_of_rises(lasting_highs(blocks.live_blocks), blocks.steps, life),
-        trend_of_rises(overdue, blocks.steps - life, life),
-    )
+    life, live = blocks.longest_life, blocks.live_blocks
+    by_count = trend_of_rises(lasting_highs(live), blocks.steps, life)
+    if not np.ptp(live[blocks.steps // 2 :]) and life > 1:  # a full cache, in which some entries last longer
+        return by_count
+    return max(by_count, trend_of_rises(np.unique(blocks.first[blocks.overdue]), blocks.steps - life, life))
 
 
 def trend_of_rises(rises: Ints, steps: int, longest_life: int = 0) -> Trend:
@@ -85,7 +100,9 @@ def trend_of_rises(rises: Ints, steps: int, longest_life: int = 0) -> Trend:
         return Trend.BOUNDED
     quiet, span = steps - 1 - rises[-1], rises[-1] - rises[0]
     if quiet > 2 * gaps.max():
-        return Trend.BOUNDED
+        # A leak that strikes at random can pause for longer than it has yet.
+        by_chance = len(rises) >= FEWEST_RISES and (1 - len(gaps) / span) ** quiet > UNLIKELY / 10
+        return Trend.UNCLEAR if by_chance else Trend.BOUNDED
     many = len(rises) >= _RISES_OF_A_LATE_START
     # A pile that was once given back must be far outgrown.
     lasts = len(rises) >= FEWEST_RISES and (many or 2 * span >= steps) and 4 * span >= 3 * longest_life
