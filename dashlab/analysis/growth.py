@@ -4,7 +4,7 @@ import numpy as np
 
 from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.piles.lines import Cause, Pile, find_piles
-from dashlab.records.growth import GrowingLine, Growth, PileKind
+from dashlab.records.growth import HOST_ONLY, GrowingLine, Growth, PileKind
 from dashlab.records.sizes import MIB
 from dashlab.records.sizes import format_size as size
 
@@ -130,6 +130,8 @@ def _about(analysed: AnalysedRun, kind: PileKind, piles: list[Pile]) -> str:
     )
     if analysed.trace.garbage is None:
         text += " This run does not show whether gc.collect() would free them."
+    if piles[0].may_follow_shapes:
+        text += " A cache that keeps them for each new shape would look the same, since too few shapes recur."
     return text
 
 
@@ -138,6 +140,13 @@ def _with_no_pile(analysed: AnalysedRun, bounded: list[Pile]) -> Growth:
     first, last = int(reserved[trace.step_bounds[1] - 1]), int(reserved[trace.events])
     steps = f"these {len(trace.shapes):,} steps"
     remarks = "".join(f" {_about_bounded(pile)}" for pile in bounded[:1])
+    if HOST_ONLY in analysed.run.source.traits:
+        return Growth(
+            "unknown",
+            f"Cannot tell whether there is a leak, since only the host's memory was recorded. Live tensors there do "
+            f"not pile up over {steps}.",
+            [],
+        )
     if outside := _growth_outside_tensors(analysed):
         return Growth(
             "unknown",

@@ -6,6 +6,9 @@ from typing import Literal
 # Only the garbage collector clears "garbage", a "cache" grows with each new shape, and the run cannot judge "unknown".
 PileKind = Literal["leak", "garbage", "cache", "unknown"]
 
+# Among the traits of a recording that could not follow the accelerator.
+HOST_ONLY = "host memory only"
+
 
 @dataclass(frozen=True)
 class GrowingLine:

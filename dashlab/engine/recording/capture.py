@@ -14,9 +14,10 @@ from dashlab.analysis.opening.caught import with_raised_failures
 from dashlab.engine.recording.call_sites import Supervisor
 from dashlab.engine.recording.cuda_history import CudaHistory
 from dashlab.engine.recording.destination import Rank, beside
-from dashlab.engine.recording.recorder import Recorder
+from dashlab.engine.recording.recorder import Recorder, collector_held
 from dashlab.records import limits
 from dashlab.records.errors import DashlabError
+from dashlab.records.growth import HOST_ONLY
 from dashlab.records.run import Run
 from dashlab.records.trace import Ints, Shape
 
@@ -52,7 +53,7 @@ class Capture:
 
     def start(self, device: str | torch.device | None) -> bool:
         """False if nothing can be recorded."""
-        self._traits.append("host memory only")
+        self._traits.append(HOST_ONLY)
         with self._or_warn("Only the host's memory is recorded."):
             if self._wants_cuda(device):
                 history = CudaHistory(min(limits.CUDA_HISTORY.value, limits.EVENTS.value))
@@ -85,13 +86,14 @@ class Capture:
         if self._recorder:
             self._recorder.detach()
 
+    @collector_held()
     def stop(self, error: BaseException | None) -> None:
         self._stopped, self._ran_out_of_memory = True, _is_out_of_memory(error)
         if error:
             self.warnings.append(f"The recorded code raised {type(error).__name__}: {_text_of(error)}")
         if self._recorder:
             with self._or_warn("The last moments of the recording are missing."):
-                self._recorder.stop()
+                self._recorder.stop_watching()
         if history := self._history:
             with self._or_warn("The GPU's history could not be read."):
                 try:
@@ -209,6 +211,8 @@ class Capture:
             if calls in working or not calls:  # the last chunk is a step too
                 labels.append({})
             step_of_chunk = np.minimum(chunks, len(labels) - 1)
+        if not calls and recorder.input_shapes_vary:  # one shape would not describe the whole loop
+            return step_of_chunk, labels
         return step_of_chunk, [label or recorder.input_shapes.get(first + i, {}) for i, label in enumerate(labels)]
 
 

@@ -1,5 +1,6 @@
 """The CUDA allocator's own memory history. Its private interfaces are used here and nowhere else."""
 
+import os
 from collections import Counter
 from dataclasses import replace
 
@@ -8,16 +9,19 @@ import torch
 from dashlab.analysis.opening.recorded import run_from_snapshot
 from dashlab.formats.snapshot import Raw, events_of, were_caught
 from dashlab.formats.snapshot_flushes import DeviceFacts
+from dashlab.records import limits
 from dashlab.records.errors import InputError
 from dashlab.records.plurals import count_of
 from dashlab.records.run import Run
+
+_ENTRIES_OF_AN_ALLOCATION = 3
 
 
 class CudaHistory:
     """torch keeps the latest `entries` of each GPU."""
 
     def __init__(self, entries: int) -> None:
-        self._entries = max(1, entries)
+        self._entries = entries
         self._snapshot: Raw = {"segments": []}
         self._counts: list[Counter[str]] = []  # for each GPU, what torch counted between `start` and `read`
 
@@ -26,6 +30,16 @@ class CudaHistory:
             raise InputError(
                 f"torch keeps no memory history under the allocator backend {backend}. "
                 "To record the GPU, use the native one, which is the default."
+            )
+        if not _is_caching():
+            raise InputError(
+                "torch keeps no memory history while its caching allocator is off. "
+                "To record the GPU, unset PYTORCH_NO_CUDA_MEMORY_CACHING."
+            )
+        if self._entries < _ENTRIES_OF_AN_ALLOCATION:
+            raise InputError(
+                f"A history of {self._entries} entries holds no allocation. "
+                f"To record the GPU, raise {limits.CUDA_HISTORY.variable} and {limits.EVENTS.variable}."
             )
         # Stacks on frees too, since that is what tells an empty_cache call from a flush that a full device forced.
         torch.cuda.memory._record_memory_history(
@@ -96,6 +110,10 @@ class CudaHistory:
         """None where torch's count does not cover just this history."""
         retries, was_reset = self._counts[index]["num_alloc_retries"], self._unlisted_allocations(index) < 0
         return None if was_reset or retries < 0 or (retries and self.has_wrapped(index)) else retries
+
+
+def _is_caching() -> bool:
+    return os.environ.get("PYTORCH_NO_CUDA_MEMORY_CACHING", "0") == "0"
 
 
 def _torch_counts() -> list[Counter[str]]:

@@ -2,13 +2,15 @@
 
 from array import array
 from bisect import bisect_right
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Generic, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dashlab.engine.recording.call_sites import Site
 from dashlab.engine.recording.profiler import Event, Mark, Memory, Scope, Sequence, Use
+from dashlab.engine.recording.unseen_frees import overwritten
 from dashlab.records.trace import Category, Interned, Ints, T, TensorInfo, Trace, ints
 
 PHASES = ["setup", "inputs", "forward", "backward", "optimizer", "other", "after the last step"]
@@ -62,9 +64,10 @@ class Ledger:
         self._made_by_optimizer: list[int] = []
         self._sequences, self._sequence_sites = array("q"), array("q")
         self.factories: dict[int, int] = {}  # row by call of torch.empty, for the latest events
-        self.collecting = False  # whether Python's garbage collector is running
-        self._garbage, self._garbage_after_loop = array("q"), array("q")  # the rows that only it frees
+        self._garbage, self._garbage_after_loop = array("q"), array("q")  # the rows that only the collector frees
         self._knows_garbage = False
+        self.freed_unseen = array("q")  # the CPU's rows that another thread freed
+        self._chunk_ends = array("q")  # in events
 
     @property
     def own_bytes(self) -> int:
@@ -79,7 +82,7 @@ class Ledger:
                 if event.size > 0:
                     self._on_allocation(event)
                 else:
-                    self._free(event.address, event.scope.call)
+                    self._free(event.address, event.scope.call, event.scope.in_collection)
             elif type(event) is Mark:
                 if event.number >= 0:
                     self._current_site = self._sites[event.number]
@@ -107,6 +110,21 @@ class Ledger:
     def chunks_with_survivors(self) -> int:
         return len({self.chunk[row] for row in self._live.values() if self.birth[row]})
 
+    def doubtful_survivors(self) -> set[int]:
+        """The addresses of what seems live, but comes from a line whose tensors another thread is known to free."""
+        own = np.asarray(self.device) == 0
+        own[[self._live[address] for address in self._adopted]] = False
+        own &= np.asarray(self.birth) > 0
+        rows = np.flatnonzero(own)
+        address, size, death, site = (np.asarray(one)[rows] for one in (self.address, self.size, self.death, self.site))
+        live = np.flatnonzero(death == _NEVER)
+        sites = [*site[overwritten(live, address, size)], *(self.site[row] for row in self.freed_unseen)]
+        return set(address[live[np.isin(site[live], sites)]].tolist())
+
+    def add_unseen_frees(self, addresses: Iterable[int]) -> None:
+        for address in addresses:
+            self._free_unseen(address)
+
     def add_final_garbage(self, addresses: list[int], after_loop: bool) -> None:
         """Of what outlived the recording, a collection then freed these."""
         rows = self._garbage_after_loop if after_loop else self._garbage
@@ -117,6 +135,7 @@ class Ledger:
 
     def end_chunk(self) -> None:
         self.current_chunk += 1
+        self._chunk_ends.append(self.events)
         self._current_phase = OTHER
 
     def begin_forward(self, arguments: list[Known]) -> None:
@@ -175,7 +194,8 @@ class Ledger:
     # Events
 
     def _add(self, address: int, size: int, device: str, phase: int, site: Site, initial: bool = False) -> int:
-        self._free(address, call=0)  # an address that is handed out again was freed where the profiler could not see
+        if address in self._live:  # it is handed out again, so it was freed
+            self._free_unseen(address)
         self.events += not initial
         row = self._live[address] = len(self.size)
         values = (address, size, self.devices(device), self.events, _NEVER, self.current_chunk, 0)
@@ -229,12 +249,12 @@ class Ledger:
         self._made_by_optimizer.clear()
         self._current_phase = OTHER
 
-    def _free(self, address: int, call: int) -> None:
+    def _free(self, address: int, call: int, collected: bool = False) -> None:
         if (row := self._live.pop(address, None)) is None:
             return
         self.events += 1
         self.death[row] = self.events
-        if self.collecting:
+        if collected:
             self._garbage.append(row)
         self._adopted.discard(address)
         self._settled.discard(row)
@@ -242,6 +262,12 @@ class Ledger:
             self.live_cpu_bytes -= self.size[row]
         if call and call == self.call[row]:  # it never left the operator that made it
             self.category[row] = Category.SCRATCH
+
+    def _free_unseen(self, address: int) -> None:
+        row = self._live[address]
+        if self.device[row] == 0 and address not in self._adopted:
+            self.freed_unseen.append(row)
+        self._free(address, call=0)
 
     def _on_use(self, use: Use) -> None:
         if (row := self._live.get(use.address)) is None:
@@ -274,10 +300,10 @@ class Ledger:
         def column(values: "array[int]") -> Ints:
             return np.asarray(values, dtype=np.int64)[rows]
 
-        birth, death = column(self.birth), column(self.death)
-        death[death > last_event] = _NEVER
-        moments = np.unique(np.concatenate([[0], birth, death, [_NEVER]]))
-        death = np.searchsorted(moments, death)
+        birth, freed_at = column(self.birth), self._assumed_deaths()[rows]
+        freed_at[freed_at > last_event] = _NEVER
+        moments = np.unique(np.concatenate([[0], birth, freed_at, [_NEVER]]))
+        death = np.searchsorted(moments, freed_at)
         birth = np.searchsorted(moments, birth)
 
         def births_of(chosen: "array[int]") -> Ints:
@@ -307,3 +333,10 @@ class Ledger:
             garbage_after_loop=births_of(self._garbage_after_loop),
         )
         return trace, column(self.address), column(self.tensor_size)
+
+    def _assumed_deaths(self) -> NDArray[np.float64]:
+        """An unseen free is moved back to the end of the row's chunk. Fractions give each a moment of its own."""
+        death, rows = np.array(self.death, dtype=np.float64), np.asarray(self.freed_unseen)
+        chunk_end = np.append(self._chunk_ends, _NEVER)[np.asarray(self.chunk)[rows]]
+        death[rows] = np.minimum(death[rows], chunk_end + np.arange(1, len(rows) + 1) / (len(rows) + 1))
+        return death

@@ -6,13 +6,14 @@ The profiler sees everything that goes through torch's allocators, operators' sc
 dispatch or function mode it does not change what runs.
 """
 
+import gc
 import math
 import os
 import time
-from contextlib import AbstractContextManager
-from functools import cache
+from contextlib import AbstractContextManager, suppress
+from functools import cache, partial
 from itertools import count
-from operator import attrgetter
+from operator import attrgetter, methodcaller
 from typing import Any, NamedTuple, cast
 
 import torch
@@ -25,6 +26,7 @@ from dashlab.records.trace import TensorInfo
 
 _MARK = "dashlab@"
 _END = "dashlab ends a window"
+_COLLECTION = "dashlab watches a collection"
 BACKWARD_NODE = "autograd::engine::evaluate_function: "
 ACCUMULATE_GRAD = "torch::autograd::AccumulateGrad"
 _OPTIMIZER_STEP = "Optimizer.step#"
@@ -46,6 +48,7 @@ class Scope(NamedTuple):
     forward_sequence: int = -1  # autograd's number for the operator that the backward node differentiates
     in_optimizer: bool = False
     in_data_loader: bool = False
+    in_collection: bool = False  # of Python's garbage collector
 
     @property
     def accumulates_gradient(self) -> bool:
@@ -113,6 +116,21 @@ def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
+class _CollectionSpan:
+    """Shows each garbage collection to the profiler as an operator. Its tree drops a GPU's frees that are under none.
+
+    The collector calls `getattr(span, "start")` and `getattr(span, "stop")`, which run no Python code. In Python code,
+    a signal that arrived during the collection would be handled, and the collector would swallow a KeyboardInterrupt.
+    """
+
+    start = property(methodcaller("enter"))
+    stop = property(methodcaller("leave", None, None, None))
+
+    def __init__(self) -> None:
+        span = _RecordFunctionFast(_COLLECTION)
+        self.enter, self.leave = span.__enter__, span.__exit__
+
+
 class ProfilerWindow:
     """One stretch of profiling. A long run is cut into many, since the profiler keeps every event until it stops."""
 
@@ -125,10 +143,15 @@ class ProfilerWindow:
         self._described: set[int] = after._described if after else set()
         self._profile = new_profile(profile_memory=True)
         self._profile.__enter__()
+        self._on_collection = partial(getattr, _CollectionSpan())
+        gc.callbacks.append(self._on_collection)
         self.began = time.monotonic()
 
     def stop(self) -> list[Event]:
         """The events, in order."""
+        with suppress(ValueError):  # the program has cleared the callbacks
+            gc.callbacks.remove(self._on_collection)
+        del self._on_collection  # which ends its span, if a finalizer has led here
         with _RecordFunctionFast(_END):
             pass
         self._profile.__exit__(None, None, None)
@@ -167,6 +190,8 @@ class ProfilerWindow:
                 self._add_memory(node, scope, factory)
             elif name.startswith(_MARK):
                 self._events.append(Mark(node.start_time_ns, int(name[len(_MARK) :])))
+            elif name == _COLLECTION:
+                self._walk(node.children, scope._replace(in_collection=True))
             elif scope.call:
                 # Inside an operator, inputs tell something new only of what it has just allocated.
                 if self._just_allocated and name not in _FACTORIES:

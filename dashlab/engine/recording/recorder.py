@@ -5,7 +5,8 @@ import platform
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import count
@@ -27,12 +28,25 @@ from dashlab.engine.recording.storages import Found, existing_objects, identify,
 from dashlab.records import limits
 from dashlab.records.errors import InputError
 from dashlab.records.placement import AllocatorChoice
+from dashlab.records.plurals import count_of
 from dashlab.records.run import Resident, Run, Source
 from dashlab.records.trace import Interned, Ints, Shape
 
 # Restarting the profiler takes about a millisecond, which is longer than a small model's whole step.
 SHORTEST_WINDOW_S = 0.02
 _FEWEST_STEPS_OF_A_PILE = 3
+
+
+@contextmanager
+def collector_held() -> Iterator[None]:
+    """Garbage that was collected between the end of a recording and `find_garbage` would be taken for a leak."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Recorder:
@@ -45,6 +59,7 @@ class Recorder:
         self.ledger = Ledger(self._tracker.sites)
         self.is_running = False  # whether a window of the profiler is open
         self.input_shapes: dict[int, Shape] = {}  # by chunk: of the first tensor passed to a model
+        self.input_shapes_vary = False  # within a chunk
         self._chunk = 0
         self._notes: dict[int, Callable[[], None]] = {}
         self._note_numbers = count(-1, -1)
@@ -64,7 +79,6 @@ class Recorder:
         try:
             if self._history:
                 self._history.start()
-            gc.callbacks.append(self._on_collection)
             self._tracker.start()
         except BaseException:
             self.detach()
@@ -94,19 +108,24 @@ class Recorder:
             self._tracker.resume()
 
     def stop(self) -> None:
+        with collector_held():
+            try:
+                self.stop_watching()
+            finally:
+                if self._history:
+                    self._history.read()
+                    self._history.stop()
+            self.find_garbage()
+
+    def stop_watching(self) -> None:
         self._tracker.stop()
         try:
             self._hold_collector()
             if self.is_running:
                 self._read_window()
-            if self.ledger.has_undescribed_survivors():  # kept, and never read by an operator
-                found = self._identify(map(Found, existing_objects()[0]), adopt=False)
-                self.ledger.learn([known._replace(adopt=False) for known in found])
+            self._examine_survivors()
         finally:
             self.detach()
-            if self._history:
-                self._history.read()
-                self._history.stop()
         self._live_bytes.append(self.ledger.live_cpu_bytes)
         self._measure_resident()
         self._after_trim = resident_bytes() - self.ledger.own_bytes if trim_heap() else None
@@ -116,8 +135,6 @@ class Recorder:
         self._tracker.stop()
         self._watched.clear()
         self._restore_collector()
-        if self._on_collection in gc.callbacks:
-            gc.callbacks.remove(self._on_collection)
 
     def find_garbage(self, after_loop: bool = False) -> None:
         """Once the recording has stopped, one collection shows which survivors only reference cycles hold."""
@@ -139,7 +156,6 @@ class Recorder:
         self._note_storages(weights_of(model, self._tracker.module_names))
 
     def result(self, name: str, traits: list[str], device: str, step_of_chunk: Ints, shapes: list[Shape]) -> Run:
-        self.find_garbage()
         if not self._history:
             return self.cpu_run(name, traits, step_of_chunk, shapes, self.ledger.events)
         index = torch.device(device).index
@@ -164,7 +180,23 @@ class Recorder:
         live = np.take([*self._live_bytes, self.ledger.live_cpu_bytes], last_chunks, mode="clip")
         resident = Resident(self._resident_bytes[first_chunk], totals.tolist(), live.tolist(), self._after_trim)
         source = Source(name, "measured on CPU", traits, f"{platform.machine()} CPU", str(torch.__version__))
-        return Run(source, trace, replay(trace, AllocatorChoice()), resident=resident)
+        return Run(source, trace, replay(trace, AllocatorChoice()), resident=resident, warnings=self._assumptions())
+
+    def _assumptions(self) -> list[str]:
+        if not (unseen := len(self.ledger.freed_unseen)):
+            return []
+        return [
+            f"Another thread freed {count_of(unseen, 'tensor')}, and the profiler does not show when. "
+            "Each is counted until the end of the step that made it, at the latest."
+        ]
+
+    def _examine_survivors(self) -> None:
+        """Python's objects describe what no operator read, and show what another thread has freed."""
+        doubtful = self.ledger.doubtful_survivors()
+        if doubtful or self.ledger.has_undescribed_survivors():
+            found = self._identify(map(Found, existing_objects()[0]), adopt=False)
+            self.ledger.add_unseen_frees(doubtful - {known.address for known in found})
+            self.ledger.learn([known._replace(adopt=False) for known in found])
 
     def _restart_profiler(self) -> None:
         if self.pause():
@@ -181,9 +213,6 @@ class Recorder:
         if self._enable_collector_again:
             self._enable_collector_again = False
             gc.enable()
-
-    def _on_collection(self, phase: str, _: object) -> None:
-        self._note(partial(setattr, self.ledger, "collecting", phase == "start"))
 
     def _read_window(self) -> None:
         ledger, window, self.is_running = self.ledger, self._window, False
@@ -238,7 +267,7 @@ class Recorder:
         tensors = list(tensors_in(arguments))
         if tensors and not tensors[0].is_nested:
             sizes = {f"shape[{i}]": size for i, size in enumerate(tensors[0].shape) if isinstance(size, int)}
-            self.input_shapes.setdefault(self._chunk, sizes)
+            self.input_shapes_vary |= self.input_shapes.setdefault(self._chunk, sizes) != sizes
         if model not in self._models_seen:
             self.note_model(model)
         self._note(partial(self.ledger.begin_forward, self._identify(map(Found, tensors), adopt=False)))

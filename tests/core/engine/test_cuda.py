@@ -185,6 +185,20 @@ def test_a_failure_on_a_less_busy_gpu_is_kept(saved, device, goes_on, files):
     assert all(len(run.placement.failed) == run.source.device_index for run in saved.values())
 
 
+@pytest.mark.parametrize("collections", [[], [9, 19, 29]], ids=["none", "regular"])
+def test_a_reference_cycle_is_garbage(saved, collections):
+    with dashlab.record("run") as recording:
+        for step in range(35):
+            cycle = [take(1)]
+            cycle.append(cycle)
+            del cycle
+            if step in collections:
+                gc.collect(0)
+            recording.step()
+    growth = find_growth(AnalysedRun(saved["run"]))
+    assert [(line.kind, line.bytes_per_step) for line in growth.lines] == [("garbage", pytest.approx(MIB, rel=0.1))]
+
+
 def test_a_long_history_keeps_its_end_with_its_labels(saved, monkeypatch):
     monkeypatch.setenv("DASHLAB_MAX_CUDA_HISTORY", "300")
     kept = []

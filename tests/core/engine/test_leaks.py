@@ -1,7 +1,9 @@
 """The leak verdict, on real loops whose nature is known."""
 
 import gc
+import queue
 import random
+import threading
 from collections import deque
 from dataclasses import replace
 
@@ -121,6 +123,49 @@ def test_a_cache_that_is_keyed_by_shape_is_told_from_a_leak(verdict_on, key, kin
     assert (growth.kind, [line.kind for line in growth.lines]) == (kind, [kind])
 
 
+CACHES = {
+    "replaced when its shape recurs": lambda cache, seq, output: cache.update({seq: output}),
+    "beside a variable": lambda cache, seq, output: (cache.setdefault(seq, output), cache.update(latest=output)),
+    "keyed by pairs of sizes": lambda cache, seq, output: cache.setdefault(seq // 2, output),
+    "partly filled before": lambda cache, seq, output: seq % 4 and cache.setdefault(seq, output),
+}
+
+
+@pytest.mark.parametrize("kind", CACHES)
+def test_a_cache_need_not_grow_at_every_new_shape(verdict_on, kind):
+    model, cache, choose = nn.ReLU(), {}, random.Random(0).choice
+
+    def body(step):
+        seq = choose(range(100, 160))
+        CACHES[kind](cache, seq, model(torch.ones(seq)))
+
+    growth = find_growth(verdict_on(body, steps=60))
+    assert (growth.kind, len(growth.lines)) == ("cache", 1)
+
+
+@pytest.mark.parametrize("falls_behind", [False, True])
+def test_what_another_thread_frees_is_no_leak(verdict_on, falls_behind):
+    waiting, sizes, unwritten = queue.Queue(), random.Random(0).choices(range(1000, 20_000), k=STEPS), []
+
+    def write():
+        while waiting.get() is not None:
+            waiting.task_done()
+
+    def body(step):
+        outputs = [torch.empty(sizes[step], dtype=torch.uint8)]
+        unwritten.extend(outputs if falls_behind and step % 2 else [])
+        waiting.put(outputs.pop())
+        waiting.join()
+
+    threading.Thread(target=write).start()
+    analysed = verdict_on(body)
+    waiting.put(None)
+    assert find_growth(analysed).kind == ("leak" if falls_behind else "steady")
+    live = [sum(sizes[1:step:2]) * falls_behind + size for step, size in enumerate(sizes)]
+    assert analysed.summary.peak_requested_bytes - analysed.trace.size[analysed.trace.birth == 0].sum() == max(live)
+    assert f"Another thread freed {STEPS - len(unwritten)} tensors" in analysed.run.warnings[0]
+
+
 def test_gradient_accumulation_is_no_pile(verdict_on):
     model = nn.Linear(64, 64)
     optimizer = torch.optim.Adam(model.parameters())
@@ -185,6 +230,39 @@ def test_the_trend_decides(loop, changing):
     growth = growth_of(freed_in, [4096 * n for n in lengths], shapes=[{"seq": n} for n in lengths])
     assert (growth.kind if growth.lines else "no leak") == expected
     assert growth.text.startswith("No leak") == (expected == "no leak")
+
+
+def growth_with_random_shapes(seed, freed_in, steps=30):
+    lengths = random.Random(seed).choices(range(32, 641), k=steps)
+    return growth_of(freed_in, [4096 * n for n in lengths], steps, [{"seq": n} for n in lengths])
+
+
+@pytest.mark.parametrize("length", [3, 8, 15])
+def test_a_queue_of_changing_shapes_is_no_leak_whatever_their_order(length):
+    assert "leak" not in {growth_with_random_shapes(seed, lambda k: k + length).kind for seed in range(30)}
+
+
+def test_a_pause_that_chance_explains_does_not_acquit_a_line():
+    assert growth_of(lambda k: None if k in (3, 9, 14, 20) else k).kind == "unknown"
+
+
+@pytest.mark.parametrize(
+    ("loop", "steps_for_each"), [("every tenth step", 10), ("from step 25 on", 1), ("one kept of each list", 8)]
+)
+def test_the_pace_is_that_of_the_leak_itself(loop, steps_for_each):
+    assert growth_of(LOOPS[loop][0]).lines[0].bytes_per_step == MIB // steps_for_each
+
+
+@pytest.mark.parametrize("distinct", [STEPS, 5])
+def test_a_leak_is_said_to_resemble_a_cache_only_if_no_shape_recurs(distinct):
+    growth = growth_of(lambda k: None, shapes=[{"seq": k % distinct} for k in range(STEPS)])
+    assert (growth.kind, "would look the same" in growth.text) == ("leak", distinct == STEPS)
+
+
+def test_a_mask_that_follows_the_longest_input_is_no_pile():
+    lengths = [{0: 100, 9: 200, 22: 400, 35: 800}.get(k, 50) for k in range(STEPS)]
+    replaced_in, shapes = {0: 9, 9: 22, 22: 35, 35: None}, [{"seq": n} for n in lengths]
+    assert not growth_of(lambda k: replaced_in.get(k, k), [n * n for n in lengths], shapes=shapes).lines
 
 
 def test_a_tensor_that_is_extended_is_told_from_one_that_follows_the_inputs():

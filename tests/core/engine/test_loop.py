@@ -79,6 +79,14 @@ def test_steps_wherever_the_call_is(path, loop):
     assert list(zip(trace.step[inputs], trace.size[inputs], strict=True)) == [(0, 132), (1, 220), (2, 308)]
 
 
+@pytest.mark.parametrize(("rows", "shape"), [((3, 3), {"shape[0]": 3}), ((3, 900), {})])
+def test_a_loop_with_no_step_is_not_named_after_its_first_input(path, rows, shape):
+    with dashlab.record(path):
+        for count in rows:
+            nn.ReLU()(torch.ones(count))
+    assert load(path).trace.shapes == [shape]
+
+
 def test_a_training_loop_whose_model_existed_before(path):
     model = nn.Sequential(nn.Linear(101, 103), nn.ReLU())
     optimizer = torch.optim.Adam(model.parameters())

@@ -1,5 +1,6 @@
 """`dashlab.record` never ends the job, and keeps what it can however the job ends."""
 
+import _thread
 import errno
 import gc
 import json
@@ -15,6 +16,8 @@ import torch
 from torch import nn
 
 import dashlab
+from dashlab.analysis.analysed_run import AnalysedRun
+from dashlab.analysis.growth import find_growth
 from dashlab.analysis.opening.files import open_file
 from dashlab.engine.recording import call_sites, destination, ledger, profiler, recorder
 from dashlab.engine.recording.destination import Rank, path_of_rank
@@ -120,6 +123,23 @@ def test_what_a_handler_raises_inside_the_recorder_reaches_the_job(path, monkeyp
     assert steps_in(path)[:5] == list(range(5))
 
 
+def test_ctrl_c_during_a_garbage_collection_ends_the_job(path):
+    class Interrupting:
+        __del__ = staticmethod(_thread.interrupt_main)  # no Python code, so the signal waits for the collection's end
+
+    def collect():
+        garbage = Interrupting()
+        garbage.itself = garbage
+        del garbage
+        gc.collect(0)
+
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        loop(path, collect)
+    signal.signal(signal.SIGINT, before)
+    assert steps_in(path) == list(range(5))
+
+
 def test_a_library_that_looks_for_a_handler_finds_none(path):
     with dashlab.record(path):
         assert signal.getsignal(signal.SIGUSR1) in (None, signal.SIG_DFL)
@@ -149,12 +169,23 @@ def test_a_device_that_cannot_be_recorded_leaves_the_host(path, device):
     assert (steps_in(path), load(path).source.traits[-1]) == (list(range(8)), "host memory only")
 
 
-def test_an_allocator_with_no_history_leaves_the_host(path, monkeypatch):
+@pytest.mark.parametrize(
+    ("backend", "variables", "cause"),
+    [
+        ("cudaMallocAsync", {}, "no memory history under the allocator backend cudaMallocAsync"),
+        ("native", {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}, "caching allocator is off"),
+        ("native", {"DASHLAB_MAX_CUDA_HISTORY": "0"}, "holds no allocation"),
+    ],
+)
+def test_an_allocator_with_no_history_leaves_the_host_and_no_verdict(path, monkeypatch, backend, variables, cause):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "get_allocator_backend", lambda: "cudaMallocAsync")
-    with pytest.warns(UserWarning, match="no memory history under the allocator backend cudaMallocAsync"):
+    monkeypatch.setattr(torch.cuda, "get_allocator_backend", lambda: backend)
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    with pytest.warns(UserWarning, match=cause):
         loop(path)
     assert "host memory only" in load(path).source.traits
+    assert find_growth(AnalysedRun(load(path))).text.startswith("Cannot tell")
 
 
 def test_a_warning_is_shown_and_is_no_error_whatever_the_filters(path):
