@@ -14,7 +14,7 @@ def truncated(log: LengthLog, longest: float | None) -> LengthLog:
     """`longest` is in the log's own unit."""
     if not longest or not (cut := int((log.sizes > log.in_parts(longest)).any(axis=1).sum())):
         return log
-    limit = f"{longest:,} {log.unit}".strip()
+    limit = f"{log.in_units(log.in_parts(longest)):,} {log.unit}".strip()
     note = f"{cut:,} of {len(log):,} requests were longer than {limit}, and are cut to that."
     return replace(log, sizes=np.minimum(log.sizes, log.in_parts(longest)), notes=[*log.notes, note])
 

@@ -16,7 +16,7 @@ from dashlab.formats.model_kind import FORMATS
 from dashlab.jobs.validation import resolve_model, resolve_path
 from dashlab.records.cards import card_in, parse_capacity
 from dashlab.records.errors import InputError
-from dashlab.records.lengths import LengthLog
+from dashlab.records.lengths import LONGEST, LengthLog, as_length
 from dashlab.records.models.info import Setup
 from dashlab.records.placement import DEFAULT_TORCH_VERSION, AllocatorChoice
 from dashlab.records.shapes import ORDERS, ShapeStream, is_log
@@ -50,6 +50,13 @@ def positive(text: str) -> int:
     if int(text) < 1:
         raise ValueError(text)
     return int(text)
+
+
+def length(text: str) -> float:
+    """It may have a fraction, for a log of durations."""
+    if not 0.001 <= float(text) <= LONGEST:
+        raise ValueError(text)
+    return as_length(float(text))
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:
@@ -99,7 +106,7 @@ def add_model(parser: argparse.ArgumentParser, name: str = "model") -> None:
         help="128, 32..640, 32..640:longtail, 8,16,24 or @lengths.csv:tokens",
     )
     add("--steps", type=int, metavar="N", help="default: 30 for a range or a log, the length of a list, or 1")
-    add("--truncate", type=positive, metavar="N", help="cut the lengths in a log to at most this")
+    add("--truncate", type=length, metavar="N", help="cut the lengths in a log to at most this")
     add("--per-second", type=positive, metavar="N", help="frames or samples in a second of a log's durations")
     add("--order", type=str.lower, choices=ORDERS, default="given")
     add("--seed", type=int, default=0, metavar="S")

@@ -13,6 +13,11 @@ USUAL_PER_SECOND = 100  # frames of 10 ms, as most speech models take
 SECONDS_IN = {"microseconds": 1e-6, "milliseconds": 0.001, "seconds": 1, "minutes": 60, "hours": 3600}
 
 
+def as_length(number: float) -> float:
+    """Without a decimal point if it is whole, so that it prints as it was typed."""
+    return int(number) if number % 1 == 0 else number
+
+
 @dataclass(frozen=True)
 class Skipped:
     """Its fields are keys of the command line's JSON."""

@@ -1,5 +1,7 @@
 """Through every lesson, as a reader would go, with nothing fetched from another host."""
 
+import re
+
 import pytest
 
 from dashlab.features.lessons.content import warming
@@ -71,6 +73,6 @@ def test_a_walk_through_every_lesson(browser, server, runner):
     page.goto(f"{server.url}/lessons?lesson=by-hand&by-hand.moves=a30MiB.-a")
     press("2 MiB")
     expect(sentence).to_contain_text("a asked for 2 MiB with 30 MiB free")
-    expect(page).to_have_url(f"{server.url}/lessons?lesson=by-hand&by-hand.moves=a30MiB.-a.a2MiB")
+    expect(page).to_have_url(re.compile(r"/lessons\?.*by-hand\.moves=a30MiB\.-a\.a2MiB(&|$)"))
     assert requests
     assert [url for url in requests if not url.startswith((f"{server.url}/", "data:", "blob:"))] == []

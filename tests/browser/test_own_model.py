@@ -13,9 +13,10 @@ def test_an_uploaded_module_shows_its_layers_what_fits_and_its_blocks(browser, s
     page = visit(browser, f"{server.url}/models")
     page.locator("input[type=file]").set_input_files(tmp_path / "net.py")
     expect(page.locator("h4")).to_contain_text("Net has 224 parameters")
-    expect(page.get_by_test_id("stDataFrame")).to_contain_text("[batch, 8, (height - 1)//2 + 1, (width - 1)//2 + 1]")
+    layers = page.get_by_test_id("stDataFrame")
+    expect(layers).to_contain_text(["[batch, 8, (height - 1)//2 + 1, (width - 1)//2 + 1]"])
     type_into(page, "Inputs", "2,3,side,side")
-    expect(page.get_by_test_id("stDataFrame")).to_contain_text("[2, 8, (side - 1)//2 + 1, (side - 1)//2 + 1]")
+    expect(layers).to_contain_text(["[2, 8, (side - 1)//2 + 1, (side - 1)//2 + 1]"])
 
     page.get_by_role("tab", name="Will it fit?").click()
     expect(page.get_by_role("heading", name="The largest side that fits in 14.1 GiB")).to_be_visible()

@@ -175,6 +175,7 @@ def test_durations_have_their_figures_in_seconds(result, cli, tmp_path):
     assert (found["boundaries"], found["unit"]) == ([7.08, 14.2], "seconds")
     assert found["padding_fraction"] == pytest.approx(1 - sum(SECONDS) / (4 * 7.08 + 2 * 14.2))
     assert result("buckets", log, "--count", 2, "--multiple-of", 0.5, "--truncate", 14)["boundaries"] == [7.5, 14]
+    assert result("buckets", log, "--count", 1, "--truncate", 7.5)["boundaries"] == [7.5]
     policies = result("padding", log, "--batch", 1, "--boundaries", "2.5, 15", "--budget", 14.5)["policies"]
     padded = {policy["name"]: policy["padded_elements"] for policy in policies}
     assert padded["No padding"] == pytest.approx(sum(SECONDS))

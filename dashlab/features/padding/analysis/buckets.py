@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dashlab.records.errors import InputError
-from dashlab.records.lengths import LONGEST
+from dashlab.records.lengths import LONGEST, as_length
 from dashlab.records.shapes import parse_sizes
 from dashlab.records.trace import Ints
 
@@ -139,8 +139,3 @@ def _durations(text: str) -> list[float]:
             "2.5, 5, 10."
         )
     return [as_length(float(part)) for part in parts]
-
-
-def as_length(number: float) -> float:
-    """Without a decimal point if it is whole, so that it prints as it was typed."""
-    return int(number) if number % 1 == 0 else number

@@ -9,7 +9,7 @@ from typing import Any
 from dashlab.cli import flags
 from dashlab.cli.overwriting import check_not_output
 from dashlab.cli.waiting import finish
-from dashlab.features.padding.analysis.buckets import as_length, parse_boundaries
+from dashlab.features.padding.analysis.buckets import parse_boundaries
 from dashlab.features.padding.analysis.comparison import PolicyComparison, compare, feed_model
 from dashlab.features.padding.analysis.policies import PolicySettings
 from dashlab.features.padding.analysis.policy_streams import flops_job, padded_columns
@@ -28,18 +28,11 @@ def size(text: str) -> int:
     return int(text)
 
 
-def length(text: str) -> float:
-    """It may have a fraction, for a log of durations."""
-    if not 0.001 <= float(text) <= LONGEST:
-        raise ValueError(text)
-    return as_length(float(text))
-
-
 def _add_plan(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--column", action="append", default=[], metavar="NAME", help="a name or a number; twice for image sizes")
     add("--count", type=size, metavar="K", help="the number of buckets; default: 8")
-    add("--multiple-of", type=length, metavar="M", help="plan only boundaries that are multiples of this")
+    add("--multiple-of", type=flags.length, metavar="M", help="plan only boundaries that are multiples of this")
     add("--minimise", "--minimize", choices=["elements", "flops"], default="elements", help="flops needs --model")
     add("--batch", type=size, metavar="N", help="default: the model's if over 1, else 8; with no model, 16")
     add("--mixed", action="store_true", help="batch on arrival and pad to the longest's bucket, with no queue for each")
@@ -64,7 +57,7 @@ def add_policies(parser: ArgumentParser) -> None:
     add("--window", type=size, metavar="N", help="how many requests are sorted together; default: 256")
     add(
         "--budget",
-        type=length,
+        type=flags.length,
         metavar="N",
         help="padded elements per batch; default: about a batch of average requests",
     )

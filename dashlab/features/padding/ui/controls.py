@@ -6,12 +6,12 @@ from typing import Any
 
 import streamlit as st
 
-from dashlab.features.padding.analysis.buckets import as_length, parse_boundaries
+from dashlab.features.padding.analysis.buckets import parse_boundaries
 from dashlab.features.padding.analysis.comparison import FedModel, PolicyComparison, compare, feed_model, usual_settings
 from dashlab.features.padding.analysis.policies import PolicySettings
 from dashlab.features.padding.analysis.policy_streams import LARGEST_BATCH, flops_job, padded_columns
 from dashlab.records.errors import InputError
-from dashlab.records.lengths import LONGEST, USUAL_PER_SECOND, LengthLog
+from dashlab.records.lengths import LONGEST, USUAL_PER_SECOND, LengthLog, as_length
 from dashlab.records.shapes import ShapeStream, is_log
 from dashlab.records.specs import Describe, Record
 from dashlab.ui.links.kept import kept
