@@ -12,6 +12,8 @@ def setup_place(trace: Trace, moment: int) -> str:
     row = int(np.searchsorted(trace.birth, moment))
     if not moment or row == len(trace) or trace.birth[row] != moment or moment >= first_work(trace):
         return ""
+    if trace.step[row] > 0:  # in a loop with no model, a constructor is that of some other object
+        return ""
     if any(frame.function == "__init__" for frame in trace.stack[row]):
         return "in the model's constructor"
     is_before_the_steps = bool(trace.shapes) and trace.step[row] < 0

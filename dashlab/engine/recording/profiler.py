@@ -116,6 +116,10 @@ def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
+def _holds_end(nodes: list[Any]) -> bool:
+    return any(node.name == _END for node in reversed(nodes))
+
+
 class _CollectionSpan:
     """Shows each garbage collection to the profiler as an operator. Its tree drops a GPU's frees that are under none.
 
@@ -145,21 +149,26 @@ class ProfilerWindow:
         self._profile.__enter__()
         self._on_collection = partial(getattr, _CollectionSpan())
         gc.callbacks.append(self._on_collection)
+        self._ended_in_collection = False  # a finalizer led to the window's end
+        if after and after._ended_in_collection:
+            self._on_collection("start")
         self.began = time.monotonic()
 
     def stop(self) -> list[Event]:
         """The events, in order."""
-        with suppress(ValueError):  # the program has cleared the callbacks
-            gc.callbacks.remove(self._on_collection)
-        del self._on_collection  # which ends its span, if a finalizer has led here
         with _RecordFunctionFast(_END):
             pass
+        with suppress(ValueError):  # the program has cleared the callbacks
+            gc.callbacks.remove(self._on_collection)
+        del self._on_collection  # which ends its span, if that is open
         self._profile.__exit__(None, None, None)
         self._results = cast(Any, self._profile.kineto_results)
         self._events: list[Event] = []
         self._just_allocated: set[int] = set()  # by the current operator, and not yet seen whole
         roots = self._results.experimental_event_tree()
-        self.ended_under_operator = not any(root.name == _END for root in reversed(roots))
+        if not _holds_end(roots):
+            self._ended_in_collection = any(root.name == _COLLECTION and _holds_end(root.children) for root in roots)
+            self.ended_under_operator = not self._ended_in_collection
         self._walk(roots, Scope())
         if len({root.start_tid for root in roots}) > 1:  # on CUDA, backward has a thread of its own
             self._events.sort(key=attrgetter("time_ns"))

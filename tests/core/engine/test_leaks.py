@@ -3,6 +3,7 @@
 import gc
 import queue
 import random
+import signal
 import threading
 from collections import deque
 from dataclasses import replace
@@ -13,6 +14,7 @@ from torch import nn
 
 import dashlab
 from dashlab.analysis.analysed_run import AnalysedRun
+from dashlab.analysis.caveats.setup_peak import setup_place
 from dashlab.analysis.growth import find_growth, pile_clause
 from dashlab.analysis.opening.files import open_file
 from dashlab.records.sizes import MIB
@@ -63,6 +65,32 @@ def test_a_reference_cycle_is_garbage_however_often_the_collector_runs(verdict_o
     assert (growth.kind, line.peak_bytes) == ("garbage", peak_mib * MIB)
     assert line.bytes_per_step == pytest.approx(MIB, rel=0.11)
     assert "only the garbage collector frees" in pile_clause(analysed)
+
+
+def test_a_signal_that_is_handled_in_a_finalizer_leaves_the_collection_whole(verdict_on):
+    class Signalling(Cycle):
+        def __del__(self):
+            signal.raise_signal(signal.SIGUSR1)
+
+    def body(step):
+        (Signalling if step == 3 else Cycle)(one_mib())
+        if step == 7:
+            gc.collect()
+
+    before = signal.signal(signal.SIGUSR1, lambda *_: None)
+    analysed = verdict_on(body, steps=10)
+    signal.signal(signal.SIGUSR1, before)
+    assert (len(analysed.trace.shapes), len(analysed.trace.garbage), analysed.run.warnings) == (10, 8, [])
+
+
+def test_an_object_that_is_made_in_every_step_is_not_the_model(verdict_on):
+    class Batch:
+        def __init__(self):
+            self.data = one_mib()
+
+    kept = []
+    trace = verdict_on(lambda step: kept.append(Batch()), steps=5).trace
+    assert setup_place(trace, int(trace.birth[-1])) == ""
 
 
 def test_a_list_that_the_program_empties_is_no_garbage_even_where_it_collects(verdict_on):
