@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.harness import choose, metric, settle, type_into, upload, visit
+from tests.support.harness import choose, give_file, metric, settle, type_into, upload, visit
 from tests.support.samples import FRAGMENTED
 
 expect = pytest.importorskip("playwright.sync_api").expect
@@ -43,12 +43,12 @@ def test_two_snapshots_confirm_a_fix_and_devices_can_be_chosen(browser, server, 
     upload(page, shared / "snapshots" / "lm-xl-ctx128-nograd.pickle")
     expect(metric(page, "Peak reserved")).to_have_text("12.9 GiB")
     page.get_by_role("button", name="Pin").click()
-    page.locator("input[type=file]").set_input_files(shared / "snapshots" / "expandable-lm-xl-ctx128.pickle")
+    give_file(page, shared / "snapshots" / "expandable-lm-xl-ctx128.pickle")
     expect(page.get_by_test_id("stMetricDelta").last).to_contain_text("124 MiB")
     expect(page.get_by_test_id("stMetricDelta").first).to_have_text("-1 point")
     expect(page.locator(".st-key-fix_verdict")).to_contain_text("Better: the reserved peak falls by 124 MiB")
     expect(page.get_by_text("Pin the run or snapshot")).to_have_count(0)
-    page.locator("input[type=file]").set_input_files(shared / "snapshots" / "expandable-3gpu-oom.pickle")
+    give_file(page, shared / "snapshots" / "expandable-3gpu-oom.pickle")
     expect(metric(page, "Peak reserved")).to_have_text("78.4 GiB")
     choose(page, "Device", "cuda:2")
     expect(metric(page, "Peak reserved")).to_have_text("20.4 GiB")

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from tests.support.harness import choose, settle, type_into, visit
+from tests.support.harness import choose, give_file, settle, type_into, visit
 from tests.support.samples import NET
 
 expect = pytest.importorskip("playwright.sync_api").expect
@@ -11,7 +11,7 @@ expect = pytest.importorskip("playwright.sync_api").expect
 def test_an_uploaded_module_shows_its_layers_what_fits_and_its_blocks(browser, server, tmp_path):
     (tmp_path / "net.py").write_text(NET)
     page = visit(browser, f"{server.url}/models")
-    page.locator("input[type=file]").set_input_files(tmp_path / "net.py")
+    give_file(page, tmp_path / "net.py")
     expect(page.locator("h4")).to_contain_text("Net has 224 parameters")
     layers = page.get_by_test_id("stDataFrame")
     expect(layers).to_contain_text(["[batch, 8, (height - 1)//2 + 1, (width - 1)//2 + 1]"])

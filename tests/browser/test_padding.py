@@ -5,13 +5,13 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.harness import choose, settle, slider_thumbs, type_into, visit
+from tests.support.harness import choose, give_file, settle, slider_thumbs, type_into, visit
 
 expect = pytest.importorskip("playwright.sync_api").expect
 
 
 def upload_log(page, path, within="stMain"):
-    page.get_by_test_id(within).locator("input[type=file]").set_input_files(path)
+    give_file(page.get_by_test_id(within), path)
 
 
 def test_a_log_is_uploaded_and_its_buckets_are_planned_and_downloaded(browser, server, shared):

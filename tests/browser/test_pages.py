@@ -11,7 +11,18 @@ from dashlab.formats.run_reader import load_run
 from dashlab.formats.run_writer import save_run
 from dashlab.records.sizes import format_size
 from dashlab.records.trace import Interned
-from tests.support.harness import choose, click_on, drag, metric, settle, slider_thumbs, type_into, upload, visit
+from tests.support.harness import (
+    choose,
+    click_on,
+    drag,
+    give_file,
+    metric,
+    settle,
+    slider_thumbs,
+    type_into,
+    upload,
+    visit,
+)
 from tests.support.places import DATA
 from tests.support.workers import ANNOUNCE_AND_HANG, is_gone, worker_of
 
@@ -186,7 +197,7 @@ def test_a_saved_run_opens_again_and_its_text_stays_text(browser, server, tmp_pa
     page.keyboard.press("Escape")
     upload(page, DATA / "format-1.dashlab")
     expect(page.locator("h4")).to_contain_text("Tensors need 31.8 MiB")
-    page.locator("input[type=file]").set_input_files(tmp_path / "kept.dashlab")
+    give_file(page, tmp_path / "kept.dashlab")
     expect(page.locator("h4")).to_have_text(sentence)
     check_that_text_from_a_file_stays_text(page, tmp_path)
 
@@ -196,7 +207,7 @@ def check_that_text_from_a_file_stays_text(page, tmp_path):
     run = load_run(DATA / "format-1.dashlab")
     trace = replace(run.trace, module=Interned.of([name] * len(run.trace)))
     save_run(replace(run, trace=trace, warnings=[name]), tmp_path / "odd.dashlab")
-    page.locator("input[type=file]").set_input_files(tmp_path / "odd.dashlab")
+    give_file(page, tmp_path / "odd.dashlab")
     expect(page.get_by_test_id("stAlertContentWarning")).to_be_visible()
     page.get_by_role("link", name="Blocks").click()
     for place in (page.get_by_test_id("stAlertContentWarning"), page.locator(".st-key-block_details")):

@@ -3,7 +3,7 @@
 import pytest
 
 from dashlab.formats.run_writer import save_run
-from tests.support.harness import choose, click_on, settle, visit
+from tests.support.harness import choose, click_on, give_file, settle, visit
 from tests.support.odd_names import FORMULA, LINK, ODD_NAMES, TAG, oddly_named_run, rows_of
 
 expect = pytest.importorskip("playwright.sync_api").expect
@@ -23,7 +23,7 @@ def test_odd_names_stay_text_in_pages_csv_and_a_report_that_opens_offline(browse
     save_run(oddly_named_run(), tmp_path / "odd.dashlab")
     page = visit(browser, server.url)
     choose(page, "Look at", "a saved run or snapshot")
-    page.locator("input[type=file]").set_input_files(tmp_path / "odd.dashlab")
+    give_file(page, tmp_path / "odd.dashlab")
     expect(page.locator(".st-key-advice")).to_contain_text("The failure")
     for name in ODD_NAMES:
         expect(page.locator(".st-key-holders")).to_contain_text(name)

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.support.harness import choose, serving, type_into, visit
+from tests.support.harness import choose, give_file, serving, type_into, visit
 from tests.support.places import DATA
 from tests.support.workers import ANNOUNCE_AND_HANG, WHEN_REAL, is_gone, until, worker_of
 
@@ -16,7 +16,7 @@ RUN = DATA / "format-1.dashlab"
 
 
 def upload(page, path):
-    page.locator("input[type=file]").set_input_files(path)
+    give_file(page, path)
 
 
 def test_uploads_have_quotas_and_go_with_their_results_when_the_visitor_leaves(browser, folder, tmp_path):

@@ -15,7 +15,7 @@ from benchmarks.visitor import Visitor, websocket
 from dashlab.features.lessons.content import warming
 from dashlab.features.lessons.content.topics import LESSONS
 from dashlab.jobs.runner import Runner
-from tests.support.harness import DASHLAB, choose, serving, settle, type_into, visit
+from tests.support.harness import DASHLAB, choose, give_file, serving, settle, type_into, visit
 from tests.support.places import DATA, ROOT, need
 
 expect = pytest.importorskip("playwright.sync_api").expect
@@ -157,10 +157,10 @@ def test_a_join_code_makes_the_server_shared_and_a_reload_keeps_it_and_the_model
         page.get_by_role("link", name="Add it").click()
         expect(page.get_by_role("radio", name="Editor")).to_be_visible()
         expect(page.get_by_role("radio", name="Path")).to_have_count(0)
-        page.locator("input[type=file]").set_input_files(model_file(top=f"open({str(server.log)!r})"))
+        give_file(page, model_file(top=f"open({str(server.log)!r})"))
         expect(page.get_by_test_id("stAlertContentError")).to_contain_text("FileNotFoundError")
 
-        page.locator("input[type=file]").set_input_files(model_file(name="mine.py"))
+        give_file(page, model_file(name="mine.py"))
         expect(page.locator("h4")).to_contain_text("72 parameters")
         page.reload()
         expect(page.get_by_role("link", name="mine.py")).to_be_visible()

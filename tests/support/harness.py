@@ -130,6 +130,14 @@ def slider_thumbs(page, key):
     return page.locator(f"[class*='st-key-{key}'] [data-testid=stSliderThumbValue]").locator("..")
 
 
+def give_file(place, path):
+    """To its one uploader. After an upload, the old control stays beside the new until the script has finished."""
+    from playwright.sync_api import expect
+
+    expect(uploader := place.locator("input[type=file]")).to_have_count(1, timeout=90_000)
+    uploader.set_input_files(path)
+
+
 def upload(page, path):
     choose(page, "Look at", "a saved run or snapshot")
-    page.locator("input[type=file]").set_input_files(path)
+    give_file(page, path)

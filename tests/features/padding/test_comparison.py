@@ -43,16 +43,6 @@ def comparison_of(lengths, run=None, **given):
 
 
 @pytest.fixture
-def result(cli):
-    def run(*arguments):
-        status, output, errors = cli(*arguments, "--json")
-        assert status == 0, errors
-        return json.loads(output)
-
-    return run
-
-
-@pytest.fixture
 def first_job(cli, monkeypatch):
     """The first slow job that a command asks for, which is not run."""
 

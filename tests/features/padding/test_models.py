@@ -34,16 +34,6 @@ def log(tmp_path):
     return path
 
 
-@pytest.fixture
-def result(cli):
-    def run(*arguments):
-        status, output, errors = cli(*arguments, "--json")
-        assert status == 0, errors
-        return json.loads(output)
-
-    return run
-
-
 @pytest.mark.parametrize(
     ("model", "dimension", "options"),
     [
