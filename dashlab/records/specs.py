@@ -1,6 +1,6 @@
 """The tasks that make a run, and the two kinds that features build theirs on: `Study` and `FollowUp`."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from dashlab.records.cards import CARDS, card_name
@@ -10,6 +10,7 @@ from dashlab.records.run import Run
 from dashlab.records.run_options import Offer, declared_options, run_option
 from dashlab.records.shapes import ShapeStream
 from dashlab.records.tasks import Result, Task
+from dashlab.records.trace import Shape
 
 
 @dataclass(frozen=True)
@@ -103,6 +104,22 @@ class Record(Task[Run]):
     def makes_state_in_first_step(self) -> bool:
         """Whether the first step leaves memory behind, so that it takes a second to see the peak."""
         return self.train and self.optimizer == "adamw"
+
+    @property
+    def steps_at_one_shape(self) -> int:
+        """How many a run takes if its shapes are fixed and it is given no number."""
+        return 2 if self.makes_state_in_first_step else 1
+
+    def with_usual_steps(self) -> "Record":
+        if self.stream.steps is None and len(self.stream.shapes()) == 1:
+            return replace(self, stream=replace(self.stream, steps=self.steps_at_one_shape))
+        return self
+
+    def hides_optimizer_state(self, shapes: list[Shape]) -> bool:
+        """The first step runs without that state, so its shape's need is not seen unless a later one is as large."""
+        first, *later = shapes
+        is_covered = any(all(shape[name] >= size for name, size in first.items()) for shape in later)
+        return self.makes_state_in_first_step and not is_covered
 
 
 RUN_OPTIONS = declared_options(Record)

@@ -38,10 +38,14 @@ class Model:
         self.setup = Setup()
         self.warnings: list[Text] = []
         self.stated_dtype = ""  # of the weights that it was published with
+        self.weight_dtypes: list[str] = []  # once it is built
         self.training_warnings: list[str] = []
         self.gpu: GpuStandIn | None = None  # for the user's own code
         self.guess = ""  # its inputs, if they were guessed
         self.unready: InputError | None = None  # what the user must still say before it can run
+        self.unmodelled: InputError | None = None  # why only its shapes would be right
+        self.assumptions: list[str] = []  # a few words for each, beside a warning that explains it
+        self.inputs_left_out = ""  # those that it also takes and is not given, such as images
 
     def build(self) -> nn.Module:
         raise NotImplementedError
@@ -58,6 +62,10 @@ class Model:
             if tensor.is_floating_point():
                 return tensor.mean()
         raise InputError("The model returns no floating-point tensor to train on. Define loss(output) in a model file.")
+
+    def assumed(self) -> list[str]:
+        """What the user did not say and could change the answer, for titles."""
+        return [*self.assumptions, *([f"inputs guessed as {self.guess}"] if self.guess else [])]
 
     def describe(self) -> ModelInfo:
         cuda = torch.cuda.is_available()

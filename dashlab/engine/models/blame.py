@@ -19,7 +19,9 @@ def explain(error: BaseException, name: str, code_folder: Path, when: str) -> In
     if failed_import := cause_of(error):
         needed = f" The model needs that import for {getattr(error, 'name', '')}."
         return InputError(*explain(failed_import, name, code_folder, "while loading").parts, needed)
-    place, cause = _locate(error, code_folder) or name, f"{type(error).__name__}: {error}"
+    # An exported graph adds a traceback for each module that it was in.
+    words = str(error).partition("\n\nWhile executing %")[0]
+    place, cause = _locate(error, code_folder) or name, f"{type(error).__name__}: {words}"
     if type(error).__name__ in _NEEDS_VALUES:
         return NeedsValuesError(
             f"{place} depends on the values in a tensor {when}, and a prediction has only shapes.", *RUN_FOR_REAL

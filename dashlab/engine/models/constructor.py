@@ -18,6 +18,10 @@ from dashlab.records.models.info import ModelOption, OptionValue
 _SETTINGS = re.compile(r"config|cfg|conf$|args$|params$|settings|options|opts?$", re.IGNORECASE)
 
 
+def is_settings_name(name: str) -> bool:
+    return bool(_SETTINGS.search(name))
+
+
 def settings_names(tree: ast.Module) -> set[str]:
     """The top-level names that may hold settings."""
     names = [node.name for node in tree.body if isinstance(node, ast.ClassDef)]

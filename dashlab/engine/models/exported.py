@@ -15,6 +15,11 @@ from dashlab.engine.recording.profiler import dtype_name
 from dashlab.records.models.inputs import TensorSpec, dimensions_of, usual_name
 from dashlab.records.trace import Shape
 
+_FIXED_MODE = (
+    "It trains in the mode that it was exported in. If that was eval(), dropout's masks and the statistics of batch "
+    "norm are left out."
+)
+
 
 class Exported(nn.Module):
     """An exported graph is in the mode that it was exported in, and refuses to change."""
@@ -40,6 +45,7 @@ class ExportedProgram(Model):
         self.summary = "A torch.export program, in the mode that it was exported in."
         with self.blamed("while loading"):
             program = torch.export.load(path)
+        self.training_warnings = [_FIXED_MODE]
         self._tree = program.call_spec.in_spec
         self._names: dict[Any, str] = {}
         nodes = [node for node in program.graph.nodes if node.op == "placeholder"]

@@ -12,11 +12,13 @@ from torch import Tensor, nn
 from dashlab.engine.models.base import Model
 from dashlab.engine.models.calls import Call
 from dashlab.engine.models.options import parse_option
-from dashlab.records.errors import InputError
+from dashlab.records.errors import Flag, InputError
 from dashlab.records.models.info import ModelOption, OptionValue
 from dashlab.records.trace import Shape
 
 _ATTENTION = ModelOption("attention", "sdpa", ["sdpa", "eager"])
+_QUANTIZATION = ModelOption("quantization", "as stated", ["as stated", "none"])
+_OTHER_INPUTS = {"vision_config": "images", "audio_config": "audio"}
 _SHOWN = ("num_hidden_layers", "hidden_size", "vocab_size", "use_cache")
 _HEADS = ("SEQ_TO_SEQ_CAUSAL_LM", "MASKED_LM", "CAUSAL_LM", "IMAGE_CLASSIFICATION")
 # These can name code or kernels to fetch, or need libraries and devices that a prediction lacks.
@@ -32,9 +34,7 @@ class HuggingFace(Model):
         if path.parent.name.startswith("hub--"):
             self.name = path.parent.name.removeprefix("hub--").replace("--", "/")
         stated = _read(path)
-        self.stated_dtype = str(stated.get("dtype") or stated.get("torch_dtype"))
-        if "quantization_config" in stated:
-            self.warnings.append("The config is for quantized weights, which are not modelled: these are full-sized.")
+        self.stated_dtype = str(_stated(stated, "dtype") or _stated(stated, "torch_dtype"))
         with self.blamed("while loading"):
             self._config = self._make_config(stated)
             self._class = _model_class(self._config)
@@ -44,6 +44,61 @@ class HuggingFace(Model):
         self._arguments = inspect.signature(self._class.forward).parameters
         self._input = self._class.main_input_name
         self._find_dimensions(text)
+        self._note_head()
+        self._note_other_inputs()
+        if quantization := _stated(stated, "quantization_config") or _stated(stated, "quantization"):
+            self._note_quantization(quantization)
+
+    def _note_quantization(self, stated: Any) -> None:
+        """Full-sized weights can be several times the real ones, so the user must ask for them."""
+        self.options.append(_QUANTIZATION)
+        method = stated.get("quant_method") if isinstance(stated, dict) else None
+        problem = f"{self.name} is for quantized weights{f' ({method})' if method else ''}, which are not modelled"
+        if parse_option(_QUANTIZATION, self.option_texts.get("quantization", "as stated")) == "none":
+            self.assumptions.append("full-sized weights, not the quantized ones")
+            self.warnings.append(f"{problem}. These are full-sized, so the quantized model needs less.")
+        else:
+            self.unmodelled = InputError(
+                f"{problem}, so dashlab cannot tell how much memory it needs. To size the same model with full-sized "
+                "weights, which need more, set its option quantization to none",
+                Flag("--option quantization=none"),
+                ".",
+            )
+
+    def _note_head(self) -> None:
+        name, named = self._class.__name__, [str(each) for each in self._config.architectures or ()]
+        if not named:
+            self.assumptions.append(f"class guessed as {name}")
+        elif name.lower() not in map(str.lower, named):
+            self.assumptions.append(f"{name} in place of {named[0]}")
+            self.warnings.append(
+                f"transformers has no {named[0]}, and code from the Hub is never run. This is {name}, without any "
+                "layers that the other adds."
+            )
+
+    def _note_other_inputs(self) -> None:
+        if self._input != "input_ids" or self._paired_images():
+            return
+        parts = [self._config, getattr(self._config, "thinker_config", None)]
+        kinds = [kind for key, kind in _OTHER_INPUTS.items() if any(getattr(part, key, None) for part in parts)]
+        if kinds and {"pixel_values", "input_features", "input_values", "image_patches"} & set(self._arguments):
+            self.inputs_left_out = " or ".join(kinds)
+            self.assumptions.append(f"text alone with no {self.inputs_left_out}")
+            self.warnings.append(
+                f"It also takes {self.inputs_left_out}, and was given only text. That encoder's weights are counted, "
+                "but not its activations, gradients or optimizer state. To count them, write a model file whose "
+                "inputs() makes all the inputs."
+            )
+
+    def _paired_images(self) -> Any:
+        """The image encoder's config, for a model such as CLIP that needs an image with each text."""
+        is_paired = "pixel_values" in self._arguments and not self._class.can_generate()
+        vision = getattr(self._config, "vision_config", None)
+        return (
+            vision
+            if is_paired and hasattr(self._class, "get_text_features") and _is_plain(vision, "image_size")
+            else None
+        )
 
     def _make_config(self, stated: dict[str, Any]) -> Any:
         from transformers import CONFIG_MAPPING
@@ -56,7 +111,7 @@ class HuggingFace(Model):
         kept = _without_ignored(stated)
         config = CONFIG_MAPPING[kind].from_dict(kept)
         for key, text in self.option_texts.items():
-            if key != "attention":
+            if key not in (_ATTENTION.name, _QUANTIZATION.name):
                 owner = config if hasattr(config, key) else config.get_text_config()
                 if not hasattr(owner, key) or key.startswith("_") or key in _IGNORED:
                     raise InputError(
@@ -105,6 +160,9 @@ class HuggingFace(Model):
             lengths = {"input_ids": shape["seq"], "decoder_input_ids": shape.get("decoder_seq")}
             vocabulary = self._config.get_text_config().vocab_size
             inputs = {key: torch.randint(vocabulary, (batch, n)) for key, n in lengths.items() if n is not None}
+            if vision := self._paired_images():
+                side = vision.image_size
+                inputs["pixel_values"] = torch.rand(batch, getattr(vision, "num_channels", 3), side, side)
             # A language model's loss makes float32 copies of its logits, which are often the largest tensors.
             if train and "labels" in self._arguments and ("LM" in name or "Generation" in name):
                 inputs["labels"] = list(inputs.values())[-1]
@@ -128,6 +186,12 @@ def _read(path: Path) -> dict[str, Any]:
     if not isinstance(stated, dict) or not isinstance(stated.get("model_type"), str):
         raise InputError(f"{path.name} is not a Hugging Face model's config: it has no model_type.")
     return stated
+
+
+def _stated(stated: dict[str, Any], key: str) -> Any:
+    """A model of several parts may state it only for its language model."""
+    text = stated.get("text_config")
+    return stated.get(key) or (text.get(key) if isinstance(text, dict) else None)
 
 
 def _without_ignored(stated: dict[str, Any]) -> dict[str, Any]:

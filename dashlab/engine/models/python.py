@@ -5,6 +5,7 @@ import copy
 import sys
 import tempfile
 import zipfile
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -15,9 +16,10 @@ from torch import Tensor, nn
 from dashlab import workloads
 from dashlab.engine.models.base import Model
 from dashlab.engine.models.calls import Call
-from dashlab.engine.models.constructor import Constructor, settings_names, takes_settings
+from dashlab.engine.models.constructor import Constructor, is_settings_name, settings_names, takes_settings
 from dashlab.engine.models.described import DescribedModel
 from dashlab.engine.models.discovery import Candidate, find_candidates, is_model_file, likeliest
+from dashlab.engine.models.file_arguments import calls_of
 from dashlab.engine.models.gpu_stand_in import GpuStandIn
 from dashlab.engine.models.imports import Importer, look_up
 from dashlab.engine.models.options import arguments_for, options_of, parameters_of
@@ -176,7 +178,43 @@ class PlainModule(DescribedModel):
             return None
         with self.blamed("while loading"):
             make = (lambda: copy.deepcopy(made)) if isinstance(made, nn.Module) else made
+            if chosen.is_root:
+                make = self._with_file_arguments(make, chosen.name, tree, scope)
             return Constructor(make, chosen.name, scope, self.option_texts)
+
+    def _with_file_arguments(self, make: Any, name: str, tree: ast.Module, scope: dict[str, Any]) -> Any:
+        """A class's defaults are often not the model that its file makes."""
+        calls = calls_of(name, list(parameters_of(make)), tree)
+        if not any(call.known or call.unknown for call in calls):
+            return make
+        first = calls[0]
+        if any(call[1:] != first[1:] for call in calls):
+            self.assumptions.append(f"{name}'s default arguments")
+            lines = ", ".join(str(call.line) for call in calls)
+            self.warnings.append(
+                f"Lines {lines} make {name} in different ways, so it has its defaults and your options."
+            )
+            return make
+        if set(first.known) - set(self.option_texts):
+            self.assumptions.append(f"arguments as in line {first.line}")
+        # The constructor finds an object of settings at the top level by itself.
+        unread = [
+            key
+            for key, code in first.unknown.items()
+            if key not in self.option_texts and not (is_settings_name(key) and code.removesuffix("()") in scope)
+        ]
+        if unread:
+            self.assumptions.append(f"{' and '.join(unread)} not as in line {first.line}")
+            self.warnings.append(
+                f"Line {first.line} works out {' and '.join(unread)} for {name}. That code was not run, so the "
+                "defaults are used, except where you give an option."
+            )
+        # An option takes the type of its default, and dropout=0 must not make it a whole number.
+        fractions = {option.name for option in options_of(make) if type(option.default) is float}
+        known = {
+            k: float(value) if k in fractions and type(value) is int else value for k, value in first.known.items()
+        }
+        return partial(make, **known) if known else make
 
     def build(self) -> Any:
         return self._make()

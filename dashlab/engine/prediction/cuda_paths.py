@@ -55,6 +55,7 @@ def cuda_paths(compute_capability: int) -> Iterator[dict[Any, Any]]:
     kernels = {
         aten.scaled_dot_product_attention.default: partial(_attention, compute_capability >= 8),
         aten.dropout.default: _dropout,
+        aten.one_hot.default: _one_hot,
     }
     with ExitStack() as stack:
         library: Library = stack.enter_context(_scoped_library("aten", "IMPL"))
@@ -72,6 +73,12 @@ def cuda_paths(compute_capability: int) -> Iterator[dict[Any, Any]]:
 def _dropout(tensor: Tensor, p: float, train: bool) -> Tensor:
     """CUDA keeps a mask of one byte for each element, where the CPU keeps one of the tensor's own type."""
     return torch.native_dropout(tensor, p, True)[0] if train and p > 0 else tensor
+
+
+def _one_hot(indices: Tensor, num_classes: int = -1) -> Tensor:
+    """Real tensors are scattered, which fails past the last class. Fake ones would be compared with each class."""
+    classes = int(indices.max()) + 1 if num_classes == -1 else num_classes
+    return indices.new_zeros(*indices.shape, classes).scatter_(-1, indices.unsqueeze(-1), 1)
 
 
 def _attention(

@@ -58,7 +58,7 @@ def _report_peak_bytes(spec: Record, writer: int, room_bytes: int) -> NoReturn:
         signal.alarm(_MOST_SECONDS)
         model, shapes = open_model(spec)
         largest = max(shapes, key=lambda shape: math.prod(shape.values()))
-        steps = min(len(shapes), 2 if spec.makes_state_in_first_step else 1)
+        steps = min(len(shapes), spec.steps_at_one_shape)
         Predictor(model, spec).predict([largest] * steps, watch=watch)
     finally:
         if peak_bytes > room_bytes:

@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from itertools import count
 from typing import Any
@@ -11,6 +12,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from dashlab.engine.prediction import cuda_paths
+from dashlab.engine.prediction.experts import GROUPED_PRODUCT, GroupedProducts
 from dashlab.engine.prediction.values import KnownValues
 from dashlab.engine.recording.ledger import Known, Ledger
 from dashlab.engine.recording.locator import Locator
@@ -54,7 +56,8 @@ class Tracer(TorchDispatchMode):
             if whole is not NotImplemented:
                 return whole
         inputs = list(tensors_in([args, kwargs]))
-        result = self.values.call(func, args, kwargs, inputs)
+        with GroupedProducts() if func is GROUPED_PRODUCT else nullcontext():  # a mode slows every operator
+            result = self.values.call(func, args, kwargs, inputs)
         if not self.on_host:
             self._account(func, args, inputs, list(tensors_in(result)))
         return result

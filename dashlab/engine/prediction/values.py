@@ -23,6 +23,7 @@ from torch.utils._pytree import tree_map_only
 
 from dashlab.engine.prediction.indices import lookups_in
 from dashlab.engine.recording.storages import tensors_in
+from dashlab.engine.running.weightless import holds_indices
 
 aten = torch.ops.aten
 # By their arguments, the number that these fill a tensor with. They read no tensor's values.
@@ -110,7 +111,8 @@ class KnownValues:
     def _has_values(self, tensor: Tensor) -> bool:
         if isinstance(tensor, FakeTensor):
             return tensor.untyped_storage() in self._storages
-        return tensor.untyped_storage().nbytes() <= 2**16  # larger ones may never have been filled
+        # Other large ones may never have been filled.
+        return tensor.untyped_storage().nbytes() <= 2**16 or holds_indices(tensor)
 
     def _real(self, tensor: Tensor) -> Tensor:
         if not isinstance(tensor, FakeTensor):

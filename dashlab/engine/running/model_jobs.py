@@ -17,6 +17,7 @@ def describe_model(spec: Describe, progress: ReportProgress) -> ModelInfo:
 
 
 def run_or_predict(spec: Record, progress: ReportProgress) -> Run:
+    spec = spec.with_usual_steps()
     if not spec.predict:
         progress(0, "Checking that the model fits this machine")
         check_fits_here(spec)

@@ -15,6 +15,7 @@ from torch.utils.checkpoint import checkpoint
 from dashlab.engine.models.base import Model
 from dashlab.engine.models.calls import Call, Forward
 from dashlab.engine.models.load import load_model
+from dashlab.engine.recording.profiler import dtype_name
 from dashlab.records.errors import InputError
 from dashlab.records.shapes import PaddedShape, format_shape
 from dashlab.records.specs import Record
@@ -23,13 +24,18 @@ from dashlab.records.trace import Shape
 _OPTIMIZERS = {"adamw": torch.optim.AdamW, "sgd": torch.optim.SGD}
 
 
-def open_model(spec: Record, unsized: str = "") -> tuple[Model, list[Shape]]:
-    """`unsized` names a dimension that the caller chooses sizes for, so that it needs no default."""
+def open_model(spec: Record, unsized: str = "", shapes_only: bool = False) -> tuple[Model, list[Shape]]:
+    """`unsized` names a dimension that the caller chooses sizes for, so that it needs no default.
+
+    `shapes_only` says that the caller asks nothing about memory or time.
+    """
     if spec.device == "cuda" and not torch.cuda.is_available():
         raise InputError(
             "torch finds no CUDA device here. Run on the CPU, or predict: both replay through the CUDA allocator."
         )
     model = load_model(spec.model, spec.setup, spec.options, spec)
+    if model.unmodelled and not shapes_only:
+        raise model.unmodelled
     model.warnings = [*model.warnings, *spec.stream.notes]
     torch.manual_seed(spec.stream.seed % 2**63)
     given = ({unsized: str(model.dimensions.get(unsized) or 8)} if unsized else {}) | spec.stream.dimensions
@@ -58,6 +64,7 @@ class Stepper:
                 raise InputError(f"{model.name} must build an nn.Module, not {type(module).__name__}.")
             self.module = module.train(spec.train)
             self._forward = Forward.of(module)
+        model.weight_dtypes = sorted({dtype_name(p.dtype) for p in module.parameters() if p.is_floating_point()})
         if spec.checkpoint and spec.train:
             for block in _repeated_blocks(module):
                 block.forward = partial(checkpoint, block.forward, use_reentrant=False)

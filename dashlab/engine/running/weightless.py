@@ -8,6 +8,7 @@ import mmap
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+from weakref import WeakSet
 
 import torch
 from torch import Tensor
@@ -18,6 +19,8 @@ from torch.utils._pytree import tree_map, tree_map_only
 from dashlab.engine.recording.storages import tensors_in
 
 _LARGE_ELEMENTS = 2**14
+_MOST_INDICES = 2**20
+_NEVER_FILLED: WeakSet[torch.UntypedStorage] = WeakSet()
 _TAKE_A_DEVICE = (Tensor.to, Tensor.type, torch._C._nn._parse_to)
 
 
@@ -86,8 +89,15 @@ class _Weightless(TorchDispatchMode):
         return func(*args, **kwargs)
 
 
+def holds_indices(tensor: Tensor) -> bool:
+    """Tables such as position ids are computed even when they are long, since their values can limit a size."""
+    # A matrix of int32 is usually packed weights.
+    is_index = tensor.dtype == torch.int64 or (tensor.dtype == torch.int32 and tensor.numel() in tensor.shape)
+    return is_index and tensor.numel() <= _MOST_INDICES and tensor.untyped_storage() not in _NEVER_FILLED
+
+
 def _is_large(tensor: Tensor) -> bool:
-    return tensor.numel() > _LARGE_ELEMENTS
+    return tensor.numel() > _LARGE_ELEMENTS and not holds_indices(tensor)
 
 
 def _to_meta(value: Any) -> Any:
@@ -97,8 +107,9 @@ def _to_meta(value: Any) -> Any:
 
 
 def _untouched(meta: Tensor) -> Tensor:
-    if not _is_large(meta):
+    if meta.numel() <= _LARGE_ELEMENTS:
         return torch.zeros(meta.shape, dtype=meta.dtype)
     pages = mmap.mmap(-1, meta.untyped_storage().nbytes(), flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
     storage = torch.frombuffer(pages, dtype=torch.uint8).untyped_storage()
+    _NEVER_FILLED.add(storage)
     return torch.empty(0, dtype=meta.dtype).set_(storage, 0, meta.shape, meta.stride())

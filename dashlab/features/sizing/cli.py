@@ -55,7 +55,7 @@ def fit(arguments: argparse.Namespace) -> None:
     job = fit_job(run, choice, arguments.capacity or "", arguments.vary, arguments.multiple_of)
     found = finish(job, not arguments.no_cache)
     provenance = {"requests": "predicted", "placement": "replayed"}
-    title = ", ".join(filter(None, [sentences.mode_phrase(job.run), format_shape(found.held_at)]))
+    title = ", ".join(filter(None, [*found.traits, format_shape(found.held_at)]))
     lines = [f"{Path(arguments.model).name}: {title}", sentences.fit_sentence(found)]
     if found.limit:
         lines.append(f"The limit: {found.limit}")

@@ -47,6 +47,8 @@ class LargestFit:
     steps: int
     held_at: Shape  # the other dimensions, at their largest
     weight_bytes: int
+    traits: list[str]  # the mode and what was assumed, as a title names them
+    inputs_left_out: str  # those that the model also takes and was not given, such as images
     warnings: list[Text]
 
 

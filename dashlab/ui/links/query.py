@@ -41,7 +41,7 @@ def to_query(spec: RunSpec | None) -> dict[str, str]:
     if not isinstance(run, Record) or run.model not in BUILT_IN or run.stream.logged or run.stream.lengths:
         return {}
     usual, stream = usual_run(run.model), run.stream
-    if stream.steps == len(replace(stream, steps=None).shapes()):
+    if stream.steps == len(replace(run, stream=replace(stream, steps=None)).with_usual_steps().stream.shapes()):
         stream = replace(stream, steps=None)
     query = {"model": run.model} | _changed(stream, usual.stream, _STREAM) | _changed(run, usual, _RUN)
     if stream.dimensions != usual.stream.dimensions:

@@ -23,7 +23,7 @@ def sidebar_state(run: Record, choice: AllocatorChoice, info: ModelInfo) -> dict
     return {
         **options,
         **options_state(run),
-        **stream_state(run.model, run.stream, SUGGESTED_SHAPES[run.model]),
+        **stream_state(run, SUGGESTED_SHAPES[run.model]),
         "source": run.model,
         RUN_ON: "predicted" if run.predict else run.device,
         "target": run.target or None,

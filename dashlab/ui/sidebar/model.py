@@ -41,7 +41,7 @@ def model_controls(model: str) -> Record | None:
         spec, info = _setup_controls(spec, owner, info)
     if info is None:
         return None
-    spec = replace(spec, stream=shape_controls(owner, info.dimensions, SUGGESTED_SHAPES.get(model, {})))
+    shapes_place = st.container()  # drawn last, since the mode decides the usual number of steps
     spec = _where_to_run(spec, info)
     with st.expander("Model and mode", key="mode_section"):
         if info.summary:
@@ -54,6 +54,9 @@ def model_controls(model: str) -> Record | None:
             st.download_button(
                 "Download the model file", source.read_bytes, source.name, on_click="ignore", type="tertiary"
             )
+    with shapes_place:
+        stream = shape_controls(owner, info.dimensions, SUGGESTED_SHAPES.get(model, {}), spec.steps_at_one_shape)
+    spec = replace(spec, stream=stream)
     with changes:
         changes_badge(changed_options(spec))
     return spec

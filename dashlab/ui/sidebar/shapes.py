@@ -8,6 +8,7 @@ import streamlit as st
 from dashlab.analysis.logged_stream import with_logs
 from dashlab.records import limits
 from dashlab.records.shapes import DEFAULT_STEPS, ORDERS, Order, Range, ShapeStream, is_log, parse_dimension
+from dashlab.records.specs import Record
 from dashlab.ui.session.lasting import lasting, lasting_key
 from dashlab.ui.sidebar.log import current_log
 from dashlab.ui.sidebar.log_columns import column_controls, columns_state
@@ -45,20 +46,24 @@ def stream_from_log(columns: dict[str, str], longest: int | None, per_second: in
         st.session_state.update({_LOAN: None, **kinds, **columns_state(shown[0], log, columns, longest, per_second)})
 
 
-def shape_controls(model: str, defaults: dict[str, int | None], suggested: dict[str, str]) -> ShapeStream:
+def shape_controls(
+    model: str, defaults: dict[str, int | None], suggested: dict[str, str], steps_at_one_shape: int
+) -> ShapeStream:
     """`model` begins the controls' keys."""
     loan: _Loan | None = st.session_state.setdefault(lasting_key(_LOAN), None)
     if loan and loan.model == model and set(loan.lent.dimensions) == set(defaults):
         st.info(f"The shapes are the batches of the padding policy “{loan.name}”.")
         st.button("Back to my own shapes", on_click=st.session_state.update, args=[{_LOAN: None}])
         return loan.lent
-    stream = _stream_controls(model, defaults, suggested)
+    stream = _stream_controls(model, defaults, suggested, steps_at_one_shape)
     stream.shapes()  # refuses what it cannot draw
     st.session_state[_SHOWN] = model, stream
     return stream
 
 
-def _stream_controls(model: str, defaults: dict[str, int | None], suggested: dict[str, str]) -> ShapeStream:
+def _stream_controls(
+    model: str, defaults: dict[str, int | None], suggested: dict[str, str], steps_at_one_shape: int
+) -> ShapeStream:
     initial = {name: suggested.get(name, str(1 if default is None else default)) for name, default in defaults.items()}
     chosen = {name: _dimension(name, f"{model}:shape:{name}", text) for name, text in initial.items()}
     logged = [name for name, text in chosen.items() if text is None]
@@ -78,7 +83,7 @@ def _stream_controls(model: str, defaults: dict[str, int | None], suggested: dic
             help="Every order runs the same shapes. *Given* is as listed, drawn or logged.",
         )
     sampled, listed = _variation(dimensions)
-    usual_steps = min(listed, limits.STEPS.value) or (DEFAULT_STEPS if sampled else 1)
+    usual_steps = min(listed, limits.STEPS.value) or (DEFAULT_STEPS if sampled else steps_at_one_shape)
     if listed and order != "given":
         st.caption(f"Your list runs in {order} order. Choose *given* to run it as typed.")
     with st.container(horizontal=True, wrap=False):
@@ -87,7 +92,7 @@ def _stream_controls(model: str, defaults: dict[str, int | None], suggested: dic
             1,
             limits.STEPS.value,
             usual_steps,
-            **lasting(f"steps:{sampled}:{listed}"),
+            **lasting(_steps_key(dimensions, steps_at_one_shape)),
             disabled=bool(listed),
             help="A step is one call of the model at one shape. A list takes one step for each size.",
         )
@@ -102,15 +107,14 @@ def _stream_controls(model: str, defaults: dict[str, int | None], suggested: dic
     return replace(stream, steps=len(stream.logged[logged[0]]), notes=[])
 
 
-def stream_state(model: str, stream: ShapeStream, initial: dict[str, str]) -> dict[str, object]:
-    """The values with which the controls describe this stream."""
-    dimensions = stream.dimensions
+def stream_state(run: Record, initial: dict[str, str]) -> dict[str, object]:
+    """The values with which the controls describe this run's stream."""
+    model, stream, dimensions = run.model, run.stream, run.stream.dimensions
     if stream.steps and (listed := _variation(dimensions)[1]) and stream.steps != listed:  # a list takes no step count
         given = replace(stream, order="given").shapes()
         dimensions = {name: ",".join(str(shape[name]) for shape in given) for name in dimensions}
-    sampled, listed = _variation(dimensions)
     state: dict[str, object] = {_LOAN: None, "order": stream.order, "seed": stream.seed}
-    state[f"steps:{sampled}:{listed}"] = len(stream.shapes())
+    state[_steps_key(dimensions, run.steps_at_one_shape)] = len(run.with_usual_steps().stream.shapes())
     for name, text in dimensions.items():
         key, sizes, top = f"{model}:shape:{name}", parse_dimension(name, text), _slider_top(name, initial[name])
         if isinstance(sizes, Range) and sizes.low >= 1 and sizes.high <= top:
@@ -123,6 +127,12 @@ def stream_state(model: str, stream: ShapeStream, initial: dict[str, str]) -> di
         else:
             state |= {f"{key}:kind": "typed", f"{key}:typed": text}
     return state
+
+
+def _steps_key(dimensions: dict[str, str], steps_at_one_shape: int) -> str:
+    """Each usual number of steps has a control of its own, so that one never carries over to another."""
+    sampled, listed = _variation(dimensions)
+    return f"steps:{sampled}:{listed}" if sampled or listed else f"steps:fixed:{steps_at_one_shape}"
 
 
 def _variation(dimensions: dict[str, str]) -> tuple[bool, int]:

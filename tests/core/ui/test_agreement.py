@@ -1,6 +1,8 @@
 """The sidebar and the command line, asked the same thing, make the same job."""
 
 import json
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -47,6 +49,17 @@ def test_run(serve, last_job, tmp_path):
     job = last_job("run", model, *flags, "--capacity", "v100-32gb", "--memory-fraction", 0.5)[0]
     assert site.session_state.spec == job
     assert job.of.target == "v100-32gb"
+
+
+def test_training_at_one_shape_takes_two_steps_unless_one_is_asked_for(serve, last_job, model_file):
+    site = serve(Path(model := model_file()))
+    control(site, "Run on").set_value("predicted")
+    control(site, "Mode").set_value(True).run()
+    rows = site.session_state.spec.stream.dimensions["rows"]
+    job, summary = last_job("run", model, "--train", "--predict", "--shape", f"rows={rows}")
+    assert (site.session_state.spec, control(site, "Steps").value, summary["steps"]) == (job, 2, 2)
+    control(site, "Steps").set_value(1).run()
+    assert site.session_state.spec == replace(job, stream=replace(job.stream, steps=1))
 
 
 def test_replay_of_a_snapshot_keeps_its_capacity_and_version(serve, last_job, shared):

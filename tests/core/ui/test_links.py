@@ -33,6 +33,11 @@ def test_every_setting_survives_a_link():
         assert from_query("transformer", to_query(Replay(run, choice)), INFO) == (run, choice, {})
 
 
+def test_a_link_keeps_a_single_step_of_training():
+    run = Record("transformer", ShapeStream({"batch": "2", "seq": "8"}, 1), train=True)
+    assert (to_query(run)["steps"], "steps" in to_query(replace(run, train=False))) == ("1", False)
+
+
 def test_a_link_names_only_what_differs_and_never_a_file():
     assert to_query(replace(USUAL, stream=replace(USUAL.stream, steps=30, order="falling"))) == {
         "model": "transformer",

@@ -63,6 +63,7 @@ def runs_for_real(run, shape):
         "return self.table(torch.arange(seq)[:, None] - torch.arange(seq) + 20)",
         "return self.table.weight[torch.arange(seq)]",
         "return self.tokens(ids) + self.table.weight[:seq]",
+        "return torch.nn.functional.one_hot(torch.arange(seq), 40)",
         "assert seq <= 33; return self.tokens(ids)",
     ],
 )
@@ -72,6 +73,26 @@ def test_the_limit_of_a_length_is_where_a_real_run_begins_to_fail(tmp_path, body
     assert found.limited_by == "the model"
     assert "text.py, line 12" in str(found.limit)
     assert [runs_for_real(run, {"seq": found.largest + more}) for more in (0, 1)] == [True, False]
+
+
+@pytest.mark.parametrize(
+    "positions", ["torch.arange(9000)", "torch.arange(50000, dtype=torch.int32) + 2", "torch.arange(50000) // 2"]
+)
+def test_a_long_buffer_of_positions_ends_with_the_table_that_it_indexes(tmp_path, positions):
+    text = TEXT_MODEL.format(body="return self.table(self.positions[:seq])")
+    built = f"model = Text(); model.register_buffer('positions', {positions}); return model"
+    (path := tmp_path / "text.py").write_text(text.replace("return Text()", built))
+    found = fit(run := Record(str(path)), "seq")
+    assert found.limited_by == "the model"
+    assert [runs_for_real(run, {"seq": found.largest + more}) for more in (0, 1)] == [True, False]
+
+
+def test_a_guess_is_in_the_title_and_is_explained_once(tmp_path):
+    plain = TEXT_MODEL.format(body="return self.tokens(ids) + self.table(torch.arange(seq))").partition("def build")[0]
+    (path := tmp_path / "text.py").write_text(plain)
+    found = fit(Record(str(path)), "seq")
+    assert found.traits[-1].startswith("inputs guessed as")
+    assert "".join(map(str, [found.limit, *found.warnings])).count("was guessed to be") == 1
 
 
 def test_positions_that_wrap_around_set_no_limit(tmp_path):

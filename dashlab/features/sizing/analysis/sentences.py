@@ -6,7 +6,6 @@ from dashlab.records.models.trials import Trial
 from dashlab.records.plurals import count_of
 from dashlab.records.shapes import format_shape
 from dashlab.records.sizes import format_size as size
-from dashlab.records.specs import Record
 
 _SHAPE_WORDS = {"smallest": "the smallest", "middle": "a middle", "odd": "an odd", "largest": "the largest"}
 
@@ -58,10 +57,6 @@ def parameters_sentence(report: ShapeReport) -> str:
     return f"{name} has {report.parameters:,} parameters."
 
 
-def mode_phrase(run: Record) -> str:
-    return ", ".join(run.mode_traits())
-
-
 def prediction_phrase(found: LargestFit) -> str:
     return f"Requests predicted for {found.target or 'an Ampere card'}, over {count_of(found.steps, 'step')}"
 
@@ -81,4 +76,6 @@ def fit_sentence(found: LargestFit) -> str:
         sentence += " The search stops there."
     if found.stated_positions and found.largest > found.stated_positions:
         sentence += f" That is past the {found.stated_positions:,} positions that its config says it was made for."
+    if found.inputs_left_out:
+        sentence += f" That is for text alone: with {found.inputs_left_out} it needs more."
     return sentence

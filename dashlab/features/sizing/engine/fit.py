@@ -9,10 +9,11 @@ from dashlab.analysis.usage import floor_bytes, wanted_over_time
 from dashlab.analysis.what_if import smallest_capacity
 from dashlab.engine.prediction.predictor import Predictor
 from dashlab.engine.running.stepper import open_model
+from dashlab.engine.running.steps import mode_traits_of
 from dashlab.features.sizing.engine.search import Search
 from dashlab.features.sizing.records import Fit, FitCell, LargestFit, MapFit
 from dashlab.records.errors import InputError, NeedsValuesError
-from dashlab.records.messages import Message
+from dashlab.records.messages import Message, Text
 from dashlab.records.run import Run
 from dashlab.records.shapes import format_shape
 from dashlab.records.specs import Record
@@ -51,7 +52,7 @@ def find_largest(spec: Fit, progress: ReportProgress) -> LargestFit:
         largest=found.largest,
         dimension=name,
         limited_by=limited_by,
-        limit=found.limit,
+        limit=found.limit and _without_warnings(found.limit, warnings),
         stated_positions=_stated_positions(predictor.module) if name in _LENGTHS else None,
         capacity_bytes=capacity,
         target=spec.run.target,
@@ -60,6 +61,8 @@ def find_largest(spec: Fit, progress: ReportProgress) -> LargestFit:
         steps=len(trace.shapes),
         held_at={other: max(shape[other] for shape in steps) for other in steps[0] if other != name},
         weight_bytes=int(trace.size[trace.category == Category.WEIGHTS].sum()),
+        traits=mode_traits_of(spec.run, model) + model.assumed(),
+        inputs_left_out=model.inputs_left_out,
         warnings=warnings,
     )
 
@@ -102,6 +105,14 @@ def _predicted_briefly(predictor: Predictor, shapes: list[Shape]) -> Run | Messa
     return _predicted(predictor, shapes)
 
 
+def _without_warnings(error: Message, warnings: list[Text]) -> Message:
+    """An error ends with a line on guessed inputs, which the answer already has as a warning."""
+    for warning in warnings:
+        if str(error).endswith(line := f"\n{warning}"):
+            return Message((str(error).removesuffix(line),))
+    return error
+
+
 def _stated_positions(module: nn.Module) -> int | None:
     """Rotary and relative positions run past this, but the model was not made for that."""
     config = getattr(module, "config", None)
@@ -110,7 +121,4 @@ def _stated_positions(module: nn.Module) -> int | None:
 
 
 def _with_optimizer_state(run: Record, shapes: list[Shape]) -> list[Shape]:
-    """The first step runs without that state, so its shape is repeated unless a later one is at least as large."""
-    first, *later = shapes
-    is_covered = any(all(shape[name] >= size for name, size in first.items()) for shape in later)
-    return [*shapes, first] if run.makes_state_in_first_step and not is_covered else shapes
+    return [*shapes, shapes[0]] if run.hides_optimizer_state(shapes) else shapes

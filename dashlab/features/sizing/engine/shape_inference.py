@@ -17,6 +17,7 @@ from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 
 from dashlab.engine.models.base import Model
 from dashlab.engine.models.blame import RUN_FOR_REAL
+from dashlab.engine.prediction.experts import GroupedProducts
 from dashlab.engine.prediction.predictor import Predictor, replace_weights, weightless_stepper
 from dashlab.engine.prediction.recurrent import WholeSequences
 from dashlab.engine.recording.profiler import dtype_name
@@ -37,7 +38,7 @@ from dashlab.records.trace import Shape
 
 
 def infer_shapes(spec: InferShapes, progress: ReportProgress) -> ShapeReport:
-    model, shapes = open_model(spec.run)
+    model, shapes = open_model(spec.run, shapes_only=True)
     trials = Trials(model, replace(spec.run, checkpoint=False))  # which would call each block twice
     example = _example(model, shapes, trials.runs)
     progress(0.1, "Tracing with symbolic sizes")
@@ -119,7 +120,7 @@ def _trace(stepper: Stepper, example: Shape, trials: Trials) -> tuple[list[Layer
     sizes = {name: environment.create_symintnode(symbol, hint=example[name]) for name, symbol in symbols.items()}
     fake_mode = FakeTensorMode(allow_non_fake_inputs=True, shape_env=environment)
     watcher = ConditionWatcher(environment, stepper.module)
-    with enable_python_dispatcher(), WholeSequences(), watcher, fake_mode:
+    with enable_python_dispatcher(), WholeSequences(), watcher, fake_mode, GroupedProducts():
         replace_weights(stepper, lambda old, dtype, _: torch.empty(old.shape, dtype=dtype))
         with _watching(stepper.module, names) as seen:
             _forward(stepper, sizes, example)

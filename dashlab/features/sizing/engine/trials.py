@@ -8,5 +8,5 @@ from dashlab.records.tasks import ReportProgress
 
 
 def try_shapes(spec: TryShapes, progress: ReportProgress) -> list[Trial]:
-    model, shapes = open_model(spec.run)
+    model, shapes = open_model(spec.run, shapes_only=True)
     return Trials(model, spec.run).try_each(shapes_to_try(shapes, spec.ranges), progress)

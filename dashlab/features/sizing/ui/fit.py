@@ -6,7 +6,7 @@ import streamlit as st
 
 from dashlab.features.sizing.analysis.fit_grid import doubling_sizes, map_sentence
 from dashlab.features.sizing.analysis.jobs import fit_job, map_job
-from dashlab.features.sizing.analysis.sentences import fit_sentence, mode_phrase, prediction_phrase
+from dashlab.features.sizing.analysis.sentences import fit_sentence, prediction_phrase
 from dashlab.features.sizing.charts import fit_map
 from dashlab.features.sizing.records import Fit, LargestFit
 from dashlab.records.cards import CARDS, card_in, parse_capacity
@@ -63,7 +63,7 @@ def _show_answer(job: Fit, found: LargestFit) -> None:
         st.caption(f"The limit: {for_page(found.limit)}")
     with st.container(horizontal=True, gap="xsmall"):
         held = (f"{name}={text}" for name, text in job.run.stream.dimensions.items() if name != job.vary)
-        st.badge(escape(", ".join([mode_phrase(job.run), *held])), color="gray", help="As set in the sidebar.")
+        st.badge(escape(", ".join([*found.traits, *held])), color="gray", help="As set in the sidebar.")
         left_out = "The CUDA context, cuDNN's workspaces and some kernels' scratch space are left out."
         st.badge(prediction_phrase(found), color="orange", help=left_out)
         st.badge("Placement replayed", color="blue", help=f"Through a model of the {escape(str(job.choice))}.")
