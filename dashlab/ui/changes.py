@@ -18,8 +18,12 @@ def changed_settings(spec: RunSpec) -> list[str]:
     if isinstance(source, Record):
         changes += changed_options(source) + _new_among(source.mode_traits(), Record(source.model).mode_traits())
     if isinstance(spec, Replay):
-        changes += _new_among(spec.choice.traits(with_version=False), AllocatorChoice().traits(with_version=False))
+        changes += changed_allocator(spec.choice)
     return changes
+
+
+def changed_allocator(choice: AllocatorChoice) -> list[str]:
+    return _new_among(choice.traits(with_version=False), AllocatorChoice().traits(with_version=False))
 
 
 def _new_among(traits: list[str], usual: list[str]) -> list[str]:

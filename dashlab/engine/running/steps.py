@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from dashlab.engine.models.base import Model
 from dashlab.engine.running.stepper import name_step
-from dashlab.records.errors import InputError
-from dashlab.records.messages import Text
+from dashlab.records.errors import Flag, InputError
+from dashlab.records.messages import Message, Text
 from dashlab.records.specs import Record
 from dashlab.records.tasks import ReportProgress
 from dashlab.records.trace import Shape
@@ -80,7 +80,8 @@ def run_warnings(model: Model, spec: Record, shapes: list[Shape]) -> list[Text]:
         warnings += model.training_warnings
     if _is_wider_than_published(spec, model):
         half = model.stated_dtype
-        warnings += [f"Its weights are published in {half}, and this is float32. --dtype {half} halves them."]
+        published = f"Its weights are published in {half}, and this is float32. Choosing {half}"
+        warnings.append(Message((published, Flag(f"--dtype {half}"), " halves them.")))
     if spec.hides_optimizer_state(shapes):
         warnings.append(_ONE_STEP if len(shapes) == 1 else _LARGEST_FIRST)
     return warnings

@@ -41,6 +41,7 @@ class LargestFit:
     limit: Message | None  # how the model fails at the next size, where that is what limits it
     stated_positions: int | None  # the length that a config states, where the dimension is that length
     capacity_bytes: int
+    allowed_bytes: int  # less than the capacity under a memory fraction
     target: str  # the card whose kernels were predicted, if one was named
     peak_requested_bytes: int  # at the largest size, or at the smallest if none fits
     peak_reserved_bytes: int

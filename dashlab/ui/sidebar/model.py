@@ -24,7 +24,8 @@ _RUN_ON_HELP = (
 )
 _INPUTS_HELP = (
     "Sizes and names, as in `batch,3,height,width`. Add a type as in `batch,seq:int64`, a keyword as in "
-    "`mask=batch,seq:bool`, and more inputs after semicolons."
+    "`mask=batch,seq:bool`, and more inputs after semicolons. An entry of a dict is written "
+    "`sample[image]=batch,3,32,32`."
 )
 
 

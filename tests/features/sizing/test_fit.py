@@ -140,6 +140,13 @@ def test_every_step_counts_for_a_model_that_keeps_more_in_each(model_file):
     assert (long.steps, long.largest < short.largest) == (5, True)
 
 
+def test_a_memory_fraction_is_named_and_acts_as_a_smaller_card(model_file):
+    run, half = Record(model_file()), AllocatorChoice(capacity_bytes=128 * MIB, memory_fraction=0.5)
+    found = find_largest(fit_job(run, half, "", "rows", 1), no_progress)
+    assert found.largest == fit(run, "rows", 64 * MIB).largest
+    assert "fits in the 64 MiB allowed of 128 MiB" in fit_sentence(found)
+
+
 def test_the_map_puts_each_cell_at_its_own_sizes_and_the_line_only_at_the_cards_limit():
     needs = {(1, 10): MIB, (1, 20): None, (2, 10): 3 * MIB, (2, 20): None}
     cells = [FitCell({"batch": batch, "seq": seq}, size, size) for (batch, seq), size in needs.items()]

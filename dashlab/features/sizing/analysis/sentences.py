@@ -63,6 +63,8 @@ def prediction_phrase(found: LargestFit) -> str:
 
 def fit_sentence(found: LargestFit) -> str:
     name, capacity, needed = found.dimension, size(found.capacity_bytes), size(found.peak_requested_bytes)
+    if found.allowed_bytes < found.capacity_bytes:
+        capacity = f"the {size(found.allowed_bytes)} allowed of {capacity}"
     if not found.largest:
         weights = size(found.weight_bytes)
         return f"No {name} fits in {capacity}: at the smallest, tensors need {needed}, of which {weights} is weights."

@@ -5,11 +5,12 @@ from typing import Literal
 
 from torch import nn
 
+from dashlab.allocators.replay import check_choice
 from dashlab.analysis.usage import floor_bytes, wanted_over_time
 from dashlab.analysis.what_if import smallest_capacity
 from dashlab.engine.prediction.predictor import Predictor
 from dashlab.engine.running.stepper import open_model
-from dashlab.engine.running.steps import mode_traits_of
+from dashlab.engine.running.steps import mode_traits_of, run_warnings
 from dashlab.features.sizing.engine.search import Search
 from dashlab.features.sizing.records import Fit, FitCell, LargestFit, MapFit
 from dashlab.records.errors import InputError, NeedsValuesError
@@ -38,7 +39,8 @@ def find_largest(spec: Fit, progress: ReportProgress) -> LargestFit:
     likely = [stream[0][name], model.dimensions[name] or stream[0][name]]
     found = Search(predict, spec.choice).largest(likely, model.ranges.get(name, (1, None)), spec.multiple_of)
 
-    with_flags = {str(warning): warning for warning in model.warnings}  # a run holds its warnings as plain text
+    # A run holds its warnings as plain text.
+    with_flags = {str(warning): warning for warning in run_warnings(model, spec.run, steps)}
     warnings = [with_flags.get(warning, warning) for warning in found.run.warnings]
     if len(steps) > len(stream) > 1:
         warnings.append(_FIRST_AGAIN)
@@ -55,6 +57,7 @@ def find_largest(spec: Fit, progress: ReportProgress) -> LargestFit:
         limit=found.limit and _without_warnings(found.limit, warnings),
         stated_positions=_stated_positions(predictor.module) if name in _LENGTHS else None,
         capacity_bytes=capacity,
+        allowed_bytes=int(capacity * check_choice(spec.choice).memory_fraction),
         target=spec.run.target,
         peak_requested_bytes=floor_bytes(trace),
         peak_reserved_bytes=int(found.run.placement.driver.change.cumsum().max(initial=0)),

@@ -14,6 +14,7 @@ from dashlab.records.errors import InputError
 from dashlab.records.models.info import ModelInfo
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.specs import Describe, Record, Replay
+from dashlab.ui.changes import changed_allocator, changed_options, changes_badge
 from dashlab.ui.charts import show_chart
 from dashlab.ui.links.kept import kept
 from dashlab.ui.session.waiting import wait_for
@@ -67,12 +68,14 @@ def _show_answer(job: Fit, found: LargestFit) -> None:
         left_out = "The CUDA context, cuDNN's workspaces and some kernels' scratch space are left out."
         st.badge(prediction_phrase(found), color="orange", help=left_out)
         st.badge("Placement replayed", color="blue", help=f"Through a model of the {escape(str(job.choice))}.")
+        changes_badge(changed_allocator(replace(job.choice, capacity_bytes=None)) + changed_options(job.run))
 
 
 def _search_controls(run: Record, info: ModelInfo) -> Fit:
     spec = chosen_spec()
-    choice = spec.choice if isinstance(spec, Replay) else AllocatorChoice()
-    capacity = st.session_state.get(CAPACITY) if isinstance(spec, Replay) and choice.capacity_bytes else None
+    # The settings of a snapshot's replay are not the model's.
+    choice = spec.choice if isinstance(spec, Replay) and isinstance(spec.of, Record) else AllocatorChoice()
+    capacity = st.session_state.get(CAPACITY) if choice.capacity_bytes else None
     usual = run.target or _USUAL_CARD
     own = st.selectbox(
         "Card or capacity",
