@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -54,6 +55,13 @@ def test_a_harmful_setting_is_advised_away():
     assert ("Remove max_split_size_mb", "", 200 * MIB) in [
         (a.change, a.alloc_conf, a.peak_reserved_bytes) for a in advice
     ]
+
+
+def test_a_setting_in_force_does_not_hide_a_fix_that_works_without_it(shared):
+    run = open_real(shared, "llama8b-fsdp-oom")
+    report = advise(run, replace(run.own_choice, alloc_conf="roundup_power2_divisions:2"))
+    assert report.verdict.startswith("Set expandable_segments:True in place of roundup_power2_divisions. In replay")
+    assert report.advice[0].alloc_conf == "expandable_segments:True"
 
 
 def test_every_advised_setting_gives_the_figure_that_it_promised(cli, shared):

@@ -128,10 +128,19 @@ def _settings(run: Run, choice: AllocatorChoice) -> Iterator[_Change]:
             if key == "max_split_size_mb" and value and int(value) * MIB < now.large_segment_bytes:
                 continue
             changed = with_setting(choice, key, value)
-            if parse_alloc_conf(changed.alloc_conf) != now:
-                paste = f"export PYTORCH_CUDA_ALLOC_CONF='{changed.alloc_conf}'"
-                caveat = EXPANDABLE_CAVEAT if key == "expandable_segments" and value else ""
-                yield _Change(key, f"Set {key}:{value}" if value else f"Remove {key}", paste, changed, caveat=caveat)
+            if parse_alloc_conf(changed.alloc_conf) == now:
+                continue
+            caveat = EXPANDABLE_CAVEAT if key == "expandable_segments" and value else ""
+            yield _setting_change(key, f"Set {key}:{value}" if value else f"Remove {key}", changed, caveat)
+            # A setting that is in force can spoil one that works alone.
+            if value and (others := [other for other in _SEARCHED if other != key and other in stated]):
+                for other in others:
+                    changed = with_setting(changed, other, None)
+                yield _setting_change(key, f"Set {key}:{value} in place of {' and '.join(others)}", changed, caveat)
+
+
+def _setting_change(family: str, text: str, choice: AllocatorChoice, caveat: str) -> _Change:
+    return _Change(family, text, f"export PYTORCH_CUDA_ALLOC_CONF='{choice.alloc_conf}'", choice, caveat=caveat)
 
 
 def _program_changes(trace: Trace, choice: AllocatorChoice) -> Iterator[_Change]:
