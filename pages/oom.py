@@ -9,6 +9,7 @@ from dashlab.features.diagnosis.charts.card import card_picture, has_picture
 from dashlab.features.diagnosis.formats import read_oom
 from dashlab.records.errors import InputError
 from dashlab.ui.charts import show_chart
+from dashlab.ui.session.lasting import OF_A_FILE, lasting
 from dashlab.ui.text import escape
 
 EXAMPLE = (
@@ -23,10 +24,9 @@ pasted = box.text_area(
     "Paste the error, the log around it, or the output of `torch.cuda.memory_summary()`",
     placeholder=EXAMPLE,
     height=100,
-    key="oom_text",
-    persist_state="session",
+    **lasting(f"{OF_A_FILE}oom_text"),
 )
-already_on = buttons.checkbox("Expandable segments were on", key="already_on", persist_state="session")
+already_on = buttons.checkbox("Expandable segments were on", **lasting(f"{OF_A_FILE}already_on"))
 buttons.button("Explain it", type="primary")
 
 try:

@@ -40,6 +40,7 @@ def restore_view(name: str) -> str:
     own, kind = belongings(), name.partition("-")[0]
     if view := own.views.get(name):
         restore_values(view.values)
+        st.session_state.setdefault("pinned", own.pinned)
         present = {purpose: file for purpose, file in view.files.items() if file.is_there}
         own.files = {purpose: file for purpose, file in own.files.items() if file.is_there} | present
         names = " and ".join(file.name for file in view.files.values() if not file.is_there)

@@ -18,7 +18,7 @@ from dashlab.ui.changes import changed_settings, changes_badge
 from dashlab.ui.session.current import RUN_SLOT, pin, pinned_run, run_label, shown_source, shown_spec
 from dashlab.ui.session.waiting import slot
 from dashlab.ui.sidebar.source import device_key
-from dashlab.ui.text import escape
+from dashlab.ui.text import escape, stored_for_page
 
 Download = Callable[[AnalysedRun, str], None]  # draws a button that saves the run under this name
 
@@ -38,8 +38,10 @@ def page_header(analysed: AnalysedRun, sentence: str, report_button: Download) -
         _actions(analysed, report_button)
     with st.container(key="warnings"):
         for warning in analysed.summary.warnings:
-            is_the_error = source.error and warning.startswith(source.error)
-            (st.error if is_the_error else st.warning)(escape(warning))
+            if source.error and warning.startswith(source.error):
+                st.error(escape(warning))  # whole, as it quotes the user's own error
+            else:
+                st.warning(stored_for_page(warning))
 
 
 def badges(analysed: AnalysedRun) -> None:

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 import streamlit as st
 
+from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.ui.session.access import is_shared
 from dashlab.ui.session.browser import browser_token
 from dashlab.ui.session.uploads import remove_uploads_except
@@ -42,6 +43,7 @@ class Belongings:
     uploaded: dict[Purpose, OwnFile] = field(default_factory=dict)  # the latest upload that could be used
     values: dict[str, object] = field(default_factory=dict)  # of the controls, by key
     views: dict[str, OwnView] = field(default_factory=dict)  # by their names in the address, oldest first
+    pinned: AnalysedRun | None = None  # its file may be gone, replaced by the one that it is compared with
     used_at: float = field(default_factory=time.monotonic)
     has_left: bool = False
 
@@ -84,6 +86,7 @@ def _inherited(browser: str) -> Belongings:
     for earlier in reversed(_of_browser(browser)):
         made.views |= earlier.views
         made.values |= earlier.values
+        made.pinned = earlier.pinned
         made.files, made.opened, made.uploaded = dict(earlier.files), dict(earlier.opened), dict(earlier.uploaded)
     return made
 

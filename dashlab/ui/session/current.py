@@ -7,6 +7,7 @@ from dashlab.jobs.job import Job
 from dashlab.records.run import Run
 from dashlab.records.shapes import ShapeStream
 from dashlab.records.specs import Open, Record, Replay, RunSpec
+from dashlab.ui.session.belongings import belongings
 from dashlab.ui.session.own_files import note_opened, offer_last_opened
 from dashlab.ui.session.waiting import slot, wait_and_read
 from dashlab.ui.sidebar.source import DATA_FILE, a_model_is_chosen, chosen_spec
@@ -89,7 +90,7 @@ def pinned_run(current: AnalysedRun) -> AnalysedRun | None:
 
 
 def pin(analysed: AnalysedRun | None) -> None:
-    st.session_state.pinned = analysed
+    st.session_state.pinned = belongings().pinned = analysed
 
 
 def is_new(analysed: AnalysedRun, purpose: str) -> bool:

@@ -1,10 +1,12 @@
 """The sidebar's choice of which column of the visitor's log each dimension takes."""
 
+from typing import Any
+
 import streamlit as st
 
 from dashlab.analysis.logged_stream import at_rate, truncated
 from dashlab.records.errors import InputError
-from dashlab.records.lengths import LONGEST, USUAL_PER_SECOND, LengthLog
+from dashlab.records.lengths import LONGEST, USUAL_PER_SECOND, LengthLog, as_length
 from dashlab.ui.session.lasting import lasting
 from dashlab.ui.sidebar.log import OpenLog, current_log, log_path_input, log_uploader
 from dashlab.ui.text import escape, for_page
@@ -21,19 +23,32 @@ def column_controls(model: str, names: list[str]) -> LengthLog | None:
         return None
     lengths = log.read(tuple(columns))
     if lengths.unit:
-        usual = "as logged" if lengths.parts == 1 else str(USUAL_PER_SECOND)
+        usual = str(USUAL_PER_SECOND)
         rate = st.number_input("Frames a second", 1, LONGEST, None, placeholder=usual, **lasting(f"{log.key}:rate"))
         lengths = at_rate(lengths, rate)
-    longest = st.number_input("Cut at", 1, LONGEST, None, placeholder="no limit", **lasting(f"{log.key}:cut"))
-    return truncated(lengths, longest)
+    state = lasting(_cut_key(log, lengths.unit))
+    return truncated(lengths, length_input(st, "Cut at", lengths.unit, placeholder="no limit", **state))
+
+
+def length_input(place: Any, label: str, unit: str, start: int | None = None, **arguments: Any) -> Any:
+    """A whole number, or a duration in `unit`, which may have a fraction and starts empty."""
+    if not unit:
+        return place.number_input(label, 1, LONGEST, start, **arguments)
+    chosen = place.number_input(f"{label}, in {unit}", 0.001, float(LONGEST), None, 0.5, "%g", **arguments)
+    return chosen and as_length(round(chosen, 3))
 
 
 def columns_state(
-    model: str, log: OpenLog, columns: dict[str, str], longest: int | None, per_second: int | None
+    model: str, log: OpenLog, columns: dict[str, str], longest: float | None, per_second: int | None
 ) -> dict[str, object]:
     """The values with which the controls describe this choice."""
     chosen = {_column_key(model, name, log): column for name, column in columns.items()}
-    return {**chosen, f"{log.key}:cut": longest, f"{log.key}:rate": per_second}
+    unit = log.read(tuple(columns.values())).unit
+    return {**chosen, _cut_key(log, unit): longest, f"{log.key}:rate": per_second}
+
+
+def _cut_key(log: OpenLog, unit: str) -> str:
+    return f"{log.key}:cut:{unit}"
 
 
 def _log_choice() -> OpenLog | None:

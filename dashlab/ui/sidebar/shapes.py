@@ -39,7 +39,7 @@ def own_stream(stream: ShapeStream) -> ShapeStream:
     return loan.own if loan and loan.lent == stream else stream
 
 
-def stream_from_log(columns: dict[str, str], longest: int | None, per_second: int | None = None) -> None:
+def stream_from_log(columns: dict[str, str], longest: float | None, per_second: int | None = None) -> None:
     """Sets the controls so that each dimension takes its column of the visitor's log."""
     if (shown := st.session_state.get(_SHOWN)) and (log := current_log()):
         kinds = {f"{shown[0]}:shape:{name}:kind": "log" for name in columns}

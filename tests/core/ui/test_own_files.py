@@ -142,3 +142,42 @@ def test_the_replay_switch_and_the_device_belong_to_a_files_content(load, shared
     assert site.session_state.spec.of.device_index == other
     path.write_bytes(RUN)
     assert site.run().session_state.spec == Open(str(path), path.name)
+
+
+def test_the_capacity_tried_on_one_recording_is_not_tried_on_the_next(load, shared):
+    site = upload(look_at(load("oom"), DATA_FILE), "run.pickle", RUN).switch_page("pages/what_if.py").run()
+    control(site, "Capacity for all").set_value("t4").run()
+    upload(site, "run.pickle", (shared / "snapshots" / "attention-from-empty.pickle").read_bytes())
+    assert control(site, "Capacity for all").value is None
+
+
+def test_a_pin_outlasts_a_reload_but_is_not_added_to_a_link(load):
+    site = upload(look_at(load("fragmentation"), DATA_FILE), "before.dashlab", RUN)
+    control(site, "Pin").click().run()
+    upload(site, "after.dashlab", RUN)
+    assert "**Pinned:**" in said(load("fragmentation", site.query_params))
+    assert "pinned" not in load("oom", {"model": "cnn"}).session_state
+
+
+def test_a_pasted_error_outlasts_a_reload(load):
+    site = load("oom")
+    error = "DefaultCPUAllocator: can't allocate memory: you tried to allocate 8589934592 bytes."
+    site.text_area[0].set_value(error).run()
+    assert "Figures from your message" in said(site)
+    assert said(load("oom", site.query_params).main) == said(site.main)
+
+
+def test_a_cut_belongs_to_one_log_and_is_in_its_unit(load):
+    site = upload(load("padding"), "traffic.csv", LOG)
+    assert "longer than 10," in said(control(site, "Cut requests at").set_value(10).run())
+    assert "longer than" not in said(upload(site, "traffic.csv", LOG + b"\n99"))
+
+    upload(site, "clips.csv", b"duration\n1.5\n2.25\n3.5\n9.75")
+    cut = "2 of 4 requests were longer than 2.5 seconds"
+    assert cut in said(control(site, "Cut requests at, in seconds").set_value(2.5).run())
+    assert cut in said(control(site, "Use on every page").click().run().sidebar)
+
+
+def test_a_runs_warning_names_no_flag(runner, monkeypatch, tmp_path):
+    site = upload(open_site(runner, monkeypatch, tmp_path, page="models"), "net.py", NET.encode())
+    assert "describe it, as in" in said(site.switch_page("pages/fragmentation.py").run())

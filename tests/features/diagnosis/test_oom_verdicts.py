@@ -60,7 +60,7 @@ def test_the_command_and_the_page_agree_on_real_logs(cli, shared, name):
         assert not any("nvidia" in step or "cuda" in step.lower() for step in result["next_steps"])
 
     page = AppTest.from_file(str(ROOT / "pages" / "oom.py"), default_timeout=120)
-    page.session_state["oom_text"] = path.read_text()
+    page.session_state["file-oom_text"] = path.read_text()
     page.run()
     assert not page.exception
     shown = " ".join(" ".join(element.value for element in page.markdown).replace("\\", "").split())

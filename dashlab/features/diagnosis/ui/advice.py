@@ -13,7 +13,7 @@ from dashlab.records.sizes import format_size
 from dashlab.ui.session.current import shown_source
 from dashlab.ui.session.waiting import wait_for
 from dashlab.ui.tables import show_table, size_columns
-from dashlab.ui.text import escape
+from dashlab.ui.text import escape, stored_for_page
 
 
 def current_report(choice: AllocatorChoice) -> Report | None:
@@ -59,7 +59,7 @@ def full_advice(report: Report) -> None:
     if report.fit_command:
         st.markdown(f"{FIT_PURPOSE}:")
         st.code(report.fit_command, language="bash")
-    st.markdown(f"**Leak or cache?** {escape(report.growth.text)}")
+    st.markdown(f"**Leak or cache?** {stored_for_page(report.growth.text)}")
     if report.growth.lines:
         frame, units = growing_lines(report.growth)
         show_table(frame, "growing lines", column_config=size_columns(dict.fromkeys(units), decimals=3))

@@ -15,14 +15,15 @@ from dashlab.features.diagnosis.records.advice import Compare
 from dashlab.records.outcomes import Outcome
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.sizes import format_size
+from dashlab.records.specs import Open
 from dashlab.tables.terms import TERMS
 from dashlab.ui.charts import show_chart
 from dashlab.ui.session.current import pinned_run, shown_source
+from dashlab.ui.session.own_files import content_key
 from dashlab.ui.session.waiting import wait_for
 from dashlab.ui.sidebar.allocator import capacity_control, choice_controls
 from dashlab.ui.tables import show_table, size_columns
 
-_ADDED = "added_choices"
 _QUICK_EVENTS = 100_000  # past this, searching for each smallest capacity takes long enough to be asked for
 
 
@@ -32,20 +33,20 @@ def chosen_capacity(analysed: AnalysedRun) -> AllocatorChoice:
     own = "No limit" if current.capacity_bytes is None else f"As now: {format_size(current.capacity_bytes)}"
     with st.container(width=230):
         return replace(
-            current, capacity_bytes=capacity_control("what_if", "Capacity for all", own, current.capacity_bytes)
+            current, capacity_bytes=capacity_control(_place(), "Capacity for all", own, current.capacity_bytes)
         )
 
 
 def comparison_controls(analysed: AnalysedRun) -> bool:
     """Returns whether to search for the smallest capacities."""
-    _add_choice(st.session_state.setdefault(_ADDED, []), analysed.run.own_choice)
+    _add_choice(_added(), analysed.run.own_choice)
     quick = analysed.trace.events <= _QUICK_EVENTS
     return st.toggle("Find the smallest capacity", quick, key=f"find_capacity:{quick}")
 
 
 def comparison_view(analysed: AnalysedRun, base: AllocatorChoice, find_capacity: bool) -> None:
     usual = usual_choices(base)
-    own_choices = [replace(choice, capacity_bytes=base.capacity_bytes) for choice in st.session_state[_ADDED]]
+    own_choices = [replace(choice, capacity_bytes=base.capacity_bytes) for choice in _added()]
     groups = {"usual": usual, "added": [choice for choice in own_choices if choice not in usual]}
     with st.container(gap=None):  # so that the chart keeps its place when a group is added
         comparisons = [
@@ -65,9 +66,20 @@ def comparison_view(analysed: AnalysedRun, base: AllocatorChoice, find_capacity:
     st.caption("  \n".join(comparison_notes(analysed, finished[0])))
 
 
+def _place() -> str:
+    """Begins the controls' keys. A recording has a card and settings of its own, so it inherits no other's."""
+    source = shown_source()
+    return f"{content_key(source.path)}:{source.device_index}:what_if" if isinstance(source, Open) else "what_if"
+
+
+def _added() -> list[AllocatorChoice]:
+    added: list[AllocatorChoice] = st.session_state.setdefault(f"{_place()}:added", [])
+    return added
+
+
 def _add_choice(added: list[AllocatorChoice], start: AllocatorChoice) -> None:
     with st.popover("Add your own", icon=":material/add:"):
-        choice = choice_controls("what_if", start)
+        choice = choice_controls(_place(), start)
         check_choice(choice)
         st.button(
             "Add to the comparison", type="primary", on_click=added.append, args=[choice], disabled=choice in added

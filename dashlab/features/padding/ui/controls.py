@@ -11,13 +11,15 @@ from dashlab.features.padding.analysis.comparison import FedModel, PolicyCompari
 from dashlab.features.padding.analysis.policies import PolicySettings
 from dashlab.features.padding.analysis.policy_streams import LARGEST_BATCH, flops_job, padded_columns
 from dashlab.records.errors import InputError
-from dashlab.records.lengths import LONGEST, USUAL_PER_SECOND, LengthLog, as_length
+from dashlab.records.lengths import LONGEST, USUAL_PER_SECOND, LengthLog
 from dashlab.records.shapes import ShapeStream, is_log
 from dashlab.records.specs import Describe, Record
 from dashlab.ui.links.kept import kept
 from dashlab.ui.session.current import current_model
+from dashlab.ui.session.lasting import lasting
 from dashlab.ui.session.waiting import RUN_ON, wait_for
 from dashlab.ui.sidebar.log import OpenLog, current_log, forget_log, has_log, log_path_input, log_uploader
+from dashlab.ui.sidebar.log_columns import length_input
 from dashlab.ui.sidebar.shapes import own_stream, stream_from_log
 from dashlab.ui.text import escape
 from dashlab.workloads import BUILT_IN, SUGGESTED_SHAPES
@@ -29,7 +31,7 @@ _MOST_MULTIPLES = 16
 @dataclass(frozen=True)
 class PaddingChoice(PolicyComparison):
     is_log: bool
-    cut_at: int | None
+    cut_at: float | None
     predictable: bool
 
 
@@ -71,11 +73,7 @@ def padding_controls() -> PaddingChoice | None:
     with popover:
         left, right = st.columns(2)
         given |= _more_settings(usual, (left, right), images=images, has_cost=bool(cost), status=status)
-        longest = _number(right, "Cut requests at", None, "Such as the model's longest context.", "no limit")
-        per_second = None
-        if log and log.unit:
-            rate = "How many of the model's frames or samples a second is. It sets the FLOPs, the memory and the time."
-            per_second = _number(left, "Frames a second", None, rate, str(USUAL_PER_SECOND))
+        longest, per_second = _cut_and_rate(opened, usual.unit, (left, right))
         log_path_input("page")
 
     st.session_state.comparison = comparison = compare(
@@ -168,8 +166,23 @@ def _model(run: Record, log: LengthLog | None, place: Any) -> FedModel | None:
     return model if len(chosen) == 2 else feed_model(run, defaults, log, chosen[0])
 
 
-def _number(place: Any, label: str, usual: int | None, help_text: str, empty: str | None = None) -> Any:
-    return place.number_input(label, 1, LONGEST, usual, help=help_text, placeholder=empty, **padding_state(label))
+def _cut_and_rate(opened: OpenLog | None, unit: str, places: Any) -> tuple[float | None, int | None]:
+    """They describe one log, and would otherwise apply unseen to the next."""
+    left, right = places
+    cut, context = "Cut requests at", "Such as the model's longest context."
+    state = lasting(f"{opened.key}:padding:cut:{unit}") if opened else padding_state(cut)
+    longest = length_input(right, cut, unit, help=context, placeholder="no limit", **state)
+    if not (opened and unit):
+        return longest, None
+    rate = "How many of the model's frames or samples a second is. It sets the FLOPs, the memory and the time."
+    state = lasting(f"{opened.key}:padding:rate")
+    return longest, left.number_input(
+        "Frames a second", 1, LONGEST, None, help=rate, placeholder=str(USUAL_PER_SECOND), **state
+    )
+
+
+def _number(place: Any, label: str, usual: int | None, help_text: str) -> Any:
+    return place.number_input(label, 1, LONGEST, usual, help=help_text, **padding_state(label))
 
 
 def _more_settings(usual: PolicySettings, places: Any, *, images: bool, has_cost: bool, status: Any) -> dict[str, Any]:
@@ -178,13 +191,8 @@ def _more_settings(usual: PolicySettings, places: Any, *, images: bool, has_cost
     in_unit = f", in {usual.unit}" if usual.unit else ""
 
     def length(place: Any, label: str, start: int | None, help_text: str, empty: str | None = None) -> Any:
-        if not usual.unit:
-            return _number(place, label, start, help_text, empty)
-        label += in_unit
-        chosen = place.number_input(
-            label, 0.001, float(LONGEST), None, 0.5, "%g", help=help_text, placeholder=empty, **padding_state(label)
-        )
-        return chosen and as_length(round(chosen, 3))
+        state = padding_state(label + in_unit)
+        return length_input(place, label, usual.unit, start, help=help_text, placeholder=empty, **state)
 
     def lengths(place: Any, label: str, start: tuple[float, ...], help_text: str) -> tuple[float, ...]:
         label, example = label + in_unit, "2.5, 5, 10" if usual.unit else "128, 512, 2048"
