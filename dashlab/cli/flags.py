@@ -105,7 +105,8 @@ def add_model(parser: argparse.ArgumentParser, name: str = "model") -> None:
         metavar="NAME=SPEC",
         help="128, 32..640, 32..640:longtail, 8,16,24 or @lengths.csv:tokens",
     )
-    add("--steps", type=int, metavar="N", help="default: 30 for a range or a log, the length of a list, or 1")
+    usual_steps = "30 for a range or a log, the length of a list, or 1 (2 in training with AdamW)"
+    add("--steps", type=int, metavar="N", help=f"default: {usual_steps}")
     add("--truncate", type=length, metavar="N", help="cut the lengths in a log to at most this")
     add("--per-second", type=positive, metavar="N", help="frames or samples in a second of a log's durations")
     add("--order", type=str.lower, choices=ORDERS, default="given")

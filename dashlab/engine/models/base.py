@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from dashlab.engine.models.blame import explain
 from dashlab.engine.models.calls import Call
-from dashlab.engine.models.gpu_stand_in import GpuStandIn
+from dashlab.engine.models.cuda_redirect import CudaRedirect
 from dashlab.engine.recording.storages import tensors_in
 from dashlab.records.errors import DashlabError, InputError
 from dashlab.records.messages import Text
@@ -40,7 +40,7 @@ class Model:
         self.stated_dtype = ""  # of the weights that it was published with
         self.weight_dtypes: list[str] = []  # once it is built
         self.training_warnings: list[str] = []
-        self.gpu: GpuStandIn | None = None  # for the user's own code
+        self.gpu: CudaRedirect | None = None  # for the user's own code
         self.guess = ""  # its inputs, if they were guessed
         self.unready: InputError | None = None  # what the user must still say before it can run
         self.unmodelled: InputError | None = None  # why only its shapes would be right

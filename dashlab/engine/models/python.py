@@ -17,10 +17,10 @@ from dashlab import workloads
 from dashlab.engine.models.base import Model
 from dashlab.engine.models.calls import Call
 from dashlab.engine.models.constructor import Constructor, is_settings_name, settings_names, takes_settings
+from dashlab.engine.models.cuda_redirect import CudaRedirect
 from dashlab.engine.models.described import DescribedModel
 from dashlab.engine.models.discovery import Candidate, find_candidates, is_model_file, likeliest
 from dashlab.engine.models.file_arguments import calls_of
-from dashlab.engine.models.gpu_stand_in import GpuStandIn
 from dashlab.engine.models.imports import Importer, look_up
 from dashlab.engine.models.options import arguments_for, options_of, parameters_of
 from dashlab.engine.models.script import needed_statements
@@ -40,7 +40,7 @@ def load_python(path: Path, setup: Setup, options: dict[str, str], run: Record, 
         trees = {file: ast.parse(file.read_bytes(), file) for file in files}
     candidates = find_candidates(trees)
     if path.parent != workloads.FOLDER:
-        reader.gpu = GpuStandIn(run.predict, run.target)
+        reader.gpu = CudaRedirect(run.predict, run.target)
     model_files = [file for file, tree in trees.items() if is_model_file(tree) and file.name != "__init__.py"]
     if model_files and setup == Setup():
         return ModelFile(reader, model_files[0], trees[model_files[0]], run)

@@ -82,7 +82,7 @@ def test_a_cache_of_unknown_size_is_not_taken_for_an_empty_one(allocated_gib, na
 
 def test_the_command_names_the_gpu_and_the_other_errors(cli, tmp_path):
     (tmp_path / "log").write_text(f"{FRAGMENTED}\n{FRAGMENTED.replace('GPU 1', 'GPU 2').replace('3.00', '1.50')}")
-    expected = "This is GPU 1. The log has 1 other out-of-memory error (GPU 2 asking for 1,536 MiB)"
+    expected = "The figures are for GPU 1. The log has 1 other out-of-memory error (GPU 2 asking for 1,536 MiB)"
     assert expected in cli("oom", tmp_path / "log")[1]
 
 

@@ -40,7 +40,7 @@ def device_name(message: OomMessage | OtherError) -> str | None:
 def where_sentence(message: OomMessage) -> str:
     """Which device the figures describe, and what else the same log holds."""
     name = device_name(message)
-    text = f"This is {name}." if name else "The message does not name its device."
+    text = f"The figures are for {name}." if name else "The message does not name its device."
     if message.kind == "summary" and message.summaries > 1:
         chosen = "first that counts a failure" if message.ooms else "one with the most memory reserved"
         text += f" The log has {message.summaries:,} memory summaries. The {chosen} is explained."

@@ -39,7 +39,7 @@ _ABSENT = object()
 Patches = dict[tuple[object, str], object]  # a replacement for each object's attribute
 
 
-class GpuStandIn:
+class CudaRedirect:
     def __init__(self, predicts: bool = False, target: str = "") -> None:
         self._card_name = target if target in CARDS else _USUAL_CARD
         self.claims_gpu = predicts  # whether the user's code is told that there is one
