@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import streamlit as st
+from streamlit.runtime.uploaded_file_manager import UploadedFile
 
 from dashlab.jobs.folder import Stamp, stamp
 from dashlab.jobs.validation import resolve_path
@@ -89,7 +90,8 @@ def uploader(purpose: Purpose, key: str, label: str, accept: Accept, help: str |
     count = st.session_state.get(f"count:{key}", 0)
 
     def arrive() -> None:
-        if upload := st.session_state[f"{key}:{count}"]:
+        # Until the page is drawn to its end, each click sends the upload again, which is by then marked as deleted.
+        if isinstance(upload := st.session_state[f"{key}:{count}"], UploadedFile):
             take_content(purpose, upload.name, upload.getvalue(), accept)
             drop_from_memory(upload)
             st.session_state[f"count:{key}"] = count + 1
