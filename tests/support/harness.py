@@ -93,7 +93,15 @@ def visit(browser, url, ready="h4", **context):
 def choose(page, label, option):
     # A section has a set height while it unfolds. It scrolls meanwhile, which would close the list again.
     page.wait_for_function("() => [...document.querySelectorAll('details')].every(section => !section.style.height)")
-    page.get_by_role("combobox", name=label).click()
+    box = page.get_by_role("combobox", name=label)
+    # The click would scroll a box at the window's edge into view. A scroll is reported in the next frame.
+    box.evaluate(
+        """box => {
+            box.scrollIntoView({block: 'center'});
+            return new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)));
+        }"""
+    )
+    box.click()
     page.get_by_role("option", name=option, exact=True).click()
 
 

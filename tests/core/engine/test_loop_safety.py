@@ -134,9 +134,14 @@ def test_ctrl_c_during_a_garbage_collection_ends_the_job(path):
         gc.collect(0)
 
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    with pytest.raises(KeyboardInterrupt):
-        loop(path, collect)
-    signal.signal(signal.SIGINT, before)
+    others = gc.callbacks[:]  # such as hypothesis's, which would swallow the interrupt with or without a recording
+    gc.callbacks.clear()
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            loop(path, collect)
+    finally:
+        gc.callbacks[:0] = others
+        signal.signal(signal.SIGINT, before)
     assert steps_in(path) == list(range(5))
 
 
