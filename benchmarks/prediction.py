@@ -25,7 +25,8 @@ CONFIG = {
 def measure() -> Iterator[Ratio]:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "config.json").write_text(json.dumps(CONFIG))
-        flags = ["--predict", "--train", "--dtype", "bfloat16", "--shape", "seq=2048", "--json", "--no-cache"]
+        one_step = ["--train", "--steps", "1", "--dtype", "bfloat16", "--shape", "seq=2048"]
+        flags = ["--predict", *one_step, "--json", "--no-cache"]
         predict = [sys.executable, "-m", "dashlab", "run", folder, *flags]
         imports = [sys.executable, "-c", "import torch, transformers"]
         rounds = [(whole_process(predict, folder), whole_process(imports, folder)) for _ in range(ROUNDS)]
