@@ -173,6 +173,21 @@ def test_play_waits_for_a_slow_server_and_obeys_an_impatient_visitor(browser, se
     expect(page.get_by_role("button", name="Play")).to_be_visible()
     expect(caption).to_contain_text(re.compile("in step [23] "))
 
+    holding = True
+    page.get_by_role("button", name="Play").click()
+    while not caption.filter(has_text="in step 5 ").count():
+        release()
+        page.wait_for_timeout(100)
+    while not held:
+        page.wait_for_timeout(100)
+    upstream, late_request_for_a_frame = held.pop()
+    holding = False
+    page.get_by_role("button", name="Peak", exact=True).click()
+    expect(caption).to_contain_text("step 30")
+    upstream.send(late_request_for_a_frame)
+    page.wait_for_timeout(1000)
+    assert "step 30" in caption.inner_text()
+
 
 def test_each_finding_leads_to_its_view(browser, server):
     page = visit(browser, server.url)

@@ -13,7 +13,7 @@ from dashlab.analysis.analysed_run import AnalysedRun
 
 _FRAME_MILLISECONDS = 250  # on the screen, before the next is asked for
 _FRAMES_IN_A_RUN = 120
-_MOMENT, _PLAYING, _CLOCK = "moment", "playing", "frame_clock"
+_MOMENT, _PLAYING, _JUMP, _CLOCK = "moment", "playing", "jump_from_play", "frame_clock"
 _CLOCK_SCRIPT = Path(__file__).with_name("frame_clock.js").read_text(encoding="utf-8")
 session = st.session_state
 
@@ -23,8 +23,14 @@ class _Playing(NamedTuple):
     before: int  # where the browser's slider stays until this frame arrives
 
 
+class _JumpFromPlay(NamedTuple):
+    to: int
+    left: _Playing
+
+
 def go_to(moment: int) -> None:
-    session.update({_MOMENT: moment, _PLAYING: None})
+    playing = session.get(_PLAYING)
+    session.update({_MOMENT: moment, _PLAYING: None, _JUMP: playing and _JumpFromPlay(moment, playing)})
 
 
 def chosen_moment(analysed: AnalysedRun) -> int:
@@ -46,7 +52,8 @@ def frame_clock() -> None:
 
 
 def _play_from(analysed: AnalysedRun, moment: int, before: int) -> None:
-    session.update({_MOMENT: moment, _PLAYING: _Playing(moment, before) if moment < analysed.trace.events else None})
+    playing = _Playing(moment, before) if moment < analysed.trace.events else None
+    session.update({_MOMENT: moment, _PLAYING: playing, _JUMP: None})
 
 
 def _controls(analysed: AnalysedRun) -> None:
@@ -64,11 +71,13 @@ def _controls(analysed: AnalysedRun) -> None:
 
     def dragged() -> None:
         # Every click sends the slider's place too, and the frame before this one is no drag.
-        playing = session[_PLAYING]
+        playing, jump = session[_PLAYING], session.get(_JUMP)
         if playing and session[_MOMENT] == playing.before:
             session[_MOMENT] = playing.moment
+        elif jump and session[_MOMENT] in (jump.to, *jump.left):  # the clock may ask once more, from the old place
+            session[_MOMENT] = jump.to
         else:
-            pause()
+            go_to(session[_MOMENT])
 
     with st.container(horizontal=True, vertical_alignment="center", gap="xsmall"):
         # Two buttons and no toggle, so that a click that is repeated in impatience does not undo the first.
