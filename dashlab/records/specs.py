@@ -164,3 +164,8 @@ class Replay(FollowUp[Run]):
 
 
 RunSpec = Record | Open | Replay
+
+
+def source_of(spec: RunSpec) -> Record | Open:
+    """The job that makes its trace."""
+    return spec.of if isinstance(spec, Replay) else spec

@@ -3,7 +3,7 @@
 import streamlit as st
 
 from dashlab.records.placement import AllocatorChoice
-from dashlab.records.specs import Record, Replay, RunSpec
+from dashlab.records.specs import Record, Replay, RunSpec, source_of
 from dashlab.ui.text import escape
 
 _LONGEST = 44  # characters; the tooltip has the rest
@@ -14,7 +14,7 @@ def changed_options(run: Record) -> list[str]:
 
 
 def changed_settings(spec: RunSpec) -> list[str]:
-    source, changes = spec.of if isinstance(spec, Replay) else spec, []
+    source, changes = source_of(spec), []
     if isinstance(source, Record):
         changes += changed_options(source) + _new_among(source.mode_traits(), Record(source.model).mode_traits())
     if isinstance(spec, Replay):

@@ -4,7 +4,7 @@ import hashlib
 
 import streamlit as st
 
-from dashlab.records.specs import Record, Replay, RunSpec
+from dashlab.records.specs import Record, RunSpec, source_of
 from dashlab.ui.links.query import OWN_VIEW, to_query
 from dashlab.ui.session.belongings import OwnView, Purpose, belongings
 from dashlab.ui.session.lasting import restore_values
@@ -18,7 +18,7 @@ _NOUNS = {"model": "model", "data": "run or snapshot", "log": "log"}
 
 def save_view(spec: RunSpec | None, page_shows_log: bool, values: dict[str, object]) -> dict[str, str]:
     """Its parameter for the address. There is none if an ordinary link says it all."""
-    own, run = belongings(), spec.of if isinstance(spec, Replay) else spec
+    own, run = belongings(), spec and source_of(spec)
     shown: dict[Purpose, bool] = {
         "model": st.session_state.source == OWN_MODEL,
         "data": st.session_state.source == DATA_FILE,

@@ -12,7 +12,7 @@ from dashlab.records.models.info import ModelInfo, ModelOption
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.run_options import parse_as
 from dashlab.records.shapes import Range, ShapeStream, parse_dimension
-from dashlab.records.specs import RUN_OPTIONS, Record, Replay, RunSpec
+from dashlab.records.specs import RUN_OPTIONS, Record, Replay, RunSpec, source_of
 from dashlab.ui.sidebar.allocator import LEAST_FRACTION, capacity_text
 from dashlab.ui.sidebar.shapes import LARGEST_SEED
 from dashlab.workloads import BUILT_IN, SUGGESTED_SHAPES
@@ -37,7 +37,7 @@ def usual_run(model: str) -> Record:
 
 def to_query(spec: RunSpec | None) -> dict[str, str]:
     """Empty for what a link cannot hold: the user's own files, and shapes from a log or a padding policy."""
-    run = spec.of if isinstance(spec, Replay) else spec
+    run = spec and source_of(spec)
     if not isinstance(run, Record) or run.model not in BUILT_IN or run.stream.logged or run.stream.lengths:
         return {}
     usual, stream = usual_run(run.model), run.stream

@@ -6,7 +6,7 @@ from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.jobs.job import Job
 from dashlab.records.run import Run
 from dashlab.records.shapes import ShapeStream
-from dashlab.records.specs import Open, Record, Replay, RunSpec
+from dashlab.records.specs import Open, Record, RunSpec, source_of
 from dashlab.ui.session.belongings import belongings
 from dashlab.ui.session.own_files import note_opened, offer_last_opened
 from dashlab.ui.session.waiting import slot, wait_and_read
@@ -61,10 +61,6 @@ def shown_spec() -> RunSpec:
 def shown_source() -> Record | Open:
     """The job that made the trace now shown, for further jobs to build on."""
     return source_of(shown_spec())
-
-
-def source_of(spec: RunSpec) -> Record | Open:
-    return spec.of if isinstance(spec, Replay) else spec
 
 
 def current_model() -> Record:

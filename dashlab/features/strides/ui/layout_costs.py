@@ -11,7 +11,7 @@ from dashlab.features.strides.analysis.sentences import describe_layout
 from dashlab.features.strides.charts.layout_costs import times_chart, walk_chart
 from dashlab.features.strides.records.chains import TimeLayout
 from dashlab.features.strides.ui.playground import chosen_link
-from dashlab.records.specs import Record, Replay
+from dashlab.records.specs import Record, source_of
 from dashlab.ui.charts import show_chart
 from dashlab.ui.links.kept import kept
 from dashlab.ui.session.waiting import slot, wait_for
@@ -72,5 +72,5 @@ def layout_cost_view(headline: DeltaGenerator) -> None:
 def _device() -> Literal["cpu", "cuda"]:
     """The sidebar's, if it has a model."""
     spec = chosen_spec()
-    source = spec.of if isinstance(spec, Replay) else spec
+    source = spec and source_of(spec)
     return source.device if isinstance(source, Record) else "cpu"
