@@ -24,6 +24,7 @@ COLOURS: dict[int, Rgba] = {
     Category.ACTIVATIONS: (86, 180, 233, 1),
     Category.SCRATCH: (226, 212, 50, 1),
     Category.UNKNOWN: (140, 150, 185, 1),
+    Category.KV_CACHE: (150, 215, 160, 1),
     WasteKind.ROUNDING: (105, 85, 70, 1),
     WasteKind.PENDING: (120, 70, 170, 1),
     WasteKind.STRANDED: (213, 94, 0, 0.35),

@@ -1,7 +1,7 @@
 """Opens a saved run as data, checking that it holds together."""
 
 import zipfile
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -43,6 +43,7 @@ class _Header:
     device_free_bytes: list[int]
     resident: Resident | None
     warnings: list[str]
+    assumptions: list[str] = field(default_factory=list)  # from format 2
 
 
 def load_run(path: Path, name: str | None = None) -> Run:
@@ -141,4 +142,5 @@ def _read(archive: zipfile.ZipFile, header: _Header) -> Run:
         device_free_bytes=header.device_free_bytes,
         resident=header.resident,
         warnings=header.warnings,
+        assumptions=header.assumptions,
     )

@@ -12,7 +12,7 @@ from dashlab.formats.atomic import write_atomically
 from dashlab.records.run import Run
 from dashlab.records.trace import Frame, Interned
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 HEADER_NAME = "dashlab.json"
 
 
@@ -57,4 +57,5 @@ def _header(run: Run) -> dict[str, Any]:
         "device_free_bytes": run.device_free_bytes,
         "resident": run.resident and asdict(run.resident),
         "warnings": run.warnings,
+        "assumptions": run.assumptions,
     }

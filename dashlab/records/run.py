@@ -23,6 +23,8 @@ class Source:
     device_index: int | None = None
     labels_inferred: bool = False  # categories and phases were read off stacks, not observed
     error: str = ""  # in the model's code; the run holds the steps before it
+    is_script: bool = False  # an unmodified script, whose steps were found and not given
+    stopped: bool = False  # the script had more to do, and was stopped at a number of steps or by the user
 
     @property
     def description(self) -> str:
@@ -48,6 +50,7 @@ class Run:
     device_free_bytes: list[int] = field(default_factory=list)  # at each recorded failure
     resident: Resident | None = None
     warnings: list[str] = field(default_factory=list)
+    assumptions: list[str] = field(default_factory=list)  # sentences, on what was guessed, made up or left out
 
     @property
     def uncaught_failures(self) -> Ints:

@@ -1,6 +1,7 @@
 """The tasks that make a run, and the two kinds that features build theirs on: `Study` and `FollowUp`."""
 
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Literal
 
 from dashlab.records.cards import CARDS, card_name
@@ -125,6 +126,39 @@ class Record(Task[Run]):
 RUN_OPTIONS = declared_options(Record)
 
 
+DEFAULT_TARGET = "a100-80gb"
+DEFAULT_SCRIPT_STEPS = 30
+
+
+@dataclass(frozen=True)
+class RunScript(Task[Run]):
+    """Runs an unmodified script as `python` would, on a virtual GPU or for real."""
+
+    done_by = "dashlab.engine.scripts.job:run_script"
+    script: str  # an absolute path, or the name of a module
+    arguments: list[str] = field(default_factory=list)
+    folder: str = ""  # the working folder; by default the script's own. A module needs one
+    is_module: bool = False  # as with `python -m`
+    predict: bool = True
+    target: str = DEFAULT_TARGET  # of a prediction
+    gpus: int = 1  # of a prediction; with more, the script runs as the first rank of that many
+    device: Literal["auto", "cpu", "cuda"] = "auto"  # whose memory a real run records; "auto" follows the script
+    steps: int = DEFAULT_SCRIPT_STEPS  # after which it is stopped
+    environment: dict[str, str] = field(default_factory=dict)  # variables to set, such as PYTORCH_CUDA_ALLOC_CONF
+
+    @property
+    def name(self) -> str:
+        return self.script if self.is_module else Path(self.script).name
+
+    @property
+    def working_folder(self) -> Path:
+        return Path(self.folder) if self.folder else Path(self.script).parent
+
+    def model_to_load(self) -> str:
+        """Only running it shows where a module lies, so a name in the working folder stands for it."""
+        return str(self.working_folder / self.script)
+
+
 @dataclass(frozen=True)
 class Open(Task[Run]):
     """Reads a saved run or a PyTorch snapshot."""
@@ -152,7 +186,7 @@ class Study(Task[Result]):
 class FollowUp(Task[Result]):
     """Builds on the run that another task returns. Its function takes that run after the task."""
 
-    of: Record | Open
+    of: Record | RunScript | Open
 
 
 @dataclass(frozen=True)
@@ -163,9 +197,9 @@ class Replay(FollowUp[Run]):
     choice: AllocatorChoice
 
 
-RunSpec = Record | Open | Replay
+RunSpec = Record | RunScript | Open | Replay
 
 
-def source_of(spec: RunSpec) -> Record | Open:
+def source_of(spec: RunSpec) -> Record | RunScript | Open:
     """The job that makes its trace."""
     return spec.of if isinstance(spec, Replay) else spec

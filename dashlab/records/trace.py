@@ -35,10 +35,11 @@ class Category(IntEnum):
     ACTIVATIONS = 4
     SCRATCH = 5
     UNKNOWN = 6
+    KV_CACHE = 7
 
     @property
     def label(self) -> str:
-        return self.name.lower().replace("_", " ")
+        return "KV cache" if self is Category.KV_CACHE else self.name.lower().replace("_", " ")
 
 
 class Frame(NamedTuple):

@@ -50,6 +50,15 @@ def test_a_file_of_format_1_opens_whole():
     assert len(run.resident.after_step_bytes) == 2
 
 
+def test_format_2_keeps_assumptions_and_the_kv_cache(tmp_path):
+    run = load_run(VERSION_1)
+    assert run.assumptions == []
+    trace = replace(run.trace, category=np.full_like(run.trace.category, Category.KV_CACHE))
+    run = replace(run, trace=trace, assumptions=["The loss was made up."])
+    save_run(run, tmp_path / "run.dashlab")
+    assert plain(load_run(tmp_path / "run.dashlab")) == plain(run)
+
+
 def test_saving_loses_nothing(tmp_path, runner):
     run = runner.submit(Record("cnn", train=True)).result()
     save_run(run, tmp_path / "run.dashlab")

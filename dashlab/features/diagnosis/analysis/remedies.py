@@ -25,6 +25,7 @@ _REMEDIES = {
     Category.GRADIENTS: "Freeze layers that need no training, or shard them over several cards.",
     Category.OPTIMIZER_STATE: "Use an optimizer that keeps less, such as SGD or an 8-bit one, or shard it.",
     Category.INPUTS: _SMALLER_INPUTS,
+    Category.KV_CACHE: "Generate for fewer prompts at once, shorten them or the answers, or quantise the cache.",
 }
 _FIXED = {category.label for category in (Category.WEIGHTS, Category.GRADIENTS, Category.OPTIMIZER_STATE)}
 
@@ -50,7 +51,8 @@ def remedies(analysed: AnalysedRun, failure: FailureFigures, holders: Holders) -
         if holder.bytes >= _NOTABLE_SHARE * max(holders.requested_bytes, failure.requested_bytes):
             share = holder.bytes / holders.requested_bytes
             remedy = _remedy(analysed, categories[holder.name], holders)
-            found.append(f"{holder.name.capitalize()}: {size(holder.bytes)}, {share:.0%} of tensors. {remedy}")
+            title = holder.name[0].upper() + holder.name[1:]
+            found.append(f"{title}: {size(holder.bytes)}, {share:.0%} of tensors. {remedy}")
     return found
 
 
