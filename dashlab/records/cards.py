@@ -1,45 +1,104 @@
 """Common cards, for replaying or predicting a run as if on one."""
 
+import re
 from typing import NamedTuple
 
 from dashlab.records.errors import InputError
-from dashlab.records.sizes import GIB, parse_size
+from dashlab.records.sizes import GIB, MIB, parse_size
 
 
 class Card(NamedTuple):
     # Roughly what is left for PyTorch: the total that the driver reports, less half a GiB for the CUDA context.
     usable_gib: float
-    compute_capability: int  # the major version: 8 is Ampere and Ada, 9 is Hopper
+    total_gib: float  # as in an out-of-memory message on Linux; it moves by a percent or two with the driver and ECC
+    capability: tuple[int, int]
+    multiprocessors: int
+    device_name: str  # as `torch.cuda.get_device_name` says it
 
     @property
     def capacity_bytes(self) -> int:
         return int(self.usable_gib * GIB)
 
+    @property
+    def total_bytes(self) -> int:
+        """What `torch.cuda.get_device_properties` reports as `total_memory`."""
+        return round(self.total_gib * GIB / MIB) * MIB
 
+    @property
+    def compute_capability(self) -> int:
+        """The major version: 7 is Volta and Turing, 8 Ampere and Ada, 9 Hopper, 10 and 12 Blackwell."""
+        return self.capability[0]
+
+    @property
+    def threads_per_multiprocessor(self) -> int:
+        return _THREADS_PER_MULTIPROCESSOR[self.capability]
+
+
+_THREADS_PER_MULTIPROCESSOR = {
+    (7, 0): 2048,
+    (7, 5): 1024,
+    (8, 0): 2048,
+    (8, 6): 1536,
+    (8, 9): 1536,
+    (9, 0): 2048,
+    (10, 0): 2048,
+    (10, 3): 2048,
+    (12, 0): 1536,
+}
+
+# Smallest first. The totals are those in users' logs. One marked as estimated is that of similar cards of its size.
 CARDS = {
-    "rtx-3060": Card(11.2, 8),
-    "t4": Card(14.1, 7),
-    "v100-16gb": Card(15.3, 7),
-    "l4": Card(21.5, 8),
-    "a10g": Card(21.5, 8),
-    "rtx-3090": Card(23.1, 8),
-    "rtx-4090": Card(23.1, 8),
-    "v100-32gb": Card(31.2, 7),
-    "a100-40gb": Card(38.9, 8),
-    "l40s": Card(43.9, 8),
-    "a100-80gb": Card(78.6, 8),
-    "h100": Card(78.6, 9),
-    "h200": Card(139.2, 9),
+    "rtx-4060": Card(7.1, 7.62, (8, 9), 24, "NVIDIA GeForce RTX 4060"),  # estimated
+    "rtx-4060-ti-8gb": Card(7.1, 7.62, (8, 9), 34, "NVIDIA GeForce RTX 4060 Ti"),  # estimated
+    "rtx-3070": Card(7.2, 7.66, (8, 6), 46, "NVIDIA GeForce RTX 3070"),  # estimated
+    "rtx-3080": Card(9.1, 9.64, (8, 6), 68, "NVIDIA GeForce RTX 3080"),
+    "rtx-2080-ti": Card(10.2, 10.76, (7, 5), 68, "NVIDIA GeForce RTX 2080 Ti"),
+    "rtx-5070": Card(11.0, 11.5, (12, 0), 48, "NVIDIA GeForce RTX 5070"),  # estimated
+    "rtx-4070": Card(11.1, 11.63, (8, 9), 46, "NVIDIA GeForce RTX 4070"),  # estimated
+    "rtx-3060": Card(11.2, 11.66, (8, 6), 28, "NVIDIA GeForce RTX 3060"),
+    "t4": Card(14.1, 14.58, (7, 5), 40, "Tesla T4"),
+    "rtx-5060-ti-16gb": Card(15.0, 15.47, (12, 0), 36, "NVIDIA GeForce RTX 5060 Ti"),  # estimated
+    "rtx-5070-ti": Card(15.0, 15.47, (12, 0), 70, "NVIDIA GeForce RTX 5070 Ti"),  # estimated
+    "rtx-5080": Card(15.0, 15.47, (12, 0), 84, "NVIDIA GeForce RTX 5080"),  # estimated
+    "rtx-4060-ti-16gb": Card(15.1, 15.6, (8, 9), 34, "NVIDIA GeForce RTX 4060 Ti"),  # estimated
+    "rtx-4080": Card(15.2, 15.67, (8, 9), 76, "NVIDIA GeForce RTX 4080"),
+    "v100-16gb": Card(15.3, 15.77, (7, 0), 80, "Tesla V100-SXM2-16GB"),
+    "l4": Card(21.5, 22.05, (8, 9), 58, "NVIDIA L4"),
+    "a10": Card(21.5, 22.06, (8, 6), 72, "NVIDIA A10"),  # estimated
+    "a10g": Card(21.5, 22.06, (8, 6), 80, "NVIDIA A10G"),
+    "a5000": Card(23.0, 23.55, (8, 6), 64, "NVIDIA RTX A5000"),
+    "rtx-3090": Card(23.1, 23.68, (8, 6), 82, "NVIDIA GeForce RTX 3090"),
+    "rtx-4090": Card(23.1, 23.64, (8, 9), 128, "NVIDIA GeForce RTX 4090"),
+    "rtx-5090": Card(30.9, 31.37, (12, 0), 170, "NVIDIA GeForce RTX 5090"),
+    "v100-32gb": Card(31.2, 31.73, (7, 0), 80, "Tesla V100-SXM2-32GB"),
+    "a100-40gb": Card(38.9, 39.39, (8, 0), 108, "NVIDIA A100-SXM4-40GB"),
+    "a40": Card(43.8, 44.35, (8, 6), 84, "NVIDIA A40"),
+    "l40s": Card(43.9, 44.4, (8, 9), 142, "NVIDIA L40S"),
+    "a6000": Card(47.0, 47.54, (8, 6), 84, "NVIDIA RTX A6000"),
+    "rtx-6000-ada": Card(47.0, 47.48, (8, 9), 142, "NVIDIA RTX 6000 Ada Generation"),
+    "rtx-pro-5000-72gb": Card(70.6, 71.1, (12, 0), 110, "NVIDIA RTX PRO 5000 72GB Blackwell"),  # estimated
+    "a100-80gb": Card(78.6, 79.15, (8, 0), 108, "NVIDIA A100-SXM4-80GB"),
+    "h100": Card(78.6, 79.19, (9, 0), 132, "NVIDIA H100 80GB HBM3"),
+    "h100-nvl": Card(92.6, 93.1, (9, 0), 132, "NVIDIA H100 NVL"),
+    "rtx-pro-6000": Card(94.5, 94.97, (12, 0), 188, "NVIDIA RTX PRO 6000 Blackwell Workstation Edition"),
+    "h200": Card(139.2, 139.72, (9, 0), 132, "NVIDIA H200"),
+    "b200": Card(177.8, 178.35, (10, 0), 148, "NVIDIA B200"),
+    "gb200": Card(183.8, 184.31, (10, 0), 152, "NVIDIA GB200"),
+    "b300": Card(267.2, 267.69, (10, 3), 148, "NVIDIA B300 SXM6 AC"),
 }
 
 
 def card_name(text: str) -> str:
-    """In any spelling. Of a card that is sold in two sizes, the smaller."""
-    spelt = "".join(filter(str.isalnum, text.lower())).removeprefix("nvidia")
-    for name in CARDS:
-        if spelt in (name.replace("-", ""), name.split("-")[0]) and spelt != "rtx":
+    """In any spelling, or as the driver names it. Of a card that is sold in two sizes, the smaller."""
+    spelt = _plain(text)
+    for name, card in CARDS.items():
+        if spelt in map(_plain, (name, re.sub(r"-\d+gb$", "", name), card.device_name)):
             return name
     raise InputError(f"There is no card {text!r}. Choose from {', '.join(CARDS)}.")
+
+
+def _plain(text: str) -> str:
+    return "".join(filter(str.isalnum, text.lower())).removeprefix("nvidia").removeprefix("geforce")
 
 
 def card_in(capacity: str) -> str:
