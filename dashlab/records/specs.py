@@ -145,10 +145,11 @@ class RunScript(Task[Run]):
     device: Literal["auto", "cpu", "cuda"] = "auto"  # whose memory a real run records; "auto" follows the script
     steps: int = DEFAULT_SCRIPT_STEPS  # after which it is stopped
     environment: dict[str, str] = field(default_factory=dict)  # variables to set, such as PYTORCH_CUDA_ALLOC_CONF
+    entry: str = ""  # if `script` is a zip, the member to run. The worker unpacks it before the engine is called
 
     @property
     def name(self) -> str:
-        return self.script if self.is_module else Path(self.script).name
+        return self.script if self.is_module else Path(self.entry or self.script).name
 
     @property
     def working_folder(self) -> Path:
