@@ -62,27 +62,29 @@ class ResultCache:
     def __init__(self) -> None:
         self._entries = cache_root() / "results"
 
-    def find(self, key: str) -> tuple[Path, Sources, bool] | None:
-        """The result, what it was made from, and whether it is a timing that another job disturbed."""
+    def find(self, key: str) -> tuple[Path, Sources, bool, str] | None:
+        """The result, what it was made from, whether it is a timing that another job disturbed, and its output."""
         entry = JobFolder(_kept_temporarily.get(self._entries / key, self._entries / key))
         sources, disturbed = entry.read("sources", Sources), bool(entry.read("disturbed", bool))
-        if sources is None or entry.read("checksum", str) != _entry_checksum(key, entry.result, sources, disturbed):
+        output = entry.read("output", str) or ""
+        written_down = entry.read("checksum", str)
+        if sources is None or written_down != _entry_checksum(key, entry.result, sources, disturbed, output):
             return None
         if not unchanged(sources):
             return None
         _mark_used(entry)
-        return entry.result, sources, disturbed
+        return entry.result, sources, disturbed, output
 
-    def store(self, key: str, result: Path, sources: Sources, disturbed: bool = False) -> Path:
+    def store(self, key: str, result: Path, sources: Sources, disturbed: bool = False, output: str = "") -> Path:
         entry = self._entries / key
         _kept_temporarily.pop(entry, None)
         try:
-            _write_entry(JobFolder(entry), result, sources, disturbed)
+            _write_entry(JobFolder(entry), result, sources, disturbed, output)
         except OSError as error:
             _warn_once(f"Cannot keep results in {self._entries}: {error.strerror}.")
             discard(entry)
             temporary = scratch_folder() / "results" / key
-            _write_entry(JobFolder(temporary), result, sources, disturbed)
+            _write_entry(JobFolder(temporary), result, sources, disturbed, output)
             _kept_temporarily[entry] = temporary
             entry = temporary
         _evict(keep=entry)
@@ -99,11 +101,11 @@ def _warn_once(cause: str) -> None:
     logging.getLogger(__name__).warning("dashlab: %s They last until dashlab ends. Set DASHLAB_CACHE_DIR.", cause)
 
 
-def _entry_checksum(key: str, result: Path, sources: Sources, disturbed: bool) -> str:
-    return hashlib.sha256(json.dumps([key, checksum(result), sources, disturbed]).encode()).hexdigest()
+def _entry_checksum(key: str, result: Path, sources: Sources, disturbed: bool, output: str) -> str:
+    return hashlib.sha256(json.dumps([key, checksum(result), sources, disturbed, output]).encode()).hexdigest()
 
 
-def _write_entry(entry: JobFolder, result: Path, sources: Sources, disturbed: bool) -> None:
+def _write_entry(entry: JobFolder, result: Path, sources: Sources, disturbed: bool, output: str) -> None:
     """Needs no lock: the checksum fails for an entry that is half written, or that two processes wrote at once."""
     if not entry.path.is_dir() or any(part.is_dir() for part in _listing(entry.path)):  # damage that blocks writing
         discard(entry.path)
@@ -113,7 +115,8 @@ def _write_entry(entry: JobFolder, result: Path, sources: Sources, disturbed: bo
         shutil.copyfileobj(made, kept)
     entry.write("sources", sources)
     entry.write("disturbed", disturbed)
-    entry.write("checksum", _entry_checksum(entry.path.name, result, sources, disturbed))
+    entry.write("output", output)
+    entry.write("checksum", _entry_checksum(entry.path.name, result, sources, disturbed, output))
     _mark_used(entry)
 
 

@@ -21,6 +21,7 @@ T = TypeVar("T")
 Stamp = tuple[int, int, int]
 Sources = dict[str, Stamp | None]  # the user's files that a result was made from; None for one that was missing
 _MOST_MESSAGE_BYTES = 2**24
+_KEPT_OUTPUT_BYTES = 2**16
 _LONGEST_ERROR = 4000  # characters
 _WARY_OPENING = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)  # Windows has neither, nor a sandbox
 _INPUT_ERRORS = {kind.__name__: kind for kind in (InputError, TooLargeError, NeedsValuesError)}
@@ -84,6 +85,7 @@ class Request:
     spec: dict[str, Any]
     input_path: str = ""  # the result of the job that this one builds on
     moved_under: str = ""  # a prefix that the user's paths gained on their way here, and that results leave out
+    hub_folder: str = ""  # for a sandboxed script: where the server puts the Hugging Face files that it asks for
 
 
 @dataclass(frozen=True)
@@ -123,6 +125,9 @@ class JobFolder:
                 return file.read(min(size, status.st_size))
         except OSError:
             return b""
+
+    def last_output(self) -> str:
+        return self.tail(self.output, _KEPT_OUTPUT_BYTES).decode(errors="replace")
 
     def has_result(self) -> bool:
         return bool(self.tail(self.result, 1))

@@ -24,6 +24,7 @@ class Job(Generic[Result]):
         self.sources: Sources = {path: stamp(path) for path in files_of(spec)}
         self.earlier: Job[Run] | None = None  # the job whose result it builds on, until that has finished
         self.disturbed = False  # whether it measured time while another job ran
+        self.output = ""  # the end of what its script, or that of the job that it builds on, has printed so far
         self.path: Path | None = None
         self._result_stamp: Stamp | None = None
         self.error: DashlabError | None = None

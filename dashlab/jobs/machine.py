@@ -1,21 +1,23 @@
 """Runs jobs on this machine: each in its turn, within the limits, and in a sandbox if it is a stranger's."""
 
 import shutil
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-from dashlab.formats.model_kind import model_kind
 from dashlab.jobs.folder import JobFolder, Request, Sources, encode_spec
 from dashlab.jobs.job import Job
 from dashlab.jobs.launch import Launcher
 from dashlab.jobs.queue import Queue, Stop
 from dashlab.jobs.sandbox import NO_SANDBOX, SandboxLauncher, sandbox_works
+from dashlab.jobs.scripts.hub_files import answering_requests
 from dashlab.jobs.supervise import supervise
 from dashlab.jobs.systems import check_runs_own_models
-from dashlab.jobs.validation import own_model_of
+from dashlab.jobs.validation import own_model_of, runs_a_program
 from dashlab.records import limits
 from dashlab.records.errors import InputError
-from dashlab.records.tasks import Task
+from dashlab.records.specs import RunScript
+from dashlab.records.tasks import Progress, Task
 
 
 class Machine:
@@ -38,29 +40,39 @@ class Machine:
         shared: bool,
         moved_under: Path | None = None,
     ) -> None:
-        launcher = self._launcher_for(job.spec, shared)
-        confined = isinstance(launcher, SandboxLauncher)
-        request = Request(encode_spec(job.spec), str(earlier_result or ""), str(moved_under or ""))
+        confined = isinstance(self._launcher_for(job.spec, shared), SandboxLauncher)
+        is_script = isinstance(job.spec, RunScript)
+
+        def note_output() -> None:
+            if is_script:
+                job.output = folder.last_output()
+
+        def report(progress: Progress) -> None:
+            job.progress = progress
+            note_output()
 
         def work(stop: Stop) -> None:
             shutil.rmtree(folder.path)  # what an attempt that had to give way has left
             folder.path.mkdir(mode=0o700)
-            folder.write("request", request)
-            try:
-                supervise(launcher.start(folder), folder, stop, lambda now: setattr(job, "progress", now))
-            finally:
-                if not confined:  # whose paths are not the host's
-                    job.sources = (folder.read("sources", Sources) or {}) | job.sources
+            with answering_requests(folder) if confined and is_script else nullcontext() as hub:
+                places = (str(place or "") for place in (earlier_result, moved_under, hub))
+                folder.write("request", Request(encode_spec(job.spec), *places))
+                try:
+                    supervise(self._launcher_for(job.spec, shared, hub).start(folder), folder, stop, report)
+                finally:
+                    note_output()
+                    if not confined:  # whose paths are not the host's
+                        job.sources = (folder.read("sources", Sources) or {}) | job.sources
 
         self._queue.run(job, work, alone=job.spec.timed)
 
-    def _launcher_for(self, spec: Task[Any], shared: bool) -> Launcher:
+    def _launcher_for(self, spec: Task[Any], shared: bool, hub: Path | None = None) -> Launcher:
         if model := own_model_of(spec):
             check_runs_own_models()
         if not (shared and model):
             return self._launcher
         if sandbox_works():
-            return SandboxLauncher([model.parent])
-        if model_kind(model).is_program:
+            return SandboxLauncher([model.parent, hub] if hub else [model.parent])
+        if runs_a_program(spec):
             raise InputError(NO_SANDBOX)
         return self._launcher

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from dashlab.jobs.job import Job
+from dashlab.jobs.validation import writes_real_files
 from dashlab.records.errors import CancelledError
 from dashlab.records.tasks import Progress
 
@@ -27,7 +28,7 @@ Stop = Callable[[], bool]
 class _Ticket:
     job: Job[Any]
     alone: bool  # whether it wants the machine to itself
-    heavy: bool = False  # it has had to give up the spare place
+    heavy: bool = False  # it may not take the spare place: it has had to give that up, or cannot be started twice
     wait_expired: bool = False  # it has been waited for in vain, and is not waited for again
     blocked_at: float | None = None
     started_at: float = 0.0
@@ -48,7 +49,7 @@ class Queue:
 
     def run(self, job: Job[Any], work: Callable[[Stop], None], alone: bool = False) -> None:
         """Calls `work` in the job's turn. It must raise `CancelledError` soon after its argument returns true."""
-        ticket = _Ticket(job, alone)
+        ticket = _Ticket(job, alone, heavy=writes_real_files(job.spec))
         while True:
             try:
                 self._wait(ticket)
@@ -138,7 +139,7 @@ class Queue:
 
     def _why_waiting(self, ticket: _Ticket, place: int, length: int) -> str:
         text = f"Number {place} of {length} in the queue"
-        if ticket.heavy:
+        if ticket.heavy and not writes_real_files(ticket.job.spec):
             return f"{text}. It made way for quicker jobs, and will start again"
         if self._blocking_tickets(ticket):
             return f"{text}. " + ("A timing waits for other jobs to end" if ticket.alone else "A timing is under way")

@@ -10,7 +10,7 @@ from dashlab.jobs.folder import JobFolder
 from dashlab.jobs.job import Job
 from dashlab.jobs.launch import Launcher
 from dashlab.jobs.machine import Machine
-from dashlab.jobs.validation import validate
+from dashlab.jobs.validation import validate, writes_real_files
 from dashlab.records.errors import DashlabError, WorkerError
 from dashlab.records.specs import FollowUp
 from dashlab.records.tasks import Result, Task
@@ -35,7 +35,7 @@ class Host(Protocol):
 
 class Runner:
     def __init__(self, where: Launcher | Host, shared: bool = False) -> None:
-        """When `shared`, every model but the built-in ones runs in a sandbox."""
+        """When `shared`, every script, and every model but the built-in ones, runs in a sandbox."""
         self._host: Host = where if isinstance(where, Host) else Machine(where)
         self._shared = shared
         self._cache = ResultCache()
@@ -53,8 +53,8 @@ class Runner:
                 job.add_visitor(visitor)
                 return job
             job = Job(spec, visitor)
-            if use_cache and (found := self._cache.find(key)):
-                path, job.sources, job.disturbed = found
+            if use_cache and not writes_real_files(spec) and (found := self._cache.find(key)):
+                path, job.sources, job.disturbed, job.output = found
                 job.take_result(path)
                 job.finished.set()
                 return job
@@ -89,11 +89,11 @@ class Runner:
     def _await_earlier(self, job: Job[Any], earlier: Job[Any]) -> Path:
         try:
             while not earlier.finished.wait(_POLL_SECONDS):
-                job.progress = earlier.progress
+                job.progress, job.output = earlier.progress, earlier.output
                 job.stop_if_cancelled()
             return earlier.result_path()
         finally:
-            job.sources, job.earlier = earlier.sources, None
+            job.sources, job.output, job.earlier = earlier.sources, earlier.output, None
             self.release(earlier)
             if earlier.cancelled.is_set():
                 earlier.finished.wait()
@@ -102,6 +102,6 @@ class Runner:
         folder = JobFolder.new()
         try:
             self._host.run(job, folder, earlier_result, self._shared)
-            return self._cache.store(key, folder.result, job.sources, job.disturbed)
+            return self._cache.store(key, folder.result, job.sources, job.disturbed, job.output)
         finally:
             shutil.rmtree(folder.path, ignore_errors=True)

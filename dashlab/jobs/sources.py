@@ -1,4 +1,4 @@
-"""Notes which of the user's files a model reads, so that a change to any of them outdates the cached result."""
+"""Notes which of the user's files a model or script reads, so that a change to any outdates the cached result."""
 
 import os
 import sys
@@ -15,12 +15,17 @@ _NOT_THE_USERS = (sys.prefix, sys.base_prefix, str(Path(__file__).parents[1]), "
 class SourceWatcher:
     def __init__(self) -> None:
         self._read: Sources = {}
+        self._listed: Sources = {}
+        self._events = {"open"}
         self._written: set[str] = set()
         # With the system's own Python the prefix is /usr, and its libraries are all that is to be skipped there.
         self._skipped = tuple(f"{prefix}{os.sep}" for prefix in _NOT_THE_USERS if prefix not in ("/usr", "/usr/local"))
         self._skipped += ("/usr/lib/", "/usr/local/lib/")
 
-    def watch(self) -> None:
+    def watch(self, listings: bool) -> None:
+        """With `listings`, a folder that is listed counts too, since a script finds its data that way."""
+        if listings:
+            self._events |= {"os.listdir", "os.scandir"}
         self._skipped += (tempfile.gettempdir(),)  # the job's own, which goes when it ends
         sys.addaudithook(self._on_event)
 
@@ -28,17 +33,22 @@ class SourceWatcher:
         self._read.setdefault(path, stamp(path))
 
     def sources(self) -> Sources:
-        return {
+        files = {
             path: then for path, then in self._read.items() if path not in self._written and not Path(path).is_dir()
         }
+        # Python lists the folders that it imports from, where any new file, even its own bytecode, would count.
+        imported_from = {str(Path(folder).absolute()) for folder in sys.path_importer_cache}
+        return files | {path: then for path, then in self._listed.items() if path not in imported_from}
 
     def _on_event(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event != "open" or not isinstance(arguments[0], str | os.PathLike):
+        if event not in self._events or not isinstance(arguments[0], str | os.PathLike):
             return
         path = str(Path(arguments[0]).absolute())
-        if path.startswith(self._skipped):
+        if f"{path}{os.sep}".startswith(self._skipped):
             return
-        if arguments[2] & (os.O_WRONLY | os.O_RDWR):
+        if event != "open":
+            self._listed.setdefault(path, stamp(path))
+        elif arguments[2] & (os.O_WRONLY | os.O_RDWR):
             self._written.add(path)
         elif path.endswith(".pyc") and "__pycache__" in path:
             self._note(source_from_cache(path))

@@ -7,11 +7,13 @@ from typing import Any
 from dashlab.allocators.replay import check_choice
 from dashlab.formats.model_kind import model_kind
 from dashlab.jobs.hub import fetch_config, hub_name
+from dashlab.jobs.scripts.archives import is_zip, scripts_in
 from dashlab.records import limits
+from dashlab.records.cards import card_name
 from dashlab.records.errors import InputError
 from dashlab.records.models.inputs import parse_inputs
 from dashlab.records.placement import AllocatorChoice
-from dashlab.records.specs import FollowUp, Record
+from dashlab.records.specs import FollowUp, Record, RunScript
 from dashlab.records.tasks import Task
 from dashlab.workloads import BUILT_IN
 
@@ -39,9 +41,20 @@ def resolve_path(text: str) -> str:
 
 
 def own_model_of(spec: Task[Any]) -> Path | None:
-    """The user's model whose code the job runs. None for a built-in one."""
+    """The user's model or script, whose code the job runs. None for a built-in one."""
     model = spec.model_to_load()
     return Path(model) if model and model not in BUILT_IN else None
+
+
+def runs_a_program(spec: Task[Any]) -> bool:
+    """Whether the job runs code of the user's, which a config or an ONNX graph does not hold."""
+    model = own_model_of(spec)
+    return isinstance(spec, RunScript) or bool(model and model_kind(model).is_program)
+
+
+def writes_real_files(spec: Task[Any]) -> bool:
+    """Such a job is neither taken from the cache nor started a second time."""
+    return isinstance(spec, RunScript) and not spec.predict
 
 
 def files_of(spec: Task[Any]) -> list[str]:
@@ -59,12 +72,32 @@ def validate(spec: Task[Any]) -> None:
         check_choice(choice)
     for path, name in spec.data_files().items():
         _check_file(Path(path), name)
-    if model := own_model_of(spec):
+    if isinstance(spec, RunScript):
+        _check_script(spec)
+    elif model := own_model_of(spec):
         _check_file(model, model.name, hint=f" The built-in models are {', '.join(BUILT_IN)}.")
         model_kind(model)
     for run in spec.parts(Record):
         run.stream.shapes()
         parse_inputs(run.setup.inputs)
+
+
+def _check_script(spec: RunScript) -> None:
+    path = Path(spec.script)
+    if not spec.is_module:
+        _check_file(path, path.name)
+    if spec.entry and spec.entry not in scripts_in(path):
+        raise InputError(f"{path.name} holds no {spec.entry}.")
+    if is_zip(spec.script) and not (spec.entry or spec.is_module):
+        raise InputError(f"{path.name} is a zip. Unpack it, or open it in the dashboard and choose its script there.")
+    if not os.path.isdir(spec.working_folder):  # noqa: PTH112 (never raises)
+        raise InputError(f"There is no folder {spec.working_folder} to run {spec.name} in.")
+    if any("\0" in argument for argument in spec.arguments):
+        raise InputError("An argument cannot hold a null character.")
+    if min(spec.steps, spec.gpus) < 1:
+        raise InputError("A script needs at least one step and one GPU.")
+    limits.STEPS.check(spec.steps, "Too many steps")
+    card_name(spec.target)
 
 
 def _check_file(path: Path, name: str, hint: str = "") -> None:

@@ -19,11 +19,13 @@ from dashlab.formats.run_reader import load_run
 from dashlab.formats.run_writer import save_run
 from dashlab.jobs.folder import JobError, JobFolder, Request, decode_spec
 from dashlab.jobs.processes import Family, adopt_orphans
+from dashlab.jobs.scripts.hub_files import ask_server_for_models
+from dashlab.jobs.scripts.placing import place_script
 from dashlab.jobs.sources import SourceWatcher
 from dashlab.jobs.validation import own_model_of
 from dashlab.records.errors import DashlabError
 from dashlab.records.run import Run
-from dashlab.records.specs import FollowUp
+from dashlab.records.specs import FollowUp, RunScript
 from dashlab.records.tasks import Progress
 
 
@@ -71,21 +73,29 @@ def _do(request: Request, folder: JobFolder, watcher: SourceWatcher) -> None:
 
     spec = decode_spec(request.spec)
     own_model = own_model_of(spec)
-    if request.moved_under and own_model:
+    hidden_prefix = request.moved_under
+    if isinstance(spec, RunScript):
+        spec, hidden_prefix = place_script(spec, request)
+        if request.hub_folder:
+            ask_server_for_models(folder, Path(request.hub_folder))
+    elif request.moved_under and own_model:
         os.chdir(own_model.parent)  # where the files that it names have been put
     report(0, "Loading libraries")
     function = pkgutil.resolve_name(spec.done_by)
     gc.freeze()  # torch's own objects need not be searched for tensors
     if own_model:
-        watcher.watch()
+        watcher.watch(listings=isinstance(spec, RunScript))
     if isinstance(spec, FollowUp):
         report(0, "Replaying")
         result = function(spec, load_run(Path(request.input_path)), report)
+    elif isinstance(spec, RunScript):
+        report(0, "Starting the script")
+        result = function(spec, report)
     else:
         report(0, "Loading the model" if spec.model_to_load() else "Working")
         result = function(spec, report)
     if isinstance(result, Run):
-        save_run(_without(request.moved_under, result), folder.result, compress=False)
+        save_run(_without(hidden_prefix, result), folder.result, compress=False)
     else:
         prefix = msgspec.json.encode(request.moved_under)[1:-1]
         folder.result.write_bytes(msgspec.json.encode(result).replace(prefix, b""))
@@ -104,6 +114,7 @@ def _without(prefix: str, run: Run) -> Run:
         source=replace(run.source, error=run.source.error.replace(prefix, "")),
         trace=replace(run.trace, stack=replace(run.trace.stack, values=stacks)),
         warnings=[warning.replace(prefix, "") for warning in run.warnings],
+        assumptions=[assumption.replace(prefix, "") for assumption in run.assumptions],
     )
 
 

@@ -34,6 +34,7 @@ def run_on(
         check(stop)
         encoded = connection.call(worker, remote.answer, call, token, *arguments, meanwhile=partial(check, stop))
         answer = msgspec.msgpack.decode(encoded, type=Answer)
+        job.output = answer.output or job.output
         if answer.refusal:
             raise answer.refusal.as_error(otherwise=WorkerError)
         return answer

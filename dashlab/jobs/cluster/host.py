@@ -17,11 +17,11 @@ from dashlab.jobs.cluster.needed_files import needed_files
 from dashlab.jobs.folder import JobFolder, stamp
 from dashlab.jobs.job import Job
 from dashlab.jobs.queue import Queue, Stop
-from dashlab.jobs.validation import own_model_of
+from dashlab.jobs.validation import own_model_of, writes_real_files
 from dashlab.records import limits
 from dashlab.records.errors import InputError, WorkerError
 from dashlab.records.models.info import ModelInfo
-from dashlab.records.specs import Describe, FollowUp, Record
+from dashlab.records.specs import Describe, FollowUp, Record, RunScript
 from dashlab.records.tasks import Progress, Task
 
 SCHEDULER_VARIABLE = "DASHLAB_SCHEDULER"  # how `dashlab serve --scheduler` names it
@@ -37,7 +37,9 @@ def cluster_at(address: str) -> "Cluster":
 
 def needs_gpu(spec: object) -> bool:
     """Whether any part of a spec says `device="cuda"`. A prediction or a replay needs none."""
-    if not is_dataclass(spec) or isinstance(spec, FollowUp) or (isinstance(spec, Record) and spec.predict):
+    if not is_dataclass(spec) or isinstance(spec, FollowUp):
+        return False
+    if isinstance(spec, Record | RunScript) and spec.predict:
         return False
     return getattr(spec, "device", "") == "cuda" or any(needs_gpu(getattr(spec, part.name)) for part in fields(spec))
 
@@ -73,7 +75,9 @@ class Cluster:
                     return run_on(
                         self.connection, worker, job, files=files, shared=shared, result=folder.result, stop=stop
                     )
-                except WorkerLostError:
+                except WorkerLostError as error:
+                    if writes_real_files(job.spec):
+                        raise WorkerError(f"The cluster lost the script's worker, {worker}.") from error
                     lost.append(worker)
                 finally:
                     with self._lock:

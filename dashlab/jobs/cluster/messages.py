@@ -22,4 +22,5 @@ class Answer:
     progress: Progress | None = None  # None once the job has ended
     refusal: JobError | None = None
     disturbed: bool = False
+    output: str = ""
     data: bytes = b""

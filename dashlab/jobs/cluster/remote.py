@@ -53,10 +53,14 @@ class _RemoteJob:
     def status(self) -> Answer:
         assert self._job
         if not self._job.finished.is_set():
-            return Answer(self._job.progress)
+            return Answer(self._job.progress, output=self._output())
         if error := self._job.error:
-            return Answer(refusal=JobError.of(error, without=str(self._root)))
-        return Answer(disturbed=self._job.disturbed)
+            return Answer(refusal=JobError.of(error, without=str(self._root)), output=self._output())
+        return Answer(disturbed=self._job.disturbed, output=self._output())
+
+    def _output(self) -> str:
+        assert self._job
+        return self._job.output.replace(str(self._root), "")
 
     def fetch(self, offset: int) -> Answer:
         with self._folder.result.open("rb") as file:
