@@ -15,6 +15,7 @@ SUGGESTED_SHAPES = {
 }
 BUILT_IN = tuple(SUGGESTED_SHAPES)
 FOLDER = Path(__file__).parent
+EXAMPLE_SCRIPT = FOLDER / "scripts" / "train_example.py"
 
 
 def model_path(model: str) -> Path:

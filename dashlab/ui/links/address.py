@@ -6,11 +6,13 @@ from contextlib import contextmanager
 import streamlit as st
 
 from dashlab.records.specs import Describe, Record, Replay, RunSpec
+from dashlab.ui.links.example import SCRIPT, example_from_query
 from dashlab.ui.links.own_views import restore_view, save_view
 from dashlab.ui.links.query import OWN_VIEW, from_query, names_the_experiment, to_query
 from dashlab.ui.links.state import sidebar_state
 from dashlab.ui.session.lasting import restore_values_of_files, save_values
 from dashlab.ui.session.waiting import wait_for
+from dashlab.ui.sidebar.script import example_state
 from dashlab.ui.text import escape, for_page
 from dashlab.workloads import BUILT_IN
 
@@ -49,6 +51,12 @@ def follow_link() -> None:
         if loss := restore_view(query[OWN_VIEW]):
             st.session_state.setdefault(_NOTICES, []).append(escape(loss))
         st.session_state[_FOLLOWED] = query
+        return
+    if SCRIPT in query:
+        script, refused = example_from_query(query)
+        st.session_state.update(example_state(script) | {_FOLLOWED: query})
+        for name, reason in refused.items():
+            _notice(name, query[name], reason)
         return
     model, refused = query.get("model", BUILT_IN[0]), {}
     if model not in BUILT_IN:

@@ -4,16 +4,17 @@ import hashlib
 
 import streamlit as st
 
-from dashlab.records.specs import Record, RunSpec, source_of
+from dashlab.records.specs import Open, Record, RunSpec, source_of
 from dashlab.ui.links.query import OWN_VIEW, to_query
 from dashlab.ui.session.belongings import OwnView, Purpose, belongings
 from dashlab.ui.session.lasting import restore_values
 from dashlab.ui.sidebar.own_model import OWN_MODEL
+from dashlab.ui.sidebar.script import OWN_SCRIPT, chosen_script
 from dashlab.ui.sidebar.source import DATA_FILE
 
 _MOST_VIEWS = 100
-_SOURCES = {"model": OWN_MODEL, "data": DATA_FILE}
-_NOUNS = {"model": "model", "data": "run or snapshot", "log": "log"}
+_SOURCES = {"model": OWN_MODEL, "script": OWN_SCRIPT, "data": DATA_FILE}
+_NOUNS = {"model": "model", "script": "script", "recording": "recording", "data": "run or snapshot", "log": "log"}
 
 
 def save_view(spec: RunSpec | None, page_shows_log: bool, values: dict[str, object]) -> dict[str, str]:
@@ -21,6 +22,8 @@ def save_view(spec: RunSpec | None, page_shows_log: bool, values: dict[str, obje
     own, run = belongings(), spec and source_of(spec)
     shown: dict[Purpose, bool] = {
         "model": st.session_state.source == OWN_MODEL,
+        "script": st.session_state.source == OWN_SCRIPT,
+        "recording": isinstance(run, Open) and chosen_script() is not None,
         "data": st.session_state.source == DATA_FILE,
         "log": page_shows_log or (isinstance(run, Record) and bool(run.stream.logged)),
     }

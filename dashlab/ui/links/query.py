@@ -13,6 +13,7 @@ from dashlab.records.placement import AllocatorChoice
 from dashlab.records.run_options import parse_as
 from dashlab.records.shapes import Range, ShapeStream, parse_dimension
 from dashlab.records.specs import RUN_OPTIONS, Record, Replay, RunSpec, source_of
+from dashlab.ui.links.example import SCRIPT_PARAMETERS, example_to_query
 from dashlab.ui.sidebar.allocator import LEAST_FRACTION, capacity_text
 from dashlab.ui.sidebar.shapes import LARGEST_SEED
 from dashlab.workloads import BUILT_IN, SUGGESTED_SHAPES
@@ -28,7 +29,8 @@ _CHOICE = ("allocator", "alloc_conf", "capacity", "torch_version", "memory_fract
 
 
 def names_the_experiment(name: str) -> bool:
-    return name in ("model", OWN_VIEW, *_STREAM, *_RUN, *_CHOICE) or name.startswith((_SHAPE, _OPTION))
+    names = ("model", OWN_VIEW, *_STREAM, *_RUN, *_CHOICE, *SCRIPT_PARAMETERS)
+    return name in names or name.startswith((_SHAPE, _OPTION))
 
 
 def usual_run(model: str) -> Record:
@@ -38,7 +40,9 @@ def usual_run(model: str) -> Record:
 def to_query(spec: RunSpec | None) -> dict[str, str]:
     """Empty for what a link cannot hold: the user's own files, and shapes from a log or a padding policy."""
     run = spec and source_of(spec)
-    if not isinstance(run, Record) or run.model not in BUILT_IN or run.stream.logged or run.stream.lengths:
+    if not isinstance(run, Record):
+        return example_to_query(spec)
+    if run.model not in BUILT_IN or run.stream.logged or run.stream.lengths:
         return {}
     usual, stream = usual_run(run.model), run.stream
     if stream.steps == len(replace(run, stream=replace(stream, steps=None)).with_usual_steps().stream.shapes()):
@@ -89,6 +93,8 @@ def _with_setting(run: Record, name: str, text: str, info: ModelInfo) -> Record:
         if (option := next((each for each in info.options if each.name == name), None)) is None:
             raise InputError(f"The {run.model} has no such option.")
         return replace(run, options=run.options | {name: str(option_value(option, text))})
+    if name == "gpus":
+        raise InputError("It is for a script.")
     if name in _RUN:
         run = replace(run, **{name: _RUN[name].parse(text)})
         if run.device == "cuda" and not info.cuda_available:

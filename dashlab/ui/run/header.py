@@ -11,11 +11,13 @@ from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.findings import allocator_traits, allocator_words
 from dashlab.analysis.opening.export import snapshot_bytes
 from dashlab.formats.run_writer import write_run
+from dashlab.records.plurals import count_of
 from dashlab.records.specs import Open
 from dashlab.tables.figures import headline_figures, match_text, source_caveats
 from dashlab.tables.terms import TERMS
 from dashlab.ui.changes import changed_settings, changes_badge
-from dashlab.ui.session.current import RUN_SLOT, pin, pinned_run, run_label, shown_source, shown_spec
+from dashlab.ui.session.current import RUN_SLOT, pin, pinned_run, run_label, shown_output, shown_source, shown_spec
+from dashlab.ui.session.output import printed_lines, show_output
 from dashlab.ui.session.waiting import slot
 from dashlab.ui.sidebar.source import device_key
 from dashlab.ui.text import escape, stored_for_page
@@ -33,6 +35,7 @@ def page_header(analysed: AnalysedRun, sentence: str, report_button: Download) -
         st.badge(label, color="gray")
         changes_badge(changed_settings(shown_spec()))
         badges(analysed)
+        _assumptions_and_output(analysed)
         st.space("stretch")
         _device_choice(analysed)
         _actions(analysed, report_button)
@@ -62,6 +65,17 @@ def badges(analysed: AnalysedRun) -> None:
             color="green" if run.placement_match == 1 else "orange",
             help="The share of allocations that replay, under the recorded settings, puts at their recorded address.",
         )
+
+
+def _assumptions_and_output(analysed: AnalysedRun) -> None:
+    if assumptions := analysed.run.assumptions:
+        with st.popover(count_of(len(assumptions), "assumption"), type="tertiary", size="small", key="assumptions"):
+            st.markdown("".join(f"\n- {stored_for_page(sentence)}" for sentence in assumptions))
+    if printed_lines(output := shown_output()):
+        with st.popover("Output", type="tertiary", size="small", key="script_output"):
+            if analysed.run.source.requests == "predicted":
+                st.caption("What the script printed. Its losses, and other values from the GPU, are made up.")
+            show_output(output)
 
 
 def _device_choice(analysed: AnalysedRun) -> None:

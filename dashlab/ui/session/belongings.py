@@ -15,7 +15,7 @@ from dashlab.ui.session.uploads import remove_uploads_except
 from dashlab.ui.session.visitors import visitor
 from dashlab.workloads import BUILT_IN
 
-Purpose = Literal["model", "data", "log"]
+Purpose = Literal["model", "script", "recording", "data", "log"]  # a recording is of a script's real run
 _KEY = "belongings"
 
 

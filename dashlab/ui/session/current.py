@@ -6,15 +6,22 @@ from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.jobs.job import Job
 from dashlab.records.run import Run
 from dashlab.records.shapes import ShapeStream
-from dashlab.records.specs import Open, Record, RunSpec, source_of
+from dashlab.records.specs import Open, Record, RunScript, RunSpec, source_of
 from dashlab.ui.session.belongings import belongings
 from dashlab.ui.session.own_files import note_opened, offer_last_opened
 from dashlab.ui.session.waiting import slot, wait_and_read
+from dashlab.ui.sidebar.own_model import offer_a_model
+from dashlab.ui.sidebar.real_run import output_of_recording
+from dashlab.ui.sidebar.script import OWN_SCRIPT, chosen_script
 from dashlab.ui.sidebar.source import DATA_FILE, a_model_is_chosen, chosen_spec
 from dashlab.ui.text import escape
 from dashlab.workloads import BUILT_IN, SUGGESTED_SHAPES
 
 RUN_SLOT = "run"
+_ABOUT_SCRIPTS = (
+    "Give a training or inference script in the sidebar, as it stands. It runs on a virtual GPU, so it needs neither "
+    "a GPU nor the model's weights, and every page about a run then shows its memory."
+)
 _HOW_TO_RECORD = """\
 with dashlab.record("run.dashlab") as run:  # or: dashlab run MODEL -o run.dashlab
     for batch in loader:
@@ -27,7 +34,7 @@ def current_run() -> AnalysedRun:
     with st.container(key="status"):
         if spec := chosen_spec():
             analysed = wait_and_read(RUN_SLOT, spec, _read_run)
-            if isinstance(source := source_of(spec), Open):
+            if isinstance(source := source_of(spec), Open) and not chosen_script():
                 if analysed:
                     note_opened("data", source.path)
                 else:
@@ -35,7 +42,8 @@ def current_run() -> AnalysedRun:
         else:
             analysed = None
             slot(RUN_SLOT).drop()
-            st.info("Finish choosing in the sidebar.")
+            is_asking_for_script = st.session_state.source == OWN_SCRIPT and not chosen_script()
+            st.info(_ABOUT_SCRIPTS if is_asking_for_script else "Finish choosing in the sidebar.")
             if st.session_state.source == DATA_FILE:
                 st.code(_HOW_TO_RECORD)
         if analysed is None:
@@ -58,15 +66,26 @@ def shown_spec() -> RunSpec:
     return spec
 
 
-def shown_source() -> Record | Open:
+def shown_source() -> Record | RunScript | Open:
     """The job that made the trace now shown, for further jobs to build on."""
     return source_of(shown_spec())
+
+
+def shown_output() -> str:
+    """What the script that is now shown printed."""
+    result = slot(RUN_SLOT).result
+    assert result is not None
+    source = shown_source()
+    return output_of_recording(source.path) if isinstance(source, Open) else result[0].output
 
 
 def current_model() -> Record:
     """The model chosen in the sidebar, for pages that put their own questions to it. A recording holds none."""
     if (spec := chosen_spec()) and isinstance(source := source_of(spec), Record):
         return source
+    if script := chosen_script():
+        offer_a_model(script)
+        st.stop()
     if a_model_is_chosen():
         st.info("The sidebar says what is wrong with the model or its settings.")
         st.stop()

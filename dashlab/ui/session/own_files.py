@@ -1,4 +1,4 @@
-"""The visitor's model, data file and log. A file that is refused never takes the place of one that opened."""
+"""The visitor's model, script, data file and log. A file that is refused never replaces one that opened."""
 
 import hashlib
 from collections.abc import Callable, Iterator
@@ -29,6 +29,12 @@ def take_content(purpose: Purpose, name: str, content: bytes, accept: Accept) ->
     beside = [file.path for held_for, file in belongings().files.items() if held_for != purpose]
     with _refusing(purpose), on_disk(name, content, beside) as path:
         _take(purpose, OwnFile(path, name), accept)
+
+
+def take_file(purpose: Purpose, file: OwnFile, accept: Accept) -> None:
+    """One that is on disk already."""
+    with _refusing(purpose):
+        _take(purpose, file, accept)
 
 
 def _take(purpose: Purpose, file: OwnFile, accept: Accept, typed_in: str = "") -> None:

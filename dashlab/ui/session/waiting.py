@@ -7,16 +7,18 @@ from functools import cache
 from typing import Any, Generic, TypeVar
 
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
 from dashlab.jobs.cluster.host import SCHEDULER_VARIABLE, cluster_at
 from dashlab.jobs.launch import fastest_launcher
 from dashlab.jobs.runner import Job, Runner
 from dashlab.records import limits
 from dashlab.records.errors import CancelledError, DashlabError, NeedsValuesError, TooLargeError
-from dashlab.records.specs import Record, Replay
+from dashlab.records.specs import Record, Replay, RunScript, source_of
 from dashlab.records.tasks import Result, Task
 from dashlab.ui.session.access import is_shared
 from dashlab.ui.session.loaded import Loaded, loaded, unload_beyond
+from dashlab.ui.session.output import printed_lines, show_output
 from dashlab.ui.session.visitors import visitor
 from dashlab.ui.text import escape, for_page
 
@@ -28,6 +30,7 @@ _OFFERS: dict[type[DashlabError], tuple[str, str]] = {
 }
 _QUIET_SECONDS = 0.3  # quicker jobs show no progress, which would only flicker
 _PROGRESS_SECONDS = 0.5  # each update costs the browser time, often on the cores that the job runs on
+_LINES_WHILE_RUNNING = 5
 _DISTURBED = "Another job ran beside this timing, so its times may be too long."
 
 
@@ -55,6 +58,12 @@ class Slot(Generic[T]):
             return (last[0], last[1].value()) if (last := self._last) else None
         except DashlabError:  # it has gone from both memory and the cache
             return None
+
+    @property
+    def job(self) -> Job[Any] | None:
+        """The one that is wanted, unless it has been cancelled."""
+        with self._lock:
+            return self._job if self._held else None
 
     def read(self, job: Job[Any], read: Callable[[Job[Any]], T]) -> T:
         last = self._last
@@ -135,13 +144,7 @@ def wait_and_read(name: str, spec: Task[Result], read: Callable[[Job[Result]], T
     own, place = slot(name), st.empty()
     try:
         job = own.want(spec)
-        if not job.finished.wait(_QUIET_SECONDS):
-            with place.container(horizontal=True, vertical_alignment="center"):
-                bar = st.progress(0.0, escape(job.progress.text))
-                st.button("Cancel", key=f"cancel:{name}", on_click=_cancel, args=[own])
-            while not job.finished.wait(_PROGRESS_SECONDS):
-                bar.progress(min(1.0, max(0.0, job.progress.fraction)), escape(job.progress.text))
-            place.empty()
+        show_progress(name, job, place)
         result: T = own.read(job, read)
         if job.disturbed:
             with place.container(horizontal=True, vertical_alignment="center"):
@@ -149,11 +152,37 @@ def wait_and_read(name: str, spec: Task[Result], read: Callable[[Job[Result]], T
                 st.button("Time it again", key=f"again:{name}", on_click=own.run_again)
         return result
     except DashlabError as error:
-        with place.container(horizontal=True, vertical_alignment="center"):
+        whole = place.container()
+        with whole.container(horizontal=True, vertical_alignment="center"):
             (st.info if isinstance(error, CancelledError) else st.error)(for_page(error))
             label, run_on = _OFFERS.get(type(error), ("", ""))
-            if label and isinstance(spec, Record | Replay):
+            if label and isinstance(spec, Record | Replay) and isinstance(source_of(spec), Record):
                 st.button(label, f"offer:{name}", on_click=st.session_state.update, args=[{RUN_ON: run_on}])
             else:
                 st.button("Run again", key=f"again:{name}", on_click=own.run_again)
+        if (failed := own.job) and failed.spec == spec and _shows_output(failed):
+            with whole:
+                show_output(failed.output)
         return None
+
+
+def show_progress(name: str, job: Job[Any], place: DeltaGenerator) -> None:
+    """Until the job in that slot has finished."""
+    if job.finished.wait(_QUIET_SECONDS):
+        return
+    with place.container():
+        with st.container(horizontal=True, vertical_alignment="center"):
+            bar = st.progress(0.0, escape(job.progress.text))
+            st.button("Cancel", key=f"cancel:{name}", on_click=_cancel, args=[slot(name)])
+        output_place, output = st.empty() if _shows_output(job) else None, ""
+    while not job.finished.wait(_PROGRESS_SECONDS):
+        bar.progress(min(1.0, max(0.0, job.progress.fraction)), escape(job.progress.text))
+        if output_place and job.output != output:
+            output = job.output
+            output_place.code("\n".join(printed_lines(output)[-_LINES_WHILE_RUNNING:]), language=None)
+    place.empty()
+
+
+def _shows_output(job: Job[Any]) -> bool:
+    """Other jobs that build on a script have its output too, but a page shows it once."""
+    return isinstance(job.spec, RunScript) or (isinstance(job.spec, Replay) and isinstance(job.spec.of, RunScript))

@@ -12,10 +12,9 @@ from dashlab.records.cards import CARDS, parse_capacity
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.run import Run
 from dashlab.records.sizes import format_size
-from dashlab.records.specs import Open, Record
+from dashlab.records.specs import Open, Record, RunScript
 from dashlab.ui.links.kept import kept
 from dashlab.ui.session.lasting import lasting
-from dashlab.ui.session.own_files import content_key
 from dashlab.ui.session.waiting import wait_and_read
 
 _SETTINGS = [
@@ -30,14 +29,13 @@ LEAST_FRACTION = 0.05
 _TYPED: dict[str, Any] = {"index": None, "accept_new_options": True}
 
 
-def allocator_controls(source: Record | Open) -> AllocatorChoice | None:
-    """For the sidebar. None for the placement that the run comes with."""
+def allocator_controls(source: Record | RunScript | Open, place: str) -> AllocatorChoice | None:
+    """For the sidebar. None for the placement that the run comes with. `place` begins the controls' keys."""
     with st.expander("Allocator", key="allocator_section"):
         if isinstance(source, Record) and source.device != "cuda":
             start = AllocatorChoice(capacity_bytes=parse_capacity(source.target))
-            choice = _all_controls("sidebar", start, card_label(source.target))
+            choice = _all_controls(place, start, card_label(source.target))
             return choice if choice != start else None
-        place = f"{content_key(source.path)}:{source.device_index}" if isinstance(source, Open) else "sidebar"
         if not st.toggle("Replay under other settings", **lasting(f"{place}:replay")):
             return None
         own = wait_and_read("own_choice", source, _read_own_choice)

@@ -12,7 +12,9 @@ from dashlab.records.specs import Describe
 from dashlab.ui.session.access import is_shared
 from dashlab.ui.session.belongings import OwnFile
 from dashlab.ui.session.lasting import OF_A_FILE, lasting
-from dashlab.ui.session.own_files import name_box, show_refusal, take_content, uploader
+from dashlab.ui.session.own_files import name_box, own_file, show_refusal, take_content, take_file, uploader
+from dashlab.ui.text import escape
+from dashlab.workloads import BUILT_IN
 
 OWN_MODEL = "your model"  # among the sidebar's sources
 _CODE = f"{OF_A_FILE}editor"
@@ -36,6 +38,22 @@ def model_loader() -> None:
     way = choice.segmented_control("Add your own model", list(ways), default="Upload", required=True, **lasting("way"))
     with st.container() if way == "Editor" else widget:
         ways[way or "Upload"]()
+    show_refusal("model")
+
+
+def offer_a_model(script: OwnFile) -> None:
+    """For a view that needs a model while the sidebar looks at a script."""
+    name, model = escape(script.name), own_file("model")
+    st.info(f"This view calls a model itself, at shapes of its own, which it cannot do with the script {name}.")
+    with st.container(horizontal=True, vertical_alignment="center"):
+        about = "It finds an `nn.Module` there, and runs it for real, with the code that it needs."
+        if model and model != script:
+            about += f" It takes the place of {escape(model.name)}."
+            st.button(f"Look at {escape(model.name)}", on_click=st.session_state.update, args=[{"source": OWN_MODEL}])
+        st.button(f"Take the model from {name}", on_click=take_file, args=["model", script, _accept], help=about)
+        built_in = {"source": BUILT_IN[0]}
+        st.button(f"Look at the built-in {BUILT_IN[0]}", on_click=st.session_state.update, args=[built_in])
+        st.page_link("pages/overview.py", label="The script's memory", icon=":material/arrow_forward:")
     show_refusal("model")
 
 

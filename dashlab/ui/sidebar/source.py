@@ -1,4 +1,4 @@
-"""Draws the sidebar, beginning with the choice of a workload, a model or a file."""
+"""Draws the sidebar, beginning with the choice of a workload, a model, a script or a file."""
 
 import os
 from pathlib import Path
@@ -8,7 +8,7 @@ import streamlit as st
 from dashlab.formats.model_kind import holds_a_model
 from dashlab.jobs.validation import validate
 from dashlab.records.errors import InputError
-from dashlab.records.specs import Open, Record, Replay, RunSpec
+from dashlab.records.specs import Open, Record, Replay, RunScript, RunSpec
 from dashlab.ui.session.access import is_shared
 from dashlab.ui.session.belongings import OwnFile
 from dashlab.ui.session.lasting import lasting, lasting_key
@@ -17,6 +17,14 @@ from dashlab.ui.session.waiting import drop_unfinished_jobs
 from dashlab.ui.sidebar.allocator import allocator_controls
 from dashlab.ui.sidebar.model import model_controls
 from dashlab.ui.sidebar.own_model import OWN_MODEL
+from dashlab.ui.sidebar.script import (
+    EXAMPLE,
+    OWN_SCRIPT,
+    chosen_script,
+    example_controls,
+    own_script_controls,
+    script_key,
+)
 from dashlab.ui.text import escape, for_page
 from dashlab.workloads import BUILT_IN
 
@@ -31,7 +39,7 @@ def draw_sidebar() -> None:
     with st.sidebar:
         try:
             source = _source_controls()
-            choice = allocator_controls(source) if source else None
+            choice = allocator_controls(source, _place_of(source)) if source else None
             spec = Replay(source, choice) if source and choice else source
         except InputError as error:
             st.error(for_page(error))
@@ -49,25 +57,37 @@ def a_model_is_chosen() -> bool:
     source = st.session_state.source
     if source == OWN_MODEL:
         return own_file("model") is not None
-    return source in BUILT_IN or (source != DATA_FILE and holds_a_model(Path(source)))
+    return source in BUILT_IN or (source not in (OWN_SCRIPT, EXAMPLE, DATA_FILE) and holds_a_model(Path(source)))
 
 
 def device_key(path: str) -> str:
     return lasting_key(f"{content_key(path)}:device")
 
 
-def _source_controls() -> Record | Open | None:
-    options = [*BUILT_IN, OWN_MODEL, DATA_FILE]
+def _place_of(source: Record | RunScript | Open) -> str:
+    """Begins the keys of its replay settings."""
+    if isinstance(source, Open):
+        return f"{content_key(source.path)}:{source.device_index}"
+    script = chosen_script()
+    return script_key(script, "allocator") if script else "sidebar"
+
+
+def _source_controls() -> Record | RunScript | Open | None:
+    options = [*BUILT_IN, OWN_MODEL, OWN_SCRIPT, EXAMPLE, DATA_FILE]
     if served := os.environ.get(OPEN_VARIABLE):
         options.insert(0, served)
     source = st.selectbox("Look at", options, format_func=lambda option: Path(str(option)).name, **lasting("source"))
-    own = own_file("model") if source == OWN_MODEL else None
+    own = own_file("model") if source == OWN_MODEL else chosen_script()
     _note_subject(own.path if own else source)
     if source in BUILT_IN:
         return model_controls(source)
     if source == OWN_MODEL:
         st.page_link("pages/models.py", label=escape(own.name) if own else "Add it", icon=":material/upload_file:")
         return model_controls(own.path) if own else None
+    if source == OWN_SCRIPT:
+        return own_script_controls()
+    if source == EXAMPLE:
+        return example_controls()
     if source == DATA_FILE:
         return _data_file_controls()
     assert served

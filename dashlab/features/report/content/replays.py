@@ -7,7 +7,7 @@ from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.features.diagnosis.analysis.side_by_side import usual_choices
 from dashlab.features.diagnosis.records.advice import Advise, Compare, Comparison, Report
 from dashlab.records.errors import DashlabError
-from dashlab.records.specs import Open, Record
+from dashlab.records.specs import Open, Record, RunScript
 from dashlab.records.tasks import Result, Task
 
 
@@ -24,7 +24,7 @@ class Finish(Protocol):
     def __call__(self, spec: Task[Result]) -> Result: ...
 
 
-def run_replays(analysed: AnalysedRun, source: Record | Open, finish: Finish) -> Replays:
+def run_replays(analysed: AnalysedRun, source: Record | RunScript | Open, finish: Finish) -> Replays:
     """A replay that fails, say at the time limit, costs the report one section and not the rest."""
     choice, warnings = analysed.placement.choice, []
 

@@ -1,0 +1,1 @@
+"""The example script, which the dashboard runs as it would a user's."""
