@@ -1,0 +1,103 @@
+"""Puts the guard in force, in the script's process and in the Python processes that it starts."""
+
+import atexit
+import contextlib
+import gc
+import multiprocessing.util
+import os
+import posix
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from dashlab.engine.scripts.guard.files.audit import refuse_missed_writes
+from dashlab.engine.scripts.guard.files.landlock import confine_writes
+from dashlab.engine.scripts.guard.files.native import patch_native_libraries
+from dashlab.engine.scripts.guard.files.places import Places, find_places
+from dashlab.engine.scripts.guard.files.standard import patch_standard_library
+from dashlab.engine.scripts.guard.network.hub import patch_hub
+from dashlab.engine.scripts.guard.network.requests import patch_clients
+from dashlab.engine.scripts.guard.network.trackers import patch_trackers
+from dashlab.engine.scripts.guard.patches import Patches
+from dashlab.engine.scripts.guard.programs.starting import inherited_variables, patch_programs
+from dashlab.engine.scripts.guard.state import Guard, current, in_force
+
+
+@contextlib.contextmanager
+def guarded(writable: Iterable[Path] = (), permanent: bool = False) -> Iterator[Guard]:
+    """Diverts changes to files, and holds back what would be sent.
+
+    The folders in `writable` are left unguarded. `permanent` is for a worker that ends soon after the block and whose
+    TMPDIR is removed for it: the guard then stays in force, and the kernel enforces it where it can.
+    """
+    if in_force:
+        yield current()
+        return
+    own = list(writable)
+    if not permanent:  # multiprocessing remembers its folder for good, so that must not go with the guard
+        own.append(Path(multiprocessing.util.get_temp_dir()))
+    with contextlib.ExitStack() as undo:
+        temporary = Path(tempfile.mkdtemp(prefix="")).resolve()  # short, since sockets' paths are made under it
+        undo.callback(shutil.rmtree, temporary, ignore_errors=True)
+        folder = temporary / ".guard"
+        folder.mkdir()
+        places = find_places(temporary, own, create=permanent)
+        places.save(folder)
+        guard = Guard(folder, places)
+        undo.callback(guard.close)
+        guard.view.tree.create()
+        undo.callback(posix.chdir, places.start)
+        posix.chdir(guard.changes.for_working_in(places.start))
+        patches = Patches()
+        undo.enter_context(patches.undo)
+        _patch(guard, patches)
+        patches.set(tempfile, "tempdir", str(temporary))
+        for name, value in inherited_variables(os.environ).items():
+            patches.set_variable(name, value)
+        if permanent:
+            undo.pop_all()
+        else:
+            patches.wrap(atexit, "register", _register_guarded)
+            undo.callback(gc.collect)  # so that what the script has dropped is finalized under the guard
+        if not (permanent and confine_writes(places.open_to_writes())):
+            refuse_missed_writes()
+        yield guard
+
+
+def join(folder: str) -> None:
+    """Puts the guard of a parent process in force in this one."""
+    _patch(Guard(Path(folder), Places.load(Path(folder))), Patches())
+    refuse_missed_writes()
+
+
+def _patch(guard: Guard, patches: Patches) -> None:
+    in_force.append(guard)
+    patches.undo.callback(in_force.clear)
+    patch_standard_library(patches)
+    patch_native_libraries(patches)
+    patch_programs(patches)
+    patch_clients(patches)
+    patch_hub(patches)
+    patch_trackers(patches)
+    patches.patch_aliases()
+
+
+def _register_guarded(register: Callable[..., Any], handler: Callable[..., Any], /, *given: Any, **named: Any) -> Any:
+    register(_GuardedHandler(handler), *given, **named)
+    return handler
+
+
+class _GuardedHandler:
+    """An exit handler that was registered under a guard, and gets a guard of its own when Python ends."""
+
+    def __init__(self, handler: Callable[..., Any]) -> None:
+        self._handler = handler
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> None:
+        with guarded():
+            self._handler(*arguments, **keywords)
+
+    def __eq__(self, other: object) -> bool:
+        return self._handler == other  # for atexit.unregister

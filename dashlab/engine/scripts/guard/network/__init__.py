@@ -1,0 +1,1 @@
+"""Holds back what the script would send, and lets it read."""

@@ -1,0 +1,1 @@
+"""Decides what becomes of each program that the script starts."""
