@@ -66,6 +66,10 @@ class CachingAllocator:
             if pool.private == number:
                 self._give_back(list(pool.free_blocks()))
 
+    def lift_limits(self) -> None:
+        """From now on every request fits."""
+        self.driver.capacity_bytes = self._allowed_bytes = None
+
     # Reusing a cached block
 
     def _take_cached(self, pool: Pool, size: int) -> Block | None:

@@ -1,0 +1,1 @@
+"""`torch.cuda` and `torch.accelerator`, answering for the virtual GPU."""

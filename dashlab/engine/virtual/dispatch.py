@@ -1,0 +1,177 @@
+"""Catches every operator below autograd, and sends it to the host, to a rule for CUDA or to `results_of`."""
+
+import os
+import threading
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._C import DispatchKey, DispatchKeySet
+from torch.library import Library, fallthrough_kernel
+
+from dashlab.engine.virtual import current
+from dashlab.engine.virtual.host import is_building_a_module, is_large, run_on_host
+from dashlab.engine.virtual.layouts import layouts_of
+from dashlab.engine.virtual.operators import Operator, allocates_nothing, operator_of, overload_named, tensors_among
+from dashlab.engine.virtual.patches import Patches, override
+from dashlab.engine.virtual.results import KEY, KEY_NAME, for_real, results_of
+from dashlab.engine.virtual.rules import COMPOSITES, KERNELS, Rule
+from dashlab.engine.virtual.storage import DEVICE, hollow, is_on_device
+
+_ABOVE = DispatchKeySet(DispatchKey.AutogradFunctionality)
+for _key in ("AutogradOther", "AutogradNestedTensor", "ADInplaceOrView", "AutocastCPU"):
+    _ABOVE = _ABOVE | DispatchKeySet(torch._C._parse_dispatch_key(_key))
+_CUSTOM = "{} is a custom kernel, which is not covered. Its results are counted, but not what it allocates inside."
+# Lets through the operators of threads that outlive a virtual GPU, as their key cannot be switched off from outside.
+_for_leftover_threads: list[Library] = []
+
+
+class Dispatcher:
+    def __init__(self, patches: Patches) -> None:
+        self._patches = patches
+        self._rules: dict[Any, Rule] = {}
+        self._libraries: dict[str, Library] = {}
+        self._caught: set[str] = set()
+        self._threads: list[threading.Thread] = []
+
+    def start(self) -> None:
+        while _for_leftover_threads:
+            _for_leftover_threads.pop()._destroy()
+        self._patches.callback(self._release_leftover_threads)
+        self._patches.library("_").fallback(
+            lambda op, *args, **kwargs: self._call(operator_of(op), args, kwargs), KEY_NAME
+        )
+        for name, rule in KERNELS.items():
+            self.add_kernel(name, rule)
+        for name, rule in COMPOSITES.items():
+            self.add_composite(name, rule)
+        for name, is_view in _torchs_operators().items():
+            self._catch(name, fallthrough_kernel if is_view else self._kernel_for(name))
+        # With no tensor among their arguments, factories pass over every key but their device's.
+        for name in ("aten::empty.memory_format", "aten::empty_strided"):
+            original = torch.library.get_kernel(overload_named(name), "BackendSelect")
+            kernel = partial(self._make_empty, operator_of(overload_named(name)), original)
+            override(self._library("aten"), name, kernel, "BackendSelect", with_keyset=True)
+        self._patches.wrap(threading.Thread, "_bootstrap_inner", self._run_thread)
+        _switch(on=True)
+        self._patches.callback(_switch, on=False)
+
+    def add_kernel(self, name: str, rule: Rule) -> None:
+        """As `rules.kernel`, for an operator that a library defines while the GPU is in use."""
+        self._rules[overload_named(name)] = rule
+        self._catch(name, self._kernel_for(name))
+
+    def add_composite(self, name: str, rule: Rule) -> None:
+        """As `rules.composite`, in the same way."""
+        overload = overload_named(name)
+
+        def kernel(*args: Any, **kwargs: Any) -> Any:
+            if any(map(is_on_device, tensors_among(args))):
+                return rule(*args, **kwargs)
+            return overload._op_dk(DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+
+        override(self._library(overload.namespace), name, kernel, "AutogradCPU")
+        self._catch(name, kernel)  # for inference mode, which passes over autograd
+
+    def _library(self, namespace: str) -> Library:
+        if namespace not in self._libraries:
+            self._libraries[namespace] = self._patches.library(namespace)
+        return self._libraries[namespace]
+
+    def _catch(self, name: str, kernel: Callable[..., Any]) -> None:
+        if name not in self._caught:
+            self._caught.add(name)
+            self._library(name.partition("::")[0]).impl(name, kernel, KEY_NAME)
+
+    def _kernel_for(self, name: str) -> Callable[..., Any]:
+        return lambda *args, **kwargs: self._call(_operator_named(name), args, kwargs)
+
+    def _call(self, operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        with torch._C.DisableTorchFunction(), torch._C._ExcludeDispatchKeyGuard(_ABOVE):
+            tensors = tensors_among((*args, *kwargs.values()))
+            args = operator.with_numbers_wrapped(args, tensors)
+            if kwargs.get("device") != DEVICE and not any(map(is_on_device, tensors)):
+                with for_real():
+                    return run_on_host(operator, args, kwargs, tensors)
+            with current.gpu().journal.operator(operator.name):
+                return self._run_on_device(operator, args, kwargs)
+
+    def _run_on_device(self, operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if rule := self._rules.get(operator.overload):
+            return rule(partial(results_of, operator), *args, **kwargs)
+        if operator.only_rearranges:
+            with for_real():
+                return operator.overload(*args, **kwargs)
+        if operator.is_composite:  # its parts come back here, so its temporaries are those of a GPU
+            return operator.overload._op_dk(DispatchKey.CompositeExplicitAutograd, *args, **kwargs)
+        if not operator.is_torchs_own:
+            current.gpu().assume(_CUSTOM.format(operator.name))
+        return results_of(operator, *args, **kwargs)
+
+    def _make_empty(self, operator: Operator, original: Any, keys: DispatchKeySet, *args: Any, **kwargs: Any) -> Tensor:
+        device = kwargs.get("device")
+        if device is not None and (device == DEVICE or device.type == "cuda"):
+            return self._call(operator, args, kwargs | {"device": DEVICE})
+        kwargs.pop("pin_memory", None)
+        if _is_a_weight_on_the_host(args[0], kwargs):
+            with for_real(), torch._C.DisableTorchFunction():
+                return hollow(layouts_of(operator, args, kwargs))
+        return original.call_boxed(keys, *args, **kwargs)
+
+    def _run_thread(self, run: Callable[[threading.Thread], None], thread: threading.Thread) -> None:
+        self._threads.append(thread)
+        _switch(on=True)
+        run(thread)
+
+    def _release_leftover_threads(self) -> None:
+        if any(thread.is_alive() for thread in self._threads):
+            _for_leftover_threads.append(Library("_", "IMPL"))
+            _for_leftover_threads[0].fallback(fallthrough_kernel, KEY_NAME)
+
+
+def _is_a_weight_on_the_host(shape: list[int], kwargs: dict[str, Any]) -> bool:
+    device = kwargs.get("device")
+    if (device is not None and device.type != "cpu") or not all(type(size) is int for size in shape):
+        return False
+    if (
+        not is_large(shape, kwargs.get("dtype") or torch.get_default_dtype())
+        or torch._C._meta_in_tls_dispatch_include()
+    ):
+        return False
+    is_caught = torch._C._dispatch_tls_is_dispatch_key_included(KEY) and not (
+        torch._C._dispatch_tls_is_dispatch_key_excluded(KEY)
+    )
+    return is_caught and is_building_a_module()
+
+
+@cache
+def _operator_named(name: str) -> Operator:
+    return operator_of(overload_named(name))
+
+
+@cache
+def _torchs_operators() -> dict[str, bool]:
+    """Each that a back end has a kernel for, and whether it allocates nothing. The rest are made of these."""
+    registered = torch._C._dispatch_get_registrations_for_dispatch_key
+    made_of_others = set(registered("CompositeImplicitAutograd")) - set(registered("CPU"))
+    names = [name for name in torch._C._dispatch_get_all_op_names() if name.startswith("aten::")]
+    schemas = {name: _schema(name) for name in names if name not in made_of_others}
+    return {name: allocates_nothing(schema) for name, schema in schemas.items() if schema}
+
+
+def _schema(name: str) -> torch.FunctionSchema | None:
+    base, _, overload = name.partition(".")
+    if not torch._C._dispatch_has_kernel(name):
+        return None
+    return torch._C._dispatch_find_schema_or_throw(base, overload).schema()
+
+
+def _switch(on: bool) -> None:
+    """For this thread. Autograd carries the choice into a backward pass."""
+    torch._C._dispatch_tls_set_dispatch_key_included(KEY, on)
+
+
+# A forked worker, such as a DataLoader's, has only the host, and runs at its own speed.
+os.register_at_fork(after_in_child=partial(_switch, on=False))

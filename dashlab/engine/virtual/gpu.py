@@ -1,0 +1,90 @@
+"""The virtual GPU as a whole: puts its parts in place, and takes them away again."""
+
+import importlib
+from typing import Any
+
+import torch
+
+from dashlab.allocators.replay import replay
+from dashlab.engine.virtual import accumulation, current, kernels  # noqa: F401 (they declare their rules)
+from dashlab.engine.virtual.autocast import use_cuda_autocast
+from dashlab.engine.virtual.cuda.device import add_device
+from dashlab.engine.virtual.cuda.memory import DeviceMemory
+from dashlab.engine.virtual.cuda.random import add_generators
+from dashlab.engine.virtual.cuda.streams import add_streams
+from dashlab.engine.virtual.devices import take_cuda_devices
+from dashlab.engine.virtual.dispatch import Dispatcher
+from dashlab.engine.virtual.journal import Journal
+from dashlab.engine.virtual.libraries import support_libraries
+from dashlab.engine.virtual.modules import Modules
+from dashlab.engine.virtual.patches import Patches
+from dashlab.engine.virtual.tensors import behave_as_cuda
+from dashlab.records.cards import CARDS
+from dashlab.records.errors import InputError
+from dashlab.records.run import Run, Source
+from dashlab.records.trace import Ints, Shape
+
+_MOST_ASSUMPTIONS = 200
+
+
+class VirtualGpu:
+    """A context in which torch has `count` cards of the kind `target`. Only the first one's memory is followed.
+
+    `torch_version` chooses the allocator and the kernels' rules. It is by default that of the installed torch.
+    """
+
+    def __init__(self, target: str, count: int = 1, torch_version: str = "", reads_environment: bool = True) -> None:
+        self.target, self.card, self.count = target, CARDS[target], count
+        self.torch_version = torch_version or ".".join(torch.__version__.split(".")[:2])
+        self.patches = Patches()
+        self.journal = Journal()
+        self.modules = Modules(self.journal)
+        self.dispatcher = Dispatcher(self.patches)
+        self.memory = DeviceMemory(self.journal, self.card, self.torch_version, reads_environment)
+        self.kept: dict[Any, Any] = {}  # what CUDA's libraries keep for the life of a process, such as workspaces
+        self._assumptions: dict[str, None] = {}
+
+    def __enter__(self) -> "VirtualGpu":
+        if current.in_use:
+            raise InputError("A virtual GPU is already in use.")
+        importlib.import_module("torch._dynamo")  # as it lists torch's functions when it is first imported
+        try:
+            self._start(self.patches)
+        except BaseException:
+            self.patches.close()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.journal.close()
+        self.patches.close()
+
+    def _start(self, patches: Patches) -> None:
+        patches.set(current, "in_use", self)
+        self.journal.on_first_allocation = self.memory.read_environment
+        take_cuda_devices(patches)
+        behave_as_cuda(patches)
+        add_device(patches, self.card, self.count)
+        add_generators(patches, self.count)
+        add_streams(patches)
+        self.memory.answer_for_torch(patches)
+        use_cuda_autocast(patches)
+        self.modules.follow(patches)
+        self.dispatcher.start()
+        support_libraries(patches)
+
+    def assume(self, sentence: str, with_line: bool = True) -> None:
+        """Notes what was made up or left out, once for each line of the program that it happens at."""
+        place = self.journal.sites.in_words() if with_line else ""
+        self._assumptions[f"{place}: {sentence}" if place else sentence] = None
+
+    @property
+    def assumptions(self) -> list[str]:
+        listed, more = list(self._assumptions)[:_MOST_ASSUMPTIONS], len(self._assumptions) - _MOST_ASSUMPTIONS
+        return [*listed, f"{more:,} more are not listed."] if more > 0 else listed
+
+    def result(self, name: str, traits: list[str], step_of_chunk: Ints, shapes: list[Shape]) -> Run:
+        """As `Recorder.result`."""
+        trace = self.journal.trace(step_of_chunk, shapes)
+        source = Source(name, "predicted", traits, self.target, str(torch.__version__))
+        return Run(source, trace, replay(trace, self.memory.choice), assumptions=self.assumptions)

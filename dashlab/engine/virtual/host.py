@@ -1,0 +1,94 @@
+"""Operators on the host. They run for real, except that large weights are left hollow, so that they take no memory."""
+
+import sys
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from dashlab.engine.virtual import made_up
+from dashlab.engine.virtual.layouts import Written, layouts_of
+from dashlab.engine.virtual.operators import Operator
+from dashlab.engine.virtual.storage import Layout, backing_of, hollow, make_hollow
+
+_FEWEST_HOLLOW_FLOATS = 2**14
+_FEWEST_HOLLOW_INTEGERS = 2**22  # smaller ones are masks and positions, and larger ones are packed weights
+_FEWEST_SKIPPED_DRAWS = 2**24  # outside a module, as in a large synthetic data set
+_INITIALISERS = ("reset_parameters", "init_weights")
+
+
+def run_on_host(operator: Operator, args: Any, kwargs: dict[str, Any], tensors: list[Tensor]) -> Any:
+    if operator.is_random and operator.ignores_self and operator.written_positions and _is_noise(args[0]):
+        make_hollow(args[0])
+    if operator.only_rearranges or not any(map(backing_of, tensors)) or any(tensor.is_meta for tensor in tensors):
+        return operator.overload(*args, **kwargs)
+    if operator.reads_a_value or operator.size_needs_values or operator.takes_only_layout:
+        return operator.overload(*args, **kwargs)  # on the zeros that untouched pages hold
+    return _skip(operator, args, kwargs)
+
+
+def is_large(shape: Any, dtype: torch.dtype) -> bool:
+    return torch.Size(shape).numel() >= (_FEWEST_HOLLOW_FLOATS if dtype.is_floating_point else _FEWEST_HOLLOW_INTEGERS)
+
+
+def is_building_a_module() -> bool:
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        code = frame.f_code
+        if code.co_name.endswith(_INITIALISERS) or frame.f_globals is vars(nn.init):
+            return True
+        # Not by `self`: reading a frame's variables would keep their tensors alive.
+        kind = frame.f_globals.get(code.co_qualname.partition(".")[0]) if code.co_name == "__init__" else None
+        if isinstance(kind, type) and issubclass(kind, nn.Module):
+            return True
+        frame = frame.f_back
+    return False
+
+
+def leave_unwritten(tensor: Tensor) -> bool:
+    """Leaves a large host tensor hollow, in place of writing unknown values to it. False for a small one."""
+    if backing_of(tensor):
+        return True
+    if not is_large(tensor.shape, tensor.dtype):
+        return False
+    if tensor.nbytes == tensor.untyped_storage().nbytes():
+        make_hollow(tensor)
+    return True
+
+
+def _is_noise(tensor: Tensor) -> bool:
+    """Whether a tensor that is being filled at random is too large for its values to matter."""
+    if not tensor.is_floating_point() or not is_large(tensor.shape, tensor.dtype) or tensor.is_meta:
+        return False
+    if backing_of(tensor) or tensor.nbytes != tensor.untyped_storage().nbytes():
+        return False
+    return tensor.numel() >= _FEWEST_SKIPPED_DRAWS or isinstance(tensor, nn.Parameter) or is_building_a_module()
+
+
+def _skip(operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
+    written = operator.written(args, kwargs)
+    if written and operator.ignores_self and not leave_unwritten(written[0]):
+        return operator.overload(*args, **kwargs)
+    try:
+        layouts = layouts_of(operator, args, kwargs)
+    except NotImplementedError:
+        return operator.overload(*args, **kwargs)
+
+    def make(part: Any) -> Any:
+        if type(part) is list:
+            return [make(item) for item in part]
+        if type(part) is Written:
+            tensor = written[part.position]
+            return tensor.resize_(part.layout.shape) if part.layout else tensor
+        if type(part) is not Layout:
+            return part
+        if kwargs.get("device") == torch.device("meta"):
+            return torch.empty_strided(part.shape, part.stride, dtype=part.dtype, device="meta")
+        if is_large(part.shape, part.dtype):
+            return hollow(part)
+        result = torch.empty_strided(part.shape, part.stride, dtype=part.dtype)
+        made_up.make_up(operator, args, kwargs, result)
+        return result
+
+    return make(layouts)
