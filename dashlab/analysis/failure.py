@@ -9,6 +9,8 @@ from dashlab.analysis.usage import floor_bytes
 from dashlab.records.cards import CARDS
 from dashlab.records.outcomes import FailureFigures, Holders
 from dashlab.records.placement import AllocatorChoice
+from dashlab.records.plurals import count_of
+from dashlab.records.run import NO_TRAINING_SEEN
 from dashlab.records.sizes import format_size as size
 
 
@@ -73,19 +75,40 @@ def need_amount(analysed: AnalysedRun) -> str:
 
 def need_sentence(analysed: AnalysedRun) -> str:
     """The whole need against the capacity, for a run that fails. Empty where that need is unknown."""
-    choice, card = analysed.placement.choice, CARDS.get(analysed.run.source.device)
-    allowed = allowed_bytes(choice)
-    if allowed != choice.capacity_bytes:
-        limit = f"its memory fraction allows {size(allowed)}"
-    elif card and card.capacity_bytes == allowed:
-        limit = f"the {analysed.run.source.device} has {size(allowed)}"
-    else:
-        limit = f"the capacity is {size(allowed)}"
+    limit = _limit_clause(analysed)
     if _lacking_bytes(analysed):
         return f"Does not fit: it needs {need_amount(analysed)} and {limit}."
     if _is_whole_run(analysed):
         return f"Does not fit, though tensors need only {need_amount(analysed)} and {limit}."
     return ""
+
+
+def fit_sentence(analysed: AnalysedRun) -> str:
+    """The decision, for a prediction in which no request fails. Empty for any other run, or with no capacity."""
+    source = analysed.run.source
+    if source.requests != "predicted" or analysed.placement.choice.capacity_bytes is None:
+        return ""
+    need, limit = size(floor_bytes(analysed.trace)), _limit_clause(analysed)
+    if not len(analysed.trace):
+        return "Cannot tell whether it fits: nothing was put on the GPU."
+    if source.error:
+        return f"Cannot tell whether it fits: it failed after needing {need}, and {limit}."
+    if NO_TRAINING_SEEN in source.traits:
+        return f"Cannot tell whether it fits: it needs {need} before its training begins, and {limit}."
+    if source.stopped:
+        steps = count_of(len(analysed.trace.shapes), "step")
+        return f"Fits for the {steps} that ran: it needs {need} and {limit}."
+    return f"Fits: it needs {need} and {limit}."
+
+
+def _limit_clause(analysed: AnalysedRun) -> str:
+    choice, card = analysed.placement.choice, CARDS.get(analysed.run.source.device)
+    allowed = allowed_bytes(choice)
+    if allowed != choice.capacity_bytes:
+        return f"its memory fraction allows {size(allowed)}"
+    if card and card.capacity_bytes == allowed:
+        return f"the {analysed.run.source.device} has {size(allowed)}"
+    return f"the capacity is {size(allowed)}"
 
 
 def allowed_bytes(choice: AllocatorChoice) -> int:

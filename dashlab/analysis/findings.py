@@ -4,12 +4,14 @@ import math
 from collections import Counter
 from dataclasses import dataclass
 
+import numpy as np
+
 from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.caveats.caught_failures import caught_sentence, lost_work_sentence
 from dashlab.analysis.caveats.setup_peak import first_work, setup_place
-from dashlab.analysis.failure import need_sentence, spare_room
+from dashlab.analysis.failure import fit_sentence, need_sentence, spare_room
 from dashlab.analysis.growth import pile_clause
-from dashlab.analysis.holders import holders_at, largest_line_sentence, short_name
+from dashlab.analysis.holders import holders_at, largest_line_sentence, library_line_sentence, short_name
 from dashlab.analysis.misses import Miss, Reason
 from dashlab.analysis.owners import find_pins, source_line
 from dashlab.analysis.summary import has_history
@@ -18,7 +20,7 @@ from dashlab.records.outcomes import Holders
 from dashlab.records.run import Run
 from dashlab.records.shapes import format_shape
 from dashlab.records.sizes import format_size as size
-from dashlab.records.trace import Category, Trace
+from dashlab.records.trace import EVALUATION, Category, Trace
 
 LITTLE_OVERHEAD = 0.1
 _TYPICAL_PIN_SHARE = 0.1
@@ -59,6 +61,8 @@ def when(trace: Trace, moment: int) -> str:
     step = trace.step_at(moment)
     if not 0 <= step < len(trace.shapes):
         return f"at event {moment:,}" if moment else "at the start"
+    if (row := int(np.searchsorted(trace.birth, moment))) < len(trace) and trace.phase[row] == EVALUATION:
+        return f"in an evaluation, which is counted with step {step + 1}"
     if shape := trace.shapes[step]:
         return f"in step {step + 1} ({format_shape(shape)})"
     return f"in step {step + 1}"
@@ -70,8 +74,10 @@ def headline(analysed: AnalysedRun) -> str:
     elif lost_work := lost_work_sentence(analysed.run):
         sentences = [lost_work, _served(analysed), pile_sentence(analysed)]
     else:
+        decision = fit_sentence(analysed)
         sentences = [
-            _need_and_reserve(analysed),
+            decision,
+            _reserve(analysed) if decision else _need_and_reserve(analysed),
             pile_sentence(analysed) if analysed.run.was_cut_short else "",
             _setup_peak(analysed),
             caught_sentence(analysed.run) or retries_sentence(analysed),
@@ -130,6 +136,17 @@ def _need_and_reserve(analysed: AnalysedRun) -> str:
     if summary.overhead < LITTLE_OVERHEAD:
         return f"Tensors need {needed} and {reserved} is reserved: little is wasted."
     return f"Tensors need {needed}, but {reserved} is reserved: {_cause(analysed)}."
+
+
+def _reserve(analysed: AnalysedRun) -> str:
+    """To follow a sentence that gives the need."""
+    summary = analysed.summary
+    if not summary.peak_reserved_bytes:
+        return ""
+    reserved = f"The allocator reserves {size(summary.peak_reserved_bytes)}"
+    if piling := pile_clause(analysed):
+        return f"{reserved}, but {piling}."
+    return f"{reserved}: {'little is wasted' if summary.overhead < LITTLE_OVERHEAD else _cause(analysed)}."
 
 
 def _setup_peak(analysed: AnalysedRun) -> str:
@@ -216,7 +233,7 @@ def peak_sentence(analysed: AnalysedRun) -> str:
 def holders_sentence(opening: str, holders: Holders) -> str:
     if holders.categories and (category := holders.categories[0]).name != Category.UNKNOWN.label:
         opening += f", {category.bytes / holders.requested_bytes:.0%} of it {category.name}"
-    return f"{opening}. {largest_line_sentence(holders)}".rstrip()
+    return " ".join(filter(None, [f"{opening}.", largest_line_sentence(holders), library_line_sentence(holders)]))
 
 
 def stranded_sentence(analysed: AnalysedRun) -> str:

@@ -1,17 +1,21 @@
 """The few lines and categories that hold most of the memory at a moment."""
 
+import re
+from collections import Counter
+
 import numpy as np
 
 from dashlab.analysis.analysed_run import AnalysedRun
-from dashlab.analysis.owners import holding, shares
+from dashlab.analysis.owners import Grouping, holding, shares, unnamed
 from dashlab.analysis.usage import wanted_over_time
 from dashlab.records.outcomes import Holder, Holders
 from dashlab.records.sizes import format_size as size
-from dashlab.records.trace import Ints
+from dashlab.records.trace import Ints, Trace
 
 BEFORE_THE_HISTORY, NO_LINE = "allocated before the recording began", "no source line recorded"
 NEED_TITLE = "Needed at the peak, with no request failing"
 _LINES_LISTED = 5
+_LAYER_NUMBER = re.compile(r"\.\d+(?=\.)")
 
 
 def holders_at(analysed: AnalysedRun, moment: int) -> Holders:
@@ -38,7 +42,17 @@ def _holders(analysed: AnalysedRun, rows: Ints, moment: int) -> Holders:
         ],
         earlier_bytes=int(trace.size[rows[earlier]].sum()),
         no_line_bytes=int(trace.size[rows[~has_line & ~earlier]].sum()),
+        library_lines=_largest(trace, rows, "library line"),
+        modules=_largest(trace, rows, "module"),
     )
+
+
+def _largest(trace: Trace, rows: Ints, by: Grouping) -> list[Holder]:
+    held: Counter[str] = Counter()
+    for share in shares(trace, rows, by):
+        held[_LAYER_NUMBER.sub(".*", share.name) if by == "module" else share.name] += share.bytes
+    del held[unnamed(by)]
+    return [Holder(name, size) for name, size in held.most_common(_LINES_LISTED)]
 
 
 def main_holders(analysed: AnalysedRun) -> Holders:
@@ -70,6 +84,15 @@ def listing(holders: list[Holder]) -> str:
 
 def categories_listing(holders: Holders) -> str:
     return ", ".join(f"{holder.name} {size(holder.bytes)}" for holder in holders.categories)
+
+
+def library_line_sentence(holders: Holders) -> str:
+    """The user's line may be no more than `trainer.train()`."""
+    if not (holders.library_lines and holders.lines) or holders.library_lines[0].name == holders.lines[0].name:
+        return ""
+    if (largest := holders.library_lines[0]).bytes < holders.earlier_bytes + holders.no_line_bytes:
+        return ""
+    return f"Of the libraries' lines, {short_name(largest.name)} holds the most, {size(largest.bytes)}."
 
 
 def largest_line_sentence(holders: Holders) -> str:

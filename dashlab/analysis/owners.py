@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import PureWindowsPath
 from typing import Literal, get_args
 
@@ -12,7 +13,7 @@ from dashlab.analysis.state import State
 from dashlab.records.run import Run
 from dashlab.records.trace import Category, Frame, Ints, Stack, Trace
 
-Grouping = Literal["category", "module", "source line", "operator"]
+Grouping = Literal["category", "module", "source line", "library line", "operator"]
 GROUPINGS: tuple[Grouping, ...] = get_args(Grouping)
 _LIBRARY_MARKS = ("site-packages/", "dist-packages/", "/lib/python", "<frozen", "<string>")
 # A build from source, or a copy on PYTHONPATH, lies outside site-packages. It is known by its own modules.
@@ -23,17 +24,19 @@ _TORCH_FILE = re.compile(
 )
 
 
-def _is_torch(frame: Frame) -> bool:
-    return bool(_TORCH_FILE.search("/" + frame.file.replace("\\", "/")))
+@lru_cache(4096)
+def _is_torch_file(file: str) -> bool:
+    return bool(_TORCH_FILE.search("/" + file.replace("\\", "/")))
 
 
-def _is_library(frame: Frame) -> bool:
-    return _is_torch(frame) or any(mark in frame.file.replace("\\", "/") for mark in _LIBRARY_MARKS)
+@lru_cache(4096)
+def is_library_file(file: str) -> bool:
+    return _is_torch_file(file) or any(mark in file.replace("\\", "/") for mark in _LIBRARY_MARKS)
 
 
 def users_first(stack: Stack) -> Stack:
     """The user's own frames, then other libraries', then torch's; each from the innermost out."""
-    return tuple(sorted(stack, key=lambda frame: (_is_library(frame), _is_torch(frame))))
+    return tuple(sorted(stack, key=lambda frame: (is_library_file(frame.file), _is_torch_file(frame.file))))
 
 
 def format_frame(frame: Frame) -> str:
@@ -41,9 +44,16 @@ def format_frame(frame: Frame) -> str:
 
 
 def source_line(stack: Stack) -> str:
-    if not stack:
-        return ""
-    frame = users_first(stack)[0]
+    return _with_code(users_first(stack)[0]) if stack else ""
+
+
+def library_line(stack: Stack) -> str:
+    """The innermost line of a library other than torch. Empty if the user's own code runs further in."""
+    frame = next((frame for frame in stack if not _is_torch_file(frame.file) and frame.file[:1] != "<"), None)
+    return _with_code(frame) if frame and is_library_file(frame.file) else ""
+
+
+def _with_code(frame: Frame) -> str:
     return f"{format_frame(frame)}  {frame.code or f'in {frame.function}'}"
 
 
@@ -60,7 +70,8 @@ class Share:
 
 def shares(trace: Trace, rows: Ints, by: Grouping) -> list[Share]:
     """The requested bytes of some allocations in groups, the largest first."""
-    columns = {"module": trace.module.codes, "source line": trace.stack.codes, "operator": trace.operator.codes}
+    columns = {"module": trace.module.codes, "operator": trace.operator.codes}
+    columns |= dict.fromkeys(("source line", "library line"), trace.stack.codes)
     codes = columns.get(by, trace.category)[rows]
     pairs, first, inverse = np.unique(
         codes * len(Category) + trace.category[rows], return_index=True, return_inverse=True
@@ -69,10 +80,15 @@ def shares(trace: Trace, rows: Ints, by: Grouping) -> list[Share]:
     groups: dict[str, Counter[Category]] = {}
     blocks: Counter[str] = Counter()
     for i, row in enumerate(rows[first].tolist()):
-        name = _name(trace, row, by) or f"no {by} recorded"
+        name = _name(trace, row, by) or unnamed(by)
         groups.setdefault(name, Counter())[Category(pairs[i] % len(Category))] += int(sizes[i])
         blocks[name] += int(counts[i])
     return sorted((Share(name, blocks[name], dict(group)) for name, group in groups.items()), key=lambda s: -s.bytes)
+
+
+def unnamed(by: Grouping) -> str:
+    """The name of the share that has none."""
+    return f"no {by} recorded"
 
 
 def _name(trace: Trace, row: int, by: Grouping) -> str:
@@ -80,6 +96,8 @@ def _name(trace: Trace, row: int, by: Grouping) -> str:
         return Category(trace.category[row]).label
     if by == "source line":
         return source_line(trace.stack[row])
+    if by == "library line":
+        return library_line(trace.stack[row])
     return (trace.module if by == "module" else trace.operator)[row]
 
 

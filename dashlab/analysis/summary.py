@@ -6,7 +6,9 @@ from dashlab.allocators.replay import check_choice
 from dashlab.analysis.caveats.caught_failures import caught_rows, caught_warnings
 from dashlab.analysis.spans import Spans
 from dashlab.analysis.state import state_at
+from dashlab.analysis.step_peaks import find_step_peaks
 from dashlab.analysis.usage import allocated_over_time, floor_bytes, requested_over_time
+from dashlab.records.outcomes import StepPeak
 from dashlab.records.run import Run
 from dashlab.records.sizes import KIB, format_size
 
@@ -41,6 +43,8 @@ class Summary:
     placement_match: float | None
     provenance: Provenance
     warnings: list[str]
+    assumptions: list[str]
+    step_peaks: list[StepPeak]
 
 
 def has_history(run: Run) -> bool:
@@ -72,6 +76,8 @@ def summarise(run: Run, spans: Spans) -> Summary:
         placement_match=run.placement_match,
         provenance=Provenance(source.requests, placement.origin, source.device, source.torch_version),
         warnings=warnings,
+        assumptions=run.assumptions,
+        step_peaks=find_step_peaks(run, requested),
     )
 
 

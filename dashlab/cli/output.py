@@ -1,6 +1,7 @@
 """Results as a few readable lines, or as JSON."""
 
 import json
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from typing import Any
@@ -14,10 +15,14 @@ from dashlab.analysis.holders import NEED_TITLE, by_line, categories_listing, ho
 from dashlab.analysis.search import search
 from dashlab.analysis.usage import floor_bytes
 from dashlab.records.messages import Message
-from dashlab.records.outcomes import Holders
+from dashlab.records.outcomes import Holder, Holders, StepPeak
 from dashlab.records.run import Run
+from dashlab.records.shapes import format_shape
 from dashlab.records.sizes import format_size
 from dashlab.records.trace import Category
+
+_STEPS_LISTED = 8
+_PLACE = re.compile(r"(\S+:\d+(?:, in \S+:\d+)?): ")
 
 
 def plain(text: str) -> str:
@@ -51,8 +56,43 @@ def holder_lines(title: str, holders: Holders) -> list[str]:
         return []
     if [holder.name for holder in holders.categories] != [Category.UNKNOWN.label]:
         title += f" ({categories_listing(holders)})"
-    lines = [f"  {format_size(holder.bytes):>10}  {holder.name}" for holder in by_line(holders)]
-    return ["", f"{title}:", *lines]
+    lines = ["", f"{title}:", *_listed(by_line(holders))]
+    if holders.library_lines and holders.library_lines != holders.lines:
+        lines += ["By the libraries' lines:", *_listed(holders.library_lines)]
+    if holders.modules:
+        lines += ["By module:", *_listed(holders.modules)]
+    return lines
+
+
+def _listed(holders: list[Holder]) -> list[str]:
+    return [f"  {format_size(holder.bytes):>10}  {holder.name}" for holder in holders]
+
+
+def _step_lines(peaks: list[StepPeak]) -> list[str]:
+    """Of many steps, the first, the last and the largest."""
+    if len(peaks) < 2:
+        return []
+    by_size = sorted(range(1, len(peaks) - 1), key=lambda step: -peaks[step].needs_bytes)
+    shown = sorted({0, len(peaks) - 1, *by_size[: _STEPS_LISTED - 2]})
+    rows = []
+    for step in shown:
+        peak = peaks[step]
+        sizes = map(format_size, (peak.needs_bytes, peak.reserved_bytes))
+        rows.append([str(step + 1), *sizes, peak.phase, format_shape(peak.shape)])
+    title = "Steps:" if len(shown) == len(peaks) else f"Of {len(peaks):,} steps, the first, the last and the largest:"
+    table = table_lines(["Step", "Tensors need", "Reserved", "Peak in", "Input"], rows)
+    return ["", title, *(f"  {line}" for line in table)]
+
+
+def _assumption_lines(assumptions: list[str]) -> list[str]:
+    """What was assumed at several lines is said once, with those lines."""
+    places: dict[str, list[str]] = {}
+    for assumption in assumptions:
+        found = _PLACE.match(assumption)
+        sentence = assumption[found.end() :] if found else assumption
+        places.setdefault(sentence, []).extend(found.groups() if found else ())
+    lines = [f"  - {text} ({'; '.join(where)})" if where else f"  - {text}" for text, where in places.items()]
+    return ["", "Assumptions:", *lines] if lines else []
 
 
 def print_summary(run: Run, as_json: bool, query: str | None = None) -> None:
@@ -87,6 +127,7 @@ def print_summary(run: Run, as_json: bool, query: str | None = None) -> None:
         lines += [
             f"  {format_size(m.at_peak_bytes):>10}  {m.line} ({m.allocations:,} allocations)" for m in matches[:20]
         ]
+    lines += _step_lines(analysed.summary.step_peaks) + _assumption_lines(run.assumptions)
     if failure:
         hint = "For what to change, run 'dashlab advise' on the recording"
         if run.placement.origin == "replayed":

@@ -1,8 +1,9 @@
 """What a run or a replay came to. The fields are keys of the command line's JSON."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from dashlab.records.placement import AllocatorChoice
+from dashlab.records.trace import Shape
 
 
 @dataclass(frozen=True)
@@ -62,3 +63,14 @@ class Holders:
     lines: list[Holder]  # the largest few
     earlier_bytes: int  # with no line, because they were allocated before the recording began
     no_line_bytes: int  # with none for any other reason
+    library_lines: list[Holder] = field(default_factory=list)  # the largest few, in libraries that those lines call
+    modules: list[Holder] = field(default_factory=list)  # the largest few, with repeated layers taken together
+
+
+@dataclass(frozen=True)
+class StepPeak:
+    shape: Shape
+    peak_requested_bytes: int
+    reserved_bytes: int  # the most during the step
+    needs_bytes: int  # the peak of requested bytes, with no request failing
+    phase: str  # in which that peak lies; empty if none was recorded

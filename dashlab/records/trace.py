@@ -17,6 +17,7 @@ Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
 Shape = dict[str, int]
 NO_STEP = -1
+EVALUATION, AFTER_STEPS = "evaluation", "after the last step"  # phases
 
 T = TypeVar("T", bound=Hashable)
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from dashlab.records.trace import Category, Trace
+from dashlab.records.trace import EVALUATION, Category, Trace
 
-_WORK = ("forward", "backward", "optimizer")
+_WORK = ("forward", "backward", "optimizer", EVALUATION)
 
 
 def setup_place(trace: Trace, moment: int) -> str:

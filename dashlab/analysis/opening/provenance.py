@@ -1,7 +1,7 @@
 """What an exported snapshot says of where its figures came from, under a key that other tools ignore."""
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Literal
 
 import msgspec
@@ -28,7 +28,8 @@ class ExportNote:
     device_free_bytes: list[int]
     shapes: list[Shape]
     warnings: list[str]
-    categories: Annotated[str, msgspec.Meta(pattern=r"\A[0-6]*\Z")] = ""  # a digit for each allocation
+    categories: Annotated[str, msgspec.Meta(pattern=r"\A[0-7]*\Z")] = ""  # a digit for each allocation
+    assumptions: list[str] = field(default_factory=list)
 
     @property
     def facts(self) -> DeviceFacts:
@@ -46,6 +47,7 @@ def provenance_of(run: Run) -> Raw:
         device_free_bytes=run.device_free_bytes,
         shapes=run.trace.shapes,
         warnings=run.warnings,
+        assumptions=run.assumptions,
         categories="".join(map(str, run.trace.category[_in_shared_order(run)].tolist())),
     )
     # As text, because the unpickler in PyTorch's viewer knows only the types that torch itself writes.
@@ -81,6 +83,7 @@ def with_provenance(run: Run, provenance: ExportNote) -> Run:
         placement_match=provenance.placement_match,
         device_free_bytes=provenance.device_free_bytes,
         warnings=provenance.warnings,
+        assumptions=provenance.assumptions,
     )
 
 
