@@ -8,7 +8,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
-from dashlab.cli import commands, flags
+from dashlab.cli import commands, flags, scripts
 from dashlab.cli.output import plain
 from dashlab.cli.overwriting import guarding_inputs
 from dashlab.cli.stopping import stopping_cleanly
@@ -25,7 +25,7 @@ from dashlab.jobs.systems import SYSTEMS, is_limited
 from dashlab.records.errors import DashlabError, InputError
 
 # Each has a list of COMMANDS. The help lists them in this order.
-_MODULES = (commands, diagnosis, sizing, strides, fusion, strategies, convolutions, padding, report, lessons)
+_MODULES = (scripts, commands, diagnosis, sizing, strides, fusion, strategies, convolutions, padding, report, lessons)
 
 
 def serve(arguments: Namespace) -> None:

@@ -86,6 +86,7 @@ class Request:
     input_path: str = ""  # the result of the job that this one builds on
     moved_under: str = ""  # a prefix that the user's paths gained on their way here, and that results leave out
     hub_folder: str = ""  # for a sandboxed script: where the server puts the Hugging Face files that it asks for
+    attached: bool = False  # the worker keeps the input and output that it was started with, for a script to use
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,13 @@ _GLANCE_SECONDS = 0.004  # between the first looks at whether it has ended, sinc
 _CHILD_SEARCH_SECONDS = 0.5  # searching reads the whole process table
 
 
-def supervise(worker: Worker, folder: JobFolder, stop: Callable[[], bool], report: Callable[[Progress], None]) -> None:
+def supervise(
+    worker: Worker,
+    folder: JobFolder,
+    stop: Callable[[], bool],
+    report: Callable[[Progress], None],
+    limited: bool = True,
+) -> None:
     """Returns if the worker left a result, and raises with the reason if not."""
     family = janitor.watch(worker.pid)
     gauge, started, doing = _MemoryGauge(family), time.monotonic(), "starting"
@@ -31,14 +37,8 @@ def supervise(worker: Worker, folder: JobFolder, stop: Callable[[], bool], repor
             if progress := folder.read("progress", Progress):
                 report(progress)
                 doing = progress.text[:1].lower() + progress.text[1:]
-            if time.monotonic() - started > limits.JOB_SECONDS.value:
-                raise WorkerError(limits.JOB_SECONDS.refusal(f"The job took too long, and was stopped while {doing}"))
-            if gauge.resident_bytes() > limits.JOB_MEMORY_BYTES.value:
-                raise WorkerError(limits.JOB_MEMORY_BYTES.refusal(f"The job ran out of memory while {doing}"))
-            if (stamp(folder.output) or [0])[0] > limits.JOB_OUTPUT_BYTES.value:
-                raise WorkerError(limits.JOB_OUTPUT_BYTES.refusal(f"The job printed too much while {doing}"))
-            if folder.bytes_used() > 2 * limits.FILE_BYTES.value + limits.JOB_OUTPUT_BYTES.value:
-                raise WorkerError(limits.FILE_BYTES.refusal(f"The job wrote too many large files while {doing}"))
+            if limited:
+                _check_limits(folder, gauge, started, doing)
             _wait_for_exit(worker, started)
             if stop():
                 raise CancelledError("The job was cancelled.")
@@ -54,6 +54,17 @@ def supervise(worker: Worker, folder: JobFolder, stop: Callable[[], bool], repor
         if progress := folder.read("progress", Progress):
             doing = progress.text[:1].lower() + progress.text[1:]
         raise WorkerError(f"The worker {_how_it_ended(status)} while {doing}.{_last_output(folder)}")
+
+
+def _check_limits(folder: JobFolder, gauge: "_MemoryGauge", started: float, doing: str) -> None:
+    if time.monotonic() - started > limits.JOB_SECONDS.value:
+        raise WorkerError(limits.JOB_SECONDS.refusal(f"The job took too long, and was stopped while {doing}"))
+    if gauge.resident_bytes() > limits.JOB_MEMORY_BYTES.value:
+        raise WorkerError(limits.JOB_MEMORY_BYTES.refusal(f"The job ran out of memory while {doing}"))
+    if (stamp(folder.output) or [0])[0] > limits.JOB_OUTPUT_BYTES.value:
+        raise WorkerError(limits.JOB_OUTPUT_BYTES.refusal(f"The job printed too much while {doing}"))
+    if folder.bytes_used() > 2 * limits.FILE_BYTES.value + limits.JOB_OUTPUT_BYTES.value:
+        raise WorkerError(limits.FILE_BYTES.refusal(f"The job wrote too many large files while {doing}"))
 
 
 def _wait_for_exit(worker: Worker, started: float) -> None:

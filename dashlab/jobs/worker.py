@@ -22,7 +22,7 @@ from dashlab.jobs.processes import Family, adopt_orphans
 from dashlab.jobs.scripts.hub_files import ask_server_for_models
 from dashlab.jobs.scripts.placing import place_script
 from dashlab.jobs.sources import SourceWatcher
-from dashlab.jobs.validation import own_model_of
+from dashlab.jobs.validation import own_model_of, writes_real_files
 from dashlab.records.errors import DashlabError
 from dashlab.records.run import Run
 from dashlab.records.specs import FollowUp, RunScript
@@ -41,12 +41,14 @@ def preload() -> None:
 def work(folder: JobFolder) -> NoReturn:
     watcher, status = SourceWatcher(), 0
     try:
-        _redirect_output(folder)
         request = folder.read("request", Request)
         assert request is not None
+        if not request.attached:
+            _redirect_output(folder)
         adopt_orphans()
-        # So that its files, and those of the programs that it starts, are removed however it ends.
-        os.environ["TMPDIR"] = tempfile.tempdir = tempfile.mkdtemp(dir=folder.path)
+        if not (request.attached and writes_real_files(decode_spec(request.spec))):
+            # So that its files, and those of the programs that it starts, are removed however it ends.
+            os.environ["TMPDIR"] = tempfile.tempdir = tempfile.mkdtemp(dir=folder.path)
         _do(request, folder, watcher)
     except DashlabError as error:
         status = 1
@@ -75,7 +77,7 @@ def _do(request: Request, folder: JobFolder, watcher: SourceWatcher) -> None:
     own_model = own_model_of(spec)
     hidden_prefix = request.moved_under
     if isinstance(spec, RunScript):
-        spec, hidden_prefix = place_script(spec, request)
+        spec, hidden_prefix = place_script(replace(spec, job_folder=str(folder.path)), request)
         if request.hub_folder:
             ask_server_for_models(folder, Path(request.hub_folder))
     elif request.moved_under and own_model:

@@ -142,9 +142,10 @@ class RunScript(Task[Run]):
     predict: bool = True
     target: str = DEFAULT_TARGET  # of a prediction
     gpus: int = 1  # of a prediction; with more, the script runs as the first rank of that many
-    device: Literal["auto", "cpu", "cuda"] = "auto"  # whose memory a real run records; "auto" follows the script
+    device: str = "auto"  # of a real run: "cpu", "cuda", "cuda:N", or whichever the script uses
     steps: int = DEFAULT_SCRIPT_STEPS  # after which it is stopped
     environment: dict[str, str] = field(default_factory=dict)  # variables to set, such as PYTORCH_CUDA_ALLOC_CONF
+    job_folder: str = ""  # filled in by the worker, which must still write there when the guard is in force
     entry: str = ""  # if `script` is a zip, the member to run. The worker unpacks it before the engine is called
 
     @property

@@ -264,11 +264,11 @@ class SiteTracker:
     def _enter_module(self, frame: FrameType, event: str, argument: Any) -> Tracer:
         variables = frame.f_locals
         module, caller = variables["self"], self._current
-        if module not in self.module_names:
-            self.name_modules(module)
         if not caller.module:
             self._restart_if_due(is_loop=True)
             self._on_enter(module, (variables["args"], variables["kwargs"]))
+        if module not in self.module_names:
+            self.name_modules(module)
         key = (caller, self.module_names[module])
         if (site := self._children.get(key)) is None:
             site = self._children[key] = self._add_site(caller.stack, key[1], is_module_call=True)

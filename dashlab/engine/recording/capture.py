@@ -35,7 +35,7 @@ class Capture:
         self.warnings: list[str] = []  # saved with the run
         self.calls_open_steps = False
         self._supervisor, self._warn = supervisor, warn
-        self._recorder: Recorder | None = None
+        self.recorder: Recorder | None = None
         self._history: CudaHistory | None = None
         self._gpu: int | None = None  # the one that was asked for
         self._traits = ["recorded loop"]
@@ -49,10 +49,15 @@ class Capture:
 
     @property
     def events(self) -> int:
-        return self._recorder.ledger.events if self._recorder else 0
+        return self.recorder.ledger.events if self.recorder else 0
 
     def start(self, device: str | torch.device | None) -> bool:
         """False if nothing can be recorded."""
+        self.start_history(device)
+        self.start_recorder()
+        return bool(self.recorder or self._history)
+
+    def start_history(self, device: str | torch.device | None) -> None:
         self._traits.append(HOST_ONLY)
         with self._or_warn("Only the host's memory is recorded."):
             if self._wants_cuda(device):
@@ -60,49 +65,50 @@ class Capture:
                 history.start()
                 self._history = history
             self._traits.pop()
+
+    def start_recorder(self) -> None:
         with self._or_warn(
             "Allocations are recorded without their labels." if self._history else "Nothing is recorded."
         ):
             recorder = Recorder(cuda=False, supervisor=self._supervisor)
             recorder.start()
-            self._recorder = recorder
-        return bool(self._recorder or self._history)
+            self.recorder = recorder
 
     def step(self, sizes: dict[str, Any], caller: FrameType) -> None:
         self._labels.append(self._label(sizes))
-        if self._recorder:
-            self._loop_is_in_block = self._recorder.began_under(caller)
-            self._recorder.boundary()
+        if self.recorder:
+            self._loop_is_in_block = self.recorder.began_under(caller)
+            self.recorder.boundary()
 
     def pause(self) -> bool:
         """False if it cannot be resumed."""
-        return self._recorder.pause() if self._recorder else True
+        return self.recorder.pause() if self.recorder else True
 
     def resume(self) -> None:
-        if self._recorder:
-            self._recorder.resume()
+        if self.recorder:
+            self.recorder.resume()
 
     def abandon(self) -> None:
-        if self._recorder:
-            self._recorder.detach()
+        if self.recorder:
+            self.recorder.detach()
 
     @collector_held()
     def stop(self, error: BaseException | None) -> None:
         self._stopped, self._ran_out_of_memory = True, _is_out_of_memory(error)
         if error:
             self.warnings.append(f"The recorded code raised {type(error).__name__}: {_text_of(error)}")
-        if self._recorder:
+        if self.recorder:
             with self._or_warn("The last moments of the recording are missing."):
-                self._recorder.stop_watching()
+                self.recorder.stop_watching()
         if history := self._history:
             with self._or_warn("The GPU's history could not be read."):
                 try:
                     history.read()
                 finally:
                     history.stop()
-        if self._recorder:
+        if self.recorder:
             with self._or_warn("What only the garbage collector frees may be taken for a leak."):
-                self._recorder.find_garbage(after_loop=not self._loop_is_in_block)
+                self.recorder.find_garbage(after_loop=not self._loop_is_in_block)
 
     def runs(self, path: Path, rank: Rank | None, remark: str) -> Iterator[tuple[Path, Run]]:
         """The run for `path`, and then one for each further GPU that must not be left out."""
@@ -116,10 +122,10 @@ class Capture:
                 run = self._gpu_run(own_path.name, traits, gpu)
                 others = [self._about_other_gpu(other, paths.get(other)) for other in used if other != gpu]
                 yield own_path, self._with_warnings(run, remark, *others)
-            if self._recorder and not gpus:
+            if self.recorder and not gpus:
                 if self.events > limits.EVENTS.value:
                     self.report(limits.EVENTS.refusal(STOPPED))
-                run = self._recorder.cpu_run(path.name, traits, *self._find_steps(self._recorder), limits.EVENTS.value)
+                run = self.recorder.cpu_run(path.name, traits, *self._find_steps(self.recorder), limits.EVENTS.value)
                 yield path, self._with_warnings(run, remark)
             elif not gpus:
                 self._warn("Nothing was saved, because no GPU was used and the host's memory was not recorded.")
@@ -192,9 +198,9 @@ class Capture:
                 limit.refusal("An earlier peak is not shown, since the GPU's history keeps only its latest entries")
             )
         # A history that has wrapped is joined from its end, which a profiler that is still running has not reached.
-        if self._recorder and not (wrapped and self._recorder.is_running):
+        if self.recorder and not (wrapped and self.recorder.is_running):
             with self._or_warn("Allocations are saved without their labels."):
-                run = self._recorder.label(run, *self._find_steps(self._recorder), wrapped)
+                run = self.recorder.label(run, *self._find_steps(self.recorder), wrapped)
         return run
 
     def _find_steps(self, recorder: Recorder) -> tuple[Ints, list[Shape]]:

@@ -57,6 +57,7 @@ class Ledger:
         self._tensors: _Numbering[TensorInfo | None] = _Numbering(None)
         self._sites, self._current_site = sites, sites[0]
         self._current_phase = OTHER
+        self._in_closure = False
         self._live: dict[int, int] = {}
         self._adopted: set[int] = set()
         self._settled: set[int] = set()  # live rows whose tensor was seen as its user sees it
@@ -236,11 +237,12 @@ class Ledger:
 
     def _phase_in(self, scope: Scope) -> int:
         if scope.backward_node:
-            self._current_phase = OTHER
+            self._current_phase, self._in_closure = OTHER, False
             self.model_chunks.add(self.current_chunk)
             return BACKWARD
-        # An optimizer with a closure calls the model from inside its step.
-        return OPTIMIZER if scope.in_optimizer and not self._current_site.module else self._current_phase
+        # An optimizer with a closure calls the model from inside its step, and the loss is computed there too.
+        self._in_closure = scope.in_optimizer and (self._in_closure or bool(self._current_site.module))
+        return OPTIMIZER if scope.in_optimizer and not self._in_closure else self._current_phase
 
     def _on_optimizer_done(self) -> None:
         for row in self._made_by_optimizer:

@@ -53,7 +53,7 @@ class Recording:
 
     def __enter__(self) -> "Recording":
         if Recording.running:
-            _warn(f"{self._path.name} is not recorded, because another recording is running.")
+            warn(f"{self._path.name} is not recorded, because another recording is running.")
         else:
             self._watch_signals()
             self._attempt(self._start)
@@ -99,9 +99,9 @@ class Recording:
         try:
             check_writable(path_of_rank(self._path, self._rank))
         except (InputError, OSError) as error:
-            _warn(f"{error} If that stays so, the recording will be saved among the temporary files.")
+            warn(f"{error} If that stays so, the recording will be saved among the temporary files.")
         for problem in limits.bad_values():
-            _warn(f"{problem} The recording uses the default.")
+            warn(f"{problem} The recording uses the default.")
         self._most_steps = limits.STEPS.value
         supervisor = Supervisor(
             restart=partial(self._attempt, self._restart),
@@ -110,15 +110,18 @@ class Recording:
             on_other_profiler=partial(self._stop_for, "another profiler started, and torch runs only one at a time"),
             on_new_signal_handler=self._signals.wrap_new_handlers,
         )
-        capture = Capture(supervisor, _warn)
+        capture = self._new_capture(supervisor)
         if capture.start(self._device):
             self._capture, Recording.running = capture, self
+
+    def _new_capture(self, supervisor: Supervisor) -> Capture:
+        return Capture(supervisor, warn)
 
     def _watch_signals(self) -> None:
         try:
             self._signals.start()
         except (OSError, RuntimeError, ValueError) as error:
-            _warn(f"A signal that ends this process may lose the recording. {describe(error)}")
+            warn(f"A signal that ends this process may lose the recording. {describe(error)}")
 
     def _stop_for(self, reason: str) -> None:
         self._attempt(partial(self._stop_early, f"{STOPPED}, because {reason}."))
@@ -128,7 +131,7 @@ class Recording:
             self._capture.report(warning)
             self._finish()
         else:
-            _warn(warning)
+            warn(warning)
 
     def _finish(self, error: BaseException | None = None) -> None:
         if capture := self._capture:
@@ -142,9 +145,9 @@ class Recording:
             rank = self._rank if self._rank and self._rank.processes else find_rank() or self._rank
             for path, run in capture.runs(path_of_rank(self._path, rank), rank, remark):
                 if problem := save_somewhere(run, path):
-                    _warn(problem)
+                    warn(problem)
         except Exception as error:
-            _warn(f"The recording was not saved. {describe(error)}")
+            warn(f"The recording was not saved. {describe(error)}")
 
     # While it runs
 
@@ -203,7 +206,7 @@ class _Step:
         pass
 
 
-def _warn(text: str) -> None:
+def warn(text: str) -> None:
     """Passes by the filters of warnings, which can hide one or turn it into an error."""
     with suppress(ValueError):  # standard error is closed
         warnings.showwarning(UserWarning(text), UserWarning, "dashlab.record", 0, line="")

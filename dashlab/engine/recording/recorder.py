@@ -30,7 +30,7 @@ from dashlab.records.errors import InputError
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.plurals import count_of
 from dashlab.records.run import Resident, Run, Source
-from dashlab.records.trace import Interned, Ints, Shape
+from dashlab.records.trace import Category, Interned, Ints, Shape
 
 # Restarting the profiler takes about a millisecond, which is longer than a small model's whole step.
 SHORTEST_WINDOW_S = 0.02
@@ -60,6 +60,7 @@ class Recorder:
         self.is_running = False  # whether a window of the profiler is open
         self.input_shapes: dict[int, Shape] = {}  # by chunk: of the first tensor passed to a model
         self.input_shapes_vary = False  # within a chunk
+        self.on_model_call: list[Callable[[nn.Module, Any], None]] = []  # of an outermost module, with its arguments
         self._chunk = 0
         self._notes: dict[int, Callable[[], None]] = {}
         self._note_numbers = count(-1, -1)
@@ -154,6 +155,10 @@ class Recorder:
     def note_model(self, model: nn.Module) -> None:
         self._tracker.name_modules(model)
         self._note_storages(weights_of(model, self._tracker.module_names))
+
+    def label_tensors(self, tensors: Iterable[torch.Tensor], category: Category) -> None:
+        if found := [Found(tensor, category) for tensor in tensors]:
+            self._note_storages(found)
 
     def result(self, name: str, traits: list[str], device: str, step_of_chunk: Ints, shapes: list[Shape]) -> Run:
         if not self._history:
@@ -264,6 +269,8 @@ class Recorder:
         self.ledger.learn(self._identify([*weights, *labelled, *map(Found, tensors)], adopt=True), initial=True)
 
     def _on_model_call(self, model: nn.Module, arguments: Any) -> None:
+        for callback in self.on_model_call:
+            callback(model, arguments)
         tensors = list(tensors_in(arguments))
         if tensors and not tensors[0].is_nested:
             sizes = {f"shape[{i}]": size for i, size in enumerate(tensors[0].shape) if isinstance(size, int)}

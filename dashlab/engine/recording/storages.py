@@ -1,6 +1,7 @@
 """Finds the storages behind Python objects, and says what each is for."""
 
 import gc
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -10,6 +11,8 @@ from torch import Tensor, nn
 from dashlab.engine.recording.ledger import Known
 from dashlab.engine.recording.profiler import dtype_name
 from dashlab.records.trace import Category, TensorInfo
+
+_CACHE_BUFFER = re.compile(r"_?((k|v|kv|key|value)_cache|cache_(k|v|kv))")
 
 
 class Found(NamedTuple):
@@ -28,8 +31,9 @@ def tensors_in(value: Any) -> Iterator[Tensor]:
 
 def weights_of(root: nn.Module, names: Mapping[nn.Module, str]) -> Iterator[Found]:
     for module in root.modules():
-        for tensor in (*module.parameters(recurse=False), *module.buffers(recurse=False)):
-            yield Found(tensor, Category.WEIGHTS, names.get(module, ""))
+        for name, tensor in (*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)):
+            category = Category.KV_CACHE if _CACHE_BUFFER.fullmatch(name) else Category.WEIGHTS
+            yield Found(tensor, category, names.get(module, ""))
 
 
 def existing_objects() -> tuple[list[Tensor], list[nn.Module], list[Found]]:

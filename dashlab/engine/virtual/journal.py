@@ -74,7 +74,7 @@ class Journal:
     def allocate(self, backing: Backing, layout: Layout | None = None, size: int | None = None) -> None:
         size = backing.nbytes if size is None else size
         backing.on_death = self.free
-        if not size:
+        if not (size and self._is_open):
             return
         if self.on_first_allocation:
             self.on_first_allocation()
@@ -139,7 +139,7 @@ class Journal:
         self._read_events()
 
     def close(self) -> None:
-        """What is freed from now on outlives the run."""
+        """What is freed from now on outlives the run, and what is allocated is no part of it."""
         self._is_open = False
 
     def requests(self, start: int) -> list[list[int]]:

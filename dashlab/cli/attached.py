@@ -1,0 +1,70 @@
+"""Runs a script's job with the command's own input and output. Its result is never cached."""
+
+import os
+import shutil
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from dashlab.cli.overwriting import check_not_output
+from dashlab.formats.run_reader import load_run
+from dashlab.jobs import janitor
+from dashlab.jobs.folder import JobFolder, Request, Sources, encode_spec
+from dashlab.jobs.launch import Worker
+from dashlab.jobs.processes import start_python
+from dashlab.jobs.supervise import supervise
+from dashlab.jobs.systems import check_runs_own_models
+from dashlab.jobs.validation import files_of, validate
+from dashlab.records.errors import DashlabError
+from dashlab.records.run import Run
+from dashlab.records.specs import RunScript
+
+_STANDARD_ERROR = 2
+
+
+def finish_attached(spec: RunScript, keep_stdout_clear: bool) -> tuple[Run, bool]:
+    """The run, and whether the user interrupted it."""
+    check_runs_own_models()
+    validate(spec)
+    check_not_output(files_of(spec))
+    folder = JobFolder.new()
+    interruptions: list[int] = []
+    try:
+        folder.write("request", Request(encode_spec(spec), attached=True))
+        # Standard output is also taken when the run is saved to it.
+        stdout = _STANDARD_ERROR if keep_stdout_clear or sys.stdout is sys.stderr else None
+        process = start_python("dashlab.jobs.worker", str(folder.path), settings={}, stdout=stdout)
+        with _interrupting(process.pid, interruptions):
+            # A real run is the user's own job, which no limit of ours may end.
+            worker = Worker(process.pid, process.poll)
+            supervise(worker, folder, lambda: len(interruptions) > 1, lambda _: None, limited=spec.predict)
+        check_not_output(folder.read("sources", Sources) or {})
+        return load_run(folder.result, "The script's result"), bool(interruptions)
+    except DashlabError:
+        if interruptions:
+            raise KeyboardInterrupt from None
+        raise
+    finally:
+        shutil.rmtree(folder.path, ignore_errors=True)
+
+
+@contextmanager
+def _interrupting(worker: int, received: list[int]) -> Iterator[None]:
+    """The first Ctrl-C or `kill` stops the script, so that the steps so far are kept. A second ends the worker."""
+
+    def pass_on(number: int, _: object) -> None:
+        received.append(number)
+        with suppress(ProcessLookupError):
+            os.kill(worker, signal.SIGINT)
+
+    numbers = [n for n in (signal.SIGINT, *janitor.STOP_SIGNALS) if signal.getsignal(n) != signal.SIG_IGN]
+    if threading.current_thread() is not threading.main_thread():  # no other may handle signals
+        numbers = []
+    displaced = {number: signal.signal(number, pass_on) for number in dict.fromkeys(numbers)}
+    try:
+        yield
+    finally:
+        for number, handler in displaced.items():
+            signal.signal(number, handler)

@@ -1,0 +1,56 @@
+"""Says how a script failed, at the user's own line."""
+
+import sys
+import traceback
+from pathlib import Path
+from types import TracebackType
+
+from dashlab.analysis.owners import is_library_file
+from dashlab.records.errors import DashlabError
+from dashlab.records.specs import RunScript
+
+_ENGINE = str(Path(__file__).parents[1])
+_NO_CUDA = ("not compiled with CUDA", "no NVIDIA driver", "No CUDA GPUs are available")
+
+
+def print_as_python_would(error: BaseException) -> None:
+    if isinstance(error, SystemExit):
+        if not isinstance(error.code, int):
+            print(error.code, file=sys.stderr)
+        return
+    entry: TracebackType | None = error.__traceback__
+    while entry and entry.tb_frame.f_code.co_filename.startswith(_ENGINE):
+        entry = entry.tb_next
+    traceback.print_exception(type(error), error, entry)
+
+
+def failure_sentence(error: BaseException, spec: RunScript) -> str:
+    place = _users_line(error) or spec.name
+    if isinstance(error, SystemExit):
+        if isinstance(error.code, int):
+            return f"{place} exited with status {error.code}."
+        return _ended(f"{place} exited: {str(error.code).removeprefix(f'{sys.executable}: ')[:1000]}")
+    if isinstance(error, SyntaxError) and error.filename and error.lineno:
+        return _ended(f"{Path(error.filename).name}, line {error.lineno}, failed. SyntaxError: {error.msg}")
+    if isinstance(error, DashlabError):
+        cause = str(error)
+    else:
+        cause = "".join(traceback.format_exception_only(error)).strip()[:1000]
+    sentence = _ended(f"{place} failed. {cause}")
+    if isinstance(error, ModuleNotFoundError):
+        return f"{sentence} The script runs in dashlab's environment, so its packages must be installed there."
+    if not spec.predict and any(sign in cause for sign in _NO_CUDA):
+        return f"{sentence} It asks for a GPU, and torch finds none. 'dashlab predict' needs none."
+    return sentence
+
+
+def _ended(text: str) -> str:
+    return text if text.endswith((".", "?", "!")) else f"{text}."
+
+
+def _users_line(error: BaseException) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [f for f in frames if not (is_library_file(f.filename) or f.filename.startswith(("<", _ENGINE)))]
+    if not own:
+        return ""
+    return f"{Path(own[-1].filename).name}, line {own[-1].lineno} ({(own[-1].line or '')[:200]}),"

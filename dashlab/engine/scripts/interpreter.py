@@ -1,0 +1,88 @@
+"""Runs a script as `python` would. It takes over the process, so only a worker may call it."""
+
+import atexit
+import builtins
+import gc
+import io
+import os
+import pkgutil
+import runpy
+import sys
+import threading
+from contextlib import suppress
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+from types import ModuleType
+
+from dashlab.records.errors import InputError
+from dashlab.records.specs import RunScript
+
+
+def enter_surroundings(spec: RunScript) -> None:
+    """Sets the working folder and the environment, which the guard and the virtual GPU read when they start."""
+    try:
+        os.chdir(spec.working_folder)
+    except OSError as error:
+        raise InputError(f"Cannot work in {spec.working_folder}: {error.strerror}.") from error
+    os.environ.update(spec.environment)
+
+
+def run_as_main(spec: RunScript) -> BaseException | None:
+    """What the script raised, if it failed. Its variables stay alive, as they are when its last line has run."""
+    main = sys.modules["__main__"] = ModuleType("__main__")
+    vars(main)["__builtins__"] = builtins
+    process = os.getpid()
+    error = None
+    try:
+        _execute(spec, main)
+        _wait_for_threads()
+    except BaseException as raised:
+        is_success = isinstance(raised, SystemExit) and raised.code in (None, 0)
+        error = None if is_success else raised
+    if os.getpid() != process:  # the script forked, and the child must not write the job's result
+        flush_open_files()
+        code = error.code if isinstance(error, SystemExit) else None
+        os._exit(code if isinstance(code, int) else int(error is not None))
+    return error
+
+
+def _execute(spec: RunScript, main: ModuleType) -> None:
+    # What `python` itself calls. runpy's public functions put the earlier `__main__` back when the code returns.
+    run_module = runpy._run_module_as_main  # type: ignore[attr-defined]
+    if spec.is_module:
+        sys.argv = ["-m", *spec.arguments]
+        sys.path.insert(0, str(Path.cwd()))
+        run_module(spec.script)
+        return
+    path = Path(spec.script)
+    named = path.relative_to(spec.working_folder) if path.is_relative_to(spec.working_folder) else path
+    sys.argv = [str(named), *spec.arguments]
+    if pkgutil.get_importer(spec.script):  # a folder or a zip, with a __main__.py
+        sys.path.insert(0, spec.script)
+        run_module("__main__", alter_argv=False)
+        return
+    sys.path.insert(0, str(path.resolve().parent))
+    vars(main).update(__file__=spec.script, __cached__=None, __loader__=SourceFileLoader("__main__", spec.script))
+    exec(compile(path.read_bytes(), spec.script, "exec", dont_inherit=True), vars(main))
+
+
+def _wait_for_threads() -> None:
+    """Idle workers of a pool are told to end first, as when Python exits."""
+    for end_pools in reversed(threading._threading_atexits):  # type: ignore[attr-defined]
+        end_pools()
+    for thread in threading.enumerate():
+        if not thread.daemon and thread is not threading.current_thread():
+            thread.join()
+
+
+def tidy_up() -> None:
+    """Does for the script what Python's exit would, since a worker ends without one."""
+    atexit._run_exitfuncs()
+    flush_open_files()
+
+
+def flush_open_files() -> None:
+    buffered = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
+    for file in [sys.stdout, sys.stderr, *(found for found in gc.get_objects() if type(found) in buffered)]:
+        with suppress(OSError, ValueError, AttributeError):  # closed, or replaced by the script
+            file.flush()

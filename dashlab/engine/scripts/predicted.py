@@ -1,0 +1,50 @@
+"""`dashlab predict`: a script on the virtual GPU, under the guard."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from torch import Tensor, nn
+
+from dashlab.engine.recording.storages import weights_of
+from dashlab.engine.scripts.guard import guarded
+from dashlab.engine.scripts.interpreter import tidy_up
+from dashlab.engine.scripts.labels import chunks_as_steps
+from dashlab.engine.scripts.session import ScriptSession
+from dashlab.engine.virtual.gpu import VirtualGpu
+from dashlab.records.cards import card_name
+from dashlab.records.run import Run
+from dashlab.records.specs import RunScript
+from dashlab.records.tasks import ReportProgress
+from dashlab.records.trace import Category
+
+
+def predict_script(spec: RunScript, progress: ReportProgress) -> Run:
+    target = card_name(spec.target)
+    writable = [Path(spec.job_folder)] if spec.job_folder else []
+    with guarded(writable, permanent=True) as guard, VirtualGpu(target, spec.gpus) as gpu:
+        session = ScriptSession(spec, _VirtualTape(gpu), progress)
+        gpu.journal.on_model_call.append(session.watcher.on_model_call)
+        session.run(end_recording=gpu.journal.close)
+        tidy_up()
+    session.check_that_it_ran()
+    progress(1, "Placing the allocations")
+    traits = [target if spec.gpus == 1 else f"first of {spec.gpus} × {target}"]
+    run = gpu.result(spec.name, traits, *chunks_as_steps(session.chunks))
+    return session.finished_run(replace(run, assumptions=run.assumptions + guard.notes()))
+
+
+class _VirtualTape:
+    def __init__(self, gpu: VirtualGpu) -> None:
+        self._gpu = gpu
+
+    def end_chunk(self) -> None:
+        self._gpu.journal.end_chunk()
+
+    def label(self, tensors: Iterable[Tensor], category: Category) -> None:
+        self._gpu.journal.label(tensors, category)
+
+    def note_model(self, model: nn.Module) -> None:
+        self._gpu.modules.note(model)
+        caches = [found.tensor for found in weights_of(model, {}) if found.category == Category.KV_CACHE]
+        self.label(caches, Category.KV_CACHE)

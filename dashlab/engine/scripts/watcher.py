@@ -1,0 +1,223 @@
+"""Watches a running script for calls of its model, backward passes and updates, and decides when it has run enough."""
+
+import functools
+import math
+import os
+import sys
+import time
+import traceback
+import weakref
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, NoReturn, Protocol
+from unittest.mock import patch
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+from dashlab.engine.recording.storages import existing_objects
+from dashlab.engine.scripts import calls
+from dashlab.engine.scripts.calls import Standing
+from dashlab.engine.scripts.steps import StepLog
+from dashlab.records.plurals import count_of
+from dashlab.records.tasks import ReportProgress
+from dashlab.records.trace import Category
+
+MOST_CALLS_WITHOUT_UPDATE = 1000
+_MOST_SEARCHES = 8  # for models among Python's objects, each of which takes a tenth of a second
+_OPTIMIZER_STEP = Optimizer.profile_hook_step(print).__code__
+_BY_HAND = "updates by hand"
+
+
+class Tape(Protocol):
+    """What records the allocations."""
+
+    def end_chunk(self) -> None: ...
+    def label(self, tensors: Iterable[Tensor], category: Category) -> None: ...
+    def note_model(self, model: nn.Module) -> None: ...
+
+
+class StepWatcher:
+    """`stop` is called with the reason, as a clause, where the script should end."""
+
+    def __init__(
+        self,
+        tape: Tape,
+        most_steps: int,
+        stop: Callable[[str], NoReturn],
+        progress: ReportProgress,
+        most_seconds: float = math.inf,
+    ) -> None:
+        self.log = StepLog()
+        self.is_watching = True
+        self.real_updates = self.skipped_updates = 0
+        self._tape, self._most_steps, self._stop, self._progress = tape, most_steps, stop, progress
+        self._deadline = time.monotonic() + most_seconds
+        self._process = os.getpid()
+        self._optimizers: weakref.WeakSet[Optimizer] = weakref.WeakSet()
+        self._owners: weakref.WeakKeyDictionary[nn.Module, weakref.ref[nn.Module]] = weakref.WeakKeyDictionary()
+        self._key_of = _Keys()
+        self._searches = 0
+        self._code_trains: bool | None = None
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """Calls of modules are not hooked here, since a hook changes the path that they take. See `on_model_call`."""
+        with ExitStack() as hooks:
+            hooks.enter_context(register_optimizer_step_post_hook(torch.compiler.disable(self._after_step)))
+            for owner, name, around in (
+                (Optimizer, "add_param_group", self._add_param_group),
+                (torch.autograd, "backward", self._backward),
+                (torch.amp.GradScaler, "step", self._scaler_step),
+            ):
+                hooks.enter_context(patch.object(owner, name, _wrapped(getattr(owner, name), around)))
+            yield
+
+    @property
+    def expects_training(self) -> bool:
+        if self._code_trains is None and not self._optimizers:
+            self._code_trains = calls.running_code_trains()
+        return bool(self._optimizers or self._code_trains)
+
+    def on_model_call(self, module: nn.Module, arguments: calls.Arguments) -> None:
+        """The tape calls this for each outermost module."""
+        if self._is_elsewhere() or _in_backward() or not calls.is_model(module):
+            return
+        standing = calls.standing_of_the_call()
+        if standing in (Standing.ALONE, Standing.FIRST_PART):
+            if module not in self._owners and self._searches < _MOST_SEARCHES:
+                self._note_models()
+            owner = self._owners[module]() if standing is Standing.FIRST_PART and module in self._owners else None
+            self._begin_call(module if owner is None else owner, arguments)
+        self._tape.label(calls.cached_tensors(module, arguments), Category.KV_CACHE)
+
+    def finish(self) -> None:
+        self._note_models()
+        self.is_watching = False
+
+    def _begin_call(self, model: nn.Module, arguments: calls.Arguments) -> None:
+        key, with_grad = self._key_of(model), torch.is_grad_enabled()
+        self._stop_if_enough(key, with_grad)
+        self._tape.end_chunk()
+        self.log.add_call(key, calls.input_shape(arguments), with_grad, model.training)
+        if 1 in (len(self.log.inference.rounds[-1]), len(self.log.since_update)):  # not another model's output
+            self._tape.label(calls.fresh_inputs(arguments), Category.INPUTS)
+        self._report()
+
+    def _note_models(self) -> None:
+        """Finds the models whose submodules are called directly, and those that are never called, as an EMA copy."""
+        self._searches += 1
+        for model in existing_objects()[1]:
+            self._tape.note_model(model)
+            self._owners.update(dict.fromkeys(model.modules(), weakref.ref(model)))
+
+    # Hooks
+
+    def _is_elsewhere(self) -> bool:
+        """After the end, in a DataLoader's worker, or in code that the compiler is tracing."""
+        return (
+            not self.is_watching or os.getpid() != self._process or torch._guards.TracingContext.try_get() is not None
+        )
+
+    def _add_param_group(self, original: Callable[..., Any], optimizer: Optimizer, *rest: Any, **options: Any) -> Any:
+        self._optimizers.add(optimizer)
+        return original(optimizer, *rest, **options)
+
+    def _backward(self, original: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        if self._is_elsewhere() or _in_backward():
+            return original(*arguments, **options)
+        if self._has_trained_enough():
+            self._stop(self._after_steps())
+        self.log.add_backward()
+        original(*arguments, **options)
+        if not self._optimizers:
+            self._end_update(_BY_HAND)
+        return None
+
+    def _scaler_step(
+        self, original: Callable[..., Any], scaler: Any, optimizer: Any, *rest: Any, **options: Any
+    ) -> Any:
+        """After an overflow it skips the optimizer, and that is still a step of the loop."""
+        before = self.real_updates
+        result = original(scaler, optimizer, *rest, **options)
+        if self.real_updates == before and not self._is_elsewhere():
+            self.skipped_updates += 1
+            self._end_update(self._key_of(optimizer))
+        return result
+
+    def _after_step(self, optimizer: Optimizer, *_: Any) -> None:
+        nested = sum(frame.f_code is _OPTIMIZER_STEP for frame, _ in traceback.walk_stack(sys._getframe()))
+        if nested <= 1 and not self._is_elsewhere():  # a wrapper's own step comes next
+            self.real_updates += 1
+            self._end_update(self._key_of(optimizer))
+
+    def _end_update(self, key: Hashable) -> None:
+        self._tape.end_chunk()
+        self.log.add_update(key)
+        self._report()
+        if self.log.steps > self._most_steps and not _in_backward():  # nothing announced this step
+            self._stop(self._after_steps())
+
+    # Stopping
+
+    def _stop_if_enough(self, key: Hashable, with_grad: bool) -> None:
+        """The script is stopped only when it begins one step too many, so one that ends there ends by itself."""
+        log, waiting = self.log, len(self.log.since_update)
+        # An evaluation after the last step is run too, for as many calls as there were steps.
+        if self._has_trained_enough() and ((with_grad and key in log.trained) or waiting >= self._most_steps):
+            self._stop(self._after_steps())
+        is_one_too_many = not log.training.rounds and log.steps >= self._most_steps and log.inference.would_begin(key)
+        if is_one_too_many and not self.expects_training:
+            self._stop(self._after_steps())
+        if waiting >= MOST_CALLS_WITHOUT_UPDATE and (log.training.rounds or log.steps >= self._most_steps):
+            self._stop(f"after {waiting:,} calls of the model with no step of an optimizer")
+        if log.steps and time.monotonic() > self._deadline:
+            self._stop(f"after {count_of(log.steps, 'step')}, to stay within DASHLAB_MAX_JOB_SECONDS")
+
+    def _has_trained_enough(self) -> bool:
+        """The last step is whole once every optimizer has had its turn, or as many as in the step before."""
+        rounds = self.log.training.rounds
+        if len(rounds) < self._most_steps:
+            return False
+        return len(rounds[-1]) >= (len(rounds[-2]) if len(rounds) > 1 else len(self._optimizers))
+
+    def _after_steps(self) -> str:
+        return f"after {count_of(self._most_steps, 'step')}"
+
+    def _report(self) -> None:
+        step = min(self.log.steps + bool(self.log.training.rounds), self._most_steps)
+        self._progress((step - 1) / self._most_steps, f"Running step {step} of at most {self._most_steps}")
+
+
+def _wrapped(original: Callable[..., Any], around: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def wrapper(*arguments: Any, **options: Any) -> Any:
+        return around(original, *arguments, **options)
+
+    disabled: Callable[..., Any] = torch.compiler.disable(wrapper, recursive=False)
+    return disabled
+
+
+def _in_backward() -> bool:
+    return bool(torch._C._current_graph_task_id() != -1)
+
+
+class _Keys:
+    """Names for models and optimizers. One that is made anew for each step takes the name of the one that died."""
+
+    def __init__(self) -> None:
+        self._holders: defaultdict[type, list[weakref.ref[object]]] = defaultdict(list)
+
+    def __call__(self, value: object) -> Hashable:
+        holders = self._holders[type(value)]
+        vacant = len(holders)
+        for place, holder in enumerate(holders):
+            if holder() is value:
+                return type(value), place
+            if holder() is None:
+                vacant = min(vacant, place)
+        holders[vacant : vacant + 1] = [weakref.ref(value)]
+        return type(value), vacant
