@@ -97,7 +97,7 @@ class Model:
         return {name: given.get(name, str(default)) for name, default in self.dimensions.items()}
 
     def check_ranges(self, shape: Shape) -> None:
-        """Fake tensors would pass an index past the end of a table of positions."""
+        """A prediction could pass an index past the end of a table of positions."""
         for name, (low, high) in self.ranges.items():
             if shape[name] < low or (high is not None and shape[name] > high):
                 allowed = f"from {low} up" if high is None else f"from {low} to {high}"

@@ -16,9 +16,9 @@ import torch
 from torch import Tensor, nn
 from torch._subclasses.fake_tensor import FakeTensor
 
+from dashlab.engine.models.cuda_is_cpu import CudaIsCpu, is_cuda_device, on_cpu
 from dashlab.engine.models.imports import is_users_file
 from dashlab.engine.recording.storages import tensors_in
-from dashlab.engine.running.weightless import CudaIsCpu, is_cuda_device, on_cpu
 from dashlab.records.cards import CARDS
 
 _MENTION = re.compile(r"cuda|accelerator|pin_memory|\b(gpu|rank|local_rank)(_ids?)?\b|(device[=(]|\.to\()\d", re.I)
@@ -62,17 +62,19 @@ class CudaRedirect:
     def while_building(self) -> AbstractContextManager[None]:
         return self._active(self._sent if self._predicts else CudaIsCpu(), in_step=False)
 
-    def other_tensors(self, root: nn.Module) -> list[Tensor]:
-        """Those on the GPU that are no parameter or buffer: the layers' plain attributes, and their files' globals."""
+    @property
+    def cuda_is_default(self) -> bool:
+        return self._sent.cuda_is_default
+
+    def sent_to_gpu(self, root: nn.Module) -> list[Tensor]:
+        """What the model's files sent there as they were loaded, among their globals and their layers' attributes."""
         kinds = dict.fromkeys(type(layer) for layer in root.modules() if not isinstance(layer, torch.jit.ScriptModule))
         files = [getattr(inspect.unwrap(kind.forward), "__globals__", {}) for kind in kinds]
         scopes = [*map(vars, root.modules()), *files]
         held = [value for scope in scopes for name, value in scope.items() if not name.startswith("__")]
         held += [item for value in held if isinstance(value, list | tuple) for item in value]
         held += [item for value in held if type(value) is dict for item in value.values()]
-        found = {value.untyped_storage(): value for value in held if self._sent.has(value)}
-        weights = {t.untyped_storage() for t in (*root.parameters(), *root.buffers()) if self._sent.has(t)}
-        return [tensor for storage, tensor in found.items() if storage not in weights]
+        return list({value.untyped_storage(): value for value in held if self._sent.has(value)}.values())
 
     @contextmanager
     def _active(self, mode: CudaIsCpu, in_step: bool) -> Iterator[None]:
@@ -274,6 +276,8 @@ def _patched(patches: Patches) -> Iterator[None]:
 
 class _Idle(nullcontext[None]):
     """A stream, an event or a choice of device. The CPU has always finished what it was given."""
+
+    stream_id = 0
 
     def __init__(self, *_: Any, **__: Any) -> None:
         super().__init__()

@@ -15,9 +15,9 @@ from dashlab.engine.models.guessing.attempt import Attempt, Trouble, attempt
 from dashlab.engine.models.guessing.mending import Guess, Mender
 from dashlab.engine.models.guessing.search import Best, InputSearch, last_in_child
 from dashlab.engine.models.imports import is_import_error
-from dashlab.engine.prediction.recurrent import WholeSequences
+from dashlab.engine.models.whole_sequences import WholeSequences
 from dashlab.engine.recording.storages import tensors_in
-from dashlab.engine.running.weightless import without_weights
+from dashlab.engine.virtual.dispatch import without_weights
 from dashlab.records.errors import Flag, InputError
 from dashlab.records.messages import Message
 from dashlab.records.models.info import ModelInfo, Setup

@@ -32,6 +32,18 @@ class Exported(nn.Module):
     def train(self, mode: bool = True) -> Self:
         return self
 
+    def _apply(self, fn: Any, recurse: bool = True) -> Self:
+        """Its operators name the device that it was exported on, so they are moved with its weights."""
+        device = torch._C.TensorBase.device.__get__(fn(torch.empty(0)))  # as operators know it
+        for layer in self.graph.modules():
+            for node in getattr(getattr(layer, "graph", None), "nodes", ()):
+                node.args, node.kwargs = torch.fx.node.map_aggregate(
+                    (node.args, node.kwargs), lambda value: device if isinstance(value, torch.device) else value
+                )
+            if isinstance(generated := getattr(layer, "graph_module", None), torch.fx.GraphModule):
+                generated.recompile()
+        return super()._apply(fn, recurse)  # type: ignore[no-any-return]
+
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         return self.graph(*args, **kwargs)
 

@@ -1,1 +1,1 @@
-"""Predicts what a GPU would be asked for, by tracing with tensors that have shapes but no memory."""
+"""Predicts a model's steps, by running them on the virtual GPU."""

@@ -20,7 +20,7 @@ _MOST_SECONDS = 30
 
 
 def check_fits_here(spec: Record) -> None:
-    """In a child process, since fake tensors could stay in the caches of the model's libraries.
+    """In a child process, since hollow tensors could stay in the caches of the model's libraries.
 
     Whatever else goes wrong there is left for the real run to report.
     """

@@ -1,6 +1,5 @@
 """One step of a model, the same whether it is recorded, predicted, inspected or compiled."""
 
-from array import array
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -75,21 +74,30 @@ class Stepper:
         self.make_optimizer()
         return self
 
-    def make_optimizer(self, foreach: bool | None = None) -> None:
+    def make_optimizer(self) -> None:
         parameters = list(self.module.parameters())
         kind = _OPTIMIZERS.get(self.spec.optimizer) if self.spec.train and parameters else None
-        self.optimizer = kind(parameters, lr=1e-4, foreach=foreach) if kind else None
+        self.optimizer = kind(parameters, lr=1e-4) if kind else None
 
     def inputs(self, shape: Shape) -> Call:
+        moved: dict[int, Tensor] = {}  # a tensor that is passed twice, as tokens and as labels, is moved once
+
+        def move(tensor: Tensor) -> Tensor:
+            if id(tensor) not in moved:
+                moved[id(tensor)] = self._moved(tensor)
+            return moved[id(tensor)]
+
+        on_host = self.inputs_on_host(shape)
+        args, kwargs = tree_map_only(Tensor, move, tuple(on_host))
+        return Call(args, kwargs)
+
+    def inputs_on_host(self, shape: Shape) -> Call:
         with self._default_dtype(), self.model.stand_in_for_cuda(self.spec.device):
             if isinstance(shape, PaddedShape):
-                # Unlike torch.tensor, this leaves the values known to a prediction, for models that read them.
-                lengths = torch.frombuffer(array("q", shape.lengths), dtype=torch.int64).clone()
-                call = self.model.padded_inputs(shape, self.spec.train, lengths)
+                call = self.model.padded_inputs(shape, self.spec.train, torch.tensor(shape.lengths))
             else:
                 call = self.model.inputs(shape, self.spec.train)
-            args, kwargs = tree_map_only(Tensor, self._moved, tuple(self._forward.addressed(call)))
-            return Call(args, kwargs)
+            return self._forward.addressed(call)
 
     @contextmanager
     def mode(self) -> Iterator[None]:

@@ -17,7 +17,7 @@ _SOLE_TENSOR_COUNT = 2  # the tensor, and the Python object that carries the bac
 
 @kernel("aten::add.Tensor")
 def add(results: Callable[..., Tensor], first: Any, second: Any, **kwargs: Any) -> Tensor:
-    """Autograd sums two gradients in place if nothing else holds the first. Here its storage always seems to be held."""
+    """Autograd sums two gradients in place if nothing else holds the first. Here, something always seems to."""
     node = torch._C._current_autograd_node()
     if node is not None and not kwargs and _is_summed_in_place(first, second, node):
         return first.add_(second)  # type: ignore[no-any-return]

@@ -1,5 +1,6 @@
 """Turns `cuda` into the virtual device wherever a function of torch takes a device."""
 
+import sys
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -8,12 +9,14 @@ import torch
 from torch import Tensor
 from torch.utils._device import DeviceContext, _device_constructors
 
+from dashlab.engine.models.imports import is_users_file
 from dashlab.engine.virtual import current
 from dashlab.engine.virtual.patches import Patches
 from dashlab.engine.virtual.storage import DEVICE
 
 CUDA = torch.device("cuda", 0)
 _Device = torch.device
+_is_users_file = cache(is_users_file)
 _FROM_DATA = ("tensor", "as_tensor", "asarray", "sparse_coo_tensor", "sparse_csr_tensor", "from_dlpack")
 _SEVERAL = "A model that is spread over several GPUs is not covered. What was sent to GPU {} is counted on the first."
 
@@ -61,10 +64,19 @@ def _make(factory: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         kwargs["device"] = internal(kwargs["device"])
     if current.in_use is None or torch.compiler.is_compiling():
         return factory(*args, **kwargs)
+    if current.in_use.takes_users_tensors and _is_users_without_device(factory, args, kwargs):
+        kwargs["device"] = DEVICE
     if kwargs.get("pin_memory"):
         kwargs["pin_memory"] = False
     with current.in_use.journal.operator(f"aten::{factory.__name__}"):
         return factory(*args, **kwargs)
+
+
+def _is_users_without_device(factory: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> bool:
+    if kwargs.get("device") is not None or kwargs.get("pin_memory") or factory not in _device_constructors():
+        return False
+    is_number = factory.__name__ in _FROM_DATA and args and isinstance(args[0], int | float)
+    return not is_number and _is_users_file(sys._getframe(3).f_code.co_filename)
 
 
 def _with_default_device(_: Any, mode: DeviceContext, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -100,7 +112,7 @@ class _AsTheRealClass(type):
         return hash(_Device)
 
 
-class device(metaclass=_AsTheRealClass):  # noqa: N801
+class device(metaclass=_AsTheRealClass):
     """Stands in for `torch.device`, which takes a bare number for a device of the machine's real accelerator."""
 
     __module__ = "torch"

@@ -2,7 +2,8 @@
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any
 
@@ -12,7 +13,7 @@ from torch._C import DispatchKey, DispatchKeySet
 from torch.library import Library, fallthrough_kernel
 
 from dashlab.engine.virtual import current
-from dashlab.engine.virtual.host import is_building_a_module, is_large, run_on_host
+from dashlab.engine.virtual.host import is_building_a_module, is_huge, is_large, run_on_host
 from dashlab.engine.virtual.layouts import layouts_of
 from dashlab.engine.virtual.operators import Operator, allocates_nothing, operator_of, overload_named, tensors_among
 from dashlab.engine.virtual.patches import Patches, override
@@ -30,6 +31,8 @@ _for_leftover_threads: list[Library] = []
 
 class Dispatcher:
     def __init__(self, patches: Patches) -> None:
+        self.skips_all_large = False  # on the host, and not only weights
+        self.on_inner_copy: Callable[[Tensor], None] | None = None  # is told of each tensor that a kernel copies
         self._patches = patches
         self._rules: dict[Any, Rule] = {}
         self._libraries: dict[str, Library] = {}
@@ -94,8 +97,11 @@ class Dispatcher:
             args = operator.with_numbers_wrapped(args, tensors)
             if kwargs.get("device") != DEVICE and not any(map(is_on_device, tensors)):
                 with for_real():
-                    return run_on_host(operator, args, kwargs, tensors)
-            with current.gpu().journal.operator(operator.name):
+                    return run_on_host(operator, args, kwargs, tensors, self.skips_all_large)
+            journal = current.gpu().journal
+            if self.on_inner_copy and journal.running.depth and operator.base == "clone":
+                self.on_inner_copy(args[0])
+            with journal.operator(operator.name):
                 return self._run_on_device(operator, args, kwargs)
 
     def _run_on_device(self, operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -115,7 +121,7 @@ class Dispatcher:
         if device is not None and (device == DEVICE or device.type == "cuda"):
             return self._call(operator, args, kwargs | {"device": DEVICE})
         kwargs.pop("pin_memory", None)
-        if _is_a_weight_on_the_host(args[0], kwargs):
+        if _is_left_hollow(args[0], kwargs, self.skips_all_large):
             with for_real(), torch._C.DisableTorchFunction():
                 return hollow(layouts_of(operator, args, kwargs))
         return original.call_boxed(keys, *args, **kwargs)
@@ -131,19 +137,27 @@ class Dispatcher:
             _for_leftover_threads[0].fallback(fallthrough_kernel, KEY_NAME)
 
 
-def _is_a_weight_on_the_host(shape: list[int], kwargs: dict[str, Any]) -> bool:
+@contextmanager
+def without_weights() -> Iterator[None]:
+    """The host's half of the virtual GPU alone: large tensors take no memory, and nothing is computed into them."""
+    with Patches() as patches:
+        dispatcher = Dispatcher(patches)
+        dispatcher.skips_all_large = True
+        dispatcher.start()
+        yield
+
+
+def _is_left_hollow(shape: list[int], kwargs: dict[str, Any], skips_all_large: bool) -> bool:
     device = kwargs.get("device")
     if (device is not None and device.type != "cpu") or not all(type(size) is int for size in shape):
         return False
-    if (
-        not is_large(shape, kwargs.get("dtype") or torch.get_default_dtype())
-        or torch._C._meta_in_tls_dispatch_include()
-    ):
+    dtype = kwargs.get("dtype") or torch.get_default_dtype()
+    if not is_large(shape, dtype) or torch._C._meta_in_tls_dispatch_include():
         return False
     is_caught = torch._C._dispatch_tls_is_dispatch_key_included(KEY) and not (
         torch._C._dispatch_tls_is_dispatch_key_excluded(KEY)
     )
-    return is_caught and is_building_a_module()
+    return is_caught and ((skips_all_large and is_huge(shape, dtype)) or is_building_a_module())
 
 
 @cache

@@ -12,16 +12,22 @@ from dashlab.engine.virtual.layouts import Written, layouts_of
 from dashlab.engine.virtual.operators import Operator
 from dashlab.engine.virtual.storage import Layout, backing_of, hollow, make_hollow
 
+MOST_KEPT_FLOATS = 2**18
+_MOST_KEPT_INTEGERS = 2**23
 _FEWEST_HOLLOW_FLOATS = 2**14
 _FEWEST_HOLLOW_INTEGERS = 2**22  # smaller ones are masks and positions, and larger ones are packed weights
 _FEWEST_SKIPPED_DRAWS = 2**24  # outside a module, as in a large synthetic data set
 _INITIALISERS = ("reset_parameters", "init_weights")
 
 
-def run_on_host(operator: Operator, args: Any, kwargs: dict[str, Any], tensors: list[Tensor]) -> Any:
+def run_on_host(
+    operator: Operator, args: Any, kwargs: dict[str, Any], tensors: list[Tensor], skips_all_large: bool
+) -> Any:
+    """`skips_all_large` leaves hollow whatever follows from any large tensor, and not only from weights."""
     if operator.is_random and operator.ignores_self and operator.written_positions and _is_noise(args[0]):
         make_hollow(args[0])
-    if operator.only_rearranges or not any(map(backing_of, tensors)) or any(tensor.is_meta for tensor in tensors):
+    is_skipped = any(map(backing_of, tensors)) or (skips_all_large and any(is_huge(t.shape, t.dtype) for t in tensors))
+    if operator.only_rearranges or not is_skipped or any(tensor.is_meta for tensor in tensors):
         return operator.overload(*args, **kwargs)
     if operator.reads_a_value or operator.size_needs_values or operator.takes_only_layout:
         return operator.overload(*args, **kwargs)  # on the zeros that untouched pages hold
@@ -30,6 +36,11 @@ def run_on_host(operator: Operator, args: Any, kwargs: dict[str, Any], tensors: 
 
 def is_large(shape: Any, dtype: torch.dtype) -> bool:
     return torch.Size(shape).numel() >= (_FEWEST_HOLLOW_FLOATS if dtype.is_floating_point else _FEWEST_HOLLOW_INTEGERS)
+
+
+def is_huge(shape: Any, dtype: torch.dtype) -> bool:
+    """Too large for the device to keep its values."""
+    return torch.Size(shape).numel() > (MOST_KEPT_FLOATS if dtype.is_floating_point else _MOST_KEPT_INTEGERS)
 
 
 def is_building_a_module() -> bool:

@@ -82,7 +82,7 @@ class Journal:
         running, events = self.running, self._events
         scope = running.scope or self._begin_scope()
         backing.number, backing.maker = next(self._numbers), scope.forward_sequence
-        backing.allocated_bytes = size
+        backing.allocated_bytes, backing.layout = size, layout
         if running.stream:
             self._streams[backing.number] = running.stream
         events.append(Memory(0, backing.number, size, _DEVICE_NAME, scope, 0))
@@ -105,6 +105,12 @@ class Journal:
             self._made_in_backward.discard(backing.number)
             self.live_bytes -= backing.allocated_bytes
         backing.number = backing.allocated_bytes = 0
+
+    def take_over(self, backings: Iterable[Backing]) -> None:
+        """Allocates again what is still live from an earlier journal."""
+        for backing in backings:
+            if backing.on_death != self.free:
+                self.allocate(backing, backing.layout, backing.allocated_bytes)
 
     def empty_cache(self) -> None:
         self._events.append(Memory(0, 0, 0, "", _NO_SCOPE, 0))

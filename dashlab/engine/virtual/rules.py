@@ -15,7 +15,7 @@ COMPOSITES: dict[str, Rule] = {}
 
 
 def kernel(*names: str) -> Callable[[AnyRule], AnyRule]:
-    """A kernel runs below autograd. Its first argument, `results`, allocates the results for the arguments it is given."""
+    """A kernel runs below autograd. Its first argument, `results`, allocates the results of any arguments."""
     return _adding_to(KERNELS, names)
 
 

@@ -56,6 +56,7 @@ class Backing:
         self.is_touched = False
         self.number = 0  # of its allocation on the device, or 0 while it has none
         self.allocated_bytes = 0  # which differs from `nbytes` once the storage has been resized
+        self.layout: Layout | None = None  # of the tensor that it was allocated for
         self.maker = -1  # the backward node that made it, by autograd's number
         self.label: Any = None  # its category and module, which outlast a resize
         self.on_death: Callable[[Backing], None] | None = None

@@ -64,7 +64,7 @@ def _cuda(tensor: Tensor, device: Any = None, non_blocking: bool = False, **kwar
 
 
 def _pin(tensor: Tensor, device: Any = None) -> Tensor:
-    pinned = tensor if tensor.is_pinned() else tensor.clone()
+    pinned = tensor if tensor.is_pinned() or tensor.is_cuda else tensor.clone()
     pinned.untyped_storage().is_virtually_pinned = True  # type: ignore[attr-defined]
     return pinned
 
@@ -74,6 +74,7 @@ def _tolist(tolist: Callable[[Tensor], Any], tensor: Tensor) -> Any:
 
 
 def _numpy(numpy: Callable[..., Any], tensor: Tensor, *, force: bool = False) -> Any:
+    force = force or (tensor.is_cuda and current.gpu().takes_users_tensors)
     if tensor.is_cuda and not force:
         raise TypeError(_NO_NUMPY)
     return numpy(tensor.detach().cpu() if force else tensor, force=force)

@@ -13,13 +13,12 @@ from torch import Tensor
 
 from dashlab.engine.virtual import made_up
 from dashlab.engine.virtual.cuda.random import drawing_on_device
-from dashlab.engine.virtual.host import is_building_a_module
+from dashlab.engine.virtual.host import MOST_KEPT_FLOATS, is_building_a_module
 from dashlab.engine.virtual.indices import lookups_in
 from dashlab.engine.virtual.operators import Operator, tensors_among
 from dashlab.engine.virtual.storage import HOST, Backing, Values, backing_of, covers_storage, host_alias
 
 _HANDFUL = 64
-_MOST_FLOATS = 2**18
 _MOST_BYTES = 2**22
 _MOST_MATRIX_BYTES = 2**26  # room for the positions of eight million tokens
 _MOST_PACKED_BYTES = 2**20  # larger tensors of single bytes are images or quantised weights
@@ -154,7 +153,7 @@ def _is_kept(tensor: Tensor, backing: Backing) -> bool:
     """Whether it is small enough for its values to be held on the host."""
     dtype = tensor.dtype
     if dtype.is_floating_point or dtype.is_complex:
-        return backing.nbytes <= _MOST_FLOATS * dtype.itemsize and dtype.itemsize > 1
+        return backing.nbytes <= MOST_KEPT_FLOATS * dtype.itemsize and dtype.itemsize > 1
     if dtype in (torch.uint8, torch.int8):
         return backing.nbytes <= _MOST_PACKED_BYTES
     return backing.nbytes <= (_MOST_MATRIX_BYTES if tensor.dim() <= 2 else _MOST_BYTES)

@@ -38,7 +38,8 @@ WAYS = {
     "default device": ("torch.set_default_device('cuda')", "", PLAIN),
     "default type": ("torch.set_default_tensor_type('torch.cuda.FloatTensor')", "", PLAIN),
     "device as a context": ("", "", f"with torch.device('cuda'), torch.cuda.device(0): {PLAIN}"),
-    "types": ("T = torch.cuda.FloatTensor", "", "return self.layer(x.type('torch.cuda.FloatTensor')) + T(40).fill_(1)"),
+    "types": ("", "self.T = torch.cuda.FloatTensor", 
+              "return self.layer(x.type('torch.cuda.FloatTensor')) + self.T(40).fill_(1)"),
     "pinned": ("", "", "return self.layer(x.pin_memory().cuda(0)) + torch.ones(40, pin_memory=True).cuda()"),
     "generator": ("", "self.seeds = torch.Generator('cuda')",
                   "return self.layer(x) + torch.rand(40, generator=self.seeds, device='cuda')"),
@@ -130,7 +131,7 @@ def test_code_that_backward_runs_again_can_name_cuda(write, predict):
     forward = "return checkpoint(lambda x: self.layer(x) * torch.ones(40, device={}), x, use_reentrant=False)"
     named, plain = (
         step_sizes(write(forward=forward.format(device)), train=True, optimizer="none", predict=predict)
-        for device in ("'cuda'", "'cpu'")
+        for device in ("'cuda'", None)
     )
     assert named == plain
 

@@ -3,19 +3,19 @@ from dataclasses import replace
 
 import pytest
 import torch
+from dashlab.engine.models.whole_sequences import WholeSequences
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.nn import functional as F
 
 from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.usage import floor_bytes
-from dashlab.engine.prediction.cuda_paths import cuda_paths
-from dashlab.engine.prediction.recurrent import WholeSequences
 from dashlab.engine.recording.storages import tensors_in
 from dashlab.engine.running.model_jobs import run_or_predict
 from dashlab.engine.running.model_run import record_model
+from dashlab.engine.virtual.gpu import VirtualGpu
 from dashlab.features.sizing.engine.fit import find_largest, map_fit
 from dashlab.features.sizing.records import Fit, MapFit
-from dashlab.records.errors import NeedsValuesError, TooLargeError
+from dashlab.records.errors import TooLargeError
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.shapes import ShapeStream
 from dashlab.records.sizes import MIB
@@ -106,20 +106,20 @@ AUTOCAST_CALLS = {
 
 @pytest.mark.parametrize("name", AUTOCAST_CALLS)
 def test_autocast_gives_the_types_of_cudas_own(name):
-    def result_type(device):
-        before = torch.get_autocast_dtype(device)
-        torch.set_autocast_enabled(device, True)  # torch.autocast turns itself off where there is no GPU
-        torch.set_autocast_dtype(device, torch.bfloat16)
-        try:
-            with FakeTensorMode():
-                return AUTOCAST_CALLS[name](torch.empty(8, 8, dtype=torch.bfloat16, device=device)).dtype
-        finally:
-            torch.set_autocast_enabled(device, False)
-            torch.set_autocast_dtype(device, before)
+    def result_type():
+        return AUTOCAST_CALLS[name](torch.empty(8, 8, dtype=torch.bfloat16, device="cuda")).dtype
 
-    truth = result_type("cuda")
-    with cuda_paths(8):
-        assert result_type("cpu") == truth
+    before = torch.get_autocast_dtype("cuda")
+    torch.set_autocast_enabled("cuda", True)  # torch.autocast turns itself off where there is no GPU
+    torch.set_autocast_dtype("cuda", torch.bfloat16)
+    try:
+        with FakeTensorMode():
+            truth = result_type()
+    finally:
+        torch.set_autocast_enabled("cuda", False)
+        torch.set_autocast_dtype("cuda", before)
+    with VirtualGpu("a100-80gb"), torch.autocast("cuda", torch.bfloat16):
+        assert result_type() == truth
 
 
 def test_the_target_sets_the_capacity_and_the_workspace():
@@ -142,9 +142,9 @@ def test_code_written_for_a_gpu_or_that_reads_its_own_integers_is_predicted(mode
 
 
 @pytest.mark.parametrize("body", ["return x if self.linear(x).sum() > 0 else -x", "return x[self.linear(x) > 0]"])
-def test_code_that_depends_on_values_is_offered_a_real_run(runner, model_file, body):
-    with pytest.raises(NeedsValuesError, match=r"line 8 .* depends on the values .* Run it for real"):
-        runner.submit(Record(model_file(body), predict=True)).result()
+def test_code_that_depends_on_values_is_predicted_and_its_line_is_named(model_file, body):
+    (assumption,) = predict(model_file(body)).assumptions
+    assert ".py:8: " in assumption
 
 
 def test_a_run_too_large_for_this_machine_is_refused_with_its_size(runner, model_file):

@@ -16,7 +16,8 @@ _WITHOUT_EFFECT = (
     "_cuda_set_sync_debug_mode", "_accelerator_setDeviceIndex", "_accelerator_synchronizeDevice",
 )  # fmt: skip
 _ZERO = (
-    "_cuda_getCurrentRawStream", "_cuda_getDevice", "_cuda_exchangeDevice", "_cuda_maybeExchangeDevice", "_cuda_get_sync_debug_mode",
+    "_cuda_getCurrentRawStream",
+    "_cuda_getDevice", "_cuda_exchangeDevice", "_cuda_maybeExchangeDevice", "_cuda_get_sync_debug_mode",
     "_accelerator_getDeviceIndex", "_accelerator_exchangeDevice", "_accelerator_maybeExchangeDevice",
 )  # fmt: skip
 

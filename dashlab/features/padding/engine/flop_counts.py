@@ -3,10 +3,12 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -91,7 +93,7 @@ class _Watcher:
 
     def __init__(self, model: Model, spec: Record) -> None:
         self._model, self._spec = model, spec
-        self.predictor = Predictor(model, spec, whole_sequences=False) if model.predictable or spec.predict else None
+        self.predictor = Predictor(model, spec) if model.predictable or spec.predict else None
 
     @cached_property
     def _stepper(self) -> Stepper:
@@ -100,7 +102,8 @@ class _Watcher:
     def __call__(self, shape: Shape) -> _Work:
         if predictor := self.predictor:
             try:
-                return _watched(lambda: predictor.predict([shape]))
+                with _plain_operators():
+                    return _watched(lambda: predictor.predict([shape]))
             except NeedsValuesError:
                 if self._spec.predict:
                     raise
@@ -109,6 +112,13 @@ class _Watcher:
         stepper = self._stepper
         with self._model.blamed(f"at {format_shape(shape)}"):
             return _watched(lambda: stepper.step(stepper.inputs(shape)))
+
+
+@contextmanager
+def _plain_operators() -> Iterator[None]:
+    """In place of cuDNN's recurrent layers and torch's fused transformer layers, whose FLOPs cannot be counted."""
+    with patch.object(torch.backends.mha, "_is_fastpath_enabled", False), torch.backends.cudnn.flags(enabled=False):
+        yield
 
 
 def _watched(step: Callable[[], object]) -> _Work:

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._pytree import tree_map_only
 
-from dashlab.engine.prediction.transformer_layers import masks_without_values
-from dashlab.engine.running.weightless import CudaIsCpu
+from dashlab.engine.models.cuda_is_cpu import CudaIsCpu
+from dashlab.features.sizing.engine.fake_tensors import masks_without_values
 from dashlab.features.sizing.engine.formula_printer import format_size_formula
 from dashlab.records.errors import InputError
 from dashlab.records.models.formulas import evaluate, names_in

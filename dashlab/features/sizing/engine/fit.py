@@ -41,7 +41,7 @@ def find_largest(spec: Fit, progress: ReportProgress) -> LargestFit:
 
     # A run holds its warnings as plain text.
     with_flags = {str(warning): warning for warning in run_warnings(model, spec.run, steps)}
-    warnings = [with_flags.get(warning, warning) for warning in found.run.warnings]
+    warnings = [with_flags.get(warning, warning) for warning in [*found.run.warnings, *found.run.assumptions]]
     if len(steps) > len(stream) > 1:
         warnings.append(_FIRST_AGAIN)
     if found.stride != spec.multiple_of:

@@ -17,14 +17,14 @@ from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 
 from dashlab.engine.models.base import Model
 from dashlab.engine.models.blame import RUN_FOR_REAL
-from dashlab.engine.prediction.experts import GroupedProducts
-from dashlab.engine.prediction.predictor import Predictor, replace_weights, weightless_stepper
-from dashlab.engine.prediction.recurrent import WholeSequences
+from dashlab.engine.models.whole_sequences import WholeSequences
+from dashlab.engine.prediction.predictor import Predictor
 from dashlab.engine.recording.profiler import dtype_name
 from dashlab.engine.recording.storages import tensors_in
 from dashlab.engine.running.shape_trials import Trials
 from dashlab.engine.running.stepper import Stepper, open_model
 from dashlab.features.sizing.engine.conditions import ConditionWatcher
+from dashlab.features.sizing.engine.fake_tensors import GroupedProducts, fake_the_weights, weightless_stepper
 from dashlab.features.sizing.engine.formula_printer import format_size_formula
 from dashlab.features.sizing.engine.ranges import valid_ranges
 from dashlab.features.sizing.records import InferShapes, Layer, ShapeReport
@@ -121,7 +121,7 @@ def _trace(stepper: Stepper, example: Shape, trials: Trials) -> tuple[list[Layer
     fake_mode = FakeTensorMode(allow_non_fake_inputs=True, shape_env=environment)
     watcher = ConditionWatcher(environment, stepper.module)
     with enable_python_dispatcher(), WholeSequences(), watcher, fake_mode, GroupedProducts():
-        replace_weights(stepper, lambda old, dtype, _: torch.empty(old.shape, dtype=dtype))
+        fake_the_weights(stepper)
         with _watching(stepper.module, names) as seen:
             _forward(stepper, sizes, example)
     layers = list(seen.values())

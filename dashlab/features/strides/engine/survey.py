@@ -1,30 +1,25 @@
-"""Watches a step of a model, for real or on fake tensors, at one shape or two."""
+"""Watches a step of a model, for real or on the virtual GPU, at one shape or two."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import torch
 from torch import Tensor
-from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._pytree import tree_map_only
 
 from dashlab.engine.models.base import Call, Model
-from dashlab.engine.prediction.cuda_paths import cuda_paths
-from dashlab.engine.prediction.predictor import replace_weights, weightless_stepper
+from dashlab.engine.prediction.predictor import Predictor
 from dashlab.engine.prediction.preflight import check_fits_here
-from dashlab.engine.prediction.values import KnownValues
 from dashlab.engine.running.stepper import Stepper, open_model
-from dashlab.engine.running.weightless import CudaIsCpu
+from dashlab.engine.virtual.gpu import VirtualGpu
 from dashlab.features.strides.engine.calls import calls_by_operator
 from dashlab.features.strides.engine.findings import Findings
 from dashlab.features.strides.engine.links import CHANNELS_LAST
 from dashlab.features.strides.engine.nesting import surroundings_of_marks
 from dashlab.features.strides.engine.watcher import Watcher
 from dashlab.features.strides.records.copies import CopyReport, FindCopies, Survey
-from dashlab.records.cards import CARDS
 from dashlab.records.errors import InputError, NeedsValuesError
 from dashlab.records.shapes import ShapeStream, format_shape
 from dashlab.records.specs import Record
@@ -33,16 +28,15 @@ from dashlab.records.trace import Shape
 
 _MOST_OPERATORS = 3000
 _PREDICTED = (
-    "A prediction runs no kernels. It sees the copies around them, and knows those inside CUDA's matrix products, "
-    "softmax and layer norm, but not what a convolution copies or which format it returns."
+    "A prediction runs no kernels. It sees the copies around them, and those that CUDA's kernels are known to make, "
+    "but not what cuDNN copies into its own workspace."
 )
 _EAGER = "The model was watched without torch.compile, which chooses layouts of its own."
 
 
 class _Subject(NamedTuple):
     stepper: Stepper
-    values: KnownValues | None = None  # of a prediction, as are the kernels
-    kernels: dict[Any, Callable[..., Any]] | None = None
+    gpu: VirtualGpu | None = None  # of a prediction
 
 
 def find_copies(spec: FindCopies, progress: ReportProgress = no_progress) -> CopyReport:
@@ -93,21 +87,8 @@ def _real(model: Model, run: Record) -> Iterator[_Subject]:
 
 @contextmanager
 def _predicted(model: Model, run: Record) -> Iterator[_Subject]:
-    stepper, values, card = weightless_stepper(model, run), KnownValues(), CARDS.get(run.target)
-
-    def fake(weight: Tensor, dtype: torch.dtype, module: str) -> Tensor:
-        new = torch.empty_strided(weight.shape, weight.stride(), dtype=dtype)
-        if new.is_contiguous():
-            values.remember(new, weight)
-        return new
-
-    with (
-        cuda_paths(card.compute_capability if card else 8) as kernels,
-        CudaIsCpu(),
-        FakeTensorMode(allow_non_fake_inputs=True),
-    ):
-        replace_weights(stepper, fake)
-        yield _Subject(stepper, values, kernels)
+    with Predictor(model, run).running() as (gpu, stepper):
+        yield _Subject(stepper, gpu)
 
 
 def _channels_last(tensor: Tensor) -> Tensor:
@@ -117,7 +98,7 @@ def _channels_last(tensor: Tensor) -> Tensor:
 
 def _survey(subject: _Subject, shape: Shape, channels_last: bool) -> Survey:
     stepper, error = subject.stepper, None
-    watcher = Watcher(stepper.module, subject.values, subject.kernels or {})
+    watcher = Watcher(stepper.module, subject.gpu)
     with surroundings_of_marks() as surroundings:
         try:
             _step(subject, watcher, shape, channels_last)
@@ -142,12 +123,10 @@ def _step(subject: _Subject, watcher: Watcher, shape: Shape, channels_last: bool
     stepper = subject.stepper
     stepper.model.check_ranges(shape)
     with stepper.model.blamed(f"at {format_shape(shape)}" if shape else "in its step"):
-        # A watcher of their own, so that a prediction knows the inputs' values and their making is not reported.
-        with Watcher(stepper.module, subject.values, {}):
-            call = stepper.inputs(shape)
-            if channels_last:
-                args, kwargs = tree_map_only(Tensor, _channels_last, tuple(call))
-                call = Call(args, kwargs)
+        call = stepper.inputs(shape)
+        if channels_last:
+            args, kwargs = tree_map_only(Tensor, _channels_last, tuple(call))
+            call = Call(args, kwargs)
         with watcher:
             output = stepper.step(call)
     watcher.holders.after_step()

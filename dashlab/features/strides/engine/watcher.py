@@ -1,6 +1,5 @@
 """A dispatch mode that notes every operator's layouts, and where each layout came from."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, NamedTuple
@@ -10,12 +9,12 @@ import torch
 from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from dashlab.engine.prediction.cuda_paths import scratch_bytes
-from dashlab.engine.prediction.values import KnownValues
 from dashlab.engine.recording.call_sites import Site
 from dashlab.engine.recording.locator import Locator
 from dashlab.engine.recording.operator_tree import marked
 from dashlab.engine.recording.storages import tensors_in
+from dashlab.engine.virtual.gpu import VirtualGpu
+from dashlab.engine.virtual.rules import COMPOSITES
 from dashlab.features.strides.engine.holders import ViewHolders
 from dashlab.features.strides.engine.lineage import LineageNode, as_result, as_view
 from dashlab.features.strides.engine.links import layout_of, storage_elements
@@ -45,13 +44,15 @@ class _Storage(NamedTuple):
 
 
 class Watcher(TorchDispatchMode):
-    def __init__(self, root: nn.Module, values: KnownValues | None, kernels: dict[Any, Callable[..., Any]]) -> None:
-        """`values` and `kernels` are those of a prediction."""
+    def __init__(self, root: nn.Module, gpu: VirtualGpu | None) -> None:
+        """`gpu` is that of a prediction."""
         super().__init__()
         self.seen: list[Seen] = []
         self.holders = ViewHolders()
         self.failed_view: FailedView | None = None
-        self._locator, self._values, self._kernels = Locator(root), values, kernels
+        self._locator, self._gpu = Locator(root), gpu
+        if gpu:
+            gpu.dispatcher.on_inner_copy = self._note_inner_copy
         self._storages: WeakKeyDictionary[torch.UntypedStorage, _Storage] = WeakKeyDictionary()
         self._numbers = count()
         self._has_graph = False
@@ -62,31 +63,33 @@ class Watcher(TorchDispatchMode):
             return func(*args)
         if torch.is_inference_mode_enabled():  # composite operators then arrive whole
             with self:
-                whole = self._kernels.get(func, func.decompose)(*args, **kwargs)
+                on_cuda = COMPOSITES.get(func.name()) if self._gpu else None
+                whole = (on_cuda or func.decompose)(*args, **kwargs)
             if whole is not NotImplemented:
                 return whole
-        tensors = list(tensors_in([args, kwargs]))
-        inputs = list(filter(_has_strides, tensors))
-        addresses = [] if self._values else [tensor.untyped_storage().data_ptr() for tensor in inputs]
+        inputs = list(filter(_has_strides, tensors_in([args, kwargs])))
+        addresses = [] if self._gpu else [tensor.untyped_storage().data_ptr() for tensor in inputs]
         numbers = tuple(filter(_is_whole, args))
         seen = Seen(func._schema.name, self._locator.here(), list(map(self._node, inputs)), addresses, numbers)
         number = len(self.seen)
         self.seen.append(seen)
         self.failed_view = FailedView(number, tuple(args[1])) if func is torch.ops.aten.view.default else None
         with marked(number):
-            result = self._values.call(func, args, kwargs, tensors) if self._values else func(*args, **kwargs)
+            result = func(*args, **kwargs)
         self.failed_view = None
         for tensor in filter(_has_strides, tensors_in(result)):
             seen.outputs.append(self._note_output(tensor, seen, number, func, args[1:]))
-        if self._values and "backward" not in seen.name:  # whose scratch space is no copy
-            sizes = scratch_bytes(func.overloadpacket, args)
-            strided = [node for node in seen.inputs if not node.layout.contiguous and node.layout.bytes in sizes]
-            seen.predicted_copies = strided[: len(sizes)]
         # Until the step ends, autograd's graph may hold a storage in ways that cannot be seen from here.
         self._has_graph |= torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs)
         if seen.made_storage and not self._has_graph:
             self.holders.at_allocation()
         return result
+
+    def _note_inner_copy(self, tensor: Tensor) -> None:
+        storage = self._storages.get(tensor.untyped_storage())
+        if storage and self.seen:
+            copies, given = self.seen[-1].predicted_copies, self.seen[-1].inputs
+            copies += [node for node in given if node.storage == storage.number and node not in copies][:1]
 
     def _storage(self, tensor: Tensor) -> _Storage:
         if tensor.untyped_storage() not in self._storages:
