@@ -1,24 +1,23 @@
 """Puts the guard in force, in the script's process and in the Python processes that it starts."""
 
-import atexit
 import contextlib
-import gc
 import multiprocessing.util
 import os
 import posix
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 from dashlab.engine.scripts.guard.files.audit import refuse_missed_writes
 from dashlab.engine.scripts.guard.files.landlock import confine_writes
 from dashlab.engine.scripts.guard.files.native import patch_native_libraries
 from dashlab.engine.scripts.guard.files.places import Places, find_places
 from dashlab.engine.scripts.guard.files.standard import patch_standard_library
+from dashlab.engine.scripts.guard.late import cover_late_work
 from dashlab.engine.scripts.guard.network.hub import patch_hub
 from dashlab.engine.scripts.guard.network.requests import patch_clients
+from dashlab.engine.scripts.guard.network.services import patch_services
 from dashlab.engine.scripts.guard.network.trackers import patch_trackers
 from dashlab.engine.scripts.guard.patches import Patches
 from dashlab.engine.scripts.guard.programs.starting import inherited_variables, patch_programs
@@ -59,8 +58,7 @@ def guarded(writable: Iterable[Path] = (), permanent: bool = False) -> Iterator[
         if permanent:
             undo.pop_all()
         else:
-            patches.wrap(atexit, "register", _register_guarded)
-            undo.callback(gc.collect)  # so that what the script has dropped is finalized under the guard
+            cover_late_work(patches, guarded)
         if not (permanent and confine_writes(places.open_to_writes())):
             refuse_missed_writes()
         yield guard
@@ -79,25 +77,7 @@ def _patch(guard: Guard, patches: Patches) -> None:
     patch_native_libraries(patches)
     patch_programs(patches)
     patch_clients(patches)
+    patch_services(patches)
     patch_hub(patches)
     patch_trackers(patches)
     patches.patch_aliases()
-
-
-def _register_guarded(register: Callable[..., Any], handler: Callable[..., Any], /, *given: Any, **named: Any) -> Any:
-    register(_GuardedHandler(handler), *given, **named)
-    return handler
-
-
-class _GuardedHandler:
-    """An exit handler that was registered under a guard, and gets a guard of its own when Python ends."""
-
-    def __init__(self, handler: Callable[..., Any]) -> None:
-        self._handler = handler
-
-    def __call__(self, /, *arguments: Any, **keywords: Any) -> None:
-        with guarded():
-            self._handler(*arguments, **keywords)
-
-    def __eq__(self, other: object) -> bool:
-        return self._handler == other  # for atexit.unregister

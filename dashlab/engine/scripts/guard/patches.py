@@ -12,7 +12,8 @@ from typing import Any
 from dashlab.engine.scripts.guard.state import in_force
 
 Replacement = Callable[..., Any]  # takes the original, and then the arguments of the call
-_UNPATCHED = ("posix", "_io")  # through which the guard reaches the real files
+# The guard reaches the real files through the first two, and Cython checks the classes that it takes from the third.
+_UNPATCHED = ("posix", "_io", "pyarrow.lib")
 
 
 class _Wrapper:
@@ -40,6 +41,12 @@ class _Wrapper:
     def __mro_entries__(self, bases: tuple[type, ...]) -> tuple[type]:
         return (self._original,)
 
+    def __or__(self, other: Any) -> Any:
+        return self._original | other
+
+    def __ror__(self, other: Any) -> Any:
+        return other | self._original
+
     def __getattr__(self, name: str) -> Any:
         return getattr(self._original, name)
 
@@ -65,16 +72,28 @@ class Patches:
             self.undo.callback(delattr, owner, name)
         setattr(owner, name, value)
 
-    def wrap(self, owner: Any, name: str, replacement: Replacement) -> None:
+    def wrap(self, owner: Any, name: str, replacement: Replacement, with_aliases: bool = True) -> None:
         """Skips a name that this system or this version of the library lacks."""
         if not hasattr(owner, name):
             return
         original = getattr(owner, name)
         wrapper = _Wrapper(original, replacement)
-        if isinstance(owner, ModuleType):
+        if with_aliases and isinstance(owner, ModuleType):
+            wrapper.__module__, wrapper.__qualname__ = owner.__name__, name  # where pickle will look for it
             self._swapped[id(original)] = wrapper
             self._has_new_swaps = True
-        self.set(owner, name, staticmethod(wrapper) if isinstance(vars(owner).get(name), staticmethod) else wrapper)
+        is_static = isinstance(vars(owner).get(name), staticmethod | classmethod)
+        self.set(owner, name, staticmethod(wrapper) if is_static else wrapper)
+
+    def wrap_on_import(self, module: str, function: str, replacement: Replacement) -> None:
+        """`function` may have dots in it."""
+        *outer, name = function.split(".")
+
+        def patch(imported: Any) -> None:
+            owner = functools.reduce(lambda found, part: getattr(found, part, None), outer, imported)
+            self.wrap(owner, name, replacement)
+
+        self.on_import(module, patch)
 
     def set_variable(self, name: str, value: str) -> None:
         if name in os.environ:

@@ -28,10 +28,10 @@ class FileChanges:
                 self._copier.complete(spot.own)
         return spot.actual
 
-    def for_native_reading(self, path: Any) -> str:
+    def for_native_reading(self, path: Any, in_tree: bool = False) -> str:
         """A path that means the same to Python and to native code, with all that is under it."""
         spot = self._view.find(path)
-        if spot.real == spot.path:
+        if spot.real == spot.path and (not in_tree or self._view.is_unguarded(spot)):
             return spot.path
         with self._locked():
             self._show_natively(self._view.find(path))

@@ -2,85 +2,77 @@
 
 import functools
 import os
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import shutil
+import tempfile
+from typing import Any
 
-from dashlab.engine.scripts.guard.files.changes import Need
+from dashlab.engine.scripts.guard.files.copying import LARGE_BYTES
+from dashlab.engine.scripts.guard.files.doors import DOORS, NativeDoor
+from dashlab.engine.scripts.guard.files.uses import Call, Use, in_place_of_upload, is_remote
 from dashlab.engine.scripts.guard.patches import Patches
 from dashlab.engine.scripts.guard.state import current
 
-Call = dict[int | str, Any]  # the arguments, by position or by name
-Use = Callable[[str, Call], str]  # turns the script's path into the one to use
-
-
-def _read(path: str, call: Call) -> str:
-    return current().changes.for_native_reading(path)
-
-
-def _write(path: str, call: Call) -> str:
-    return current().changes.for_writing(path, "nothing")
-
-
-def _by_mode(position: int, default: str = "r") -> Use:
-    def use(path: str, call: Call) -> str:
-        mode = call.get(position) or call.get("mode") or default
-        if mode.replace("b", "") == "r":
-            return _read(path, call)
-        if mode.startswith(("x", "w-")):
-            return current().changes.for_creating(path)
-        need: Need = "nothing" if mode.startswith("w") else "bytes"
-        return current().changes.for_writing(path, need)
-
-    return use
-
-
-def _mapped(path: str, call: Call) -> str:
-    is_shared = call.get(1, call.get("shared"))
-    return current().changes.for_writing(path, "bytes") if is_shared else _read(path, call)
-
-
-def _database(path: str, call: Call) -> str:
-    if path in ("", ":memory:"):
-        return path
-    return current().changes.for_writing(path, "bytes")
-
-
-class _Door(NamedTuple):
-    """A function that takes a path."""
-
-    function: str
-    position: int
-    keyword: str
-    use: Use
-
-
-_DOORS = {
-    "torch._C": [
-        _Door("PyTorchFileWriter.__init__", 1, "file_name", _write),
-        _Door("PyTorchFileReader.__init__", 1, "file_name", _read),
-    ],
-    "safetensors._safetensors_rust": [
-        _Door("serialize_file", 1, "filename", _write),
-        _Door("safe_open", 0, "filename", _read),
-    ],
-}
-
 
 def patch_native_libraries(patches: Patches) -> None:
-    for module, doors in _DOORS.items():
-        patches.on_import(module, functools.partial(_patch_doors, patches, doors))
+    for module, doors in DOORS.items():
+        for door in doors:
+            patches.wrap_on_import(module, door.function, functools.partial(_through, door))
+    patches.wrap_on_import("numpy", "memmap.__new__", _map_array)
+    patches.on_import("numpy.lib._datasource", functools.partial(_patch_numpy_text, patches))
 
 
-def _patch_doors(patches: Patches, doors: list[_Door], module: Any) -> None:
-    for door in doors:
-        *outer, name = door.function.split(".")
-        if owner := functools.reduce(lambda found, part: getattr(found, part, None), outer, module):
-            patches.wrap(owner, name, functools.partial(_through, door))
-
-
-def _through(door: _Door, original: Any, /, *arguments: Any, **keywords: Any) -> Any:
+def _through(door: NativeDoor, original: Any, /, *arguments: Any, **keywords: Any) -> Any:
     call: Call = {**dict(enumerate(arguments)), **keywords}
     key = door.position if door.position in call else door.keyword
-    if isinstance(call.get(key), str | os.PathLike):
-        call[key] = door.use(os.fsdecode(call[key]), call)
-    return original(*(call[index] for index in range(len(arguments))), **{name: call[name] for name in keywords})
+
+    def run() -> Any:
+        return original(*(call[index] for index in range(len(arguments))), **{name: call[name] for name in keywords})
+
+    if key not in call:
+        return run()
+    if door.use:
+        call[key] = _converted(call[key], door.use, call)
+        return run()
+    # The files that it will write over are not known beforehand, so it gets an empty folder.
+    folder = os.fsdecode(call[key])
+    if is_remote(folder, call):
+        folder = in_place_of_upload(folder, call)
+    with tempfile.TemporaryDirectory() as empty:
+        call[key] = empty
+        result = run()
+        shutil.copytree(empty, folder, copy_function=shutil.copyfile, dirs_exist_ok=True)
+    return [path.replace(empty, folder) for path in result] if isinstance(result, list) else result
+
+
+def _converted(given: Any, use: Use, call: Call) -> Any:
+    if isinstance(given, list | tuple):
+        return [_converted(path, use, call) for path in given]
+    if not isinstance(given, str | bytes | os.PathLike):
+        return given
+    path = os.fsdecode(given).removeprefix("file://" if use.__name__ != "database" else "")
+    try:
+        return use(path, call)
+    except OSError:
+        return f"{current().folder}/missing/{path}"  # so that the library fails in its own way
+
+
+def _map_array(original: Any, kind: type, filename: Any, *arguments: Any, **keywords: Any) -> Any:
+    """The default mode allows writing, and would copy a data set of many gigabytes that is only read."""
+    guard = current()
+    mode = arguments[1] if len(arguments) > 1 else keywords.get("mode", "r+")
+    if mode in ("r+", "readwrite") and isinstance(filename, str | os.PathLike) and os.path.isfile(filename):
+        spot = guard.view.find(filename)
+        if spot.real and os.path.getsize(filename) >= LARGE_BYTES and not guard.view.is_unguarded(spot):
+            guard.log.add("mapped", spot.path)
+            if len(arguments) > 1:
+                arguments = (arguments[0], "c", *arguments[2:])
+            else:
+                keywords["mode"] = "c"
+    return original(kind, filename, *arguments, **keywords)
+
+
+def _patch_numpy_text(patches: Patches, module: Any) -> None:
+    """`savetxt` and `loadtxt` keep `open` in a table."""
+    table = module._file_openers._file_openers
+    patches.undo.callback(table.__setitem__, None, open.__wrapped__)  # type: ignore[attr-defined]
+    table[None] = open

@@ -47,6 +47,7 @@ def patch_standard_library(patches: Patches) -> None:
         patches.wrap(os, f"f{name}", functools.partial(_change_by_descriptor, name))
         patches.wrap(os, f"l{name}", functools.partial(_change_link, name))
     patches.wrap(io, "open", _naming(calls.open_file, 1))
+    patches.wrap(io, "FileIO", _naming(calls.open_file, 1))
     patches.set(builtins, "open", io.open)
     patches.wrap(shutil, "copyfile", calls.copy_file)
     _patch_early_references(patches)

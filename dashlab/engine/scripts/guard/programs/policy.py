@@ -21,9 +21,7 @@ _READERS = re.compile(
     r"test|\[|ls|cat|zcat|head|tail|wc|cut|grep|egrep|du|df|stat|file|cmp|diff|md5sum|sha\d+sum|ldd|objdump|nm|readelf"
     r"|otool|fc-list|ffprobe"
 )
-_COMPILERS = re.compile(
-    r"(.+-)?(gcc|g\+\+|cc|c\+\+|clang|clang\+\+|ld)(-[\d.]+)?|nvcc|ptxas(-\w+)?|cuobjdump|nvdisasm|ninja|openssl"
-)
+_COMPILERS = re.compile(r"(.+-)?(gcc|g\+\+|cc|c\+\+|clang|clang\+\+|ld)(-[\d.]+)?|nvcc|ptxas(-\w+)?|cuobjdump|nvdisasm")
 _GIT_QUESTIONS = {"rev-parse", "rev-list", "describe", "status", "diff", "diff-index", "log", "show", "ls-files"}
 _ONLY_ASKING = {
     "ldconfig": [["-p"]],
@@ -43,9 +41,14 @@ def safe_command(words: list[str], folder: str, environment: Mapping[str, str]) 
     if name == "git" and _only_asks_git(arguments):
         # The tree's pointers would look like changes to the repository.
         return [words[0], "--no-optional-locks", "-C", _nearest_real(folder), *arguments]
-    if _READERS.fullmatch(name) or (name == "ffmpeg" and arguments[-1:] in (["-"], ["pipe:"], ["pipe:1"])):
+    if _only_reads(name, arguments):
         return [words[0], *(_as_read(word, folder) for word in arguments)]
-    if _TAKE_NO_FILES.fullmatch(name) or _COMPILERS.fullmatch(name) or _joins_guard(words, environment):
+    if _COMPILERS.fullmatch(name):
+        uses = [_as_written if flag == "-o" else _as_read for flag in words]
+        return [words[0], *(use(word, folder) for use, word in zip(uses, arguments, strict=False))]
+    if name == "ninja" and current().view.is_unguarded(current().view.find(folder)):  # torch is building an extension
+        return words
+    if _TAKE_NO_FILES.fullmatch(name) or _joins_guard(words, environment):
         return words
     if arguments in (["--version"], ["-version"], ["-V"], *_ONLY_ASKING.get(name, [])):
         return words
@@ -56,6 +59,16 @@ def skip(name: str) -> list[str]:
     """Only the program is named, since its arguments may hold a password."""
     current().log.add("program", name)
     return _SUCCESS
+
+
+def _only_reads(name: str, arguments: list[str]) -> bool:
+    if name == "ffmpeg":
+        return arguments[-1:] in (["-"], ["pipe:"], ["pipe:1"])
+    if name == "find":
+        return not any(word.startswith(("-delete", "-exec", "-ok", "-fprint", "-fls")) for word in arguments)
+    if name == "openssl":  # with which torch's compiler takes a checksum
+        return arguments[:1] == ["sha512"] and len(arguments) == 2
+    return bool(_READERS.fullmatch(name))
 
 
 def _only_asks_git(arguments: list[str]) -> bool:
@@ -76,13 +89,17 @@ def _nearest_real(folder: str) -> str:
 
 
 def _as_read(word: str, folder: str) -> str:
-    """A relative path already leads through the tree, once the tree shows what is there."""
+    """A relative path leads through the tree already, and is kept since the program may print it."""
     guard = current()
     with contextlib.suppress(OSError):
-        if (spot := guard.view.find(Path(folder, word))).exists and spot.real != spot.path:
-            actual = guard.changes.for_native_reading(spot.path)
-            return actual if word.startswith("/") else word
+        if word and guard.view.has(path := Path(folder, word)):
+            actual = guard.changes.for_native_reading(path)
+            return actual if word.startswith("/") and actual.startswith(guard.view.tree.root) else word
     return word
+
+
+def _as_written(word: str, folder: str) -> str:
+    return word if word == "-" else current().changes.for_writing(Path(folder, word), "nothing")
 
 
 def _joins_guard(words: list[str], environment: Mapping[str, str]) -> bool:

@@ -4,37 +4,50 @@ import glob
 import os
 import re
 import shlex
-from collections.abc import Mapping
+import sys
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from dashlab.engine.scripts.guard.programs import sequence
 from dashlab.engine.scripts.guard.programs.policy import safe_command, skip
 from dashlab.engine.scripts.guard.state import current
 
 _TOKEN = re.compile(
     r"""[ \t]*(?:
-        (?P<joint>&&|\|\||[;|\n])
+        (?P<joint>&&|\|\||[;\n])
+      | (?P<pipe>\|)
       | (?P<merge>\d?>&\d)
       | (?P<redirection>\d?>>?|<)
       | (?P<word>(?:'[^']*'|"[^"`\\]*"|\\.|[^\s'"`\\;&|<>(){}\#])+)
     )""",
     re.VERBOSE,
 )
+_Token = tuple[str, str]  # its kind and its text
 _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)\})")
-_KEYWORDS = {"cd", "pushd", "if", "for", "while", "until", "case", "export", "source", ".", "!"}
+_KEYWORDS = {"pushd", "if", "for", "while", "until", "case", "export", "source", ".", "!"}
 
 
 def safe_line(line: str, folder: str, environment: Mapping[str, str]) -> str:
     tokens = _split(_expanded(line.strip(), environment))
     if tokens is None:
         return shlex.join(skip("a shell command"))
-    parts, command = [], []
-    for kind, text in [*tokens, ("joint", "")]:
-        if kind == "joint":
-            parts += [_safe_part(command, folder, environment), text]
-            command = []
+    if any(kind == "joint" for kind, _ in tokens):
+        parts = []
+        for pipeline, joint in _divided(tokens, "joint"):
+            parts += [" ".join(text for _, text in pipeline), joint.replace("\n", ";")]
+        return shlex.join([sys.executable, "-m", sequence.__name__, *parts[:-1]])
+    return " | ".join(_safe_part(command, folder, environment) for command, _ in _divided(tokens, "pipe"))
+
+
+def _divided(tokens: list[_Token], divider: str) -> Iterator[tuple[list[_Token], str]]:
+    """The runs of tokens between those of one kind, each with the text that ends it."""
+    run: list[_Token] = []
+    for kind, text in [*tokens, (divider, "")]:
+        if kind == divider:
+            yield run, text
+            run = []
         else:
-            command.append((kind, text))
-    return " ".join(parts)
+            run.append((kind, text))
 
 
 def _expanded(line: str, environment: Mapping[str, str]) -> str:
@@ -48,9 +61,9 @@ def _expanded(line: str, environment: Mapping[str, str]) -> str:
     return "".join(piece if piece.startswith("'") else _VARIABLE.sub(value, piece) for piece in pieces)
 
 
-def _split(line: str) -> list[tuple[str, str]] | None:
-    """Each token with its kind, or None unless the line is only simple commands with plain words."""
-    tokens: list[tuple[str, str]] = []
+def _split(line: str) -> list[_Token] | None:
+    """Its tokens, or None unless the line is only simple commands with plain words."""
+    tokens: list[_Token] = []
     position = 0
     while position < len(line):
         if not (found := _TOKEN.match(line, position)):
@@ -58,14 +71,14 @@ def _split(line: str) -> list[tuple[str, str]] | None:
         kind, previous = str(found.lastgroup), tokens[-1][0] if tokens else "joint"
         if "$" in re.sub(r"^'[^']*'$", "", found[kind]) or (previous == "redirection" and kind != "word"):
             return None
-        if previous == "joint" and (found[kind] in _KEYWORDS or "=" in found[kind]):
+        if previous in ("joint", "pipe") and (found[kind] in _KEYWORDS or "=" in found[kind]):
             return None
         tokens.append((kind, found[kind]))
         position = found.end()
     return tokens
 
 
-def _safe_part(tokens: list[tuple[str, str]], folder: str, environment: Mapping[str, str]) -> str:
+def _safe_part(tokens: list[_Token], folder: str, environment: Mapping[str, str]) -> str:
     words: list[str] = []
     redirections: list[str] = []
     previous = ("", "")

@@ -1,5 +1,6 @@
 """Patches the functions that start programs."""
 
+import errno
 import inspect
 import os
 import posix
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from dashlab.engine.scripts.guard.patches import Patches
-from dashlab.engine.scripts.guard.programs.policy import safe_command
+from dashlab.engine.scripts.guard.programs.policy import safe_command, skip
 from dashlab.engine.scripts.guard.programs.shell import safe_line
 from dashlab.engine.scripts.guard.state import current
 
@@ -35,6 +36,26 @@ def patch_programs(patches: Patches) -> None:
     patches.wrap(os, "system", _system)
     for name in ("execv", "execve", "posix_spawn", "posix_spawnp"):
         patches.wrap(os, name, _execute)
+    patches.wrap_on_import("multiprocessing.util", "spawnv_passfds", _spawn)
+    patches.on_import("multiprocessing.forkserver", lambda module: _use_own_fork_server(patches, module._forkserver))
+
+
+def _spawn(original: Any, path: Any, words: list[Any], descriptors: Any) -> Any:
+    variables = inherited_variables(os.environ)
+    os.environ.update(variables)  # the script may have set PYTHONPATH since
+    if "resource_tracker" in str(words[-1]):  # which runs none of the script's code, and outlives the guard
+        del os.environ["DASHLAB_GUARD"]
+    try:
+        return original(path, words, descriptors)
+    finally:
+        os.environ.update(variables)
+
+
+def _use_own_fork_server(patches: Patches, server: Any) -> None:
+    """One that started outside the guard must not serve inside it, nor the other way round."""
+    for name in ("_forkserver_pid", "_forkserver_address", "_forkserver_alive_fd"):
+        patches.set(server, name, None)
+    patches.undo.callback(lambda: server._forkserver_alive_fd and os.close(server._forkserver_alive_fd))
 
 
 def _start(original: Any, /, *arguments: Any, **keywords: Any) -> None:
@@ -59,7 +80,9 @@ def _safe_words(words: list[str], executable: Any, folder: str, environment: Map
     program = os.fsdecode(executable or words[0])
     found = shutil.which(Path(folder, program) if "/" in program else program, path=environment.get("PATH"))
     if found is None:
-        raise FileNotFoundError(2, os.strerror(2), program)
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), program)
+    if "/" in program and (spot := current().view.find(found)).real != spot.path:
+        return skip(Path(program).name)  # the script has written or moved it
     if Path(program).name in _SHELLS and words[1:2] == ["-c"] and len(words) > 2:
         return [program, "-c", safe_line(words[2], folder, environment), *words[3:]]
     return safe_command([program, *words[1:]], folder, environment)
