@@ -9,11 +9,13 @@ from dashlab.allocators.replay import replay
 from dashlab.engine.virtual import accumulation, current, kernels  # noqa: F401 (they declare their rules)
 from dashlab.engine.virtual.autocast import use_cuda_autocast
 from dashlab.engine.virtual.cuda.device import add_device
+from dashlab.engine.virtual.cuda.graphs import add_graphs
 from dashlab.engine.virtual.cuda.memory import DeviceMemory
 from dashlab.engine.virtual.cuda.random import add_generators
 from dashlab.engine.virtual.cuda.streams import add_streams
 from dashlab.engine.virtual.devices import take_cuda_devices
 from dashlab.engine.virtual.dispatch import Dispatcher
+from dashlab.engine.virtual.distributed import be_first_rank
 from dashlab.engine.virtual.journal import Journal
 from dashlab.engine.virtual.libraries import support_libraries
 from dashlab.engine.virtual.modules import Modules
@@ -68,10 +70,12 @@ class VirtualGpu:
         add_device(patches, self.card, self.count)
         add_generators(patches, self.count)
         add_streams(patches)
+        add_graphs(patches)
         self.memory.answer_for_torch(patches)
         use_cuda_autocast(patches)
         self.modules.follow(patches)
         self.dispatcher.start()
+        be_first_rank(patches, self.count)
         support_libraries(patches)
 
     def assume(self, sentence: str, with_line: bool = True) -> None:

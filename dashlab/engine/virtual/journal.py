@@ -2,7 +2,8 @@
 
 import threading
 from array import array
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import count
@@ -14,6 +15,7 @@ from torch import Tensor, nn
 
 from dashlab.engine.recording.ledger import Known, Ledger
 from dashlab.engine.recording.profiler import Event, Mark, Memory, OptimizerDone, Scope, Sequence, Use, dtype_name
+from dashlab.engine.virtual.cuda.current_stream import CurrentStream
 from dashlab.engine.virtual.sites import Sites
 from dashlab.engine.virtual.storage import Backing, Layout, backing_of
 from dashlab.records import limits
@@ -32,8 +34,15 @@ class _Running(threading.local):
     depth = 0  # of operators within operators
     scope: Scope | None = None  # once the operator has allocated
     module = ""
-    stream = 0
+    label: tuple[Category, str] | None = None  # for all that it allocates
     sequence = -1  # of the last autograd node whose line is known
+
+    def __init__(self) -> None:
+        self.streams = CurrentStream()
+
+    @property
+    def stream(self) -> int:
+        return self.streams.get()
 
     def __enter__(self) -> None:
         self.depth += 1
@@ -83,8 +92,9 @@ class Journal:
         scope = running.scope or self._begin_scope()
         backing.number, backing.maker = next(self._numbers), scope.forward_sequence
         backing.allocated_bytes, backing.layout = size, layout
-        if running.stream:
-            self._streams[backing.number] = running.stream
+        backing.label = backing.label or running.label
+        if stream := running.stream:
+            self._streams[backing.number] = stream
         events.append(Memory(0, backing.number, size, _DEVICE_NAME, scope, 0))
         if layout:
             events.append(Use(0, backing.number, size, TensorInfo(layout.shape, dtype_name(layout.dtype)), scope))
@@ -125,6 +135,15 @@ class Journal:
                 known.append(_known(backing, category, module))
         if known:
             self._note(self._ledger.learn, known)
+
+    @contextmanager
+    def labelling(self, category: Category, module: str) -> Iterator[None]:
+        """As `label`, for all that this thread allocates meanwhile."""
+        before, self.running.label = self.running.label, (category, module)
+        try:
+            yield
+        finally:
+            self.running.label = before
 
     def begin_forward(self, arguments: Iterable[Tensor]) -> None:
         self._note(self._ledger.begin_forward, [_known(backing) for backing in self._backings(arguments)])

@@ -41,6 +41,15 @@ class Modules:
             for name, part in model.named_modules(prefix=type(model).__name__):
                 self._journal.label(_own_weights(part), Category.WEIGHTS, self._names.setdefault(part, name))
 
+    def name_of(self, module: nn.Module) -> str:
+        if module not in self._names:
+            self.note(module)
+        return self._names[module]
+
+    def share_name(self, module: nn.Module, wrapper: nn.Module) -> None:
+        """So that a wrapper, such as DDP, does not show in the names of the modules inside it."""
+        self._names[wrapper] = self.name_of(module)
+
     def _parent_of(self, module: nn.Module) -> nn.Module | None:
         return self._parents[module]() if module in self._parents else None
 

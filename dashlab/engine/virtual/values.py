@@ -53,6 +53,8 @@ def follow(operator: Operator, args: Any, kwargs: dict[str, Any], results: list[
     if operator.base in _FILLED_WITH and not isinstance(constant := _FILLED_WITH[operator.base](args), Tensor):
         for tensor, backing in outputs:
             _fill(tensor, backing, constant)
+            if operator.base == "empty" and tensor.dtype == torch.int64 and tensor.numel() <= _HANDFUL:
+                host_alias(tensor)  # fills it now, as C++'s `at::tensor` goes on to write its numbers there unseen
         return
     _check_indices(operator, args)
     worth = worst_of(inputs_of(operator, args, kwargs))

@@ -1,0 +1,23 @@
+"""Runs a distributed program as its rank 0, with no other process, and names what the virtual GPU does not cover."""
+
+import torch
+
+from dashlab.engine.virtual.distributed import fsdp_kernels, sync_batch_norm  # noqa: F401 (they declare their rules)
+from dashlab.engine.virtual.distributed.not_covered import name_what_is_not_covered
+from dashlab.engine.virtual.patches import Patches
+
+
+def be_first_rank(patches: Patches, count: int) -> None:
+    name_what_is_not_covered(patches)
+    if not torch.distributed.is_available():  # some builds lack it, and these modules cannot be imported there
+        return
+    from dashlab.engine.virtual.distributed.collectives import answer_collectives
+    from dashlab.engine.virtual.distributed.groups import make_groups_locally
+    from dashlab.engine.virtual.distributed.launch import Launch
+    from dashlab.engine.virtual.distributed.wrappers import follow_wrappers
+
+    launch = Launch(patches, count)
+    launch.start()
+    make_groups_locally(patches, launch)
+    answer_collectives(patches)
+    follow_wrappers(patches)
