@@ -57,12 +57,13 @@ def _answer_file(hub: Path, name: str) -> Path:
 
 def _fetch(name: str, hub: Path) -> str:
     """Returns why it could not, or nothing. The host's own login is not used, so only public models are reached."""
-    from huggingface_hub import errors, snapshot_download  # slow to import
+    from huggingface_hub import errors, snapshot_download, utils  # slow to import
 
     if hub_name(name) != name:
         return f"{name[:80]!r} is neither a folder nor the name of a Hugging Face model."
     chosen: dict[str, Any] = {"allow_patterns": _SMALL_FILES, "ignore_patterns": ["*/*/*"], "token": False}
     instead = "Put its config.json and tokenizer in a folder of your zip, and give the script that folder."
+    utils.disable_progress_bars()  # they would fill the host's terminal
     try:
         files = snapshot_download(name, cache_dir=hub, dry_run=True, **chosen)
         if (size := sum(file.file_size or 0 for file in files)) > _MOST_BYTES:
@@ -85,11 +86,11 @@ def ask_server_for_models(job: JobFolder, hub: Path) -> None:
         def ask_and_download(repo_id: str, *arguments: Any, **options: Any) -> Any:
             if options.get("repo_type") in (None, "model"):
                 _ask(job, hub, str(repo_id))
-            return download(repo_id, *arguments, **options | {"cache_dir": hub})
+            return download(repo_id, *arguments, **options | {"cache_dir": hub})  # whichever the script names
 
         return ask_and_download
 
-    for function in ("hf_hub_download", "snapshot_download"):
+    for function in ("hf_hub_download", "snapshot_download", "try_to_load_from_cache"):
         setattr(huggingface_hub, function, asking_first(getattr(huggingface_hub, function)))
 
 
