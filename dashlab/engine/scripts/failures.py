@@ -10,6 +10,7 @@ from dashlab.records.errors import DashlabError
 from dashlab.records.specs import RunScript
 
 _ENGINE = str(Path(__file__).parents[1])
+_DASHLAB = f"{Path(__file__).parents[2]}/"
 _NO_CUDA = ("not compiled with CUDA", "no NVIDIA driver", "No CUDA GPUs are available")
 
 
@@ -50,7 +51,7 @@ def _ended(text: str) -> str:
 
 def _users_line(error: BaseException) -> str:
     frames = traceback.extract_tb(error.__traceback__)
-    own = [f for f in frames if not (is_library_file(f.filename) or f.filename.startswith(("<", _ENGINE)))]
+    own = [f for f in frames if not (is_library_file(f.filename) or f.filename.startswith(("<", _DASHLAB)))]
     if not own:
         return ""
     return f"{Path(own[-1].filename).name}, line {own[-1].lineno} ({(own[-1].line or '')[:200]}),"
