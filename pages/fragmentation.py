@@ -14,7 +14,7 @@ from dashlab.ui.run.comparison import Timeline, compare_over_time, compared_runs
 from dashlab.ui.run.header import page_header, side_by_side
 from dashlab.ui.run.time_controls import time_controls
 from dashlab.ui.session.current import current_run
-from dashlab.ui.tables import misses_table
+from dashlab.ui.tables import misses_table, steps_table
 from dashlab.ui.text import escape, explain
 
 RESIDENT_ADVICE = """\
@@ -29,6 +29,13 @@ RESIDENT_ADVICE = """\
 def over_time(analysed: AnalysedRun, chart: Timeline, terms: list[str]) -> None:
     sample = time_controls(analysed, help_text=explain(*terms, "event"))
     compare_over_time(analysed, chart, sample, 380, "timeline", f"{', '.join(terms)} over the run")
+
+
+def steps(run: AnalysedRun, key: str) -> None:
+    if run.trace.shapes:
+        steps_table(run, "pinned steps" if key == "pinned" else "steps")
+    else:
+        st.caption("This run has no steps.")
 
 
 def driver_calls(run: AnalysedRun, key: str) -> None:
@@ -50,11 +57,14 @@ def process_memory(run: AnalysedRun, key: str, among: list[AnalysedRun]) -> None
 
 @st.fragment
 def views(analysed: AnalysedRun) -> None:
-    labels = ["Memory over time", "Overhead and fragmentation", "Driver calls", "Process memory"]
-    memory, shares, driver, process = st.tabs(labels, key="view", on_change="rerun", bind="query-params")
+    labels = ["Memory over time", "Steps", "Overhead and fragmentation", "Driver calls", "Process memory"]
+    memory, by_step, shares, driver, process = st.tabs(labels, key="view", on_change="rerun", bind="query-params")
     if memory.open:
         with memory:
             over_time(analysed, stacked_memory, ["requested", "rounding", "stranded", "releasable"])
+    if by_step.open:
+        with by_step:
+            side_by_side(analysed, steps, with_metrics=False)
     if shares.open:
         with shares:
             over_time(analysed, ratios, ["overhead", "fragmentation"])

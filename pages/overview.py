@@ -4,17 +4,25 @@ import streamlit as st
 
 from dashlab.analysis.failure import unmet_need
 from dashlab.analysis.findings import findings, headline
-from dashlab.analysis.holders import NEED_TITLE, by_line, holders_title, main_holders
+from dashlab.analysis.holders import NEED_TITLE, by_line, categories_listing, holders_title, main_holders
 from dashlab.analysis.series import overview
 from dashlab.charts.timeline import stacked_memory
 from dashlab.features.diagnosis.ui.advice import brief_advice, current_report
 from dashlab.features.report.ui import report_button
+from dashlab.records.outcomes import Holder
 from dashlab.records.sizes import format_size
-from dashlab.records.specs import Record
+from dashlab.records.specs import Record, RunScript
 from dashlab.ui.run.comparison import compare_over_time
 from dashlab.ui.run.header import page_header
 from dashlab.ui.session.current import current_run, run_label, shown_source
-from dashlab.ui.text import escape, explain
+from dashlab.ui.text import escape, explain, stored_for_page
+
+WHAT_TO_TRY = {Record: "drag a range or switch the order", RunScript: "change its arguments or the card"}
+
+
+def listed(title: str, holders: list[Holder]) -> str:
+    return f"{title}\n" + "".join(f"\n- **{format_size(each.bytes)}** {escape(each.name)}" for each in holders)
+
 
 analysed = current_run()
 page_header(analysed, headline(analysed), report_button)
@@ -33,12 +41,19 @@ for column, finding in zip(st.columns(3, border=True), findings(analysed), stric
     )
 
 need = unmet_need(analysed)
-if holders := by_line(need or main_holders(analysed)):
-    listed = "".join(f"\n- **{format_size(holder.bytes)}** {escape(holder.name)}" for holder in holders)
-    st.container(key="holders").markdown(f"**{NEED_TITLE if need else holders_title(analysed)}**\n{listed}")
+holders = need or main_holders(analysed)
+if lines := by_line(holders):
+    with st.container(key="holders", gap="xsmall"):
+        st.markdown(f"**{NEED_TITLE if need else holders_title(analysed)}:** {escape(categories_listing(holders))}.")
+        groups = {"By source line": lines}
+        if holders.library_lines and holders.library_lines != holders.lines:
+            groups["By line of the libraries that those call"] = holders.library_lines
+        for column, (title, group) in zip(st.columns(len(groups)), groups.items(), strict=True):
+            column.markdown(listed(title, group))
+if assumptions := analysed.run.assumptions:
+    st.markdown("**Assumed**\n" + "".join(f"\n- {stored_for_page(sentence)}" for sentence in assumptions))
 
-live = isinstance(shown_source(), Record)
-to_try = "drag a range or switch the order" if live else "replay it under other settings"
+to_try = WHAT_TO_TRY.get(type(shown_source()), "replay it under other settings")
 st.caption(
     f"This is {escape(run_label(analysed))}. Pin it, then {to_try} in the sidebar, to compare.",
     help=explain("requested", "rounding", "stranded", "releasable"),

@@ -134,9 +134,12 @@ class JobFolder:
         return bool(self.tail(self.result, 1))
 
     def bytes_used(self) -> int:
+        """A predicted checkpoint is a sparse file, so temporary files count by their blocks. A result gets copied."""
         total = 0
         for folder, _, names in os.walk(self.path):
             for name in names:
                 with contextlib.suppress(OSError):
-                    total += max(4096, Path(folder, name).lstat().st_size)
+                    status = Path(folder, name).lstat()
+                    by_blocks = folder != str(self.path) and hasattr(status, "st_blocks")
+                    total += max(4096, 512 * status.st_blocks if by_blocks else status.st_size)
         return total

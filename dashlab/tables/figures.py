@@ -12,8 +12,8 @@ _ON_THE_CPU = (
     "cuBLAS adds a workspace."
 )
 _PREDICTED = (
-    "Traced with fake tensors for {}, and never run. It leaves out the CUDA context, cuDNN's workspaces and some "
-    "kernels' scratch space."
+    "Run on a virtual GPU ({}), which does no arithmetic. It leaves out the CUDA context, cuDNN's workspaces and "
+    "some kernels' scratch space."
 )
 
 
@@ -46,7 +46,7 @@ def source_caveats(source: Source) -> list[str]:
     if source.labels_inferred:
         caveats.append("Categories and phases are inferred from the snapshot's stacks.")
     if source.requests == "predicted":
-        caveats.append(_PREDICTED.format(source.device or "a GPU"))
+        caveats.append(_PREDICTED.format(source.device or "no particular card"))
     return caveats
 
 

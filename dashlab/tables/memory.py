@@ -47,6 +47,21 @@ def driver_calls(analysed: AnalysedRun, misses: list[Miss]) -> Table:
     return table_of(map(row, misses), sizes)
 
 
+def step_peaks(analysed: AnalysedRun) -> Table:
+    rows: list[dict[str, object]] = [
+        {
+            "Step": number,
+            "Shape": format_shape(step.shape) or None,
+            "Peak requested": step.peak_requested_bytes / MIB,
+            "With no request failing": step.needs_bytes / MIB if analysed.fails else None,
+            "Reserved": step.reserved_bytes / MIB,
+            "Phase of its peak": step.phase or None,
+        }
+        for number, step in enumerate(analysed.summary.step_peaks, 1)
+    ]
+    return table_of(rows, ["Peak requested", "With no request failing", "Reserved"])
+
+
 def stranded_segments(analysed: AnalysedRun, pins: list[Pin]) -> Table:
     trace = analysed.trace
 

@@ -1,4 +1,4 @@
-"""Tables with a safe CSV download, and those of driver calls, pinned segments and matching stacks."""
+"""Tables with a safe CSV download, and those of steps, driver calls, pinned segments and matching stacks."""
 
 import re
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ from dashlab.analysis.owners import Pin
 from dashlab.analysis.search import Match
 from dashlab.records.sizes import MIB
 from dashlab.tables.csv_file import csv_bytes
-from dashlab.tables.memory import driver_calls, stranded_segments
+from dashlab.tables.memory import driver_calls, step_peaks, stranded_segments
 
 # Streamlit's own download writes a cell such as =1+1 as it is, and a spreadsheet would run it. Its option
 # client.disableDataExport would also take the copy button from every line of code to paste.
@@ -72,6 +72,12 @@ def misses_table(analysed: AnalysedRun, misses: list[Miss], name: str) -> None:
         "On other streams": "A block belongs for good to the stream that it was allocated on",
     }
     show_table(driver_calls(analysed, misses).frame, name, column_config=size_columns(sizes), placeholder="")
+
+
+def steps_table(analysed: AnalysedRun, name: str) -> None:
+    frame, units = step_peaks(analysed)
+    sizes = size_columns(dict.fromkeys(units) | {"Reserved": "The most at any moment of the step"}, decimals=1)
+    show_table(frame, name, column_config=sizes, placeholder="")
 
 
 def pins_table(analysed: AnalysedRun, pins: list[Pin], **selection: Any) -> None:

@@ -1,10 +1,10 @@
-"""Who made a block: the user's own line first, then what it holds and how long it lives."""
+"""Who made a block: the user's line, the library's, what it holds and how long it lives."""
 
 import streamlit as st
 
 from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.captions import allocation_facts, allocation_title
-from dashlab.analysis.owners import format_frame, users_first
+from dashlab.analysis.owners import format_frame, library_line, source_line, users_first
 from dashlab.ui.text import escape
 
 
@@ -15,6 +15,10 @@ def block_details(analysed: AnalysedRun, row: int) -> None:
         if stack:
             own = stack[0]
             st.code(f"# {format_frame(own)}, in {own.function}\n{own.code}".strip(), wrap_lines=True)
+            whole = analysed.trace.stack[row]
+            if (inner := library_line(whole)) and inner != source_line(whole):
+                place, _, code = inner.partition("  ")
+                st.code(f"# {place}, in the library\n{code}", wrap_lines=True)
         else:
             st.caption("No Python line was recorded for it.")
         facts = allocation_facts(analysed.run, row)

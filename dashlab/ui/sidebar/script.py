@@ -125,7 +125,7 @@ def _script_controls(file: OwnFile, placeholder: str) -> RunScript | Open | None
         spec = replace(spec, entry=st.selectbox("Script", entries, **lasting(script_key(file, "entry"))))
     state = lasting(script_key(file, "arguments"))
     arguments = st.text_area("Arguments", placeholder=placeholder, height="content", help=_ARGUMENTS_HELP, **state)
-    folder = ""
+    folder = None
     if not (spec.entry or is_upload(file.path) or file == example_script()):
         state = lasting(script_key(file, "folder"))
         help_text = "Where its relative paths start. A relative one here starts from the script's own folder."
@@ -136,7 +136,9 @@ def _script_controls(file: OwnFile, placeholder: str) -> RunScript | Open | None
     )
     spec = _numbers(replace(spec, predict=mode != _FOR_REAL), file)
     # Last, so that every control is still drawn while one of these is refused.
-    spec = replace(spec, arguments=_split(arguments), folder=_working_folder(file, folder))
+    spec = replace(spec, arguments=_split(arguments))
+    if folder is not None:
+        spec = replace(spec, folder=resolve_path(folder if folder[:1] == "~" else str(spec.working_folder / folder)))
     if spec.predict:
         cancel_real_run()
         return spec
@@ -171,9 +173,3 @@ def _split(text: str) -> list[str]:
     if is_shared():
         return words
     return [os.path.expanduser(word) if word.startswith("~/") else word for word in words]  # noqa: PTH111 (keeps a last /)
-
-
-def _working_folder(file: OwnFile, text: str) -> str:
-    if not text:
-        return ""
-    return resolve_path(text if text.startswith("~") else str(Path(file.path).parent / text))

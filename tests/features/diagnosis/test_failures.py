@@ -180,6 +180,7 @@ def test_the_header_marks_a_prediction_and_a_model_that_failed(monkeypatch):
         page_header(analysed, "A sentence", report_button=lambda *_: None)
 
     monkeypatch.setattr("dashlab.ui.run.header.shown_source", lambda: None)
+    monkeypatch.setattr("dashlab.ui.run.header.shown_output", lambda: "")
     monkeypatch.setattr("dashlab.ui.run.header.shown_spec", lambda: Record("transformer"))
     run = run_of(RISING)
     source = replace(run.source, requests="predicted", device="h100", error="Step 11 failed")
@@ -187,4 +188,4 @@ def test_the_header_marks_a_prediction_and_a_model_that_failed(monkeypatch):
     assert ([error.value[:14] for error in app.error], len(app.warning)) == (["Step 11 failed"], 0)
     [badge] = [text for text in app.markdown if "Requests predicted" in text.value]
     assert badge.value.startswith(":orange-badge")
-    assert "fake tensors for h100" in badge.help
+    assert "virtual GPU (h100)" in badge.help.replace("\\", "")

@@ -8,7 +8,7 @@ from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.captions import allocation_facts, allocation_title, event_sentence, moment_sentence
 from dashlab.analysis.findings import driver_sentence, peak_sentence, peak_title, stranded_sentence
 from dashlab.analysis.holders import holders_title, largest_line_sentence, main_holders
-from dashlab.analysis.owners import GROUPINGS, find_pins, format_frame, holding, shares
+from dashlab.analysis.owners import GROUPINGS, find_pins, format_frame, holding, shares, unnamed
 from dashlab.analysis.resident import resident_sentence
 from dashlab.analysis.series import overview
 from dashlab.charts.address_time import address_time, whole_run
@@ -22,7 +22,9 @@ from dashlab.features.diagnosis.records.advice import Comparison
 from dashlab.features.report.content.replays import Replays
 from dashlab.records.growth import Growth
 from dashlab.records.sizes import format_size
-from dashlab.tables.memory import Table, driver_calls, holders_table, stranded_segments
+from dashlab.tables.memory import Table, driver_calls, holders_table, step_peaks, stranded_segments
+
+_CHARTED = ("source line", "library line")
 
 
 @dataclass(frozen=True)
@@ -69,9 +71,10 @@ def failed_request(analysed: AnalysedRun) -> FailedRequest | None:
 def _over_time(analysed: AnalysedRun, growth: Growth | None) -> Section:
     chart = stacked_memory(analysed, overview(analysed), height=340)
     charts = {"Requested, stranded and releasable memory over the run": chart}
+    tables = {"Steps": step_peaks(analysed)}
     if growth and growth.lines:
-        return Section("Memory over time", growth.text, charts, {"Lines that grow": growing_lines(growth)})
-    return Section("Memory over time", "", charts, notes=[growth.text] if growth else [])
+        return Section("Memory over time", growth.text, charts, {"Lines that grow": growing_lines(growth)} | tables)
+    return Section("Memory over time", "", charts, tables, notes=[growth.text] if growth else [])
 
 
 def _blocks(analysed: AnalysedRun) -> Section:
@@ -96,8 +99,8 @@ def _holders(analysed: AnalysedRun) -> Section:
         lead = f"Tensors held {held} when the request failed. {largest_line_sentence(holders)}"
     rows = holding(analysed.trace, analysed.state(holders.event))
     grouped = {by: shares(analysed.trace, rows, by) for by in GROUPINGS}
-    known = {by: groups for by, groups in grouped.items() if any(g.name != f"no {by} recorded" for g in groups)}
-    charts = {"Requested bytes by source line": share_bars(known["source line"])} if "source line" in known else {}
+    known = {by: groups for by, groups in grouped.items() if any(g.name != unnamed(by) for g in groups)}
+    charts = {f"Requested bytes by {by}": share_bars(known[by]) for by in known if by in _CHARTED}
     return Section(title, lead, charts, {f"By {by}": holders_table(groups, by) for by, groups in known.items()})
 
 
