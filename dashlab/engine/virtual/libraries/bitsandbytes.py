@@ -1,0 +1,107 @@
+"""Runs the Python of bitsandbytes' CUDA back end, which does all its allocating, over native calls that do nothing."""
+
+import importlib
+from collections.abc import Callable
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._C import DispatchKey
+
+from dashlab.engine.virtual import current
+from dashlab.engine.virtual.layouts import contiguous_layout
+from dashlab.engine.virtual.operators import Operator, operator_of, overload_named, tensors_among
+from dashlab.engine.virtual.patches import Patches
+from dashlab.engine.virtual.results import for_real
+from dashlab.engine.virtual.storage import backing_of, hollow
+from dashlab.records.sizes import format_size
+
+_PAGED = (
+    "The paged optimizer keeps {} of state outside PyTorch's allocator, and that is not counted. "
+    "The driver holds it on the card while there is room, and moves it to the host otherwise."
+)
+_NO_OUTLIERS = "The 8-bit layers were taken to meet no outliers. Each column that holds one takes a little more."
+
+
+def support_bitsandbytes(patches: Patches) -> None:
+    # With no card to load a library for, it loads the CPU's. That one still works once the virtual GPU has gone.
+    patches.on_import("bitsandbytes.cuda_specs", lambda specs: patches.set(specs, "get_cuda_specs", lambda: None))
+    patches.on_import("bitsandbytes", partial(_use_cuda_back_end, patches))
+
+
+def _use_cuda_back_end(patches: Patches, package: ModuleType) -> None:
+    functional, back_end = package.functional, importlib.import_module("bitsandbytes.backends.cuda.ops")
+    for module in (functional, back_end):
+        patches.set(module, "lib", _NativeLibrary())
+    for name, value in list(vars(back_end).items()):
+        if name.startswith("str2optimizer"):
+            patches.set(back_end, name, {kind: (_succeed,) * len(by_type) for kind, by_type in value.items()})
+        elif hasattr(value, "cache_clear"):  # its choices of kernel depend on the card
+            value.cache_clear()
+            patches.callback(value.cache_clear)
+    patches.set(functional, "name2qmap", {})  # which holds device tensors
+    for shared in (functional.CUBLAS_Context, functional.GlobalPageManager):
+        patches.set(shared, "_instance", None)
+    patches.set(functional, "get_paged", _get_paged)
+    patches.wrap(package.optim.optimizer.Optimizer8bit, "step", _step)
+
+    autocast = _AutocastInKernels(patches)
+    for name in torch._C._dispatch_get_all_op_names():
+        if name.startswith("bitsandbytes::"):
+            current.gpu().dispatcher.add_kernel(name, partial(_run_kernel, operator_of(overload_named(name)), autocast))
+
+
+def _succeed(*_: Any) -> int:
+    return 0
+
+
+class _NativeLibrary:
+    def __getattr__(self, name: str) -> Callable[..., int]:
+        return _succeed
+
+
+class _AutocastInKernels:
+    """Autocast stays on inside a library's kernel, and casts the operands of the 4-bit layer's `linear`."""
+
+    def __init__(self, patches: Patches) -> None:
+        self.is_on = False
+        if hasattr(torch.ops.bitsandbytes, "gemm_4bit"):
+            patches.library("bitsandbytes").impl("gemm_4bit", self._pass_on, "AutocastCPU")
+
+    def _pass_on(self, *args: Any, **kwargs: Any) -> Any:
+        self.is_on = True
+        try:
+            with torch._C._SetExcludeDispatchKeyGuard(DispatchKey.AutocastCPU, True):
+                return torch.ops.bitsandbytes.gemm_4bit.default(*args, **kwargs)
+        finally:
+            self.is_on = False
+
+
+def _run_kernel(operator: Operator, autocast: _AutocastInKernels, _: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if operator.base == "int8_mixed_scaled_mm":
+        current.gpu().assume(_NO_OUTLIERS, with_line=False)
+    with torch._C._SetExcludeDispatchKeyGuard(DispatchKey.AutocastCPU, not autocast.is_on):
+        result = operator.overload._op_dk(DispatchKey.CUDA, *args, **kwargs)
+    for tensor in (*tensors_among([result]), *operator.written(args, kwargs)):
+        if backing := backing_of(tensor):
+            backing.forget_values()
+    return result
+
+
+def _get_paged(*shape: int, dtype: torch.dtype = torch.float32, device: Any = None) -> Tensor:
+    """On a GPU too, torch takes this memory for the host's."""
+    with for_real():
+        tensor = hollow(contiguous_layout(shape, dtype))
+    vars(tensor).update(is_paged=True, page_deviceid=0)
+    return tensor
+
+
+def _step(step: Callable[..., Any], optimizer: Any, /, *args: Any, **kwargs: Any) -> Any:
+    paged = optimizer.page_mng.paged_tensors
+    before = len(paged)
+    loss = step(optimizer, *args, **kwargs)
+    if len(paged) > before:
+        current.gpu().assume(_PAGED.format(format_size(sum(tensor.nbytes for tensor in paged[before:]))))
+    return loss
