@@ -16,12 +16,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
 
 import torch
 from torch import nn
 
 from dashlab import workloads
+from dashlab.engine.recording.by_identity import ByIdentity
 from dashlab.engine.recording.profiler import PROFILER_STARTS, end_annotation, marker
 from dashlab.engine.recording.restarts import may_be_under_operator
 from dashlab.records.trace import Frame, Stack
@@ -106,7 +106,7 @@ class SiteTracker:
         supervisor: Supervisor | None,
     ) -> None:
         self.sites: list[Site] = []
-        self.module_names: WeakKeyDictionary[nn.Module, str] = WeakKeyDictionary()
+        self.module_names: ByIdentity[nn.Module, str] = ByIdentity()
         self._on_enter, self._on_leave, self._supervisor = on_enter, on_leave, supervisor
         self._current = self._add_site((), "")
         self._callers: list[Site] = []

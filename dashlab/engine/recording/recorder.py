@@ -19,6 +19,7 @@ from torch import nn
 
 from dashlab.allocators.replay import replay
 from dashlab.analysis.opening.labelling import with_labels
+from dashlab.engine.recording.by_identity import ByIdentity
 from dashlab.engine.recording.call_sites import SiteTracker, Supervisor
 from dashlab.engine.recording.cuda_history import CudaHistory
 from dashlab.engine.recording.ledger import Known, Ledger
@@ -65,7 +66,7 @@ class Recorder:
         self._notes: dict[int, Callable[[], None]] = {}
         self._note_numbers = count(-1, -1)
         self._watched: dict[int, weakref.ref[torch.UntypedStorage]] = {}
-        self._models_seen: weakref.WeakSet[nn.Module] = weakref.WeakSet()
+        self._models_seen: ByIdentity[nn.Module, bool] = ByIdentity()
         self._resident_bytes: list[int] = []  # at the start and after each chunk
         self._live_bytes: list[int] = []  # of tensors, at the same moments
         self._after_trim: int | None = None
@@ -281,6 +282,6 @@ class Recorder:
 
     def _on_model_return(self, model: nn.Module, output: Any) -> None:
         if model not in self._models_seen:
-            self._models_seen.add(model)
+            self._models_seen[model] = True
             self.note_model(model)  # again, because lazy modules make their weights during the first call
         self._note_storages(map(Found, tensors_in(output)))

@@ -36,21 +36,33 @@ def weights_of(root: nn.Module, names: Mapping[nn.Module, str]) -> Iterator[Foun
             yield Found(tensor, category, names.get(module, ""))
 
 
-def existing_objects() -> tuple[list[Tensor], list[nn.Module], list[Found]]:
-    """The tensors that Python can reach now, the outermost modules, and the gradients and optimizer state."""
+def _instances_of(*bases: type) -> list[Any]:
     objects = gc.get_objects()
     # Not isinstance, which asks lazy proxies for their class and so wakes them.
-    kinds = {kind for kind in set(map(type, objects)) if issubclass(kind, Tensor | nn.Module | torch.optim.Optimizer)}
-    objects = [found for found in objects if type(found) in kinds]
-    tensors = [found for found in objects if isinstance(found, Tensor)]
+    kinds = {kind for kind in set(map(type, objects)) if issubclass(kind, bases)}
+    return [found for found in objects if type(found) in kinds]
+
+
+def _outermost(objects: list[Any]) -> list[nn.Module]:
     modules = [found for found in objects if isinstance(found, nn.Module) and "_modules" in vars(found)]
     children = {id(child) for module in modules for child in module.children()}
+    return [module for module in modules if id(module) not in children]
 
+
+def outermost_models() -> list[nn.Module]:
+    """Those that Python can reach now."""
+    return _outermost(_instances_of(nn.Module))
+
+
+def existing_objects() -> tuple[list[Tensor], list[nn.Module], list[Found]]:
+    """The tensors that Python can reach now, the outermost modules, and the gradients and optimizer state."""
+    objects = _instances_of(Tensor, nn.Module, torch.optim.Optimizer)
+    tensors = [found for found in objects if isinstance(found, Tensor)]
     labelled = [Found(t, Category.WEIGHTS) for t in tensors if isinstance(t, nn.Parameter)]
     labelled += [Found(t.grad, Category.GRADIENTS) for t in tensors if t.is_leaf and t.grad is not None]
     for optimizer in (found for found in objects if isinstance(found, torch.optim.Optimizer)):
         labelled += [Found(t, Category.OPTIMIZER_STATE) for t in tensors_in(vars(optimizer).get("state"))]
-    return tensors, [module for module in modules if id(module) not in children], labelled
+    return tensors, _outermost(objects), labelled
 
 
 def identify(found: Found, adopt: bool) -> tuple[Known, torch.UntypedStorage] | None:

@@ -18,7 +18,8 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from dashlab.engine.recording.storages import existing_objects
+from dashlab.engine.recording.by_identity import ByIdentity
+from dashlab.engine.recording.storages import outermost_models
 from dashlab.engine.scripts import calls
 from dashlab.engine.scripts.calls import Standing
 from dashlab.engine.scripts.steps import StepLog
@@ -58,9 +59,9 @@ class StepWatcher:
         self._deadline = time.monotonic() + most_seconds
         self._process = os.getpid()
         self._optimizers: weakref.WeakSet[Optimizer] = weakref.WeakSet()
-        self._owners: weakref.WeakKeyDictionary[nn.Module, weakref.ref[nn.Module]] = weakref.WeakKeyDictionary()
+        self._owners: ByIdentity[nn.Module, weakref.ref[nn.Module]] = ByIdentity()
         self._key_of = _Keys()
-        self._searches = 0
+        self._searches = self._reported_step = 0
         self._code_trains: bool | None = None
 
     @contextmanager
@@ -110,9 +111,9 @@ class StepWatcher:
     def _note_models(self) -> None:
         """Finds the models whose submodules are called directly, and those that are never called, as an EMA copy."""
         self._searches += 1
-        for model in existing_objects()[1]:
+        for model in outermost_models():
             self._tape.note_model(model)
-            self._owners.update(dict.fromkeys(model.modules(), weakref.ref(model)))
+            self._owners.update((part, weakref.ref(model)) for part in model.modules())
 
     # Hooks
 
@@ -189,7 +190,9 @@ class StepWatcher:
 
     def _report(self) -> None:
         step = min(self.log.steps + bool(self.log.training.rounds), self._most_steps)
-        self._progress((step - 1) / self._most_steps, f"Running step {step} of at most {self._most_steps}")
+        if step != self._reported_step:
+            self._reported_step = step
+            self._progress((step - 1) / self._most_steps, f"Running step {step} of at most {self._most_steps}")
 
 
 def _wrapped(original: Callable[..., Any], around: Callable[..., Any]) -> Callable[..., Any]:

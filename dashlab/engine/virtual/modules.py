@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from typing import Any
-from weakref import WeakKeyDictionary, WeakSet, ref
+from weakref import ref
 
 import torch
 from torch import Tensor, nn
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
+from dashlab.engine.recording.by_identity import ByIdentity
 from dashlab.engine.recording.storages import tensors_in
 from dashlab.engine.virtual.journal import Journal
 from dashlab.engine.virtual.patches import Patches
@@ -17,9 +18,9 @@ from dashlab.records.trace import Category
 class Modules:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
-        self._names: WeakKeyDictionary[nn.Module, str] = WeakKeyDictionary()
-        self._parents: WeakKeyDictionary[nn.Module, ref[nn.Module]] = WeakKeyDictionary()
-        self._called: WeakSet[nn.Module] = WeakSet()
+        self._names: ByIdentity[nn.Module, str] = ByIdentity()
+        self._parents: ByIdentity[nn.Module, ref[nn.Module]] = ByIdentity()
+        self._called: ByIdentity[nn.Module, bool] = ByIdentity()
 
     def follow(self, patches: Patches) -> None:
         # Not by forward hooks, with which a module takes another path and keeps its arguments longer.
@@ -76,7 +77,7 @@ class Modules:
         finally:
             running.module = caller
             if is_first_call:  # lazy modules have made their weights now
-                self._called.add(module)
+                self._called[module] = True
                 self.note(module)
 
     def _move(self, apply: Callable[..., Any], module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:

@@ -75,9 +75,14 @@ LOOPS = {
         [1, 2, 3],
         True,
     ),
-    "inference with a transform, a second model and a loss": (
-        "head = nn.Linear(8, 8).to(device)\n",
-        "for i in range(1, 99): nn.L1Loss()(head(model(nn.Flatten()(batch(i).view(i, 2, 4)))), batch(i))\n",
+    "inference with a transform, a second model and a metric": (
+        """
+        class Metric(nn.L1Loss):
+            __hash__ = nn.Module.__hash__
+            def __eq__(self, other): sys.exit("compared")
+        head, metric = nn.Linear(8, 8).to(device), Metric()
+        """,
+        "for i in range(1, 99): metric(head(model(nn.Flatten()(batch(i).view(i, 2, 4)))), batch(i))\n",
         [1, 2, 3],
         True,
     ),
