@@ -2,6 +2,7 @@
 
 import streamlit as st
 
+from dashlab.analysis.caveats.assumptions import grouped_assumptions
 from dashlab.analysis.failure import unmet_need
 from dashlab.analysis.findings import findings, headline
 from dashlab.analysis.holders import NEED_TITLE, by_line, categories_listing, holders_title, main_holders
@@ -47,10 +48,10 @@ if lines := by_line(holders):
         st.markdown(f"**{NEED_TITLE if need else holders_title(analysed)}:** {escape(categories_listing(holders))}.")
         groups = {"By source line": lines}
         if holders.library_lines and holders.library_lines != holders.lines:
-            groups["By line of the libraries that those call"] = holders.library_lines
+            groups["By library line"] = holders.library_lines
         for column, (title, group) in zip(st.columns(len(groups)), groups.items(), strict=True):
             column.markdown(listed(title, group))
-if assumptions := analysed.run.assumptions:
+if assumptions := grouped_assumptions(analysed.run.assumptions):
     st.markdown("**Assumed**\n" + "".join(f"\n- {stored_for_page(sentence)}" for sentence in assumptions))
 
 to_try = WHAT_TO_TRY.get(type(shown_source()), "replay it under other settings")

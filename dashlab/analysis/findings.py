@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dashlab.analysis.analysed_run import AnalysedRun
+from dashlab.analysis.caveats.assumptions import decisive_assumption
 from dashlab.analysis.caveats.caught_failures import caught_sentence, lost_work_sentence
 from dashlab.analysis.caveats.setup_peak import first_work, setup_place
 from dashlab.analysis.failure import fit_sentence, need_sentence, spare_room
@@ -82,6 +83,7 @@ def headline(analysed: AnalysedRun) -> str:
             _setup_peak(analysed),
             caught_sentence(analysed.run) or retries_sentence(analysed),
         ]
+    sentences.append(decisive_assumption(analysed.run.assumptions, analysed.fails))
     return " ".join(filter(None, sentences))
 
 

@@ -1,7 +1,6 @@
 """Results as a few readable lines, or as JSON."""
 
 import json
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 from tabulate import tabulate
 
 from dashlab.analysis.analysed_run import AnalysedRun
+from dashlab.analysis.caveats.assumptions import grouped_assumptions
 from dashlab.analysis.failure import failure_figures, failure_sentence, headroom_bytes, unmet_need
 from dashlab.analysis.findings import headline, provenance_line
 from dashlab.analysis.holders import NEED_TITLE, by_line, categories_listing, holders_title, main_holders
@@ -22,7 +22,6 @@ from dashlab.records.sizes import format_size
 from dashlab.records.trace import Category
 
 _STEPS_LISTED = 8
-_PLACE = re.compile(r"(\S+:\d+(?:, in \S+:\d+)?): ")
 
 
 def plain(text: str) -> str:
@@ -85,13 +84,7 @@ def _step_lines(peaks: list[StepPeak]) -> list[str]:
 
 
 def _assumption_lines(assumptions: list[str]) -> list[str]:
-    """What was assumed at several lines is said once, with those lines."""
-    places: dict[str, list[str]] = {}
-    for assumption in assumptions:
-        found = _PLACE.match(assumption)
-        sentence = assumption[found.end() :] if found else assumption
-        places.setdefault(sentence, []).extend(found.groups() if found else ())
-    lines = [f"  - {text} ({'; '.join(where)})" if where else f"  - {text}" for text, where in places.items()]
+    lines = [f"  - {text}" for text in grouped_assumptions(assumptions)]
     return ["", "Assumptions:", *lines] if lines else []
 
 

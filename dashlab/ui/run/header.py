@@ -8,6 +8,7 @@ from typing import Literal
 import streamlit as st
 
 from dashlab.analysis.analysed_run import AnalysedRun
+from dashlab.analysis.caveats.assumptions import grouped_assumptions
 from dashlab.analysis.findings import allocator_traits, allocator_words
 from dashlab.analysis.opening.export import snapshot_bytes
 from dashlab.formats.run_writer import write_run
@@ -68,7 +69,7 @@ def badges(analysed: AnalysedRun) -> None:
 
 
 def _assumptions_and_output(analysed: AnalysedRun) -> None:
-    if assumptions := analysed.run.assumptions:
+    if assumptions := grouped_assumptions(analysed.run.assumptions):
         with st.popover(count_of(len(assumptions), "assumption"), type="tertiary", size="small", key="assumptions"):
             st.markdown("".join(f"\n- {stored_for_page(sentence)}" for sentence in assumptions))
     if printed_lines(output := shown_output()):

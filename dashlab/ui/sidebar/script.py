@@ -79,15 +79,16 @@ def example_controls() -> RunScript | Open | None:
 
 def own_script_controls() -> RunScript | Open | None:
     file = own_file("script")
-    with st.container(horizontal=True, vertical_alignment="center", wrap=False):
-        if file:
+    if file:
+        with st.container(horizontal=True, vertical_alignment="center", wrap=False):
             st.markdown(f":material/description: {escape(file.name)}", width="stretch")
             with st.popover("Change", type="tertiary"):
                 _file_controls()
                 st.button("Remove it", on_click=forget, args=["script"])
-    if not file:
-        _file_controls()
-        st.button("Try an example script", on_click=st.session_state.update, args=[{"source": EXAMPLE}])
+    else:
+        with st.expander("Add a script", expanded=True):  # one element, which the file's row replaces at once
+            _file_controls()
+            st.button("Try an example", on_click=st.session_state.update, args=[{"source": EXAMPLE}])
     show_refusal("script")
     if not file:
         return None

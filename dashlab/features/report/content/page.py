@@ -12,6 +12,7 @@ import plotly.graph_objects as go
 from plotly.offline import get_plotlyjs
 
 from dashlab.analysis.analysed_run import AnalysedRun
+from dashlab.analysis.caveats.assumptions import grouped_assumptions
 from dashlab.analysis.findings import headline, provenance_line
 from dashlab.features.diagnosis.analysis.comparing import fresh_start_sentence
 from dashlab.features.diagnosis.analysis.remedies import FIT_PURPOSE
@@ -35,6 +36,7 @@ def report_html(analysed: AnalysedRun, replays: Replays) -> bytes:
         headline=headline(analysed),
         figures=headline_figures(analysed),
         warnings=analysed.summary.warnings + replays.warnings,
+        assumptions=grouped_assumptions(analysed.run.assumptions),
         failed=failed_request(analysed),
         report=advice,
         fresh_start=advice and fresh_start_sentence(advice.baseline, advice.fresh_start),
