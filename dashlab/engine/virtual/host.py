@@ -85,21 +85,22 @@ def _skip(operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
         layouts = layouts_of(operator, args, kwargs)
     except NotImplementedError:
         return operator.overload(*args, **kwargs)
+    return _make(layouts, operator, args, kwargs)
 
-    def make(part: Any) -> Any:
-        if type(part) is list:
-            return [make(item) for item in part]
-        if type(part) is Written:
-            tensor = written[part.position]
-            return tensor.resize_(part.layout.shape) if part.layout else tensor
-        if type(part) is not Layout:
-            return part
-        if kwargs.get("device") == torch.device("meta"):
-            return torch.empty_strided(part.shape, part.stride, dtype=part.dtype, device="meta")
-        if is_large(part.shape, part.dtype):
-            return hollow(part)
-        result = torch.empty_strided(part.shape, part.stride, dtype=part.dtype)
-        made_up.make_up(operator, args, kwargs, result)
-        return result
 
-    return make(layouts)
+def _make(part: Any, operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Not nested in `_skip`: a closure that calls itself is a cycle, which would keep the arguments alive."""
+    if type(part) is list:
+        return [_make(item, operator, args, kwargs) for item in part]
+    if type(part) is Written:
+        tensor = operator.written(args, kwargs)[part.position]
+        return tensor.resize_(part.layout.shape) if part.layout else tensor
+    if type(part) is not Layout:
+        return part
+    if kwargs.get("device") == torch.device("meta"):
+        return torch.empty_strided(part.shape, part.stride, dtype=part.dtype, device="meta")
+    if is_large(part.shape, part.dtype):
+        return hollow(part)
+    result = torch.empty_strided(part.shape, part.stride, dtype=part.dtype)
+    made_up.make_up(operator, args, kwargs, result)
+    return result
