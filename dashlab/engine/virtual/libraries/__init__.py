@@ -1,10 +1,16 @@
 """What other libraries need in order to run on the virtual GPU. None is imported unless the program imports it."""
 
 from dashlab.engine.virtual.libraries.bitsandbytes import support_bitsandbytes
+from dashlab.engine.virtual.libraries.hub import support_hub
+from dashlab.engine.virtual.libraries.safetensors import support_safetensors
+from dashlab.engine.virtual.libraries.torch_files import support_torch_files
 from dashlab.engine.virtual.libraries.transformers import support_transformers
 from dashlab.engine.virtual.patches import Patches
 
 
 def support_libraries(patches: Patches) -> None:
+    support_torch_files(patches)
+    support_safetensors(patches)
+    support_hub(patches)
     support_bitsandbytes(patches)
     support_transformers(patches)

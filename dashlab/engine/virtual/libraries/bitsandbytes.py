@@ -8,14 +8,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import DispatchKey
+from torch._C import DispatchKey, DispatchKeySet
 
 from dashlab.engine.virtual import current
-from dashlab.engine.virtual.layouts import contiguous_layout
+from dashlab.engine.virtual.libraries.weights import hollow_tensor
 from dashlab.engine.virtual.operators import Operator, operator_of, overload_named, tensors_among
 from dashlab.engine.virtual.patches import Patches
-from dashlab.engine.virtual.results import for_real
-from dashlab.engine.virtual.storage import backing_of, hollow
+from dashlab.engine.virtual.storage import backing_of
 from dashlab.records.sizes import format_size
 
 _PAGED = (
@@ -29,6 +28,29 @@ def support_bitsandbytes(patches: Patches) -> None:
     # With no card to load a library for, it loads the CPU's. That one still works once the virtual GPU has gone.
     patches.on_import("bitsandbytes.cuda_specs", lambda specs: patches.set(specs, "get_cuda_specs", lambda: None))
     patches.on_import("bitsandbytes", partial(_use_cuda_back_end, patches))
+
+
+def quantized_entries(model: torch.nn.Module) -> dict[str, Tensor]:
+    """What a checkpoint that is already quantised holds for the model's 4-bit and 8-bit weights."""
+    import bitsandbytes as bnb
+
+    entries, tables = {}, dict(bnb.functional.name2qmap)  # which quantising on the host adds to
+    for name, weight in model.named_parameters():
+        if isinstance(weight, bnb.nn.Int8Params):
+            entries[name] = hollow_tensor(weight.shape, torch.int8)
+            entries[f"{name.removesuffix('weight')}SCB"] = hollow_tensor(weight.shape[:1], torch.float32)
+        elif isinstance(weight, bnb.nn.Params4bit):
+            layer = model.get_submodule(name.rpartition(".")[0])
+            entries[name], state = bnb.functional.quantize_4bit(
+                hollow_tensor((layer.out_features, layer.in_features), model.config.dtype),
+                blocksize=weight.blocksize,
+                compress_statistics=weight.compress_statistics,
+                quant_type=weight.quant_type,
+                quant_storage=weight.quant_storage,
+            )
+            entries |= {f"{name}.{key}": value for key, value in state.as_dict(packed=True).items()}
+    bnb.functional.name2qmap = tables  # type: ignore[attr-defined]
+    return entries
 
 
 def _use_cuda_back_end(patches: Patches, package: ModuleType) -> None:
@@ -82,8 +104,9 @@ class _AutocastInKernels:
 def _run_kernel(operator: Operator, autocast: _AutocastInKernels, _: Any, /, *args: Any, **kwargs: Any) -> Any:
     if operator.base == "int8_mixed_scaled_mm":
         current.gpu().assume(_NO_OUTLIERS, with_line=False)
+    kernel = torch.library.get_kernel(operator.overload, DispatchKey.CUDA)
     with torch._C._SetExcludeDispatchKeyGuard(DispatchKey.AutocastCPU, not autocast.is_on):
-        result = operator.overload._op_dk(DispatchKey.CUDA, *args, **kwargs)
+        result = kernel.call_boxed(DispatchKeySet(DispatchKey.CUDA), *args, **kwargs)
     for tensor in (*tensors_among([result]), *operator.written(args, kwargs)):
         if backing := backing_of(tensor):
             backing.forget_values()
@@ -92,8 +115,7 @@ def _run_kernel(operator: Operator, autocast: _AutocastInKernels, _: Any, /, *ar
 
 def _get_paged(*shape: int, dtype: torch.dtype = torch.float32, device: Any = None) -> Tensor:
     """On a GPU too, torch takes this memory for the host's."""
-    with for_real():
-        tensor = hollow(contiguous_layout(shape, dtype))
+    tensor = hollow_tensor(shape, dtype)
     vars(tensor).update(is_paged=True, page_deviceid=0)
     return tensor
 

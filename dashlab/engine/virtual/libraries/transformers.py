@@ -3,6 +3,7 @@
 from functools import partial
 from types import ModuleType
 
+from dashlab.engine.virtual.libraries.pretrained import load_without_weights
 from dashlab.engine.virtual.patches import Patches
 
 _SETTINGS = {
@@ -18,6 +19,7 @@ def support_transformers(patches: Patches) -> None:
         patches.set_variable(name, value)
     patches.on_import("transformers.utils.import_utils", partial(_forget_answers, patches))
     patches.on_import("transformers.integrations.sdpa_attention", partial(_choose_attention_for_cuda, patches))
+    patches.on_import("transformers.modeling_utils", partial(load_without_weights, patches))
 
 
 def _forget_answers(patches: Patches, checks: ModuleType) -> None:
