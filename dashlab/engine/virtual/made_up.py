@@ -18,6 +18,7 @@ _CHOOSERS: dict[str, tuple[int | None, int | None]] = {
 }
 # So that `isfinite(x).all()` holds, as `isnan(x).any()` does not.
 _USUALLY_TRUE = {"all", "_is_all_true", "equal", "allclose", "isfinite"}
+_FIRST_CHOICE = 0.381966  # of the way through the choices: the golden section
 _COUNTS = {"sum", "count_nonzero"}  # which programs divide by
 
 
@@ -44,7 +45,7 @@ def make_up(operator: Operator, args: Any, kwargs: dict[str, Any], result: Tenso
     choices = max(1, source.numel() if dimension is None else source.shape[dimension])
     if dimension is not None and result.dim() == source.dim():
         result = result.movedim(dimension, -1)
-    # Consecutive numbers differ within a row, and load experts evenly. A third of the way into a vocabulary lie
-    # ordinary words, far from the tokens that end a text.
-    result.copy_((torch.arange(result.numel()) + choices // 3).remainder_(choices).view(result.shape))
+    # Consecutive numbers differ within a row, and load experts evenly. They start among ordinary words, far from the
+    # tokens that end a text. A simple fraction would not do, as beam search chooses from several vocabularies in a row.
+    result.copy_((torch.arange(result.numel()) + int(choices * _FIRST_CHOICE)).remainder_(choices).view(result.shape))
     return Values.SPREAD

@@ -11,6 +11,7 @@ from dashlab.records.cards import Card
 from dashlab.records.sizes import KIB, MIB
 
 _CUDA_VERSION = "13.0"
+_BUS_BITS = 5120  # an A100's; the clock is set to give each card its bandwidth
 _WITHOUT_EFFECT = (
     "_cuda_init", "_cuda_setDevice", "_cuda_synchronize", "_cuda_ipc_collect", "_cuda_sleep",
     "_cuda_set_sync_debug_mode", "_accelerator_setDeviceIndex", "_accelerator_synchronizeDevice",
@@ -74,6 +75,8 @@ def _properties(card: Card) -> SimpleNamespace:
         regs_per_multiprocessor=64 * KIB,
         shared_memory_per_block=48 * KIB,
         L2_cache_size=40 * MIB,
+        memory_bus_width=_BUS_BITS,
+        memory_clock_rate=card.bandwidth_gb_s * 10**6 * 8 // (2 * _BUS_BITS),  # in kHz, with two transfers to a tick
         warp_size=32,
         is_integrated=0,
         is_multi_gpu_board=0,
