@@ -42,6 +42,7 @@ class GuardLog:
                 subjects = list(filter(still_exists, subjects))
             if kind in ("changed", "made", "mapped"):
                 subjects = [_readable(path.removeprefix(f"{start}/")) for path in _outermost(subjects)]
+                subjects.sort(key=lambda path: path.startswith("/"))  # the project's own files first
             if subjects:
                 sentences.append(sentence.format(_listed(subjects)))
         return sentences

@@ -22,7 +22,10 @@ _READERS = re.compile(
     r"|otool|fc-list|ffprobe"
 )
 _COMPILERS = re.compile(r"(.+-)?(gcc|g\+\+|cc|c\+\+|clang|clang\+\+|ld)(-[\d.]+)?|nvcc|ptxas(-\w+)?|cuobjdump|nvdisasm")
-_GIT_QUESTIONS = {"rev-parse", "rev-list", "describe", "status", "diff", "diff-index", "log", "show", "ls-files"}
+_GIT_QUESTIONS = re.compile(
+    r"version|--version|rev-parse|rev-list|describe|status|diff|diff-index|diff-files|log|show|show-ref|ls-files|ls-tree"
+    r"|cat-file|merge-base|name-rev|for-each-ref|check-ignore"
+)
 _ONLY_ASKING = {
     "ldconfig": [["-p"]],
     "pip": [["freeze"], ["list"]],
@@ -78,7 +81,7 @@ def _only_asks_git(arguments: list[str]) -> bool:
         return False
     if arguments in _ONLY_ASKING["git"] or arguments[:2] in (["config", "--get"], ["remote", "get-url"]):
         return True
-    return bool(arguments) and arguments[0] in _GIT_QUESTIONS
+    return bool(arguments and _GIT_QUESTIONS.fullmatch(arguments[0]))
 
 
 def _nearest_real(folder: str) -> str:
