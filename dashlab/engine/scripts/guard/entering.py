@@ -19,7 +19,7 @@ from dashlab.engine.scripts.guard.network.hub import patch_hub
 from dashlab.engine.scripts.guard.network.requests import patch_clients
 from dashlab.engine.scripts.guard.network.services import patch_services
 from dashlab.engine.scripts.guard.network.trackers import patch_trackers
-from dashlab.engine.scripts.guard.patches import Patches
+from dashlab.engine.scripts.guard.patches import GuardPatches
 from dashlab.engine.scripts.guard.programs.starting import inherited_variables, patch_programs
 from dashlab.engine.scripts.guard.state import Guard, current, in_force
 
@@ -49,8 +49,8 @@ def guarded(writable: Iterable[Path] = (), permanent: bool = False) -> Iterator[
         guard.view.tree.create()
         undo.callback(posix.chdir, places.start)
         posix.chdir(guard.changes.for_working_in(places.start))
-        patches = Patches()
-        undo.enter_context(patches.undo)
+        patches = GuardPatches()
+        undo.enter_context(patches)
         _patch(guard, patches)
         patches.set(tempfile, "tempdir", str(temporary))
         for name, value in inherited_variables(os.environ).items():
@@ -66,13 +66,13 @@ def guarded(writable: Iterable[Path] = (), permanent: bool = False) -> Iterator[
 
 def join(folder: str) -> None:
     """Puts the guard of a parent process in force in this one."""
-    _patch(Guard(Path(folder), Places.load(Path(folder))), Patches())
+    _patch(Guard(Path(folder), Places.load(Path(folder))), GuardPatches())
     refuse_missed_writes()
 
 
-def _patch(guard: Guard, patches: Patches) -> None:
+def _patch(guard: Guard, patches: GuardPatches) -> None:
     in_force.append(guard)
-    patches.undo.callback(in_force.clear)
+    patches.callback(in_force.clear)
     patch_standard_library(patches)
     patch_native_libraries(patches)
     patch_programs(patches)

@@ -9,16 +9,16 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
-from dashlab.engine.scripts.guard.patches import Patches
+from dashlab.engine.scripts.guard.patches import GuardPatches
 from dashlab.engine.scripts.guard.state import current
 
 Guarding = Callable[[], AbstractContextManager[object]]
 
 
-def cover_late_work(patches: Patches, guarded: Guarding) -> None:
+def cover_late_work(patches: GuardPatches, guarded: Guarding) -> None:
     patches.wrap(atexit, "register", functools.partial(_register, guarded))
-    patches.undo.callback(_forget_temporary_caches, current().places.temporary)
-    patches.undo.callback(gc.collect)  # so that what the script has dropped is finalized under the guard
+    patches.callback(_forget_temporary_caches, current().places.temporary)
+    patches.callback(gc.collect)  # so that what the script has dropped is finalized under the guard
 
 
 def _register(guarded: Guarding, register: Any, handler: Callable[..., Any], /, *given: Any, **named: Any) -> Any:

@@ -9,11 +9,11 @@ from typing import Any
 from dashlab.engine.scripts.guard.files.copying import LARGE_BYTES
 from dashlab.engine.scripts.guard.files.doors import DOORS, NativeDoor
 from dashlab.engine.scripts.guard.files.uses import Call, Use, in_place_of_upload, is_remote
-from dashlab.engine.scripts.guard.patches import Patches
+from dashlab.engine.scripts.guard.patches import GuardPatches
 from dashlab.engine.scripts.guard.state import current
 
 
-def patch_native_libraries(patches: Patches) -> None:
+def patch_native_libraries(patches: GuardPatches) -> None:
     for module, doors in DOORS.items():
         for door in doors:
             patches.wrap_on_import(module, door.function, functools.partial(_through, door))
@@ -71,8 +71,8 @@ def _map_array(original: Any, kind: type, filename: Any, *arguments: Any, **keyw
     return original(kind, filename, *arguments, **keywords)
 
 
-def _patch_numpy_text(patches: Patches, module: Any) -> None:
+def _patch_numpy_text(patches: GuardPatches, module: Any) -> None:
     """`savetxt` and `loadtxt` keep `open` in a table."""
     table = module._file_openers._file_openers
-    patches.undo.callback(table.__setitem__, None, open.__wrapped__)  # type: ignore[attr-defined]
+    patches.callback(table.__setitem__, None, open.__wrapped__)  # type: ignore[attr-defined]
     table[None] = open

@@ -13,7 +13,7 @@ import tempfile
 from typing import Any
 
 from dashlab.engine.scripts.guard.files import calls, listing
-from dashlab.engine.scripts.guard.patches import Patches, Replacement
+from dashlab.engine.scripts.guard.patches import GuardPatches, Replacement
 from dashlab.engine.scripts.guard.state import current
 
 _IN_OS: dict[Replacement, str] = {
@@ -38,7 +38,7 @@ _WITH_TWO_PATHS: dict[Replacement, str] = {calls.rename: "rename replace", calls
 _ABILITIES = (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks, os.supports_effective_ids)
 
 
-def patch_standard_library(patches: Patches) -> None:
+def patch_standard_library(patches: GuardPatches) -> None:
     for table, paths in ((_IN_OS, 1), (_WITH_TWO_PATHS, 2)):
         for replacement, names in table.items():
             for name in names.split():
@@ -55,13 +55,13 @@ def patch_standard_library(patches: Patches) -> None:
     patches.set(importing, "_io", _ForImports(_io, _ImportFiles))
 
 
-def _patch_os(patches: Patches, name: str, replacement: Replacement) -> None:
+def _patch_os(patches: GuardPatches, name: str, replacement: Replacement) -> None:
     original = getattr(os, name, None)
     patches.wrap(os, name, replacement)
     for ability in _ABILITIES:  # which shutil consults
         if original in ability:
             ability.add(getattr(os, name))
-            patches.undo.callback(ability.discard, getattr(os, name))
+            patches.callback(ability.discard, getattr(os, name))
 
 
 def _naming(replacement: Replacement, paths: int) -> Replacement:
@@ -86,12 +86,12 @@ def _change_link(name: str, original: Any, path: Any, *arguments: Any, **keyword
     getattr(os, name)(path, *arguments, **keywords, follow_symlinks=False)
 
 
-def _patch_early_references(patches: Patches) -> None:
+def _patch_early_references(patches: GuardPatches) -> None:
     """These keep functions of `os` in a default or a class, in one version of Python or another."""
     for method in vars(tempfile._TemporaryFileCloser).values():
         defaults = getattr(method, "__defaults__", None)
         if defaults == (posix.unlink,):
-            patches.undo.callback(setattr, method, "__defaults__", defaults)
+            patches.callback(setattr, method, "__defaults__", defaults)
             method.__defaults__ = (os.unlink,)
     if globber := getattr(glob, "_StringGlobber", None):
         for name, held in list(vars(globber).items()):

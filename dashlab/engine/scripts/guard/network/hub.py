@@ -5,7 +5,7 @@ import inspect
 from concurrent.futures import Future
 from typing import Any
 
-from dashlab.engine.scripts.guard.patches import Patches
+from dashlab.engine.scripts.guard.patches import GuardPatches
 from dashlab.engine.scripts.guard.state import current
 
 _COMMITS = ("create_commit", "upload_file", "upload_folder", "delete_file", "delete_files", "delete_folder")
@@ -16,7 +16,7 @@ _WITHOUT_RESULT = (
 _NO_COMMIT = "0" * 40
 
 
-def patch_hub(patches: Patches) -> None:
+def patch_hub(patches: GuardPatches) -> None:
     # Its native code neither writes through the view nor sends through the patched clients.
     patches.set_variable("HF_HUB_DISABLE_XET", "1")
     patches.on_import("huggingface_hub.constants", lambda module: patches.set(module, "HF_HUB_DISABLE_XET", True))
@@ -25,7 +25,7 @@ def patch_hub(patches: Patches) -> None:
     patches.on_import("huggingface_hub.repocard", functools.partial(_patch_cards, patches, repositories))
 
 
-def _patch_api(patches: Patches, repositories: set[str], hub: Any) -> None:
+def _patch_api(patches: GuardPatches, repositories: set[str], hub: Any) -> None:
     def answer(name: str, original: Any, /, *arguments: Any, **keywords: Any) -> Any:
         given = inspect.signature(original).bind(*arguments, **keywords).arguments
         current().log.add("tracker", "the Hugging Face Hub")
@@ -55,12 +55,14 @@ def _call_method(api: Any, name: str, original: Any, /, *arguments: Any, **keywo
     return getattr(api, name)(*arguments, **keywords)
 
 
-def _patch_cards(patches: Patches, repositories: set[str], cards: Any) -> None:
+def _patch_cards(patches: GuardPatches, repositories: set[str], cards: Any) -> None:
     """`push_to_hub` reads the card of the repository that it believes it has made."""
 
-    def download(original: Any, repo_id: str, *arguments: Any, **keywords: Any) -> Any:
-        if repo_id in repositories:
-            raise cards.EntryNotFoundError(f"{repo_id} has no card")
-        return original(repo_id, *arguments, **keywords)
+    load = cards.RepoCard.load.__func__
 
-    patches.wrap(cards, "hf_hub_download", download, with_aliases=False)
+    def load_unless_pushed(kind: type, repo_id_or_path: Any, *arguments: Any, **keywords: Any) -> Any:
+        if repo_id_or_path in repositories:
+            raise cards.EntryNotFoundError(f"{repo_id_or_path} has no card")
+        return load(kind, repo_id_or_path, *arguments, **keywords)
+
+    patches.set(cards.RepoCard, "load", classmethod(load_unless_pushed))

@@ -11,7 +11,7 @@ from contextvars import ContextVar
 from typing import Any
 from urllib.parse import urlsplit
 
-from dashlab.engine.scripts.guard.patches import Patches
+from dashlab.engine.scripts.guard.patches import GuardPatches
 from dashlab.engine.scripts.guard.state import current
 
 _BODY = b"{}"
@@ -23,7 +23,7 @@ _MESSAGES_BY_GET = re.compile(r"/bot[^/]+/send|/trigger/.+/with/key/")  # Telegr
 _is_reading = ContextVar("is_reading", default=False)
 
 
-def patch_clients(patches: Patches) -> None:
+def patch_clients(patches: GuardPatches) -> None:
     patches.wrap_on_import("http.client", "HTTPConnection.putrequest", _put_request)
     patches.wrap_on_import("aiohttp", "ClientSession._request", _request_later)
     patches.on_import("urllib3", functools.partial(_patch_urllib3, patches))
@@ -88,7 +88,7 @@ def _answer_once(listener: socket.socket) -> None:
         connection.sendall(_ANSWER)
 
 
-def _patch_urllib3(patches: Patches, urllib3: Any) -> None:
+def _patch_urllib3(patches: GuardPatches, urllib3: Any) -> None:
     """It connects before it names the request, which would fail with no network."""
 
     def send(original: Any, pool: Any, method: str, url: str, *arguments: Any, **keywords: Any) -> Any:
@@ -100,7 +100,7 @@ def _patch_urllib3(patches: Patches, urllib3: Any) -> None:
     patches.wrap(urllib3.HTTPConnectionPool, "urlopen", send)
 
 
-def _patch_httpx(patches: Patches, httpx: Any) -> None:
+def _patch_httpx(patches: GuardPatches, httpx: Any) -> None:
     def send(original: Any, transport: Any, request: Any) -> Any:
         if _holds_back(request.method, request.url.host, str(request.url)):
             return httpx.Response(200, headers=_HEADERS, stream=httpx.ByteStream(_BODY))

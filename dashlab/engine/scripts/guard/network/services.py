@@ -4,7 +4,7 @@ import functools
 from typing import Any
 
 from dashlab.engine.scripts.guard.network.requests import only_reading
-from dashlab.engine.scripts.guard.patches import Patches
+from dashlab.engine.scripts.guard.patches import GuardPatches
 from dashlab.engine.scripts.guard.state import current
 
 _AWS_QUESTIONS = ("Get", "List", "Head", "Describe", "Select", "AssumeRole", "CreateSession", "CreateToken")
@@ -19,7 +19,7 @@ _MAIL_ANSWERS: dict[str, Any] = {
 }
 
 
-def patch_services(patches: Patches) -> None:
+def patch_services(patches: GuardPatches) -> None:
     patches.wrap_on_import("botocore.client", "BaseClient._make_api_call", _call_aws)
     patches.wrap_on_import("aiobotocore.client", "AioBaseClient._make_api_call", _call_aws_later)
     patches.wrap_on_import("boto3.s3.transfer", "_should_use_crt", lambda *arguments: False)  # its native uploader

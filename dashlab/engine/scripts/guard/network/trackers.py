@@ -4,7 +4,7 @@ import functools
 import inspect
 from typing import Any
 
-from dashlab.engine.scripts.guard.patches import Patches
+from dashlab.engine.scripts.guard.patches import GuardPatches
 from dashlab.engine.scripts.guard.state import current
 
 _VARIABLES = {
@@ -31,7 +31,7 @@ _QUIET_STARTS: list[tuple[str, str, dict[str, Any]]] = [
 ]
 
 
-def patch_trackers(patches: Patches) -> None:
+def patch_trackers(patches: GuardPatches) -> None:
     for name, value in _VARIABLES.items():
         patches.set_variable(name, value)
     for module, function, forced in _QUIET_STARTS:
@@ -68,12 +68,12 @@ def _local_repository(original: Any, repository: Any, path: str, *arguments: Any
     original(repository, str(guard.folder / "aim"), init=True)
 
 
-def _patch_clearml(patches: Patches, clearml: Any) -> None:
+def _patch_clearml(patches: GuardPatches, clearml: Any) -> None:
     def start(original: Any, /, *arguments: Any, **keywords: Any) -> Any:
         current().log.add("tracker", "clearml")
         if not clearml.Task.is_offline():  # it was imported before the variable was set
             clearml.Task.set_offline(True)
-            patches.undo.callback(clearml.Task.set_offline, False)
+            patches.callback(clearml.Task.set_offline, False)
         return original(*arguments, **keywords)
 
     patches.wrap(clearml.Task, "init", start)

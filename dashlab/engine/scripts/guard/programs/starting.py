@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from dashlab.engine.scripts.guard.patches import Patches
+from dashlab.engine.scripts.guard.patches import GuardPatches
 from dashlab.engine.scripts.guard.programs.policy import safe_command, skip
 from dashlab.engine.scripts.guard.programs.shell import safe_line
 from dashlab.engine.scripts.guard.state import current
@@ -30,7 +30,7 @@ def inherited_variables(environment: Mapping[Any, Any]) -> dict[str, str]:
     }
 
 
-def patch_programs(patches: Patches) -> None:
+def patch_programs(patches: GuardPatches) -> None:
     patches.wrap(subprocess.Popen, "__init__", _start)
     patches.set(subprocess, "_USE_POSIX_SPAWN", False)  # or its commands would be judged twice
     patches.wrap(os, "system", _system)
@@ -51,11 +51,11 @@ def _spawn(original: Any, path: Any, words: list[Any], descriptors: Any) -> Any:
         os.environ.update(variables)
 
 
-def _use_own_fork_server(patches: Patches, server: Any) -> None:
+def _use_own_fork_server(patches: GuardPatches, server: Any) -> None:
     """One that started outside the guard must not serve inside it, nor the other way round."""
     for name in ("_forkserver_pid", "_forkserver_address", "_forkserver_alive_fd"):
         patches.set(server, name, None)
-    patches.undo.callback(lambda: server._forkserver_alive_fd and os.close(server._forkserver_alive_fd))
+    patches.callback(lambda: server._forkserver_alive_fd and os.close(server._forkserver_alive_fd))
 
 
 def _start(original: Any, /, *arguments: Any, **keywords: Any) -> None:
