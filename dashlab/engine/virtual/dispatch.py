@@ -20,6 +20,7 @@ from dashlab.engine.virtual.patches import Patches, override
 from dashlab.engine.virtual.results import KEY, KEY_NAME, for_real, results_of
 from dashlab.engine.virtual.rules import COMPOSITES, KERNELS, Rule
 from dashlab.engine.virtual.storage import DEVICE, hollow, is_on_device
+from dashlab.engine.virtual.values import check_indices
 
 _ABOVE = DispatchKeySet(DispatchKey.AutogradFunctionality)
 for _key in ("AutogradOther", "AutogradNestedTensor", "ADInplaceOrView", "AutocastCPU"):
@@ -111,6 +112,8 @@ class Dispatcher:
             with for_real():
                 return operator.overload(*args, **kwargs)
         if operator.is_composite:  # its parts come back here, so its temporaries are those of a GPU
+            with for_real():
+                check_indices(operator, args)
             return operator.overload._op_dk(DispatchKey.CompositeExplicitAutograd, *args, **kwargs)
         if not operator.is_torchs_own:
             current.gpu().assume(_CUSTOM.format(operator.name))

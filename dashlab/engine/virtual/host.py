@@ -26,7 +26,7 @@ def run_on_host(
     """`skips_all_large` leaves hollow whatever follows from any large tensor, and not only from weights."""
     if operator.is_random and operator.ignores_self and operator.written_positions and _is_noise(args[0]):
         make_hollow(args[0])
-    is_skipped = any(map(backing_of, tensors)) or (skips_all_large and any(is_huge(t.shape, t.dtype) for t in tensors))
+    is_skipped = any(map(backing_of, tensors)) or (skips_all_large and _meets_huge(operator, args, kwargs, tensors))
     if operator.only_rearranges or not is_skipped or any(tensor.is_meta for tensor in tensors):
         return operator.overload(*args, **kwargs)
     if operator.reads_a_value or operator.size_needs_values or operator.takes_only_layout:
@@ -75,6 +75,18 @@ def _is_noise(tensor: Tensor) -> bool:
     if backing_of(tensor) or tensor.nbytes != tensor.untyped_storage().nbytes():
         return False
     return tensor.numel() >= _FEWEST_SKIPPED_DRAWS or isinstance(tensor, nn.Parameter) or is_building_a_module()
+
+
+def _meets_huge(operator: Operator, args: Any, kwargs: dict[str, Any], tensors: list[Tensor]) -> bool:
+    """Among its arguments or its results."""
+    if any(is_huge(tensor.shape, tensor.dtype) for tensor in tensors):
+        return True
+    try:
+        layouts = None if operator.only_rearranges else layouts_of(operator, args, kwargs)
+    except Exception:  # the real kernel will say so in its own words, or needs the values
+        return False
+    parts = layouts if type(layouts) is list else [layouts]
+    return any(type(part) is Layout and is_huge(part.shape, part.dtype) for part in parts)
 
 
 def _skip(operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:

@@ -17,7 +17,8 @@ _CHOOSERS: dict[str, tuple[int | None, int | None]] = {
     "multinomial": (None, -1),
 }
 # So that `isfinite(x).all()` holds, as `isnan(x).any()` does not.
-_USUALLY_TRUE = {"all", "_is_all_true", "equal", "allclose", "isfinite"}
+_USUALLY_TRUE = {"all", "_is_all_true", "equal", "allclose"}
+TESTS = {*_USUALLY_TRUE, "any", "_is_any_true"}
 _FIRST_CHOICE = 0.381966  # of the way through the choices: the golden section
 _COUNTS = {"sum", "count_nonzero"}  # which programs divide by
 

@@ -19,6 +19,7 @@ from torch import Tensor, UntypedStorage
 
 DEVICE, HOST = torch.device("cpu", 0), torch.device("cpu")
 _NO_RESERVE = 0x4000 if sys.platform == "linux" else 0  # or the kernel would refuse to map more than it has
+_MOST_MAPPED_BYTES = 2**36  # a larger storage is never touched, and would use up the addresses
 _spare_pages: defaultdict[int, list[tuple[mmap.mmap, int]]] = defaultdict(list)  # with their addresses, by size
 
 
@@ -63,7 +64,7 @@ class Backing:
 
     def take_pages(self) -> None:
         """Each storage has addresses of its own, as libraries find tied weights by them."""
-        size = max(mmap.PAGESIZE, 1 << (self.nbytes - 1).bit_length())
+        size = min(max(mmap.PAGESIZE, 1 << (self.nbytes - 1).bit_length()), _MOST_MAPPED_BYTES)
         try:
             self.pages, self.address = _spare_pages[size].pop()
         except IndexError:

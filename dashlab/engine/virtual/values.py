@@ -22,7 +22,7 @@ _HANDFUL = 64
 _MOST_BYTES = 2**22
 _MOST_MATRIX_BYTES = 2**26  # room for the positions of eight million tokens
 _MOST_PACKED_BYTES = 2**20  # larger tensors of single bytes are images or quantised weights
-_MOST_MADE_UP_FLAGS = 2**16
+_MOST_MADE_UP_INTEGERS = 2**16
 _ARITHMETIC = {"mm", "addmm", "bmm", "baddbmm", "convolution", "convolution_backward", "_cdist_forward", "_grouped_mm"}
 # By their arguments, the number that these fill a tensor with. `empty` may hold anything, so it holds zeros.
 _FILLED_WITH: dict[str, Callable[[Any], Any]] = {
@@ -56,7 +56,7 @@ def follow(operator: Operator, args: Any, kwargs: dict[str, Any], results: list[
             if operator.base == "empty" and tensor.dtype == torch.int64 and tensor.numel() <= _HANDFUL:
                 host_alias(tensor)  # fills it now, as C++'s `at::tensor` goes on to write its numbers there unseen
         return
-    _check_indices(operator, args)
+    check_indices(operator, args)
     worth = worst_of(inputs_of(operator, args, kwargs))
     if worth is not Values.ABSENT and _is_worth_computing(operator, outputs, worth):
         try:
@@ -124,7 +124,7 @@ def _rate(tensor: Tensor, backing: Backing, worth: Values) -> None:
     backing.values = worth if covers_storage(tensor, backing) else max(backing.values, worth)
 
 
-def _check_indices(operator: Operator, args: Any) -> None:
+def check_indices(operator: Operator, args: Any) -> None:
     for lookup in lookups_in(operator.overload.overloadpacket, args):
         if values_of(lookup.indices) is Values.TRUE:
             lookup.check(host_alias(lookup.indices))
@@ -143,7 +143,9 @@ def _is_worth_computing(operator: Operator, outputs: list[tuple[Tensor, Backing]
 def _is_worth_making_up(operator: Operator, tensor: Tensor, backing: Backing) -> bool:
     if not _is_kept(tensor, backing) or _holds_many_floats(tensor, backing):
         return False
-    return tensor.numel() <= _MOST_MADE_UP_FLAGS or made_up.is_choice(operator, tensor.dtype)
+    if tensor.dtype == torch.bool:  # a mask stays absent, so that `all` and `any` can each give their usual answer
+        return operator.base in made_up.TESTS
+    return tensor.numel() <= _MOST_MADE_UP_INTEGERS or made_up.is_choice(operator, tensor.dtype)
 
 
 def _holds_many_floats(tensor: Tensor, backing: Backing) -> bool:

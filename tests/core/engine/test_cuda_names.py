@@ -38,7 +38,7 @@ WAYS = {
     "default device": ("torch.set_default_device('cuda')", "", PLAIN),
     "default type": ("torch.set_default_tensor_type('torch.cuda.FloatTensor')", "", PLAIN),
     "device as a context": ("", "", f"with torch.device('cuda'), torch.cuda.device(0): {PLAIN}"),
-    "types": ("", "self.T = torch.cuda.FloatTensor", 
+    "types": ("", "self.T = torch.cuda.FloatTensor",
               "return self.layer(x.type('torch.cuda.FloatTensor')) + self.T(40).fill_(1)"),
     "pinned": ("", "", "return self.layer(x.pin_memory().cuda(0)) + torch.ones(40, pin_memory=True).cuda()"),
     "generator": ("", "self.seeds = torch.Generator('cuda')",

@@ -140,7 +140,7 @@ def test_a_failure_at_another_size_names_the_guess(write):
 
 
 def test_a_model_too_large_for_this_machine_keeps_the_usual_sizes(write):
-    path = write("Conv2d(3, 2, 3)", "x", "return x.repeat(2**24, 1, 1, 1)")
+    path = write("Conv2d(3, 2, 3)", "x", "return self.layer(x).repeat(1, 2**24, 1, 1)")
     assert open_model(Record(path))[1] == [{"batch": 4, "height": 224, "width": 224}]
 
 

@@ -3,12 +3,12 @@ from dataclasses import replace
 
 import pytest
 import torch
-from dashlab.engine.models.whole_sequences import WholeSequences
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.nn import functional as F
 
 from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.usage import floor_bytes
+from dashlab.engine.models.whole_sequences import WholeSequences
 from dashlab.engine.recording.storages import tensors_in
 from dashlab.engine.running.model_jobs import run_or_predict
 from dashlab.engine.running.model_run import record_model

@@ -15,6 +15,7 @@ from dashlab.features.padding.charts.alignment import achieved_rate, neighbourin
 from dashlab.features.padding.charts.policies import time_bars, trade_off
 from dashlab.features.padding.records.alignment import ListProducts, TimedSize
 from dashlab.features.padding.records.studies import CountFlops, PolicyMemory
+from dashlab.records.models.info import Setup
 from dashlab.records.shapes import PaddedShape, ShapeStream
 from dashlab.records.specs import Record
 from dashlab.records.timings import Timing
@@ -95,9 +96,11 @@ def test_fused_attention_and_recurrent_layers_are_counted(runner):
     assert cost("lstm", "frames")(999) == pytest.approx(2 * weights * 999)
 
 
-def test_a_model_that_cannot_be_predicted_is_counted_for_real(runner, model_file):
-    model = model_file("return self.linear(x) if x.sum() > 0 else x")
-    cost = runner.submit(CountFlops(Record(model), ["rows"], None)).result()
+@pytest.mark.filterwarnings("ignore:`torch.jit")
+def test_a_model_that_cannot_be_predicted_is_counted_for_real(runner, tmp_path):
+    torch.jit.script(torch.nn.Linear(8, 8)).save(model := str(tmp_path / "scripted.pt"))
+    run = Record(model, setup=Setup(inputs=["rows,8"]))
+    cost = runner.submit(CountFlops(run, ["rows"], None)).result()
     assert (cost(10), cost.predictable) == (pytest.approx(10 * 2 * 8 * 8), False)
 
 

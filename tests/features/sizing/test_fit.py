@@ -101,10 +101,10 @@ def test_positions_that_wrap_around_set_no_limit(tmp_path):
     assert (found.limited_by, found.limit, found.largest > 100_000) == ("memory", None, True)
 
 
-def test_a_branch_on_random_tokens_is_still_not_predicted(tmp_path):
-    (path := tmp_path / "text.py").write_text(TEXT_MODEL.format(body="return ids if (ids > 5).all() else -ids"))
-    with pytest.raises(InputError, match="depends on the values"):
-        fit(Record(str(path)), "seq")
+def test_a_fit_names_the_line_that_branches_on_a_made_up_value(tmp_path):
+    body = "x = self.tokens(ids); return x if (x > 5).all() else -x"
+    (path := tmp_path / "text.py").write_text(TEXT_MODEL.format(body=body))
+    assert any(str(warning).startswith("text.py:12: ") for warning in fit(Record(str(path)), "seq").warnings)
 
 
 @pytest.mark.parametrize("start", ["8", "1000"])

@@ -1,6 +1,7 @@
 """The trials of `shapes`: what they find, and what bounds them."""
 
 import json
+from contextlib import nullcontext
 
 from dashlab.engine.running import shape_trials
 from dashlab.features.sizing import cli as sizing_cli
@@ -13,7 +14,7 @@ from dashlab.records.shapes import ShapeStream
 from dashlab.records.specs import Record
 from dashlab.records.tasks import no_progress
 
-IS_REAL = "type(x) is torch.Tensor"
+IS_REAL = "x.is_cpu"
 
 
 def tried(model, rows):
@@ -57,7 +58,10 @@ def test_real_trials_end_when_their_time_is_up(model_file, monkeypatch):
     assert "ran out" in trials[-1].reason
 
 
-def test_a_shape_that_was_neither_run_nor_predicted_is_not_said_to_run(model_file):
-    trials = tried(model_file("kept = torch.ones(2**40); return x if x.sum() > 0 else -x"), "2,4,10")
+def test_a_shape_that_was_neither_run_nor_predicted_is_not_said_to_run(model_file, monkeypatch):
+    monkeypatch.setattr(shape_trials, "_MOST_SECONDS", -1)
+    monkeypatch.setattr(shape_trials, "_time_limit", nullcontext)
+    monkeypatch.setattr(shape_trials, "_MOST_WEIGHT_BYTES", 0)
+    trials = tried(model_file("return self.linear(x)"), "2,4,10")
     assert {trial.provenance for trial in trials} == {"skipped"}
     assert trials_sentence(trials).startswith("It was not tried at")
