@@ -7,15 +7,29 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.library import fallthrough_kernel
-from torch.utils._pytree import tree_map_only
 
+from dashlab.engine.virtual import current
 from dashlab.engine.virtual.patches import Patches, override
+from dashlab.engine.virtual.storage import is_on_device
 
 # Of the operators that only CUDA's autocast handles, all but these cast their inputs to float32.
 _LOWER = {"einsum", "mv", "addmv", "addr", "convolution", "_convolution", "chain_matmul", "linalg_multi_dot"}
 _LOWER |= {"lstm_cell", "gru_cell", "rnn_tanh_cell", "rnn_relu_cell"}
 _WIDEST = {"addcdiv", "addcmul", "atan2", "bilinear", "cross", "dot", "vdot", "index_put", "scatter_add", "tensordot"}
-_FLOAT32_RESULT = {"softmax", "log_softmax", "sum", "cumsum", "cumprod", "linalg_vector_norm", "linalg_matrix_norm"}
+_WIDEST |= {"grid_sampler"}
+_FLOAT32_RESULT = {
+    "prod",
+    "softmax",
+    "log_softmax",
+    "sum",
+    "cumsum",
+    "cumprod",
+    "linalg_vector_norm",
+    "linalg_matrix_norm",
+}
+_DIFFERENT = {"grid_sampler", "prod", "prod.dim_int"}  # both handle these, but the CPU casts them to float32
+_CASTABLE = (torch.float32, torch.float16, torch.bfloat16)
+_CAST_WEIGHTS = "weights that autocast has cast"
 _CUDA_KERNELS = ("cudnn_", "_thnn_", "_scaled_dot_product")
 
 
@@ -30,7 +44,7 @@ def use_cuda_autocast(patches: Patches) -> None:
     on_cpu, on_cuda = _handled("AutocastCPU"), _handled("AutocastCUDA")
     for name in on_cpu - on_cuda:
         override(library, name, fallthrough_kernel, "AutocastCPU")
-    for name in on_cuda - on_cpu:
+    for name in (on_cuda - on_cpu) | _DIFFERENT:
         if not name.startswith(_CUDA_KERNELS):
             override(library, name, partial(_cast_and_call, name), "AutocastCPU")
 
@@ -39,6 +53,7 @@ def use_cuda_autocast(patches: Patches) -> None:
         torch.set_autocast_dtype(kind, dtype)
     for name in ("is_autocast_enabled", "set_autocast_enabled", "get_autocast_dtype", "set_autocast_dtype"):
         patches.wrap(torch, name, _for_the_other_device)
+    patches.wrap(torch, "clear_autocast_cache", _clear_cache)
     patches.set(torch, "get_autocast_gpu_dtype", lambda: torch.get_autocast_dtype("cuda"))
     patches.set(torch, "get_autocast_cpu_dtype", lambda: torch.get_autocast_dtype("cpu"))
     patches.set(torch, "is_autocast_cpu_enabled", lambda: torch.is_autocast_enabled("cpu"))
@@ -52,13 +67,32 @@ def _for_the_other_device(function: Callable[..., Any], /, *args: Any, device_ty
 
 def _cast_and_call(name: str, /, *args: Any, **kwargs: Any) -> Any:
     base, _, overload = name.partition(".")
-    castable = (torch.float32, torch.float16, torch.bfloat16)
-    dtypes = {arg.dtype for arg in args if isinstance(arg, Tensor) and arg.dtype in castable}
+    dtypes = {arg.dtype for arg in args if isinstance(arg, Tensor) and arg.dtype in _CASTABLE and is_on_device(arg)}
     with torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(torch._C.DispatchKey.AutocastCPU)):
         if base in _FLOAT32_RESULT:
             if dtypes and not any(isinstance(value, torch.dtype) for value in (*args, *kwargs.values())):
                 kwargs["dtype"] = torch.float32
         elif base not in _WIDEST or len(dtypes) > 1:
             dtype = torch.get_autocast_dtype("cuda") if base in _LOWER else torch.float32
-            args = tree_map_only(Tensor, lambda tensor: tensor.to(dtype) if tensor.dtype in castable else tensor, args)
+            args = tuple(reversed([_cast(value, dtype) for value in reversed(args)]))  # in the order of C++
         return getattr(getattr(torch.ops.aten, base), overload or "default")(*args, **kwargs)
+
+
+def _cast(value: Any, dtype: torch.dtype) -> Any:
+    """A weight that is cast to the lower type is kept until autocast ends."""
+    if isinstance(value, list):
+        return [_cast(item, dtype) for item in value]
+    if not (isinstance(value, Tensor) and value.dtype in _CASTABLE and is_on_device(value)):
+        return value
+    is_weight = value.dtype == torch.float32 and value.requires_grad and value.is_leaf and not value._is_view()
+    if not (is_weight and dtype != torch.float32 and torch.is_autocast_cache_enabled()):
+        return value.to(dtype)
+    cast = current.gpu().kept.setdefault(_CAST_WEIGHTS, {})
+    if value not in cast:
+        cast[value] = value.to(dtype)
+    return cast[value]
+
+
+def _clear_cache(clear: Callable[[], None]) -> None:
+    current.gpu().kept.pop(_CAST_WEIGHTS, None)
+    clear()

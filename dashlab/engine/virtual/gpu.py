@@ -73,6 +73,7 @@ class VirtualGpu:
         add_graphs(patches)
         self.memory.answer_for_torch(patches)
         use_cuda_autocast(patches)
+        kernels.choose_as_cuda_does(patches)
         self.modules.follow(patches)
         self.dispatcher.start()
         be_first_rank(patches, self.count)

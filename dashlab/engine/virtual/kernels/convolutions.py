@@ -1,0 +1,151 @@
+"""Convolutions: by cuDNN, by torch's depthwise kernel, or as matrix products where cuDNN is not used."""
+
+import os
+from math import prod
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from dashlab.engine.virtual import current
+from dashlab.engine.virtual.kernels.buffers import CONTIGUOUS, blank, card, format_of, planned, scratch
+from dashlab.engine.virtual.kernels.matrices import take_workspace
+from dashlab.engine.virtual.rules import kernel
+
+_NO_WORKSPACE = "cuDNN's workspaces are left out, as their sizes cannot be known without a GPU. They can be large."
+
+
+class _Settings(NamedTuple):
+    stride: list[int]
+    padding: list[int]
+    dilation: list[int]
+    is_transposed: bool
+    output_padding: list[int]
+    groups: int
+
+
+def assume_no_cudnn_workspace() -> None:
+    current.gpu().assume(_NO_WORKSPACE, with_line=False)
+
+
+@kernel("aten::convolution", "aten::_convolution")
+def convolution(results: Any, tensor: Tensor, weight: Tensor, bias: Tensor | None, *args: Any) -> Tensor:
+    for kind, other in {"weight": weight, "bias": bias}.items():
+        if other is not None and other.dtype != tensor.dtype:
+            raise RuntimeError(f"Input type ({tensor.dtype}) and {kind} type ({other.dtype}) should be the same")
+    shape, settings = planned(results, tensor, weight, bias, *args).shape, _Settings(*args[:6])
+    is_by_cudnn = _is_by_cudnn(tensor, weight, settings)
+    layout = _cudnn_format(tensor, weight) if is_by_cudnn else CONTIGUOUS
+    tensor = tensor.contiguous(memory_format=layout)
+    if is_by_cudnn:
+        assume_no_cudnn_workspace()
+        result = blank(shape, tensor.dtype, layout)
+        weight.contiguous(memory_format=layout)
+        return result
+    weight = weight.contiguous()
+    result = blank(shape, tensor.dtype)
+    if not _is_depthwise(tensor, settings):
+        is_pointwise = prod(weight.shape[2:]) == max(settings.stride) == 1 and not any(settings.padding)
+        _columns = None if is_pointwise else _columns_for(tensor, weight, result, settings)
+        _ones = (
+            scratch(prod(shape[2:]) * tensor.element_size()) if settings.is_transposed and bias is not None else None
+        )
+        take_workspace()
+    return result
+
+
+@kernel("aten::convolution_backward")
+def convolution_backward(results: Any, grad: Tensor, tensor: Tensor, weight: Tensor, _bias: Any, *args: Any) -> Any:
+    settings, wanted = _Settings(*args[:6]), args[6]
+    if _is_by_cudnn(tensor, weight, settings):
+        layout = _cudnn_format(tensor, weight)
+        tensor = tensor.contiguous(memory_format=layout)
+        of_input, of_weight = _cudnn_backward(grad, tensor, weight, layout, wanted)
+    elif _is_depthwise(tensor, settings):
+        tensor = tensor.contiguous()
+        of_input, of_weight = _depthwise_backward(grad, tensor, weight, wanted)
+    else:
+        return _backward_by_products(grad, tensor.contiguous(), weight.contiguous(), settings, wanted)
+    return of_input, of_weight, _of_bias(grad) if wanted[2] else None
+
+
+def _cudnn_backward(grad: Tensor, tensor: Tensor, weight: Tensor, layout: Any, wanted: list[bool]) -> Any:
+    if format_of(grad) != layout or (grad.dim() == 3 and format_of(grad.unsqueeze(2)) != layout):
+        grad = grad.contiguous(memory_format=layout)
+    of_input = of_weight = None
+    if wanted[0]:
+        of_input = blank(tensor.shape, tensor.dtype, layout)
+        _copies = weight.contiguous(memory_format=layout), grad.contiguous(memory_format=layout)
+        del _copies
+    if wanted[1]:
+        grad = grad.contiguous(memory_format=layout)
+        of_weight = blank(weight.shape, weight.dtype, layout)
+    return of_input, of_weight
+
+
+def _depthwise_backward(grad: Tensor, tensor: Tensor, weight: Tensor, wanted: list[bool]) -> Any:
+    grad = grad.contiguous()
+    of_weight = blank(weight.shape, weight.dtype) if wanted[1] else None
+    return blank(tensor.shape, tensor.dtype) if wanted[0] else None, of_weight
+
+
+def _backward_by_products(grad: Tensor, tensor: Tensor, weight: Tensor, settings: _Settings, wanted: list[bool]) -> Any:
+    grad = grad.contiguous()
+    of_input = of_weight = columns = None
+    if wanted[0]:
+        of_input, columns = blank(tensor.shape, tensor.dtype), _columns_for(tensor, weight, grad, settings)
+        take_workspace()
+    if settings.is_transposed:
+        columns = None
+        of_weight = blank(weight.shape, weight.dtype) if wanted[1] else None
+        of_bias = blank(grad.shape[1:2], grad.dtype) if wanted[2] else None
+    else:
+        of_bias = _of_bias(grad) if wanted[2] else None
+        of_weight = blank(weight.shape, weight.dtype) if wanted[1] else None
+    if wanted[1] and columns is None:
+        columns = _columns_for(tensor, weight, grad, settings)
+        take_workspace()
+    return of_input, of_weight, of_bias
+
+
+def _columns_for(tensor: Tensor, weight: Tensor, result: Tensor, settings: _Settings) -> Tensor:
+    """The patches of one sample, as a matrix."""
+    places = prod((tensor if settings.is_transposed else result).shape[2:])
+    return scratch(prod(weight.shape[1:]) * places * tensor.element_size())
+
+
+def _of_bias(grad: Tensor) -> Tensor:
+    return grad.sum([0, *range(2, grad.dim())])
+
+
+def _is_by_cudnn(tensor: Tensor, weight: Tensor, settings: _Settings) -> bool:
+    if not torch.backends.cudnn.enabled:
+        return False
+    if tensor.dtype == torch.bfloat16 and not _cudnn_takes_bfloat16():
+        return False
+    if not _is_depthwise(tensor, settings) or _cudnn_format(tensor, weight) != CONTIGUOUS:
+        return True
+    return _is_faster_by_cudnn(tensor, weight, settings)
+
+
+def _cudnn_takes_bfloat16() -> bool:
+    return card().compute_capability >= 8 and os.environ.get("TORCH_CUDNN_V8_API_DISABLED") != "1"
+
+
+def _is_depthwise(tensor: Tensor, settings: _Settings) -> bool:
+    return not settings.is_transposed and 1 < settings.groups == tensor.shape[1]
+
+
+def _is_faster_by_cudnn(tensor: Tensor, weight: Tensor, settings: _Settings) -> bool:
+    """Of depthwise convolutions in float16. With a stride of 2, torch's finer thresholds are not followed."""
+    if tensor.dtype != torch.float16 or tensor.dim() > 4 or max(settings.dilation) > 1 or tensor.shape[1] < 32:
+        return False
+    is_usual = tensor.dim() == 3 or (weight.shape[2] == weight.shape[3] in (1, 3, 5) and tensor.shape[3] >= 7)
+    return is_usual and max(settings.stride) == 1
+
+
+def _cudnn_format(tensor: Tensor, weight: Tensor) -> torch.memory_format:
+    """Channels-last if either is."""
+    if tensor.dtype == torch.float64:
+        return CONTIGUOUS
+    return format_of(weight) if format_of(tensor) == CONTIGUOUS else format_of(tensor)
