@@ -95,6 +95,7 @@ def cli(capsys, launcher, monkeypatch):
     from dashlab.main import main
 
     monkeypatch.setattr("dashlab.cli.waiting.FreshLauncher", lambda: launcher)
+    monkeypatch.setattr("dashlab.cli.attached.start_attached", lambda folder, _: launcher.start(folder))
 
     def run(*arguments):
         status = main([str(argument) for argument in arguments])

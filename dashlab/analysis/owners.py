@@ -15,7 +15,7 @@ from dashlab.records.trace import Category, Frame, Ints, Stack, Trace
 
 Grouping = Literal["category", "module", "source line", "library line", "operator"]
 GROUPINGS: tuple[Grouping, ...] = get_args(Grouping)
-_LIBRARY_MARKS = ("site-packages/", "dist-packages/", "/lib/python", "<frozen", "<string>")
+_LIBRARY_MARKS = ("site-packages/", "dist-packages/", "/lib/python", "<frozen", "<string>", "<eval_with_key>")
 # A build from source, or a copy on PYTHONPATH, lies outside site-packages. It is known by its own modules.
 _TORCH_FILE = re.compile(
     r"^/torch/|-packages/torch/"

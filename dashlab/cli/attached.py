@@ -24,8 +24,8 @@ from dashlab.records.specs import RunScript
 _STANDARD_ERROR = 2
 
 
-def finish_attached(spec: RunScript, keep_stdout_clear: bool) -> tuple[Run, bool]:
-    """The run, and whether the user interrupted it."""
+def finish_attached(spec: RunScript, keep_stdout_clear: bool) -> tuple[Run, int | None]:
+    """The run, and the signal that interrupted it, if one did."""
     check_runs_own_models()
     validate(spec)
     check_not_output(files_of(spec))
@@ -34,20 +34,24 @@ def finish_attached(spec: RunScript, keep_stdout_clear: bool) -> tuple[Run, bool
     try:
         folder.write("request", Request(encode_spec(spec), attached=True))
         # Standard output is also taken when the run is saved to it.
-        stdout = _STANDARD_ERROR if keep_stdout_clear or sys.stdout is sys.stderr else None
-        process = start_python("dashlab.jobs.worker", str(folder.path), settings={}, stdout=stdout)
-        with _interrupting(process.pid, interruptions):
+        worker = start_attached(folder, keep_stdout_clear or sys.stdout is sys.stderr)
+        with _interrupting(worker.pid, interruptions):
             # A real run is the user's own job, which no limit of ours may end.
-            worker = Worker(process.pid, process.poll)
             supervise(worker, folder, lambda: len(interruptions) > 1, lambda _: None, limited=spec.predict)
         check_not_output(folder.read("sources", Sources) or {})
-        return load_run(folder.result, "The script's result"), bool(interruptions)
+        return load_run(folder.result, "The script's result"), next(iter(interruptions), None)
     except DashlabError:
         if interruptions:
-            raise KeyboardInterrupt from None
+            signal.raise_signal(interruptions[0])
         raise
     finally:
         shutil.rmtree(folder.path, ignore_errors=True)
+
+
+def start_attached(folder: JobFolder, keep_stdout_clear: bool) -> Worker:
+    stdout = _STANDARD_ERROR if keep_stdout_clear else None
+    process = start_python("dashlab.jobs.worker", str(folder.path), settings={}, stdout=stdout)
+    return Worker(process.pid, process.poll)
 
 
 @contextmanager

@@ -3,6 +3,8 @@
 import argparse
 import os
 import re
+import signal
+import sys
 from argparse import ArgumentParser, Namespace
 from dataclasses import replace
 from pathlib import Path
@@ -16,27 +18,30 @@ from dashlab.cli.output import print_summary
 from dashlab.formats.run_writer import save_run
 from dashlab.records.cards import CARDS, card_in, card_name
 from dashlab.records.errors import InputError
-from dashlab.records.placement import AllocatorChoice
+from dashlab.records.placement import DEFAULT_TORCH_VERSION, AllocatorChoice
 from dashlab.records.run import Run
 from dashlab.records.specs import DEFAULT_SCRIPT_STEPS, DEFAULT_TARGET, RunScript
 
 
 def predict(arguments: Namespace) -> None:
     """Run a script on a virtual GPU, and report the memory that it would need."""
-    check_choice(flags.allocator_choice(arguments, AllocatorChoice()))
+    asked = flags.allocator_choice(arguments, AllocatorChoice(torch_version=""))
+    check_choice(replace(asked, torch_version=DEFAULT_TORCH_VERSION))
     target = card_name(arguments.target) if arguments.target else card_in(arguments.capacity or "")
-    spec = replace(_script_spec(arguments), target=target or DEFAULT_TARGET, gpus=arguments.gpus)
-    run, was_interrupted = finish_attached(spec, keep_stdout_clear=arguments.json)
+    spec = replace(
+        _script_spec(arguments), target=target or DEFAULT_TARGET, gpus=arguments.gpus, torch_version=asked.torch_version
+    )
+    run, interruption = finish_attached(spec, keep_stdout_clear=arguments.json)
     if (choice := flags.allocator_choice(arguments, run.own_choice)) != run.own_choice:
         run = with_allocator(run, choice)
-    _report(run, arguments, was_interrupted)
+    _report(run, arguments, interruption)
 
 
 def record(arguments: Namespace) -> None:
     """Run a script for real, on the CPU or a GPU, and report the memory that it took."""
     spec = replace(_script_spec(arguments), predict=False, device=arguments.device)
-    run, was_interrupted = finish_attached(spec, keep_stdout_clear=arguments.json)
-    _report(run, arguments, was_interrupted)
+    run, interruption = finish_attached(spec, keep_stdout_clear=arguments.json)
+    _report(run, arguments, interruption)
 
 
 def _script_spec(arguments: Namespace) -> RunScript:
@@ -46,14 +51,15 @@ def _script_spec(arguments: Namespace) -> RunScript:
     return RunScript(named, rest, str(Path.cwd()), is_module=arguments.is_module, steps=arguments.steps)
 
 
-def _report(run: Run, arguments: Namespace, was_interrupted: bool) -> None:
+def _report(run: Run, arguments: Namespace, interruption: int | None) -> None:
     try:
         if arguments.output:
             save_run(run, arguments.output)
     finally:
         print_summary(run, arguments.json)
-    if was_interrupted:
-        raise KeyboardInterrupt
+    if interruption:
+        sys.stdout.flush()
+        signal.raise_signal(interruption)
     if run.source.error:
         raise InputError(run.source.error)
 

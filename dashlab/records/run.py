@@ -10,7 +10,7 @@ from dashlab.records.placement import AllocatorChoice, Placement
 from dashlab.records.trace import Ints, Trace
 
 Requests = Literal["measured on CPU", "measured on CUDA", "predicted"]
-NO_TRAINING_SEEN = "training not reached"  # a trait of a script that was stopped before it
+NO_TRAINING_SEEN = "before its training"  # a trait of a script that was stopped too soon
 
 
 @dataclass(frozen=True)

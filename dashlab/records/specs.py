@@ -142,6 +142,7 @@ class RunScript(Task[Run]):
     predict: bool = True
     target: str = DEFAULT_TARGET  # of a prediction
     gpus: int = 1  # of a prediction; with more, the script runs as the first rank of that many
+    torch_version: str = ""  # whose kernels and allocator a prediction follows; by default the installed one
     device: str = "auto"  # of a real run: "cpu", "cuda", "cuda:N", or whichever the script uses
     steps: int = DEFAULT_SCRIPT_STEPS  # after which it is stopped
     environment: dict[str, str] = field(default_factory=dict)  # variables to set, such as PYTORCH_CUDA_ALLOC_CONF

@@ -31,6 +31,8 @@ WRITERS = {  # each command's arguments, and the input among them
     "export": ("run.dashlab", "run.dashlab"),
     "report": ("run.dashlab", "run.dashlab"),
     "buckets": ("log.csv", "log.csv"),
+    "predict": ("-- job/read.py", "log.csv"),
+    "record": ("-- job/read.py", "log.csv"),
 }
 
 
@@ -171,14 +173,20 @@ def test_a_group_that_cannot_be_kept_passes_its_rights_to_no_other(log, monkeypa
 @pytest.mark.parametrize("command", WRITERS)
 def test_every_command_keeps_its_input_a_link_a_mode_and_a_pipe(cli, command):
     shutil.copy(RUN, "run.dashlab")
+    Path("job").mkdir()
+    Path("job/read.py").write_text("open('log.csv').read()")
     arguments, source = WRITERS[command]
-    arguments = [command, *arguments.split(), "-o"]
-    assert_refused(cli, source, *arguments, source)
+    before, _, script = arguments.partition("-- ")  # a script's name comes last
+
+    def writing(output):
+        return [command, *before.split(), "-o", output, *script.split()]
+
+    assert_refused(cli, source, *writing(source))
 
     Path("private").write_text("old")
     Path("private").chmod(0o600)
     Path("link").symlink_to("private")
-    assert cli(*arguments, "link")[0] == 0
+    assert cli(*writing("link"))[0] == 0
     assert (Path("link").is_symlink(), stat.S_IMODE(Path("private").stat().st_mode)) == (True, 0o600)
     assert Path("private").stat().st_size > 50
 
@@ -190,7 +198,7 @@ def test_every_command_keeps_its_input_a_link_a_mode_and_a_pipe(cli, command):
     ):
         received = thread.submit(reader.read)
         try:
-            status = cli(*arguments, "pipe")[0]
+            status = cli(*writing("pipe"))[0]
         finally:
             writer.close()
         received.result()

@@ -15,10 +15,11 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from types import CodeType, FrameType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import nn
+from torch._C._dynamo.eval_frame import _FrameAction, _FrameExecStrategy, set_code_exec_strategy
 
 from dashlab import workloads
 from dashlab.engine.recording.by_identity import ByIdentity
@@ -26,6 +27,7 @@ from dashlab.engine.recording.profiler import PROFILER_STARTS, end_annotation, m
 from dashlab.engine.recording.restarts import may_be_under_operator
 from dashlab.records.trace import Frame, Stack
 
+Function = TypeVar("Function", bound=Callable[..., Any])
 Tracer = Callable[[FrameType, str, Any], Any]
 Origin = tuple[str, list[tuple[str, int, str]]]  # a submodule's path, and file, line and function from the innermost
 
@@ -57,6 +59,12 @@ class Supervisor(NamedTuple):
     on_error: Callable[[Exception], None]  # in the tracker, from which it would be raised into the user's code
     on_other_profiler: Callable[[], None]  # just before it starts
     on_new_signal_handler: Callable[[], None]
+
+
+def never_compiled(function: Function) -> Function:
+    """For a tracer, which runs inside compiled functions too. Unlike `torch.compiler.disable`, it adds no call."""
+    set_code_exec_strategy(function.__code__, _FrameExecStrategy(_FrameAction.SKIP, _FrameAction.SKIP))
+    return function
 
 
 def is_model_code(file: str, names: dict[str, Any]) -> bool:
@@ -189,6 +197,7 @@ class SiteTracker:
     def _leave_annotation(self, frame: FrameType, event: str, argument: Any) -> None:
         self._open_annotations.pop(id(frame.f_locals["self"]), None)
 
+    @never_compiled
     def _leave_signal_call(self, frame: FrameType, event: str, argument: Any) -> None:
         if event == "return" and self._supervisor:
             self._supervisor.on_new_signal_handler()
@@ -214,6 +223,7 @@ class SiteTracker:
             self._lines_at_calls[-1] = self._lines  # so that its stack is not searched again at every line
         self._supervisor.on_stuck(lines)
 
+    @never_compiled
     def _on_call(self, frame: FrameType, event: str, argument: Any) -> Tracer | None:
         try:
             code = frame.f_code
@@ -230,6 +240,7 @@ class SiteTracker:
         self._lines_at_calls.append(self._lines)
         return self._follow_lines
 
+    @never_compiled
     def _on_line(self, frame: FrameType, event: str, argument: Any) -> None:
         """Returning None leaves the frame's tracer as it is."""
         try:
@@ -281,6 +292,7 @@ class SiteTracker:
         with site.marker:
             return self._leave_module
 
+    @never_compiled
     def _leave_module(self, frame: FrameType, event: str, result: Any) -> None:
         if event == "return":
             self._on_line(frame, event, result)

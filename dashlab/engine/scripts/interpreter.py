@@ -5,14 +5,18 @@ import builtins
 import gc
 import io
 import os
-import pkgutil
 import runpy
+import signal
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
+from typing import NoReturn
+from unittest.mock import patch
 
 from dashlab.records.errors import InputError
 from dashlab.records.specs import RunScript
@@ -25,6 +29,7 @@ def enter_surroundings(spec: RunScript) -> None:
     except OSError as error:
         raise InputError(f"Cannot work in {spec.working_folder}: {error.strerror}.") from error
     os.environ.update(spec.environment)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # which stops the script, even in a background job
 
 
 def run_as_main(spec: RunScript) -> BaseException | None:
@@ -34,7 +39,8 @@ def run_as_main(spec: RunScript) -> BaseException | None:
     process = os.getpid()
     error = None
     try:
-        _execute(spec, main)
+        with patch.object(os, "_exit", partial(_exit_by_raising, os._exit, process)):
+            _execute(spec, main)
         _wait_for_threads()
     except BaseException as raised:
         is_success = isinstance(raised, SystemExit) and raised.code in (None, 0)
@@ -47,23 +53,25 @@ def run_as_main(spec: RunScript) -> BaseException | None:
 
 
 def _execute(spec: RunScript, main: ModuleType) -> None:
-    # What `python` itself calls. runpy's public functions put the earlier `__main__` back when the code returns.
-    run_module = runpy._run_module_as_main  # type: ignore[attr-defined]
     if spec.is_module:
         sys.argv = ["-m", *spec.arguments]
         sys.path.insert(0, str(Path.cwd()))
-        run_module(spec.script)
+        # What `python` itself calls. runpy's public functions put the earlier `__main__` back when the code returns.
+        runpy._run_module_as_main(spec.script)  # type: ignore[attr-defined]
         return
     path = Path(spec.script)
     named = path.relative_to(spec.working_folder) if path.is_relative_to(spec.working_folder) else path
     sys.argv = [str(named), *spec.arguments]
-    if pkgutil.get_importer(spec.script):  # a folder or a zip, with a __main__.py
-        sys.path.insert(0, spec.script)
-        run_module("__main__", alter_argv=False)
-        return
     sys.path.insert(0, str(path.resolve().parent))
     vars(main).update(__file__=spec.script, __cached__=None, __loader__=SourceFileLoader("__main__", spec.script))
     exec(compile(path.read_bytes(), spec.script, "exec", dont_inherit=True), vars(main))
+
+
+def _exit_by_raising(exit_at_once: Callable[[int], NoReturn], process: int, status: int) -> NoReturn:
+    """Scripts end by `os._exit` so as not to wait for their threads, which would end the worker without a result."""
+    if os.getpid() == process and threading.current_thread() is threading.main_thread():
+        raise SystemExit(status)
+    exit_at_once(status)
 
 
 def _wait_for_threads() -> None:

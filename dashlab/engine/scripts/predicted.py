@@ -22,7 +22,7 @@ from dashlab.records.trace import Category
 def predict_script(spec: RunScript, progress: ReportProgress) -> Run:
     target = card_name(spec.target)
     writable = [Path(spec.job_folder)] if spec.job_folder else []
-    with guarded(writable, permanent=True) as guard, VirtualGpu(target, spec.gpus) as gpu:
+    with guarded(writable, permanent=True) as guard, VirtualGpu(target, spec.gpus, spec.torch_version) as gpu:
         session = ScriptSession(spec, _VirtualTape(gpu), progress)
         gpu.journal.on_model_call.append(session.watcher.on_model_call)
         session.run(end_recording=gpu.journal.close)

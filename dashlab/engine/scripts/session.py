@@ -35,7 +35,7 @@ class ScriptSession:
         self.error: BaseException | None = None
         self._spec = spec
         self._why_stopped = ""
-        self._expected_training = False
+        self._missed_training = False
 
     @property
     def chunks(self) -> int:
@@ -52,7 +52,7 @@ class ScriptSession:
                     self._end()
                 return
             if isinstance(raised, KeyboardInterrupt):
-                self._why_stopped = "by the user"
+                self._note_stop("by the user")
             else:
                 self.error = raised
             self._end()
@@ -61,10 +61,14 @@ class ScriptSession:
 
     def _stop(self, why: str) -> NoReturn:
         if not self._why_stopped:
-            self._why_stopped, self._expected_training = why, self.watcher.expects_training
+            self._note_stop(why)
             if threading.current_thread() is threading.main_thread():
                 self._end()
         self._stopper.stop()
+
+    def _note_stop(self, why: str) -> None:
+        self._why_stopped = why
+        self._missed_training = not self.watcher.log.training.rounds and self.watcher.expects_training
 
     def _end(self) -> None:
         self.watcher.finish()
@@ -100,10 +104,9 @@ class ScriptSession:
             traits.append(arguments if len(arguments) <= 120 else f"{arguments[:119]}…")
         if log.steps:
             traits.append("training" if log.training.rounds or log.trained else "inference")
-        if self._why_stopped and self._expected_training and not log.training.rounds:
-            traits.append(NO_TRAINING_SEEN)
         steps = count_of(len(layout.shapes), "step")
-        return [*traits, f"stopped after {steps}" if self._why_stopped else steps]
+        traits.append(f"stopped after {steps}" if self._why_stopped else steps)
+        return [*traits, NO_TRAINING_SEEN] if self._missed_training else traits
 
     def _assumptions(self, layout: StepLayout) -> list[str]:
         watcher, log, found = self.watcher, self.watcher.log, []
@@ -112,7 +115,7 @@ class ScriptSession:
                 f"The script was stopped {self._why_stopped}. What it would have done later, such as an evaluation "
                 "or a longer batch, was not seen."
             )
-        if self._why_stopped and self._expected_training and not log.training.rounds:
+        if self._missed_training:
             found.append("The script has code for training, and had not reached it.")
         elif not log.training.rounds and log.steps > self._spec.steps:
             found.append(f"The script has code for training, so it ran on past {count_of(self._spec.steps, 'step')}.")

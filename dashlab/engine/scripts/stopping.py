@@ -6,6 +6,8 @@ import threading
 from types import FrameType
 from typing import Any, NoReturn
 
+from dashlab.engine.recording.call_sites import never_compiled
+
 
 class ScriptStopped(BaseException):
     pass
@@ -37,6 +39,7 @@ class Stopper:
             sys.setprofile(None)
             sys.settrace(None)
 
+    @never_compiled
     def _watch_lines(self, *_: object) -> None:
         """Python removes a tracer that raises, so this puts it back at each call and return."""
         if sys.gettrace() is None:
@@ -44,6 +47,7 @@ class Stopper:
                 frame.f_trace, frame.f_trace_lines = self._on_line, True
             sys.settrace(lambda *_: None)
 
+    @never_compiled
     def _on_line(self, frame: FrameType, event: str, argument: Any) -> None:
         if event == "exception":
             self._unwinding.add(frame)

@@ -19,7 +19,7 @@ from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from dashlab.engine.recording.by_identity import ByIdentity
-from dashlab.engine.recording.storages import outermost_models
+from dashlab.engine.recording.storages import outermost_models, tensors_in
 from dashlab.engine.scripts import calls
 from dashlab.engine.scripts.calls import Standing
 from dashlab.engine.scripts.steps import StepLog
@@ -97,6 +97,8 @@ class StepWatcher:
 
     def finish(self) -> None:
         self._note_models()
+        for optimizer in self._optimizers:  # its state may have been loaded, or made in compiled code
+            self._tape.label(tensors_in(vars(optimizer).get("state")), Category.OPTIMIZER_STATE)
         self.is_watching = False
 
     def _begin_call(self, model: nn.Module, arguments: calls.Arguments) -> None:
@@ -200,7 +202,7 @@ def _wrapped(original: Callable[..., Any], around: Callable[..., Any]) -> Callab
     def wrapper(*arguments: Any, **options: Any) -> Any:
         return around(original, *arguments, **options)
 
-    disabled: Callable[..., Any] = torch.compiler.disable(wrapper, recursive=False)
+    disabled: Callable[..., Any] = torch.compiler.disable(wrapper)
     return disabled
 
 

@@ -176,7 +176,8 @@ class Journal:
         self._read_events(check_limit=False)
         trace = self._ledger.trace(_DEVICE_NAME, step_of_chunk)[0]
         _, size, stream = np.array(self._requests, dtype=np.int64).reshape(-1, 3).T
-        return replace(trace, shapes=shapes, stream=stream[size > 0], empty_cache=np.cumsum(size != 0)[size == 0])
+        flushes = np.cumsum(size != 0)[size == 0]  # before the first allocation, there is nothing to flush
+        return replace(trace, shapes=shapes, stream=stream[size > 0], empty_cache=flushes[flushes > 0])
 
     def _backings(self, tensors: Iterable[Tensor]) -> list[Backing]:
         with torch._C.DisableTorchFunction():

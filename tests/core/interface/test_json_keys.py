@@ -15,6 +15,7 @@ from tests.core.interface.test_names import commands
 from tests.support.builders import one_a_step, run_of
 from tests.support.compiling import as_in_a_worker  # noqa: F401
 from tests.support.samples import FRAGMENTED, backend
+from tests.support.scripts import OPENING
 
 # The keys under these are the user's own names: of dimensions, functions and so on.
 KEYED_BY_DATA = {"shape", "held_at", "traced_at", "ranges", "symbols", "kernel_code", "timed_shapes"}
@@ -33,7 +34,14 @@ def inputs(batch=4): return torch.ones(batch, 3, 256, 256)
 """
 BREAKING = "y = self.linear(x).t().contiguous().softmax(0).sum(1) * 1; torch._dynamo.graph_break(); return y.sin()"
 
+SCRIPT = f"""{OPENING}sys.path.append(__file__.removesuffix("script.py") + "site-packages")
+import library
+library.keep(model(batch(4)))
+"""
+
 CALLS = {
+    "predict": ["{script}", "--capacity 1KiB {script}"],
+    "record": ["{script}"],
     "run": ["{model} --shape rows=4,9", "{model} --capacity 1MiB"],
     "inspect": ["{failed} --search model"],
     "replay": ["{failed} --capacity 50MiB"],
@@ -88,7 +96,10 @@ def files(tmp_path, model_file):
         "lengths.csv": "tokens\n4\n9\nlost\n17\n",
         "images.csv": "width,height\n640,480\n300,500\n",
         "copying.py": COPYING,
+        "script.py": SCRIPT,
+        "site-packages/library.py": "import torch\ndef keep(x): return x.repeat(999, 1)",
     }
+    (tmp_path / "site-packages").mkdir()
     for name, text in texts.items():
         (tmp_path / name).write_text(text)
     failing = [("alloc", "kept", 4 * MIB), *one_a_step([20, 30, 100])]
@@ -121,7 +132,7 @@ def test_a_command_keeps_its_json_keys(assert_keeps, cli, files, launcher, monke
         files["snapshot"] = request.getfixturevalue("shared") / "snapshots" / "llama8b-fsdp-oom.pickle"
     offered = set()
     for call in CALLS[command]:
-        status, output, errors = cli(command, *(word.format(**files) for word in call.split()), "--json")
+        status, output, errors = cli(command, "--json", *(word.format(**files) for word in call.split()))
         assert status == 0, errors
         offered.update(key_paths(json.loads(output)))
     assert_keeps(f"json-{command}", offered)

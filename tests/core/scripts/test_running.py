@@ -81,7 +81,7 @@ def test_a_script_cannot_catch_its_stop_but_tidies_up(runner, tmp_path):
     [
         ("raise KeyError('lost')", "train.py, line 12 (raise KeyError('lost')), failed. KeyError: 'lost'."),
         ("sys.exit(4)", "train.py, line 12 (sys.exit(4)), exited with status 4."),
-        ("sys.exit(0)", ""),
+        ("import os; os._exit(0)", ""),
     ],
 )
 def test_a_script_that_fails_keeps_its_steps(runner, tmp_path, ending, error):
