@@ -1,5 +1,6 @@
 """Models that say nothing of their inputs: the user describes them, or they are guessed."""
 
+from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -69,10 +70,11 @@ class DescribedModel(Model):
         search = InputSearch(mender, partial(self._attempt, module.eval(), set(given)), sizes)
         if self._described:
             start = Guess(tuple(self._described))
-            best = last_in_child(search.for_sizes(start))
+            best = last_in_child(self._without_values(search.for_sizes(start)))
             guess = best.guess if best and not best.failed else start
         elif mender.likely.by_layers:
-            guess, self._guess_failed = last_in_child(search.for_inputs()) or Best(mender.first_guess(), False)
+            best = last_in_child(self._without_values(search.for_inputs()))
+            guess, self._guess_failed = best or Best(mender.first_guess(), False)
             guess = _with_length_named(guess, set(given))
         else:
             self.unready = InputError(f"Describe {self.name}'s inputs", *_HOW)
@@ -100,9 +102,12 @@ class DescribedModel(Model):
             if name in ("targets", "target", "labels") and name not in call.kwargs
         ]
 
+    def _without_values(self, results: Iterator[Best]) -> Iterator[Best]:
+        with without_weights() if self.predictable else nullcontext():
+            yield from results
+
     def _attempt(self, module: nn.Module, given: set[str], guess: Guess) -> Attempt:
-        without_values = without_weights() if self.predictable else nullcontext()
-        with torch.no_grad(), without_values, WholeSequences(), self.stand_in_for_cuda("cpu"):
+        with torch.no_grad(), WholeSequences(), self.stand_in_for_cuda("cpu"):
             values = self._values(list(guess.specs), guess.shape)
             call = self._forward.call_with(list(guess.specs), values)
             outcome = attempt(lambda: module(*call.args, **call.kwargs), guess.specs, values, guess.shape)
