@@ -40,8 +40,10 @@ class Copier:
         """Fetches the bytes that were put off."""
         record = self._record(posix.stat(own))
         if source := pointed_at(record):
-            with keeping_times(own):
-                _copy_data(source, own, int(posix.readlink(f"{record}.bytes")))
+            size = int(posix.readlink(f"{record}.bytes"))
+            if posix.stat(own).st_size >= size:  # or else it was emptied through a descriptor
+                with keeping_times(own):
+                    _copy_data(source, own, size)
             self.forget(own)
 
     def forget(self, own: str) -> None:

@@ -22,7 +22,6 @@ _MARK = "/."
 class Tree:
     def __init__(self, folder: str) -> None:
         self.root = f"{folder}/tree"
-        self._staging = f"{folder}/staging"
         self._lock_file = posix.open(f"{folder}/lock", os.O_RDWR | os.O_CREAT | os.O_CLOEXEC, 0o600)
         self._reset_lock()
 
@@ -54,12 +53,13 @@ class Tree:
     def add_mirror(self, own: str, real: str) -> None:
         """Makes a folder through which `real` shows, in place of any pointer to it."""
         status = posix.stat(real)
-        posix.mkdir(self._staging)
-        point(f"{self._staging}/{ORIGIN}", real)
+        staging = f"{self.root}-{os.urandom(8).hex()}"
+        posix.mkdir(staging)
+        point(f"{staging}/{ORIGIN}", real)
         with keeping_times(own.rpartition("/")[0]):
             with contextlib.suppress(FileNotFoundError):
                 posix.unlink(own)
-            posix.rename(self._staging, own)
+            posix.rename(staging, own)
         posix.utime(own, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
