@@ -29,9 +29,11 @@ def naming_origins() -> Iterator[None]:
 
 
 def _write(wrapper: PythonWrapperCodegen, code: Any) -> None:
-    buffers: list[Any] = V.graph.buffers
-    origins = {buffer.get_name(): _origin(buffer) for buffer in buffers if buffer.get_origins()}
-    code.writeline(f"{ORIGINS} = {origins!r}")
+    code.writeline(f"{ORIGINS} = {origins_of(V.graph.buffers)!r}")
+
+
+def origins_of(buffers: list[Any]) -> dict[str, Origin]:
+    return {buffer.get_name(): _origin(buffer) for buffer in buffers if buffer.get_origins()}
 
 
 def _origin(buffer: Any) -> Origin:

@@ -95,13 +95,13 @@ def frame_at(file: str, line: int, function: str) -> Frame:
     return Frame(shown, line, function, linecache.getline(file, line).strip()[:200])
 
 
-def _generated_place(frame: FrameType, caller: Site, root: str) -> tuple[Stack, str]:
+def generated_place(frame: FrameType, callers: Stack, module: str) -> tuple[Stack, str]:
     """A line such as `buf3 = empty_strided(...)` is charged to the line and module that the buffer was made for."""
     own = frame_at(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
     path, frames = frame.f_globals[ORIGINS].get(own.code.partition(" = ")[0], ("", []))
     stack = [frame_at(*place) for place in frames if is_model_code(place[0], {"torch": torch})]
-    callers = [outer for outer in caller.stack if not outer.file.startswith("<")]  # not the compiler's wrappers
-    return (own._replace(file="torch/_inductor/generated.py"), *stack, *callers), (caller.module or root) + path
+    shown = [outer for outer in callers if not outer.file.startswith("<")]  # not the compiler's wrappers
+    return (own._replace(file="torch/_inductor/generated.py"), *stack, *shown), module + path
 
 
 class SiteTracker:
@@ -269,7 +269,8 @@ class SiteTracker:
         code = frame.f_code
         self._codes.append(code)
         if ORIGINS in frame.f_globals:
-            return self._add_site(*_generated_place(frame, caller, root=next(iter(self.module_names.values()), "")))
+            root = next(iter(self.module_names.values()), "")
+            return self._add_site(*generated_place(frame, caller.stack, caller.module or root))
         return self._add_site((frame_at(code.co_filename, frame.f_lineno, code.co_name), *caller.stack), caller.module)
 
     def _enter_module(self, frame: FrameType, event: str, argument: Any) -> Tracer:

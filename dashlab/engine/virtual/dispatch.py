@@ -13,6 +13,7 @@ from torch._C import DispatchKey, DispatchKeySet
 from torch.library import Library, fallthrough_kernel
 
 from dashlab.engine.virtual import current
+from dashlab.engine.virtual.devices import CUDA
 from dashlab.engine.virtual.host import is_building_a_module, is_huge, is_large, run_on_host
 from dashlab.engine.virtual.layouts import layouts_of
 from dashlab.engine.virtual.operators import Operator, allocates_nothing, operator_of, overload_named, tensors_among
@@ -96,6 +97,8 @@ class Dispatcher:
         with torch._C.DisableTorchFunction(), torch._C._ExcludeDispatchKeyGuard(_ABOVE):
             tensors = tensors_among((*args, *kwargs.values()))
             args = operator.with_numbers_wrapped(args, tensors)
+            if kwargs.get("device") == CUDA:  # as a compiled graph names it
+                kwargs["device"] = DEVICE
             if kwargs.get("device") != DEVICE and not any(map(is_on_device, tensors)):
                 with for_real():
                     return run_on_host(operator, args, kwargs, tensors, self.skips_all_large)

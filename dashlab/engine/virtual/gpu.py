@@ -65,6 +65,7 @@ class VirtualGpu:
     def _start(self, patches: Patches) -> None:
         patches.set(current, "in_use", self)
         self.journal.on_first_allocation = self.memory.read_environment
+        importlib.import_module("dashlab.engine.virtual.compiler").support_compiler(patches)  # before torch is changed
         take_cuda_devices(patches)
         behave_as_cuda(patches)
         add_device(patches, self.card, self.count)

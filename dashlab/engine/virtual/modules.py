@@ -14,6 +14,8 @@ from dashlab.engine.virtual.journal import Journal
 from dashlab.engine.virtual.patches import Patches
 from dashlab.records.trace import Category
 
+_COMPILED = "_orig_mod"  # where the wrapper that `torch.compile` returns keeps its module
+
 
 class Modules:
     def __init__(self, journal: Journal) -> None:
@@ -39,8 +41,9 @@ class Modules:
         while (parent := self._parent_of(root)) is not None and parent is not module:
             root = parent
         for model in (root, module):  # it may have been taken out again
-            for name, part in model.named_modules(prefix=type(model).__name__):
-                self._journal.label(_own_weights(part), Category.WEIGHTS, self._names.setdefault(part, name))
+            for path, part in model.named_modules(prefix=type(model._modules.get(_COMPILED, model)).__name__):
+                name = self._names.setdefault(part, path.replace(f".{_COMPILED}", ""))
+                self._journal.label(_own_weights(part), Category.WEIGHTS, name)
 
     def name_of(self, module: nn.Module) -> str:
         if module not in self._names:
@@ -50,6 +53,11 @@ class Modules:
     def share_name(self, module: nn.Module, wrapper: nn.Module) -> None:
         """So that a wrapper, such as DDP, does not show in the names of the modules inside it."""
         self._names[wrapper] = self.name_of(module)
+
+    def begin_model_call(self, module: nn.Module, arguments: Any) -> None:
+        for callback in self._journal.on_model_call:
+            callback(module, arguments)
+        self._journal.begin_forward(tensors_in(arguments))
 
     def _parent_of(self, module: nn.Module) -> nn.Module | None:
         return self._parents[module]() if module in self._parents else None
@@ -68,9 +76,7 @@ class Modules:
         if is_first_call or module not in self._names:
             self.note(module)
         if not caller and torch._C._current_autograd_node() is None:
-            for callback in self._journal.on_model_call:
-                callback(module, (args, kwargs))
-            self._journal.begin_forward(tensors_in((args, kwargs)))
+            self.begin_model_call(module, (args, kwargs))
         running.module = self._names[module]
         try:
             return call(module, *args, **kwargs)

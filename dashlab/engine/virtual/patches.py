@@ -10,6 +10,14 @@ from dashlab.engine.patching import UndoablePatches
 
 
 class Patches(UndoablePatches):
+    def __init__(self) -> None:
+        super().__init__()
+        self.replaced: list[tuple[object, object]] = []  # each original, with what took its place
+
+    def set(self, owner: object, name: str, value: object) -> None:
+        self.replaced.append((vars(owner).get(name), value))
+        super().set(owner, name, value)
+
     def library(self, namespace: str) -> Library:
         """Its kernels are removed with the other patches."""
         return self.enter_context(_scoped_library(namespace, "IMPL"))

@@ -5,7 +5,7 @@ from pathlib import Path
 from types import CodeType, FrameType
 
 from dashlab.engine.models.imports import is_users_file
-from dashlab.engine.recording.call_sites import Site, frame_at, is_model_code
+from dashlab.engine.recording.call_sites import ORIGINS, Site, frame_at, generated_place, is_model_code
 from dashlab.engine.recording.profiler import marker
 
 
@@ -32,6 +32,8 @@ class Sites:
         if (site := self._known.get(key)) is None:
             places = zip(map(self._codes.__getitem__, lines[::2]), lines[1::2], strict=True)
             stack = tuple(frame_at(code.co_filename, line, code.co_name) for code, line in places)
+            if generated := _generated_frame():
+                stack, module = generated_place(generated, stack, module)
             site = self._known[key] = Site(len(self.all), stack, module, False, self.all[0].marker)
             self.all.append(site)
         return site
@@ -42,3 +44,11 @@ class Sites:
         own = next((frame for frame in stack if Path(frame.file).is_absolute() and is_users_file(frame.file)), None)
         places = dict.fromkeys(f"{Path(frame.file).name}:{frame.line}" for frame in (own, *stack[:1]) if frame)
         return ", in ".join(places)
+
+
+def _generated_frame() -> FrameType | None:
+    """That of the compiler's generated code, if it is running."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and ORIGINS not in frame.f_globals:
+        frame = frame.f_back
+    return frame

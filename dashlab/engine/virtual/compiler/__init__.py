@@ -1,0 +1,37 @@
+"""`torch.compile` on the virtual GPU: the real compiler plans the buffers, and its kernels do nothing."""
+
+import importlib
+from functools import partial
+from typing import Any
+
+import torch
+import torch.utils.flop_counter  # before there is a GPU, or it would warn that Triton is missing
+from torch._dynamo.convert_frame import CatchErrorsWrapper
+
+from dashlab.engine.virtual.compiler.calls import Calls
+from dashlab.engine.virtual.compiler.dynamo import adapt_dynamo, skip_our_frames, special_functions
+from dashlab.engine.virtual.compiler.fake_tensors import trace_as_cuda
+from dashlab.engine.virtual.patches import Patches
+
+
+def support_compiler(patches: Patches) -> None:
+    """Little is changed, and Inductor is not imported, until the program first compiles."""
+    special_functions()
+    is_adapted = False
+
+    def compile_frame(convert: Any, *args: Any, **kwargs: Any) -> Any:
+        nonlocal is_adapted
+        if not is_adapted:
+            is_adapted = True
+            trace_as_cuda(patches)
+            adapt_dynamo(patches)
+            patches.on_import("torch._inductor.compile_fx", partial(adapt_inductor, Calls(patches)))
+        return skip_our_frames(convert, *args, **kwargs)
+
+    def adapt_inductor(calls: Calls, _: object) -> None:
+        importlib.import_module(f"{__name__}.inductor").adapt_inductor(patches, calls)
+
+    for name in ("_cuda_CUDAAllocator_AllocatorState", "_set_cached_tensors_enabled"):  # `compiler.reset` imports them
+        if not hasattr(torch._C, name):
+            patches.set(torch._C, name, object)
+    patches.wrap(CatchErrorsWrapper, "__call__", compile_frame)

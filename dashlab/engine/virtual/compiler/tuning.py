@@ -1,0 +1,93 @@
+"""Generated kernels. They compute nothing, but the compiler times some on their first call, and that takes memory."""
+
+import ast
+from collections.abc import Callable
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+from unittest import mock
+
+import torch
+from torch import Tensor
+from torch._inductor.runtime import hints, triton_heuristics
+
+from dashlab.engine.virtual import current
+from dashlab.engine.virtual.storage import Layout, backing_of
+from dashlab.records.trace import Category
+
+
+class Kernel:
+    def __init__(self, name: str, source: str, device_str: str = "cuda") -> None:
+        functions = (statement for statement in ast.parse(source).body if isinstance(statement, ast.FunctionDef))
+        function = next(one for one in functions if len(one.decorator_list) > 1)  # its helpers have only `jit`
+        self._names = [argument.arg for argument in function.args.args]
+        self._decorator = function.decorator_list[0]
+        self._is_tuned = device_str != "cuda"
+
+    def run(self, *args: Any, **_: Any) -> None:
+        for name, argument in zip(self._names, args, strict=False):
+            if "out_ptr" in name and (backing := backing_of(argument)):
+                backing.forget_values()
+        if not self._is_tuned:
+            self._is_tuned = True
+            self._tune(dict(zip(self._names, args, strict=False)))
+
+    def _tune(self, arguments: dict[str, Any]) -> None:
+        """Each candidate is timed on copies of what the kernel changes."""
+        candidates, facts = _candidates(self._decorator)
+        if candidates < 2:
+            return
+        changed = [value for name, value in arguments.items() if name in facts.get("mutated_arg_names", ())]
+        sizes = [Layout.of(tensor).nbytes for tensor in changed]
+        for _ in range(candidates):
+            copied = _within_peak(sizes) if facts.get("optimize_mem", True) else sizes
+            time_nothing(partial(_copy_briefly, copied))
+
+
+def time_nothing(function: Callable[[], Any]) -> float:
+    """Allocates as Inductor's timer does. All candidates take the same time, so the first is chosen."""
+    function()
+    flushes_cache = _scratch(torch.cuda.get_device_properties(0).L2_cache_size)
+    function()
+    del flushes_cache
+    return 1.0
+
+
+def _copy_briefly(sizes: list[int]) -> None:
+    copies = [_scratch(size) for size in sizes]
+    del copies
+
+
+def _scratch(size: int) -> Tensor:
+    tensor = torch.empty(size, dtype=torch.uint8, device="cuda")
+    current.gpu().journal.label([tensor], Category.SCRATCH)
+    return tensor
+
+
+def _within_peak(sizes: list[int]) -> list[int]:
+    """Copies that would raise the peak are made on the host."""
+    room, kept = torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated(), []
+    for size in sizes:
+        if size <= room:
+            room -= size
+            kept.append(size)
+    return kept
+
+
+class _Config(SimpleNamespace):
+    """Stands in for Triton's class of that name."""
+
+    def __init__(self, kwargs: dict[str, int], num_warps: int = 4, num_stages: int = 3, **others: Any) -> None:
+        super().__init__(kwargs=kwargs, num_warps=num_warps, num_stages=num_stages, **others)
+
+
+def _candidates(decorator: ast.expr) -> tuple[int, dict[str, Any]]:
+    """How many block sizes Inductor would try, and its notes on the kernel. The kernel's decorator works them out."""
+
+    def count(size_hints: Any, configs: Any, *_: Any, inductor_meta: Any = None, **__: Any) -> Any:
+        return len(triton_heuristics.unique_configs(configs)), inductor_meta or {}
+
+    names = vars(hints) | {"triton_heuristics": triton_heuristics, "__file__": "", "AttrsDescriptor": dict}
+    without_triton = {"Config": _Config, "InductorConfig": _Config, "triton": SimpleNamespace(Config=_Config)}
+    with mock.patch.multiple(triton_heuristics, create=True, cached_autotune=count, **without_triton):
+        return eval(compile(ast.Expression(decorator), "<kernel>", "eval"), names)
