@@ -22,7 +22,8 @@ def with_steps(run: Run, layout: StepLayout) -> Run:
     trace = run.trace
     if not trace.shapes or _CHUNK not in trace.shapes[0]:  # the tape lost its labels
         return run
-    kept_chunks = ints(shape[_CHUNK] for shape in trace.shapes)
+    # An interruption can come after the tape has begun a chunk, and before the steps know of it.
+    kept_chunks = np.minimum(ints(shape[_CHUNK] for shape in trace.shapes), len(layout.step_of_chunk) - 1)
     chunk = kept_chunks[np.maximum(trace.step, 0)]
     step_of_chunk = ints(layout.step_of_chunk)
     first, last = max(0, int(step_of_chunk[kept_chunks[0]])), int(step_of_chunk[kept_chunks[-1]])

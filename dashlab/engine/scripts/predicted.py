@@ -1,8 +1,12 @@
 """`dashlab predict`: a script on the virtual GPU, under the guard."""
 
+import signal
+import threading
+import traceback
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
+from types import FrameType
 
 from torch import Tensor, nn
 
@@ -11,6 +15,7 @@ from dashlab.engine.scripts.guard import guarded
 from dashlab.engine.scripts.interpreter import tidy_up
 from dashlab.engine.scripts.labels import chunks_as_steps
 from dashlab.engine.scripts.session import ScriptSession
+from dashlab.engine.virtual import journal
 from dashlab.engine.virtual.gpu import VirtualGpu
 from dashlab.records.cards import card_name
 from dashlab.records.run import Run
@@ -25,6 +30,7 @@ def predict_script(spec: RunScript, progress: ReportProgress) -> Run:
     with guarded(writable, permanent=True) as guard, VirtualGpu(target, spec.gpus, spec.torch_version) as gpu:
         session = ScriptSession(spec, _VirtualTape(gpu), progress)
         gpu.journal.on_model_call.append(session.watcher.on_model_call)
+        signal.signal(signal.SIGINT, _interrupt_outside_the_journal)
         session.run(end_recording=gpu.journal.close)
         tidy_up()
     session.check_that_it_ran()
@@ -32,6 +38,13 @@ def predict_script(spec: RunScript, progress: ReportProgress) -> Run:
     traits = [target if spec.gpus == 1 else f"first of {spec.gpus} × {target}"]
     run = gpu.result(spec.name, traits, *chunks_as_steps(session.chunks))
     return session.finished_run(replace(run, assumptions=run.assumptions + guard.notes()))
+
+
+def _interrupt_outside_the_journal(number: int, frame: FrameType | None) -> None:
+    """An exception in the middle of its work would lose events, so the signal is sent again a moment later."""
+    if not any(running.f_globals is vars(journal) for running, _ in traceback.walk_stack(frame)):
+        raise KeyboardInterrupt
+    threading.Timer(0.01, signal.raise_signal, [number]).start()
 
 
 class _VirtualTape:

@@ -39,7 +39,8 @@ class ScriptSession:
 
     @property
     def chunks(self) -> int:
-        return self.watcher.log.chunk + 1
+        """At most. An interruption may have left one that the steps do not know of."""
+        return self.watcher.log.chunk + 2
 
     def run(self, end_recording: Callable[[], None]) -> None:
         """`end_recording` is called once, before a script that is stopped begins to unwind."""
