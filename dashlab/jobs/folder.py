@@ -6,6 +6,7 @@ import pkgutil
 import stat
 import tempfile
 from dataclasses import dataclass, fields
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -20,6 +21,8 @@ from dashlab.records.tasks import Task
 T = TypeVar("T")
 Stamp = tuple[int, int, int]
 Sources = dict[str, Stamp | None]  # the user's files that a result was made from; None for one that was missing
+# A script's guard replaces os.stat, and every alias of it, with one that shows the script's own writes.
+_real_stat = partial(os.stat)
 _MOST_MESSAGE_BYTES = 2**24
 _KEPT_OUTPUT_BYTES = 2**16
 _LONGEST_ERROR = 4000  # characters
@@ -29,7 +32,7 @@ _INPUT_ERRORS = {kind.__name__: kind for kind in (InputError, TooLargeError, Nee
 
 def stamp(path: str | Path) -> Stamp | None:
     try:
-        status = Path(path).stat()
+        status = _real_stat(path)
     except OSError:
         return None
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns

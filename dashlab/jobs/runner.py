@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
 from dashlab.jobs.cache import ResultCache, key_for
-from dashlab.jobs.folder import JobFolder
+from dashlab.jobs.folder import JobFolder, stamp
 from dashlab.jobs.job import Job
 from dashlab.jobs.launch import Launcher
 from dashlab.jobs.machine import Machine
 from dashlab.jobs.validation import validate, writes_real_files
 from dashlab.records.errors import DashlabError, WorkerError
-from dashlab.records.specs import FollowUp
+from dashlab.records.specs import FollowUp, Replay, RunScript
 from dashlab.records.tasks import Result, Task
 
 __all__ = ["Job", "Runner"]
@@ -58,7 +58,10 @@ class Runner:
                 job.take_result(path)
                 job.finished.set()
                 return job
-            job.earlier = self.submit(spec.of, visitor=visitor) if isinstance(spec, FollowUp) else None
+            if isinstance(spec, FollowUp):
+                # A script may read what is not watched, so to replay it afresh is to run it afresh.
+                afresh = not use_cache and isinstance(spec, Replay) and isinstance(spec.of, RunScript)
+                job.earlier = self.submit(spec.of, not afresh, visitor)
             self._running[key] = job
         threading.Thread(target=self._run_to_end, args=(job, key), daemon=True).start()
         return job
@@ -94,6 +97,8 @@ class Runner:
             return earlier.result_path()
         finally:
             job.sources, job.output, job.earlier = earlier.sources, earlier.output, None
+            if isinstance(earlier.spec, RunScript) and earlier.path:  # another run of it need not give the same trace
+                job.sources = job.sources | {str(earlier.path): stamp(earlier.path)}
             self.release(earlier)
             if earlier.cancelled.is_set():
                 earlier.finished.wait()

@@ -5,11 +5,13 @@ import sys
 import tempfile
 from importlib.util import source_from_cache
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 from dashlab.jobs.folder import Sources, stamp
 
-_NOT_THE_USERS = (sys.prefix, sys.base_prefix, str(Path(__file__).parents[1]), "/proc", "/sys", "/dev")
+_PACKAGE = str(Path(__file__).parents[1])
+_NOT_THE_USERS = (sys.prefix, sys.base_prefix, _PACKAGE, "/proc", "/sys", "/dev")
 
 
 class SourceWatcher:
@@ -47,10 +49,21 @@ class SourceWatcher:
         if f"{path}{os.sep}".startswith(self._skipped):
             return
         if event != "open":
-            self._listed.setdefault(path, stamp(path))
+            if _script_asked_for_listing(sys._getframe(1)):
+                self._listed.setdefault(path, stamp(path))
         elif arguments[2] & (os.O_WRONLY | os.O_RDWR):
             self._written.add(path)
         elif path.endswith(".pyc") and "__pycache__" in path:
             self._note(source_from_cache(path))
         else:
             self._note(path)
+
+
+def _script_asked_for_listing(caller: FrameType) -> bool:
+    """The guard lists folders for itself too, up to the root. For a script, it does so in functions of these names."""
+    frame: FrameType | None = caller
+    while frame and frame.f_code.co_filename.startswith(f"{_PACKAGE}{os.sep}"):
+        if frame.f_code.co_name in ("listdir", "scandir"):
+            return True
+        frame = frame.f_back
+    return frame is caller

@@ -26,7 +26,7 @@ from dashlab.jobs.sandbox import sandbox_works
 from dashlab.records.errors import CancelledError, InputError, WorkerError
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.shapes import ShapeStream
-from dashlab.records.specs import Describe, Open, Record, Replay
+from dashlab.records.specs import Describe, Open, Record, Replay, RunScript
 from tests.support.harness import DASHLAB, serving
 from tests.support.places import DATA, ROOT, need
 from tests.support.workers import WHEN_REAL, is_gone, until
@@ -145,6 +145,19 @@ def test_jobs_give_the_same_results_as_here_and_leave_nothing_there(cluster, rem
     assert done.finished.is_set()
     (tmp_path / "scale.txt").write_text("50")
     assert done.outdated
+
+
+def test_a_script_takes_its_data_there_and_its_output_comes_back(remote, tmp_path):
+    (tmp_path / "rows.txt").write_text("300")
+    (script := tmp_path / "train.py").write_text(
+        "import os, sys, torch\n"
+        f"print(os.environ['WORKER_NAME'], 'reads a copy:', sys.argv[1] != {str(tmp_path / 'rows.txt')!r})\n"
+        "held = torch.empty(int(open(sys.argv[1]).read()), 2**20, dtype=torch.uint8, device='cuda')\n"
+    )
+    job = remote.submit(RunScript(str(script), [str(tmp_path / "rows.txt")], str(tmp_path)))
+    trace = job.result().trace
+    assert (trace.size.tolist(), trace.stack[0][0].file) == ([300 * 2**20], str(script))
+    assert job.output == "plain reads a copy: True\n"
 
 
 def test_progress_cancelling_and_the_workers_limits_hold(remote, model_file, tmp_path):

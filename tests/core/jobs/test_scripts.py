@@ -21,6 +21,8 @@ from tests.support.places import need
 # It allocates as many MiB as the files in data/ say, and prints that number.
 FROM_DATA = """\
 import os, torch
+with open("data/0", "w") as file:  # after which the guard shows it that folder in another way
+    file.write("0")
 from sizes import MIB
 count = sum(int(open(f"data/{name}").read()) for name in os.listdir("data"))
 held = torch.empty(count * MIB, dtype=torch.uint8, device="cuda")
@@ -50,16 +52,19 @@ def test_a_result_and_its_output_are_kept_until_the_data_changes(runner, tmp_pat
     write(tmp_path, PROJECT)
     spec = RunScript(str(tmp_path / "train.py"))
     assert largest_mib(runner.submit(spec)) == 3
-    (tmp_path / "notes.txt").write_text("It reads nothing of this.")
+    for folder in (tmp_path, tmp_path.parent):
+        (folder / "notes.txt").write_text("It reads nothing of this.")
     again = runner.submit(spec)
     assert again.finished.is_set()
     assert "holding 3" in again.output
     replay = runner.submit(Replay(spec, AllocatorChoice(alloc_conf="expandable_segments:True")))
     assert (largest_mib(replay), replay.output) == (3, again.output)
+    runner.submit(spec, use_cache=False).result()
+    assert replay.outdated  # so that advice is never about another run than the one shown
 
-    (tmp_path / "data" / "b").write_text("4")
-    assert again.outdated
-    assert largest_mib(runner.submit(spec)) == 7
+    for name, text, expected in [("data/b", "4", 7), ("data/a", "5", 9), ("sizes.py", "MIB = 2 * 2**20", 18)]:
+        (tmp_path / name).write_text(text)
+        assert largest_mib(runner.submit(spec)) == expected
 
 
 def test_in_the_sandbox_a_zip_finds_its_files_and_a_models_config_but_nothing_of_the_hosts(

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from dashlab.cli import commands
+from dashlab.records.errors import InputError
 from dashlab.records.specs import Describe, Open, Record, Replay
 from tests.support.samples import NET
 from tests.support.site import QuickJobsOnly, control, open_site, type_text
@@ -49,6 +50,25 @@ def test_run(serve, last_job, tmp_path):
     job = last_job("run", model, *flags, "--capacity", "v100-32gb", "--memory-fraction", 0.5)[0]
     assert site.session_state.spec == job
     assert job.of.target == "v100-32gb"
+
+
+def test_predict(runner, cli, monkeypatch, tmp_path):
+    def note(spec, **_):
+        asked.append(spec)
+        raise InputError("Not run.")
+
+    asked = []
+    monkeypatch.setattr("dashlab.cli.scripts.finish_attached", note)
+    (script := tmp_path / "train.py").touch()
+    site = control(open_site(runner, monkeypatch, tmp_path, page="oom"), "Look at").set_value("your script").run()
+    control(site, "Path on this machine").set_value(str(script)).run()
+    monkeypatch.chdir(tmp_path)
+    cli("predict", "train.py")
+    assert site.session_state.spec == asked[-1]
+    for label, value in {"Arguments": "--steps 2 'a b'", "Card": "l4", "GPUs": 8, "Steps": 5}.items():
+        control(site, label).set_value(value)
+    cli("predict", "--target", "l4", "--gpus", 8, "--steps", 5, "train.py", "--steps", 2, "a b")
+    assert site.run().session_state.spec == asked[-1]
 
 
 def test_training_at_one_shape_takes_two_steps_unless_one_is_asked_for(serve, last_job, model_file):

@@ -33,8 +33,6 @@ def visit(runner, monkeypatch, tmp_path):
 
     browser = uuid.uuid4().hex
     monkeypatch.setattr("dashlab.ui.session.belongings.browser_token", lambda: browser)
-    for module in ("script", "real_run"):  # without app.py's settings, the site would count as shared
-        monkeypatch.setattr(f"dashlab.ui.sidebar.{module}.is_shared", lambda: False)
     return open_page
 
 
