@@ -10,7 +10,7 @@ _LAST_SEQUENCE = 2**63  # autograd gives a number above this to nodes that have 
 
 class CurrentStream:
     def __init__(self) -> None:
-        self._outside_backward = DEFAULT_STREAM
+        self._outside_backward = self._of_latest_node = DEFAULT_STREAM
         self._in_node: tuple[int, int] | None = None  # a backward node's number, and the stream that it switched to
         # From each of autograd's numbers on, nodes were made on the matching stream.
         self._first_numbers, self._streams = [0], [DEFAULT_STREAM]
@@ -36,6 +36,7 @@ class CurrentStream:
             self._streams.append(stream)
 
     def _of_node(self, number: int) -> int:
-        if number >= _LAST_SEQUENCE:
-            return self._outside_backward
-        return self._streams[bisect_right(self._first_numbers, number) - 1]
+        # A node that accumulates a weight's gradient was made by the operator whose node has just run.
+        if number < _LAST_SEQUENCE:
+            self._of_latest_node = self._streams[bisect_right(self._first_numbers, number) - 1]
+        return self._of_latest_node

@@ -11,6 +11,7 @@ def be_first_rank(patches: Patches, count: int) -> None:
     name_what_is_not_covered(patches)
     if not torch.distributed.is_available():  # some builds lack it, and these modules cannot be imported there
         return
+    from dashlab.engine.virtual.distributed.checkpoints import let_shards_be_saved
     from dashlab.engine.virtual.distributed.collectives import answer_collectives
     from dashlab.engine.virtual.distributed.groups import make_groups_locally
     from dashlab.engine.virtual.distributed.launch import Launch
@@ -21,3 +22,4 @@ def be_first_rank(patches: Patches, count: int) -> None:
     make_groups_locally(patches, launch)
     answer_collectives(patches)
     follow_wrappers(patches)
+    let_shards_be_saved(patches)

@@ -34,6 +34,9 @@ def answer_collectives(patches: Patches) -> None:
         library.impl(name, partial(_run, overload._schema, collective), KEY_NAME)
     for namespace in ("_c10d_functional", "_c10d_functional_autograd", "_dtensor"):
         run_as_written(patches, namespace)
+    for owner in (dist, dist.distributed_c10d):
+        for name in ("broadcast_object_list", "recv_object_list"):
+            patches.wrap(owner, name, _receive_objects)
 
 
 def run_as_written(patches: Patches, namespace: str) -> None:
@@ -73,6 +76,17 @@ def _pass_objects_through_device(args: tuple[Any, ...]) -> None:
     group = next(value for value in args if isinstance(value, dist.ProcessGroup))
     if pickles and "cpu" not in dist.get_backend_config(group):
         torch.empty(sum(map(Tensor.numel, pickles)), dtype=torch.uint8, device=DEVICE)
+
+
+def _receive_objects(
+    receive: Callable[..., Any], objects: Any = None, src: Any = None, *args: Any, **kwargs: Any
+) -> Any:
+    """Those of another rank cannot be made up, so the list is left as it is."""
+    is_sender = receive.__name__ == "broadcast_object_list" and src in (None, dist.get_rank())
+    if is_sender and not kwargs.get("group_src"):
+        return receive(kwargs.pop("object_list", objects), src, *args, **kwargs)
+    current.gpu().assume("Objects from another rank cannot be made up, so this list was left as it was.")
+    return None
 
 
 def _reduce(tensors: list[Tensor], group: dist.ProcessGroup, kind: Any, *_: Any) -> None:

@@ -61,6 +61,8 @@ def make_groups_locally(patches: Patches, launch: Launch) -> None:
     for owner in (dist, c10d):
         patches.set(owner, "ProcessGroupNCCL", ProcessGroupNCCL)
         patches.set(owner, "split_group", _split_group)
+    patches.set(dist.ProcessGroup, "_device_types", property(_device_types))
+    patches.set(c10d, "_get_object_coll_device", lambda group=None: "cpu")  # as large bytes are kept only there
     patches.set(c10d, "_NCCL_AVAILABLE", True)
     patches.set(c10d, "default_pg_nccl_timeout", timedelta(minutes=10))
     patches.set(torch.cuda.nccl, "version", lambda: _NCCL_VERSION)
@@ -87,6 +89,12 @@ def _new_group(launch: Launch, make: Callable[..., Any], /, *args: Any, **kwargs
     if not given["global_ranks_in_group"]:
         _note_world(launch, group, uses_nccl=dist.Backend.NCCL in description)
     return group, store
+
+
+def _device_types(group: dist.ProcessGroup) -> list[torch.device]:
+    """Those of the back end that was asked for. Checkpoints are loaded onto the first, unless the host is among them."""
+    pairs = c10d._world.pg_backend_config.get(group, "cpu:fake").split(",")
+    return [torch.device(pair.partition(":")[0]) for pair in pairs]
 
 
 def _note_world(launch: Launch, world: dist.ProcessGroup, uses_nccl: bool) -> None:
