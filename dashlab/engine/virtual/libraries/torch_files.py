@@ -8,6 +8,7 @@ import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, UntypedStorage, serialization
@@ -26,11 +27,15 @@ from dashlab.records.sizes import MIB
 
 _NO_VALUES = "no-values/{}"
 _FEWEST_MAPPED_BYTES = 64 * MIB
+_files: WeakKeyDictionary[Any, MappedFile] = WeakKeyDictionary()  # by the archive that is read from each
 
 
 def support_torch_files(patches: Patches) -> None:
     patches.wrap(UntypedStorage, "cpu", _storage_on_host)
-    patches.wrap(serialization, "_save", _save)
+    patches.wrap(torch._C.PyTorchFileWriter, "write_record", _write_record)
+    patches.wrap(torch._C.PyTorchFileReader, "get_storage_from_record", _read_storage)
+    for name in ("get_record_offset", "get_record_header_offset"):
+        patches.wrap(torch._C.PyTorchFileReader, name, _find_record)
     patches.wrap(serialization, "_load", _load)
     patches.wrap(serialization._open_zipfile_reader, "__init__", _open_for_reading)
     patches.wrap(serialization._open_zipfile_writer_file, "__init__", _open_for_writing)
@@ -42,42 +47,23 @@ def _storage_on_host(cpu: Callable[..., UntypedStorage], storage: UntypedStorage
     return cpu(storage)
 
 
-class _Archive:
-    def __init__(self, archive: Any) -> None:
-        self._archive = archive
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._archive, name)
+def _write_record(write: Callable[..., None], archive: Any, name: str, data: Any, size: int) -> None:
+    if isinstance(data, UntypedStorage) and lacks_values(data):
+        name, data, size = _NO_VALUES.format(name), "", 0
+    write(archive, name, data, size)
 
 
-class _Writer(_Archive):
-    def write_record(self, name: str, data: Any, size: int) -> None:
-        if isinstance(data, UntypedStorage) and lacks_values(data):
-            name, data, size = _NO_VALUES.format(name), "", 0
-        self._archive.write_record(name, data, size)
+def _read_storage(read: Callable[..., Tensor], archive: Any, name: str, count: int, kind: Any) -> Tensor:
+    if archive.has_record(_NO_VALUES.format(name)):
+        return hollow_tensor((count,), kind if isinstance(kind, torch.dtype) else torch.uint8)
+    if archive in _files and kind is UntypedStorage:
+        return _files[archive].bytes_at(archive.get_record_offset(name), count)
+    return read(archive, name, count, kind)
 
 
-class _Reader(_Archive):
-    def __init__(self, archive: Any, file: MappedFile | None) -> None:
-        super().__init__(archive)
-        self._file = file
-
-    def get_storage_from_record(self, name: str, size: int, kind: Any) -> Any:
-        if self._archive.has_record(_NO_VALUES.format(name)):
-            return hollow_tensor((size,), torch.uint8)
-        if self._file:
-            return self._file.bytes_at(self._archive.get_record_offset(name), size)
-        return self._archive.get_storage_from_record(name, size, kind)
-
-    def get_record_offset(self, name: str) -> Any:
-        """For a load onto `meta`."""
-        return self._archive.get_record_offset(self._name_of(name))
-
-    def get_record_header_offset(self, name: str) -> Any:
-        return self._archive.get_record_header_offset(self._name_of(name))
-
-    def _name_of(self, name: str) -> str:
-        return name if self._archive.has_record(name) else _NO_VALUES.format(name)
+def _find_record(find: Callable[..., int], archive: Any, name: str) -> int:
+    """For a load onto `meta`."""
+    return find(archive, name if archive.has_record(name) else _NO_VALUES.format(name))
 
 
 def _open_for_writing(start: Callable[..., None], opener: Any, name: str) -> None:
@@ -85,22 +71,17 @@ def _open_for_writing(start: Callable[..., None], opener: Any, name: str) -> Non
     start(opener, name)
 
 
-def _save(save: Callable[..., None], value: Any, archive: Any, /, *args: Any, **kwargs: Any) -> None:
-    save(value, _Writer(archive), *args, **kwargs)
-
-
 def _open_for_reading(start: Callable[..., None], opener: Any, name_or_buffer: Any) -> None:
     file = getattr(name_or_buffer, "f", name_or_buffer)  # as fsspec, which Lightning opens files with, names it
     is_plain = isinstance(file, io.BufferedReader) and isinstance(file.raw, io.FileIO) and not file.tell()
-    is_mapped = is_plain and os.fstat(file.fileno()).st_size >= _FEWEST_MAPPED_BYTES
     start(opener, name_or_buffer)
-    opener.file_like = _Reader(opener.file_like, MappedFile(file) if is_mapped else None)
+    if is_plain and os.fstat(file.fileno()).st_size >= _FEWEST_MAPPED_BYTES:
+        _files[opener.file_like] = MappedFile(file)
 
 
-def _load(load: Callable[..., Any], archive: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if isinstance(archive, _Reader):
-        kwargs.pop("overall_storage", None)  # the mapping for `mmap=True`, which has no room for absent values
-    loaded = load(archive, *args, **kwargs)
+def _load(load: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    kwargs.pop("overall_storage", None)  # the mapping for `mmap=True`, which has no room for absent values
+    loaded = load(*args, **kwargs)
     _leave_weights_hollow(loaded, depth=3)
     return loaded
 
