@@ -16,12 +16,20 @@ from dashlab.engine.virtual.storage import is_hollow
 
 def let_shards_be_saved(patches: Patches) -> None:
     changes = {
+        "torch.distributed._shard.sharded_tensor": _know_patched_device,
         "torch.distributed.checkpoint": _save_one_shard,
         "torch.distributed.fsdp": _complete_fsdp1_state,
         "torch.distributed.optim.zero_redundancy_optimizer": _complete_zero_state,
     }
     for name, change in changes.items():
         patches.on_import(name, partial(change, patches))
+
+
+def _know_patched_device(patches: Patches, sharded_tensor: ModuleType) -> None:
+    """`ShardedTensor` finds its rule for `.device` by that attribute as it was when the module was imported."""
+    rules, own, patched = sharded_tensor.api._SHARDED_OPS, torch._C.TensorBase.device.__get__, Tensor.device.__get__
+    rules[own] = rules[patched] = rules.get(own) or rules[patched]
+    patches.callback(rules.pop, patched)
 
 
 def _save_one_shard(patches: Patches, checkpoint: ModuleType) -> None:

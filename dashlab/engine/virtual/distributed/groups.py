@@ -92,7 +92,7 @@ def _new_group(launch: Launch, make: Callable[..., Any], /, *args: Any, **kwargs
 
 
 def _device_types(group: dist.ProcessGroup) -> list[torch.device]:
-    """Those of the back end that was asked for. Checkpoints are loaded onto the first, unless the host is among them."""
+    """Those of the back end that was asked for. Checkpoints are loaded onto the GPU unless the host is one."""
     pairs = c10d._world.pg_backend_config.get(group, "cpu:fake").split(",")
     return [torch.device(pair.partition(":")[0]) for pair in pairs]
 
