@@ -2,6 +2,7 @@
 
 import shutil
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +42,7 @@ class Machine:
         moved_under: Path | None = None,
     ) -> None:
         confined = isinstance(self._launcher_for(job.spec, shared), SandboxLauncher)
+        request = Request(encode_spec(job.spec), str(earlier_result or ""), str(moved_under or ""))
         is_script = isinstance(job.spec, RunScript)
 
         def note_output() -> None:
@@ -55,8 +57,7 @@ class Machine:
             shutil.rmtree(folder.path)  # what an attempt that had to give way has left
             folder.path.mkdir(mode=0o700)
             with answering_requests(folder) if confined and is_script else nullcontext() as hub:
-                places = (str(place or "") for place in (earlier_result, moved_under, hub))
-                folder.write("request", Request(encode_spec(job.spec), *places))
+                folder.write("request", replace(request, hub_folder=str(hub or "")))
                 try:
                     supervise(self._launcher_for(job.spec, shared, hub).start(folder), folder, stop, report)
                 finally:

@@ -101,8 +101,8 @@ def _file_controls() -> None:
     help_text = f"It is predicted at once, {runs}. Zip the project if the script needs other files."
     uploader("script", "script_upload", "A .py script, or a zip of its project", _accept, help=help_text)
     if not is_shared():
-        hints = {"help": "Changes to it, and to the files that it reads, are noticed.", "placeholder": "~/job/train.py"}
-        name_box("script", "path:script", "Path on this machine", _accept, **hints)
+        help_text = "Changes to it, and to the files that it reads, are noticed."
+        name_box("script", "path:script", "Path on this machine", _accept, help=help_text, placeholder="~/job/train.py")
 
 
 def _accept(file: OwnFile) -> None:

@@ -11,7 +11,7 @@ from dashlab.records.models.info import ModelOption
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.shapes import ShapeStream
 from dashlab.records.specs import Describe, Record, Replay
-from tests.support.workers import ANNOUNCE_AND_HANG, WHEN_REAL, is_gone, worker_of
+from tests.support.workers import ANNOUNCE_AND_HANG, WHEN_REAL, is_gone, until, worker_of
 
 
 def from_cache(runner, spec):
@@ -66,7 +66,7 @@ def test_a_job_is_shared_reports_progress_and_ends_when_nobody_wants_it(runner, 
     worker = worker_of(model)
     runner.release(job)
     assert not job.finished.wait(0.3)
-    assert job.progress.text == "Running step 1 of 1 (rows=4)"
+    until(lambda: job.progress.text == "Running step 1 of 1 (rows=4)")
     runner.release(job)
     with pytest.raises(CancelledError):
         job.result()
