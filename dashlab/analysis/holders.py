@@ -15,7 +15,7 @@ from dashlab.records.trace import Ints, Trace
 BEFORE_THE_HISTORY, NO_LINE = "allocated before the recording began", "no source line recorded"
 NEED_TITLE = "Needed at the peak, with no request failing"
 _LINES_LISTED = 5
-_LAYER_NUMBER = re.compile(r"\.\d+(?=\.)")
+_LAYER_NUMBER = re.compile(r"\.\d+(?=\.)|(?:(?<=layers)|(?<=blocks))\.\d+")
 
 
 def holders_at(analysed: AnalysedRun, moment: int) -> Holders:

@@ -1,8 +1,6 @@
 """Judges a call of an outermost module: whether it begins a call of the model, and with what."""
 
-import ast
 import inspect
-import linecache
 import re
 import sys
 import traceback
@@ -95,14 +93,3 @@ def cached_tensors(module: nn.Module, arguments: Arguments) -> Iterator[Tensor]:
     for name, value in (*zip(names, positional, strict=False), *keywords.items()):
         if _CACHE_ARGUMENT.fullmatch(name):
             yield from tensors_in(value)
-
-
-def running_code_trains() -> bool:
-    """Whether the user's files that are now running have code for training, which they may yet reach."""
-    names = set()
-    for file in {frame.f_code.co_filename for frame in _stack()}:
-        if not is_library_file(file) and file.endswith(".py") and "/dashlab/engine/" not in file:
-            for node in ast.walk(ast.parse("".join(linecache.getlines(file)))):
-                names.add(getattr(node, "attr", None) or getattr(node, "id", ""))
-    has_trainer = any(name.endswith("Trainer") for name in names) and bool(names & {"train", "fit"})
-    return has_trainer or bool(names & {"backward", "optim"})

@@ -117,9 +117,9 @@ class ScriptSession:
                 "or a longer batch, was not seen."
             )
         if self._missed_training:
-            found.append("The script has code for training, and had not reached it.")
+            found.append("The script has an optimizer or code for training, and had not begun to train.")
         elif not log.training.rounds and log.steps > self._spec.steps:
-            found.append(f"The script has code for training, so it ran on past {count_of(self._spec.steps, 'step')}.")
+            found.append(f"The script seemed about to train, so it ran on past {count_of(self._spec.steps, 'step')}.")
         if not log.steps:
             found.append("No steps were found: the script called no model and no optimizer in its own process.")
         if layout.evaluations:

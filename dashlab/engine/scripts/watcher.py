@@ -22,6 +22,7 @@ from dashlab.engine.recording.by_identity import ByIdentity
 from dashlab.engine.recording.storages import outermost_models, tensors_in
 from dashlab.engine.scripts import calls
 from dashlab.engine.scripts.calls import Standing
+from dashlab.engine.scripts.lookahead import training_lies_ahead
 from dashlab.engine.scripts.steps import StepLog
 from dashlab.records.plurals import count_of
 from dashlab.records.tasks import ReportProgress
@@ -62,7 +63,6 @@ class StepWatcher:
         self._owners: ByIdentity[nn.Module, weakref.ref[nn.Module]] = ByIdentity()
         self._key_of = _Keys()
         self._searches = self._reported_step = 0
-        self._code_trains: bool | None = None
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -79,9 +79,7 @@ class StepWatcher:
 
     @property
     def expects_training(self) -> bool:
-        if self._code_trains is None and not self._optimizers:
-            self._code_trains = calls.running_code_trains()
-        return bool(self._optimizers or self._code_trains)
+        return bool(self._optimizers) or training_lies_ahead()
 
     def on_model_call(self, module: nn.Module, arguments: calls.Arguments) -> None:
         """The tape calls this for each outermost module."""

@@ -7,6 +7,7 @@ from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.findings import headline, when
 from dashlab.analysis.holders import main_holders
 from dashlab.engine.scripts.steps import StepLog
+from dashlab.engine.scripts.watcher import MOST_CALLS_WITHOUT_UPDATE
 from dashlab.records.trace import Category
 from tests.support.scripts import OPENING, WITH_OPTIMIZER, rows_of, run_script, write_script
 
@@ -60,6 +61,35 @@ LOOPS = {
     "evaluation before there is an optimizer": (
         "with torch.no_grad(): [model(batch(100)) for _ in range(20)]\n" + WITH_OPTIMIZER,
         "for i in range(1, 99): train(i)\n",
+        [1, 2, 3],
+        True,
+    ),
+    "evaluation before a function that trains": (
+        """
+        def improve():
+            optimizer = torch.optim.SGD(model.parameters(), 0.1)
+            for i in range(1, 99):
+                model(batch(i)).sum().backward()
+                optimizer.step()
+        """,
+        """
+        with torch.no_grad():
+            for _ in range(20):
+                model(batch(100))
+        improve()
+        """,
+        [1, 2, 3],
+        True,
+    ),
+    "inference beside a branch that trains": (
+        "",
+        """
+        if len(sys.argv) == 1:
+            for i in range(1, 99):
+                model(batch(i))
+        else:
+            model(batch(1)).sum().backward()
+        """,
         [1, 2, 3],
         True,
     ),
@@ -118,6 +148,17 @@ def test_steps_are_found(runner, tmp_path, name, predict):
     run = run_script(runner, write_script(tmp_path, OPENING, *parts), predict, steps=3)
     assert (rows_of(run), run.source.stopped, run.source.error) == (rows, stopped, "")
     assert any("was stopped after 3 steps" in sentence for sentence in run.assumptions) == stopped
+
+
+def test_a_script_that_never_reaches_its_training_gets_no_verdict(runner, tmp_path):
+    loop = """
+    x, layer = batch(1), model[0]
+    while True:
+        layer(x)
+    """
+    run = run_script(runner, write_script(tmp_path, OPENING, WITH_OPTIMIZER, loop), predict=True, steps=3)
+    assert len(run.trace.shapes) == MOST_CALLS_WITHOUT_UPDATE
+    assert headline(AnalysedRun(run)).startswith("Cannot tell whether it fits")
 
 
 def test_a_step_that_the_scaler_skips_counts_and_is_named(runner, tmp_path):
