@@ -50,11 +50,11 @@ def test_a_file_of_format_1_opens_whole():
     assert len(run.resident.after_step_bytes) == 2
 
 
-def test_format_2_keeps_assumptions_and_the_kv_cache(tmp_path):
-    run = load_run(VERSION_1)
-    assert run.assumptions == []
-    trace = replace(run.trace, category=np.full_like(run.trace.category, Category.KV_CACHE))
-    run = replace(run, trace=trace, assumptions=["The loss was made up."])
+def test_a_file_of_format_2_opens_whole(tmp_path):
+    run = load_run(DATA / "format-2.dashlab")
+    assert (run.source.is_script, run.source.stopped, len(run.trace.shapes)) == (True, True, 2)
+    assert run.assumptions[0].startswith("The script was stopped after 2 steps.")
+    assert run.trace.size[run.trace.category == Category.KV_CACHE].tolist() == [32, 64]
     save_run(run, tmp_path / "run.dashlab")
     assert plain(load_run(tmp_path / "run.dashlab")) == plain(run)
 
