@@ -35,9 +35,9 @@ class SourceWatcher:
         self._read.setdefault(path, stamp(path))
 
     def sources(self) -> Sources:
-        files = {
-            path: then for path, then in self._read.items() if path not in self._written and not Path(path).is_dir()
-        }
+        # A write that the guard diverted leaves the real file as it was read.
+        changed = {path for path in self._written & self._read.keys() if stamp(path) != self._read[path]}
+        files = {path: then for path, then in self._read.items() if path not in changed and not Path(path).is_dir()}
         # Python lists the folders that it imports from, where any new file, even its own bytecode, would count.
         imported_from = {str(Path(folder).absolute()) for folder in sys.path_importer_cache}
         return files | {path: then for path, then in self._listed.items() if path not in imported_from}
