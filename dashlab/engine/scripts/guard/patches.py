@@ -49,7 +49,7 @@ class _Wrapper:
         return getattr(self._original, name)
 
     def __reduce__(self) -> str:
-        return str(self.__qualname__)
+        return str(vars(self)["__qualname__"])
 
 
 class GuardPatches(UndoablePatches):
@@ -65,7 +65,7 @@ class GuardPatches(UndoablePatches):
         original = getattr(owner, name)
         wrapper = _Wrapper(original, around)
         if isinstance(owner, ModuleType):
-            wrapper.__module__, wrapper.__qualname__ = owner.__name__, name  # where pickle will look for it
+            vars(wrapper).update(__module__=owner.__name__, __qualname__=name)  # where pickle will look for it
             self._swapped[id(original)] = wrapper
         is_static = isinstance(vars(owner).get(name), staticmethod | classmethod)
         self.set(owner, name, staticmethod(wrapper) if is_static else wrapper)

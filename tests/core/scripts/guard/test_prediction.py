@@ -5,7 +5,7 @@ import json
 import torch
 
 from tests.support.folders import contents
-from tests.support.scripts import OPENING, WITH_OPTIMIZER, run_script, write_script
+from tests.support.scripts import OPENING, WITH_OPTIMIZER, rows_of, run_script, write_script
 
 SAVING = """
     import atexit, glob, logging, os, shutil, subprocess
@@ -72,3 +72,17 @@ def test_trainer_rotates_and_resumes_its_own_checkpoints(project, runner):
     run = run_script(runner, script, predict=True, target="h100")
     assert (run.source.error, len(run.trace.shapes)) == ("", 5)
     assert contents(project) == before
+
+
+def test_a_file_that_the_script_reads_and_writes_back_still_outdates_the_cached_result(project, runner):
+    def predicted():
+        return run_script(runner, script, predict=True, target="h100")
+
+    body = "rows = open('rows').read(); open('rows', 'w').write(rows); train(int(rows))\n"
+    script = write_script(project, OPENING, WITH_OPTIMIZER, body, "import os; open(os.urandom(8).hex(), 'w')\n")
+    (project / "rows").write_text("3")
+    first = predicted()
+    (project.parent / "unrelated").touch()
+    assert predicted().assumptions == first.assumptions  # which name the random file
+    (project / "rows").write_text("50")
+    assert (rows_of(first), rows_of(predicted())) == ([3], [50])

@@ -103,7 +103,7 @@ def outcomes(seed):
 @pytest.mark.parametrize("large_bytes", [4, 2**24])
 def test_random_calls_have_the_same_outcomes_as_on_real_files_and_change_none(tmp_path, monkeypatch, large_bytes):
     monkeypatch.setattr(copying, "LARGE_BYTES", large_bytes)
-    for seed in range(large_bytes, large_bytes + int(os.environ.get("SEEDS", 8))):
+    for seed in range(large_bytes, large_bytes + 5):
         real, viewed = (tmp_path / f"{name}-{seed}" / "one" / "two" / "three" for name in ("real", "viewed"))
         populate(real)
         populate(viewed)

@@ -8,7 +8,7 @@ from typing import Any
 
 from dashlab.engine.scripts.guard.files.copying import LARGE_BYTES
 from dashlab.engine.scripts.guard.files.doors import DOORS, NativeDoor
-from dashlab.engine.scripts.guard.files.uses import Call, Use, in_place_of_upload, is_remote
+from dashlab.engine.scripts.guard.files.uses import Call, Use, database, in_place_of_upload, is_remote
 from dashlab.engine.scripts.guard.patches import GuardPatches
 from dashlab.engine.scripts.guard.state import current
 
@@ -22,7 +22,7 @@ def patch_native_libraries(patches: GuardPatches) -> None:
 
 
 def _through(door: NativeDoor, original: Any, /, *arguments: Any, **keywords: Any) -> Any:
-    call: Call = {**dict(enumerate(arguments)), **keywords}
+    call: Call = dict([*enumerate(arguments), *keywords.items()])
     key = door.position if door.position in call else door.keyword
 
     def run() -> Any:
@@ -49,7 +49,9 @@ def _converted(given: Any, use: Use, call: Call) -> Any:
         return [_converted(path, use, call) for path in given]
     if not isinstance(given, str | bytes | os.PathLike):
         return given
-    path = os.fsdecode(given).removeprefix("file://" if use.__name__ != "database" else "")
+    path = os.fsdecode(given)
+    if use is not database:  # whose addresses carry options
+        path = path.removeprefix("file://")
     try:
         return use(path, call)
     except OSError:

@@ -42,7 +42,8 @@ class Places:
     @staticmethod
     def load(folder: Path) -> "Places":
         fields = json.loads((folder / "places.json").read_text())
-        return Places(**{name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()})
+        fields |= {name: tuple(value) for name, value in fields.items() if isinstance(value, list)}
+        return Places(**fields)
 
 
 def _may_be_computed(path: str) -> bool:

@@ -88,7 +88,7 @@ def _change_link(name: str, original: Any, path: Any, *arguments: Any, **keyword
 
 def _patch_early_references(patches: GuardPatches) -> None:
     """These keep functions of `os` in a default or a class, in one version of Python or another."""
-    for method in vars(tempfile._TemporaryFileCloser).values():
+    for method in vars(tempfile._TemporaryFileCloser).values():  # type: ignore[attr-defined]
         defaults = getattr(method, "__defaults__", None)
         if defaults == (posix.unlink,):
             patches.callback(setattr, method, "__defaults__", defaults)

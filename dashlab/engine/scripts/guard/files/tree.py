@@ -83,13 +83,22 @@ def origin_of(folder: str) -> str | None:
 def fill(folder: str, most: int | None = None) -> bool:
     """Gives a pointer to each entry that shows through, unless there are more than `most`."""
     if origin := origin_of(folder):
-        names = posix.listdir(origin)
+        names = _unnoticed_listing(origin)
         if most is not None and len(names) > most:
             return False
         with keeping_times(folder):
             for name in set(names).difference(posix.listdir(folder)):
                 point(f"{folder}/{name}", joined(origin, name))
     return True
+
+
+def _unnoticed_listing(folder: str) -> list[str]:
+    """A folder that is listed by its path counts as one that the script's cached result depends on."""
+    descriptor = posix.open(folder, os.O_RDONLY)
+    try:
+        return posix.listdir(descriptor)
+    finally:
+        posix.close(descriptor)
 
 
 def detach(folder: str) -> None:

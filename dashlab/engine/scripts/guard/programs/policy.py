@@ -26,7 +26,7 @@ _GIT_QUESTIONS = re.compile(
     r"version|--version|rev-parse|rev-list|describe|status|diff|diff-index|diff-files|log|show|show-ref|ls-files|ls-tree"
     r"|cat-file|merge-base|name-rev|for-each-ref|check-ignore"
 )
-_ONLY_ASKING = {
+_ONLY_ASKING: dict[str, list[list[str]]] = {
     "ldconfig": [["-p"]],
     "pip": [["freeze"], ["list"]],
     "git": [["branch"], ["branch", "--show-current"], ["remote", "-v"], ["symbolic-ref", "--short", "HEAD"]],

@@ -55,7 +55,12 @@ def _use_own_fork_server(patches: GuardPatches, server: Any) -> None:
     """One that started outside the guard must not serve inside it, nor the other way round."""
     for name in ("_forkserver_pid", "_forkserver_address", "_forkserver_alive_fd"):
         patches.set(server, name, None)
-    patches.callback(lambda: server._forkserver_alive_fd and os.close(server._forkserver_alive_fd))
+    patches.callback(_release_fork_server, server)
+
+
+def _release_fork_server(server: Any) -> None:
+    if server._forkserver_alive_fd is not None:
+        os.close(server._forkserver_alive_fd)  # it ends once its workers have
 
 
 def _start(original: Any, /, *arguments: Any, **keywords: Any) -> None:
@@ -97,4 +102,4 @@ def _execute(original: Any, path: Any, arguments: Any, *rest: Any, **keywords: A
     environment = dict(rest[0] if rest and rest[0] is not None else os.environ)
     words = _safe_words([*map(os.fsdecode, arguments)], path, os.getcwd(), environment)
     call = posix.execve if original is posix.execv else original
-    return call(shutil.which(words[0]), words, environment | inherited_variables(environment), **keywords)
+    return call(shutil.which(words[0]) or words[0], words, environment | inherited_variables(environment), **keywords)
