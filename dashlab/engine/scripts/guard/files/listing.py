@@ -1,12 +1,13 @@
 """`os.listdir` and `os.scandir` for the script's view."""
 
+import errno
 import os
 import posix
 import stat
 from collections.abc import Iterator
 from typing import Any, Self
 
-from dashlab.engine.scripts.guard.files.view import Spot, path_of_descriptor
+from dashlab.engine.scripts.guard.files.view import Spot, path_of_descriptor, refusal
 from dashlab.engine.scripts.guard.state import current
 
 
@@ -25,6 +26,8 @@ def scandir(original: Any, path: Any = None) -> "_Scan":
 
 def _folder(path: Any) -> Spot:
     if isinstance(path, int):
+        if not stat.S_ISDIR(posix.fstat(path).st_mode):
+            raise refusal(errno.ENOTDIR)
         return current().view.find(path_of_descriptor(path))
     return current().view.find("." if path is None else path)
 
