@@ -33,12 +33,12 @@ def _write(wrapper: PythonWrapperCodegen, code: Any) -> None:
 
 
 def origins_of(buffers: list[Any]) -> dict[str, Origin]:
-    return {buffer.get_name(): _origin(buffer) for buffer in buffers if buffer.get_origins()}
+    return {buffer.get_name(): _origin(buffer) for buffer in buffers if buffer.origins}
 
 
 def _origin(buffer: Any) -> Origin:
     """Of the last operator that was fused into it, or for a copy of an input, of an operator that reads that."""
-    last = buffer.get_origin_node() or max(buffer.get_origins())
+    last = buffer.get_origin_node() or max(buffer.origins)
     meta: dict[str, Any] = next((node.meta for node in (last, *last.users) if node.meta.get("stack_trace")), {})
     modules = meta.get("nn_module_stack") or meta.get("fwd_nn_module_stack") or {}
     path = next(reversed(modules.values()), ("",))[0]

@@ -33,6 +33,7 @@ Origin = tuple[str, list[tuple[str, int, str]]]  # a submodule's path, and file,
 
 UNPACKED = "dashlab-unpacked"  # the folder that a zip of source files is unpacked into
 ORIGINS = "dashlab_origins"  # in the compiler's generated code: each buffer's `Origin`, by its name
+GENERATED = "torch/_inductor/generated.py"  # how that code's file is shown
 _TORCH = Path(torch.__file__).parent
 _OURS = Path(__file__).parents[2]
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
@@ -101,7 +102,7 @@ def generated_place(frame: FrameType, callers: Stack, module: str) -> tuple[Stac
     path, frames = frame.f_globals[ORIGINS].get(own.code.partition(" = ")[0], ("", []))
     stack = [frame_at(*place) for place in frames if is_model_code(place[0], {"torch": torch})]
     shown = [outer for outer in callers if not outer.file.startswith("<")]  # not the compiler's wrappers
-    return (own._replace(file="torch/_inductor/generated.py"), *stack, *shown), module + path
+    return (own._replace(file=GENERATED), *stack, *shown), module + path
 
 
 class SiteTracker:

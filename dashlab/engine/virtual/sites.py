@@ -5,7 +5,7 @@ from pathlib import Path
 from types import CodeType, FrameType
 
 from dashlab.engine.models.imports import is_users_file
-from dashlab.engine.recording.call_sites import ORIGINS, Site, frame_at, generated_place, is_model_code
+from dashlab.engine.recording.call_sites import GENERATED, ORIGINS, Site, frame_at, generated_place, is_model_code
 from dashlab.engine.recording.profiler import marker
 
 
@@ -40,7 +40,7 @@ class Sites:
 
     def in_words(self) -> str:
         """The user's line, and a library's if that is running under it."""
-        stack = self.here("").stack
+        stack = [frame for frame in self.here("").stack if frame.file != GENERATED]
         own = next((frame for frame in stack if Path(frame.file).is_absolute() and is_users_file(frame.file)), None)
         places = dict.fromkeys(f"{Path(frame.file).name}:{frame.line}" for frame in (own, *stack[:1]) if frame)
         return ", in ".join(places)

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch._C._dynamo.eval_frame import _FrameAction, _FrameExecStrategy
-from torch._dynamo import trace_rules
+from torch._dynamo import config, convert_frame, device_interface, trace_rules
 from torch._dynamo.types import ConvertFrameReturn
 from torch._dynamo.variables import nn_module
 from torch._dynamo.variables import torch as torch_variables
@@ -39,6 +39,9 @@ def adapt_dynamo(patches: Patches) -> None:
                 table[new] = table[old]
                 patches.callback(table.pop, new)
     patches.set(nn_module, "unpatched_nn_module_call", torch.nn.Module.__call__)
+    # What Dynamo learns about changing sizes is kept on disk for a job that has a name.
+    patches.enter_context(config.patch(automatic_dynamic_local_pgo=False, automatic_dynamic_remote_pgo=False))
+    patches.callback(device_interface.caching_worker_device_properties.clear)
     patches.callback(torch._dynamo.reset)
 
 
@@ -48,5 +51,6 @@ def skip_our_frames(convert: Callable[..., Any], owner: Any, frame: Any, *args: 
     is_standard = frame.f_globals.get("__name__", "").partition(".")[0] in sys.stdlib_module_names  # which ours call
     if not (is_ours or is_standard or frame.f_code.co_qualname == _CALLS_STEP_HOOKS):
         return convert(owner, frame, *args, **kwargs)
+    convert_frame.input_codes.add(frame.f_code)  # so that a reset takes the decision back
     below = _FrameAction.SKIP if file in _BELOW_THE_PROGRAM else _FrameAction.DEFAULT
     return ConvertFrameReturn(frame_exec_strategy=_FrameExecStrategy(_FrameAction.SKIP, below))

@@ -14,14 +14,16 @@ from torch._logging import getArtifactLogger
 from dashlab.engine.compiling.origins import origins_of
 from dashlab.engine.recording.call_sites import ORIGINS
 from dashlab.engine.virtual import current
+from dashlab.engine.virtual.compiler.small_results import SmallResults
 from dashlab.engine.virtual.compiler.tuning import Kernel
 from dashlab.engine.virtual.results import for_real, new_tensor
 from dashlab.engine.virtual.storage import Layout
 
+_GIVE_VALUES = "dashlab_give_values"
 _numbers = count()
 
 
-def load_generated_code(graph: GraphLowering) -> ModuleType:
+def load_generated_code(graph: GraphLowering, results: SmallResults) -> ModuleType:
     text = graph.codegen()[0].value
     getArtifactLogger("torch._inductor.codecache", "output_code").debug("Output code: \n%s", text)
     module = ModuleType("generated")
@@ -34,15 +36,34 @@ def load_generated_code(graph: GraphLowering) -> ModuleType:
         "empty_strided_cpu": _new_host_buffer,
         "empty_strided_cpu_pinned": _new_host_buffer,
         "empty_strided_p2p": None,
+        _GIVE_VALUES: results.give_to_buffer,
     }
     tree = ast.parse(text)
     tree.body = [statement for statement in tree.body if not _is_replaced(statement, supplied)]
+    origins = {buffer.get_name(): buffer.get_origin_node() for buffer in graph.buffers}
+    _GivingValues({name: node.name for name, node in origins.items() if node and node.name in results.read}).visit(tree)
     vars(module).update(supplied | graph.constants | graph.torchbind_constants)
     vars(module).update(getattr(graph, "opaque_value_type_classes", {}))
     vars(module)[ORIGINS] = origins_of(graph.buffers)
     exec(compile(tree, file, "exec"), vars(module))
     graph.cache_key, graph.cache_path, graph.cache_linemap = file, None, []
     return module
+
+
+class _GivingValues(ast.NodeTransformer):
+    """After each kernel, gives values to those of its buffers that the code itself reads, as with `item`."""
+
+    def __init__(self, nodes: dict[str, str]) -> None:
+        self._nodes = nodes  # the graph's, by buffer
+
+    def visit_Expr(self, statement: ast.Expr) -> list[ast.stmt]:
+        statements: list[ast.stmt] = [statement]
+        match statement.value:
+            case ast.Call(func=ast.Attribute(attr="run"), args=arguments):
+                for name in self._nodes.keys() & set(map(ast.unparse, arguments)):
+                    giving = ast.parse(f"{_GIVE_VALUES}({name}, {self._nodes[name]!r})").body[0]
+                    statements.append(ast.increment_lineno(giving, statement.lineno - 1))
+        return statements
 
 
 def _is_replaced(statement: ast.stmt, supplied: dict[str, Any]) -> bool:

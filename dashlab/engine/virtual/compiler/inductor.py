@@ -1,25 +1,25 @@
 """Runs Inductor as it runs for CUDA, up to the text of its kernels, which are never built."""
 
+import os
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from types import SimpleNamespace
 from typing import Any
+from unittest import mock
 
 import torch
 from torch._functorch import config as autograd_config
-from torch._inductor import compile_fx, config, scheduler
-from torch._inductor.async_compile import AsyncCompile
+from torch._inductor import compile_fx, config, scheduler, select_algorithm, utils
 from torch._inductor.fx_passes import pad_mm
 from torch._inductor.graph import GraphLowering
 from torch._inductor.runtime.hints import DeviceProperties
-from torch._inductor.utils import clear_caches
 
 from dashlab.engine.virtual import current
 from dashlab.engine.virtual.compiler.calls import Calls
 from dashlab.engine.virtual.compiler.generated import load_generated_code
 from dashlab.engine.virtual.compiler.small_results import SmallResults
-from dashlab.engine.virtual.compiler.tuning import time_nothing
+from dashlab.engine.virtual.compiler.tuning import time_padding
 from dashlab.engine.virtual.patches import Patches
 
 _NO_CUDA_GRAPHS = (
@@ -50,61 +50,66 @@ _SETTINGS = {
     "autotune_remote_cache": False,
     "bundled_autotune_remote_cache": False,
 }
+_AUTOGRAD_SETTINGS = {"enable_autograd_cache": False, "enable_remote_autograd_cache": False}
 
 
-def adapt_inductor(patches: Patches, calls: Calls) -> None:
-    folder = patches.enter_context(tempfile.TemporaryDirectory(prefix="dashlab-compiler-"))
-    for name in ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"):
-        patches.set_variable(name, folder)
-    _forget()
-    patches.callback(_forget)
-    for module in (scheduler, pad_mm):
-        patches.set(module, "has_triton", lambda: True)
-    patches.set(torch.utils._triton, "triton_hash_with_backend", lambda: "")
-    patches.set(AsyncCompile, "wakeup", staticmethod(lambda: None))
-    patches.set(compile_fx, "_warn_tf32_disabled", lambda: None)
-    patches.set(pad_mm, "get_do_bench", lambda: time_nothing)
-    patches.set(GraphLowering, "compile_to_module", load_generated_code)
-    patches.wrap(compile_fx, "compile_fx", _compile_traced_graph)
-    patches.wrap(compile_fx, "_compile_fx_inner", partial(_compile_one_pass, calls))
+class Inductor:
+    def __init__(self, patches: Patches, calls: Calls) -> None:
+        self._calls = calls
+        self._folder = patches.enter_context(tempfile.TemporaryDirectory(prefix="dashlab-compiler-"))
+        _forget()
+        patches.callback(_forget)
+        for module in (scheduler, pad_mm):
+            patches.set(module, "has_triton", lambda: True)
+        patches.set(torch.utils._triton, "triton_hash_with_backend", lambda: "")
+        patches.set(compile_fx, "_warn_tf32_disabled", lambda: None)
+        patches.set(pad_mm, "get_do_bench", lambda: time_padding)
+        # A template, such as flex_attention's, is loaded only so that it can be timed.
+        unloaded = SimpleNamespace(key="", __file__="")
+        patches.set(select_algorithm, "PyCodeCache", SimpleNamespace(load=lambda *_, **__: unloaded))
+        patches.wrap(compile_fx, "compile_fx", self._compile_traced_graph)
+        patches.wrap(compile_fx, "_compile_fx_inner", self._compile_one_pass)
+        patches.on_import(
+            "torch._inductor.cudagraph_trees", lambda trees: patches.set(trees, "cudagraphify_impl", _leave_uncaptured)
+        )
+
+    def _compile_traced_graph(self, original: Any, graph: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        examples = [node.meta.get("example_value", node.meta.get("val")) for node in graph.graph.nodes]
+        if not any(isinstance(value, torch.Tensor) and value.is_cuda for value in (*inputs, *examples)):
+            return graph.forward  # the host's results are real, and its memory is not followed
+        with self._settings():
+            return original(graph, inputs, *args, **kwargs)
+
+    def _compile_one_pass(self, original: Any, graph: Any, *args: Any, **kwargs: Any) -> Any:
+        """A forward or a backward pass. The latter is compiled only when it first runs."""
+        results = SmallResults(graph)  # before Inductor rewrites the graph
+        loading = mock.patch.object(GraphLowering, "compile_to_module", lambda low: load_generated_code(low, results))
+        with self._settings(), loading:
+            compiled = original(graph, *args, **kwargs)
+        if hasattr(compiled, "current_callable"):  # a graph with no operators is run as it is
+            compiled.current_callable = self._calls.around(results.around(compiled.current_callable))
+        return compiled
+
+    @contextmanager
+    def _settings(self) -> Iterator[None]:
+        """They are made for each graph, since the program may change its own at any time."""
+        if config.triton.cudagraphs:
+            current.gpu().assume(_NO_CUDA_GRAPHS)
+        if any(getattr(config, name) for name in _SEARCHES):
+            current.gpu().assume(_NO_SEARCH)
+        folders = dict.fromkeys(["TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"], self._folder)
+        with config.patch(_SETTINGS), autograd_config.patch(_AUTOGRAD_SETTINGS), mock.patch.dict(os.environ, folders):
+            yield
+
+
+def _leave_uncaptured(model: Callable[..., Any], *_: Any, **__: Any) -> Callable[..., Any]:
+    """For the back end `cudagraphs`."""
+    current.gpu().assume(_NO_CUDA_GRAPHS)
+    return model
 
 
 def _forget() -> None:
     """What Inductor remembers about a card, and about its folder."""
-    clear_caches()
-    DeviceProperties.create.__func__.cache_clear()  # type: ignore[attr-defined]
-
-
-@contextmanager
-def _settings() -> Iterator[None]:
-    if config.triton.cudagraphs:
-        current.gpu().assume(_NO_CUDA_GRAPHS)
-    if any(getattr(config, name) for name in _SEARCHES):
-        current.gpu().assume(_NO_SEARCH)
-    with (
-        config.patch(_SETTINGS),
-        autograd_config.patch(enable_autograd_cache=False, enable_remote_autograd_cache=False),
-    ):
-        yield
-
-
-def _compile_traced_graph(compile_graph: Callable[..., Any], graph: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-    if not _uses_device(graph, inputs):
-        return graph.forward  # the host's results are real, and its memory is not followed
-    with _settings():
-        return compile_graph(graph, inputs, *args, **kwargs)
-
-
-def _uses_device(graph: Any, inputs: Any) -> bool:
-    examples = [node.meta.get("example_value", node.meta.get("val")) for node in graph.graph.nodes]
-    return any(isinstance(value, torch.Tensor) and value.is_cuda for value in (*inputs, *examples))
-
-
-def _compile_one_pass(calls: Calls, compile_pass: Callable[..., Any], graph: Any, *args: Any, **kwargs: Any) -> Any:
-    """A forward or a backward pass. The latter is compiled only when it first runs."""
-    small_results = SmallResults(graph)  # before Inductor rewrites the graph
-    with _settings():
-        compiled = compile_pass(graph, *args, **kwargs)
-    if hasattr(compiled, "current_callable"):  # a graph with no operators is run as it is
-        compiled.current_callable = calls.around(small_results.around(compiled.current_callable))
-    return compiled
+    utils.clear_caches()
+    for remembering in (DeviceProperties.create, utils.is_big_gpu, utils.get_gpu_type, pad_mm.get_pad_cache):
+        remembering.cache_clear()  # type: ignore[union-attr]

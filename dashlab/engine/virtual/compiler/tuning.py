@@ -12,19 +12,35 @@ from torch import Tensor
 from torch._inductor.runtime import hints, triton_heuristics
 
 from dashlab.engine.virtual import current
+from dashlab.engine.virtual.compiler.triton_kernels import skip_kernel
 from dashlab.engine.virtual.storage import Layout, backing_of
 from dashlab.records.trace import Category
 
+_FIRST_RUN = (
+    "The compiler's caches are taken to be empty, so the memory with which it times its kernels is counted. "
+    "A later run can need less."
+)
+_NOT_PADDED = (
+    "The compiler decides by timing whether to pad a matrix product whose sizes are not aligned. "
+    "It was taken not to pad. A real GPU may, which takes padded copies of the matrices."
+)
+
 
 class Kernel:
+    """Takes the place of `async_compile.triton` in generated code."""
+
     def __init__(self, name: str, source: str, device_str: str = "cuda") -> None:
         functions = (statement for statement in ast.parse(source).body if isinstance(statement, ast.FunctionDef))
         function = next(one for one in functions if len(one.decorator_list) > 1)  # its helpers have only `jit`
         self._names = [argument.arg for argument in function.args.args]
         self._decorator = function.decorator_list[0]
+        self._own_name = function.name if "user_autotune" in ast.unparse(self._decorator).partition("(")[0] else ""
         self._is_tuned = device_str != "cuda"
 
     def run(self, *args: Any, **_: Any) -> None:
+        if self._own_name:
+            skip_kernel(self._own_name, args)
+            return
         for name, argument in zip(self._names, args, strict=False):
             if "out_ptr" in name and (backing := backing_of(argument)):
                 backing.forget_values()
@@ -41,16 +57,23 @@ class Kernel:
         sizes = [Layout.of(tensor).nbytes for tensor in changed]
         for _ in range(candidates):
             copied = _within_peak(sizes) if facts.get("optimize_mem", True) else sizes
-            time_nothing(partial(_copy_briefly, copied))
+            _time(partial(_copy_briefly, copied))
 
 
-def time_nothing(function: Callable[[], Any]) -> float:
-    """Allocates as Inductor's timer does. All candidates take the same time, so the first is chosen."""
+def time_padding(function: Callable[[], Any]) -> float:
+    """A product takes the same time with padding as without, so it is left as it is."""
+    current.gpu().assume(_NOT_PADDED)
+    _time(function)
+    return 1.0
+
+
+def _time(function: Callable[[], Any]) -> None:
+    """Allocates as Inductor's timer does."""
+    current.gpu().assume(_FIRST_RUN, with_line=False)
     function()
     flushes_cache = _scratch(torch.cuda.get_device_properties(0).L2_cache_size)
     function()
     del flushes_cache
-    return 1.0
 
 
 def _copy_briefly(sizes: list[int]) -> None:
