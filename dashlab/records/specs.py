@@ -66,7 +66,6 @@ class Record(Task[Run]):
             help="torch.compile",
             label="Compile",
             about="Record the run under `torch.compile`, to see what fusion saves. Compiling takes a while.",
-            shown_if=lambda run: not run.predict,
         ),
     )
     kernel_caches: bool = run_option(

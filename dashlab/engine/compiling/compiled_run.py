@@ -7,15 +7,13 @@ import torch
 from torch.fx import GraphModule
 
 from dashlab.engine.compiling import inductor
-from dashlab.engine.compiling.forwards import compile_whole
+from dashlab.engine.compiling.forwards import DYNAMIC, compile_whole
 from dashlab.engine.compiling.origins import naming_origins
 from dashlab.engine.compiling.toolchain import missing_compiler, use_kernel_cache
 from dashlab.engine.running.stepper import Stepper, name_step
 from dashlab.records.errors import InputError
 from dashlab.records.tasks import ReportProgress
 from dashlab.records.trace import Shape
-
-_DYNAMIC = {"static": False, "dynamic": True, "auto": None}
 
 
 class Compilation:
@@ -28,7 +26,7 @@ class Compilation:
         self._stepper, self._eager = stepper, stepper.module.forward
         self._graphs = self._graph_calls = self._eager_steps = 0
         self.failure = ""
-        stepper.module.forward = compile_whole(self._eager, self._backend, _DYNAMIC[stepper.spec.compile])
+        stepper.module.forward = compile_whole(self._eager, self._backend, DYNAMIC[stepper.spec.compile])
         # The optimizer's state belongs to the recorded first step, and the recorded inputs should be eager's.
         optimizer, stepper.optimizer = stepper.optimizer, None
         with naming_origins(), torch.random.fork_rng(devices=[]):

@@ -15,9 +15,10 @@ from dashlab.engine.models.base import Call
 from dashlab.engine.running.stepper import Stepper
 
 Forward = Callable[..., Any]
+DYNAMIC = {"static": False, "dynamic": True, "auto": None}  # by the words of --compile
 
 
-def compile_whole(function: Forward, backend: Callable[..., Any], dynamic: bool | None) -> Forward:
+def compile_whole(function: Forward, backend: Callable[..., Any] | str, dynamic: bool | None) -> Forward:
     def forward(*args: Any, **kwargs: Any) -> Any:  # Dynamo would not start tracing in one of torch's own layers
         return function(*args, **kwargs)
 
@@ -37,7 +38,7 @@ def compile_range(module: nn.Module, backend: Callable[..., Any], lowest: Call, 
     return _compile(forward, backend, dynamic=True)
 
 
-def _compile(forward: Forward, backend: Callable[..., Any], dynamic: bool | None) -> Forward:
+def _compile(forward: Forward, backend: Callable[..., Any] | str, dynamic: bool | None) -> Forward:
     # Dynamo keeps its graphs, and its decision to give up, on the code object, which closures would share.
     forward.__code__ = forward.__code__.replace()
     return torch.compile(forward, backend=backend, dynamic=dynamic)

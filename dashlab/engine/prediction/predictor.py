@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from dashlab.engine.compiling.forwards import DYNAMIC, compile_whole
 from dashlab.engine.models.base import Call, Model
 from dashlab.engine.models.blame import RUN_FOR_REAL
 from dashlab.engine.recording.storages import tensors_in
@@ -103,11 +104,15 @@ class Predictor:
             stepper.gpu, gpu.journal.watch = gpu, watch
             weights = [weight for weight in self.module.state_dict(keep_vars=True).values() if _is_placed(weight)]
             # Lazy modules have made weights of their own since.
-            gpu.journal.take_over(filter(None, [*(kept() for kept in self._built), *map(backing_of, weights)]))
+            with gpu.journal.operator("aten::to"):
+                gpu.journal.take_over(filter(None, [*(kept() for kept in self._built), *map(backing_of, weights)]))
             gpu.modules.note(self.module)
             for tensor in self._model.gpu.sent_to_gpu(self.module) if self._model.gpu else []:
                 gpu.patches.callback(setattr, tensor, "data", tensor.data)
                 tensor.data = tensor.cuda()
+            if self._spec.compile != "off":
+                compiled = compile_whole(self.module.forward, "inductor", DYNAMIC[self._spec.compile])
+                gpu.patches.set(self.module, "forward", compiled)
             stepper.make_optimizer()
             gpu.journal.end_chunk()
             yield gpu, stepper

@@ -3,6 +3,7 @@
 import math
 import os
 import signal
+from dataclasses import replace
 from typing import NoReturn
 
 import torch
@@ -59,7 +60,7 @@ def _report_peak_bytes(spec: Record, writer: int, room_bytes: int) -> NoReturn:
         model, shapes = open_model(spec)
         largest = max(shapes, key=lambda shape: math.prod(shape.values()))
         steps = min(len(shapes), spec.steps_at_one_shape)
-        Predictor(model, spec).predict([largest] * steps, watch=watch)
+        Predictor(model, replace(spec, compile="off")).predict([largest] * steps, watch=watch)
     finally:
         if peak_bytes > room_bytes:
             os.write(writer, b"%d " % peak_bytes)

@@ -5,7 +5,6 @@ from dashlab.engine.prediction.predictor import Predictor
 from dashlab.engine.prediction.preflight import check_fits_here
 from dashlab.engine.running.model_run import record_model
 from dashlab.engine.running.stepper import open_model
-from dashlab.records.errors import InputError
 from dashlab.records.models.info import ModelInfo
 from dashlab.records.run import Run
 from dashlab.records.specs import Describe, Record
@@ -22,8 +21,6 @@ def run_or_predict(spec: Record, progress: ReportProgress) -> Run:
         progress(0, "Checking that the model fits this machine")
         check_fits_here(spec)
         return record_model(spec, progress)
-    if spec.compile != "off":
-        raise InputError("A compiled run cannot be predicted. Run it for real, or predict it without compiling.")
     model, shapes = open_model(spec)
     progress(0, "Building the model, without its weights")
     return Predictor(model, spec).predict(shapes, progress)

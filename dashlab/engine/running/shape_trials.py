@@ -5,6 +5,7 @@ import signal
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple, NoReturn
 
@@ -59,7 +60,7 @@ class Trials:
 
     @cached_property
     def predictor(self) -> Predictor:
-        return Predictor(self._model, self._spec)
+        return Predictor(self._model, replace(self._spec, compile="off"))
 
     @cached_property
     def real_stepper(self) -> Stepper:

@@ -122,6 +122,14 @@ def test_autocast_gives_the_types_of_cudas_own(name):
         assert result_type() == truth
 
 
+@pytest.mark.compiler
+def test_a_compiled_prediction_loses_the_temporaries_that_are_fused(model_file):
+    model = model_file("return (self.linear(x).sin() * 2 + x.cos()).exp()")
+    eager, compiled = (predict(model, {"rows": 2**16}, compile=mode, steps=2).trace for mode in ("off", "static"))
+    # The first step also has the compiler's own trials.
+    assert [(trace.size[trace.step == 1] == 2**16 * 8 * 4).sum() for trace in (eager, compiled)] == [7, 2]
+
+
 def test_the_target_sets_the_capacity_and_the_workspace():
     default, hopper = (predict("transformer", target=card) for card in ("", "h100"))
     assert floor_bytes(hopper.trace) - floor_bytes(default.trace) == 32 * MIB - WORKSPACE_BYTES

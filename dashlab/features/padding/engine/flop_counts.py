@@ -93,7 +93,7 @@ class _Watcher:
 
     def __init__(self, model: Model, spec: Record) -> None:
         self._model, self._spec = model, spec
-        self.predictor = Predictor(model, spec) if model.predictable or spec.predict else None
+        self.predictor = Predictor(model, replace(spec, compile="off")) if model.predictable or spec.predict else None
 
     @cached_property
     def _stepper(self) -> Stepper:
