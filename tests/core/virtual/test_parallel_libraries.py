@@ -1,0 +1,26 @@
+"""Trainer, accelerate and Lightning as rank 0 of four, through `dashlab predict`."""
+
+import pytest
+
+from dashlab.analysis.usage import allocated_over_time
+from tests.support.places import DATA
+from tests.support.scripts import run_script
+
+# Peak bytes allocated and reserved, from PyTorch 2.13's CUDA build on a stand-in driver for an A100. It saved nothing.
+PEAKS = {
+    "trainer-fsdp": (89_788_416, 174_063_616),
+    "accelerate-fsdp": (84_973_056, 150_994_944),
+    "lightning-ddp": (256_609_280, 352_321_536),
+}
+
+
+@pytest.mark.parametrize("kind", PEAKS)
+def test_training_has_the_peaks_of_the_cuda_build_and_is_saved(runner, tmp_path, kind):
+    script = DATA / "scripts" / "parallel_libraries.py"
+    run = run_script(runner, script, predict=True, gpus=4, arguments=[kind, str(tmp_path)], folder=str(tmp_path))
+    assert not run.source.error
+    assert len(run.trace.shapes) == 3  # a quarter of the batches
+    allocated, reserved = PEAKS[kind]
+    assert allocated_over_time(run.trace, run.placement).max() == pytest.approx(allocated, rel=0.01)
+    assert run.placement.driver.change.cumsum().max() == pytest.approx(reserved, rel=0.03)
+    assert not list(tmp_path.iterdir())
