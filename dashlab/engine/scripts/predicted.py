@@ -35,8 +35,7 @@ def predict_script(spec: RunScript, progress: ReportProgress) -> Run:
         tidy_up()
     session.check_that_it_ran()
     progress(1, "Placing the allocations")
-    traits = [target if spec.gpus == 1 else f"first of {spec.gpus} × {target}"]
-    run = gpu.result(spec.name, traits, *chunks_as_steps(session.chunks))
+    run = gpu.result(spec.name, [_cards_used(gpu)], *chunks_as_steps(session.chunks))
     return session.finished_run(replace(run, assumptions=run.assumptions + guard.notes()))
 
 
@@ -45,6 +44,12 @@ def _interrupt_outside_the_journal(number: int, frame: FrameType | None) -> None
     if not any(running.f_globals is vars(journal) for running, _ in traceback.walk_stack(frame)):
         raise KeyboardInterrupt
     threading.Timer(0.01, signal.raise_signal, [number]).start()
+
+
+def _cards_used(gpu: VirtualGpu) -> str:
+    if gpu.ranks > 1:
+        return f"first of {gpu.ranks} × {gpu.target}"
+    return gpu.target if gpu.count == 1 else f"only one of {gpu.count} × {gpu.target} used"
 
 
 class _VirtualTape:

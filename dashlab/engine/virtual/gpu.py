@@ -44,6 +44,7 @@ class VirtualGpu:
         self.dispatcher = Dispatcher(self.patches)
         self.memory = DeviceMemory(self.journal, self.card, self.torch_version, reads_environment)
         self.kept: dict[Any, Any] = {}  # what CUDA's libraries keep for the life of a process, such as workspaces
+        self.ranks = 0  # the size of the program's world, once it has started torch.distributed
         self.takes_users_tensors = False  # those made with no device, by code that was written for the CPU
         self._assumptions: dict[str, None] = {}
 

@@ -34,6 +34,7 @@ class _Running(threading.local):
     depth = 0  # of operators within operators
     scope: Scope | None = None  # once the operator has allocated
     module = ""
+    after_last_node = ""  # names the work that a backward pass does outside its nodes, while one is running
     label: tuple[Category, str] | None = None  # for all that it allocates
     sequence = -1  # of the last autograd node whose line is known
 
@@ -190,7 +191,7 @@ class Journal:
         scope = Scope(
             operator=running.operator or "a storage",
             call=next(self._numbers),
-            backward_node=node.name() if node else "",
+            backward_node=node.name() if node else running.after_last_node,
             forward_sequence=sequence if sequence < _LAST_SEQUENCE else -1,
             in_optimizer=self.in_optimizer,
         )

@@ -103,10 +103,12 @@ class Modules:
 
     def _run_backward(self, run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         is_outermost = torch._C._current_autograd_node() is None
+        self._journal.running.after_last_node = "the end of backward"  # where FSDP reduces its last gradients
         try:
             return run(*args, **kwargs)
         finally:
             if is_outermost:
+                self._journal.running.after_last_node = ""
                 self._journal.end_backward()
 
     def _before_step(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:

@@ -96,6 +96,7 @@ def test_gathered_weights_and_unsharded_gradients_are_not_called_activations(scr
     found = {(Category(trace.category[row]), trace.module[row]) for row in whole_blocks}
     assert {(Category.WEIGHTS, "Network.blocks.2"), (Category.GRADIENTS, "Network.blocks.2")} <= found
     assert Category.ACTIVATIONS not in dict(found)
+    assert {trace.phase[row] for row in np.flatnonzero(trace.category == Category.GRADIENTS)} == {"backward"}
 
 
 @pytest.mark.parametrize("hook", ["float16", "powerSGD"])

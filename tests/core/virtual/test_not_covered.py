@@ -29,7 +29,7 @@ GOES_ON = {
     "dist.send(layer.weight, 1); dist.irecv(layer.bias, 1).wait()": "Messages between ranks",
     "torch.cuda.make_graphed_callables(layer, (layer.bias,))(layer.bias)": "CUDA graphs are not covered",
     "with torch.cuda.use_mem_pool(torch.cuda.MemPool()): layer(layer.bias)": "A MemPool is not covered",
-    "import ctypes; ctypes.cdll.LoadLibrary(None)": "Custom kernels are not covered",
+    "import ctypes; ctypes.cdll.LoadLibrary(torch._C.__file__)": "Custom kernels are not covered",
     "import xformers": "xformers is not covered",
     "import multiprocessing as mp; p = mp.get_context('fork').Process(); p.start(); p.join()": "Another process",
 }

@@ -1,4 +1,4 @@
-"""Trains a small network on several GPUs through a library, and saves it.
+"""Trains a small network on several GPUs through a library. Trainer and Lightning save it if given a folder.
 
 torchrun --nproc_per_node=4 parallel_libraries.py trainer-fsdp [FOLDER]
 """
@@ -58,9 +58,6 @@ elif library == "accelerate":
         accelerator.backward(model(**batch)["loss"])
         optimizer.step()
         optimizer.zero_grad()
-    if saves:
-        accelerator.save_state(folder)
-        accelerator.load_state(folder)
 
 else:
     import lightning

@@ -57,7 +57,7 @@ def make_groups_locally(patches: Patches, launch: Launch) -> None:
         lambda store, rank, size, _: FakeProcessGroup._create_internal(rank, size), False
     )
     patches.set(dist.Backend, "_plugins", dist.Backend._plugins | {"FAKE": plugin})
-    patches.wrap(c10d, "_new_process_group_helper", partial(_new_group, launch))
+    patches.wrap(c10d, "_new_process_group_helper", _new_group)
     for owner in (dist, c10d):
         patches.set(owner, "ProcessGroupNCCL", ProcessGroupNCCL)
         patches.set(owner, "split_group", _split_group)
@@ -79,7 +79,7 @@ def _rendezvous(launch: Launch, url: str, **_: Any) -> Iterator[tuple[dist.Store
     yield dist.HashStore(), rank, size
 
 
-def _new_group(launch: Launch, make: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def _new_group(make: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Its back end is torch's `fake` one, under the name that was asked for. `collectives` answers in its place."""
     given = inspect.signature(make).bind(*args, **kwargs).arguments
     backend, description = given["backend"], str(c10d.BackendConfig(given["backend"]))
@@ -87,7 +87,7 @@ def _new_group(launch: Launch, make: Callable[..., Any], /, *args: Any, **kwargs
     if store is not None:
         c10d._world.pg_map[group], c10d._world.pg_backend_config[group] = (backend, store), description
     if not given["global_ranks_in_group"]:
-        _note_world(launch, group, uses_nccl=dist.Backend.NCCL in description)
+        _note_world(group, uses_nccl=dist.Backend.NCCL in description)
     return group, store
 
 
@@ -97,11 +97,11 @@ def _device_types(group: dist.ProcessGroup) -> list[torch.device]:
     return [torch.device(pair.partition(":")[0]) for pair in pairs]
 
 
-def _note_world(launch: Launch, world: dist.ProcessGroup, uses_nccl: bool) -> None:
+def _note_world(world: dist.ProcessGroup, uses_nccl: bool) -> None:
     gpu = current.gpu()
-    launch.has_made_a_group = True
-    if world.size() != launch.count:
-        gpu.assume(_OTHER_SIZE.format(world.size(), launch.count))
+    gpu.ranks = world.size()
+    if world.size() != gpu.count:
+        gpu.assume(_OTHER_SIZE.format(world.size(), gpu.count))
     if world.size() > 1:
         gpu.assume(_ONE_OF_MANY.format(world.rank(), world.size()))
         if uses_nccl:

@@ -30,14 +30,13 @@ _LAUNCHER = "A launcher such as torchrun is not needed. Give the script itself, 
 
 class Launch:
     def __init__(self, patches: Patches, count: int) -> None:
-        self._patches, self.count = patches, count
+        self._patches, self._count = patches, count
         self._variables = _torchruns_variables(count)
-        self.has_made_a_group = False
 
     def start(self) -> None:
         patches = self._patches
         # With one GPU they are left unset, as libraries would take them as a request for DDP.
-        if self.count > 1:
+        if self._count > 1:
             self._set_variables(self._variables)
             patches.callback(self._note_unused_gpus)
         else:
@@ -66,8 +65,8 @@ class Launch:
         return read(environment, name)
 
     def _note_unused_gpus(self) -> None:
-        if not self.has_made_a_group:
-            current.gpu().assume(_ONLY_ONE_USED.format(self.count), with_line=False)
+        if not current.gpu().ranks:
+            current.gpu().assume(_ONLY_ONE_USED.format(self._count), with_line=False)
 
     def _launch_here(self, api: ModuleType) -> None:
         """For `elastic_launch`, which accelerate's `notebook_launcher` and torchrun itself call."""

@@ -7,6 +7,7 @@ import ctypes
 import sys
 from collections.abc import Callable
 from functools import partial, reduce
+from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
 
@@ -121,10 +122,11 @@ def _compile(compile_and_load: Callable[..., Any], name: str, sources: Any, /, *
     return compile_and_load(name, sources, *args, **kwargs)
 
 
-def _load_library(load: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
-    if is_called_by_user(through=("ctypes", "numpy.ctypeslib")):
+def _load_library(load: Callable[..., None], library: ctypes.CDLL, name: Any, *args: Any, **kwargs: Any) -> None:
+    is_the_c_library = name is None or Path(name).name.startswith("libc.")
+    if not is_the_c_library and is_called_by_user(through=("ctypes", "numpy.ctypeslib")):
         current.gpu().assume(_NATIVE_CODE)
-    load(*args, **kwargs)
+    load(library, name, *args, **kwargs)
 
 
 def _make_data_parallel(
