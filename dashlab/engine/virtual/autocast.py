@@ -17,16 +17,8 @@ _LOWER = {"einsum", "mv", "addmv", "addr", "convolution", "_convolution", "chain
 _LOWER |= {"lstm_cell", "gru_cell", "rnn_tanh_cell", "rnn_relu_cell"}
 _WIDEST = {"addcdiv", "addcmul", "atan2", "bilinear", "cross", "dot", "vdot", "index_put", "scatter_add", "tensordot"}
 _WIDEST |= {"grid_sampler"}
-_FLOAT32_RESULT = {
-    "prod",
-    "softmax",
-    "log_softmax",
-    "sum",
-    "cumsum",
-    "cumprod",
-    "linalg_vector_norm",
-    "linalg_matrix_norm",
-}
+_FLOAT32_RESULT = {"softmax", "log_softmax", "linalg_vector_norm", "linalg_matrix_norm"}
+_FLOAT32_RESULT |= {"sum", "prod", "cumsum", "cumprod"}
 _DIFFERENT = {"grid_sampler", "prod", "prod.dim_int"}  # both handle these, but the CPU casts them to float32
 _CASTABLE = (torch.float32, torch.float16, torch.bfloat16)
 _CAST_WEIGHTS = "weights that autocast has cast"

@@ -7,7 +7,17 @@ import torch
 from torch import Tensor
 
 from dashlab.engine.virtual import current
-from dashlab.engine.virtual.kernels.buffers import HALF, blank, blank_like, borrow, card, div_up, round_up, scratch
+from dashlab.engine.virtual.kernels.buffers import (
+    HALF,
+    blank,
+    blank_like,
+    borrow,
+    card,
+    div_up,
+    round_up,
+    scratch,
+    torch_is_at_least,
+)
 from dashlab.engine.virtual.rules import kernel
 
 _CUDNN_SCRATCH = (
@@ -46,14 +56,17 @@ def flash_backward(
 
 @kernel("aten::_scaled_dot_product_efficient_attention")
 def efficient(
-    results: Any, query: Tensor, key: Tensor, value: Tensor, bias: Any, keeps_sums: bool, *_: Any, **__: Any
+    results: Any, query: Tensor, key: Tensor, value: Tensor, bias: Any, keeps_sums: bool, *args: Any, **_: Any
 ) -> Any:
     batch, heads, length, _width = query.shape
+    if torch_is_at_least(14) and not (args and args[0]):  # with no dropout
+        seed, offset = blank((), torch.int64), blank((), torch.int64)
+    else:
+        seed, offset = (torch.zeros((), dtype=torch.int64, device="cpu") for _ in range(2))
     mixed = blank((batch, length, heads, value.shape[3]), query.dtype)
     sums = blank((batch, heads, round_up(length, 32) if keeps_sums else 0), torch.float32)
     if query.dtype in HALF and value.shape[3] > 128:  # too wide to be summed in registers
         borrow(4 * mixed.numel())
-    seed, offset = (torch.zeros((), dtype=torch.int64, device="cpu") for _ in range(2))
     return mixed.transpose(1, 2), sums, seed, offset
 
 

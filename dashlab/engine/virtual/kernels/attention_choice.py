@@ -42,6 +42,9 @@ def attention(
     tensors, width = (query, key, value), query.shape[-1]
     if not query.dtype == key.dtype == value.dtype:
         raise RuntimeError(f"Expected query, key, and value to have the same dtype: {[t.dtype for t in tensors]}")
+    if query.dim() == key.dim() == value.dim() == 3 and torch_is_at_least(14):  # taken as one batch of heads
+        settings = (attn_mask, dropout_p, is_causal, scale, enable_gqa)
+        return attention(query[None], key[None], value[None], *settings).squeeze(0)
     backend = choose(Inputs(*tensors, attn_mask, dropout_p, is_causal, enable_gqa))
     if attn_mask is not None and attn_mask.dtype == torch.bool:
         attn_mask = torch.where(attn_mask, 0.0, torch.scalar_tensor(-torch.inf, dtype=query.dtype, device=query.device))
@@ -50,8 +53,8 @@ def attention(
         mixed = aten._scaled_dot_product_flash_attention(*padded, dropout_p, is_causal, scale=scale)[0]
         return mixed[..., :width] if width % 8 else mixed
     if backend == SDPBackend.MATH:
-        settings = {"scale": scale, "enable_gqa": enable_gqa}
-        return aten._scaled_dot_product_attention_math(*tensors, attn_mask, dropout_p, is_causal, **settings)[0]
+        named = {"scale": scale, "enable_gqa": enable_gqa}
+        return aten._scaled_dot_product_attention_math(*tensors, attn_mask, dropout_p, is_causal, **named)[0]
     fused = aten._scaled_dot_product_cudnn_attention
     if backend == SDPBackend.EFFICIENT_ATTENTION:
         fused = aten._scaled_dot_product_efficient_attention
@@ -112,14 +115,16 @@ def _can_use_cudnn(inputs: Inputs) -> bool:
     if not (torch.backends.cuda.cudnn_sdp_enabled() and _is_fusable(inputs, shares_heads=True)):
         return False
     widths = (query.shape[-1], inputs.value.shape[-1])
+    widest = 256 if card().capability == (9, 0) and not torch_is_at_least(14) else 128
     must_repeat = torch.are_deterministic_algorithms_enabled()
     return (
         card().compute_capability >= 8
         and query.dtype in HALF
-        and (max(widths) <= 128 or (widths == (192, 128) and card().compute_capability in (9, 10)))
+        and (max(widths) <= widest or (widths == (192, 128) and card().compute_capability in (9, 10)))
         and widths[0] % 8 == widths[1] % 8 == 0
         and inputs.key.shape[2] > 1
-        and (inputs.dropout == 0 or query.shape[2] > 1)
+        and (query.shape[2] > 1 or (inputs.dropout == 0 and not (torch_is_at_least(14) and card().capability[0] == 10)))
+        and (inputs.dropout * 16 % 1 == 0 or not torch_is_at_least(13))
         and (mask is None or (mask.dim() in (2, 3, 4) and not mask.requires_grad))
         and not (must_repeat and not torch.is_deterministic_algorithms_warn_only_enabled())
     )

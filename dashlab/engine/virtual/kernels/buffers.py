@@ -79,7 +79,10 @@ def as_written(name: str, *args: Any, **kwargs: Any) -> Any:
 
 def format_of(tensor: Tensor) -> torch.memory_format:
     """Channels-last or contiguous: whichever its strides are nearer to."""
-    return _format(tensor.shape, tensor.stride()) if tensor.dim() in (4, 5) else CONTIGUOUS
+    if tensor.dim() not in (4, 5):
+        return CONTIGUOUS
+    is_traced = type(tensor) not in (Tensor, torch.nn.Parameter)  # its sizes may be symbols, which are no keys
+    return suggest_memory_format(tensor) if is_traced else _format(tensor.shape, tensor.stride())
 
 
 def is_dense(tensor: Tensor) -> bool:

@@ -13,6 +13,10 @@ from dashlab.engine.virtual.kernels.matrices import take_workspace
 from dashlab.engine.virtual.rules import kernel
 
 _NO_WORKSPACE = "cuDNN's workspaces are left out, as their sizes cannot be known without a GPU. They can be large."
+_PATCHES = (
+    "cuDNN's workspaces cannot be known without a GPU. For bfloat16 convolutions that are not channels-last, the "
+    "buffer of torch's own kernel is counted in their place."
+)
 
 
 class _Settings(NamedTuple):
@@ -57,13 +61,12 @@ def convolution(results: Any, tensor: Tensor, weight: Tensor, bias: Tensor | Non
 @kernel("aten::convolution_backward")
 def convolution_backward(results: Any, grad: Tensor, tensor: Tensor, weight: Tensor, _bias: Any, *args: Any) -> Any:
     settings, wanted = _Settings(*args[:6]), args[6]
+    tensor = tensor.contiguous() if tensor.dim() == 3 else tensor
     if _is_by_cudnn(tensor, weight, settings):
         layout = _cudnn_format(tensor, weight)
-        tensor = tensor.contiguous(memory_format=layout)
-        of_input, of_weight = _cudnn_backward(grad, tensor, weight, layout, wanted)
+        of_input, of_weight = _cudnn_backward(grad, tensor.contiguous(memory_format=layout), weight, layout, wanted)
     elif _is_depthwise(tensor, settings):
-        tensor = tensor.contiguous()
-        of_input, of_weight = _depthwise_backward(grad, tensor, weight, wanted)
+        of_input, of_weight = _depthwise_backward(grad, tensor.contiguous(), weight, wanted)
     else:
         return _backward_by_products(grad, tensor.contiguous(), weight.contiguous(), settings, wanted)
     return of_input, of_weight, _of_bias(grad) if wanted[2] else None
@@ -123,9 +126,15 @@ def _is_by_cudnn(tensor: Tensor, weight: Tensor, settings: _Settings) -> bool:
         return False
     if tensor.dtype == torch.bfloat16 and not _cudnn_takes_bfloat16():
         return False
-    if not _is_depthwise(tensor, settings) or _cudnn_format(tensor, weight) != CONTIGUOUS:
+    if _cudnn_format(tensor, weight) != CONTIGUOUS:
         return True
-    return _is_faster_by_cudnn(tensor, weight, settings)
+    if _is_depthwise(tensor, settings):
+        return _is_faster_by_cudnn(tensor, weight, settings)
+    if tensor.dtype == torch.bfloat16:
+        # A GPU does use cuDNN here, with a workspace. The results lie alike on both paths, and only torch's own has
+        # been measured in this type.
+        current.gpu().assume(_PATCHES, with_line=False)
+    return tensor.dtype != torch.bfloat16
 
 
 def _cudnn_takes_bfloat16() -> bool:

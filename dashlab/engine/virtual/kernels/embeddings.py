@@ -29,7 +29,7 @@ def embedding_backward(results: Any, grad: Tensor, indices: Tensor, rows: int, p
     indices, grad = indices.contiguous(), grad.contiguous()
     if indices.numel() <= _MOST_UNSORTED and not by_frequency:
         return blank((rows, grad.shape[-1]), grad.dtype)
-    _sorted = sort_indices(indices.numel(), indices.element_size(), rows.bit_length())
+    _sorted = sort_indices(indices.numel(), indices.element_size(), _bits(rows))
     if by_frequency:
         _counts = scratch(indices.nbytes)
         for _direction in range(2):
@@ -55,11 +55,16 @@ def bags_backward(results: Any, grad: Tensor, indices: Tensor, *args: Any) -> Te
     return _sum_rows(grad, indices, rows, may_add_atomically=False)
 
 
-def sort_indices(count: int, index_bytes: int, bits: int) -> list[Tensor]:
+def sort_indices(count: int, index_bytes: int, bits: int | None) -> list[Tensor]:
     """Returns the sorted indices and where each came from."""
     kept = [scratch(count * index_bytes) for _ in range(2)]
     borrow(count * index_bytes, cub.sort_bytes(count, index_bytes, index_bytes, bits))
     return kept
+
+
+def _bits(rows: int) -> int | None:
+    """Since 2.12, only the bits that an index can have are sorted."""
+    return rows.bit_length() if torch_is_at_least(12) else None
 
 
 def _sum_rows(grad: Tensor, indices: Tensor, rows: int, may_add_atomically: bool) -> Tensor:
@@ -75,7 +80,7 @@ def _sum_rows(grad: Tensor, indices: Tensor, rows: int, may_add_atomically: bool
     held += [scratch(8), scratch(parts * index_bytes)]
     threads = round_up(width, 32)
     blocks = div_up(runs * threads, min(threads, 1024))
-    has_few_runs = blocks < 4 * card().multiprocessors and parts > 4 * blocks and torch_is_at_least(12)
+    has_few_runs = blocks < 4 * card().multiprocessors and parts > 4 * blocks
     if may_add_atomically and has_few_runs and not torch.are_deterministic_algorithms_enabled():
         borrow(parts * index_bytes, 4 * result.numel() if grad.dtype in HALF else 0)
     else:

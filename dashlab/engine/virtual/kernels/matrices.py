@@ -24,7 +24,7 @@ def product(results: Any, *args: Any, **kwargs: Any) -> Any:
     return result
 
 
-@kernel("aten::addmm", "aten::addmm.out", "aten::_addmm_activation")
+@kernel("aten::addmm", "aten::addmm.out", "aten::addmm.dtype", "aten::_addmm_activation")
 def product_with_bias(results: Any, bias: Tensor, first: Tensor, second: Tensor, **kwargs: Any) -> Any:
     result = results(bias, first, second, **kwargs)
     _multiply(first, second, by_lt=bias.dim() == 1 and bias.is_contiguous() and min(second.shape) > 1)

@@ -17,6 +17,7 @@ from dashlab.engine.virtual.kernels.buffers import (
     card,
     div_up,
     format_of,
+    torch_is_at_least,
 )
 from dashlab.engine.virtual.rules import composite, kernel
 
@@ -40,7 +41,7 @@ def rms_norm(tensor: Tensor, shape: list[int], weight: Tensor | None = None, eps
     if format_of(tensor) != CONTIGUOUS or (weight is not None and weight.dtype != tensor.dtype):
         return as_written("aten::rms_norm", tensor, shape, weight, eps)
     if torch.is_inference_mode_enabled():
-        return fused_rms_norm(None, tensor, shape)[0]
+        return aten._fused_rms_norm(tensor, shape, weight, eps)[0]
     return aten._fused_rms_norm.default._op_dk(torch._C.DispatchKey.Autograd, tensor, shape, weight, eps)[0]
 
 
@@ -84,15 +85,16 @@ def weight_norm(results: Any, direction: Tensor, length: Tensor, *_: Any) -> tup
 
 @composite("aten::group_norm")
 def group_norm(tensor: Tensor, *args: Any) -> Any:
-    """Only the CPU has a kernel for channels-last."""
-    return as_written("aten::group_norm", tensor.contiguous(), *args)
+    """Only the CPU has a kernel for channels-last. Before 2.14, backward keeps the copy."""
+    return as_written("aten::group_norm", tensor if torch_is_at_least(14) else tensor.contiguous(), *args)
 
 
 @kernel("aten::native_group_norm")
 def group_norm_kernel(results: Any, tensor: Tensor, weight: Any, bias: Any, *sizes: Any) -> Any:
     batch, channels, area, groups, _eps = sizes
+    tensor = tensor.contiguous()
     result = blank_like(tensor), blank((batch, groups), tensor.dtype), blank((batch, groups), tensor.dtype)
-    moments = [4 * batch * groups] * 2 if tensor.dtype in HALF else []
+    moments = [4 * batch * groups] * 2 if tensor.dtype in HALF and torch_is_at_least(12) else []
     has_factors = area > 1 and (weight is not None or bias is not None)
     borrow(*moments, *[batch * channels * accumulator(tensor.dtype).itemsize] * (2 if has_factors else 0))
     return result
@@ -103,7 +105,7 @@ def group_norm_backward(
     results: Any, grad: Tensor, tensor: Tensor, mean: Any, rstd: Any, weight: Any, *args: Any
 ) -> Any:
     batch, channels, area, groups, wanted = args
-    grad = grad.contiguous()
+    grad, tensor = grad.contiguous(), tensor.contiguous()
     gradients = _gradients([tensor, *[tensor.as_strided((channels,), (0,))] * 2], wanted)
     row_bytes = batch * accumulator(tensor.dtype).itemsize
     factors = [row_bytes * groups] * 2
