@@ -21,11 +21,11 @@ from dashlab.engine.scripts.guard.network.services import patch_services
 from dashlab.engine.scripts.guard.network.trackers import patch_trackers
 from dashlab.engine.scripts.guard.patches import GuardPatches
 from dashlab.engine.scripts.guard.programs.starting import inherited_variables, patch_programs
-from dashlab.engine.scripts.guard.state import Guard, current, in_force
+from dashlab.engine.scripts.guard.state import ScriptGuard, current, in_force
 
 
 @contextlib.contextmanager
-def guarded(writable: Iterable[Path] = (), permanent: bool = False) -> Iterator[Guard]:
+def guarded(writable: Iterable[Path] = (), permanent: bool = False) -> Iterator[ScriptGuard]:
     """Diverts changes to files, and holds back what would be sent.
 
     The folders in `writable` are left unguarded. `permanent` is for a worker that ends soon after the block and whose
@@ -44,7 +44,7 @@ def guarded(writable: Iterable[Path] = (), permanent: bool = False) -> Iterator[
         folder.mkdir()
         places = find_places(temporary, own, create=permanent)
         places.save(folder)
-        guard = Guard(folder, places)
+        guard = ScriptGuard(folder, places)
         undo.callback(guard.close)
         guard.view.tree.create()
         undo.callback(posix.chdir, places.start)
@@ -66,11 +66,11 @@ def guarded(writable: Iterable[Path] = (), permanent: bool = False) -> Iterator[
 
 def join(folder: str) -> None:
     """Puts the guard of a parent process in force in this one."""
-    _patch(Guard(Path(folder), Places.load(Path(folder))), GuardPatches())
+    _patch(ScriptGuard(Path(folder), Places.load(Path(folder))), GuardPatches())
     refuse_missed_writes()
 
 
-def _patch(guard: Guard, patches: GuardPatches) -> None:
+def _patch(guard: ScriptGuard, patches: GuardPatches) -> None:
     in_force.append(guard)
     patches.callback(in_force.clear)
     patch_standard_library(patches)

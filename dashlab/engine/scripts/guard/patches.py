@@ -60,7 +60,7 @@ class GuardPatches(UndoablePatches):
 
     def wrap(self, owner: Any, name: str, around: Replacement) -> None:
         """Skips a name that this system or this version of the library lacks."""
-        if not hasattr(owner, name):
+        if owner is None or not hasattr(owner, name):
             return
         original = getattr(owner, name)
         wrapper = _Wrapper(original, around)

@@ -8,7 +8,7 @@ from dashlab.engine.scripts.guard.files.view import FileView
 from dashlab.engine.scripts.guard.notes import GuardLog
 
 
-class Guard:
+class ScriptGuard:
     """Keeps all of its state in `folder`, so that the script's processes share it."""
 
     def __init__(self, folder: Path, places: Places) -> None:
@@ -30,8 +30,8 @@ class Guard:
         self.view.tree.close()
 
 
-in_force: list[Guard] = []
+in_force: list[ScriptGuard] = []
 
 
-def current() -> Guard:
+def current() -> ScriptGuard:
     return in_force[0]

@@ -1,5 +1,6 @@
 import builtins
 import os
+import py_compile
 import subprocess
 import sys
 import tarfile
@@ -123,6 +124,14 @@ def test_downloads_are_kept_but_not_what_a_model_may_have_computed(project, tmp_
         (home / "hub/earlier").unlink()
     kept = {str(path.relative_to(home)) for path in home.rglob("*") if path.is_file()}
     assert kept == {"hub/earlier", "hub/config.json", "datasets/train.arrow"}
+
+
+def test_bytecode_stays_out_of_the_project_and_of_the_notes(project, unharmed):
+    Path("helper.py").write_text("")
+    py_compile.compile("helper.py")
+    with unharmed() as guard:
+        py_compile.compile("helper.py")
+    assert guard.notes() == []
 
 
 def test_writable_folders_are_left_unguarded(project):

@@ -109,6 +109,11 @@ def save_vocabulary(path, number):
     assert written == [f"{path}/vocab.txt"]
 
 
+def load_vocabulary(path):
+    (word,) = tokenizers.Tokenizer(tokenizers.models.WordPiece.from_file(f"{path}/vocab.txt")).get_vocab()
+    return int(word)
+
+
 WAYS = {
     "torch": (lambda path, n: torch.save(one(n), path), torch.load),
     "torch mapped": (lambda path, n: torch.save(one(n), path), lambda path: torch.load(path, mmap=True)),
@@ -121,7 +126,7 @@ WAYS = {
         lambda path, n: tokenizer(n).save(path),
         lambda path: tokenizers.Tokenizer.from_file(path).token_to_id("a"),
     ),
-    "vocabulary": (save_vocabulary, lambda path: int(Path(path, "vocab.txt").read_text())),
+    "vocabulary": (save_vocabulary, load_vocabulary),
     "npy": (lambda path, n: np.save(f"{path}.npy", n), lambda path: np.load(f"{path}.npy")),
     "savetxt": (lambda path, n: np.savetxt(path, [n]), np.loadtxt),
     "tofile": (lambda path, n: np.array([n]).tofile(path), lambda path: np.fromfile(path, "int64")[0]),

@@ -180,9 +180,11 @@ class FileChanges:
         return bool(origin and tree.status_of(tree.joined(origin, spot.path.rpartition("/")[2])))
 
     def _note(self, spot: Spot, is_leaving: bool = False) -> None:
+        if "/__pycache__" in spot.path:  # Python's doing, not the script's
+            return
         if posix.access(spot.path, os.F_OK):
             self._log.add("changed", spot.path)
-        elif not is_leaving and posix.access(spot.folder.path, os.F_OK) and "/__pycache__" not in spot.path:
+        elif not is_leaving and posix.access(spot.folder.path, os.F_OK):
             self._log.add("made", spot.path)
 
 

@@ -8,6 +8,7 @@ import sysconfig
 from dataclasses import dataclass
 from pathlib import Path
 
+_DASHLAB = str(Path(__file__).parents[4])
 _SHARED_WHILE_DOWNLOADING = (".lock", ".incomplete")
 
 
@@ -79,7 +80,7 @@ def find_places(temporary: Path, own: list[Path], create: bool) -> Places:
         for folder in [*downloads, *compilers]:
             with contextlib.suppress(OSError):
                 folder.mkdir(parents=True, exist_ok=True)
-    installed = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
+    installed = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages(), _DASHLAB]
     return Places(
         start=str(start),
         started_ns=temporary.stat().st_ctime_ns + 1,
