@@ -39,6 +39,7 @@ def quantized_entries(model: torch.nn.Module) -> dict[str, Tensor]:
         if isinstance(weight, bnb.nn.Int8Params):
             entries[name] = hollow_tensor(weight.shape, torch.int8)
             entries[f"{name.removesuffix('weight')}SCB"] = hollow_tensor(weight.shape[:1], torch.float32)
+            entries[f"{name}_format"] = torch.tensor(0, dtype=torch.uint8)
         elif isinstance(weight, bnb.nn.Params4bit):
             layer = model.get_submodule(name.rpartition(".")[0])
             entries[name], state = bnb.functional.quantize_4bit(

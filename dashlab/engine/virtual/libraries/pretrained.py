@@ -29,6 +29,9 @@ _NO_HEADERS = (
     "No safetensors headers were found for {}. Its checkpoint was taken to hold every weight of the model, "
     "of the type that its config names, or else float32."
 )
+_OTHER_QUANTIZATION = (
+    "Quantisation by {} is not covered. Without that method's kernels, transformers may hold the weights unpacked."
+)
 _GGUF = "A GGUF file is not covered. It is downloaded, and read on the host."
 _GIT_LFS_POINTER = b"version https://git-lfs"
 
@@ -93,10 +96,13 @@ def _listed_on_hub(name: str, request: dict[str, Any], options: dict[str, Any]) 
 
 def _load(load: Callable[..., Any], model: Any, state_dict: Any, checkpoint_files: Any, *args: Any, **kw: Any) -> Any:
     quantizer = getattr(args[0] if args else kw.get("load_config"), "hf_quantizer", None)
-    is_packed = quantizer and quantizer.pre_quantized and quantizer.quantization_config.quant_method == "bitsandbytes"
+    method = quantizer and quantizer.quantization_config.quant_method
+    if method and method != "bitsandbytes":
+        current.gpu().assume(_OTHER_QUANTIZATION.format(getattr(method, "value", method)))
+    is_packed = method == "bitsandbytes" and quantizer.pre_quantized  # type: ignore[union-attr]
     if state_dict is None and checkpoint_files:
         if Path(checkpoint_files[0]).name == _FROM_CONFIG:
-            state_dict = _state_by_config(model, is_packed=bool(is_packed))
+            state_dict = _state_by_config(model, is_packed)
         elif is_packed and checkpoint_files[0].endswith(".safetensors"):
             state_dict = _state_with_settings(model, checkpoint_files)
     return load(model, state_dict, checkpoint_files, *args, **kw)

@@ -1,8 +1,11 @@
 """Makes transformers see the virtual card, and act the same whatever the host is."""
 
-from functools import partial
+from functools import partial, wraps
+from importlib.util import find_spec
 from types import ModuleType
+from typing import Any
 
+from dashlab.engine.virtual import current
 from dashlab.engine.virtual.libraries.pretrained import load_without_weights
 from dashlab.engine.virtual.patches import Patches
 
@@ -11,6 +14,10 @@ _SETTINGS = {
     "HF_DEACTIVATE_ASYNC_LOAD": "1",  # threads would race, and allocate in another order each time
     "DISABLE_SAFETENSORS_CONVERSION": "1",  # which asks the Hub to open a pull request
 }
+_NO_HUB_KERNELS = (
+    "No kernels were fetched from the Hub, so the model runs as with use_kernels=False. "
+    "Where the kernels package is installed, transformers may fetch fused ones that take less."
+)
 _OTHER_DEVICES = ("mps", "xpu", "npu")
 
 
@@ -19,7 +26,20 @@ def support_transformers(patches: Patches) -> None:
         patches.set_variable(name, value)
     patches.on_import("transformers.utils.import_utils", partial(_forget_answers, patches))
     patches.on_import("transformers.integrations.sdpa_attention", partial(_choose_attention_for_cuda, patches))
-    patches.on_import("transformers.modeling_utils", partial(load_without_weights, patches))
+    patches.on_import("transformers.modeling_utils", partial(_change_loading, patches))
+
+
+def _change_loading(patches: Patches, modeling: ModuleType) -> None:
+    load_without_weights(patches, modeling)
+    load = modeling.PreTrainedModel.from_pretrained.__func__
+
+    @wraps(load)
+    def from_pretrained(*args: Any, **kwargs: Any) -> Any:
+        if kwargs.get("use_kernels") is not False and find_spec("kernels"):
+            current.gpu().assume(_NO_HUB_KERNELS, with_line=False)
+        return load(*args, **kwargs)
+
+    patches.set(modeling.PreTrainedModel, "from_pretrained", classmethod(from_pretrained))
 
 
 def _forget_answers(patches: Patches, checks: ModuleType) -> None:
