@@ -5,6 +5,7 @@ import re
 _PLACE = re.compile(r"(\S+:\d+(?:, in \S+:\d+)?): ")
 # The words by which the virtual GPU's assumptions say what kind they are.
 _NOT_COVERED, _AT_ITS_BOUND = "not covered", "the largest size that it can have"
+_OFFLOADED = "off the GPU"
 
 
 def grouped_assumptions(assumptions: list[str]) -> list[str]:
@@ -20,6 +21,9 @@ def decisive_assumption(assumptions: list[str], fails: bool) -> str:
         what = first[: first.index(_NOT_COVERED) + len(_NOT_COVERED)]
         more = " The assumptions name more that is not." if len(left_out) > 1 else ""
         return f"{what}{_users_line(places[first])}, so the real need may differ.{more}"
+    if offloaded := [text for text in places if _OFFLOADED in text]:
+        where = _users_line(places[offloaded[0]])
+        return f"Its device map leaves part of the model off the GPU{where}, so the whole model needs more."
     if fails and (bounded := [text for text in places if _AT_ITS_BOUND in text]):
         where = _users_line(places[bounded[0]])
         return f"A size that depends on values was taken at its largest{where}, so the real need may be less."
