@@ -25,6 +25,7 @@ from dashlab.engine.virtual.kernels import (  # noqa: F401 (they declare their r
     recurrent,
     reductions,
     sorting,
+    sparse,
     transformer_layers,
 )
 from dashlab.engine.virtual.patches import Patches
@@ -35,6 +36,7 @@ def choose_as_cuda_does(patches: Patches) -> None:
     patches.set(torch._C, "_cuda_clearCublasWorkspaces", matrices.clear_workspaces)
     patches.wrap(torch.nn.RNNBase, "flatten_parameters", recurrent.flatten_weights)
     patches.wrap(torch.Tensor, "__setitem__", indexing.set_item)
+    sparse.follow_sparse_tensors(patches)
     patches.set(torch._C, "_is_flash_attention_available", lambda: True)
     for name, backend in {
         "flash": SDPBackend.FLASH_ATTENTION,

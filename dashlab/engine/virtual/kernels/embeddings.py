@@ -17,6 +17,7 @@ from dashlab.engine.virtual.kernels.buffers import (
     scratch,
     torch_is_at_least,
 )
+from dashlab.engine.virtual.kernels.sparse import sparse_tensor
 from dashlab.engine.virtual.rules import kernel
 
 _ROWS_FOR_A_THREAD = 10
@@ -47,7 +48,10 @@ def bags(results: Any, weight: Tensor, indices: Tensor, offsets: Tensor, *args: 
 
 @kernel("aten::_embedding_bag_backward")
 def bags_backward(results: Any, grad: Tensor, indices: Tensor, *args: Any) -> Tensor:
-    rows, _by_frequency, mode = args[4:7]
+    rows, _by_frequency, mode, is_sparse = args[4:8]
+    if is_sparse:
+        values = blank((len(indices), grad.shape[-1]), grad.dtype)
+        return sparse_tensor(indices.view(1, -1), values, (rows, grad.shape[-1]), is_coalesced=False)
     grad = grad.contiguous()
     if mode == _MAX_MODE:
         return blank((rows, grad.shape[-1]), grad.dtype)

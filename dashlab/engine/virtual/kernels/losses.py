@@ -51,6 +51,7 @@ def safe_softmax(results: Any, scores: Tensor, dimension: int, dtype: torch.dtyp
     is_masked = scores.isneginf()
     _whole_rows = is_masked.all(dimension, keepdim=True)
     borrow(result.element_size())
+    forget(result)
     return result
 
 
@@ -104,7 +105,8 @@ def binary_cross_entropy(
 
 
 @kernel("aten::mse_loss_backward", "aten::smooth_l1_loss_backward")
-def distance_loss_backward(results: Any, grad: Tensor, tensor: Tensor, *_: Any) -> Tensor:
+@kernel("aten::multi_margin_loss_backward", "aten::multilabel_margin_loss_backward")
+def loss_backward(results: Any, grad: Tensor, tensor: Tensor, *_: Any) -> Tensor:
     return blank(tensor.shape, tensor.dtype)
 
 

@@ -62,7 +62,7 @@ def fused_rms_norm_backward(results: Any, grad: Tensor, tensor: Tensor, shape: l
 
 def _row_norm_backward(grad: Tensor, tensor: Tensor, shape: list[int], inputs: list[Any], wanted: list[bool]) -> Any:
     tensor = tensor.contiguous()
-    gradients = _gradients(inputs, wanted)
+    gradients = [blank(x.shape, x.dtype) if one else None for x, one in zip(inputs, wanted, strict=True)]
     grad = grad.contiguous()
     width = prod(shape)
     rows = tensor.numel() // max(1, width)
@@ -72,10 +72,6 @@ def _row_norm_backward(grad: Tensor, tensor: Tensor, shape: list[int], inputs: l
         for position, sums in partial.items():
             gradients[position] = sums.sum(0).view(shape)
     return tuple(gradients)
-
-
-def _gradients(inputs: list[Any], wanted: list[bool]) -> list[Tensor | None]:
-    return [blank(x.shape, x.dtype) if is_wanted else None for x, is_wanted in zip(inputs, wanted, strict=True)]
 
 
 @kernel("aten::_weight_norm_interface")
@@ -106,7 +102,8 @@ def group_norm_backward(
 ) -> Any:
     batch, channels, area, groups, wanted = args
     grad, tensor = grad.contiguous(), tensor.contiguous()
-    gradients = _gradients([tensor, *[tensor.as_strided((channels,), (0,))] * 2], wanted)
+    shapes = (tensor.shape, (channels,), (channels,))
+    gradients = [blank(shape, tensor.dtype) if one else None for shape, one in zip(shapes, wanted, strict=True)]
     row_bytes = batch * accumulator(tensor.dtype).itemsize
     factors = [row_bytes * groups] * 2
     if weight is not None and area > 1:

@@ -12,6 +12,7 @@ from dashlab.engine.virtual.kernels import cub
 from dashlab.engine.virtual.kernels.buffers import (
     HALF,
     accumulator,
+    blank,
     blank_like,
     borrow,
     card,
@@ -110,6 +111,13 @@ def scan(results: Any, tensor: Tensor, dimension: int, **kwargs: Any) -> Any:
     tensor = tensor.to(result.dtype).contiguous()
     if tensor.dim() and 0 < tensor.numel() == tensor.shape[dimension]:
         borrow(cub.scan_bytes(tensor.numel(), tensor.element_size()))
+    return result
+
+
+@kernel("aten::_logcumsumexp")
+def scan_of_logs(results: Any, tensor: Tensor, dimension: int) -> Tensor:
+    result = blank(tensor.shape, tensor.dtype)
+    tensor.contiguous()
     return result
 
 
