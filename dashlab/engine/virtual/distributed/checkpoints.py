@@ -86,7 +86,7 @@ def _receive_state(optimizer: Any, sent: Any, src_rank: int, group: dist.Process
         return sent
     groups = optimizer._partition_parameters()[dist.get_group_rank(group, src_rank)]
     weights = [weight for one in groups for weight in one["params"]]
-    example = next(iter(optimizer.optim.state.values()), {})
+    example: dict[str, Any] = next(iter(optimizer.optim.state.values()), {})
     large = [name for name, value in example.items() if isinstance(value, Tensor) and value.dim()]
     packed = torch.empty(len(large) * sum(weight.nbytes for weight in weights), dtype=torch.uint8, device=device)
     states = [example | {name: torch.empty_like(weight) for name in large} for weight in weights]

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch._C._distributed_c10d import _create_work_from_future
+from torch._C._distributed_c10d import _create_work_from_future  # type: ignore[attr-defined]
 from torch.library import fallthrough_kernel
 
 from dashlab.engine.virtual import current
@@ -20,7 +20,7 @@ from dashlab.engine.virtual.patches import Patches
 from dashlab.engine.virtual.results import KEY_NAME
 from dashlab.engine.virtual.storage import DEVICE, is_on_device
 
-_Kind = dist.ReduceOp.RedOpType
+_Kind: Any = dist.ReduceOp.RedOpType
 _POINT_TO_POINT = (
     "Messages between ranks, as in pipeline parallelism, are not covered. Nothing was sent or received, and other "
     "ranks may need more memory than this one."
@@ -67,7 +67,8 @@ def _run(schema: torch.FunctionSchema, collective: Callable[..., None], *args: A
 def _unboxed(value: Any) -> Any:
     if not isinstance(value, torch.ScriptObject):
         return value
-    return dist.ProcessGroup.unbox(value) if value._type().name() == "ProcessGroup" else _Kind(value.op())
+    boxed: Any = value
+    return dist.ProcessGroup.unbox(boxed) if boxed._type().name() == "ProcessGroup" else _Kind(boxed.op())
 
 
 def _pass_objects_through_device(args: tuple[Any, ...]) -> None:

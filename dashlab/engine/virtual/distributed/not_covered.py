@@ -6,7 +6,7 @@ Where the figures still mean something, the program goes on with an assumption. 
 import ctypes
 import sys
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
@@ -86,8 +86,8 @@ def name_what_is_not_covered(patches: Patches) -> None:
 
 def _refuse_calls(patches: Patches, sentences: dict[str, str], module: ModuleType) -> None:
     for path, sentence in sentences.items():
-        *owners, name = path.split(".")
-        owner = reduce(lambda parent, child: getattr(parent, child, None), owners, module)
+        class_name, _, name = path.rpartition(".")
+        owner = getattr(module, class_name, None) if class_name else module
         if owner is not None and hasattr(owner, name):  # which depends on the library's version
             patches.wrap(owner, name, lambda *_, sentence=sentence, **__: refuse(sentence))
 
