@@ -7,7 +7,6 @@ import sys
 import time
 import traceback
 import weakref
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, NoReturn, Protocol
@@ -22,6 +21,7 @@ from dashlab.engine.recording.by_identity import ByIdentity
 from dashlab.engine.recording.storages import outermost_models, tensors_in
 from dashlab.engine.scripts import calls
 from dashlab.engine.scripts.calls import Standing
+from dashlab.engine.scripts.keys import Keys
 from dashlab.engine.scripts.lookahead import training_lies_ahead
 from dashlab.engine.scripts.steps import StepLog
 from dashlab.records.plurals import count_of
@@ -61,7 +61,7 @@ class StepWatcher:
         self._process = os.getpid()
         self._optimizers: weakref.WeakSet[Optimizer] = weakref.WeakSet()
         self._owners: ByIdentity[nn.Module, weakref.ref[nn.Module]] = ByIdentity()
-        self._key_of = _Keys()
+        self._key_of = Keys()
         self._searches = self._reported_step = 0
 
     @contextmanager
@@ -206,21 +206,3 @@ def _wrapped(original: Callable[..., Any], around: Callable[..., Any]) -> Callab
 
 def _in_backward() -> bool:
     return bool(torch._C._current_graph_task_id() != -1)
-
-
-class _Keys:
-    """Names for models and optimizers. One that is made anew for each step takes the name of the one that died."""
-
-    def __init__(self) -> None:
-        self._holders: defaultdict[type, list[weakref.ref[object]]] = defaultdict(list)
-
-    def __call__(self, value: object) -> Hashable:
-        holders = self._holders[type(value)]
-        vacant = len(holders)
-        for place, holder in enumerate(holders):
-            if holder() is value:
-                return type(value), place
-            if holder() is None:
-                vacant = min(vacant, place)
-        holders[vacant : vacant + 1] = [weakref.ref(value)]
-        return type(value), vacant

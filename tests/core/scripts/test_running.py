@@ -53,6 +53,19 @@ def test_a_loaders_workers_run_and_make_no_steps(runner, tmp_path):
     assert rows_of(run_script(runner, write_script(tmp_path, OPENING, loop), steps=3)) == [4, 4, 2]
 
 
+def test_a_spawned_worker_finds_the_scripts_own_class(runner, tmp_path):
+    text = """
+    class Work:
+        def __call__(self): raise SystemExit(7)
+    if __name__ == "__main__":
+        import multiprocessing
+        worker = multiprocessing.get_context("spawn").Process(target=Work())
+        worker.start(); worker.join()
+        assert worker.exitcode == 7
+    """
+    assert run_script(runner, write_script(tmp_path, text), predict=True).source.error == ""
+
+
 def test_a_script_cannot_catch_its_stop_but_tidies_up(runner, tmp_path):
     loop = """
     import contextlib

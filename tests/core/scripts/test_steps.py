@@ -116,6 +116,7 @@ LOOPS = {
         [1, 2, 3],
         True,
     ),
+    "a new model for each step": ("", "for i in range(1, 99): nn.Linear(8, 8).to(device)(batch(i))\n", [1, 2, 3], True),
     "generate and forward": (
         """
         class Writer(nn.Module):
