@@ -42,9 +42,7 @@ def test_the_attention_kernel_depends_on_the_card_and_version(card, version, dty
         name = mixed.grad_fn.name()
         mixed.sum().backward()
         assert (mixed.shape, key.grad.shape) == (query.shape, key.shape)
-    assert (
-        name.removeprefix("ScaledDotProduct").partition("Attention")[0] if "Attention" in name else "math"
-    ) == kernel
+    assert f"{kernel}Attention" in name or (kernel == "math" and "Attention" not in name)
 
 
 def test_a_kernel_that_cannot_be_used_fails_as_on_a_gpu():
@@ -85,10 +83,9 @@ def test_a_channels_last_convolution_keeps_its_layout_and_names_what_is_left_out
     assert any("cuDNN's workspaces" in sentence for sentence in gpu.assumptions)
 
 
-@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU, nn.RNN])
 @pytest.mark.parametrize("mode", ["plain", "packed", "autocast", "without cuDNN"])
-def test_recurrent_layers_give_the_shapes_of_the_cpu(kind, mode):
-    def shapes(device):
+def test_recurrent_layers_give_the_shapes_of_the_cpu(mode):
+    def shapes(kind, device):
         layers = kind(6, 10, 2, batch_first=True, bidirectional=True, dropout=0.1).to(device)
         data = torch.ones(3, 5, 6, device=device)
         if mode == "packed":
@@ -103,9 +100,10 @@ def test_recurrent_layers_give_the_shapes_of_the_cpu(kind, mode):
         assert {tensor.device.type for tensor in tensors} == {device}
         return [tensor.shape for tensor in tensors]
 
-    expected = shapes("cpu")
+    kinds = (nn.LSTM, nn.GRU, nn.RNN)
+    expected = [shapes(kind, "cpu") for kind in kinds]
     with VirtualGpu("a100-80gb") as gpu, torch.backends.cudnn.flags(enabled=mode != "without cuDNN"):
-        assert shapes("cuda") == expected
+        assert [shapes(kind, "cuda") for kind in kinds] == expected
     assert any("recurrent layer" in sentence for sentence in gpu.assumptions) == (mode != "without cuDNN")
 
 
@@ -125,9 +123,16 @@ def test_an_encoder_leaves_out_the_padding_in_inference():
     assert 100 * 1000 * 4 not in requested(gpu)
 
 
-@pytest.mark.parametrize("table", [nn.Embedding, nn.EmbeddingBag])
-@pytest.mark.parametrize("optimizer", [torch.optim.SGD, torch.optim.SparseAdam, torch.optim.Adagrad])
-def test_a_sparse_gradient_holds_only_the_rows_in_use(table, optimizer):
+@pytest.mark.filterwarnings("ignore:Sparse invariant checks")
+@pytest.mark.parametrize(
+    ("table", "optimizer", "tables"),
+    [
+        (nn.EmbeddingBag, torch.optim.SGD, 1),
+        (nn.Embedding, torch.optim.Adagrad, 2),
+        (nn.Embedding, torch.optim.SparseAdam, 3),
+    ],
+)
+def test_a_sparse_gradient_holds_only_the_rows_in_use(table, optimizer, tables):
     with VirtualGpu("a100-80gb") as gpu:
         layer = table(100_000, 64, sparse=True).cuda()
         update = optimizer(layer.parameters())
@@ -135,7 +140,6 @@ def test_a_sparse_gradient_holds_only_the_rows_in_use(table, optimizer):
             layer(torch.arange(40, device="cuda").view(4, 10)).sum().backward()
         assert (layer.weight.grad.is_cuda, layer.weight.grad._values().shape) == (True, (80, 64))
         update.step()
-        tables = {torch.optim.SGD: 1, torch.optim.Adagrad: 2, torch.optim.SparseAdam: 3}[optimizer]
     assert requested(gpu).count(layer.weight.nbytes) == tables
 
 

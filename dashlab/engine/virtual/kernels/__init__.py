@@ -36,6 +36,8 @@ def choose_as_cuda_does(patches: Patches) -> None:
     patches.set(torch._C, "_cuda_clearCublasWorkspaces", matrices.clear_workspaces)
     patches.wrap(torch.nn.RNNBase, "flatten_parameters", recurrent.flatten_weights)
     patches.wrap(torch.Tensor, "__setitem__", indexing.set_item)
+    for name in ("tril_indices", "triu_indices"):
+        patches.wrap(torch, name, indexing.triangle_indices)
     sparse.follow_sparse_tensors(patches)
     patches.set(torch._C, "_is_flash_attention_available", lambda: True)
     for name, backend in {

@@ -146,11 +146,17 @@ def _is_depthwise(tensor: Tensor, settings: _Settings) -> bool:
 
 
 def _is_faster_by_cudnn(tensor: Tensor, weight: Tensor, settings: _Settings) -> bool:
-    """Of depthwise convolutions in float16. With a stride of 2, torch's finer thresholds are not followed."""
+    """Of depthwise convolutions in float16. The thresholds are torch's."""
     if tensor.dtype != torch.float16 or tensor.dim() > 4 or max(settings.dilation) > 1 or tensor.shape[1] < 32:
         return False
-    is_usual = tensor.dim() == 3 or (weight.shape[2] == weight.shape[3] in (1, 3, 5) and tensor.shape[3] >= 7)
-    return is_usual and max(settings.stride) == 1
+    stride = max(settings.stride)
+    if tensor.dim() == 3:
+        return stride == 1
+    (batch, channels, _, width), size = tensor.shape, weight.shape[3]
+    if not (weight.shape[2] == size in (1, 3, 5) and width >= 7):
+        return False
+    is_large = batch == 1 or channels >= 512 or (channels >= 256 and width >= 28)
+    return stride == 1 or (stride == 2 and size > 1 and is_large)
 
 
 def _cudnn_format(tensor: Tensor, weight: Tensor) -> torch.memory_format:

@@ -156,6 +156,11 @@ def is_in(results: Any, elements: Tensor, tested: Tensor, **kwargs: Any) -> Any:
     return result
 
 
+def triangle_indices(original: Callable[..., Tensor], *args: Any, device: Any = None, **kwargs: Any) -> Tensor:
+    """In place of `tril_indices` and `triu_indices`, whose kernels for the CPU drop the device's index."""
+    return original(*args, **kwargs).to(device)
+
+
 @composite("aten::one_hot")
 def one_hot(indices: Tensor, classes: int = -1) -> Tensor:
     """The CPU reads the indices back to check them. CUDA leaves that to the kernel."""

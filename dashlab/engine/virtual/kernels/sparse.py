@@ -20,9 +20,7 @@ from dashlab.engine.virtual.storage import DEVICE, is_on_device
 
 aten = torch.ops.aten
 _CONSTRUCTOR = "aten::_sparse_coo_tensor_with_dims_and_tensors"
-_ROUGH = (
-    "Sparse tensors are counted without the scratch of their kernels, and as if no two of their indices were equal."
-)
+_ROUGH = "Sparse tensors are counted without their kernels' scratch, and as if all their indices were different."
 
 
 def follow_sparse_tensors(patches: Patches) -> None:
@@ -49,9 +47,9 @@ class _EmptyOnDevice(TorchDispatchMode):
         return func(*args, **(kwargs or {}) | ({"device": DEVICE} if func is aten.empty.memory_format else {}))
 
 
-def sparse_tensor(indices: Tensor, values: Tensor, shape: Any, is_coalesced: bool) -> Tensor:
+def sparse_tensor(indices: Tensor, values: Tensor, shape: Any, is_coalesced: bool) -> Any:
     settings = {"dtype": values.dtype, "layout": torch.sparse_coo, "device": DEVICE, "is_coalesced": is_coalesced}
-    return overload_named(_CONSTRUCTOR)(len(indices), values.dim() - 1, shape, indices, values, **settings)  # type: ignore[no-any-return]
+    return overload_named(_CONSTRUCTOR)(len(indices), values.dim() - 1, shape, indices, values, **settings)
 
 
 def _same_places(tensor: Tensor, *_: Any, is_coalesced: bool = False) -> Tensor:
@@ -68,9 +66,8 @@ def _sum(first: Tensor, second: Tensor) -> Tensor:
     if not first.is_sparse:
         return blank_like(first)
     indices = torch.cat([first._indices(), second._indices()], 1)
-    return sparse_tensor(
-        indices, blank((indices.shape[1], *first._values().shape[1:]), first.dtype), first.shape, False
-    )
+    values = blank((indices.shape[1], *first._values().shape[1:]), first.dtype)
+    return sparse_tensor(indices, values, first.shape, is_coalesced=False)
 
 
 def _add_to(first: Tensor, second: Tensor) -> Tensor:
