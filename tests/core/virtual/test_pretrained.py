@@ -10,7 +10,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import huggingface_hub
 import pytest
 import torch
+from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, BitsAndBytesConfig, LlamaConfig, MixtralConfig
+from transformers.utils import cached_file
 
 from dashlab.analysis.caveats.assumptions import decisive_assumption
 from dashlab.engine.virtual.gpu import VirtualGpu
@@ -134,3 +136,12 @@ def test_a_device_map_that_offloads_is_named_and_does_not_depend_on_the_host(tmp
         assert "disk" not in model.hf_device_map.values()
     assert "off the GPU" in decisive_assumption(gpu.assumptions, fails=False)
     assert dict(os.environ) == before
+
+
+def test_other_libraries_get_a_listing_for_the_weights_that_they_download(saved, hub):
+    expected = {name: one.shape for name, one in load_file(saved / "whole" / "model.safetensors").items()}
+    with VirtualGpu("t4"):
+        for download in (huggingface_hub.hf_hub_download, cached_file):
+            path = download("someone/whole", "model.safetensors", revision=COMMIT)
+            assert {name: one.shape for name, one in load_file(path).items()} == expected
+    assert not hub

@@ -17,10 +17,14 @@ from dashlab.engine.virtual.patches import Patches
 
 # Weights that a snapshot goes without. They have no header, and `from_pretrained` can do without them.
 _OTHER_FORMATS = ("pytorch_model*.bin", "consolidated*.pth", "*.h5", "*.msgpack", "*.ot", "*.tflite")
+_LISTING = "listing"
 
 
 def support_hub(patches: Patches) -> None:
     snapshots: list[dict[str, str]] = []  # for each in progress, the listing that stands for each of its files
+    patches.on_import(
+        "transformers.utils.hub", lambda module: patches.wrap(module, "_get_cache_file_to_return", _find_in_cache)
+    )
     patches.on_import(
         "huggingface_hub.file_download",
         lambda module: wrap_everywhere(patches, module, "hf_hub_download", partial(_download, snapshots)),
@@ -56,9 +60,15 @@ def _download(snapshots: list[dict[str, str]], download: Any, repo_id: str, file
     )
     path = new_folder() / Path(name).name
     write_listing(path, {key: (tensor.dtype, tensor.shape) for key, tensor in header.tensors.items()})
+    current.gpu().kept[_LISTING, repo_id, name] = str(path)
     for listings in snapshots:
         listings[name] = str(path)
     return str(path)
+
+
+def _find_in_cache(find: Callable[..., Any], repo_id: str, name: str, *args: Any, **kwargs: Any) -> Any:
+    """transformers looks for a file there after downloading it."""
+    return find(repo_id, name, *args, **kwargs) or current.gpu().kept.get((_LISTING, repo_id, name))
 
 
 def _download_snapshot(snapshots: list[dict[str, str]], download: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

@@ -58,6 +58,8 @@ def _find_checkpoint(resolve: Callable[..., Checkpoint], /, **request: Any) -> C
         pass
     if not Path(name).exists() and (on_hub := _listed_on_hub(str(name), request, options)):
         return on_hub
+    if (request.get("transformers_explicit_filename") or "").startswith("adapter_"):  # which no config describes
+        return resolve(**request)
     current.gpu().assume(_NO_HEADERS.format(name))
     path = new_folder() / _FROM_CONFIG
     write_listing(path, {"any": ("F32", [1])})  # from which `dtype="auto"` takes its type if the config has none
@@ -78,8 +80,11 @@ def _listed_on_hub(name: str, request: dict[str, Any], options: dict[str, Any]) 
     usual = [
         _add_variant(file, request.get("variant")) for file in ("model.safetensors", "model.safetensors.index.json")
     ]
-    for file in filter(None, [request.get("transformers_explicit_filename"), *usual]):
+    named = request.get("transformers_explicit_filename")
+    for file in [named] if named else usual:
         try:
+            if file.endswith(".bin"):
+                return None
             if file.endswith(".safetensors"):
                 return [fetch(file)], None
             index = json.loads(Path(fetch(file)).read_bytes())
