@@ -30,7 +30,7 @@ def support_bitsandbytes(patches: Patches) -> None:
     patches.on_import("bitsandbytes", partial(_use_cuda_back_end, patches))
 
 
-def quantized_entries(model: torch.nn.Module) -> dict[str, Tensor]:
+def quantized_entries(model: Any) -> dict[str, Tensor]:
     """What a checkpoint that is already quantised holds for the model's 4-bit and 8-bit weights."""
     import bitsandbytes as bnb
 
@@ -50,7 +50,7 @@ def quantized_entries(model: torch.nn.Module) -> dict[str, Tensor]:
                 quant_storage=weight.quant_storage,
             )
             entries |= {f"{name}.{key}": value for key, value in state.as_dict(packed=True).items()}
-    bnb.functional.name2qmap = tables  # type: ignore[attr-defined]
+    bnb.functional.name2qmap = tables
     return entries
 
 

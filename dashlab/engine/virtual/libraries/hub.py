@@ -72,7 +72,8 @@ def _find_in_cache(find: Callable[..., Any], repo_id: str, name: str, *args: Any
 
 
 def _download_snapshot(snapshots: list[dict[str, str]], download: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    snapshots.append(listings := {})
+    listings: dict[str, str] = {}
+    snapshots.append(listings)
     try:
         snapshot = download(*args, **kwargs)
     finally:

@@ -42,7 +42,7 @@ def _change_torch_functions(patches: Patches, functions: ModuleType) -> None:
     wrap_everywhere(patches, functions, "load", _load_bytes)
 
 
-def _dtypes() -> dict[str, torch.dtype]:
+def _dtypes() -> dict[str, Any]:
     from safetensors.torch import _TYPES
 
     return _TYPES
