@@ -124,7 +124,7 @@ def _can_use_cudnn(inputs: Inputs) -> bool:
         and widths[0] % 8 == widths[1] % 8 == 0
         and inputs.key.shape[2] > 1
         and (query.shape[2] > 1 or (inputs.dropout == 0 and not (torch_is_at_least(14) and card().capability[0] == 10)))
-        and (inputs.dropout * 16 % 1 == 0 or not torch_is_at_least(13))
+        and (inputs.dropout * 16 % 1 == 0 or not torch_is_at_least(12))
         and (mask is None or (mask.dim() in (2, 3, 4) and not mask.requires_grad))
         and not (must_repeat and not torch.is_deterministic_algorithms_warn_only_enabled())
     )

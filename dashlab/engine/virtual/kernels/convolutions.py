@@ -93,17 +93,19 @@ def _depthwise_backward(grad: Tensor, tensor: Tensor, weight: Tensor, wanted: li
 
 
 def _backward_by_products(grad: Tensor, tensor: Tensor, weight: Tensor, settings: _Settings, wanted: list[bool]) -> Any:
-    grad = grad.contiguous()
+    dense_grad = grad.contiguous()
     of_input = of_weight = columns = None
     if wanted[0]:
         of_input, columns = blank(tensor.shape, tensor.dtype), _columns_for(tensor, weight, grad, settings)
         take_workspace()
-    if settings.is_transposed:
+    if settings.is_transposed:  # the weight's gradient has a kernel of its own, which starts afresh
         columns = None
+        del dense_grad
         of_weight = blank(weight.shape, weight.dtype) if wanted[1] else None
         of_bias = blank(grad.shape[1:2], grad.dtype) if wanted[2] else None
+        grad = grad.contiguous()
     else:
-        of_bias = _of_bias(grad) if wanted[2] else None
+        of_bias = _of_bias(dense_grad) if wanted[2] else None
         of_weight = blank(weight.shape, weight.dtype) if wanted[1] else None
     if wanted[1] and columns is None:
         columns = _columns_for(tensor, weight, grad, settings)

@@ -34,6 +34,8 @@ _MADE_DENSE = {
 
 def _copying(positions: tuple[int, ...], takes_channels_last: bool, results: Any, *args: Any, **kwargs: Any) -> Any:
     result = results(*args, **kwargs)
+    if results.args[0].base.startswith("upsample") and result.shape == args[0].shape:  # nothing to resample
+        return result
     layout = format_of(args[positions[-1]]) if takes_channels_last else CONTIGUOUS
     _copies = [args[position].contiguous(memory_format=layout) for position in reversed(positions)]
     return result

@@ -67,8 +67,8 @@ def sort_indices(count: int, index_bytes: int, bits: int | None) -> list[Tensor]
 
 
 def _bits(rows: int) -> int | None:
-    """Since 2.12, only the bits that an index can have are sorted."""
-    return rows.bit_length() if torch_is_at_least(12) else None
+    """Since 2.13, only the bits that an index can have are sorted."""
+    return rows.bit_length() if torch_is_at_least(13) else None
 
 
 def _sum_rows(grad: Tensor, indices: Tensor, rows: int, may_add_atomically: bool) -> Tensor:

@@ -90,7 +90,7 @@ def group_norm_kernel(results: Any, tensor: Tensor, weight: Any, bias: Any, *siz
     batch, channels, area, groups, _eps = sizes
     tensor = tensor.contiguous()
     result = blank_like(tensor), blank((batch, groups), tensor.dtype), blank((batch, groups), tensor.dtype)
-    moments = [4 * batch * groups] * 2 if tensor.dtype in HALF and torch_is_at_least(12) else []
+    moments = [4 * batch * groups] * 2 if tensor.dtype in HALF and torch_is_at_least(13) else []
     has_factors = area > 1 and (weight is not None or bias is not None)
     borrow(*moments, *[batch * channels * accumulator(tensor.dtype).itemsize] * (2 if has_factors else 0))
     return result
