@@ -105,7 +105,7 @@ def cudnn(
     results: Any, query: Tensor, key: Tensor, value: Tensor, bias: Any, keeps_sums: bool, *_: Any, **__: Any
 ) -> Any:
     seed, offset = blank((), torch.int64), blank((), torch.int64)
-    order = sorted(range(4), key=lambda dimension: -query.stride(dimension))
+    order = sorted(range(4), key=query.stride().__getitem__, reverse=True)
     shape = (*query.shape[:3], value.shape[3])
     mixed = blank([shape[dimension] for dimension in order], query.dtype).permute(*map(order.index, range(4)))
     sums = blank((*query.shape[:3], 1), torch.float32) if keeps_sums else None

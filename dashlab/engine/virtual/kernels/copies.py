@@ -107,6 +107,6 @@ def fourier(results: Any, tensor: Tensor, dimensions: list[int], *args: Any) -> 
     result = results(tensor, dimensions, *args)
     if results.args[0].base == "_fft_c2r":  # cuFFT overwrites its input
         tensor = tensor.clone(memory_format=CONTIGUOUS)
-    batch = sorted(set(range(tensor.dim())) - set(dimensions), key=lambda dimension: -tensor.stride(dimension))
+    batch = sorted(set(range(tensor.dim())) - set(dimensions), key=tensor.stride().__getitem__, reverse=True)
     tensor.permute(*batch, *dimensions).reshape(-1, *(tensor.shape[dimension] for dimension in dimensions))
     return result

@@ -40,7 +40,8 @@ def encoder_layer(results: Any, source: Tensor, width: int, heads: int, *args: A
 def attention_layer(results: Any, x: Tensor, _key: Tensor, _value: Tensor, width: int, heads: int, *args: Any) -> Any:
     """The fused path is only for attention of a tensor to itself."""
     project_in, bias_in, project_out, bias_out = args[:4]
-    mask, needs_weights, averages_weights = (*args[4:7], *(None, True, True)[len(args) - 4 :])
+    mask = args[4] if len(args) > 4 else None
+    needs_weights, averages_weights = (len(args) <= position or args[position] for position in (5, 6))
     by_head = x.unflatten(-1, (heads, -1)).transpose(1, 2)
     if (
         mask is None
