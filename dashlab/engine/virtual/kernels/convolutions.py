@@ -64,7 +64,9 @@ def convolution_backward(results: Any, grad: Tensor, tensor: Tensor, weight: Ten
     tensor = tensor.contiguous() if tensor.dim() == 3 else tensor
     if _is_by_cudnn(tensor, weight, settings):
         layout = _cudnn_format(tensor, weight)
-        of_input, of_weight = _cudnn_backward(grad, tensor.contiguous(memory_format=layout), weight, layout, wanted)
+        of_input, of_weight = _cudnn_backward(
+            grad, tensor.contiguous(memory_format=layout), weight, layout, settings, wanted
+        )
     elif _is_depthwise(tensor, settings):
         of_input, of_weight = _depthwise_backward(grad, tensor.contiguous(), weight, wanted)
     else:
@@ -72,8 +74,14 @@ def convolution_backward(results: Any, grad: Tensor, tensor: Tensor, weight: Ten
     return of_input, of_weight, _of_bias(grad) if wanted[2] else None
 
 
-def _cudnn_backward(grad: Tensor, tensor: Tensor, weight: Tensor, layout: Any, wanted: list[bool]) -> Any:
-    if format_of(grad) != layout or (grad.dim() == 3 and format_of(grad.unsqueeze(2)) != layout):
+def _cudnn_backward(
+    grad: Tensor, tensor: Tensor, weight: Tensor, layout: Any, settings: _Settings, wanted: list[bool]
+) -> Any:
+    if (
+        settings.is_transposed
+        or format_of(grad) != layout
+        or (grad.dim() == 3 and format_of(grad.unsqueeze(2)) != layout)
+    ):
         grad = grad.contiguous(memory_format=layout)
     of_input = of_weight = None
     if wanted[0]:
