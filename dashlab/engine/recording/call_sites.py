@@ -6,6 +6,7 @@ tracer sees every line, and tells the profiler's event stream by putting a mark 
 
 import linecache
 import math
+import re
 import signal
 import sys
 import sysconfig
@@ -34,6 +35,7 @@ Origin = tuple[str, list[tuple[str, int, str]]]  # a submodule's path, and file,
 UNPACKED = "dashlab-unpacked"  # the folder that a zip of source files is unpacked into
 ORIGINS = "dashlab_origins"  # in the compiler's generated code: each buffer's `Origin`, by its name
 GENERATED = "torch/_inductor/generated.py"  # how that code's file is shown
+_BUFFER = re.compile(r"\w*buf\d+")
 _TORCH = Path(torch.__file__).parent
 _OURS = Path(__file__).parents[2]
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
@@ -99,7 +101,8 @@ def frame_at(file: str, line: int, function: str) -> Frame:
 def generated_place(frame: FrameType, callers: Stack, module: str) -> tuple[Stack, str]:
     """A line such as `buf3 = empty_strided(...)` is charged to the line and module that the buffer was made for."""
     own = frame_at(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
-    path, frames = frame.f_globals[ORIGINS].get(own.code.partition(" = ")[0], ("", []))
+    buffers = _BUFFER.findall(own.code.partition(" = ")[0]) or [""]  # a kernel's results are its last arguments
+    path, frames = frame.f_globals[ORIGINS].get(buffers[-1], ("", []))
     stack = [frame_at(*place) for place in frames if is_model_code(place[0], {"torch": torch})]
     shown = [outer for outer in callers if not outer.file.startswith("<")]  # not the compiler's wrappers
     return (own._replace(file=GENERATED), *stack, *shown), module + path

@@ -50,8 +50,8 @@ def _outermost(objects: list[Any]) -> list[nn.Module]:
 
 
 def outermost_models() -> list[nn.Module]:
-    """Those that Python can reach now."""
-    return _outermost(_instances_of(nn.Module))
+    """Those that Python can reach now, but for the compiler's graphs, which hold the weights of others."""
+    return [model for model in _outermost(_instances_of(nn.Module)) if not isinstance(model, torch.fx.GraphModule)]
 
 
 def existing_objects() -> tuple[list[Tensor], list[nn.Module], list[Found]]:

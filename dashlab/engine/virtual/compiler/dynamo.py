@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch._C._dynamo.eval_frame import _FrameAction, _FrameExecStrategy
-from torch._dynamo import config, convert_frame, device_interface, trace_rules
+from torch._dynamo import config, convert_frame, device_interface, guards, trace_rules
 from torch._dynamo.types import ConvertFrameReturn
 from torch._dynamo.variables import nn_module
 from torch._dynamo.variables import torch as torch_variables
@@ -32,17 +32,26 @@ def adapt_dynamo(patches: Patches) -> None:
     trace_rules.get_torch_obj_rule_map.cache_clear()  # which finds torch's functions by name
     patches.callback(trace_rules.get_torch_obj_rule_map.cache_clear)
     replaced = [(old, new) for old, new in patches.replaced if callable(old) and isinstance(old, Hashable)]
-    folded = (torch_variables.constant_fold_functions, torch_variables.constant_fold_functions_need_guards)
+    folded: Any = (torch_variables.constant_fold_functions, torch_variables.constant_fold_functions_need_guards)
     for table in (*folded, special_functions()):
         for old, new in replaced:
             if old in table and new not in table:
                 table[new] = table[old]
                 patches.callback(table.pop, new)
     patches.set(nn_module, "unpatched_nn_module_call", torch.nn.Module.__call__)
+    patches.wrap(guards, "get_guard_fail_reason_helper", _explain_recompile)
     # What Dynamo learns about changing sizes is kept on disk for a job that has a name.
     patches.enter_context(config.patch(automatic_dynamic_local_pgo=False, automatic_dynamic_remote_pgo=False))
     patches.callback(device_interface.caching_worker_device_properties.clear)
     patches.callback(torch._dynamo.reset)
+
+
+def _explain_recompile(explain: Callable[..., str], *args: Any, **kwargs: Any) -> str:
+    try:
+        with torch._C._EnableTorchFunction():  # which the error would leave switched off
+            return explain(*args, **kwargs)
+    except UnicodeDecodeError:  # torch writes the host's index, -1, as a byte
+        return "a tensor is on another device"
 
 
 def skip_our_frames(convert: Callable[..., Any], owner: Any, frame: Any, *args: Any, **kwargs: Any) -> Any:

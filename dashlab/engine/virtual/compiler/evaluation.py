@@ -3,6 +3,7 @@
 So they get the values that they would have without the compiler: true ones where those are known, else made-up ones.
 """
 
+from operator import getitem
 from typing import Any, NamedTuple
 
 import torch
@@ -88,7 +89,7 @@ class Evaluation:
         if getattr(node.target, "namespace", "aten") not in ("aten", "prims") or "inductor" in str(node.target):
             return False  # collectives, custom kernels and control flow must run once only
         return any(self._is_small(one) or not one.is_floating_point() for one in examples) and (
-            node.target.__name__ == "getitem" or not self._is_arithmetic(node)
+            node.target is getitem or not self._is_arithmetic(node)
         )
 
     def _is_arithmetic(self, node: Node) -> bool:

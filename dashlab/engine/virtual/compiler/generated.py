@@ -46,7 +46,7 @@ def load_generated_code(graph: GraphLowering, results: SmallResults) -> ModuleTy
     vars(module).update(getattr(graph, "opaque_value_type_classes", {}))
     vars(module)[ORIGINS] = origins_of(graph.buffers)
     exec(compile(tree, file, "exec"), vars(module))
-    graph.cache_key, graph.cache_path, graph.cache_linemap = file, None, []
+    vars(graph).update(cache_key=file, cache_path=None, cache_linemap=[])  # it is in no cache
     return module
 
 

@@ -1,5 +1,6 @@
 """Runs Inductor as it runs for CUDA, up to the text of its kernels, which are never built."""
 
+import gc
 import os
 import tempfile
 from collections.abc import Callable, Iterator
@@ -50,12 +51,13 @@ _SETTINGS = {
     "autotune_remote_cache": False,
     "bundled_autotune_remote_cache": False,
 }
+_LONG_GRAPH_NODES = 150
 _AUTOGRAD_SETTINGS = {"enable_autograd_cache": False, "enable_remote_autograd_cache": False}
 
 
 class Inductor:
     def __init__(self, patches: Patches, calls: Calls) -> None:
-        self._calls = calls
+        self._calls, self._has_compiled = calls, False
         self._folder = patches.enter_context(tempfile.TemporaryDirectory(prefix="dashlab-compiler-"))
         _forget()
         patches.callback(_forget)
@@ -86,6 +88,11 @@ class Inductor:
         loading = mock.patch.object(GraphLowering, "compile_to_module", lambda low: load_generated_code(low, results))
         with self._settings(), loading:
             compiled = original(graph, *args, **kwargs)
+        # At a graph break, Dynamo leaves tensors in cycles until a full collection. A real run typically has one in
+        # its first compile, which imports much, and in that of a long backward pass. Here that holds for every run.
+        if not self._has_compiled or (kwargs.get("is_backward") and len(graph.graph.nodes) > _LONG_GRAPH_NODES):
+            gc.collect()
+        self._has_compiled = True
         if hasattr(compiled, "current_callable"):  # a graph with no operators is run as it is
             compiled.current_callable = self._calls.around(results.around(compiled.current_callable))
         return compiled
@@ -112,4 +119,4 @@ def _forget() -> None:
     """What Inductor remembers about a card, and about its folder."""
     utils.clear_caches()
     for remembering in (DeviceProperties.create, utils.is_big_gpu, utils.get_gpu_type, pad_mm.get_pad_cache):
-        remembering.cache_clear()  # type: ignore[union-attr]
+        remembering.cache_clear()

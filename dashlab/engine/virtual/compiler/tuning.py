@@ -35,7 +35,7 @@ class Kernel:
         self._names = [argument.arg for argument in function.args.args]
         self._decorator = function.decorator_list[0]
         self._own_name = function.name if "user_autotune" in ast.unparse(self._decorator).partition("(")[0] else ""
-        self._is_tuned = device_str != "cuda"
+        self._source, self._is_tuned = source, device_str != "cuda"
 
     def run(self, *args: Any, **_: Any) -> None:
         if self._own_name:
@@ -51,8 +51,10 @@ class Kernel:
     def _tune(self, arguments: dict[str, Any]) -> None:
         """Each candidate is timed on copies of what the kernel changes."""
         candidates, facts = _candidates(self._decorator)
-        if candidates < 2:
+        tuned = current.gpu().kept.setdefault(Kernel, set())  # another graph may have had the same kernel
+        if candidates < 2 or self._source in tuned:
             return
+        tuned.add(self._source)
         changed = [value for name, value in arguments.items() if name in facts.get("mutated_arg_names", ())]
         sizes = [Layout.of(tensor).nbytes for tensor in changed]
         for _ in range(candidates):
@@ -82,8 +84,10 @@ def _copy_briefly(sizes: list[int]) -> None:
 
 
 def _scratch(size: int) -> Tensor:
-    tensor = torch.empty(size, dtype=torch.uint8, device="cuda")
-    current.gpu().journal.label([tensor], Category.SCRATCH)
+    journal = current.gpu().journal
+    with journal.operator("the compiler's timing of a kernel"):
+        tensor = torch.empty(size, dtype=torch.uint8, device="cuda")
+    journal.label([tensor], Category.SCRATCH)
     return tensor
 
 
@@ -111,6 +115,6 @@ def _candidates(decorator: ast.expr) -> tuple[int, dict[str, Any]]:
         return len(triton_heuristics.unique_configs(configs)), inductor_meta or {}
 
     names = vars(hints) | {"triton_heuristics": triton_heuristics, "__file__": "", "AttrsDescriptor": dict}
-    without_triton = {"Config": _Config, "InductorConfig": _Config, "triton": SimpleNamespace(Config=_Config)}
+    without_triton: Any = {"Config": _Config, "InductorConfig": _Config, "triton": SimpleNamespace(Config=_Config)}
     with mock.patch.multiple(triton_heuristics, create=True, cached_autotune=count, **without_triton):
         return eval(compile(ast.Expression(decorator), "<kernel>", "eval"), names)

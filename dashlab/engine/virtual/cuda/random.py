@@ -46,6 +46,14 @@ class CudaGenerator(torch._C.Generator):
         self._seed, self._offset = state[:16].clone().view(torch.int64).tolist()
         return self
 
+    def clone_state(self) -> "CudaGenerator":
+        return CudaGenerator().graphsafe_set_state(self)
+
+    graphsafe_get_state = clone_state
+
+    def graphsafe_set_state(self, other: Any) -> "CudaGenerator":
+        return self.manual_seed(other.initial_seed()).set_offset(other.get_offset())
+
 
 @contextmanager
 def drawing_on_device(generator: Any) -> Iterator[None]:
@@ -63,6 +71,7 @@ def drawing_on_device(generator: Any) -> Iterator[None]:
 
 def add_generators(patches: Patches, count: int) -> None:
     patches.set(torch.cuda, "default_generators", tuple(CudaGenerator() for _ in range(count)))
+    patches.set(torch._C, "_accelerator_getDefaultGenerator", lambda index: torch.cuda.default_generators[index])
     patches.set(torch, "Generator", Generator)
 
 
