@@ -16,6 +16,7 @@ from dashlab.engine.virtual.cuda.streams import add_streams
 from dashlab.engine.virtual.devices import take_cuda_devices
 from dashlab.engine.virtual.dispatch import Dispatcher
 from dashlab.engine.virtual.distributed import be_first_rank
+from dashlab.engine.virtual.host import note_redraws
 from dashlab.engine.virtual.journal import Journal
 from dashlab.engine.virtual.libraries import support_libraries
 from dashlab.engine.virtual.modules import Modules
@@ -78,6 +79,7 @@ class VirtualGpu:
         kernels.choose_as_cuda_does(patches)
         self.modules.follow(patches)
         self.dispatcher.start()
+        patches.wrap(torch.nn.init, "_no_grad_trunc_normal_", note_redraws)
         be_first_rank(patches, self.count)
         support_libraries(patches)
 

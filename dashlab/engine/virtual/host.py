@@ -7,10 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from dashlab.engine.virtual import made_up
+from dashlab.engine.virtual import current, made_up
 from dashlab.engine.virtual.layouts import Written, layouts_of
 from dashlab.engine.virtual.operators import Operator
-from dashlab.engine.virtual.storage import Layout, backing_of, hollow, make_hollow
+from dashlab.engine.virtual.skipped_draws import FILLS, keeping_debt, pay_debt, skip_fill
+from dashlab.engine.virtual.storage import Layout, backing_of, hollow, is_hollow, make_hollow
 
 MOST_KEPT_FLOATS = 2**18
 _MOST_KEPT_INTEGERS = 2**23
@@ -18,6 +19,11 @@ _FEWEST_HOLLOW_FLOATS = 2**14
 _FEWEST_HOLLOW_INTEGERS = 2**22  # smaller ones are masks and positions, and larger ones are packed weights
 _FEWEST_SKIPPED_DRAWS = 2**24  # outside a module, as in a large synthetic data set
 _INITIALISERS = ("reset_parameters", "init_weights")
+_UNREACHED_DEVIATIONS = 7
+_OTHER_DRAWS = (
+    "Random numbers for a large tensor on the host were not drawn, so torch's later draws there, such as a seeded "
+    "shuffle, can differ from a real run's."
+)
 
 
 def run_on_host(
@@ -27,8 +33,41 @@ def run_on_host(
     if operator.is_random and operator.ignores_self and operator.written_positions and _is_noise(args[0]):
         make_hollow(args[0])
     is_skipped = any(map(backing_of, tensors)) or (skips_all_large and _meets_huge(operator, args, kwargs, tensors))
-    if operator.only_rearranges or not is_skipped or any(tensor.is_meta for tensor in tensors):
+    if operator.only_rearranges or any(tensor.is_meta for tensor in tensors):
         return operator.overload(*args, **kwargs)
+    if operator.is_random:
+        return _draw(operator, args, kwargs, is_skipped)
+    return _run_or_skip(operator, args, kwargs) if is_skipped else operator.overload(*args, **kwargs)
+
+
+def _draw(operator: Operator, args: Any, kwargs: dict[str, Any], is_skipped: bool) -> Any:
+    given = (value for value in (*args, *kwargs.values()) if isinstance(value, torch._C.Generator))
+    generator = next(given, torch.default_generator)
+    if generator.device.type != "cpu":
+        raise RuntimeError(f"Expected a 'cpu' device type for generator but found '{generator.device.type}'")
+    if operator.base in FILLS and is_skipped and is_large(args[0].shape, args[0].dtype):
+        skip_fill(generator, operator.base, args[0])
+    elif operator.base in FILLS and (is_skipped or isinstance(args[0], nn.Parameter) or is_building_a_module()):
+        with keeping_debt(generator):
+            return operator.overload(*args, **kwargs)
+    else:
+        pay_debt(generator)
+        if is_skipped and not operator.takes_only_layout and "attention" not in operator.base and current.in_use:
+            current.gpu().assume(_OTHER_DRAWS)
+    return _run_or_skip(operator, args, kwargs) if is_skipped else operator.overload(*args, **kwargs)
+
+
+def note_redraws(
+    draw: Any, tensor: Tensor, mean: float, std: float, a: float, b: float, *args: Any, **kwargs: Any
+) -> Any:
+    """Around `trunc_normal_`, which can draw again while any value is out of bounds. A hollow tensor has none."""
+    result = draw(tensor, mean, std, a, b, *args, **kwargs)
+    if is_hollow(tensor) and min(mean - a, b - mean) < _UNREACHED_DEVIATIONS * std:
+        current.gpu().assume(_OTHER_DRAWS)
+    return result
+
+
+def _run_or_skip(operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
     if operator.reads_a_value or operator.size_needs_values or operator.takes_only_layout:
         return operator.overload(*args, **kwargs)  # on the zeros that untouched pages hold
     return _skip(operator, args, kwargs)
