@@ -14,9 +14,9 @@ import torch
 from torch import Tensor, nn
 
 from dashlab.engine.recording.ledger import Known, Ledger
+from dashlab.engine.recording.locator import OpenCall, Sites
 from dashlab.engine.recording.profiler import Event, Mark, Memory, OptimizerDone, Scope, Sequence, Use, dtype_name
 from dashlab.engine.virtual.cuda.current_stream import CurrentStream
-from dashlab.engine.virtual.sites import Sites
 from dashlab.engine.virtual.storage import Backing, Layout, backing_of
 from dashlab.records import limits
 from dashlab.records.trace import Category, Ints, Shape, TensorInfo, Trace
@@ -34,6 +34,7 @@ class _Running(threading.local):
     depth = 0  # of operators within operators
     scope: Scope | None = None  # once the operator has allocated
     module = ""
+    call: OpenCall | None = None  # of that module
     after_last_node = ""  # names the work that a backward pass does outside its nodes, while one is running
     label: tuple[Category, str] | None = None  # for all that it allocates
     sequence = -1  # of the last autograd node whose line is known
@@ -195,7 +196,7 @@ class Journal:
             forward_sequence=sequence if sequence < _LAST_SEQUENCE else -1,
             in_optimizer=self.in_optimizer,
         )
-        self._events.append(Mark(0, self.sites.here(running.module).number))
+        self._events.append(Mark(0, self.sites.here(running.module, running.call).number))
         # The nodes that were made since the last allocation, such as those of views, are charged to this line too.
         if (latest := torch.autograd._get_sequence_nr() - 1) != running.sequence:
             self._events.append(Sequence(0, running.sequence + 1))

@@ -1,5 +1,6 @@
 """Follows modules and optimizers, to charge memory to a module and to name weights, gradients and state."""
 
+import sys
 from collections.abc import Callable
 from typing import Any
 from weakref import ref
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from dashlab.engine.recording.by_identity import ByIdentity
+from dashlab.engine.recording.locator import OpenCall
 from dashlab.engine.recording.storages import tensors_in
 from dashlab.engine.virtual.journal import Journal
 from dashlab.engine.virtual.patches import Patches
@@ -77,11 +79,12 @@ class Modules:
             self.note(module)
         if not caller and torch._C._current_autograd_node() is None:
             self.begin_model_call(module, (args, kwargs))
-        running.module = self._names[module]
+        outer_call = running.call
+        running.module, running.call = self._names[module], OpenCall(sys._getframe(), outer_call)
         try:
             return call(module, *args, **kwargs)
         finally:
-            running.module = caller
+            running.module, running.call = caller, outer_call
             if is_first_call:  # lazy modules have made their weights now
                 self._called[module] = True
                 self.note(module)

@@ -134,7 +134,11 @@ def host_alias(tensor: Tensor) -> Tensor:
     if backing.fill:
         (dtype, value), backing.fill = backing.fill, None
         over(storage, HOST, dtype, 0, (backing.nbytes // dtype.itemsize,), (1,)).fill_(value)
-    return over(storage, HOST, tensor.dtype, tensor.storage_offset(), tensor.shape, tensor.stride())
+    alias = over(storage, HOST, tensor.dtype, tensor.storage_offset(), tensor.shape, tensor.stride())
+    if tensor.is_conj() or tensor.is_neg():
+        torch._C._set_conj(alias, tensor.is_conj())
+        torch._C._set_neg(alias, tensor.is_neg())
+    return alias
 
 
 def over(

@@ -32,6 +32,7 @@ def behave_as_cuda(patches: Patches) -> None:
         patches.wrap(Tensor, name, around)
     for name in ("new", "new_tensor"):
         patches.wrap(Tensor, name, _new)
+    patches.set(Tensor, "__new__", staticmethod(_construct))
     patches.set(Tensor, "_make_wrapper_subclass", staticmethod(_make_wrapper_subclass))
     for kind in _LEGACY_TYPES:
         on_host = getattr(torch, f"{kind}Tensor")
@@ -85,6 +86,12 @@ def _new(new: Callable[..., Tensor], tensor: Tensor, /, *args: Any, **kwargs: An
     device = kwargs.pop("device", None)
     made = new(tensor, *args, **kwargs).detach().to(tensor.device if device is None else device)
     return made.requires_grad_(kwargs.get("requires_grad", False))
+
+
+def _construct(kind: type[Tensor], /, *args: Any, **kwargs: Any) -> Tensor:
+    """The tensor that it starts from has passed through our `empty`, and so is already a plain one to Python."""
+    plain: Tensor = _Base.__new__(Tensor, *args, **kwargs)
+    return plain if kind is Tensor else plain.as_subclass(kind)
 
 
 def _make_wrapper_subclass(*args: Any, **kwargs: Any) -> Tensor:

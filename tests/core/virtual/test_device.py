@@ -76,6 +76,14 @@ def test_a_checkpoint_goes_back_to_the_device_that_it_was_saved_from(gpu):
     assert (loaded.is_cuda, loaded.tolist()) == (True, [0, 1, 2, 3, 4])
 
 
+def test_a_subclass_of_tensor_can_be_constructed(gpu):
+    class Image(torch.Tensor):
+        pass
+
+    moved = Image([[1, 2]]).cuda()
+    assert (type(moved), moved.is_cuda, moved.sum().item()) == (Image, True, 3)
+
+
 def test_numpy_is_refused_as_on_a_gpu(gpu):
     with pytest.raises(TypeError, match=r"Use Tensor\.cpu"):
         torch.ones(2, device="cuda").numpy()

@@ -43,6 +43,7 @@ OF_TOKENS = {
     "remainder": lambda ids: (ids % 3 & 1) << 2,
     "one hot": lambda ids: F.one_hot(ids),
     "assigned": assigned,
+    "conjugate": lambda ids: torch.complex(ids.float(), ids.float()).conj().imag + 1,
     "out": lambda ids: torch.add(ids, 1, out=ids.new_empty(0)),
 }
 
