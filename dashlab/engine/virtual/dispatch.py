@@ -13,15 +13,15 @@ from torch._C import DispatchKey, DispatchKeySet
 from torch.library import Library, fallthrough_kernel
 
 from dashlab.engine.virtual import current
-from dashlab.engine.virtual.devices import CUDA
+from dashlab.engine.virtual.cuda.devices import CUDA
 from dashlab.engine.virtual.host import is_building_a_module, is_huge, is_large, run_on_host
 from dashlab.engine.virtual.layouts import layouts_of
-from dashlab.engine.virtual.operators import Operator, allocates_nothing, operator_of, overload_named, tensors_among
+from dashlab.engine.virtual.operators import OperatorInfo, allocates_nothing, operator_of, overload_named, tensors_among
 from dashlab.engine.virtual.patches import Patches, override
 from dashlab.engine.virtual.results import KEY, KEY_NAME, for_real, results_of
 from dashlab.engine.virtual.rules import COMPOSITES, KERNELS, Rule
 from dashlab.engine.virtual.storage import DEVICE, hollow, is_on_device
-from dashlab.engine.virtual.values import check_indices
+from dashlab.engine.virtual.values.known import check_indices
 
 _ABOVE = DispatchKeySet(DispatchKey.AutogradFunctionality)
 for _key in ("AutogradOther", "AutogradNestedTensor", "ADInplaceOrView", "AutocastCPU"):
@@ -93,7 +93,7 @@ class Dispatcher:
     def _kernel_for(self, name: str) -> Callable[..., Any]:
         return lambda *args, **kwargs: self._call(_operator_named(name), args, kwargs)
 
-    def _call(self, operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _call(self, operator: OperatorInfo, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         with torch._C.DisableTorchFunction(), torch._C._ExcludeDispatchKeyGuard(_ABOVE):
             tensors = tensors_among((*args, *kwargs.values()))
             args = operator.with_numbers_wrapped(args, tensors)
@@ -108,7 +108,7 @@ class Dispatcher:
             with journal.operator(operator.name):
                 return self._run_on_device(operator, args, kwargs)
 
-    def _run_on_device(self, operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _run_on_device(self, operator: OperatorInfo, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if rule := self._rules.get(operator.overload):
             return rule(partial(results_of, operator), *args, **kwargs)
         if operator.only_rearranges:
@@ -122,7 +122,9 @@ class Dispatcher:
             current.gpu().assume(_CUSTOM.format(operator.name))
         return results_of(operator, *args, **kwargs)
 
-    def _make_empty(self, operator: Operator, original: Any, keys: DispatchKeySet, *args: Any, **kwargs: Any) -> Tensor:
+    def _make_empty(
+        self, operator: OperatorInfo, original: Any, keys: DispatchKeySet, *args: Any, **kwargs: Any
+    ) -> Tensor:
         device = kwargs.get("device")
         if device is not None and (device == DEVICE or device.type == "cuda"):
             return self._call(operator, args, kwargs | {"device": DEVICE})
@@ -167,7 +169,7 @@ def _is_left_hollow(shape: list[int], kwargs: dict[str, Any], skips_all_large: b
 
 
 @cache
-def _operator_named(name: str) -> Operator:
+def _operator_named(name: str) -> OperatorInfo:
     return operator_of(overload_named(name))
 
 

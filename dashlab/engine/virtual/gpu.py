@@ -7,13 +7,14 @@ import torch
 
 from dashlab.allocators.replay import replay
 from dashlab.engine.virtual import accumulation, current, kernels  # noqa: F401 (they declare their rules)
-from dashlab.engine.virtual.autocast import use_cuda_autocast
-from dashlab.engine.virtual.cuda.device import add_device
+from dashlab.engine.virtual.cuda.autocast import use_cuda_autocast
+from dashlab.engine.virtual.cuda.card import add_device
+from dashlab.engine.virtual.cuda.devices import take_cuda_devices
 from dashlab.engine.virtual.cuda.graphs import add_graphs
 from dashlab.engine.virtual.cuda.memory import DeviceMemory
 from dashlab.engine.virtual.cuda.random import add_generators
 from dashlab.engine.virtual.cuda.streams import add_streams
-from dashlab.engine.virtual.devices import take_cuda_devices
+from dashlab.engine.virtual.cuda.tensors import behave_as_cuda
 from dashlab.engine.virtual.dispatch import Dispatcher
 from dashlab.engine.virtual.distributed import be_first_rank
 from dashlab.engine.virtual.host import note_redraws
@@ -21,7 +22,6 @@ from dashlab.engine.virtual.journal import Journal
 from dashlab.engine.virtual.libraries import support_libraries
 from dashlab.engine.virtual.modules import Modules
 from dashlab.engine.virtual.patches import Patches
-from dashlab.engine.virtual.tensors import behave_as_cuda
 from dashlab.records.cards import CARDS
 from dashlab.records.errors import InputError
 from dashlab.records.run import Run, Source

@@ -7,11 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from dashlab.engine.virtual import current, made_up
+from dashlab.engine.virtual import current
 from dashlab.engine.virtual.layouts import Written, layouts_of
-from dashlab.engine.virtual.operators import Operator
+from dashlab.engine.virtual.operators import OperatorInfo
 from dashlab.engine.virtual.skipped_draws import FILLS, keeping_debt, pay_debt, skip_fill
-from dashlab.engine.virtual.storage import Layout, backing_of, hollow, is_hollow, make_hollow
+from dashlab.engine.virtual.storage import TensorLayout, backing_of, hollow, is_hollow, make_hollow
+from dashlab.engine.virtual.values import made_up
 
 MOST_KEPT_FLOATS = 2**18
 _MOST_KEPT_INTEGERS = 2**23
@@ -27,7 +28,7 @@ _OTHER_DRAWS = (
 
 
 def run_on_host(
-    operator: Operator, args: Any, kwargs: dict[str, Any], tensors: list[Tensor], skips_all_large: bool
+    operator: OperatorInfo, args: Any, kwargs: dict[str, Any], tensors: list[Tensor], skips_all_large: bool
 ) -> Any:
     """`skips_all_large` leaves hollow whatever follows from any large tensor, and not only from weights."""
     if operator.is_random and operator.ignores_self and operator.written_positions and _is_noise(args[0]):
@@ -40,7 +41,7 @@ def run_on_host(
     return _run_or_skip(operator, args, kwargs) if is_skipped else operator.overload(*args, **kwargs)
 
 
-def _draw(operator: Operator, args: Any, kwargs: dict[str, Any], is_skipped: bool) -> Any:
+def _draw(operator: OperatorInfo, args: Any, kwargs: dict[str, Any], is_skipped: bool) -> Any:
     given = (value for value in (*args, *kwargs.values()) if isinstance(value, torch._C.Generator))
     generator = next(given, torch.default_generator)
     if generator.device.type != "cpu":
@@ -67,7 +68,7 @@ def note_redraws(
     return result
 
 
-def _run_or_skip(operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
+def _run_or_skip(operator: OperatorInfo, args: Any, kwargs: dict[str, Any]) -> Any:
     if operator.reads_a_value or operator.size_needs_values or operator.takes_only_layout:
         return operator.overload(*args, **kwargs)  # on the zeros that untouched pages hold
     return _skip(operator, args, kwargs)
@@ -116,7 +117,7 @@ def _is_noise(tensor: Tensor) -> bool:
     return tensor.numel() >= _FEWEST_SKIPPED_DRAWS or isinstance(tensor, nn.Parameter) or is_building_a_module()
 
 
-def _meets_huge(operator: Operator, args: Any, kwargs: dict[str, Any], tensors: list[Tensor]) -> bool:
+def _meets_huge(operator: OperatorInfo, args: Any, kwargs: dict[str, Any], tensors: list[Tensor]) -> bool:
     """Among its arguments or its results."""
     if any(is_huge(tensor.shape, tensor.dtype) for tensor in tensors):
         return True
@@ -125,10 +126,10 @@ def _meets_huge(operator: Operator, args: Any, kwargs: dict[str, Any], tensors: 
     except Exception:  # the real kernel will say so in its own words, or needs the values
         return False
     parts = layouts if type(layouts) is list else [layouts]
-    return any(type(part) is Layout and is_huge(part.shape, part.dtype) for part in parts)
+    return any(type(part) is TensorLayout and is_huge(part.shape, part.dtype) for part in parts)
 
 
-def _skip(operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
+def _skip(operator: OperatorInfo, args: Any, kwargs: dict[str, Any]) -> Any:
     written = operator.written(args, kwargs)
     if written and operator.ignores_self and not leave_unwritten(written[0]):
         return operator.overload(*args, **kwargs)
@@ -139,14 +140,14 @@ def _skip(operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
     return _make(layouts, operator, args, kwargs)
 
 
-def _make(part: Any, operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
+def _make(part: Any, operator: OperatorInfo, args: Any, kwargs: dict[str, Any]) -> Any:
     """Not nested in `_skip`: a closure that calls itself is a cycle, which would keep the arguments alive."""
     if type(part) is list:
         return [_make(item, operator, args, kwargs) for item in part]
     if type(part) is Written:
         tensor = operator.written(args, kwargs)[part.position]
         return tensor.resize_(part.layout.shape) if part.layout else tensor
-    if type(part) is not Layout:
+    if type(part) is not TensorLayout:
         return part
     if kwargs.get("device") == torch.device("meta"):
         return torch.empty_strided(part.shape, part.stride, dtype=part.dtype, device="meta")

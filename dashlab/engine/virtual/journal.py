@@ -17,7 +17,7 @@ from dashlab.engine.recording.ledger import Known, Ledger
 from dashlab.engine.recording.locator import OpenCall, Sites
 from dashlab.engine.recording.profiler import Event, Mark, Memory, OptimizerDone, Scope, Sequence, Use, dtype_name
 from dashlab.engine.virtual.cuda.current_stream import CurrentStream
-from dashlab.engine.virtual.storage import Backing, Layout, backing_of
+from dashlab.engine.virtual.storage import Backing, TensorLayout, backing_of
 from dashlab.records import limits
 from dashlab.records.trace import Category, Ints, Shape, TensorInfo, Trace
 
@@ -82,7 +82,7 @@ class Journal:
             running.operator = name
         return running
 
-    def allocate(self, backing: Backing, layout: Layout | None = None, size: int | None = None) -> None:
+    def allocate(self, backing: Backing, layout: TensorLayout | None = None, size: int | None = None) -> None:
         size = backing.nbytes if size is None else size
         backing.on_death = self.free
         if not (size and self._is_open):

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from dashlab.engine.virtual.operators import Operator, tensors_among
-from dashlab.engine.virtual.storage import Layout
+from dashlab.engine.virtual.operators import OperatorInfo, tensors_among
+from dashlab.engine.virtual.storage import TensorLayout
 
 _META = torch.device("meta")
 _ANSWERS_KEPT = 50_000
@@ -17,11 +17,11 @@ class Written(NamedTuple):
     """A result that is one of the arguments, with the layout that the operator gives it."""
 
     position: int  # among those that the operator writes
-    layout: Layout | None  # None if it stays as it is
+    layout: TensorLayout | None  # None if it stays as it is
 
 
-def layouts_of(operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
-    """The operator's result, with a `Layout` or a `Written` in place of each tensor."""
+def layouts_of(operator: OperatorInfo, args: Any, kwargs: dict[str, Any]) -> Any:
+    """The operator's result, with a `TensorLayout` or a `Written` in place of each tensor."""
     if operator.returns_nothing:
         return None
     return _answer(_Question(operator, args, kwargs))
@@ -32,7 +32,7 @@ class _Question:
 
     __slots__ = ("args", "key", "kwargs", "operator")
 
-    def __init__(self, operator: Operator, args: Any, kwargs: dict[str, Any]) -> None:
+    def __init__(self, operator: OperatorInfo, args: Any, kwargs: dict[str, Any]) -> None:
         self.operator, self.args, self.kwargs = operator, args, kwargs
         described = _described((*args, *kwargs.values()), operator.floats_leave_sizes_alone)
         self.key = (operator, described, *kwargs, torch.get_default_dtype())
@@ -70,14 +70,14 @@ def _answer(question: _Question) -> Any:
         kwargs["device"] = _META
         kwargs.pop("pin_memory", None)
     written = operator.written(args, kwargs)
-    before = [Layout.of(tensor) for tensor in written]
+    before = [TensorLayout.of(tensor) for tensor in written]
 
     def describe(result: Any) -> Any:
         if isinstance(result, list | tuple):
             return [describe(part) for part in result]
         if not isinstance(result, Tensor):
             return result
-        layout = Layout.of(result)
+        layout = TensorLayout.of(result)
         for position, tensor in enumerate(written):
             if tensor is result:
                 return Written(position, None if layout == before[position] else layout)
@@ -94,5 +94,5 @@ def _on_meta(value: Any) -> Any:
     return None if isinstance(value, torch._C.Generator) else value
 
 
-def contiguous_layout(shape: Any, dtype: torch.dtype) -> Layout:
-    return Layout.of(torch.empty(shape, dtype=dtype, device=_META))
+def contiguous_layout(shape: Any, dtype: torch.dtype) -> TensorLayout:
+    return TensorLayout.of(torch.empty(shape, dtype=dtype, device=_META))

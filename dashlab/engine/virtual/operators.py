@@ -24,7 +24,7 @@ def allocates_nothing(schema: torch.FunctionSchema) -> bool:
     return is_view or schema.name.removeprefix("aten::") in _ONLY_DESCRIBE
 
 
-class Operator:
+class OperatorInfo:
     def __init__(self, overload: Any) -> None:
         schema, tags = overload._schema, overload.tags
         self.overload, self.name = overload, schema.name
@@ -71,7 +71,7 @@ class Operator:
         return args
 
 
-operator_of = cache(Operator)
+operator_of = cache(OperatorInfo)
 
 
 def overload_named(name: str) -> Any:

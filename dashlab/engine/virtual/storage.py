@@ -32,14 +32,14 @@ class Values(IntEnum):
     ABSENT = 3
 
 
-class Layout(NamedTuple):
+class TensorLayout(NamedTuple):
     shape: tuple[int, ...]
     stride: tuple[int, ...]
     dtype: torch.dtype
     nbytes: int  # of the storage that it needs
 
     @classmethod
-    def of(cls, tensor: Tensor) -> "Layout":
+    def of(cls, tensor: Tensor) -> "TensorLayout":
         shape, stride = tuple(tensor.shape), tensor.stride()
         span = 1 + sum((size - 1) * step for size, step in zip(shape, stride, strict=True)) if tensor.numel() else 0
         return cls(shape, stride, tensor.dtype, span * tensor.element_size())
@@ -57,7 +57,7 @@ class Backing:
         self.is_touched = False
         self.number = 0  # of its allocation on the device, or 0 while it has none
         self.allocated_bytes = 0  # which differs from `nbytes` once the storage has been resized
-        self.layout: Layout | None = None  # of the tensor that it was allocated for
+        self.layout: TensorLayout | None = None  # of the tensor that it was allocated for
         self.maker = -1  # the backward node that made it, by autograd's number
         self.label: Any = None  # its category and module, which outlast a resize
         self.on_death: Callable[[Backing], None] | None = None
@@ -104,7 +104,7 @@ def covers_storage(tensor: Tensor, backing: Backing) -> bool:
     return tensor.nbytes >= backing.nbytes and (tensor.is_contiguous() or 0 not in tensor.stride())
 
 
-def untouched(layout: Layout, device: torch.device) -> tuple[Tensor, Backing]:
+def untouched(layout: TensorLayout, device: torch.device) -> tuple[Tensor, Backing]:
     backing = Backing(layout.nbytes)
     if layout.nbytes:
         backing.take_pages()
@@ -113,7 +113,7 @@ def untouched(layout: Layout, device: torch.device) -> tuple[Tensor, Backing]:
     return over(storage, device, layout.dtype, 0, layout.shape, layout.stride), backing
 
 
-def hollow(layout: Layout) -> Tensor:
+def hollow(layout: TensorLayout) -> Tensor:
     tensor, backing = untouched(layout, HOST)
     backing.is_touched = True  # NumPy can write to it unseen
     return tensor

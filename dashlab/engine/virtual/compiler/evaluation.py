@@ -12,9 +12,9 @@ from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 from torch.utils._pytree import tree_leaves, tree_map
 
-from dashlab.engine.virtual import values
 from dashlab.engine.virtual.results import for_real
-from dashlab.engine.virtual.storage import DEVICE, Layout, Values, host_alias, untouched
+from dashlab.engine.virtual.storage import DEVICE, TensorLayout, Values, host_alias, untouched
+from dashlab.engine.virtual.values import known
 
 _HANDFUL = 64
 _MOST_FLAGS = 2**16  # larger tensors of booleans or bytes are kept for the backward pass, and no program reads them
@@ -42,7 +42,7 @@ class Evaluation:
             return None
         value = self.value(node)
         with for_real():
-            worth = values.values_of(value)
+            worth = known.values_of(value)
             return None if worth is Values.ABSENT else Result(host_alias(value).clone(), worth)
 
     def value(self, wanted: Node) -> Any:
@@ -120,7 +120,7 @@ class Evaluation:
             return example
         with for_real():
             shape = [self._size(size) for size in example.shape]
-            tensor, backing = untouched(Layout.of(torch.empty(shape, dtype=example.dtype, device="meta")), DEVICE)
+            tensor, backing = untouched(TensorLayout.of(torch.empty(shape, dtype=example.dtype, device="meta")), DEVICE)
         if self._is_small(example):
             backing.values, backing.fill = Values.MADE_UP, (example.dtype, int(example.is_floating_point()))
         return tensor

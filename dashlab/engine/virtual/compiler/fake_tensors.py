@@ -14,7 +14,7 @@ from torch._subclasses import fake_impls, fake_tensor
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.fx.experimental.proxy_tensor import ProxyTorchDispatchMode
 
-from dashlab.engine.virtual.devices import CUDA, internal
+from dashlab.engine.virtual.cuda.devices import CUDA, internal
 from dashlab.engine.virtual.patches import Patches
 from dashlab.engine.virtual.results import for_real
 from dashlab.engine.virtual.storage import DEVICE

@@ -15,9 +15,9 @@ from dashlab.engine.compiling.origins import origins_of
 from dashlab.engine.recording.call_sites import ORIGINS
 from dashlab.engine.virtual import current
 from dashlab.engine.virtual.compiler.small_results import SmallResults
-from dashlab.engine.virtual.compiler.tuning import Kernel
+from dashlab.engine.virtual.compiler.tuning import IdleKernel
 from dashlab.engine.virtual.results import for_real, new_tensor
-from dashlab.engine.virtual.storage import Layout
+from dashlab.engine.virtual.storage import TensorLayout
 
 _GIVE_VALUES = "dashlab_give_values"
 _numbers = count()
@@ -31,7 +31,7 @@ def load_generated_code(graph: GraphLowering, results: SmallResults) -> ModuleTy
     linecache.cache[file] = (len(text), None, text.splitlines(keepends=True), file)
     current.gpu().patches.callback(linecache.cache.pop, file, None)
     supplied = {
-        "async_compile": SimpleNamespace(triton=Kernel, wait=lambda names: None),
+        "async_compile": SimpleNamespace(triton=IdleKernel, wait=lambda names: None),
         "empty_strided_cuda": _new_buffer,
         "empty_strided_cpu": _new_host_buffer,
         "empty_strided_cpu_pinned": _new_host_buffer,
@@ -78,7 +78,7 @@ def _is_replaced(statement: ast.stmt, supplied: dict[str, Any]) -> bool:
 def _new_buffer(shape: tuple[int, ...], stride: tuple[int, ...], dtype: torch.dtype) -> Tensor:
     span = 0 if 0 in shape else 1 + sum((size - 1) * step for size, step in zip(shape, stride, strict=True))
     with for_real(), current.gpu().journal.operator("aten::empty_strided"):
-        return new_tensor(Layout(shape, stride, dtype, span * dtype.itemsize))
+        return new_tensor(TensorLayout(shape, stride, dtype, span * dtype.itemsize))
 
 
 def _new_host_buffer(shape: tuple[int, ...], stride: tuple[int, ...], dtype: torch.dtype) -> Tensor:

@@ -13,7 +13,7 @@ from torch._inductor.runtime import hints, triton_heuristics
 
 from dashlab.engine.virtual import current
 from dashlab.engine.virtual.compiler.triton_kernels import skip_kernel
-from dashlab.engine.virtual.storage import Layout, backing_of
+from dashlab.engine.virtual.storage import TensorLayout, backing_of
 from dashlab.records.trace import Category
 
 _FIRST_RUN = (
@@ -26,7 +26,7 @@ _NOT_PADDED = (
 )
 
 
-class Kernel:
+class IdleKernel:
     """Takes the place of `async_compile.triton` in generated code."""
 
     def __init__(self, name: str, source: str, device_str: str = "cuda") -> None:
@@ -51,12 +51,12 @@ class Kernel:
     def _tune(self, arguments: dict[str, Any]) -> None:
         """Each candidate is timed on copies of what the kernel changes."""
         candidates, facts = _candidates(self._decorator)
-        tuned = current.gpu().kept.setdefault(Kernel, set())  # another graph may have had the same kernel
+        tuned = current.gpu().kept.setdefault(IdleKernel, set())  # another graph may have had the same kernel
         if candidates < 2 or self._source in tuned:
             return
         tuned.add(self._source)
         changed = [value for name, value in arguments.items() if name in facts.get("mutated_arg_names", ())]
-        sizes = [Layout.of(tensor).nbytes for tensor in changed]
+        sizes = [TensorLayout.of(tensor).nbytes for tensor in changed]
         for _ in range(candidates):
             copied = _within_peak(sizes) if facts.get("optimize_mem", True) else sizes
             _time(partial(_copy_briefly, copied))

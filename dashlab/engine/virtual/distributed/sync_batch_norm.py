@@ -7,7 +7,7 @@ from torch import Tensor
 
 from dashlab.engine.virtual.results import for_real, new_tensor
 from dashlab.engine.virtual.rules import kernel
-from dashlab.engine.virtual.storage import Layout
+from dashlab.engine.virtual.storage import TensorLayout
 
 
 @kernel("aten::batch_norm_stats", "aten::batch_norm_gather_stats", "aten::batch_norm_gather_stats_with_counts")
@@ -19,7 +19,7 @@ def statistics(results: Any, values: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
 @kernel("aten::batch_norm_elemt", "aten::batch_norm_backward_elemt")
 def normalise(results: Any, values: Tensor, *_: Any) -> Tensor:
     with for_real():
-        return new_tensor(Layout.of(torch.empty_like(values, device="meta")))
+        return new_tensor(TensorLayout.of(torch.empty_like(values, device="meta")))
 
 
 @kernel("aten::batch_norm_backward_reduce")
@@ -35,4 +35,4 @@ def sum_gradients(
 def _for_each_channel(values: Tensor, dtype: torch.dtype) -> Tensor:
     channels = values.shape[1]
     with for_real():
-        return new_tensor(Layout((channels,), (1,), dtype, channels * dtype.itemsize))
+        return new_tensor(TensorLayout((channels,), (1,), dtype, channels * dtype.itemsize))

@@ -8,12 +8,13 @@ import torch
 from torch import Tensor
 from torch._prims_common import suggest_memory_format
 
-from dashlab.engine.virtual import current, values
+from dashlab.engine.virtual import current
 from dashlab.engine.virtual.layouts import layouts_of
 from dashlab.engine.virtual.operators import operator_of, overload_named, tensors_among
 from dashlab.engine.virtual.results import for_real, new_tensor
-from dashlab.engine.virtual.storage import Layout, backing_of
-from dashlab.engine.virtual.varying_sizes import has_varying_size, varying_layouts
+from dashlab.engine.virtual.storage import TensorLayout, backing_of
+from dashlab.engine.virtual.values import known
+from dashlab.engine.virtual.values.varying_sizes import has_varying_size, varying_layouts
 from dashlab.records.cards import Card
 
 HALF = (torch.float16, torch.bfloat16)
@@ -30,7 +31,7 @@ def torch_is_at_least(minor: int) -> bool:
 
 
 def scratch(nbytes: int) -> Tensor:
-    return new_tensor(Layout((nbytes,), (1,), torch.uint8, nbytes))
+    return new_tensor(TensorLayout((nbytes,), (1,), torch.uint8, nbytes))
 
 
 def borrow(*sizes: int) -> None:
@@ -60,7 +61,7 @@ def planned(results: Any, *args: Any, **kwargs: Any) -> Any:
 def with_values(made: Any, results: Any, *args: Any, **kwargs: Any) -> Any:
     """Gives results that a rule has allocated itself the values that `results` would have given them."""
     with for_real():
-        values.follow(results.args[0], args, kwargs, tensors_among([made]), [])
+        known.follow(results.args[0], args, kwargs, tensors_among([made]), [])
     return made
 
 
@@ -114,16 +115,16 @@ def power_of_two_below(size: int) -> int:
 
 
 @lru_cache(maxsize=4096)
-def _dense_layout(shape: tuple[int, ...], dtype: torch.dtype, memory_format: torch.memory_format) -> Layout:
+def _dense_layout(shape: tuple[int, ...], dtype: torch.dtype, memory_format: torch.memory_format) -> TensorLayout:
     with for_real():
         stride = torch.empty(shape, device="meta", memory_format=memory_format).stride()
-    return Layout(shape, stride, dtype, prod(shape) * dtype.itemsize)
+    return TensorLayout(shape, stride, dtype, prod(shape) * dtype.itemsize)
 
 
 @lru_cache(maxsize=4096)
-def _layout_like(shape: tuple[int, ...], stride: tuple[int, ...], dtype: torch.dtype) -> Layout:
+def _layout_like(shape: tuple[int, ...], stride: tuple[int, ...], dtype: torch.dtype) -> TensorLayout:
     with for_real():
-        return Layout.of(torch.empty_like(torch.empty_strided(shape, stride, dtype=dtype, device="meta")))
+        return TensorLayout.of(torch.empty_like(torch.empty_strided(shape, stride, dtype=dtype, device="meta")))
 
 
 @lru_cache(maxsize=4096)

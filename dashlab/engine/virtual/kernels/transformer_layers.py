@@ -12,7 +12,7 @@ from dashlab.engine.virtual.kernels.buffers import blank, blank_like, scratch
 from dashlab.engine.virtual.results import for_real
 from dashlab.engine.virtual.rules import kernel
 from dashlab.engine.virtual.storage import Values, host_alias
-from dashlab.engine.virtual.values import values_of
+from dashlab.engine.virtual.values.known import values_of
 
 _LONGEST_FUSED_ROW = 1024
 _NO_PADDING = "A padding mask depends on values that are not computed. Every position was taken to be in use."

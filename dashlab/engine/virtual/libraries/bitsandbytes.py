@@ -12,7 +12,7 @@ from torch._C import DispatchKey, DispatchKeySet
 
 from dashlab.engine.virtual import current
 from dashlab.engine.virtual.libraries.weights import hollow_tensor
-from dashlab.engine.virtual.operators import Operator, operator_of, overload_named, tensors_among
+from dashlab.engine.virtual.operators import OperatorInfo, operator_of, overload_named, tensors_among
 from dashlab.engine.virtual.patches import Patches
 from dashlab.engine.virtual.storage import backing_of
 from dashlab.records.sizes import format_size
@@ -102,7 +102,7 @@ class _AutocastInKernels:
             self.is_on = False
 
 
-def _run_kernel(operator: Operator, autocast: _AutocastInKernels, _: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _run_kernel(operator: OperatorInfo, autocast: _AutocastInKernels, _: Any, /, *args: Any, **kwargs: Any) -> Any:
     if operator.base == "int8_mixed_scaled_mm":
         current.gpu().assume(_NO_OUTLIERS, with_line=False)
     kernel = torch.library.get_kernel(operator.overload, DispatchKey.CUDA)

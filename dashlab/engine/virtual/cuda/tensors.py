@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, UntypedStorage
 
 from dashlab.engine.virtual import current
-from dashlab.engine.virtual.devices import CUDA, internal
+from dashlab.engine.virtual.cuda.devices import CUDA, internal
 from dashlab.engine.virtual.patches import Patches
 from dashlab.engine.virtual.storage import DEVICE, HOST, Backing
 

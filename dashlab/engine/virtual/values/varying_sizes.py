@@ -10,9 +10,9 @@ from torch import Tensor
 
 from dashlab.engine.virtual import current
 from dashlab.engine.virtual.layouts import contiguous_layout
-from dashlab.engine.virtual.operators import Operator, tensors_among
-from dashlab.engine.virtual.storage import Layout, Values, host_alias
-from dashlab.engine.virtual.values import compute, inputs_of, values_of, worst_of
+from dashlab.engine.virtual.operators import OperatorInfo, tensors_among
+from dashlab.engine.virtual.storage import TensorLayout, Values, host_alias
+from dashlab.engine.virtual.values.known import compute, inputs_of, values_of, worst_of
 
 _MASKS = (torch.bool, torch.uint8)
 _AT_MOST = (
@@ -22,13 +22,13 @@ _SPREAD = "The size of a result depends on choices that are not computed, such a
 _ONE_EACH = "The size of a result depends on counts that are not computed. Each count was taken to be 1."
 
 
-def has_varying_size(operator: Operator, args: Any, kwargs: dict[str, Any]) -> bool:
+def has_varying_size(operator: OperatorInfo, args: Any, kwargs: dict[str, Any]) -> bool:
     if operator.base == "index":
         return any(index is not None and index.dtype in _MASKS for index in args[1])
     return operator.size_needs_values and operator.base in _BOUNDS and kwargs.get("output_size") is None
 
 
-def varying_layouts(operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
+def varying_layouts(operator: OperatorInfo, args: Any, kwargs: dict[str, Any]) -> Any:
     deciding = tensors_among(args[1:]) if operator.base in ("index", "masked_select") else [args[0]]
     if (worth := worst_of(deciding)) > Values.SPREAD:
         current.gpu().assume(_ONE_EACH if operator.base in ("repeat_interleave", "bincount") else _AT_MOST)
@@ -41,10 +41,10 @@ def varying_layouts(operator: Operator, args: Any, kwargs: dict[str, Any]) -> An
     if worst_of(inputs_of(operator, args, kwargs)) is Values.ABSENT:  # the weights of `bincount`
         return contiguous_layout(torch.bincount(host_alias(args[0]), None, *args[2:]).shape, torch.float64)
     computed = compute(operator, args, {name: value for name, value in kwargs.items() if name != "out"})
-    return Layout.of(computed) if isinstance(computed, Tensor) else [Layout.of(part) for part in computed]
+    return TensorLayout.of(computed) if isinstance(computed, Tensor) else [TensorLayout.of(part) for part in computed]
 
 
-def _index(source: Tensor, indices: list[Tensor | None]) -> Layout:
+def _index(source: Tensor, indices: list[Tensor | None]) -> TensorLayout:
     meta_indices: list[Tensor | None] = []
     for index in indices:
         if index is None or index.dtype not in _MASKS:
@@ -52,10 +52,10 @@ def _index(source: Tensor, indices: list[Tensor | None]) -> Layout:
         else:
             count = index.numel() if values_of(index) > Values.SPREAD else int(host_alias(index).count_nonzero())
             meta_indices += [torch.empty(count, dtype=torch.int64, device="meta")] * index.dim()
-    return Layout.of(torch.ops.aten.index(torch.empty_like(source, device="meta"), meta_indices))
+    return TensorLayout.of(torch.ops.aten.index(torch.empty_like(source, device="meta"), meta_indices))
 
 
-def _unique(source: Tensor, inverse: bool, counts: bool, dimension: int | None = None) -> list[Layout]:
+def _unique(source: Tensor, inverse: bool, counts: bool, dimension: int | None = None) -> list[TensorLayout]:
     kinds = source.numel() if dimension is None else source.shape[dimension]
     inverse_shape = source.shape if dimension is None else (kinds,)
     return [
@@ -65,7 +65,7 @@ def _unique(source: Tensor, inverse: bool, counts: bool, dimension: int | None =
     ]
 
 
-def _bincount(source: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Layout:
+def _bincount(source: Tensor, weights: Tensor | None = None, minlength: int = 0) -> TensorLayout:
     return contiguous_layout((max(1, minlength),), torch.int64 if weights is None else torch.float64)
 
 

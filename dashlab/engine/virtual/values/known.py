@@ -11,12 +11,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dashlab.engine.virtual import made_up
 from dashlab.engine.virtual.cuda.random import drawing_on_device
 from dashlab.engine.virtual.host import MOST_KEPT_FLOATS, is_building_a_module
-from dashlab.engine.virtual.indices import lookups_in
-from dashlab.engine.virtual.operators import Operator, tensors_among
+from dashlab.engine.virtual.operators import OperatorInfo, tensors_among
 from dashlab.engine.virtual.storage import HOST, Backing, Values, backing_of, covers_storage, host_alias
+from dashlab.engine.virtual.values import made_up
+from dashlab.engine.virtual.values.indices import lookups_in
 
 _HANDFUL = 64
 _MOST_BYTES = 2**22
@@ -47,7 +47,9 @@ def worst_of(tensors: list[Tensor]) -> Values:
     return worst
 
 
-def follow(operator: Operator, args: Any, kwargs: dict[str, Any], results: list[Tensor], written: list[Tensor]) -> None:
+def follow(
+    operator: OperatorInfo, args: Any, kwargs: dict[str, Any], results: list[Tensor], written: list[Tensor]
+) -> None:
     """Gives values to an operator's new `results` and to the arguments that it has `written`, or forgets them."""
     outputs = [(tensor, backing) for tensor in (*results, *written) if (backing := backing_of(tensor))]
     if operator.base in _FILLED_WITH and not isinstance(constant := _FILLED_WITH[operator.base](args), Tensor):
@@ -77,13 +79,13 @@ def follow(operator: Operator, args: Any, kwargs: dict[str, Any], results: list[
             backing.forget_values()
 
 
-def inputs_of(operator: Operator, args: Any, kwargs: dict[str, Any]) -> list[Tensor]:
+def inputs_of(operator: OperatorInfo, args: Any, kwargs: dict[str, Any]) -> list[Tensor]:
     """The arguments whose values it reads."""
     named = [value for name, value in kwargs.items() if name not in operator.written_names]
     return tensors_among([*args[operator.ignores_self :], *named])
 
 
-def compute(operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
+def compute(operator: OperatorInfo, args: Any, kwargs: dict[str, Any]) -> Any:
     """Runs the operator for real, on the host's view of its arguments."""
     generator = next((value for value in (*args, *kwargs.values()) if isinstance(value, torch._C.Generator)), None)
     if operator.takes_only_layout:
@@ -124,13 +126,13 @@ def _rate(tensor: Tensor, backing: Backing, worth: Values) -> None:
     backing.values = worth if covers_storage(tensor, backing) else max(backing.values, worth)
 
 
-def check_indices(operator: Operator, args: Any) -> None:
+def check_indices(operator: OperatorInfo, args: Any) -> None:
     for lookup in lookups_in(operator.overload.overloadpacket, args):
         if values_of(lookup.indices) is Values.TRUE:
             lookup.check(host_alias(lookup.indices))
 
 
-def _is_worth_computing(operator: Operator, outputs: list[tuple[Tensor, Backing]], worth: Values) -> bool:
+def _is_worth_computing(operator: OperatorInfo, outputs: list[tuple[Tensor, Backing]], worth: Values) -> bool:
     if operator.base in _ARITHMETIC or not operator.is_torchs_own or not outputs:
         return False
     few_floats_only = worth is not Values.TRUE or operator.is_foreach
@@ -140,7 +142,7 @@ def _is_worth_computing(operator: Operator, outputs: list[tuple[Tensor, Backing]
     return not (operator.is_random and _holds_many_floats(*outputs[0]) and is_building_a_module())
 
 
-def _is_worth_making_up(operator: Operator, tensor: Tensor, backing: Backing) -> bool:
+def _is_worth_making_up(operator: OperatorInfo, tensor: Tensor, backing: Backing) -> bool:
     if not _is_kept(tensor, backing) or _holds_many_floats(tensor, backing):
         return False
     if tensor.dtype == torch.bool:  # a mask stays absent, so that `all` and `any` can each give their usual answer

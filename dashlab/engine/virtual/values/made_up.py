@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dashlab.engine.virtual.operators import Operator
+from dashlab.engine.virtual.operators import OperatorInfo
 from dashlab.engine.virtual.storage import Values
 
 # For operators whose integers choose among the elements of their first argument: the position of the dimension in
@@ -23,17 +23,17 @@ _FIRST_CHOICE = 0.381966  # of the way through the choices: the golden section
 _COUNTS = {"sum", "count_nonzero"}  # which programs divide by
 
 
-def constant_for(operator: Operator, dtype: torch.dtype) -> Any:
+def constant_for(operator: OperatorInfo, dtype: torch.dtype) -> Any:
     if dtype == torch.bool:
         return operator.base in _USUALLY_TRUE
     return 1.0 if dtype.is_floating_point or dtype.is_complex else int(operator.base in _COUNTS)
 
 
-def is_choice(operator: Operator, dtype: torch.dtype) -> bool:
+def is_choice(operator: OperatorInfo, dtype: torch.dtype) -> bool:
     return dtype == torch.int64 and operator.base in _CHOOSERS
 
 
-def make_up(operator: Operator, args: Any, kwargs: dict[str, Any], result: Tensor) -> Values:
+def make_up(operator: OperatorInfo, args: Any, kwargs: dict[str, Any], result: Tensor) -> Values:
     """Fills a result, which is given as a host tensor."""
     if not is_choice(operator, result.dtype):
         result.fill_(constant_for(operator, result.dtype))

@@ -5,15 +5,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dashlab.engine.virtual import current, made_up
+from dashlab.engine.virtual import current
 from dashlab.engine.virtual.host import is_large, leave_unwritten
 from dashlab.engine.virtual.layouts import layouts_of
-from dashlab.engine.virtual.operators import Operator
+from dashlab.engine.virtual.operators import OperatorInfo
 from dashlab.engine.virtual.storage import Values, hollow, host_alias
-from dashlab.engine.virtual.values import compute, inputs_of, values_of, worst_of
+from dashlab.engine.virtual.values import made_up
+from dashlab.engine.virtual.values.known import compute, inputs_of, values_of, worst_of
 
 
-def read_value(operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
+def read_value(operator: OperatorInfo, args: Any, kwargs: dict[str, Any]) -> Any:
     """For `item`, `equal` and their like."""
     worth = worst_of(inputs_of(operator, args, kwargs))
     if worth is Values.ABSENT:
@@ -25,7 +26,7 @@ def read_value(operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
     return value
 
 
-def copy_to_host(operator: Operator, args: Any, kwargs: dict[str, Any]) -> Tensor:
+def copy_to_host(operator: OperatorInfo, args: Any, kwargs: dict[str, Any]) -> Tensor:
     """For `copy_` into a host tensor, and for operators that are given the host or `meta` as their device."""
     if operator.base == "copy_":
         target, source = args[:2]
