@@ -42,7 +42,7 @@ class Exported(nn.Module):
                 )
             if isinstance(generated := getattr(layer, "graph_module", None), torch.fx.GraphModule):
                 generated.recompile()
-        return super()._apply(fn, recurse)  # type: ignore[no-any-return]
+        return super()._apply(fn, recurse)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         return self.graph(*args, **kwargs)

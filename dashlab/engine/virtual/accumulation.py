@@ -20,7 +20,7 @@ def add(results: Callable[..., Tensor], first: Any, second: Any, **kwargs: Any) 
     """Autograd sums two gradients in place if nothing else holds the first. Here, something always seems to."""
     node = torch._C._current_autograd_node()
     if node is not None and not kwargs and _is_summed_in_place(first, second, node):
-        return first.add_(second)  # type: ignore[no-any-return]
+        return first.add_(second)
     return results(first, second, **kwargs)
 
 
@@ -33,7 +33,7 @@ def _is_summed_in_place(first: Any, second: Any, node: Any) -> bool:
     if backing.maker == node._sequence_nr() and node.name() != "MulBackward0":
         return False
     return (
-        first._use_count() == _SOLE_OWNER_COUNT
+        first._use_count() == _SOLE_OWNER_COUNT  # type: ignore[attr-defined]
         and torch._C._storage_Use_Count(first.untyped_storage()._cdata) == _SOLE_TENSOR_COUNT
         and torch._prims_common.is_non_overlapping_and_dense_or_false(first)
         and _is_called_by_autograd()

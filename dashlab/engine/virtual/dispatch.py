@@ -23,9 +23,13 @@ from dashlab.engine.virtual.rules import COMPOSITES, KERNELS, Rule
 from dashlab.engine.virtual.storage import DEVICE, hollow, is_on_device
 from dashlab.engine.virtual.values.known import check_indices
 
-_ABOVE = DispatchKeySet(DispatchKey.AutogradFunctionality)
-for _key in ("AutogradOther", "AutogradNestedTensor", "ADInplaceOrView", "AutocastCPU"):
-    _ABOVE = _ABOVE | DispatchKeySet(torch._C._parse_dispatch_key(_key))
+_ABOVE = (
+    DispatchKeySet(DispatchKey.AutogradFunctionality)
+    | DispatchKeySet(DispatchKey.AutogradOther)
+    | DispatchKeySet(DispatchKey.AutogradNestedTensor)
+    | DispatchKeySet(DispatchKey.ADInplaceOrView)
+    | DispatchKeySet(DispatchKey.AutocastCPU)
+)
 _CUSTOM = "{} is a custom kernel, which is not covered. Its results are counted, but not what it allocates inside."
 # Lets through the operators of threads that outlive a virtual GPU, as their key cannot be switched off from outside.
 _for_leftover_threads: list[Library] = []

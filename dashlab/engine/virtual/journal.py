@@ -172,7 +172,7 @@ class Journal:
     def requests(self, start: int) -> list[list[int]]:
         """From that one on: each one's number, size and stream. A free has a negative size, and `empty_cache` none."""
         self._read_events()
-        return np.array(self._requests[3 * start :]).reshape(-1, 3).tolist()  # type: ignore[no-any-return]
+        return np.array(self._requests[3 * start :]).reshape(-1, 3).tolist()
 
     def trace(self, step_of_chunk: Ints, shapes: list[Shape]) -> Trace:
         self._read_events(check_limit=False)

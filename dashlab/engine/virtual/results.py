@@ -17,7 +17,7 @@ from dashlab.records.errors import InputError
 # A back end's key that torch leaves unused. It lies below autograd and `__torch_dispatch__`, and above the CPU's
 # kernels. A dispatch mode would not do, since autograd and many composite operators allocate differently under one.
 KEY_NAME = "CustomRNGKeyId"
-KEY = torch._C._parse_dispatch_key(KEY_NAME)
+KEY: Any = torch._C._parse_dispatch_key(KEY_NAME)
 KEYS = torch._C.DispatchKeySet(KEY)
 
 

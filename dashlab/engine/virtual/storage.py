@@ -15,7 +15,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, UntypedStorage
+from torch import Tensor
 
 DEVICE, HOST = torch.device("cpu", 0), torch.device("cpu")
 _NO_RESERVE = 0x4000 if sys.platform == "linux" else 0  # or the kernel would refuse to map more than it has
@@ -141,15 +141,13 @@ def host_alias(tensor: Tensor) -> Tensor:
     return alias
 
 
-def over(
-    storage: UntypedStorage, device: torch.device, dtype: torch.dtype, offset: Any, shape: Any, stride: Any
-) -> Tensor:
+def over(storage: Any, device: torch.device, dtype: torch.dtype, offset: Any, shape: Any, stride: Any) -> Tensor:
     return _seed(device, dtype).data.set_(storage, offset, shape, stride)
 
 
 class _Wrapper(Tensor):
     @classmethod
-    def __torch_dispatch__(cls, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+    def __torch_dispatch__(cls, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError
 
 

@@ -49,6 +49,7 @@ class DeviceMemory:
         self._journal, self._card = journal, card
         self.choice = AllocatorChoice(capacity_bytes=card.capacity_bytes, torch_version=torch_version)
         self._reads_environment = reads_environment
+        self._fraction_of_total = 1.0
         self._allocator: CachingAllocator | None = None
         self._blocks: dict[int, Block] = {}
         self._statistics: defaultdict[tuple[str, str], _Statistic] = defaultdict(_Statistic)
@@ -75,7 +76,6 @@ class DeviceMemory:
             "_cuda_hostMemoryStats": dict,
             "_cuda_memorySnapshot": _empty_snapshot,
         }
-        self._fraction_of_total = 1.0
         for name, function in functions.items():
             patches.set(torch._C, name, function)
         runtime = SimpleNamespace(

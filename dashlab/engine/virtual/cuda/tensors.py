@@ -42,8 +42,9 @@ def behave_as_cuda(patches: Patches) -> None:
     storage_device = torch._C.StorageBase.device  # type: ignore[attr-defined]
     patches.set(UntypedStorage, "device", property(lambda storage: _shown(storage_device.__get__(storage))))
     patches.set(UntypedStorage, "cuda", lambda storage, *_, **__: _storage_to(UntypedStorage.to, storage, device=CUDA))
-    for name, around in {"to": _storage_to, "clone": _clone_storage, "resize_": _resize_storage}.items():
-        patches.wrap(UntypedStorage, name, around)
+    patches.wrap(UntypedStorage, "to", _storage_to)
+    patches.wrap(UntypedStorage, "clone", _clone_storage)
+    patches.wrap(UntypedStorage, "resize_", _resize_storage)
     for name in ("size", "nbytes"):
         patches.wrap(UntypedStorage, name, _storage_bytes)
 
@@ -107,10 +108,10 @@ class _LegacyType(type):
 
     @property
     def dtype(cls) -> torch.dtype:
-        return cls.on_host.dtype  # type: ignore[no-any-return]
+        return cls.on_host.dtype
 
     def __call__(cls, *args: Any, device: Any = None) -> Tensor:
-        return cls.on_host(*args).cuda()  # type: ignore[no-any-return]
+        return cls.on_host(*args).cuda()
 
     def __instancecheck__(cls, value: object) -> bool:
         return isinstance(value, Tensor) and value.is_cuda and value.dtype == cls.dtype
