@@ -159,3 +159,18 @@ def test_indices_of_a_triangle_are_made_on_the_device():
     with VirtualGpu("a100-80gb"):
         indices = torch.tril_indices(4, 4, -1, device="cuda")
         assert (indices.is_cuda, indices.tolist()) == (True, expected)
+
+
+def test_cudnns_benchmark_empties_the_cache_for_each_new_shape():
+    reserved = []
+    with VirtualGpu("a100-80gb") as gpu, torch.backends.cudnn.flags(enabled=True, benchmark=True):
+        weight = on_card(8, 8, 3, 3)
+        for side in (16, 16, 24):
+            torch.empty(64 * MIB, dtype=torch.uint8, device="cuda")
+            result = F.conv2d(torch.randn(2, 8, side, side, device="cuda"), weight)
+            reserved.append(torch.cuda.memory_reserved() // MIB)
+            torch.empty(64 * MIB, dtype=torch.uint8, device="cuda")
+            result.sum().backward()
+            reserved.append(torch.cuda.memory_reserved() // MIB)
+    assert reserved == [2, 2, 66, 66, 2, 2]  # as in torch's CUDA build, on a stand-in driver
+    assert any("cudnn.benchmark" in sentence for sentence in gpu.assumptions)

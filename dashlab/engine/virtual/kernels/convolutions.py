@@ -17,6 +17,10 @@ _PATCHES = (
     "cuDNN's workspaces cannot be known without a GPU. For bfloat16 convolutions that are not channels-last, the "
     "buffer of torch's own kernel is counted in their place."
 )
+_SEARCH = (
+    "cudnn.benchmark tries several algorithms for each new shape. Their workspaces are left out, and can briefly fill "
+    "much of the card."
+)
 
 
 class _Settings(NamedTuple):
@@ -44,9 +48,18 @@ def convolution(results: Any, tensor: Tensor, weight: Tensor, bias: Tensor | Non
     if is_by_cudnn:
         assume_no_cudnn_workspace()
         result = blank(shape, tensor.dtype, layout)
-        weight.contiguous(memory_format=layout)
+        weight = weight.contiguous(memory_format=layout)
+        _choose_algorithm(*(("input", result) if settings.is_transposed else ("result", tensor)), weight, settings)
         return result
     weight = weight.contiguous()
+    if settings.groups == 1 or _is_depthwise(tensor, settings):
+        return _forward_without_cudnn(tensor, weight, bias, shape, settings)
+    shape, one = (shape[0], shape[1] // settings.groups, *shape[2:]), settings._replace(groups=1)
+    groups = zip(tensor.chunk(settings.groups, 1), weight.chunk(settings.groups), strict=True)
+    return torch.cat([_forward_without_cudnn(part.contiguous(), own, bias, shape, one) for part, own in groups], 1)
+
+
+def _forward_without_cudnn(tensor: Tensor, weight: Tensor, bias: Any, shape: Any, settings: _Settings) -> Tensor:
     result = blank(shape, tensor.dtype)
     if not _is_depthwise(tensor, settings):
         is_pointwise = prod(weight.shape[2:]) == max(settings.stride) == 1 and not any(settings.padding)
@@ -70,7 +83,8 @@ def convolution_backward(results: Any, grad: Tensor, tensor: Tensor, weight: Ten
     elif _is_depthwise(tensor, settings):
         of_input, of_weight = _depthwise_backward(grad, tensor.contiguous(), weight, wanted)
     else:
-        return _backward_by_products(grad, tensor.contiguous(), weight.contiguous(), settings, wanted)
+        backward = _backward_by_products if settings.groups == 1 else _backward_by_groups
+        return backward(grad, tensor.contiguous(), weight.contiguous(), settings, wanted)
     return of_input, of_weight, _of_bias(grad) if wanted[2] else None
 
 
@@ -87,11 +101,37 @@ def _cudnn_backward(
     if wanted[0]:
         of_input = blank(tensor.shape, tensor.dtype, layout)
         _copies = weight.contiguous(memory_format=layout), grad.contiguous(memory_format=layout)
+        _choose_algorithm(*(("result", grad) if settings.is_transposed else ("input", tensor)), weight, settings)
         del _copies
     if wanted[1]:
         grad = grad.contiguous(memory_format=layout)
         of_weight = blank(weight.shape, weight.dtype, layout)
+        _choose_algorithm("weight", grad if settings.is_transposed else tensor, weight, settings)
     return of_input, of_weight
+
+
+def _choose_algorithm(computed: str, tensor: Tensor, weight: Tensor, settings: _Settings) -> None:
+    """With `cudnn.benchmark`, torch times the algorithms for each new case, and then empties the allocator's cache.
+
+    To cuDNN, a transposed convolution is an ordinary one's backward pass, so `tensor` is then its result.
+    """
+    gpu = current.gpu()
+    case = computed, tensor.shape, weight.shape, tensor.dtype, _cudnn_format(tensor, weight), *map(tuple, settings[:3])
+    chosen = gpu.kept.setdefault("cuDNN's algorithms", set())
+    if case not in chosen and torch.backends.cudnn.benchmark:
+        gpu.assume(_SEARCH, with_line=False)
+        gpu.journal.empty_cache()
+    chosen.add(case)
+
+
+def _backward_by_groups(grad: Tensor, tensor: Tensor, weight: Tensor, settings: _Settings, wanted: list[bool]) -> Any:
+    count, one = settings.groups, settings._replace(groups=1)
+    parts = [
+        _backward_by_products(own_grad.contiguous(), part.contiguous(), own, one, wanted)
+        for own_grad, part, own in zip(grad.chunk(count, 1), tensor.chunk(count, 1), weight.chunk(count), strict=True)
+    ]
+    kinds = zip(zip(*parts, strict=True), (1, 0, 0), wanted, strict=True)
+    return tuple(torch.cat(pieces, dimension) if is_wanted else None for pieces, dimension, is_wanted in kinds)
 
 
 def _depthwise_backward(grad: Tensor, tensor: Tensor, weight: Tensor, wanted: list[bool]) -> Any:
