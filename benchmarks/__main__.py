@@ -1,7 +1,18 @@
 import importlib
 import sys
 
-SUITES = ("recording", "scaling", "repaint", "snapshot", "prediction", "strides", "fusion", "padding", "room")
+SUITES = (
+    "recording",
+    "scaling",
+    "repaint",
+    "snapshot",
+    "prediction",
+    "virtual_gpu",
+    "strides",
+    "fusion",
+    "padding",
+    "room",
+)
 
 missed = 0
 for name in sys.argv[1:] or SUITES:
