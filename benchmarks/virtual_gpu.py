@@ -35,7 +35,8 @@ class Usage(NamedTuple):
 
 def usage_of(command: list[str], source: Path) -> Usage:
     """Runs the dashlab in `source`. Its workers count too, and are sampled since not all are waited for."""
-    seconds, resident = {}, 0
+    seconds: dict[int, float] = {}  # by process
+    resident = 0
     with tempfile.TemporaryDirectory() as cache, tempfile.TemporaryFile() as output:
         environment = os.environ | NO_TIME_LIMIT | {"PYTHONPATH": str(source), "DASHLAB_CACHE_DIR": cache}
         with psutil.Popen(command, cwd=source, env=environment, stdout=output, stderr=subprocess.DEVNULL) as process:
