@@ -90,7 +90,7 @@ def fit_sentence(analysed: AnalysedRun) -> str:
         return ""
     need, limit = size(floor_bytes(analysed.trace)), _limit_clause(analysed)
     if not len(analysed.trace):
-        return "Cannot tell whether it fits: nothing was put on the GPU."
+        return "Cannot tell whether it fits: nothing was put on the GPU. 'dashlab record' measures a script on the CPU."
     if source.error:
         return f"Cannot tell whether it fits: it failed after needing {need}, and {limit}."
     if NO_TRAINING_SEEN in source.traits:

@@ -11,7 +11,7 @@ from dashlab.analysis.caveats.assumptions import decisive_assumption
 from dashlab.analysis.caveats.caught_failures import caught_sentence, lost_work_sentence
 from dashlab.analysis.caveats.setup_peak import first_work, setup_place
 from dashlab.analysis.failure import fit_sentence, need_sentence, spare_room
-from dashlab.analysis.growth import pile_clause
+from dashlab.analysis.growth import filling_sentence, pile_clause
 from dashlab.analysis.holders import holders_at, largest_line_sentence, library_line_sentence, short_name
 from dashlab.analysis.misses import Miss, Reason
 from dashlab.analysis.owners import find_pins, source_line
@@ -80,6 +80,7 @@ def headline(analysed: AnalysedRun) -> str:
             decision,
             _reserve(analysed) if decision else _need_and_reserve(analysed),
             pile_sentence(analysed) if analysed.run.was_cut_short else "",
+            filling_sentence(analysed),
             _setup_peak(analysed),
             caught_sentence(analysed.run) or retries_sentence(analysed),
         ]
@@ -148,7 +149,7 @@ def _reserve(analysed: AnalysedRun) -> str:
     reserved = f"The allocator reserves {size(summary.peak_reserved_bytes)}"
     if piling := pile_clause(analysed):
         return f"{reserved}, but {piling}."
-    return f"{reserved}: {'little is wasted' if summary.overhead < LITTLE_OVERHEAD else _cause(analysed)}."
+    return f"{reserved}: {'little is wasted' if summary.overhead < LITTLE_OVERHEAD else _cause(analysed, 'it')}."
 
 
 def _setup_peak(analysed: AnalysedRun) -> str:
@@ -171,7 +172,7 @@ def _bytes_by_reason(misses: list[Miss]) -> Counter[Reason]:
     return taken
 
 
-def _cause(analysed: AnalysedRun) -> str:
+def _cause(analysed: AnalysedRun, allocator: str = "the allocator") -> str:
     """The driver calls made while enough was free, if they explain the gap; else what the gap consists of."""
     summary, usage, avoidable = analysed.summary, analysed.usage, _avoidable(analysed)
     taken = _bytes_by_reason(avoidable)
@@ -180,7 +181,7 @@ def _cause(analysed: AnalysedRun) -> str:
         outgrown = sum(miss.taken_bytes for miss in avoidable if _is_largest_shape_so_far(analysed.trace, miss.moment))
         if reason == Reason.PIECES_TOO_SMALL and 2 * outgrown > taken.total():
             return "each larger input outgrew every cached block"
-        return f"the allocator took more because {reason.value}"
+        return f"{allocator} took more because {reason.value}"
     peak = analysed.peak_moment
     idle = usage.releasable[peak] + summary.peak_reserved_bytes - usage.reserved[peak]
     causes = {

@@ -3,6 +3,7 @@
 import numpy as np
 
 from dashlab.analysis.analysed_run import AnalysedRun
+from dashlab.analysis.failure import headroom_bytes
 from dashlab.analysis.piles.lines import Cause, Pile, find_piles
 from dashlab.records.growth import HOST_ONLY, GrowingLine, Growth, PileKind
 from dashlab.records.sizes import MIB
@@ -13,6 +14,7 @@ _MOST_LINES = 10
 _NOTABLE_CACHE_GROWTH = 1.1
 _NOTABLE_GROWTH_OUTSIDE_TENSORS = 32 * MIB
 _MINOR_SHARE = 0.01
+_STEPS_OF_A_LONG_JOB = 1_000_000
 
 _DOUBTS = {
     Cause.NO_CLEAR_TREND: "These steps do not show whether that goes on. Record more of them.",
@@ -66,6 +68,22 @@ def pile_clause(analysed: AnalysedRun) -> str:
                 "unknown": f"live tensors pile up {pace}, which may or may not be a leak",
             }[kind]
     return ""
+
+
+def filling_sentence(analysed: AnalysedRun) -> str:
+    """For a script that was stopped. A pile that is small so far, such as a replay buffer, may still fill the card."""
+    steps = len(analysed.trace.shapes)
+    if not analysed.run.source.stopped or steps < _FEWEST_STEPS or (room := headroom_bytes(analysed)) is None:
+        return ""
+    piles = _by_kind(find_piles(analysed.trace)).get("leak", [])
+    pace = sum(pile.bytes_per_step for pile in piles)
+    if pace <= 0 or (last_step := steps + room // pace) > _STEPS_OF_A_LONG_JOB:
+        return ""
+    origin = _place(max(piles, key=lambda pile: pile.bytes_per_step))
+    return (
+        f"If it goes on keeping {size(pace)} a step, as at {origin}, the card is full by about step "
+        f"{float(f'{last_step:.2g}'):,.0f}."
+    )
 
 
 def _too_few_steps(analysed: AnalysedRun) -> str:

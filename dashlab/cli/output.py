@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
+from itertools import groupby
 from typing import Any
 
 from tabulate import tabulate
@@ -68,19 +69,23 @@ def _listed(holders: list[Holder]) -> list[str]:
 
 
 def _step_lines(peaks: list[StepPeak]) -> list[str]:
-    """Of many steps, the first, the last and the largest."""
-    if len(peaks) < 2:
+    """Steps in a row that read the same share a line. Of many lines, the first, the last and the largest."""
+    if len(peaks) < 2 or not any(peak.needs_bytes for peak in peaks):
         return []
-    by_size = sorted(range(1, len(peaks) - 1), key=lambda step: -peaks[step].needs_bytes)
-    shown = sorted({0, len(peaks) - 1, *by_size[: _STEPS_LISTED - 2]})
-    rows = []
-    for step in shown:
-        peak = peaks[step]
-        sizes = map(format_size, (peak.needs_bytes, peak.reserved_bytes))
-        rows.append([str(step + 1), *sizes, peak.phase, format_shape(peak.shape)])
-    title = "Steps:" if len(shown) == len(peaks) else f"Of {len(peaks):,} steps, the first, the last and the largest:"
-    table = table_lines(["Step", "Tensors need", "Reserved", "Peak in", "Input"], rows)
+    rows, needs = [], []
+    for cells, group in groupby(range(len(peaks)), key=lambda step: _step_cells(peaks[step])):
+        first, *rest = group
+        rows.append([f"{first + 1}-{rest[-1] + 1}" if rest else str(first + 1), *cells])
+        needs.append(peaks[first].needs_bytes)
+    by_size = sorted(range(1, len(rows) - 1), key=lambda row: -needs[row])
+    shown = [rows[row] for row in sorted({0, len(rows) - 1, *by_size[: _STEPS_LISTED - 2]})]
+    title = "Steps:" if len(shown) == len(rows) else f"Of {len(peaks):,} steps, the first, the last and the largest:"
+    table = table_lines(["Step", "Tensors need", "Reserved", "Peak in", "Input"], shown)
     return ["", title, *(f"  {line}" for line in table)]
+
+
+def _step_cells(peak: StepPeak) -> list[str]:
+    return [format_size(peak.needs_bytes), format_size(peak.reserved_bytes), peak.phase, format_shape(peak.shape)]
 
 
 def _assumption_lines(assumptions: list[str]) -> list[str]:
@@ -123,7 +128,9 @@ def print_summary(run: Run, as_json: bool, query: str | None = None) -> None:
     lines += _step_lines(analysed.summary.step_peaks) + _assumption_lines(run.assumptions)
     if failure:
         hint = "For what to change, run 'dashlab advise' on the recording"
-        if run.placement.origin == "replayed":
+        if run.source.is_script:
+            hint += ", which -o FILE saves"
+        elif run.placement.origin == "replayed":
             hint += ", with the same replay flags"
         lines += ["", f"{hint}."]
     print_result(result, [*lines, "", provenance_line(run)], as_json=False)

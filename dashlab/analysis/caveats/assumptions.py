@@ -6,6 +6,10 @@ _PLACE = re.compile(r"(\S+:\d+(?:, in \S+:\d+)?): ")
 # The words by which the virtual GPU's assumptions say what kind they are.
 _NOT_COVERED, _AT_ITS_BOUND = "not covered", "the largest size that it can have"
 _OFFLOADED = "off the GPU"
+WOULD_CATCH = (
+    "The script would catch an out-of-memory error here. The virtual GPU raises none, so what the script would do "
+    "next, such as trying a smaller batch, was not seen."
+)
 
 
 def grouped_assumptions(assumptions: list[str]) -> list[str]:
@@ -16,6 +20,8 @@ def grouped_assumptions(assumptions: list[str]) -> list[str]:
 def decisive_assumption(assumptions: list[str], fails: bool) -> str:
     """A sentence for the headline, or nothing. A size at its bound matters only if the run then does not fit."""
     places = _places(assumptions)
+    if fails and WOULD_CATCH in places:
+        return "On a GPU the script would catch that error, and may go on with less. That was not followed."
     if left_out := [text for text in places if _NOT_COVERED in text]:
         first = left_out[0]
         what = first[: first.index(_NOT_COVERED) + len(_NOT_COVERED)]

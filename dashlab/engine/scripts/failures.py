@@ -3,13 +3,12 @@
 import sys
 import traceback
 from pathlib import Path
-from types import TracebackType
 
 from dashlab.analysis.owners import is_library_file
 from dashlab.records.errors import DashlabError
 from dashlab.records.specs import RunScript
 
-_ENGINE = str(Path(__file__).parents[1])
+_GUARD = f"{Path(__file__).parent}/guard/"
 _DASHLAB = f"{Path(__file__).parents[2]}/"
 _NO_CUDA = ("not compiled with CUDA", "no NVIDIA driver", "No CUDA GPUs are available")
 
@@ -19,10 +18,19 @@ def print_as_python_would(error: BaseException) -> None:
         if not isinstance(error.code, int):
             print(error.code, file=sys.stderr)
         return
-    entry: TracebackType | None = error.__traceback__
-    while entry and entry.tb_frame.f_code.co_filename.startswith(_ENGINE):
-        entry = entry.tb_next
-    traceback.print_exception(type(error), error, entry)
+    report = traceback.TracebackException.from_exception(error)
+    _drop_own_frames(report)
+    report.print()
+
+
+def _drop_own_frames(report: traceback.TracebackException) -> None:
+    """The innermost stays if it is the virtual GPU's, since the fault may lie there."""
+    kept = [frame for frame in report.stack if not frame.filename.startswith(_DASHLAB)]
+    if kept and (last := report.stack[-1]) is not kept[-1] and not last.filename.startswith(_GUARD):
+        kept.append(last)
+    report.stack[:] = kept
+    for earlier in filter(None, (report.__cause__, report.__context__)):
+        _drop_own_frames(earlier)
 
 
 def failure_sentence(error: BaseException, spec: RunScript) -> str:

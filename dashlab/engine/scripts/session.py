@@ -103,7 +103,7 @@ class ScriptSession:
         log, traits = self.watcher.log, []
         if arguments := " ".join(self._spec.arguments):
             traits.append(arguments if len(arguments) <= 120 else f"{arguments[:119]}…")
-        if log.steps:
+        if log.steps and (log.trained or not self._missed_training):
             traits.append("training" if log.training.rounds or log.trained else "inference")
         steps = count_of(len(layout.shapes), "step")
         traits.append(f"stopped after {steps}" if self._why_stopped else steps)
@@ -117,7 +117,10 @@ class ScriptSession:
                 "or a longer batch, was not seen."
             )
         if self._missed_training:
-            found.append("The script has an optimizer or code for training, and had not begun to train.")
+            found.append(
+                "The script has an optimizer or code for training, and had not begun to train. Until it does, each "
+                "call of the model is a step, so a larger --steps lets it go further."
+            )
         elif not log.training.rounds and log.steps > self._spec.steps:
             found.append(f"The script seemed about to train, so it ran on past {count_of(self._spec.steps, 'step')}.")
         if not log.steps:

@@ -8,7 +8,7 @@ import time
 import traceback
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any, NoReturn, Protocol
 from unittest.mock import patch
 
@@ -17,16 +17,18 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
+from dashlab.engine.patching import UndoablePatches
 from dashlab.engine.recording.by_identity import ByIdentity
 from dashlab.engine.recording.storages import outermost_models, tensors_in
 from dashlab.engine.scripts import calls
+from dashlab.engine.scripts.beams import Beams, without_copies
 from dashlab.engine.scripts.calls import Standing
 from dashlab.engine.scripts.keys import Keys
 from dashlab.engine.scripts.lookahead import training_lies_ahead
-from dashlab.engine.scripts.steps import StepLog
+from dashlab.engine.scripts.steps import StepLog, WatchedCall
 from dashlab.records.plurals import count_of
 from dashlab.records.tasks import ReportProgress
-from dashlab.records.trace import Category
+from dashlab.records.trace import Category, Shape
 
 MOST_CALLS_WITHOUT_UPDATE = 1000
 _MOST_SEARCHES = 8  # for models among Python's objects, each of which takes a tenth of a second
@@ -61,13 +63,15 @@ class StepWatcher:
         self._process = os.getpid()
         self._optimizers: weakref.WeakSet[Optimizer] = weakref.WeakSet()
         self._owners: ByIdentity[nn.Module, weakref.ref[nn.Module]] = ByIdentity()
-        self._key_of = Keys()
+        self._key_of, self._beams = Keys(), Beams()
+        self._refused: WatchedCall | None = None
         self._searches = self._reported_step = 0
 
     @contextmanager
     def watching(self) -> Iterator[None]:
         """Calls of modules are not hooked here, since a hook changes the path that they take. See `on_model_call`."""
-        with ExitStack() as hooks:
+        with UndoablePatches() as hooks:
+            self._beams.follow(hooks)
             hooks.enter_context(register_optimizer_step_post_hook(torch.compiler.disable(self._after_step)))
             for owner, name, around in (
                 (Optimizer, "add_param_group", self._add_param_group),
@@ -85,13 +89,17 @@ class StepWatcher:
         """The tape calls this for each outermost module."""
         if self._is_elsewhere() or _in_backward() or not calls.is_model(module):
             return
-        standing = calls.standing_of_the_call()
+        standing, copies = calls.standing_of_the_call(), self._beams.take_copies()
         if standing in (Standing.ALONE, Standing.FIRST_PART):
             if module not in self._owners and self._searches < _MOST_SEARCHES:
                 self._note_models()
             owner = self._owners[module]() if standing is Standing.FIRST_PART and module in self._owners else None
-            self._begin_call(module if owner is None else owner, arguments)
+            self._begin_call(module if owner is None else owner, arguments, copies)
         self._tape.label(calls.cached_tensors(module, arguments), Category.KV_CACHE)
+
+    def note_caught_failure(self) -> None:
+        """The running call does not fit, and the script is waiting for an error that will not come."""
+        self._refused = self.log.inference.rounds[-1][-1] if self.log.inference.rounds else None
 
     def finish(self) -> None:
         self._note_models()
@@ -99,11 +107,13 @@ class StepWatcher:
             self._tape.label(tensors_in(vars(optimizer).get("state")), Category.OPTIMIZER_STATE)
         self.is_watching = False
 
-    def _begin_call(self, model: nn.Module, arguments: calls.Arguments) -> None:
+    def _begin_call(self, model: nn.Module, arguments: calls.Arguments, copies: int) -> None:
         key, with_grad = self._key_of(model), torch.is_grad_enabled()
+        shape = without_copies(calls.input_shape(arguments), copies)
         self._stop_if_enough(key, with_grad)
+        self._stop_if_doubling(key, shape)
         self._tape.end_chunk()
-        self.log.add_call(key, calls.input_shape(arguments), with_grad, model.training)
+        self.log.add_call(key, shape, with_grad, model.training)
         if 1 in (len(self.log.inference.rounds[-1]), len(self.log.since_update)):  # not another model's output
             self._tape.label(calls.fresh_inputs(arguments), Category.INPUTS)
         self._report()
@@ -177,6 +187,12 @@ class StepWatcher:
             self._stop(f"after {waiting:,} calls of the model with no step of an optimizer")
         if log.steps and time.monotonic() > self._deadline:
             self._stop(f"after {count_of(log.steps, 'step')}, to stay within DASHLAB_MAX_JOB_SECONDS")
+
+    def _stop_if_doubling(self, key: Hashable, shape: Shape) -> None:
+        """A search that doubles its batch until it gets that error would never end."""
+        refused = self._refused
+        if refused and refused.key == key and math.prod(shape.values()) >= 2 * math.prod(refused.shape.values()):
+            self._stop("when it doubled an input that did not fit")
 
     def _has_trained_enough(self) -> bool:
         """The last step is whole once every optimizer has had its turn, or as many as in the step before."""

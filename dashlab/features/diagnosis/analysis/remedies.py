@@ -53,7 +53,25 @@ def remedies(analysed: AnalysedRun, failure: FailureFigures, holders: Holders) -
             remedy = _remedy(analysed, categories[holder.name], holders)
             title = holder.name[0].upper() + holder.name[1:]
             found.append(f"{title}: {size(holder.bytes)}, {share:.0%} of tensors. {remedy}")
+    if analysed.run.source.is_script:
+        found += filter(None, [_batch_to_try(analysed, failure, holders)])
+        found.append("To test a change, make it in the script or its arguments, and run 'dashlab predict' on that.")
     return found
+
+
+def _batch_to_try(analysed: AnalysedRun, failure: FailureFigures, holders: Holders) -> str:
+    """Empty unless the whole need is known, and the inputs are what makes it too large."""
+    fixed, capacity = fixed_bytes(holders), allowed_bytes(analysed.placement.choice)
+    if not (failure.need_is_whole and failure.lacks_bytes) or fixed >= capacity:
+        return ""
+    if pile_clause(analysed) or setup_place(analysed.trace, holders.event):
+        return ""
+    if not (percent := 100 * (capacity - fixed) // (failure.needs_bytes - fixed)):
+        return ""
+    return (
+        f"If all but the weights, gradients and optimizer state shrinks with the batch, at most {percent}% of this "
+        "batch fits. Leave some room for fragmentation."
+    )
 
 
 def is_capped(analysed: AnalysedRun, failure: FailureFigures) -> bool:
@@ -67,7 +85,9 @@ def fixed_bytes(holders: Holders) -> int:
 
 
 def fit_command(analysed: AnalysedRun, holders: Holders) -> str:
-    """Empty where no size of input can fit."""
+    """Empty for a script, which `fit` does not take, and where no size of input can fit."""
+    if analysed.run.source.is_script:
+        return ""
     capacity = allowed_bytes(analysed.placement.choice)
     if capacity < max(MIB, fixed_bytes(holders)) or setup_place(analysed.trace, holders.event):
         return ""

@@ -1,0 +1,87 @@
+"""What a user reads about scripts that search for a batch, fill the card slowly, fail, or use beams."""
+
+import re
+
+import pytest
+
+from dashlab.analysis.analysed_run import AnalysedRun
+from dashlab.analysis.failure import failure_figures, unmet_need
+from dashlab.analysis.findings import headline
+from dashlab.cli.output import print_summary
+from dashlab.engine.scripts.failures import print_as_python_would
+from dashlab.engine.scripts.guard import guarded
+from dashlab.features.diagnosis.analysis.remedies import fit_command, remedies
+from dashlab.records.cards import CARDS
+from tests.support.scripts import OPENING, WITH_OPTIMIZER, rows_of, run_script, write_script
+
+DOUBLING = """
+rows = 2**22
+while True:
+    try:
+        model(torch.empty(rows, 8, device=device)).sum().backward()
+        rows *= 2
+    except RuntimeError as error:
+        if "out of memory" in str(error):
+            {}
+        raise
+"""
+
+
+def predict(runner, folder, *parts, **options):
+    return AnalysedRun(run_script(runner, write_script(folder, OPENING, *parts), predict=True, target="t4", **options))
+
+
+@pytest.mark.parametrize(("handling", "is_caught"), [("break", True), ("print('Use a smaller batch')", False)])
+def test_a_search_for_the_batch_ends_at_the_first_that_does_not_fit(runner, tmp_path, handling, is_caught):
+    analysed = predict(runner, tmp_path, DOUBLING.format(handling), steps=6)
+    needs = [peak.needs_bytes for peak in analysed.summary.step_peaks]
+    assert ("would catch that error" in headline(analysed)) == is_caught
+    assert (needs[-2] < CARDS["t4"].capacity_bytes < needs[-1]) == is_caught
+
+
+def test_advice_for_a_script_names_the_largest_batch_and_no_command_for_models(runner, tmp_path):
+    script = "model(torch.empty({}, 8, device=device)).sum().backward()"
+    analysed = predict(runner, tmp_path, script.format(10**8))
+    need = unmet_need(analysed)
+    percent = int(re.search(r"at most (\d+)%", " ".join(remedies(analysed, failure_figures(analysed), need)))[1])
+    assert not fit_command(analysed, need)
+    assert not predict(runner, tmp_path, script.format(percent * 10**6 * 9 // 10)).fails
+    assert predict(runner, tmp_path, script.format((percent + 1) * 10**6)).fails
+
+
+def test_a_small_pile_that_will_fill_the_card_is_in_the_headline(runner, tmp_path):
+    script = """
+    kept, large = [], torch.empty(2**28, device=device)
+    while True:
+        train(4)
+        kept.append(torch.empty(2**18, device=device))
+    """
+    sentence = headline(predict(runner, tmp_path, WITH_OPTIMIZER, script, steps=12))
+    step = re.search(r"keeping 1 MiB a step, as at train.py:14, the card is full by about step ([\d,]+)", sentence)[1]
+    assert int(step.replace(",", "")) == pytest.approx(CARDS["t4"].capacity_bytes / 2**20 - 1024, rel=0.05)
+
+
+def test_equal_steps_share_a_line(runner, tmp_path, capsys):
+    analysed = predict(runner, tmp_path, WITH_OPTIMIZER, "while True: train(4)", steps=12)
+    print_summary(analysed.run, as_json=False)
+    text = capsys.readouterr().out
+    assert re.search(r"^  [12]-12 ", text, re.MULTILINE)
+    assert "is full" not in text
+
+
+def test_a_traceback_leaves_out_the_guard(tmp_path, capsys):
+    with guarded(), pytest.raises(FileNotFoundError) as raised:
+        open(tmp_path / "missing.csv").close()  # noqa: PTH123
+    print_as_python_would(raised.value)
+    assert re.findall(r'File "(.*?)"', capsys.readouterr().err) == [__file__]
+
+
+def test_beams_do_not_multiply_the_input(runner, tmp_path):
+    script = """
+    from transformers import GPT2Config, GPT2LMHeadModel
+    model = GPT2LMHeadModel(GPT2Config(n_layer=1, n_embd=8, n_head=1, vocab_size=99)).to(device)
+    prompts = torch.ones(2, 5, dtype=torch.long, device=device)
+    model.generate(prompts, num_beams=3, max_new_tokens=2)
+    model(prompts.repeat(3, 1))
+    """
+    assert rows_of(predict(runner, tmp_path, script).run) == [2, 6]
