@@ -5,7 +5,8 @@ import shutil
 import signal
 import sys
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from dashlab.cli.overwriting import check_not_output
@@ -20,8 +21,11 @@ from dashlab.jobs.validation import files_of, validate
 from dashlab.records.errors import DashlabError
 from dashlab.records.run import Run
 from dashlab.records.specs import RunScript
+from dashlab.records.tasks import Progress
 
 _STANDARD_ERROR = 2
+_PATIENT_SECONDS = 30
+_HOW_TO_SHORTEN = "Ctrl-C stops the script and keeps the steps so far, and --steps N runs fewer."
 
 
 def finish_attached(spec: RunScript, keep_stdout_clear: bool) -> tuple[Run, int | None]:
@@ -37,7 +41,9 @@ def finish_attached(spec: RunScript, keep_stdout_clear: bool) -> tuple[Run, int 
         worker = start_attached(folder, keep_stdout_clear or sys.stdout is sys.stderr)
         with _interrupting(worker.pid, interruptions):
             # A real run is the user's own job, which no limit of ours may end.
-            supervise(worker, folder, lambda: len(interruptions) > 1, lambda _: None, limited=spec.predict)
+            supervise(
+                worker, folder, lambda: len(interruptions) > 1, hint_when_slow(_PATIENT_SECONDS), limited=spec.predict
+            )
         check_not_output(folder.read("sources", Sources) or {})
         return load_run(folder.result, "The script's result"), next(iter(interruptions), None)
     except DashlabError:
@@ -46,6 +52,19 @@ def finish_attached(spec: RunScript, keep_stdout_clear: bool) -> tuple[Run, int 
         raise
     finally:
         shutil.rmtree(folder.path, ignore_errors=True)
+
+
+def hint_when_slow(seconds: float) -> Callable[[Progress], None]:
+    """A running line of progress would mix with the script's own output, so this speaks only once."""
+    deadline, is_said = time.monotonic() + seconds, False
+
+    def report(progress: Progress) -> None:
+        nonlocal is_said
+        if not is_said and time.monotonic() >= deadline and progress.text.startswith("Running step"):
+            is_said = True
+            print(f"dashlab: {progress.text}. {_HOW_TO_SHORTEN}", file=sys.stderr, flush=True)
+
+    return report
 
 
 def start_attached(folder: JobFolder, keep_stdout_clear: bool) -> Worker:

@@ -7,11 +7,13 @@ import pytest
 from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.failure import failure_figures, unmet_need
 from dashlab.analysis.findings import headline
+from dashlab.cli.attached import hint_when_slow
 from dashlab.cli.output import print_summary
 from dashlab.engine.scripts.failures import print_as_python_would
 from dashlab.engine.scripts.guard import guarded
 from dashlab.features.diagnosis.analysis.remedies import fit_command, remedies
 from dashlab.records.cards import CARDS
+from dashlab.records.tasks import Progress
 from tests.support.scripts import OPENING, WITH_OPTIMIZER, rows_of, run_script, write_script
 
 DOUBLING = """
@@ -67,6 +69,14 @@ def test_equal_steps_share_a_line(runner, tmp_path, capsys):
     text = capsys.readouterr().out
     assert re.search(r"^  [12]-12 ", text, re.MULTILINE)
     assert "is full" not in text
+
+
+@pytest.mark.parametrize(("seconds", "hints"), [(0, 1), (10**6, 0)])
+def test_a_slow_run_says_once_how_to_shorten_it(capsys, seconds, hints):
+    report = hint_when_slow(seconds)
+    for text in ("Starting", "Running step 2 of at most 30", "Running step 3 of at most 30"):
+        report(Progress(0, text))
+    assert capsys.readouterr().err.count("Ctrl-C") == hints
 
 
 def test_a_traceback_leaves_out_the_guard(tmp_path, capsys):
