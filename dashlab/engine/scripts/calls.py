@@ -4,7 +4,7 @@ import inspect
 import re
 import sys
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from enum import Enum, auto
 from types import FrameType
 from typing import Any
@@ -19,7 +19,7 @@ Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 # Functions that stand for one call of the model, though they call its submodules themselves.
 _WHOLE_CALLS = {"forward", "training_step", "validation_step", "test_step", "predict_step"}
-_MAIN_INPUTS = ("input_ids", "inputs_embeds", "pixel_values", "input_features", "input_values")
+_MAIN_INPUTS = ("input_ids", "inputs_embeds", "pixel_values", "input_features", "input_values", "decoder_input_ids")
 _CACHE_ARGUMENT = re.compile(r"past|past_(key_values?|kvs?)|(kv_?)?caches?")
 
 
@@ -69,15 +69,18 @@ def _whole_call(frames: list[FrameType]) -> FrameType | None:
     return outermost_last[-1] if outermost_last else None
 
 
-def input_shape(arguments: Arguments) -> Shape:
-    """Of the main input. A batch that is given by keywords or as a dictionary may list its labels first."""
+def main_input(arguments: Arguments) -> Tensor | None:
+    """A batch that is given by keywords or as a dictionary may list its labels first."""
     positional, keywords = arguments
     batches = [batch for batch in (keywords, *positional[:1]) if isinstance(batch, Mapping)]
     named = [batch[name] for batch in batches for name in _MAIN_INPUTS if name in batch]
-    for tensor in tensors_in([named, arguments]):
-        if not tensor.is_nested and tensor.dim():
-            return {f"shape[{i}]": size for i, size in enumerate(tensor.shape) if isinstance(size, int)}
-    return {}
+    return next((tensor for tensor in tensors_in([named, arguments]) if not tensor.is_nested and tensor.dim()), None)
+
+
+def input_shape(arguments: Arguments) -> Shape:
+    tensor = main_input(arguments)
+    sizes = () if tensor is None else tensor.shape
+    return {f"shape[{i}]": size for i, size in enumerate(sizes) if isinstance(size, int)}
 
 
 def fresh_inputs(arguments: Arguments) -> list[Tensor]:
@@ -85,11 +88,10 @@ def fresh_inputs(arguments: Arguments) -> list[Tensor]:
     return [t for t in tensors_in(arguments) if t.grad_fn is None and not isinstance(t, nn.Parameter)]
 
 
-def cached_tensors(module: nn.Module, arguments: Arguments) -> Iterator[Tensor]:
-    """The keys and values of earlier tokens, where they are passed as plain tensors under a usual name."""
+def caches_among(module: nn.Module, arguments: Arguments) -> list[Any]:
+    """The keys and values of earlier tokens, where they are passed under a usual name."""
     positional, keywords = arguments
     code = getattr(inspect.unwrap(type(module).forward), "__code__", None)
     names = code.co_varnames[1 : code.co_argcount] if code else ()
-    for name, value in (*zip(names, positional, strict=False), *keywords.items()):
-        if _CACHE_ARGUMENT.fullmatch(name):
-            yield from tensors_in(value)
+    named = (*zip(names, positional, strict=False), *keywords.items())
+    return [value for name, value in named if value is not None and _CACHE_ARGUMENT.fullmatch(name)]

@@ -23,6 +23,7 @@ from dashlab.engine.recording.storages import outermost_models, tensors_in
 from dashlab.engine.scripts import calls
 from dashlab.engine.scripts.beams import Beams, without_copies
 from dashlab.engine.scripts.calls import Standing
+from dashlab.engine.scripts.decoding import DecodingLoop
 from dashlab.engine.scripts.keys import Keys
 from dashlab.engine.scripts.lookahead import training_lies_ahead
 from dashlab.engine.scripts.steps import StepLog, WatchedCall
@@ -63,7 +64,7 @@ class StepWatcher:
         self._process = os.getpid()
         self._optimizers: weakref.WeakSet[Optimizer] = weakref.WeakSet()
         self._owners: ByIdentity[nn.Module, weakref.ref[nn.Module]] = ByIdentity()
-        self._key_of, self._beams = Keys(), Beams()
+        self._key_of, self._beams, self._decoding = Keys(), Beams(), DecodingLoop()
         self._refused: WatchedCall | None = None
         self._searches = self._reported_step = 0
 
@@ -90,12 +91,17 @@ class StepWatcher:
         if self._is_elsewhere() or _in_backward() or not calls.is_model(module):
             return
         standing, copies = calls.standing_of_the_call(), self._beams.take_copies()
+        caches = calls.caches_among(module, arguments)
+        if standing is Standing.ALONE and self._continues_decoding(module, arguments, bool(caches)):
+            standing = Standing.LATER_PART
+        if standing is Standing.LATER_PART:
+            self._stop_if_late()
         if standing in (Standing.ALONE, Standing.FIRST_PART):
             if module not in self._owners and self._searches < _MOST_SEARCHES:
                 self._note_models()
             owner = self._owners[module]() if standing is Standing.FIRST_PART and module in self._owners else None
             self._begin_call(module if owner is None else owner, arguments, copies)
-        self._tape.label(calls.cached_tensors(module, arguments), Category.KV_CACHE)
+        self._tape.label(tensors_in(caches), Category.KV_CACHE)
 
     def note_caught_failure(self) -> None:
         """The running call does not fit, and the script is waiting for an error that will not come."""
@@ -106,6 +112,12 @@ class StepWatcher:
         for optimizer in self._optimizers:  # its state may have been loaded, or made in compiled code
             self._tape.label(tensors_in(vars(optimizer).get("state")), Category.OPTIMIZER_STATE)
         self.is_watching = False
+
+    def _continues_decoding(self, model: nn.Module, arguments: calls.Arguments, has_cache: bool) -> bool:
+        may_train = model.training and torch.is_grad_enabled()
+        if may_train or not self.log.since_update:
+            self._decoding.end()
+        return not may_train and self._decoding.is_continued_by(self._key_of(model), arguments, has_cache)
 
     def _begin_call(self, model: nn.Module, arguments: calls.Arguments, copies: int) -> None:
         key, with_grad = self._key_of(model), torch.is_grad_enabled()
@@ -185,8 +197,11 @@ class StepWatcher:
             self._stop(self._after_steps())
         if waiting >= MOST_CALLS_WITHOUT_UPDATE and (log.training.rounds or log.steps >= self._most_steps):
             self._stop(f"after {waiting:,} calls of the model with no step of an optimizer")
-        if log.steps and time.monotonic() > self._deadline:
-            self._stop(f"after {count_of(log.steps, 'step')}, to stay within DASHLAB_MAX_JOB_SECONDS")
+        self._stop_if_late()
+
+    def _stop_if_late(self) -> None:
+        if self.log.steps and time.monotonic() > self._deadline:
+            self._stop(f"after {count_of(self.log.steps, 'step')}, to stay within DASHLAB_MAX_JOB_SECONDS")
 
     def _stop_if_doubling(self, key: Hashable, shape: Shape) -> None:
         """A search that doubles its batch until it gets that error would never end."""

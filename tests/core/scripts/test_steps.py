@@ -11,6 +11,12 @@ from dashlab.engine.scripts.watcher import MOST_CALLS_WITHOUT_UPDATE
 from dashlab.records.trace import Category
 from tests.support.scripts import OPENING, WITH_OPTIMIZER, rows_of, run_script, write_script
 
+DECODER = """
+class Decoder(nn.Embedding):
+    def forward(self, ids, cache=None): return super().forward(ids)
+decoder = Decoder(8, 8).to(device).eval()
+def tokens(*shape): return torch.ones(shape, dtype=torch.long).to(device)
+"""
 # Each is run with at most three steps. It comes with the rows of each step's input, and whether it is stopped.
 LOOPS = {
     "accumulation": (
@@ -137,6 +143,24 @@ LOOPS = {
         """,
         [4, 5, 6],
         False,
+    ),
+    "decoding loops": (
+        DECODER,
+        """
+        decoder(tokens(4, 9))
+        for _ in range(5): decoder(tokens(4, 1))
+        for length in range(3, 9): decoder(tokens(5, length))
+        for rows in (6, 6, 5, 2): decoder(tokens(rows, 1), cache=[])
+        """,
+        [4, 5, 6],
+        False,
+    ),
+    "decoding that never ends": (DECODER, "while True: decoder(tokens(2, 1), cache=[])\n", [2, 2, 2], True),
+    "single tokens with no prompt": (
+        DECODER,
+        "for rows in range(9, 0, -1): decoder(tokens(rows, 1))\n",
+        [9, 8, 7],
+        True,
     ),
 }
 MODES = [pytest.param(False, id="record"), pytest.param(True, id="predict")]
