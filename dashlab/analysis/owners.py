@@ -43,6 +43,13 @@ def format_frame(frame: Frame) -> str:
     return f"{PureWindowsPath(frame.file).name}:{frame.line}"  # which splits on either kind of slash
 
 
+def place_of(frame: Frame) -> str:
+    """As `format_frame`, but with a library's folders, since every library has a `utils.py` or two."""
+    _, installed, path = frame.file.replace("\\", "/").rpartition("-packages/")
+    is_library = installed and is_library_file(frame.file) and not _is_torch_file(frame.file)
+    return f"{path}:{frame.line}" if is_library else format_frame(frame)
+
+
 def source_line(stack: Stack) -> str:
     return _with_code(users_first(stack)[0]) if stack else ""
 
@@ -54,7 +61,7 @@ def library_line(stack: Stack) -> str:
 
 
 def _with_code(frame: Frame) -> str:
-    return f"{format_frame(frame)}  {frame.code or f'in {frame.function}'}"
+    return f"{place_of(frame)}  {frame.code or f'in {frame.function}'}"
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from types import CodeType, FrameType
 
 from torch import nn
 
+from dashlab.analysis.owners import place_of
 from dashlab.engine.models.imports import is_users_file
 from dashlab.engine.recording.call_sites import GENERATED, ORIGINS, Site, frame_at, generated_place, is_model_code
 from dashlab.engine.recording.profiler import marker
@@ -48,7 +49,7 @@ class Sites:
         """The user's line, and a library's if that is running under it."""
         stack = [frame for frame in self.here("").stack if frame.file != GENERATED]
         own = next((frame for frame in stack if Path(frame.file).is_absolute() and is_users_file(frame.file)), None)
-        places = dict.fromkeys(f"{Path(frame.file).name}:{frame.line}" for frame in (own, *stack[:1]) if frame)
+        places = dict.fromkeys(place_of(frame) for frame in (own, *stack[:1]) if frame)
         return ", in ".join(places)
 
     def _lines_from(self, frame: FrameType | None, within: OpenCall | None) -> Lines:

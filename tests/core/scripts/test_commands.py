@@ -112,13 +112,13 @@ def test_the_replay_flags_act_as_the_scripts_own_setting_does(cli, script, tmp_p
 
 
 def test_memory_is_charged_to_the_librarys_line_and_the_module(cli, tmp_path):
-    (tmp_path / "site-packages").mkdir()
-    write_script(tmp_path / "site-packages", LIBRARY, name="library.py")
-    opening = f"import sys, torch; sys.path.append({str(tmp_path / 'site-packages')!r}); import library\n"
-    path = write_script(tmp_path, opening, "library.fit(torch.empty(2**20, 8, device='cuda'))")
+    (tmp_path / "site-packages" / "kit").mkdir(parents=True)
+    write_script(tmp_path / "site-packages" / "kit", LIBRARY, name="loop.py")
+    opening = f"import sys, torch; sys.path.append({str(tmp_path / 'site-packages')!r}); from kit import loop\n"
+    path = write_script(tmp_path, opening, "loop.fit(torch.empty(2**20, 8, device='cuda'))")
     holders = summary_of(cli, "predict", path)["holders"]
     assert [holder["name"].split()[0] for holder in holders["lines"]] == ["train.py:2"]
-    assert [holder["name"].split()[0] for holder in holders["library_lines"]] == ["library.py:11", "library.py:8"]
+    assert [holder["name"].split()[0] for holder in holders["library_lines"]] == ["kit/loop.py:11", "kit/loop.py:8"]
     assert holders["modules"][0]["name"] == "Blocks.layers.*.0"
     assert holders["modules"][0]["bytes"] // 2**25 == 3
 
