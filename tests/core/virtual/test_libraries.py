@@ -61,13 +61,14 @@ WAYS_TO_GENERATE = {
 @pytest.mark.parametrize("options", WAYS_TO_GENERATE.values(), ids=WAYS_TO_GENERATE)
 def test_generation_runs_to_its_limit(options):
     t5 = T5Config(vocab_size=3000, d_model=64, d_ff=64, num_layers=1, decoder_start_token_id=0)
-    with VirtualGpu("t4"):
+    with VirtualGpu("t4") as gpu:
         prompt = torch.full((1, 5), 9).cuda()
         for model, start in (
             (AutoModelForCausalLM.from_config(LlamaConfig(**LLAMA)), 5),
             (AutoModelForSeq2SeqLM.from_config(t5), 1),
         ):
             assert model.cuda().eval().generate(prompt, max_new_tokens=6, **options).shape == (1, start + 6)
+    assert any("in transformers/generation/" in text and "its length limit" in text for text in gpu.assumptions)
 
 
 def test_grouped_heads_do_not_depend_on_the_host(monkeypatch):

@@ -1,5 +1,6 @@
 """Makes transformers see the virtual card, and act the same whatever the host is."""
 
+from collections.abc import Callable
 from functools import partial, wraps
 from importlib.util import find_spec
 from types import ModuleType
@@ -18,6 +19,7 @@ _NO_HUB_KERNELS = (
     "No kernels were fetched from the Hub, so the model runs as with use_kernels=False. "
     "Where the kernels package is installed, transformers may fetch fused ones that take less."
 )
+_NEVER_ENDS = "Generation was taken to run to its length limit, as made-up tokens do not end a text."
 _OTHER_DEVICES = ("mps", "xpu", "npu")
 
 
@@ -27,6 +29,15 @@ def support_transformers(patches: Patches) -> None:
     patches.on_import("transformers.utils.import_utils", partial(_forget_answers, patches))
     patches.on_import("transformers.integrations.sdpa_attention", partial(_choose_attention_for_cuda, patches))
     patches.on_import("transformers.modeling_utils", partial(_change_loading, patches))
+    patches.on_import(
+        "transformers.generation.stopping_criteria",
+        lambda criteria: patches.wrap(criteria.EosTokenCriteria, "__init__", _watch_for_the_end),
+    )
+
+
+def _watch_for_the_end(begin: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
+    current.gpu().assume(_NEVER_ENDS)
+    begin(*args, **kwargs)
 
 
 def _change_loading(patches: Patches, modeling: ModuleType) -> None:
