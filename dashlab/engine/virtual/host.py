@@ -151,7 +151,8 @@ def _make(part: Any, operator: OperatorInfo, args: Any, kwargs: dict[str, Any]) 
         return part
     if kwargs.get("device") == torch.device("meta"):
         return torch.empty_strided(part.shape, part.stride, dtype=part.dtype, device="meta")
-    if is_large(part.shape, part.dtype):
+    # A mask of weights stays hollow too, so that `all` and `any` can each give their usual answer.
+    if is_large(part.shape, torch.float32 if part.dtype == torch.bool else part.dtype):
         return hollow(part)
     result = torch.empty_strided(part.shape, part.stride, dtype=part.dtype)
     made_up.make_up(operator, args, kwargs, result)

@@ -71,6 +71,21 @@ def test_generation_runs_to_its_limit(options):
     assert any("in transformers/generation/" in text and "its length limit" in text for text in gpu.assumptions)
 
 
+def test_hollow_weights_pass_the_checks_that_real_ones_pass():
+    from peft import LoraConfig, get_peft_model
+
+    def draw_after_preparing():
+        torch.manual_seed(0)
+        model = AutoModelForCausalLM.from_config(LlamaConfig(**LLAMA))
+        model.resize_token_embeddings(3003)  # draws the new rows only if a covariance is positive definite
+        get_peft_model(model, LoraConfig()).merge_and_unload(safe_merge=True)  # raises unless they are finite
+        return torch.rand(()).item()
+
+    real = draw_after_preparing()
+    with VirtualGpu("t4"):
+        assert draw_after_preparing() == real
+
+
 def test_grouped_heads_do_not_depend_on_the_host(monkeypatch):
     from transformers.integrations import sdpa_attention
 
