@@ -63,6 +63,7 @@ class StepWatcher:
         self._deadline = time.monotonic() + most_seconds
         self._process = os.getpid()
         self._optimizers: weakref.WeakSet[Optimizer] = weakref.WeakSet()
+        self._stepped: weakref.WeakSet[Optimizer] = weakref.WeakSet()
         self._owners: ByIdentity[nn.Module, weakref.ref[nn.Module]] = ByIdentity()
         self._key_of, self._beams, self._decoding = Keys(), Beams(), DecodingLoop()
         self._refused: WatchedCall | None = None
@@ -109,9 +110,12 @@ class StepWatcher:
 
     def finish(self) -> None:
         self._note_models()
-        for optimizer in self._optimizers:  # its state may have been loaded, or made in compiled code
-            self._tape.label(tensors_in(vars(optimizer).get("state")), Category.OPTIMIZER_STATE)
+        for optimizer in self._optimizers:  # its state may have been made in compiled code
+            self._label_state(optimizer)
         self.is_watching = False
+
+    def _label_state(self, optimizer: Optimizer) -> None:
+        self._tape.label(tensors_in(vars(optimizer).get("state")), Category.OPTIMIZER_STATE)
 
     def _continues_decoding(self, model: nn.Module, arguments: calls.Arguments, has_cache: bool) -> bool:
         may_train = model.training and torch.is_grad_enabled()
@@ -175,6 +179,9 @@ class StepWatcher:
         nested = sum(frame.f_code is _OPTIMIZER_STEP for frame, _ in traceback.walk_stack(sys._getframe()))
         if nested <= 1 and not self._is_elsewhere():  # a wrapper's own step comes next
             self.real_updates += 1
+            if optimizer not in self._stepped:  # its state may have been loaded, and it may die before the end
+                self._stepped.add(optimizer)
+                self._label_state(optimizer)
             self._end_update(self._key_of(optimizer))
 
     def _end_update(self, key: Hashable) -> None:

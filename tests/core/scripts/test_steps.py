@@ -259,3 +259,19 @@ def test_models_that_take_turns_make_one_step(calls, steps):
         log.add_call(key, {}, with_grad=False, in_training_mode=False)
     of_call = np.array(log.layout(30, failed=False).step_of_chunk[1:])
     assert ["".join(np.array(list(calls))[of_call == step]) for step in range(log.steps)] == steps.split()
+
+
+@pytest.mark.parametrize("predict", MODES)
+def test_loaded_state_is_named_though_its_optimizer_dies(runner, tmp_path, predict):
+    resume = """
+    train(1)
+    saved = copy.deepcopy(optimizer.state_dict())
+    optimizer = torch.optim.AdamW(model.parameters())
+    optimizer.load_state_dict(saved)
+    train(1000)
+    del optimizer, saved
+    import gc; gc.collect()
+    """
+    run = run_script(runner, write_script(tmp_path, OPENING, WITH_OPTIMIZER, resume), predict)
+    held = {holder.name: holder.bytes for holder in main_holders(AnalysedRun(run)).categories}
+    assert held["optimizer state"] >= 2 * held["weights"]
