@@ -129,8 +129,8 @@ def print_summary(run: Run, as_json: bool, query: str | None = None) -> None:
     if failure:
         hint = "For what to change, run 'dashlab advise' on the recording"
         if run.source.is_script:
-            hint += ", which -o FILE saves"
-        elif run.placement.origin == "replayed":
+            hint += " (-o FILE saves it)"
+        if run.placement.origin == "replayed":
             hint += ", with the same replay flags"
         lines += ["", f"{hint}."]
     print_result(result, [*lines, "", provenance_line(run)], as_json=False)

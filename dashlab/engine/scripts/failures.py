@@ -46,6 +46,9 @@ def failure_sentence(error: BaseException, spec: RunScript) -> str:
     else:
         cause = "".join(traceback.format_exception_only(error)).strip()[:1000]
     sentence = _ended(f"{place} failed. {cause}")
+    is_upload = not (spec.folder or spec.entry)
+    if is_upload and isinstance(error, ModuleNotFoundError | FileNotFoundError):
+        sentence += " If that is a file of your project, give a zip of the project or the script's path."
     if isinstance(error, ModuleNotFoundError):
         return f"{sentence} The script runs in dashlab's environment, so its packages must be installed there."
     if not spec.predict and any(sign in cause for sign in _NO_CUDA):

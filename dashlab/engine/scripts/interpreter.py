@@ -1,5 +1,6 @@
 """Runs a script as `python` would. It takes over the process, so only a worker may call it."""
 
+import ast
 import atexit
 import builtins
 import gc
@@ -54,17 +55,35 @@ def run_as_main(spec: RunScript) -> BaseException | None:
 
 def _execute(spec: RunScript, main: ModuleType) -> None:
     if spec.is_module:
-        sys.argv = ["-m", *spec.arguments]
-        sys.path.insert(0, str(Path.cwd()))
-        # What `python` itself calls. runpy's public functions put the earlier `__main__` back when the code returns.
-        runpy._run_module_as_main(spec.script)  # type: ignore[attr-defined]
+        _execute_module(spec.script, Path.cwd(), spec.arguments)
         return
     path = Path(spec.script)
+    source = path.read_bytes()
+    if root := _root_of_its_package(path.resolve(), source):
+        _execute_module(".".join(path.resolve().relative_to(root).with_suffix("").parts), root, spec.arguments)
+        return
     named = path.relative_to(spec.working_folder) if path.is_relative_to(spec.working_folder) else path
     sys.argv = [str(named), *spec.arguments]
     sys.path.insert(0, str(path.resolve().parent))
     vars(main).update(__file__=spec.script, __cached__=None, __loader__=SourceFileLoader("__main__", spec.script))
-    exec(compile(path.read_bytes(), spec.script, "exec", dont_inherit=True), vars(main))
+    exec(compile(source, spec.script, "exec", dont_inherit=True), vars(main))
+
+
+def _execute_module(name: str, root: Path, arguments: list[str]) -> None:
+    sys.argv = ["-m", *arguments]
+    sys.path.insert(0, str(root))
+    # What `python` itself calls. runpy's public functions put the earlier `__main__` back when the code returns.
+    runpy._run_module_as_main(name)  # type: ignore[attr-defined]
+
+
+def _root_of_its_package(path: Path, source: bytes) -> Path | None:
+    """For a file whose relative imports would fail unless it ran as a module. The dashboard can name only files."""
+    if b"__package__" in source or not (path.parent / "__init__.py").exists():
+        return None
+    tree = compile(source, str(path), "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
+    if not any(isinstance(node, ast.ImportFrom) and node.level for node in ast.iter_child_nodes(tree)):
+        return None
+    return next((folder for folder in path.parents if not (folder / "__init__.py").exists()), None)
 
 
 def _exit_by_raising(exit_at_once: Callable[[int], NoReturn], process: int, status: int) -> NoReturn:

@@ -13,6 +13,7 @@ from dashlab.engine.scripts.failures import print_as_python_would
 from dashlab.engine.scripts.guard import guarded
 from dashlab.features.diagnosis.analysis.remedies import fit_command, remedies
 from dashlab.records.cards import CARDS
+from dashlab.records.errors import InputError
 from dashlab.records.tasks import Progress
 from tests.support.scripts import OPENING, WITH_OPTIMIZER, rows_of, run_script, write_script
 
@@ -95,3 +96,19 @@ def test_beams_do_not_multiply_the_input(runner, tmp_path):
     model(prompts.repeat(3, 1))
     """
     assert rows_of(predict(runner, tmp_path, script).run) == [2, 6]
+
+
+def test_a_file_with_relative_imports_runs_in_its_package(runner, tmp_path):
+    (inner := tmp_path / "project" / "jobs").mkdir(parents=True)
+    for file in (inner / "__init__.py", inner.parent / "__init__.py"):
+        file.write_text("ROWS = 7")
+    main = 'if __name__ == "__main__": model(batch(ROWS + int(sys.argv[1])))'
+    path = write_script(inner, "from .. import ROWS\n", OPENING, main)
+    assert rows_of(run_script(runner, path, predict=True, arguments=["2"])) == [9]
+
+
+@pytest.mark.parametrize("is_alone", [True, False])
+def test_an_upload_that_lacks_its_project_is_told_of_zips(runner, tmp_path, is_alone):
+    with pytest.raises(InputError, match="No module named") as raised:
+        run_script(runner, write_script(tmp_path, "import my_layers"), folder="" if is_alone else str(tmp_path))
+    assert ("a zip of the project" in str(raised.value)) == is_alone
