@@ -174,3 +174,12 @@ def test_cudnns_benchmark_empties_the_cache_for_each_new_shape():
             reserved.append(torch.cuda.memory_reserved() // MIB)
     assert reserved == [2, 2, 66, 66, 2, 2]  # as in torch's CUDA build, on a stand-in driver
     assert any("cudnn.benchmark" in sentence for sentence in gpu.assumptions)
+
+
+@pytest.mark.parametrize(("groups", "keeps_layout"), [(1, False), (8, True)])
+def test_only_depthwise_bfloat16_stays_channels_last_with_cudnns_older_interface(monkeypatch, groups, keeps_layout):
+    monkeypatch.setenv("TORCH_CUDNN_V8_API_DISABLED", "1")
+    with VirtualGpu("a100-80gb"):
+        images = on_card(2, 12, 12, 8, dtype=torch.bfloat16).movedim(-1, 1)
+        result = F.conv2d(images, on_card(8, 8 // groups, 3, 3, dtype=torch.bfloat16), groups=groups)
+        assert result.is_contiguous(memory_format=torch.channels_last) == keeps_layout

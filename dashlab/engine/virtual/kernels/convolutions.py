@@ -125,9 +125,9 @@ def _choose_algorithm(computed: str, tensor: Tensor, weight: Tensor, settings: _
 
 
 def _backward_by_groups(grad: Tensor, tensor: Tensor, weight: Tensor, settings: _Settings, wanted: list[bool]) -> Any:
-    count, one = settings.groups, settings._replace(groups=1)
+    count, one, layout = settings.groups, settings._replace(groups=1), format_of(grad)
     parts = [
-        _backward_by_products(own_grad.contiguous(), part.contiguous(), own, one, wanted)
+        _backward_by_products(own_grad.contiguous(memory_format=layout), part.contiguous(), own, one, wanted)
         for own_grad, part, own in zip(grad.chunk(count, 1), tensor.chunk(count, 1), weight.chunk(count), strict=True)
     ]
     kinds = zip(zip(*parts, strict=True), (1, 0, 0), wanted, strict=True)
@@ -174,10 +174,11 @@ def _of_bias(grad: Tensor) -> Tensor:
 def _is_by_cudnn(tensor: Tensor, weight: Tensor, settings: _Settings) -> bool:
     if not torch.backends.cudnn.enabled:
         return False
-    if tensor.dtype == torch.bfloat16 and not _cudnn_takes_bfloat16():
-        return False
+    takes_type = tensor.dtype != torch.bfloat16 or _cudnn_takes_bfloat16()
     if _cudnn_format(tensor, weight) != CONTIGUOUS:
-        return True
+        return takes_type or _is_depthwise(tensor, settings)  # for which torch does not look at the type
+    if not takes_type:
+        return False
     if _is_depthwise(tensor, settings):
         return _is_faster_by_cudnn(tensor, weight, settings)
     if tensor.dtype == torch.bfloat16:
