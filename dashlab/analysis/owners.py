@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import PureWindowsPath
@@ -51,17 +52,17 @@ def place_of(frame: Frame) -> str:
 
 
 def source_line(stack: Stack) -> str:
-    return _with_code(users_first(stack)[0]) if stack else ""
+    return _with_code(users_first(stack)[0], format_frame) if stack else ""
 
 
 def library_line(stack: Stack) -> str:
     """The innermost line of a library other than torch. Empty if the user's own code runs further in."""
     frame = next((frame for frame in stack if not _is_torch_file(frame.file) and frame.file[:1] != "<"), None)
-    return _with_code(frame) if frame and is_library_file(frame.file) else ""
+    return _with_code(frame, place_of) if frame and is_library_file(frame.file) else ""
 
 
-def _with_code(frame: Frame) -> str:
-    return f"{place_of(frame)}  {frame.code or f'in {frame.function}'}"
+def _with_code(frame: Frame, place: Callable[[Frame], str]) -> str:
+    return f"{place(frame)}  {frame.code or f'in {frame.function}'}"
 
 
 @dataclass(frozen=True)

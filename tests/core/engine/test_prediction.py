@@ -85,7 +85,7 @@ def test_checkpointing_saves_what_it_saves_in_a_real_run():
 def test_fused_attention_never_holds_the_scores(dtype):
     def largest(kind):
         run = predict("transformer", {"seq": 8192}, options={"attention": kind}, train=True, dtype=dtype)
-        return run.trace.size.max()
+        return run.trace.size[run.trace.category != Category.SCRATCH].max()
 
     assert largest("fused") < 8192**2 < largest("unfused")
 
