@@ -83,6 +83,9 @@ class Dispatcher:
 
         override(self._library(overload.namespace), name, kernel, "AutogradCPU")
         self._catch(name, kernel)  # for inference mode, which passes over autograd
+        # The compiler's dispatcher remembers which kernel it found, with the rule or without it.
+        overload._dispatch_cache.clear()
+        self._patches.callback(overload._dispatch_cache.clear)
 
     def _library(self, namespace: str) -> Library:
         if namespace not in self._libraries:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch._dynamo.backends.common import aot_autograd
 
 from dashlab.engine.virtual.gpu import VirtualGpu
 from tests.support.places import DATA
@@ -106,3 +107,21 @@ def test_the_compilers_caches_and_state_are_left_as_they_were(tmp_path, monkeypa
     assert dict(os.environ) == environment
     assert not torch._dynamo.eval_frame._debug_get_cache_entry_list(double.__code__)
     assert torch.compile(double, backend="aot_eager", fullgraph=True)(torch.ones(512)).tolist() == [3] * 512
+
+
+def test_attention_is_traced_as_before_once_the_gpu_has_gone():
+    def operators(device):
+        def note(graph, _):
+            traced.extend(str(node.target) for node in graph.graph.nodes)
+            return graph
+
+        traced = []
+        attend = torch.compile(nn.functional.scaled_dot_product_attention, backend=aot_autograd(fw_compiler=note))
+        attend(*torch.ones(3, 2, 2, 8, 8, device=device))
+        torch.compiler.reset()
+        return traced
+
+    before = operators("cpu")
+    with VirtualGpu("a100-80gb"):
+        assert "aten._scaled_dot_product_efficient_attention.default" in operators("cuda")
+    assert operators("cpu") == before
