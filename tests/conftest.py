@@ -48,6 +48,14 @@ def _hide_earlier_tensors():
     gc.freeze()
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _restore_main():
+    """AppTest leaves its script as `__main__`, which a spawned process would then run."""
+    main = sys.modules["__main__"]
+    yield
+    sys.modules["__main__"] = main
+
+
 @pytest.fixture(scope="session")
 def launcher():
     from dashlab.jobs.launch import ForkLauncher, FreshLauncher

@@ -31,7 +31,7 @@ def test_an_uploaded_module_shows_its_layers_what_fits_and_its_blocks(browser, s
     expect(page.get_by_test_id("stDataFrame")).to_contain_text("net.py")
 
 
-def test_the_editor_keeps_its_text_and_each_kind_of_run_offers_the_other(browser, server):
+def test_the_editor_keeps_its_text_and_a_run_that_is_too_large_is_predicted_instead(browser, server):
     page = visit(browser, f"{server.url}/models")
     page.get_by_role("radio", name="Editor").click()
 
@@ -52,6 +52,5 @@ def test_the_editor_keeps_its_text_and_each_kind_of_run_offers_the_other(browser
     page.get_by_role("link", name="Overview").click()
     expect(page.get_by_text("A real run would not fit this machine")).to_be_visible()
     page.get_by_role("button", name="Predict it instead").click()
-    expect(page.get_by_text("depends on the values in a tensor")).to_be_visible()
-    page.get_by_role("button", name="Run it for real").click()
-    expect(page.get_by_text("A real run would not fit this machine")).to_be_visible()
+    page.get_by_role("button", name="assumption").click()
+    expect(page.get_by_text("was made up, as it depends on the GPU's arithmetic")).to_be_visible()

@@ -102,7 +102,11 @@ def choose(page, label, option):
         }"""
     )
     box.click()
-    page.get_by_role("option", name=option, exact=True).click()
+    wanted = page.get_by_role("option", name=option, exact=True)
+    page.get_by_role("option").first.wait_for()
+    if not wanted.count():  # a long list holds only the rows that are in view
+        box.fill(option)
+    wanted.click()
 
 
 def type_into(page, label, text):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import psutil
 
-WHEN_REAL = "if type(x) is torch.Tensor: "  # and not in the check beforehand that the model fits
+WHEN_REAL = "if x.device.type == 'cpu': "  # and not in the check beforehand that the model fits
 
 
 ANNOUNCE_AND_HANG = WHEN_REAL + "open(__file__ + '.pid', 'w').write(f'{os.getpid()}\\n'); time.sleep(600)"

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from dashlab.records.specs import Describe, Open, Record, Replay
+from tests.core.engine.test_model_formats import write_torchscript
 from tests.support.places import DATA
 from tests.support.samples import NET
 from tests.support.site import QuickJobsOnly, control, open_site, said, upload
@@ -181,3 +182,13 @@ def test_a_cut_belongs_to_one_log_and_is_in_its_unit(load):
 def test_a_runs_warning_names_no_flag(runner, monkeypatch, tmp_path):
     site = upload(open_site(runner, monkeypatch, tmp_path, page="models"), "net.py", NET.encode())
     assert "describe it, as in" in said(site.switch_page("pages/fragmentation.py").run())
+
+
+def test_a_model_that_cannot_be_predicted_offers_a_real_run(runner, monkeypatch, tmp_path):
+    write_torchscript(path := tmp_path / "net.pt")
+    site = upload(open_site(runner, monkeypatch, tmp_path, page="models"), "net.pt", path.read_bytes())
+    site.switch_page("pages/overview.py").run()
+    control(site, "Run on").set_value("predicted").run()
+    assert "TorchScript, which cannot be traced" in said(site)
+    control(site, "Run it for real").click().run()
+    assert "Tensors need" in said(site)

@@ -6,6 +6,7 @@ import smtplib
 import sys
 import threading
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -39,6 +40,12 @@ def server(monkeypatch):
         listener.shutdown()
 
 
+def awaited(coroutine):
+    """In a thread of its own, as the browser tests leave an event loop running in this one."""
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(asyncio.run, coroutine).result()
+
+
 async def by_aiohttp(method, url):
     async with aiohttp.ClientSession() as session, session.request(method, url, data=b"loss") as answer:
         return json.loads(await answer.read())
@@ -53,8 +60,8 @@ CLIENTS = {
     "urllib": lambda method, url: json.load(urllib.request.urlopen(urllib.request.Request(url, b"a", method=method))),
     "requests": lambda method, url: requests.request(method, url, data=b"loss").json(),
     "httpx": lambda method, url: httpx2.request(method, url, content=b"loss").json(),
-    "httpx async": lambda method, url: asyncio.run(by_httpx(method, url)),
-    "aiohttp": lambda method, url: asyncio.run(by_aiohttp(method, url)),
+    "httpx async": lambda method, url: awaited(by_httpx(method, url)),
+    "aiohttp": lambda method, url: awaited(by_aiohttp(method, url)),
 }
 
 

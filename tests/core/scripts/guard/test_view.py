@@ -1,7 +1,5 @@
 """The script's view must behave as the real file system does, so the same random calls are made on both."""
 
-# ruff: noqa: PTH
-
 import os
 import random
 import shutil
