@@ -6,7 +6,7 @@ from types import ModuleType
 from typing import Any
 
 from dashlab.engine.virtual import current
-from dashlab.engine.virtual.libraries.aliases import wrap_everywhere
+from dashlab.engine.virtual.libraries.aliases import Aliases
 from dashlab.engine.virtual.patches import Patches
 
 _AMPLE_BYTES = 2**50
@@ -16,14 +16,12 @@ _OFFLOADED = (
 )
 
 
-def support_accelerate(patches: Patches) -> None:
+def support_accelerate(patches: Patches, aliases: Aliases) -> None:
     patches.on_import("accelerate.state", partial(_keep_state_apart, patches))
     patches.on_import(
-        "accelerate.utils.modeling", lambda module: wrap_everywhere(patches, module, "get_max_memory", _get_max_memory)
+        "accelerate.utils.modeling", lambda module: aliases.wrap(module, "get_max_memory", _get_max_memory)
     )
-    patches.on_import(
-        "accelerate.big_modeling", lambda module: wrap_everywhere(patches, module, "dispatch_model", _dispatch)
-    )
+    patches.on_import("accelerate.big_modeling", lambda module: aliases.wrap(module, "dispatch_model", _dispatch))
 
 
 def _keep_state_apart(patches: Patches, state: ModuleType) -> None:

@@ -12,20 +12,34 @@ from dashlab.engine.virtual.patches import Patches
 _IMPORT_NONE = sys.stdlib_module_names | {"torch", "numpy", "sympy", "mpmath", "scipy", "pandas", "pyarrow", "dashlab"}
 
 
-def wrap_everywhere(patches: Patches, module: ModuleType, name: str, around: Callable[..., Any]) -> None:
-    """As `Patches.wrap`. Modules that are imported meanwhile get the original back too."""
-    original = getattr(module, name)
+class Aliases:
+    """A pass over the loaded modules is slow, so there is one for all that is wrapped before `start`."""
 
-    @wraps(original, updated=())
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        return around(original, *args, **kwargs)
+    def __init__(self, patches: Patches) -> None:
+        self._wrappers: dict[Any, Any] = {}  # by the function that each replaces
+        self._has_started = False
+        patches.callback(lambda: _exchange({new: old for old, new in self._wrappers.items()}))
 
-    _exchange(original, wrapper)
-    patches.callback(_exchange, wrapper, original)
+    def wrap(self, module: ModuleType, name: str, around: Callable[..., Any]) -> None:
+        """As `Patches.wrap`. Modules that are imported meanwhile get the original back too."""
+        original = getattr(module, name)
+
+        @wraps(original, updated=())
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            return around(original, *args, **kwargs)
+
+        self._wrappers[original] = wrapper
+        if self._has_started:
+            _exchange({original: wrapper})
+
+    def start(self) -> None:
+        self._has_started = True
+        _exchange(self._wrappers)
 
 
-def _exchange(old: object, new: object) -> None:
+def _exchange(replacements: dict[Any, Any]) -> None:
+    by_id = {id(old): new for old, new in replacements.items()}  # as a module's values need not be hashable
     for full_name, module in list(sys.modules.items()):
         if full_name.partition(".")[0] not in _IMPORT_NONE and issubclass(type(module), ModuleType):
             names = object.__getattribute__(module, "__dict__")  # any other way of asking would load a lazy module
-            names.update({name: new for name, value in list(names.items()) if value is old})
+            names.update({name: by_id[id(value)] for name, value in list(names.items()) if id(value) in by_id})

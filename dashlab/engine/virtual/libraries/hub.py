@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from dashlab.engine.virtual import current
-from dashlab.engine.virtual.libraries.aliases import wrap_everywhere
+from dashlab.engine.virtual.libraries.aliases import Aliases
 from dashlab.engine.virtual.libraries.safetensors import write_listing
 from dashlab.engine.virtual.patches import Patches
 
@@ -20,18 +20,18 @@ _OTHER_FORMATS = ("pytorch_model*.bin", "consolidated*.pth", "*.h5", "*.msgpack"
 _LISTING = "listing"
 
 
-def support_hub(patches: Patches) -> None:
+def support_hub(patches: Patches, aliases: Aliases) -> None:
     snapshots: list[dict[str, str]] = []  # for each in progress, the listing that stands for each of its files
     patches.on_import(
         "transformers.utils.hub", lambda module: patches.wrap(module, "_get_cache_file_to_return", _find_in_cache)
     )
     patches.on_import(
         "huggingface_hub.file_download",
-        lambda module: wrap_everywhere(patches, module, "hf_hub_download", partial(_download, snapshots)),
+        lambda module: aliases.wrap(module, "hf_hub_download", partial(_download, snapshots)),
     )
     patches.on_import(
         "huggingface_hub._snapshot_download",
-        lambda module: wrap_everywhere(patches, module, "snapshot_download", partial(_download_snapshot, snapshots)),
+        lambda module: aliases.wrap(module, "snapshot_download", partial(_download_snapshot, snapshots)),
     )
 
 

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from dashlab.engine.virtual.host import is_large
-from dashlab.engine.virtual.libraries.aliases import wrap_everywhere
+from dashlab.engine.virtual.libraries.aliases import Aliases
 from dashlab.engine.virtual.libraries.weights import MappedFile, are_names_of_weights, hollow_tensor, lacks_values
 from dashlab.engine.virtual.patches import Patches
 
@@ -25,9 +25,9 @@ _NO_VALUES = "dashlab.no_values"
 _LENGTH_BYTES = 8
 
 
-def support_safetensors(patches: Patches) -> None:
-    patches.on_import("safetensors", lambda package: wrap_everywhere(patches, package, "safe_open", _open))
-    patches.on_import("safetensors.torch", partial(_change_torch_functions, patches))
+def support_safetensors(patches: Patches, aliases: Aliases) -> None:
+    patches.on_import("safetensors", lambda package: aliases.wrap(package, "safe_open", _open))
+    patches.on_import("safetensors.torch", partial(_change_torch_functions, aliases))
 
 
 def write_listing(path: Path, listing: Listing) -> None:
@@ -36,10 +36,10 @@ def write_listing(path: Path, listing: Listing) -> None:
     path.write_bytes(len(header).to_bytes(_LENGTH_BYTES, "little") + header)
 
 
-def _change_torch_functions(patches: Patches, functions: ModuleType) -> None:
-    wrap_everywhere(patches, functions, "save_file", _save_file)
-    wrap_everywhere(patches, functions, "save", lambda save, tensors, metadata=None: save(*_split(tensors, metadata)))
-    wrap_everywhere(patches, functions, "load", _load_bytes)
+def _change_torch_functions(aliases: Aliases, functions: ModuleType) -> None:
+    aliases.wrap(functions, "save_file", _save_file)
+    aliases.wrap(functions, "save", lambda save, tensors, metadata=None: save(*_split(tensors, metadata)))
+    aliases.wrap(functions, "load", _load_bytes)
 
 
 def _dtypes() -> dict[str, Any]:
