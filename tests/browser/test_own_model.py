@@ -53,4 +53,4 @@ def test_the_editor_keeps_its_text_and_a_run_that_is_too_large_is_predicted_inst
     expect(page.get_by_text("A real run would not fit this machine")).to_be_visible()
     page.get_by_role("button", name="Predict it instead").click()
     page.get_by_role("button", name="assumption").click()
-    expect(page.get_by_text("was made up, as it depends on the GPU's arithmetic")).to_be_visible()
+    expect(page.get_by_test_id("stPopoverBody")).to_contain_text("A value was made up")
