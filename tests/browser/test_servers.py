@@ -1,11 +1,9 @@
 """Fresh servers, started in each of the ways that there are."""
 
-import asyncio
 import os
 import shutil
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -16,6 +14,7 @@ from dashlab.features.lessons.content import warming
 from dashlab.features.lessons.content.topics import LESSONS
 from dashlab.jobs.runner import Runner
 from tests.support.harness import DASHLAB, choose, give_file, serving, settle, type_into, visit
+from tests.support.loops import awaited
 from tests.support.places import DATA, ROOT, need
 
 expect = pytest.importorskip("playwright.sync_api").expect
@@ -44,8 +43,7 @@ def check_first_request(server, route):
             await visitor.open()
             return visitor
 
-    with ThreadPoolExecutor() as thread:  # Playwright may have an event loop running in this one
-        visitor = thread.submit(asyncio.run, ask()).result()
+    visitor = awaited(ask())
     assert visitor.errors == []
     assert ROUTES[route] in str([visitor.elements, visitor.tabs])
     assert "Look at" in [box.label for box in visitor.find("selectbox")]

@@ -1,12 +1,10 @@
 """A real Dask scheduler and two workers, all on loopback. One of them declares a GPU, which it need not have."""
 
-import asyncio
 import json
 import os
 import socket
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from importlib.util import find_spec
@@ -28,6 +26,7 @@ from dashlab.records.placement import AllocatorChoice
 from dashlab.records.shapes import ShapeStream
 from dashlab.records.specs import Describe, Open, Record, Replay, RunScript
 from tests.support.harness import DASHLAB, serving
+from tests.support.loops import awaited
 from tests.support.places import DATA, ROOT, need
 from tests.support.workers import WHEN_REAL, is_gone, until
 
@@ -198,8 +197,7 @@ def test_a_dashboard_on_a_machine_without_a_gpu_offers_the_clusters(cluster, tmp
             return [option.content for option in visitor.find("button_group", "run_on")[0].options]
 
     with serving(tmp_path, [*DASHLAB, "--scheduler", cluster.connection.address]) as server:
-        with ThreadPoolExecutor() as thread:  # this one may have Playwright's event loop
-            assert thread.submit(asyncio.run, choices()).result() == ["cpu", "cuda", "predicted"]
+        assert awaited(choices()) == ["cpu", "cuda", "predicted"]
         children = psutil.Process(server.process.pid).children()
         assert [child for child in children if "dashlab.jobs.janitor" not in child.cmdline()] == []
     assert "Workers now: 2, with a GPU: 1." in server.log.read_text()

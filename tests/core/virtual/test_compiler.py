@@ -10,6 +10,7 @@ from torch import nn
 from torch._dynamo.backends.common import aot_autograd
 
 from dashlab.engine.virtual.gpu import VirtualGpu
+from tests.core.virtual.marks import holds_figures_of_torch_2_13
 from tests.support.places import DATA
 
 pytestmark = pytest.mark.compiler
@@ -38,7 +39,7 @@ def gpu():
         yield gpu
 
 
-@pytest.mark.skipif(not torch.__version__.startswith("2.13"), reason="the figures are those of torch 2.13")
+@holds_figures_of_torch_2_13
 @pytest.mark.parametrize("name", PEAKS)
 def test_peaks_are_those_of_the_cuda_build(gpu, name):
     runpy.run_path(str(DATA / "scripts" / name))

@@ -19,6 +19,7 @@ from torch.nn.parallel import DistributedDataParallel
 from dashlab.engine.virtual.gpu import VirtualGpu
 from dashlab.records.sizes import MIB
 from dashlab.records.trace import Category
+from tests.core.virtual.marks import holds_figures_of_torch_2_13
 from tests.support.places import DATA
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::UserWarning")
@@ -63,7 +64,7 @@ def train(model, optimizer):
     optimizer.step()
 
 
-@pytest.mark.skipif(not torch.__version__.startswith("2.13"), reason="the figures are those of torch 2.13")
+@holds_figures_of_torch_2_13
 @pytest.mark.parametrize("kind", PEAKS)
 def test_peaks_are_those_of_the_cuda_build(script, kind):
     with VirtualGpu("a100-80gb", count=4):

@@ -1,9 +1,9 @@
 """Trainer, accelerate and Lightning as rank 0 of four, through `dashlab predict`."""
 
 import pytest
-import torch
 
 from dashlab.analysis.usage import allocated_over_time
+from tests.core.virtual.marks import holds_figures_of_torch_2_13
 from tests.support.places import DATA
 from tests.support.scripts import OPENING, run_script, write_script
 
@@ -15,7 +15,7 @@ PEAKS = {
 }
 
 
-@pytest.mark.skipif(not torch.__version__.startswith("2.13"), reason="the figures are those of torch 2.13")
+@holds_figures_of_torch_2_13
 @pytest.mark.parametrize("kind", PEAKS)
 def test_training_has_the_peaks_of_the_cuda_build(runner, tmp_path, kind):
     script = DATA / "scripts" / "parallel_libraries.py"

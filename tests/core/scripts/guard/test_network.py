@@ -1,12 +1,10 @@
 """Every client is pointed at a server on loopback, which must hear only reads."""
 
-import asyncio
 import json
 import smtplib
 import sys
 import threading
 import urllib.request
-from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -16,6 +14,8 @@ import huggingface_hub
 import pytest
 import requests
 import transformers
+
+from tests.support.loops import awaited
 
 
 @pytest.fixture
@@ -38,12 +38,6 @@ def server(monkeypatch):
         threading.Thread(target=listener.serve_forever, args=[0.01]).start()
         yield listener
         listener.shutdown()
-
-
-def awaited(coroutine):
-    """In a thread of its own, as the browser tests leave an event loop running in this one."""
-    with ThreadPoolExecutor(1) as pool:
-        return pool.submit(asyncio.run, coroutine).result()
 
 
 async def by_aiohttp(method, url):
