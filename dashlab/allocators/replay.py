@@ -50,21 +50,21 @@ def check_choice(choice: AllocatorChoice) -> AllocatorSettings:
 
 def replay(trace: Trace, choice: AllocatorChoice) -> Placement:
     """Starts from an empty allocator, which is first asked for whatever was live when the recording began."""
+    arena_bytes = _arena_bytes(trace) if choice.allocator == "arena" else 0
+    return play(trace, empty_allocator(choice, arena_bytes), choice, check_choice(choice))
+
+
+def empty_allocator(choice: AllocatorChoice, arena_bytes: int = 0) -> Allocator:
     settings = check_choice(choice)
     # The caching allocator applies a memory fraction itself. To the others it is just a smaller device.
     fraction = 1 if choice.allocator == "caching" else choice.memory_fraction
     driver = Driver(choice.capacity_bytes and int(choice.capacity_bytes * fraction))
-    allocator: Allocator
     if choice.allocator == "caching":
-        allocator = CachingAllocator(driver, settings, parse_torch_version(choice.torch_version))
-    elif choice.allocator == "arena":
-        allocator = ArenaAllocator(
-            driver,
-            min(_arena_bytes(trace), (2**62 if driver.capacity_bytes is None else driver.capacity_bytes) // 512 * 512),
-        )
-    else:
-        allocator = _SIMPLE[choice.allocator](driver)
-    return play(trace, allocator, choice, settings)
+        return CachingAllocator(driver, settings, parse_torch_version(choice.torch_version))
+    if choice.allocator == "arena":
+        room = arena_bytes if driver.capacity_bytes is None else driver.capacity_bytes // 512 * 512
+        return ArenaAllocator(driver, min(arena_bytes, room))
+    return _SIMPLE[choice.allocator](driver)
 
 
 def _arena_bytes(trace: Trace) -> int:
