@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 
 from dashlab.records.cards import CARDS
+from dashlab.records.law import Law
 from dashlab.records.placement import AllocatorChoice, Placement
 from dashlab.records.trace import Ints, Trace
 
@@ -52,6 +53,8 @@ class Run:
     resident: Resident | None = None
     warnings: list[str] = field(default_factory=list)
     assumptions: list[str] = field(default_factory=list)  # sentences, on what was guessed, made up or left out
+    law: Law | None = None  # if its steps were computed from one
+    traced_steps: list[int] = field(default_factory=list)  # with a law: the steps that a trace confirmed, from 0
 
     @property
     def uncaught_failures(self) -> Ints:

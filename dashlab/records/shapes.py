@@ -3,16 +3,22 @@
 import math
 import random
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
+import numpy as np
+
 from dashlab.records import limits
 from dashlab.records.errors import InputError
-from dashlab.records.trace import Shape
+from dashlab.records.trace import Ints, Shape, ints
 
 Order = Literal["given", "random", "rising", "falling"]
 ORDERS: tuple[Order, ...] = get_args(Order)
 DEFAULT_STEPS = 30
+# To a law, this is one more dimension. A model may take one path with no mask, and another if its mask hides nothing.
+PADDING = "(padding)"
+UNMASKED, MASKED_AND_FULL, MASKED_AND_PADDED = range(3)
 
 _GROUPED = r"[1-9]\d{0,2}(?:,\d{3}){1,3}"  # with thousands separators
 _END = rf"({_GROUPED}|\d{{1,12}})"
@@ -41,6 +47,46 @@ class PaddedShape(dict[str, int]):
     def __init__(self, sizes: Shape, lengths: list[int]) -> None:
         super().__init__(sizes)
         self.lengths = lengths
+
+    @property
+    def padding(self) -> int:
+        sizes = list(self.values())
+        if len(self.lengths) in sizes:  # the batch's, which leaves the padded length among the rest
+            sizes.remove(len(self.lengths))
+        is_full = min(self.lengths) == max(self.lengths) and self.lengths[0] in sizes
+        return MASKED_AND_FULL if is_full else MASKED_AND_PADDED
+
+
+@dataclass(frozen=True, eq=False)
+class ShapeColumns:
+    """Many shapes, with a column of sizes for each dimension."""
+
+    sizes: dict[str, Ints]
+    padding: Ints
+
+    @classmethod
+    def of(cls, shapes: Sequence[Shape]) -> "ShapeColumns":
+        sizes = {name: ints(shape[name] for shape in shapes) for name in (shapes[0] if shapes else ())}
+        return cls(sizes, ints(shape.padding if isinstance(shape, PaddedShape) else UNMASKED for shape in shapes))
+
+    def __len__(self) -> int:
+        return len(self.padding)
+
+    def column(self, name: str) -> Ints:
+        return self.padding if name == PADDING else self.sizes[name]
+
+    def shape(self, row: int) -> Shape:
+        """Without the lengths of a padded batch."""
+        return {name: int(column[row]) for name, column in self.sizes.items()}
+
+    def take(self, rows: Ints) -> "ShapeColumns":
+        return ShapeColumns({name: column[rows] for name, column in self.sizes.items()}, self.padding[rows])
+
+    def distinct(self) -> tuple["ShapeColumns", Ints, Ints]:
+        """The distinct shapes, the row at which each first comes, and each row's position among them."""
+        table = np.stack([*self.sizes.values(), self.padding], axis=1)
+        _, rows, positions = np.unique(table, axis=0, return_index=True, return_inverse=True)
+        return self.take(rows), rows, positions.reshape(-1)
 
 
 def is_log(text: str) -> bool:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from dashlab.records.cards import CARDS, card_name
+from dashlab.records.law import FoundLaw
 from dashlab.records.models.info import ModelInfo, Setup
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.run import Run
@@ -36,6 +37,8 @@ class Record(Task[Run]):
     stream: ShapeStream = field(default_factory=ShapeStream)
     options: dict[str, str] = field(default_factory=dict)
     setup: Setup = field(default_factory=Setup, kw_only=True)
+    # A prediction is placed under this, and its deciding steps are checked under it. By default, PyTorch's on the card.
+    choice: AllocatorChoice | None = field(default=None, kw_only=True)
 
     train: bool = run_option(
         False, Offer(help="run forward, backward and the optimizer", label="Mode", words=("inference", "training"))
@@ -76,6 +79,15 @@ class Record(Task[Run]):
             about="oneDNN keeps a compiled kernel for every shape it has seen. Turn that off to compare resident "
             "memory.",
             shown_if=lambda run: not run.predict and run.device == "cpu",
+        ),
+    )
+    trace_every_step: bool = run_option(
+        False,
+        Offer(
+            help="in a prediction, use no formulas: the slow truth to compare with",
+            label="Trace every step",
+            about="Use no formulas for the sizes. This is slow, and gives the same result.",
+            shown_if=lambda run: run.predict,
         ),
     )
     # The sidebar puts these three as one question: where to run.
@@ -182,6 +194,17 @@ class Study(Task[Result]):
 
     def model_to_load(self) -> str:
         return self.run.model
+
+
+@dataclass(frozen=True)
+class FindLaw(Study[FoundLaw]):
+    """Traces a model until its law covers a first step and a later one at nearly every shape within the spans.
+
+    The run's own stream is covered wherever the model can run it. It also gives the dimensions that have no span.
+    """
+
+    done_by = "dashlab.engine.running.model_jobs:find_law"
+    spans: dict[str, tuple[int, int]]  # the least and the largest size of each dimension
 
 
 @dataclass(frozen=True)

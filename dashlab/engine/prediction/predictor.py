@@ -11,12 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from dashlab.analysis.law.titles import predicted_source, run_warnings
 from dashlab.engine.compiling.forwards import DYNAMIC, compile_whole
 from dashlab.engine.models.base import Call, Model
 from dashlab.engine.models.blame import RUN_FOR_REAL
 from dashlab.engine.recording.storages import tensors_in
 from dashlab.engine.running.stepper import Stepper
-from dashlab.engine.running.steps import run_steps, run_warnings, traits_of
+from dashlab.engine.running.steps import facts_of, run_steps
 from dashlab.engine.virtual.gpu import VirtualGpu
 from dashlab.engine.virtual.storage import Backing, backing_of, is_on_device
 from dashlab.records.errors import NeedsValuesError
@@ -86,13 +87,13 @@ class Predictor:
                 step=lambda shape, _: stepper.step(stepper.inputs(shape)),
                 after_step=gpu.journal.end_chunk,
             )
-        spec = self._spec
+        spec, facts = self._spec, facts_of(self._model, self._spec)
         gpu.memory.choice = AllocatorChoice(capacity_bytes=gpu.card.capacity_bytes if spec.target else None)
-        run = gpu.result(self._model.name, traits_of(spec, self._model), np.arange(-1, len(shapes) + 1), shapes)
+        run = gpu.result(self._model.name, [], np.arange(-1, len(shapes) + 1), shapes)
         return replace(
             run,
-            source=replace(run.source, device=spec.target or "a card before Hopper", error=error),
-            warnings=list(map(str, run_warnings(self._model, spec, shapes))),
+            source=replace(predicted_source(facts, spec, run.source.torch_version), error=error),
+            warnings=list(map(str, run_warnings(facts, spec, shapes))),
             assumptions=list(dict.fromkeys([*self._assumed_in_building, *run.assumptions])),
         )
 

@@ -9,11 +9,12 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from dashlab.analysis.law.titles import run_warnings, traits_of
 from dashlab.analysis.opening.caught import with_raised_failures
 from dashlab.engine.recording.recorder import Recorder
 from dashlab.engine.recording.resident import KERNEL_CACHES_OFF
 from dashlab.engine.running.stepper import Stepper, open_model
-from dashlab.engine.running.steps import run_steps, run_warnings, traits_of
+from dashlab.engine.running.steps import facts_of, run_steps
 from dashlab.records import limits
 from dashlab.records.run import Run
 from dashlab.records.specs import Record
@@ -62,10 +63,11 @@ def record_model(spec: Record, progress: ReportProgress = no_progress) -> Run:
 
     progress(1, "Placing the allocations")
     device = "cpu" if spec.device == "cpu" else f"cuda:{torch.cuda.current_device()}"
+    facts = facts_of(model, spec)
     # The first chunk built the model, and the last is empty.
-    run = recorder.result(model.name, traits_of(spec, model), device, np.arange(-1, len(shapes) + 1), shapes)
+    run = recorder.result(model.name, traits_of(facts, spec), device, np.arange(-1, len(shapes) + 1), shapes)
     run = with_raised_failures(run, len(out_of_memory))
-    warnings = [*run.warnings, *out_of_memory[:5], *compile_warnings, *map(str, run_warnings(model, spec, shapes))]
+    warnings = [*run.warnings, *out_of_memory[:5], *compile_warnings, *map(str, run_warnings(facts, spec, shapes))]
     return replace(run, source=replace(run.source, error=error), warnings=warnings)
 
 

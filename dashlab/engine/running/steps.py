@@ -5,14 +5,11 @@ from collections.abc import Callable
 from dashlab.engine.models.base import Model
 from dashlab.engine.running.stepper import name_step
 from dashlab.records.errors import Flag, InputError
-from dashlab.records.messages import Message, Text
+from dashlab.records.law import ModelFacts
+from dashlab.records.messages import Message
 from dashlab.records.specs import Record
 from dashlab.records.tasks import ReportProgress
 from dashlab.records.trace import Shape
-
-_LATE_STATE = "AdamW makes its state at the end of the first step"
-_ONE_STEP = f"{_LATE_STATE}, so later steps can need more. Take two to see that."
-_LARGEST_FIRST = f"{_LATE_STATE}, and no later step is as large. That shape would need more if it came again."
 
 
 def run_steps(
@@ -42,25 +39,7 @@ def run_steps(
     return shapes, ""
 
 
-def traits_of(spec: Record, model: Model) -> list[str]:
-    """The few words for each choice that sets this run apart."""
-    stream, traits = spec.stream, []
-    if spec.setup.class_name:
-        traits.append(spec.setup.class_name)
-    traits += mode_traits_of(spec, model)
-    traits += [f"{name}={text}" for name, text in (stream.dimensions | spec.options).items()]
-    if not all(text.isdigit() for text in stream.dimensions.values()):
-        traits.append(f"{stream.order} order")
-    if stream.seed != 0:
-        traits.append(f"seed {stream.seed}")
-    if spec.makes_state_in_first_step and stream.steps == 1:
-        traits.append("first step only")
-    if not spec.kernel_caches:
-        traits.append("kernel caches off")
-    return traits + model.assumed()
-
-
-def mode_traits_of(spec: Record, model: Model) -> list[str]:
+def _mode_traits(spec: Record, model: Model) -> list[str]:
     """float32 is the default, so the title says where the file has or states another type."""
     dtype: str = spec.dtype
     if dtype == "float32" and model.weight_dtypes not in ([], [dtype]):
@@ -74,14 +53,20 @@ def _is_wider_than_published(spec: Record, model: Model) -> bool:
     return spec.dtype == "float32" and spec.autocast == "off" and model.stated_dtype in ("float16", "bfloat16")
 
 
-def run_warnings(model: Model, spec: Record, shapes: list[Shape]) -> list[Text]:
-    warnings = list(model.warnings)
+def facts_of(model: Model, spec: Record) -> ModelFacts:
+    """Once it has been built."""
+    warnings = [warning for warning in model.warnings if warning not in spec.stream.notes]
     if spec.train:
         warnings += model.training_warnings
     if _is_wider_than_published(spec, model):
         half = model.stated_dtype
         published = f"Its weights are published in {half}, and this is float32. Choosing {half}"
         warnings.append(Message((published, Flag(f"--dtype {half}"), " halves them.")))
-    if spec.hides_optimizer_state(shapes):
-        warnings.append(_ONE_STEP if len(shapes) == 1 else _LARGEST_FIRST)
-    return warnings
+    return ModelFacts(
+        name=model.name,
+        mode_traits=_mode_traits(spec, model),
+        assumed=model.assumed(),
+        warnings=warnings,
+        dimensions=model.dimensions,
+        ranges=model.ranges,
+    )

@@ -6,11 +6,12 @@ from typing import Literal
 from torch import nn
 
 from dashlab.allocators.replay import check_choice
+from dashlab.analysis.law.titles import run_warnings
 from dashlab.analysis.usage import floor_bytes, wanted_over_time
 from dashlab.analysis.what_if import smallest_capacity
 from dashlab.engine.prediction.predictor import Predictor
 from dashlab.engine.running.stepper import open_model
-from dashlab.engine.running.steps import mode_traits_of, run_warnings
+from dashlab.engine.running.steps import facts_of
 from dashlab.features.sizing.engine.search import Search
 from dashlab.features.sizing.records import Fit, FitCell, LargestFit, MapFit
 from dashlab.records.errors import InputError, NeedsValuesError
@@ -39,8 +40,9 @@ def find_largest(spec: Fit, progress: ReportProgress) -> LargestFit:
     likely = [stream[0][name], model.dimensions[name] or stream[0][name]]
     found = Search(predict, spec.choice).largest(likely, model.ranges.get(name, (1, None)), spec.multiple_of)
 
+    facts = facts_of(model, spec.run)
     # A run holds its warnings as plain text.
-    with_flags = {str(warning): warning for warning in run_warnings(model, spec.run, steps)}
+    with_flags = {str(warning): warning for warning in run_warnings(facts, spec.run, steps)}
     warnings = [with_flags.get(warning, warning) for warning in [*found.run.warnings, *found.run.assumptions]]
     if len(steps) > len(stream) > 1:
         warnings.append(_FIRST_AGAIN)
@@ -64,7 +66,7 @@ def find_largest(spec: Fit, progress: ReportProgress) -> LargestFit:
         steps=len(trace.shapes),
         held_at={other: max(shape[other] for shape in steps) for other in steps[0] if other != name},
         weight_bytes=int(trace.size[trace.category == Category.WEIGHTS].sum()),
-        traits=mode_traits_of(spec.run, model) + model.assumed(),
+        traits=facts.mode_traits + facts.assumed,
         inputs_left_out=model.inputs_left_out,
         warnings=warnings,
     )

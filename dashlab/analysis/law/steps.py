@@ -1,0 +1,146 @@
+"""Works out the steps of a law: which form and variants apply at each shape, and so each allocation and its life."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
+
+import numpy as np
+
+from dashlab.analysis.law.values import FormulaValues
+from dashlab.records.law import Form, Law, TensorFormula, Variant
+from dashlab.records.shapes import ShapeColumns
+from dashlab.records.trace import Bools, Ints, TensorInfo, ints
+
+NONE = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Outline:
+    """A step without its sizes, which many shapes share. Each column has a row for each allocation."""
+
+    order: Ints  # `i` allocates row i, and `~i` frees it
+    label: Ints  # positions in `Law.labels`
+    stream: Ints
+    kind: Ints  # positions in `sizes` and `tensors`
+    sizes: list[int]  # formulas
+    tensors: list[TensorFormula | None]
+    setup_events: int  # how many entries of `order` build the model
+
+
+class Outlines:
+    """Puts a law's forms together with its variants. Keep one for as long as the law, as it remembers its answers."""
+
+    def __init__(self, law: Law) -> None:
+        self.law = law
+        self._made: dict[tuple[bool, int, bytes], Outline] = {}
+        self._variants = list(chain.from_iterable(law.kernels))
+        self._first_variant = _starts(ints(map(len, law.kernels)))
+        self._rows = ints(len(variant.sizes) for variant in self._variants)
+        self._events = ints(len(variant.order) for variant in self._variants)
+        self._order = ints(chain.from_iterable(variant.order for variant in self._variants))
+        self._is_result = np.fromiter(chain.from_iterable(map(_are_results, self._variants)), dtype=bool)
+        self._sizes = [size for variant in self._variants for size in variant.sizes]
+        self._tensors = [tensor for variant in self._variants for tensor in variant.tensors]
+        self._streams = ints(label.stream for label in law.labels)
+
+    def forms(self, first: bool) -> list[Form]:
+        return self.law.first_steps if first else self.law.later_steps
+
+    def outline(self, first: bool, form: int, variants: Ints) -> Outline:
+        """`variants` has an entry for each of the law's kernels."""
+        key = first, form, variants.tobytes()
+        if key not in self._made:
+            self._made[key] = self._put_together(self.forms(first)[form], self._first_variant + variants)
+        return self._made[key]
+
+    def _put_together(self, form: Form, variant_of_kernel: Ints) -> Outline:
+        variant, items = variant_of_kernel[ints(form.calls)], ints(form.order)
+        rows, events = self._rows[variant], self._events[variant]
+        source = _ranges(_starts(self._rows)[variant], rows)
+        results = np.flatnonzero(self._is_result[source])
+        label = np.repeat(ints(form.scratch_labels), rows)
+        label[results] = form.result_labels
+
+        # A call stands for all the events of its variant, whose rows follow those of the calls before it.
+        is_call, lengths = items >= 0, np.ones(len(items), dtype=np.int64)
+        lengths[is_call] = events
+        in_call = np.repeat(is_call, lengths)
+        own, offset = self._order[_ranges(_starts(self._events)[variant], events)], np.repeat(_starts(rows), events)
+        order = np.empty(len(in_call), dtype=np.int64)
+        order[in_call] = np.where(own >= 0, own + offset, own - offset)
+        order[~in_call] = ~results[~items[~is_call]]
+
+        used, kind = np.unique(source, return_inverse=True)
+        return Outline(
+            order=order,
+            label=label,
+            stream=self._streams[label],
+            kind=kind,
+            sizes=[self._sizes[row] for row in used.tolist()],
+            tensors=[self._tensors[row] for row in used.tolist()],
+            setup_events=int(lengths[: form.setup_items].sum()),
+        )
+
+
+class ComputedSteps:
+    """A law's first step, or its later step, at each of some shapes. Its memory grows with their number."""
+
+    def __init__(self, outlines: Outlines, shapes: ShapeColumns, first: bool) -> None:
+        law = outlines.law
+        self._outlines, self._first = outlines, first
+        self.values = FormulaValues(law.formulas, [shapes.column(name) for name in law.dimensions], len(shapes))
+        forms = outlines.forms(first)
+        self.form = first_met(self.values, forms, np.ones(len(shapes), dtype=bool))
+        self._variants = np.zeros((len(shapes), len(law.kernels)), dtype=np.int32)
+        for number in np.unique(self.form[self.form != NONE]).tolist():
+            has_form = self.form == number
+            for kernel in set(forms[number].calls):
+                if len(variants := law.kernels[kernel]) != 1 or variants[0].conditions:
+                    self._variants[has_form, kernel] = first_met(self.values, variants, has_form)[has_form]
+
+    @cached_property
+    def covered(self) -> Bools:
+        """Whether the law holds at each shape. The others must be traced, and have no outline and no sizes."""
+        return np.asarray((self.form != NONE) & (self._variants != NONE).all(axis=1))
+
+    def outline(self, index: int) -> Outline:
+        assert self.covered[index]
+        return self._outlines.outline(self._first, int(self.form[index]), self._variants[index])
+
+    def sizes(self, index: int) -> Ints:
+        """The bytes of each allocation of the step at that shape."""
+        outline = self.outline(index)
+        return ints(self.values.of(size)[index] for size in outline.sizes)[outline.kind]
+
+    def tensors(self, index: int) -> list[TensorInfo | None]:
+        """One for each of the outline's kinds."""
+        return [
+            tensor and TensorInfo(tuple(int(self.values.of(size)[index]) for size in tensor.shape), tensor.dtype)
+            for tensor in self.outline(index).tensors
+        ]
+
+
+def first_met(values: FormulaValues, choices: Sequence[Form | Variant], among: Bools) -> Ints:
+    """For each shape, the position of the first choice whose conditions it meets, or `NONE`."""
+    chosen = np.full(values.count, NONE)
+    for number, choice in enumerate(choices):
+        if not among.any():
+            break
+        met = values.meeting(choice.conditions, among)
+        chosen[met], among = number, among & ~met
+    return chosen
+
+
+def _are_results(variant: Variant) -> list[bool]:
+    freed = {~event for event in variant.order if event < 0}
+    return [row not in freed for row in range(len(variant.sizes))]
+
+
+def _starts(lengths: Ints) -> Ints:
+    return lengths.cumsum() - lengths
+
+
+def _ranges(starts: Ints, lengths: Ints) -> Ints:
+    """The numbers of all those ranges, one range after another."""
+    return np.repeat(starts - _starts(lengths), lengths) + np.arange(lengths.sum())
