@@ -79,9 +79,8 @@ class _MemoryGauge:
         self._family, self._started, self._searched = family, time.monotonic(), 0.0
 
     def resident_bytes(self) -> int:
-        # A forked worker is the launched process's child, and appears a moment after it.
-        just_started = len(self._family.members) < 4 and time.monotonic() - self._started < _CHILD_SEARCH_SECONDS
-        if just_started or time.monotonic() - self._searched > _CHILD_SEARCH_SECONDS:
+        # A worker may appear a moment after the launched process, so the first searches come sooner.
+        if time.monotonic() - self._searched > min(self._searched - self._started, _CHILD_SEARCH_SECONDS):
             self._searched = time.monotonic()
             self._family.search()
         total = 0

@@ -10,6 +10,7 @@ _STYLE = """<style>
 [data-testid="stMainBlockContainer"] h4 { padding: 0 0 0.8rem; font-size: 1.35rem; }
 [data-testid="stSidebarHeader"] { height: 2rem; margin-bottom: 0; }
 [data-testid="stSidebarUserContent"] > div > [data-testid="stVerticalBlock"] { gap: 0.6rem; }
+[data-stale="true"] { transition: opacity 0s 0.5s !important; }
 [data-testid="stProgress"] * { transition: none !important; }
 [data-testid="stStatusWidgetRunningIcon"], [data-testid="stStatusWidget"]:has(button) { display: none; }
 .st-key-advice { padding: 0.4rem 0.8rem; }

@@ -34,6 +34,7 @@ class Model:
         self.options: list[ModelOption] = []
         self.dimensions: dict[str, int | None] = {}
         self.ranges: dict[str, Bounds] = {}
+        self.stated_sizes: dict[str, int] = {}
         self.classes: list[str] = []
         self.setup = Setup()
         self.warnings: list[Text] = []
@@ -78,6 +79,7 @@ class Model:
             classes=self.classes,
             setup=self.setup,
             takes_inputs=self.takes_inputs,
+            stated_sizes=self.stated_sizes,
         )
 
     def refuse_options(self) -> None:

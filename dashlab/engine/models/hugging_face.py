@@ -131,12 +131,15 @@ class HuggingFace(Model):
         elif self._input == "input_ids":
             # Learned positions end at the limit. Rotary and relative ones go on.
             endless = any(sign in key for key in text.to_dict() for sign in ("rope", "rotary", "alibi", "relative_att"))
-            limit = None if endless else getattr(text, "max_position_embeddings", None)
+            positions = getattr(text, "max_position_embeddings", None)
+            limit = None if endless else positions
             if limit and "roberta" in text.model_type:
                 limit -= 2  # its positions start after the padding index
             lengths = {"seq": 128} | ({"decoder_seq": 32} if self._config.is_encoder_decoder else {})
             self.dimensions = {"batch": 1} | {name: min(size, limit or size) for name, size in lengths.items()}
             self.ranges = dict.fromkeys(lengths, (1, limit)) if limit and limit > 0 else {}
+            if isinstance(positions, int) and positions > 0:
+                self.stated_sizes = dict.fromkeys(lengths, positions)
         else:
             raise InputError(
                 f"{self._class.__name__} takes {self._input}, and only text and image inputs are made up here. "

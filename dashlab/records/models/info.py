@@ -31,3 +31,4 @@ class ModelInfo:
     classes: list[str]  # to choose from
     setup: Setup  # as worked out
     takes_inputs: bool  # whether its inputs are described by the user
+    stated_sizes: dict[str, int] = field(default_factory=dict)  # the largest that it was made for, limit or not

@@ -2,6 +2,7 @@
 
 from dashlab.records.cards import parse_capacity
 from dashlab.records.models.info import ModelInfo
+from dashlab.records.models.spans import usual_spans
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.specs import Record
 from dashlab.ui.links.query import option_value
@@ -23,7 +24,7 @@ def sidebar_state(run: Record, choice: AllocatorChoice, info: ModelInfo) -> dict
     return {
         **options,
         **options_state(run),
-        **stream_state(run, SUGGESTED_SHAPES[run.model]),
+        **stream_state(run, usual_spans(info, SUGGESTED_SHAPES[run.model])),
         "source": run.model,
         RUN_ON: "predicted" if run.predict else run.device,
         "target": run.target or None,

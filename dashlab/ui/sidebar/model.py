@@ -56,7 +56,7 @@ def model_controls(model: str) -> Record | None:
                 "Download the model file", source.read_bytes, source.name, on_click="ignore", type="tertiary"
             )
     with shapes_place:
-        stream = shape_controls(owner, info.dimensions, SUGGESTED_SHAPES.get(model, {}), spec.steps_at_one_shape)
+        stream = shape_controls(owner, info, SUGGESTED_SHAPES.get(model, {}), spec.steps_at_one_shape)
     spec = replace(spec, stream=stream)
     with changes:
         changes_badge(changed_options(spec))

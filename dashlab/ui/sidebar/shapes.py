@@ -7,6 +7,8 @@ import streamlit as st
 
 from dashlab.analysis.logged_stream import with_logs
 from dashlab.records import limits
+from dashlab.records.models.info import ModelInfo
+from dashlab.records.models.spans import Span, round_sizes, starting_sizes, usual_spans
 from dashlab.records.shapes import DEFAULT_STEPS, ORDERS, Order, Range, ShapeStream, is_log, parse_dimension
 from dashlab.records.specs import Record
 from dashlab.ui.session.lasting import lasting, lasting_key
@@ -17,6 +19,7 @@ from dashlab.ui.text import escape
 _KINDS = ("fixed", "range", "long tail", "typed", "log")
 _TYPED_HELP = "A list such as `8,16,24`, one step each; a size; or a range such as `32..4096` or `32..4096:longtail`."
 LARGEST_SEED = 2**31
+_STOPS_PER_DOUBLING = 8
 _SHOWN, _LOAN = "shapes_shown", "shapes_lent"
 
 
@@ -46,26 +49,23 @@ def stream_from_log(columns: dict[str, str], longest: float | None, per_second: 
         st.session_state.update({_LOAN: None, **kinds, **columns_state(shown[0], log, columns, longest, per_second)})
 
 
-def shape_controls(
-    model: str, defaults: dict[str, int | None], suggested: dict[str, str], steps_at_one_shape: int
-) -> ShapeStream:
+def shape_controls(model: str, info: ModelInfo, suggested: dict[str, str], steps_at_one_shape: int) -> ShapeStream:
     """`model` begins the controls' keys."""
     loan: _Loan | None = st.session_state.setdefault(lasting_key(_LOAN), None)
-    if loan and loan.model == model and set(loan.lent.dimensions) == set(defaults):
+    if loan and loan.model == model and set(loan.lent.dimensions) == set(info.dimensions):
         st.info(f"The shapes are the batches of the padding policy “{loan.name}”.")
         st.button("Back to my own shapes", on_click=st.session_state.update, args=[{_LOAN: None}])
         return loan.lent
-    stream = _stream_controls(model, defaults, suggested, steps_at_one_shape)
+    stream = _stream_controls(model, info, suggested, steps_at_one_shape)
     stream.shapes()  # refuses what it cannot draw
     st.session_state[_SHOWN] = model, stream
     return stream
 
 
-def _stream_controls(
-    model: str, defaults: dict[str, int | None], suggested: dict[str, str], steps_at_one_shape: int
-) -> ShapeStream:
-    initial = {name: suggested.get(name, str(1 if default is None else default)) for name, default in defaults.items()}
-    chosen = {name: _dimension(name, f"{model}:shape:{name}", text) for name, text in initial.items()}
+def _stream_controls(model: str, info: ModelInfo, suggested: dict[str, str], steps_at_one_shape: int) -> ShapeStream:
+    initial = starting_sizes(info, suggested)
+    spans = usual_spans(info, suggested)
+    chosen = {name: _dimension(name, f"{model}:shape:{name}", text, spans[name]) for name, text in initial.items()}
     logged = [name for name, text in chosen.items() if text is None]
     log = column_controls(model, logged) if logged else None
     dimensions = {name: initial[name] if text is None else text for name, text in chosen.items()}
@@ -107,7 +107,7 @@ def _stream_controls(
     return replace(stream, steps=len(stream.logged[logged[0]]), notes=[])
 
 
-def stream_state(run: Record, initial: dict[str, str]) -> dict[str, object]:
+def stream_state(run: Record, spans: dict[str, Span]) -> dict[str, object]:
     """The values with which the controls describe this run's stream."""
     model, stream, dimensions = run.model, run.stream, run.stream.dimensions
     if stream.steps and (listed := _variation(dimensions)[1]) and stream.steps != listed:  # a list takes no step count
@@ -116,13 +116,13 @@ def stream_state(run: Record, initial: dict[str, str]) -> dict[str, object]:
     state: dict[str, object] = {_LOAN: None, "order": stream.order, "seed": stream.seed}
     state[_steps_key(dimensions, run.steps_at_one_shape)] = len(run.with_usual_steps().stream.shapes())
     for name, text in dimensions.items():
-        key, sizes, top = f"{model}:shape:{name}", parse_dimension(name, text), _slider_top(name, initial[name])
-        if isinstance(sizes, Range) and sizes.low >= 1 and sizes.high <= top:
+        key, sizes, (least, top) = f"{model}:shape:{name}", parse_dimension(name, text), spans[name]
+        if isinstance(sizes, Range) and sizes.low >= least and sizes.high <= top:
             state |= {
                 f"{key}:kind": "long tail" if sizes.longtail else "range",
                 f"{key}:range": (sizes.low, sizes.high),
             }
-        elif isinstance(sizes, list) and len(sizes) == 1 and 1 <= sizes[0] <= top:
+        elif isinstance(sizes, list) and len(sizes) == 1 and least <= sizes[0] <= top:
             state |= {f"{key}:kind": "fixed", f"{key}:fixed": sizes[0]}
         else:
             state |= {f"{key}:kind": "typed", f"{key}:typed": text}
@@ -142,17 +142,22 @@ def _variation(dimensions: dict[str, str]) -> tuple[bool, int]:
     return len(parsed) < len(dimensions) or any(isinstance(sizes, Range) for sizes in parsed), listed
 
 
-def _slider_top(name: str, initial: str) -> int:
-    """Room to go well past the default. Anything larger can be typed."""
-    sizes = parse_dimension(name, initial)
-    room = 2 * sizes.high if isinstance(sizes, Range) else 8 * sizes[0]
-    return max(32, 1 << (room - 1).bit_length())
+def _slider(label: str, key: str, span: Span, start: int | Span) -> int | Span:
+    """It stops at round sizes, and at any other within the span that it starts from or that a link gives it."""
+    own: set[int] = st.session_state.setdefault(f"stops:{key}", set())
+    for sizes in (start, st.session_state.get(key, start)):
+        own.update([sizes] if isinstance(sizes, int) else sizes)
+    stops = sorted({*round_sizes(span, _STOPS_PER_DOUBLING), *(size for size in own if span[0] <= size <= span[1])})
+    if len(stops) == 1:
+        st.caption(f"The model takes only {stops[0]:,}.")
+        return stops[0]
+    return st.select_slider(label, stops, start, "{:,}".format, **lasting(key), label_visibility="collapsed")
 
 
-def _dimension(name: str, key: str, initial: str) -> str | None:
+def _dimension(name: str, key: str, initial: str, span: Span) -> str | None:
     """None if it comes from the log."""
     sizes = parse_dimension(name, initial)
-    low, high = (sizes.low, sizes.high) if isinstance(sizes, Range) else (max(1, sizes[0] // 4), sizes[0])
+    low, high = (sizes.low, sizes.high) if isinstance(sizes, Range) else (max(span[0], sizes[0] // 4), sizes[0])
     label = escape(name)
     with st.container(gap="xxsmall"):
         with st.container(horizontal=True, vertical_alignment="center", wrap=False):
@@ -170,14 +175,10 @@ def _dimension(name: str, key: str, initial: str) -> str | None:
         if kind == "typed":
             example = ",".join(map(str, sorted({low, (low + high) // 2, high})))
             return st.text_input("Sizes", example, help=_TYPED_HELP, **lasting(f"{key}:typed"))
-        chosen = st.slider(
-            label,
-            min(1, high),
-            _slider_top(name, initial),
-            high if kind == "fixed" else (min(low, high), high),
-            **lasting(f"{key}:{'fixed' if kind == 'fixed' else 'range'}"),
-            label_visibility="collapsed",
-        )
+        if kind == "fixed":
+            chosen = _slider(label, f"{key}:fixed", span, high)
+        else:
+            chosen = _slider(label, f"{key}:range", span, (low, high))
     if isinstance(chosen, int):
         return str(chosen)
     text = f"{chosen[0]}..{chosen[1]}"

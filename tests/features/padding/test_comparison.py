@@ -115,7 +115,7 @@ def test_the_page_and_the_commands_agree_when_settings_change(page, first_job, t
     page.show("Memory and time")
     padding = ["padding", "--model", "transformer", "--memory", "--predict"]
     assert page.last(WeighPolicies) == first_job(*padding, "--shape", "seq=32..640", "--order", "rising")
-    page.site.sidebar.slider[0].set_value(1)
+    page.site.sidebar.select_slider[0].set_value(1)
     assert page.show().use(log).last(WeighPolicies) == first_job(*padding, log, "--shape", "batch=1")
     for label, flag, value in (
         ("Your own buckets", "--boundaries", "512, 1,024, 2,048"),

@@ -1,0 +1,40 @@
+"""The cells of a fit map, from traces or from a law."""
+
+import itertools
+
+from dashlab.analysis.law.steps import Outlines
+from dashlab.analysis.law.traces import computed_trace, covers
+from dashlab.analysis.usage import floor_bytes
+from dashlab.analysis.what_if import smallest_capacity
+from dashlab.features.sizing.records import FitCell
+from dashlab.records.placement import AllocatorChoice
+from dashlab.records.shapes import ShapeColumns
+from dashlab.records.specs import Record
+from dashlab.records.trace import Shape, Trace
+
+
+def largest_sizes(stream: list[Shape]) -> Shape:
+    return {name: max(shape[name] for shape in stream) for name in stream[0]}
+
+
+def grid_shapes(stream: list[Shape], sizes: dict[str, list[int]]) -> list[Shape]:
+    """Every combination of the sizes. The dimensions that are not mapped stay at their largest in the stream."""
+    held = largest_sizes(stream)
+    return [held | dict(zip(sizes, each, strict=True)) for each in itertools.product(*sizes.values())]
+
+
+def with_optimizer_state(run: Record, shapes: list[Shape]) -> list[Shape]:
+    """Takes the first shape again if no other step would show its need beside the optimizer's state."""
+    return [*shapes, shapes[0]] if run.hides_optimizer_state(shapes) else shapes
+
+
+def cell_of(shape: Shape, trace: Trace, choice: AllocatorChoice) -> FitCell:
+    return FitCell(shape, floor_bytes(trace), smallest_capacity(trace, choice) or 0)
+
+
+def computed_cell(outlines: Outlines, run: Record, shape: Shape, choice: AllocatorChoice) -> FitCell | None:
+    """None if the law does not cover that shape."""
+    steps = with_optimizer_state(run, [shape])
+    if not covers(outlines, ShapeColumns.of(steps)):
+        return None
+    return cell_of(shape, computed_trace(outlines, steps), choice)
