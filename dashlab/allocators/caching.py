@@ -62,7 +62,7 @@ class CachingAllocator:
     def end_private_pool(self, number: int) -> None:
         """Its owner, a MemPool or a CUDA graph, is gone, so its free segments go back now and at each later flush."""
         self._ownerless_pools.add(number)
-        for pool in self._pools.values():
+        for pool in sorted(self._pools.values(), key=lambda pool: (pool.stream, not pool.small)):
             if pool.private == number:
                 self._give_back(list(pool.free_blocks()))
 

@@ -1,8 +1,14 @@
 """The other side of an allocator: a driver that hands out addresses up to a capacity, and logs every call."""
 
-from dashlab.records.placement import Action, DriverCall, Placement
+from dashlab.records.placement import Action, AllocatorChoice, DriverCall, Placement
 
 PoolKey = tuple[int, int, bool]  # stream, private pool, small
+
+
+def driver_capacity(choice: AllocatorChoice) -> int | None:
+    """The caching allocator applies a memory fraction itself. To the others it is just a smaller device."""
+    fraction = 1 if choice.allocator == "caching" else choice.memory_fraction
+    return choice.capacity_bytes and int(choice.capacity_bytes * fraction)
 
 
 class Driver:

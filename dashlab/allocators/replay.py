@@ -7,9 +7,11 @@ from typing import Any, Protocol
 import numpy as np
 
 from dashlab.allocators.caching import CachingAllocator
-from dashlab.allocators.driver import Driver
+from dashlab.allocators.compiled.allocator import CompiledAllocator, Placed, can_hold
+from dashlab.allocators.compiled.loading import Play, loader
+from dashlab.allocators.driver import Driver, driver_capacity
 from dashlab.allocators.settings import AllocatorSettings, parse_alloc_conf, parse_torch_version
-from dashlab.allocators.simple import ArenaAllocator, DirectAllocator, HybridAllocator, PoolAllocator, align
+from dashlab.allocators.simple import ArenaAllocator, DirectAllocator, HybridAllocator, PoolAllocator
 from dashlab.records.errors import InputError
 from dashlab.records.placement import AllocatorChoice, DriverLog, Placement
 from dashlab.records.trace import Ints, Trace, ints
@@ -21,6 +23,7 @@ ALLOCATORS = {
     "hybrid": "Blocks under 1 MiB are pooled; larger ones go straight to the driver",
     "arena": "One segment, reserved up front and large enough for the largest step",
 }
+ENDLESS_ARENA_BYTES = 2**62
 _SIMPLE = {"direct": DirectAllocator, "pool": PoolAllocator, "hybrid": HybridAllocator}
 
 
@@ -49,29 +52,52 @@ def check_choice(choice: AllocatorChoice) -> AllocatorSettings:
 
 
 def replay(trace: Trace, choice: AllocatorChoice) -> Placement:
-    """Starts from an empty allocator, which is first asked for whatever was live when the recording began."""
-    arena_bytes = _arena_bytes(trace) if choice.allocator == "arena" else 0
-    return play(trace, empty_allocator(choice, arena_bytes), choice, check_choice(choice))
+    """Starts from an empty allocator, which is first asked for whatever was live when the recording began.
+
+    A long trace goes through the compiled allocators, which give the same placement.
+    """
+    check_choice(choice)
+    return replay_with(loader.ready_for(2 * len(trace)), trace, choice)
 
 
-def empty_allocator(choice: AllocatorChoice, arena_bytes: int = 0) -> Allocator:
-    settings = check_choice(choice)
-    # The caching allocator applies a memory fraction itself. To the others it is just a smaller device.
-    fraction = 1 if choice.allocator == "caching" else choice.memory_fraction
-    driver = Driver(choice.capacity_bytes and int(choice.capacity_bytes * fraction))
+def replay_with(compiled: Play | None, trace: Trace, choice: AllocatorChoice) -> Placement:
+    """Without the compiled entry, the readable allocators do the work."""
+    arena_bytes = 0
+    if choice.allocator == "arena":
+        rehearsal = _from_empty(compiled, trace, AllocatorChoice("arena"), ENDLESS_ARENA_BYTES)
+        arena_bytes = arena_within(choice, arena_used(rehearsal.address, rehearsal.block_size))
+    return _from_empty(compiled, trace, choice, arena_bytes)
+
+
+def arena_used(address: Ints, block_size: Ints) -> int:
+    """A rehearsal in an arena too large to fill shows how large it has to be."""
+    return ENDLESS_ARENA_BYTES + int((address + block_size).max(initial=-ENDLESS_ARENA_BYTES, where=block_size > 0))
+
+
+def arena_within(choice: AllocatorChoice, arena_bytes: int) -> int:
+    capacity = driver_capacity(choice)
+    return arena_bytes if capacity is None else min(arena_bytes, capacity // 512 * 512)
+
+
+def readable_allocator(choice: AllocatorChoice, settings: AllocatorSettings, arena_bytes: int) -> Allocator:
+    driver = Driver(driver_capacity(choice))
     if choice.allocator == "caching":
         return CachingAllocator(driver, settings, parse_torch_version(choice.torch_version))
     if choice.allocator == "arena":
-        room = arena_bytes if driver.capacity_bytes is None else driver.capacity_bytes // 512 * 512
-        return ArenaAllocator(driver, min(arena_bytes, room))
+        return ArenaAllocator(driver, arena_bytes)
     return _SIMPLE[choice.allocator](driver)
 
 
-def _arena_bytes(trace: Trace) -> int:
-    """A rehearsal in an arena too large to fill shows how large it has to be."""
-    rehearsal = ArenaAllocator(Driver(None), 2**62)
-    play(trace, rehearsal, AllocatorChoice("arena"), AllocatorSettings())
-    return align(rehearsal.high_water_bytes)
+def _from_empty(compiled: Play | None, trace: Trace, choice: AllocatorChoice, arena_bytes: int) -> Placement:
+    settings, pools = check_choice(choice), max(len(trace.pool_ends), int(trace.pool.max(initial=0)) + 1)
+    if not (compiled and can_hold(choice, trace.size, trace.stream, pools) and trace.pool.min(initial=0) == 0):
+        return play(trace, readable_allocator(choice, settings, arena_bytes), choice, settings)
+    moments, events = _schedule(trace, 0, choice.empty_cache_every)
+    allocator = CompiledAllocator(compiled, choice, settings, arena_bytes, pools)
+    outcome = allocator.play(trace.size, trace.stream, trace.pool, events, np.zeros(len(trace), np.int64))
+    moment_after = np.append(0, moments)  # by the count of events played
+    calls = replace(outcome.driver, moment=moment_after[outcome.driver.moment])
+    return _placement(outcome._replace(driver=calls, retries=moment_after[outcome.retries]), choice, settings)
 
 
 def _schedule(trace: Trace, first: int, empty_cache_every: int) -> tuple[Ints, Ints]:
@@ -95,15 +121,22 @@ def play(
     trace: Trace, allocator: Allocator, choice: AllocatorChoice, settings: AllocatorSettings, placed: Sequence[Any] = ()
 ) -> Placement:
     """`placed` holds the blocks of the first rows, where the allocator already has them."""
-    count, driver = len(trace), allocator.driver
-    unplaced = count - len(placed)
-    blocks = [*placed, *[None] * unplaced]
-    addresses = [block.address for block in placed] + [0] * unplaced
-    block_sizes = [block.size for block in placed] + [0] * unplaced
-    sizes, streams, pools = trace.size.tolist(), trace.stream.tolist(), trace.pool.tolist()
-    allocate, free = allocator.allocate, allocator.free
-
     moments, events = _schedule(trace, len(placed), choice.empty_cache_every)
+    blocks = [*placed, *[None] * (len(trace) - len(placed))]
+    addresses, block_sizes = [block.address for block in placed], [block.size for block in placed]
+    outcome = serve(allocator, trace.size, trace.stream, trace.pool, moments, events, blocks)
+    outcome.address[: len(placed)], outcome.block_size[: len(placed)] = addresses, block_sizes
+    return _placement(outcome, choice, settings)
+
+
+def serve(
+    allocator: Allocator, size: Ints, stream: Ints, pool: Ints, moments: Ints, events: Ints, blocks: list[Any]
+) -> Placed:
+    """`blocks` holds each row's block while it is live, and otherwise None."""
+    count, driver = len(size), allocator.driver
+    addresses, block_sizes = [0] * count, [0] * count
+    sizes, streams, pools = size.tolist(), stream.tolist(), pool.tolist()
+    allocate, free = allocator.allocate, allocator.free
     for driver.moment, event in zip(moments.tolist(), events.tolist(), strict=True):
         if event < 0:
             if block := blocks[~event]:  # a request that failed has nothing to free
@@ -116,12 +149,16 @@ def play(
                 allocator.end_private_pool(event - count)
         elif block := allocate(sizes[event], streams[event], pools[event]):
             blocks[event], addresses[event], block_sizes[event] = block, block.address, block.size
+    return Placed(ints(addresses), ints(block_sizes), DriverLog.of(driver.calls), ints(driver.retries))
+
+
+def _placement(outcome: Placed, choice: AllocatorChoice, settings: AllocatorSettings) -> Placement:
     return Placement(
         "replayed",
         choice,
-        ints(addresses),
-        ints(block_sizes),
-        DriverLog.of(driver.calls),
-        retries=ints(driver.retries),
+        outcome.address,
+        outcome.block_size,
+        outcome.driver,
+        retries=outcome.retries,
         large_page_bytes=settings.large_segment_bytes,
     )

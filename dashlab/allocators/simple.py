@@ -65,7 +65,7 @@ class PoolAllocator(DirectAllocator):
         insort(self._class_of(block.size, block.key[0]), block)
 
     def empty_cache(self) -> None:
-        for cached in self._cached.values():
+        for _, cached in sorted(self._cached.items(), reverse=True):
             while cached:
                 super().free(cached.pop())
 
@@ -86,10 +86,8 @@ class ArenaAllocator:
     def __init__(self, driver: Driver, arena_bytes: int) -> None:
         self.driver = driver
         self._pool = Pool((0, 0, False), SearchCount())
-        self.high_water_bytes = 0
-        self._base = driver.malloc(arena_bytes, self._pool.key) or 0 if arena_bytes else 0
-        if arena_bytes:
-            self._pool.add(Block(self._base, arena_bytes, FREE, self._pool, segment_rank=0))
+        if arena_bytes and (base := driver.malloc(arena_bytes, self._pool.key)):
+            self._pool.add(Block(base, arena_bytes, FREE, self._pool, segment_rank=0))
 
     def allocate(self, size: int, stream: int, private_pool: int) -> Block | None:
         size, free = align(size), self._pool.free
@@ -102,7 +100,6 @@ class ArenaAllocator:
         block.state = LIVE
         if block.size > size:
             self._pool.add(block.split(size))
-        self.high_water_bytes = max(self.high_water_bytes, block.address + size - self._base)
         return block
 
     def free(self, block: Block) -> None:

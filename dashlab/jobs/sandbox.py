@@ -6,6 +6,7 @@ import sys
 from functools import cache
 from pathlib import Path
 
+from dashlab.allocators.compiled import store
 from dashlab.jobs.folder import JobFolder
 from dashlab.jobs.launch import WORKER_SETTINGS, Worker
 from dashlab.records import limits
@@ -28,6 +29,7 @@ def _confinement() -> list[str]:
     libraries = [entry for entry in sys.path if entry.endswith("-packages")]
     for path in dict.fromkeys([*_SYSTEM, sys.base_prefix, sys.prefix, *libraries, str(_PACKAGE)]):
         command += ["--ro-bind-try", path, path]
+    command += ["--ro-bind-try", str(store.folder()), f"/tmp/.cache/{store.FOLDER_NAME}"]  # the compiled allocators
     settings = {"PATH": "/usr/bin:/bin", "HOME": "/tmp", "USER": "visitor", "PYTHONPATH": str(_PACKAGE.parent)}
     for name, value in (settings | WORKER_SETTINGS | limits.in_force()).items():
         command += ["--setenv", name, value]

@@ -7,7 +7,7 @@ from functools import cache
 
 import pytest
 
-from dashlab.allocators.replay import check_choice, replay
+from dashlab.allocators.replay import check_choice, replay_with
 from dashlab.records.placement import Action, AllocatorChoice
 from tests.support.builders import trace_of
 from tests.support.places import DATA
@@ -27,12 +27,12 @@ def test_every_run_is_present():
 
 
 @pytest.mark.parametrize("run", RUNS, ids=lambda run: f"{run['requests']}-{run['torch']}-{run['alloc_conf']}")
-def test_replay_matches_event_for_event(run):
+def test_replay_matches_event_for_event(run, either):
     fraction = run["memory_fraction"] and f"per_process_memory_fraction:{run['memory_fraction']}"
     alloc_conf = ",".join(filter(None, [run["alloc_conf"], fraction]))
     choice = AllocatorChoice("caching", alloc_conf, run["capacity"], run["torch"])
     trace = requests(run["requests"])
-    placement = replay(trace, choice)
+    placement = replay_with(either, trace, choice)
 
     events = [
         (call.moment, [Action(call.action).name.lower(), call.address, call.size]) for call in placement.driver.calls()
