@@ -40,8 +40,9 @@ class AnalysedRun:
 
     @cached_property
     def misses(self) -> list[Miss]:
-        """Why the cache could not serve each driver call. Of very many, the largest."""
+        """Why the cache could not serve each driver call. Of very many, the largest of the kept steps'."""
         calls = self.placement.acquisitions
+        calls = calls[~np.isin(self.placement.driver.moment[calls], self.trace.gaps)]
         largest = np.argsort(-self.placement.driver.size[calls], kind="stable")[:MISSES_EXPLAINED]
         return explain_misses(self.run, self.spans, np.sort(calls[largest]))
 
@@ -56,7 +57,7 @@ class AnalysedRun:
 
     @cached_property
     def step_peaks(self) -> Ints:
-        """For each step, the moment of its requested peak."""
+        """For each step that the trace holds, the moment of its requested peak."""
         bounds, requested = self.trace.step_bounds.tolist(), self.usage.requested
         return ints(
             start + int(requested[start:end].argmax()) if end > start else start - 1 for start, end in pairwise(bounds)

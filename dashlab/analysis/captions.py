@@ -27,8 +27,8 @@ def allocation_lines(trace: Trace, row: int) -> list[str]:
 
 def lifetime(trace: Trace, row: int) -> str:
     birth, death = int(trace.birth[row]), int(trace.death[row])
-    start = f"from event {birth:,}" if birth else "from before the recording"
-    return f"{start} to event {death:,}" if death <= trace.events else f"{start}, never freed"
+    start = f"from event {trace.event_number(birth):,}" if birth else "from before the recording"
+    return f"{start} to event {trace.event_number(death):,}" if death <= trace.events else f"{start}, never freed"
 
 
 def allocation_facts(run: Run, row: int) -> dict[str, str]:
@@ -69,7 +69,9 @@ def event_sentence(analysed: AnalysedRun, moment: int) -> str:
         return "The state when the snapshot was taken."
     if moment == 0:
         return "The state when recording began."
-    opening = f"Event {moment:,}"
+    if moment in trace.gaps:
+        return _gap_sentence(trace, moment)
+    opening = f"Event {trace.event_number(moment):,}"
     if 0 <= trace.step_at(moment) < len(trace.shapes):
         opening += f", {when(trace, moment)},"
     for column, verb in ((trace.birth, "allocates"), (trace.death, "frees"), (trace.release, "lets go of")):
@@ -84,6 +86,13 @@ def event_sentence(analysed: AnalysedRun, moment: int) -> str:
                 sentence += f", taking {size(taken)} from the driver"
             return f"{sentence}."
     return f"{opening} empties the cache."
+
+
+def _gap_sentence(trace: Trace, moment: int) -> str:
+    before = trace.step_at(moment)
+    first, last = trace.step_number(before) + 1, trace.step_number(before + 1) - 1
+    steps = f"Step {first:,} is" if first == last else f"Steps {first:,} to {last:,} are"
+    return f"{steps} not kept. This is the state after step {last:,}."
 
 
 def moment_sentence(analysed: AnalysedRun, moment: int) -> str:

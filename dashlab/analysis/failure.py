@@ -40,7 +40,7 @@ def failure_figures(analysed: AnalysedRun) -> FailureFigures | None:
         largest_hole_bytes=hole,
         short_by_bytes=max(0, needed - free),
         short_even_if_compacted_bytes=max(0, asked - free - cached),
-        step=int(trace.step[row]) + 1 if trace.step[row] >= 0 else None,
+        step=trace.step_number(trace.step[row]) if trace.step[row] >= 0 else None,
         line=source_line(trace.stack[row]),
         operator=trace.operator[row],
         needs_bytes=floor_bytes(trace),
@@ -48,6 +48,7 @@ def failure_figures(analysed: AnalysedRun) -> FailureFigures | None:
         lacks_bytes=_lacking_bytes(analysed),
         other_pools_bytes=int(holes.stranded[(~same_pool & (segments.pool > 0))[holes.segment]].sum()),
         other_streams_bytes=int(holes.stranded[(same_pool & ~same_stream)[holes.segment]].sum()),
+        row=trace.log_row(trace.step[row]),
     )
 
 
@@ -138,6 +139,8 @@ def failure_sentence(figures: FailureFigures) -> str:
     who = short_name(figures.line) or "The program"
     if figures.operator:
         who += f" ({figures.operator})"
+    if figures.row:
+        who = f"At row {figures.row:,} of the log, {who.replace('The program', 'the program', 1)}"
     text = (
         f"{who} asked for {size(figures.requested_bytes)} with {size(figures.device_free_bytes)} free on the device "
         f"and {size(figures.stranded_bytes)} stranded, the largest usable hole being "

@@ -13,6 +13,7 @@ from dashlab.analysis.caveats.setup_peak import first_work, setup_place
 from dashlab.analysis.failure import fit_sentence, need_sentence, spare_room
 from dashlab.analysis.growth import filling_sentence, pile_clause
 from dashlab.analysis.holders import holders_at, largest_line_sentence, library_line_sentence, short_name
+from dashlab.analysis.law.runs import deciding_steps
 from dashlab.analysis.misses import Miss, Reason
 from dashlab.analysis.owners import find_pins, source_line
 from dashlab.analysis.summary import has_history
@@ -25,6 +26,7 @@ from dashlab.records.trace import EVALUATION, Category, Trace
 
 LITTLE_OVERHEAD = 0.1
 _TYPICAL_PIN_SHARE = 0.1
+_MOST_STEPS_LISTED = 8
 _NEEDED = (Reason.NOT_ENOUGH, Reason.AT_START)
 
 
@@ -41,7 +43,39 @@ def provenance_line(run: Run) -> str:
     if placement.origin == "recorded":
         settings = placement.choice.alloc_conf or "default settings"
         return f"Requests {run.source.requests}. Placement recorded, with {settings}."
-    return f"Requests {run.source.requests}. Placement replayed: {allocator_words(run)}."
+    requests = " ".join(filter(None, [f"Requests {run.source.requests}.", formulas_sentence(run)]))
+    return f"{requests} Placement replayed: {allocator_words(run)}."
+
+
+def formulas_sentence(run: Run) -> str:
+    """Empty unless the run's steps were computed from a law."""
+    if run.law is None:
+        return ""
+    computed = "Steps were computed from formulas"
+    if not run.traced_steps:
+        return f"{computed}, and none of them has been checked by a trace yet."
+    text = f"{computed}, and a trace checked {_listed_steps(run.traced_steps)}."
+    if unchecked := [step for step in deciding_steps(run) if step not in run.traced_steps]:
+        text += f" Under these settings the figures also rest on {_listed_steps(unchecked)}, which no trace checked."
+    return text
+
+
+def _listed_steps(steps: list[int]) -> str:
+    if len(steps) > _MOST_STEPS_LISTED:
+        return f"{len(steps):,} steps"
+    *others, last = (str(step + 1) for step in sorted(steps))  # with no separators, which would read as more steps
+    return f"steps {', '.join(others)} and {last}" if others else f"step {last}"
+
+
+def kept_sentence(run: Run) -> str:
+    """For whatever shows blocks or events. Empty if the trace holds every step."""
+    trace = run.trace
+    if len(trace.shapes) == trace.stream_steps:
+        return ""
+    return (
+        f"The figures cover all {trace.stream_steps:,} steps. Blocks and events are kept for {len(trace.shapes):,} of "
+        "them, including the first, the last, each peak and any first failure."
+    )
 
 
 def allocator_traits(run: Run) -> list[str]:
@@ -61,12 +95,17 @@ def when(trace: Trace, moment: int) -> str:
         return place
     step = trace.step_at(moment)
     if not 0 <= step < len(trace.shapes):
-        return f"at event {moment:,}" if moment else "at the start"
+        return f"at event {trace.event_number(moment):,}" if moment else "at the start"
     if (row := int(np.searchsorted(trace.birth, moment))) < len(trace) and trace.phase[row] == EVALUATION:
-        return f"in an evaluation, which is counted with step {step + 1}"
-    if shape := trace.shapes[step]:
-        return f"in step {step + 1} ({format_shape(shape)})"
-    return f"in step {step + 1}"
+        return f"in an evaluation, which is counted with step {trace.step_number(step):,}"
+    return f"in {step_name(trace, step)}"
+
+
+def step_name(trace: Trace, position: int) -> str:
+    name, row, shape = f"step {trace.step_number(position):,}", trace.log_row(position), trace.shapes[position]
+    if row:
+        return f"{name} (row {row:,} of the log: {format_shape(shape)})"
+    return f"{name} ({format_shape(shape)})" if shape else name
 
 
 def headline(analysed: AnalysedRun) -> str:
@@ -178,7 +217,8 @@ def _cause(analysed: AnalysedRun, allocator: str = "the allocator") -> str:
     taken = _bytes_by_reason(avoidable)
     if 2 * taken.total() >= summary.peak_reserved_bytes - summary.peak_requested_bytes:
         reason = taken.most_common(1)[0][0]
-        outgrown = sum(miss.taken_bytes for miss in avoidable if _is_largest_shape_so_far(analysed.trace, miss.moment))
+        largest_so_far = _largest_shapes_so_far(analysed.run)
+        outgrown = sum(miss.taken_bytes for miss in avoidable if analysed.trace.step_at(miss.moment) in largest_so_far)
         if reason == Reason.PIECES_TOO_SMALL and 2 * outgrown > taken.total():
             return "each larger input outgrew every cached block"
         return f"{allocator} took more because {reason.value}"
@@ -193,11 +233,12 @@ def _cause(analysed: AnalysedRun, allocator: str = "the allocator") -> str:
     return max(causes, key=lambda cause: causes[cause])
 
 
-def _is_largest_shape_so_far(trace: Trace, moment: int) -> bool:
-    step = trace.step_at(moment)
-    if not 0 < step < len(trace.shapes):
-        return False
-    return math.prod(trace.shapes[step].values()) > max(math.prod(shape.values()) for shape in trace.shapes[:step])
+def _largest_shapes_so_far(run: Run) -> set[int]:
+    """The positions in the trace of the steps, after the first, that are larger than all before them."""
+    trace = run.trace
+    volumes = run.whole.step_shapes().volumes() if run.whole else [float(math.prod(s.values())) for s in trace.shapes]
+    is_largest = np.append(False, np.diff(np.maximum.accumulate(volumes)) > 0)
+    return set(np.flatnonzero(is_largest[trace.kept_steps] if run.whole else is_largest).tolist())
 
 
 def driver_sentence(analysed: AnalysedRun) -> str:
@@ -207,12 +248,17 @@ def driver_sentence(analysed: AnalysedRun) -> str:
     if not calls:
         return "The allocator never went to the driver: everything fitted in what was already reserved."
     asked = f"The allocator asked the driver for memory {'once' if calls == 1 else f'{calls:,} times'}"
+    in_kept_steps = analysed.run.whole and len(analysed.misses) < calls
     if not avoidable:
+        if in_kept_steps:
+            return f"{asked}. In the steps that are kept, it did so only when the cache had too little free."
         return f"{asked}, and only when the cache had too little free."
     if analysed.summary.overhead < LITTLE_OVERHEAD:
         return f"{asked}, and the peak used nearly all that it took."
     taken = _bytes_by_reason(avoidable)
     among = f" Of the largest {len(analysed.misses):,} calls," if len(analysed.misses) < calls else ""
+    if in_kept_steps:
+        among = f" Of {len(analysed.misses):,} calls in the steps that are kept,"
     because = "mostly because" if len(taken) > 1 else "because"
     return (
         f"{asked}.{among} {len(avoidable):,} {'' if among else 'of those '}took {size(taken.total())} although enough "

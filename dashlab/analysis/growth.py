@@ -41,8 +41,10 @@ _KINDS: dict[Cause, PileKind] = {
 
 def find_growth(analysed: AnalysedRun) -> Growth:
     trace = analysed.trace
-    if len(trace.shapes) < _FEWEST_STEPS:
+    if trace.stream_steps < _FEWEST_STEPS:
         return Growth("unknown", _too_few_steps(analysed), [])
+    if analysed.run.whole:  # it has a law, under which every later step frees all that it makes
+        return _with_no_pile(analysed, [])
     if trace.step.max(initial=0) < _FEWEST_STEPS - 1:
         return Growth("unknown", "Not checked for leaks: too few of the steps allocate memory on this device.", [])
     piles = sorted(find_piles(trace), key=lambda pile: -pile.peak_bytes)
@@ -55,7 +57,7 @@ def find_growth(analysed: AnalysedRun) -> Growth:
 
 def pile_clause(analysed: AnalysedRun) -> str:
     """Ends a headline, if what piles up is a notable part of the peak. Otherwise it is empty."""
-    if len(analysed.trace.shapes) < _FEWEST_STEPS:
+    if len(analysed.trace.shapes) < _FEWEST_STEPS or analysed.run.whole:
         return ""
     groups = _by_kind(find_piles(analysed.trace))
     for kind in sorted(groups, key=lambda kind: -_peak_bytes(groups[kind])):
@@ -87,7 +89,7 @@ def filling_sentence(analysed: AnalysedRun) -> str:
 
 
 def _too_few_steps(analysed: AnalysedRun) -> str:
-    steps = len(analysed.trace.shapes)
+    steps = analysed.trace.stream_steps
     found = f"this run has only {steps}" if steps else "none is marked in this recording"
     how = (
         "Record several passes that each call optimizer.step(), or mark each with step() of dashlab.record()."
@@ -156,7 +158,7 @@ def _about(analysed: AnalysedRun, kind: PileKind, piles: list[Pile]) -> str:
 def _with_no_pile(analysed: AnalysedRun, bounded: list[Pile]) -> Growth:
     trace, reserved = analysed.trace, analysed.usage.reserved
     first, last = int(reserved[trace.step_bounds[1] - 1]), int(reserved[trace.events])
-    steps = f"these {len(trace.shapes):,} steps"
+    steps = f"these {trace.stream_steps:,} steps"
     remarks = "".join(f" {_about_bounded(pile)}" for pile in bounded[:1])
     if HOST_ONLY in analysed.run.source.traits:
         return Growth(

@@ -5,9 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from dashlab.records import limits
+from dashlab.records.errors import InputError
 from dashlab.records.lengths import LengthLog
-from dashlab.records.shapes import DEFAULT_STEPS, ShapeStream, is_log
-from dashlab.records.trace import Ints
+from dashlab.records.shapes import DEFAULT_STEPS, PackedInts, ShapeStream, WholeLog, is_log
+from dashlab.records.trace import Ints, ints
+
+Logs = list[tuple[list[str], LengthLog]]  # each with the dimension that each of its columns feeds
 
 
 def truncated(log: LengthLog, longest: float | None) -> LengthLog:
@@ -34,21 +37,59 @@ def sample_rows(sizes: Ints, steps: int) -> Ints:
     return rows
 
 
-def with_logs(stream: ShapeStream, logs: list[tuple[list[str], LengthLog]]) -> ShapeStream:
-    """Each log comes with the dimension that each of its columns feeds. A row is a step."""
-    others = [stream.sizes_of(name) for name, text in stream.dimensions.items() if not is_log(text)]
-    listed = [len(sizes) for sizes in others if isinstance(sizes, list) and len(sizes) > 1]
-    wanted = max(listed) if listed else max(1, stream.steps or DEFAULT_STEPS)
+def with_logs(stream: ShapeStream, logs: Logs) -> ShapeStream:
+    """A row is a step. A log with more rows than the stream has steps is sampled."""
+    wanted = max(_other_lists(stream), default=max(1, stream.steps or DEFAULT_STEPS))
     steps = min(wanted, limits.STEPS.value, *(len(log) for _, log in logs))
     logged: dict[str, list[int]] = {}
-    notes = []
+    notes, rows = [], []
     for names, log in logs:
-        sizes = log.model_sizes(log.sizes[sample_rows(log.sizes, steps)])
-        logged |= dict(zip(names, sizes.T.tolist(), strict=True))
+        chosen = sample_rows(log.sizes, steps)
+        logged |= dict(zip(names, log.model_sizes(log.sizes[chosen]).T.tolist(), strict=True))
+        rows.append(log.row_numbers[chosen])
         notes += log.warnings + log.rate_notes
         if steps < len(log):
             notes.append(
                 f"The run samples {steps:,} of the {len(log):,} rows of {log.name}: evenly spaced, and with the "
                 "largest. Take more steps for more."
             )
-    return replace(stream, logged=logged, notes=notes)
+    return replace(stream, logged=logged, notes=notes, logged_rows=_shared(rows).tolist(), whole_log=None)
+
+
+def with_whole_logs(stream: ShapeStream, logs: Logs, is_default: bool = False) -> ShapeStream:
+    """Every row is a step. If that is only the default, logs and lists that cannot go in step are sampled."""
+    sample = with_logs(replace(stream, steps=None), logs)
+    if len(counts := {*_other_lists(stream), *(len(log) for _, log in logs)}) > 1:
+        if is_default:
+            return sample
+        listed = " and ".join(f"{count:,}" for count in sorted(counts))
+        raise InputError(f"To run every row, the logs and lists must be equally long. They have {listed} sizes.")
+    if counts == {sample.count_steps()}:
+        return sample
+    sizes: dict[str, PackedInts] = {}
+    for names, log in logs:
+        sizes |= dict(zip(names, map(PackedInts.of, log.model_sizes(log.sizes).T), strict=True))
+    rows = _shared([log.row_numbers for _, log in logs])
+    notes = [note for _, log in logs for note in log.warnings + log.rate_notes]
+    sampling = [note for note in sample.notes if note not in notes]
+    whole = WholeLog(sizes, PackedInts.of(rows) if len(rows) else None, is_default, sampling)
+    return replace(sample, notes=notes, whole_log=whole)
+
+
+def sampled(stream: ShapeStream, reason: str = "") -> ShapeStream:
+    """The usual sample in place of a whole log. `reason` is a sentence on why, which ends the note that says so."""
+    if not stream.whole_log:
+        return stream
+    notes = [f"{note} {reason}".strip() for note in stream.whole_log.sampling_notes]
+    return replace(stream, steps=None, notes=stream.notes + notes, whole_log=None)
+
+
+def _other_lists(stream: ShapeStream) -> list[int]:
+    """The lengths of the lists that were typed in."""
+    others = [stream.sizes_of(name) for name, text in stream.dimensions.items() if not is_log(text)]
+    return [len(sizes) for sizes in others if isinstance(sizes, list) and len(sizes) > 1]
+
+
+def _shared(rows: list[Ints]) -> Ints:
+    """A step has no one row if it takes different ones of several logs."""
+    return rows[0] if all(np.array_equal(each, rows[0]) for each in rows) else ints()

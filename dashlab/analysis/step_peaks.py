@@ -5,13 +5,16 @@ from itertools import pairwise
 import numpy as np
 
 from dashlab.analysis.usage import wanted_over_time
+from dashlab.records.law import Law
 from dashlab.records.outcomes import StepPeak
-from dashlab.records.run import Run
+from dashlab.records.run import NO_LABEL, Run, WholeStream
 from dashlab.records.trace import Ints
 
 
 def find_step_peaks(run: Run, requested: Ints) -> list[StepPeak]:
     """`requested` holds the bytes at each moment."""
+    if run.law and run.whole:
+        return _of_whole_stream(run.whole, run.law)
     trace, driver = run.trace, run.placement.driver
     wanted = wanted_over_time(trace) if len(run.placement.failed) else requested
     reserved = np.append(0, driver.change.cumsum())  # after each call of the driver
@@ -32,3 +35,15 @@ def find_step_peaks(run: Run, requested: Ints) -> list[StepPeak]:
         )
         peaks.append(peak)
     return peaks
+
+
+def _of_whole_stream(whole: WholeStream, law: Law) -> list[StepPeak]:
+    """Steps with the same outcome share one object, so that millions of them take little memory."""
+    of, shapes = whole.outcomes, list(map(whole.shapes.shape, range(len(whole.shapes))))
+    columns = (of.shape, of.requested_bytes, of.reserved_bytes, of.needs_bytes, of.label)
+    peaks = np.empty(len(of.shape), dtype=object)
+    peaks[:] = [
+        StepPeak(shapes[shape], requested, reserved, needs, "" if label == NO_LABEL else law.labels[label].phase)
+        for shape, requested, reserved, needs, label in zip(*(column.tolist() for column in columns), strict=True)
+    ]
+    return list(peaks[whole.outcome_of_step])

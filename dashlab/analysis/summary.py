@@ -23,6 +23,8 @@ class Provenance:
     placement: str
     device: str
     torch_version: str  # that made the recording, where known
+    formulas: bool  # whether the steps were computed from a law
+    traced_steps: list[int]  # if so, those that a trace confirmed, counted from 1
 
 
 @dataclass(frozen=True)
@@ -57,8 +59,9 @@ def summarise(run: Run, spans: Spans) -> Summary:
     requested = requested_over_time(trace, placement)
     peak_requested = int(requested.max())
     peak_reserved = int(placement.driver.change.cumsum().max(initial=0))
+    counts = _counts(run)
     at_peak = state_at(run, spans, int(requested.argmax()))
-    warnings = run.warnings + caught_warnings(run) + _replay_warnings(run)
+    warnings = run.warnings + caught_warnings(run) + _replay_warnings(run, counts["ooms"] - len(caught_rows(run)))
     if source.error:
         warnings.insert(0, f"{source.error} The run ends there.")
     return Summary(
@@ -67,21 +70,40 @@ def summarise(run: Run, spans: Spans) -> Summary:
         peak_reserved_bytes=peak_reserved,
         overhead=1 - peak_requested / peak_reserved if peak_reserved else 0.0,
         fragmentation=int(at_peak.holes.stranded.sum()) / max(1, int(at_peak.segments.size.sum())),
-        driver_allocations=len(placement.acquisitions),
-        retries=len(placement.retries),
-        ooms=len(placement.failed),
+        driver_allocations=counts["driver_allocations"],
+        retries=counts["retries"],
+        ooms=counts["ooms"],
         caught_ooms=len(caught_rows(run)),
-        allocations=int(((trace.birth > 0) & (placement.block_size > 0)).sum()),
-        steps=len(trace.shapes),
+        allocations=counts["allocations"],
+        steps=trace.stream_steps,
         placement_match=run.placement_match,
-        provenance=Provenance(source.requests, placement.origin, source.device, source.torch_version),
+        provenance=Provenance(
+            requests=source.requests,
+            placement=placement.origin,
+            device=source.device,
+            torch_version=source.torch_version,
+            formulas=run.law is not None,
+            traced_steps=sorted(step + 1 for step in run.traced_steps),
+        ),
         warnings=warnings,
         assumptions=run.assumptions,
         step_peaks=find_step_peaks(run, requested),
     )
 
 
-def _replay_warnings(run: Run) -> list[str]:
+def _counts(run: Run) -> dict[str, int]:
+    """Peaks need no such care, since a trace keeps the steps that hold them."""
+    placement = run.placement
+    kept = {
+        "driver_allocations": len(placement.acquisitions),
+        "retries": len(placement.retries),
+        "ooms": len(placement.failed),
+        "allocations": int(((run.trace.birth > 0) & (placement.block_size > 0)).sum()),
+    }
+    return {name: run.whole.total(name) for name in kept} if run.whole else kept
+
+
+def _replay_warnings(run: Run, failed: int) -> list[str]:
     warnings = []
     if run.placement_match is not None and run.placement_match < GOOD_MATCH:
         warnings.append(
@@ -92,7 +114,7 @@ def _replay_warnings(run: Run) -> list[str]:
     if run.placement.origin == "recorded":
         return warnings
     settings = check_choice(choice)
-    failed, needed = len(run.uncaught_failures), format_size(floor_bytes(run.trace))
+    needed = format_size(floor_bytes(run.trace))
     limited = choice.capacity_bytes is not None
     possible_warnings = {
         f"Requests that failed ({failed:,}) were skipped, lowering the peaks. Tensors need {needed} in all.": failed,

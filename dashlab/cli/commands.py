@@ -1,11 +1,14 @@
 """Commands about a run. Each docstring is its command's help."""
 
 from argparse import ArgumentParser, Namespace
+from dataclasses import replace
 from pathlib import Path
 
 from dashlab.allocators.replay import check_choice
 from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.opening.export import snapshot_bytes
+from dashlab.analysis.opening.provenance import export_warnings
+from dashlab.analysis.whole.runs import with_step
 from dashlab.cli import flags
 from dashlab.cli.output import print_summary
 from dashlab.cli.waiting import finish
@@ -13,17 +16,22 @@ from dashlab.formats.atomic import write_atomically
 from dashlab.formats.run_writer import save_run
 from dashlab.records.errors import InputError
 from dashlab.records.placement import AllocatorChoice
+from dashlab.records.run import Run
 from dashlab.records.specs import Open, Record, Replay
 
 
 def run(arguments: Namespace) -> None:
     """Run a model over a stream of shapes, and report its memory."""
-    _record_and_replay(flags.model_spec(arguments), arguments, always_replay=False)
+    spec = flags.model_spec(arguments, predicts_whole_logs=True)
+    if spec.predict and (choice := flags.allocator_choice(arguments, spec.placed_under)) != spec.placed_under:
+        spec = replace(spec, choice=choice)  # so that the failure under these flags is the one that a trace checks
+    _record_and_replay(spec, arguments, always_replay=False)
 
 
 def inspect(arguments: Namespace) -> None:
     """Report the memory of a saved run or a snapshot, as it was recorded."""
-    print_summary(finish(flags.file_spec(arguments), not arguments.no_cache), arguments.json, arguments.search)
+    opened, step = _with_shown_step(finish(flags.file_spec(arguments), not arguments.no_cache), arguments)
+    print_summary(opened, arguments.json, arguments.search, step)
 
 
 def replay(arguments: Namespace) -> None:
@@ -33,10 +41,10 @@ def replay(arguments: Namespace) -> None:
 
 def export(arguments: Namespace) -> None:
     """Write a saved run as a PyTorch memory snapshot, for memory_viz and other tools."""
-    opened = finish(flags.file_spec(arguments), not arguments.no_cache)
+    opened, step = _with_shown_step(finish(flags.file_spec(arguments), not arguments.no_cache), arguments)
     with write_atomically(arguments.output) as file:
         file.write(snapshot_bytes(AnalysedRun(opened)))
-    print_summary(opened, arguments.json)
+    print_summary(replace(opened, warnings=opened.warnings + export_warnings(opened)), arguments.json, shown_step=step)
 
 
 def _record_and_replay(spec: Record | Open, arguments: Namespace, always_replay: bool) -> None:
@@ -52,9 +60,20 @@ def _record_and_replay(spec: Record | Open, arguments: Namespace, always_replay:
     if arguments.output:
         # Real addresses cannot be had again, and any replay can.
         save_run(original if recorded else result, arguments.output)
-    print_summary(result, arguments.json)
+    result, step = _with_shown_step(result, arguments)
+    print_summary(result, arguments.json, shown_step=step)
     if isinstance(spec, Record) and result.source.error:
         raise InputError(result.source.error)
+
+
+def _with_shown_step(run: Run, arguments: Namespace) -> tuple[Run, int | None]:
+    if arguments.show_step is None:
+        return run, None
+    return with_step(run, arguments.show_step - 1), arguments.show_step - 1
+
+
+def _add_shown_step(parser: ArgumentParser) -> None:
+    parser.add_argument("--show-step", type=flags.positive, metavar="N", help="also list what fills this step's peak")
 
 
 def _add_search(parser: ArgumentParser) -> None:
@@ -66,8 +85,8 @@ def _add_export_flags(parser: ArgumentParser) -> None:
 
 
 COMMANDS = [
-    flags.Command(run, [flags.add_model, flags.add_replay, flags.add_saving, flags.add_common]),
-    flags.Command(inspect, [flags.add_file, _add_search, flags.add_common]),
-    flags.Command(replay, [flags.add_file, flags.add_replay, flags.add_saving, flags.add_common]),
-    flags.Command(export, [flags.add_file, _add_export_flags, flags.add_common]),
+    flags.Command(run, [flags.add_model, flags.add_replay, flags.add_saving, _add_shown_step, flags.add_common]),
+    flags.Command(inspect, [flags.add_file, _add_search, _add_shown_step, flags.add_common]),
+    flags.Command(replay, [flags.add_file, flags.add_replay, flags.add_saving, _add_shown_step, flags.add_common]),
+    flags.Command(export, [flags.add_file, _add_export_flags, _add_shown_step, flags.add_common]),
 ]

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from dashlab.allocators.replay import ALLOCATORS
 from dashlab.allocators.settings import parse_torch_version
-from dashlab.analysis.logged_stream import at_rate, truncated, with_logs
+from dashlab.analysis.logged_stream import at_rate, truncated, with_logs, with_whole_logs
 from dashlab.cli.run_options import add_option, option_values
 from dashlab.formats.logs.lengths import LogFile
 from dashlab.formats.model_kind import FORMATS
@@ -19,7 +19,7 @@ from dashlab.records.errors import InputError
 from dashlab.records.lengths import LONGEST, LengthLog, as_length
 from dashlab.records.models.info import Setup
 from dashlab.records.placement import DEFAULT_TORCH_VERSION, AllocatorChoice
-from dashlab.records.shapes import ORDERS, ShapeStream, is_log
+from dashlab.records.shapes import ALL_STEPS, ORDERS, ShapeStream, is_log
 from dashlab.records.specs import RUN_OPTIONS, Open, Record
 from dashlab.workloads import BUILT_IN
 
@@ -50,6 +50,10 @@ def positive(text: str) -> int:
     if int(text) < 1:
         raise ValueError(text)
     return int(text)
+
+
+def steps(text: str) -> int | str:
+    return ALL_STEPS if text.lower() == ALL_STEPS else int(text)
 
 
 def length(text: str) -> float:
@@ -106,7 +110,8 @@ def add_model(parser: argparse.ArgumentParser, name: str = "model") -> None:
         help="128, 32..640, 32..640:longtail, 8,16,24 or @lengths.csv:tokens",
     )
     usual_steps = "30 for a range or a log, the length of a list, or 1 (2 in training with AdamW)"
-    add("--steps", type=int, metavar="N", help=f"default: {usual_steps}")
+    whole = "all is every row of a log, which 'run' takes for a prediction wherever that is quick"
+    add("--steps", type=steps, metavar="N", help=f"{whole}; otherwise {usual_steps}")
     add("--truncate", type=length, metavar="N", help="cut the lengths in a log to at most this")
     add("--per-second", type=positive, metavar="N", help="frames or samples in a second of a log's durations")
     add("--order", type=str.lower, choices=ORDERS, default="given")
@@ -122,24 +127,37 @@ def _run_options(arguments: argparse.Namespace) -> dict[str, Any]:
     return values
 
 
-def model_spec(arguments: argparse.Namespace) -> Record:
+def model_spec(arguments: argparse.Namespace, predicts_whole_logs: bool = False) -> Record:
+    """With `predicts_whole_logs`, a prediction that may use formulas takes every row of a log by default."""
+    options = _run_options(arguments)
+    whole_by_default = predicts_whole_logs and options["predict"] and not options["trace_every_step"]
     return Record(
         resolve_model(arguments.model),
-        shape_stream(arguments),
+        shape_stream(arguments, whole_by_default),
         pairs("--option", arguments.option),
         setup=Setup(arguments.class_name, arguments.input),
-        **_run_options(arguments),
+        **options,
     )
 
 
-def shape_stream(arguments: argparse.Namespace) -> ShapeStream:
-    stream = ShapeStream(pairs("--shape", arguments.shape), arguments.steps, arguments.order, arguments.seed)
+def shape_stream(arguments: argparse.Namespace, whole_by_default: bool = False) -> ShapeStream:
+    takes_all = arguments.steps == ALL_STEPS
+    count = None if takes_all else arguments.steps
+    stream = ShapeStream(pairs("--shape", arguments.shape), count, arguments.order, arguments.seed)
     if not (logs := shape_logs(arguments)):
+        if takes_all and not stream.count_listed():
+            raise InputError(
+                "--steps all runs every row of a log or every size of a list, and these shapes have neither. "
+                "Give a number of steps, or a shape such as seq=@lengths.csv:tokens."
+            )
         return stream
     short = {
         name: f"@{log.name}:{column}" for names, log in logs for name, column in zip(names, log.columns, strict=True)
     }
-    return with_logs(replace(stream, dimensions=stream.dimensions | short), logs)
+    stream = replace(stream, dimensions=stream.dimensions | short)
+    if takes_all or (whole_by_default and count is None):
+        return with_whole_logs(stream, logs, is_default=not takes_all)
+    return with_logs(stream, logs)
 
 
 def shape_logs(arguments: argparse.Namespace) -> list[tuple[list[str], LengthLog]]:

@@ -1,28 +1,32 @@
 """Results as a few readable lines, or as JSON."""
 
 import json
+import sys
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import groupby
 from typing import Any
 
+import numpy as np
 from tabulate import tabulate
 
 from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.caveats.assumptions import grouped_assumptions
 from dashlab.analysis.failure import failure_figures, failure_sentence, headroom_bytes, unmet_need
-from dashlab.analysis.findings import headline, provenance_line
-from dashlab.analysis.holders import NEED_TITLE, by_line, categories_listing, holders_title, main_holders
+from dashlab.analysis.findings import headline, provenance_line, step_name
+from dashlab.analysis.holders import NEED_TITLE, by_line, categories_listing, holders_at, holders_title, main_holders
 from dashlab.analysis.search import search
 from dashlab.analysis.usage import floor_bytes
+from dashlab.analysis.whole.numbers import with_event_number
 from dashlab.records.messages import Message
 from dashlab.records.outcomes import Holder, Holders, StepPeak
 from dashlab.records.run import Run
 from dashlab.records.shapes import format_shape
 from dashlab.records.sizes import format_size
-from dashlab.records.trace import Category
+from dashlab.records.trace import Category, ints
 
 _STEPS_LISTED = 8
+_STEPS_WRITTEN_AT_ONCE = 10_000
 
 
 def plain(text: str) -> str:
@@ -72,14 +76,16 @@ def _step_lines(peaks: list[StepPeak]) -> list[str]:
     """Steps in a row that read the same share a line. Of many lines, the first, the last and the largest."""
     if len(peaks) < 2 or not any(peak.needs_bytes for peak in peaks):
         return []
-    rows, needs = [], []
-    for cells, group in groupby(range(len(peaks)), key=lambda step: _step_cells(peaks[step])):
-        first, *rest = group
-        rows.append([f"{first + 1}-{rest[-1] + 1}" if rest else str(first + 1), *cells])
-        needs.append(peaks[first].needs_bytes)
-    by_size = sorted(range(1, len(rows) - 1), key=lambda row: -needs[row])
-    shown = [rows[row] for row in sorted({0, len(rows) - 1, *by_size[: _STEPS_LISTED - 2]})]
-    title = "Steps:" if len(shown) == len(rows) else f"Of {len(peaks):,} steps, the first, the last and the largest:"
+    distinct = {id(peak): peak for peak in peaks}  # the steps of a long stream share a few thousand objects
+    cells = {key: _step_cells(peak) for key, peak in distinct.items()}
+    starts = ints(next(group) for _, group in groupby(range(len(peaks)), key=lambda step: cells[id(peaks[step])]))
+    ends, needs = np.append(starts[1:], len(peaks)), ints(peaks[step].needs_bytes for step in starts)
+    by_size = 1 + np.argsort(-needs[1:-1], kind="stable")
+    shown = []
+    for row in sorted({0, len(starts) - 1, *by_size[: _STEPS_LISTED - 2].tolist()}):
+        first, last = starts[row] + 1, ends[row]
+        shown.append([f"{first}-{last}" if last > first else str(first), *cells[id(peaks[first - 1])]])
+    title = "Steps:" if len(shown) == len(starts) else f"Of {len(peaks):,} steps, the first, the last and the largest:"
     table = table_lines(["Step", "Tensors need", "Reserved", "Peak in", "Input"], shown)
     return ["", title, *(f"  {line}" for line in table)]
 
@@ -93,26 +99,30 @@ def _assumption_lines(assumptions: list[str]) -> list[str]:
     return ["", "Assumptions:", *lines] if lines else []
 
 
-def print_summary(run: Run, as_json: bool, query: str | None = None) -> None:
+def print_summary(run: Run, as_json: bool, query: str | None = None, shown_step: int | None = None) -> None:
+    """`shown_step` is a step of the stream that the trace holds, counted from 0."""
     analysed = AnalysedRun(run)
     matches = [] if query is None else search(run.trace, query, analysed.peak_moment)
     failure, holders, need = failure_figures(analysed), main_holders(analysed), unmet_need(analysed)
-    result: dict[str, Any] = asdict(analysed.summary) | {
+    result: dict[str, Any] = asdict(replace(analysed.summary, step_peaks=[])) | {
         "settings": asdict(run.placement.choice),
         "resident": run.resident and asdict(run.resident),
         "has_history": analysed.has_history,
         "devices": run.source.devices,
-        "failure": failure and asdict(failure),
+        "failure": failure and asdict(with_event_number(failure, run.trace)),
         "headroom_bytes": headroom_bytes(analysed) if run.placement.origin == "replayed" else None,
-        "holders": asdict(holders),
-        "need": need and asdict(need),
+        "holders": asdict(with_event_number(holders, run.trace)),
+        "need": need and asdict(with_event_number(need, run.trace)),
     }
     if not analysed.has_history and run.placement.origin == "recorded":
         result["settings"]["torch_version"] = None  # only the ties in a history reveal it
     if query is not None:
         result["matches"] = [asdict(match) for match in matches]
+    step_lines: list[str] = []
+    if shown_step is not None:
+        result["shown_step"], step_lines = _shown_step(analysed, shown_step)
     if as_json:
-        print(json.dumps(result))
+        _print_with_step_peaks(result, analysed.summary.step_peaks)
         return
     rows = _figures(analysed) if analysed.has_history else _final_state(analysed)
     lines = [*title_lines(run), headline(analysed), ""]
@@ -125,7 +135,8 @@ def print_summary(run: Run, as_json: bool, query: str | None = None) -> None:
         lines += [
             f"  {format_size(m.at_peak_bytes):>10}  {m.line} ({m.allocations:,} allocations)" for m in matches[:20]
         ]
-    lines += _step_lines(analysed.summary.step_peaks) + _assumption_lines(run.assumptions)
+        lines += ["Those counts cover only the steps that are kept."] if matches and run.whole else []
+    lines += step_lines + _step_lines(analysed.summary.step_peaks) + _assumption_lines(run.assumptions)
     if failure:
         hint = "For what to change, run 'dashlab advise' on the recording"
         if run.source.is_script:
@@ -134,6 +145,28 @@ def print_summary(run: Run, as_json: bool, query: str | None = None) -> None:
             hint += ", with the same replay flags"
         lines += ["", f"{hint}."]
     print_result(result, [*lines, "", provenance_line(run)], as_json=False)
+
+
+def _shown_step(analysed: AnalysedRun, step: int) -> tuple[dict[str, Any], list[str]]:
+    trace, peak = analysed.trace, analysed.summary.step_peaks[step]
+    position = trace.position_of(step)
+    assert position is not None
+    holders = holders_at(analysed, int(analysed.step_peaks[position]))
+    figures = {"step": step + 1, "row": trace.log_row(position), **asdict(peak)}
+    sizes = f"{format_size(peak.peak_requested_bytes)}, and {format_size(peak.reserved_bytes)} is reserved"
+    lines = ["", f"In {step_name(trace, position)}, tensors peak at {sizes}."]
+    lines += holder_lines("What fills that step's peak", holders)[1:]
+    return figures | {"holders": asdict(with_event_number(holders, trace))}, lines
+
+
+def _print_with_step_peaks(result: dict[str, Any], peaks: list[StepPeak]) -> None:
+    """A log can give millions of steps, so their JSON is written a part at a time."""
+    others = json.dumps({key: value for key, value in result.items() if key != "step_peaks"})
+    sys.stdout.write(f'{others[:-1]}, "step_peaks": [')
+    for start in range(0, len(peaks), _STEPS_WRITTEN_AT_ONCE):
+        part = json.dumps(list(map(vars, peaks[start : start + _STEPS_WRITTEN_AT_ONCE])))
+        sys.stdout.write((", " if start else "") + part[1:-1])
+    print("]}")
 
 
 def _figures(analysed: AnalysedRun) -> dict[str, str]:

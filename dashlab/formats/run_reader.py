@@ -1,7 +1,8 @@
 """Opens a saved run as data, checking that it holds together."""
 
 import zipfile
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -11,8 +12,10 @@ import numpy as np
 from dashlab.formats.run_writer import FORMAT_VERSION, HEADER_NAME
 from dashlab.records import limits
 from dashlab.records.errors import InputError
+from dashlab.records.law import Law
 from dashlab.records.placement import Action, AllocatorChoice, DriverCall, DriverLog, Placement
-from dashlab.records.run import Resident, Run, Source
+from dashlab.records.run import NO_LABEL, Resident, Run, Source, StepFigures, WholeStream
+from dashlab.records.shapes import MASKED_AND_PADDED, ShapeColumns
 from dashlab.records.trace import NO_STEP, Category, Frame, Interned, Ints, Shape, TensorInfo, Trace
 
 T = TypeVar("T")
@@ -43,7 +46,10 @@ class _Header:
     device_free_bytes: list[int]
     resident: Resident | None
     warnings: list[str]
-    assumptions: list[str] = field(default_factory=list)  # from format 2
+    assumptions: list[str] = field(default_factory=list)  # from format 2, as are those below
+    law: Law | None = None
+    traced_steps: list[Count] = field(default_factory=list)
+    whole_dimensions: list[str] | None = None  # set if the trace keeps only some steps
 
 
 def load_run(path: Path, name: str | None = None) -> Run:
@@ -73,23 +79,27 @@ def _source(saved: dict[str, Any]) -> Source:
     return msgspec.convert({"traits": description.split(", ") if description else []} | saved, Source)
 
 
+def _column(archive: zipfile.ZipFile, name: str, rows: int | None, low: int = 0, high: int = 2**62) -> Ints:
+    with archive.open(f"{name}.npy") as member:
+        values = np.lib.format.read_array(member, allow_pickle=False)
+    if values.dtype != np.int64 or values.ndim != 1 or rows not in (None, len(values)):
+        raise ValueError(f"{name} has the wrong length or type")
+    if len(values) and not low <= values.min() <= values.max() <= high:
+        raise ValueError(f"{name} is out of range")
+    return values
+
+
 def _read(archive: zipfile.ZipFile, header: _Header) -> Run:
-    def column(name: str, rows: int | None, low: int = 0, high: int = 2**62) -> Ints:
-        with archive.open(f"{name}.npy") as member:
-            values = np.lib.format.read_array(member, allow_pickle=False)
-        if values.dtype != np.int64 or values.ndim != 1 or rows not in (None, len(values)):
-            raise ValueError(f"{name} has the wrong length or type")
-        if len(values) and not low <= values.min() <= values.max() <= high:
-            raise ValueError(f"{name} is out of range")
-        return values
+    column = partial(_column, archive)
 
     def interned(name: str, values: list[T]) -> Interned[T]:
         return Interned(column(f"trace/{name}", count, high=len(values) - 1), values)
 
     def optional_moments(name: str, first: int = 1) -> dict[str, Any]:
-        if f"trace/{name}.npy" not in archive.namelist():
-            return {}
-        return {name: column(f"trace/{name}", None, first, events)}
+        return optional(name, first, events)
+
+    def optional(name: str, *bounds: int) -> dict[str, Any]:
+        return {name: column(f"trace/{name}", None, *bounds)} if f"trace/{name}.npy" in archive.namelist() else {}
 
     events = header.events
     limits.EVENTS.check(events, "The run has too many events")
@@ -116,9 +126,19 @@ def _read(archive: zipfile.ZipFile, header: _Header) -> Run:
         **optional_moments("pool_ends", first=0),
         **optional_moments("garbage"),
         **optional_moments("garbage_after_loop"),
+        **optional("log_rows", 1),
+        **optional("kept_steps"),
+        **optional_moments("gaps"),
+        **optional("gap_events"),
     )
     if (np.diff(trace.birth) < 0).any() or ((trace.birth >= trace.death) | (trace.release > trace.death)).any():
         raise ValueError("its allocations are out of order")
+    if len(trace.log_rows) not in (0, len(trace.shapes)):
+        raise ValueError("its rows do not match its steps")
+    whole = None if header.whole_dimensions is None else _read_whole(archive, header, header.whole_dimensions)
+    _check_kept_steps(trace, whole)
+    if max(header.traced_steps, default=-1) >= trace.stream_steps:
+        raise ValueError("it names a traced step that it does not have")
 
     calls = len(column("driver/moment", None))
     bounds = {"moment": (0, events), "action": (0, max(Action)), "address": (-(2**63), 2**63 - 1), "size": (1, 2**62)}
@@ -143,4 +163,40 @@ def _read(archive: zipfile.ZipFile, header: _Header) -> Run:
         resident=header.resident,
         warnings=header.warnings,
         assumptions=header.assumptions,
+        law=header.law,
+        traced_steps=header.traced_steps,
+        whole=whole,
     )
+
+
+def _read_whole(archive: zipfile.ZipFile, header: _Header, dimensions: list[str]) -> WholeStream:
+    if header.law is None or header.origin != "replayed":
+        raise ValueError("it has a long stream, but no formulas for it")
+    column = partial(_column, archive)
+    padding = column("whole/shapes/padding", None, high=MASKED_AND_PADDED)
+    sizes = {name: column(f"whole/shapes/{number}", len(padding)) for number, name in enumerate(dimensions)}
+    count = len(column("whole/outcomes/shape", None))
+    bounds = {"shape": (0, len(padding) - 1), "label": (NO_LABEL, len(header.law.labels) - 1)}
+    figures = [column(f"whole/outcomes/{f.name}", count, *bounds.get(f.name, ())) for f in fields(StepFigures)]
+    whole = WholeStream(
+        shapes=ShapeColumns(sizes, padding),
+        outcomes=StepFigures(*figures),
+        outcome_of_step=column("whole/outcome_of_step", None, high=count - 1),
+        log_rows=column("whole/log_rows", None, low=1),
+    )
+    limits.LOG_ROWS.check(len(whole), "The run has too many steps")
+    if not count or len(whole.first_steps) != count or len(whole.log_rows) not in (0, len(whole)):
+        raise ValueError("the figures of its steps do not match its stream")
+    return whole
+
+
+def _check_kept_steps(trace: Trace, whole: WholeStream | None) -> None:
+    kept = trace.kept_steps
+    if whole is None:
+        fits = not len(kept) + len(trace.gaps) + len(trace.gap_events)
+    else:
+        fits = len(kept) == len(trace.shapes) > 0 and (kept[0], kept[-1]) == (0, len(whole) - 1)
+        fits = fits and bool((np.diff(kept) > 0).all())
+        fits = fits and len(trace.gaps) == len(trace.gap_events) == (np.diff(kept) > 1).sum()
+    if not fits:
+        raise ValueError("its kept steps do not match its stream")

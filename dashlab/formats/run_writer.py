@@ -2,6 +2,7 @@
 
 import json
 import zipfile
+from collections.abc import Iterator
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -10,7 +11,7 @@ import numpy as np
 
 from dashlab.formats.atomic import write_atomically
 from dashlab.records.run import Run
-from dashlab.records.trace import Frame, Interned
+from dashlab.records.trace import Frame, Interned, Ints
 
 FORMAT_VERSION = 2
 HEADER_NAME = "dashlab.json"
@@ -23,15 +24,25 @@ def save_run(run: Run, path: Path, compress: bool = True) -> None:
 
 def write_run(run: Run, file: BinaryIO, compress: bool = True) -> None:
     method = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
+    header = json.dumps(_header(run), ensure_ascii=False, default=vars)
     with zipfile.ZipFile(file, "w", method, compresslevel=1) as archive:
-        archive.writestr(HEADER_NAME, json.dumps(_header(run), ensure_ascii=False).encode(errors="replace"))
-        for prefix, record in (("trace", run.trace), ("placement", run.placement), ("driver", run.placement.driver)):
-            for field in fields(record):
-                value = getattr(record, field.name)
-                column = value.codes if isinstance(value, Interned) else value
-                if isinstance(column, np.ndarray):
-                    with archive.open(f"{prefix}/{field.name}.npy", "w", force_zip64=True) as member:
-                        np.save(member, column, allow_pickle=False)
+        archive.writestr(HEADER_NAME, header.encode(errors="replace"))
+        for name, column in _columns(run):
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, column, allow_pickle=False)
+
+
+def _columns(run: Run) -> Iterator[tuple[str, Ints]]:
+    records: dict[str, Any] = {"trace": run.trace, "placement": run.placement, "driver": run.placement.driver}
+    if whole := run.whole:
+        records |= {"whole": whole, "whole/outcomes": whole.outcomes, "whole/shapes": whole.shapes}
+        yield from ((f"whole/shapes/{number}", sizes) for number, sizes in enumerate(whole.shapes.sizes.values()))
+    for prefix, record in records.items():
+        for field in fields(record):
+            value = getattr(record, field.name)
+            column = value.codes if isinstance(value, Interned) else value
+            if isinstance(column, np.ndarray):
+                yield f"{prefix}/{field.name}", column
 
 
 def _header(run: Run) -> dict[str, Any]:
@@ -58,4 +69,7 @@ def _header(run: Run) -> dict[str, Any]:
         "resident": run.resident and asdict(run.resident),
         "warnings": run.warnings,
         "assumptions": run.assumptions,
+        "law": run.law,
+        "traced_steps": run.traced_steps,
+        "whole_dimensions": None if run.whole is None else list(run.whole.shapes.sizes),
     }

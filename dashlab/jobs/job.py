@@ -6,6 +6,7 @@ from typing import Generic, cast
 
 import msgspec
 
+from dashlab.analysis.whole.checks import check_run_law
 from dashlab.formats.run_reader import load_run
 from dashlab.jobs.folder import Sources, Stamp, stamp, unchanged
 from dashlab.jobs.validation import files_of
@@ -64,7 +65,9 @@ class Job(Generic[Result]):
         """Waits for it, and raises with the reason if there is none."""
         kind = self.spec.result_type()
         if kind is Run:
-            return cast(Result, load_run(self.result_path(), "The job's result"))
+            run = load_run(self.result_path(), "The job's result")
+            check_run_law(run, "The job's result")
+            return cast(Result, run)
         try:
             return cast(Result, msgspec.json.decode(self.result_path().read_bytes(), type=kind))
         except msgspec.DecodeError as error:

@@ -78,7 +78,9 @@ def validate(spec: Task[Any]) -> None:
         _check_file(model, model.name, hint=f" The built-in models are {', '.join(BUILT_IN)}.")
         model_kind(model)
     for run in spec.parts(Record):
-        run.stream.shapes()
+        steps = run.stream.count_steps()
+        if run.trace_every_step or not run.predict:
+            limits.STEPS.check(steps, "Too many steps")
         parse_inputs(run.setup.inputs)
 
 

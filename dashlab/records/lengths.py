@@ -44,9 +44,15 @@ class LengthLog:
     parts: int = 1  # sizes are whole numbers, so durations count THOUSANDTHS of a second, a minute or an hour
     per_second: int | None = None  # how many of a model's frames or samples a second is, if the user has said
     doubts: list[str] = field(default_factory=list)  # which could change the answer's sense, so a headline has them
+    rows: Ints | None = None  # of each request, if some were skipped or repeated
 
     def __len__(self) -> int:
         return len(self.sizes)
+
+    @property
+    def row_numbers(self) -> Ints:
+        """Each request's row of data, counted from 1. A header is not counted, and a row that was skipped is."""
+        return np.arange(1, len(self) + 1) if self.rows is None else self.rows
 
     @property
     def is_images(self) -> bool:

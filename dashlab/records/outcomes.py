@@ -11,6 +11,7 @@ class Failure:
     event: int
     step: int | None  # counted from 1
     requested_bytes: int
+    row: int | None = None  # of the log that gave the step's shape, counted from 1
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,7 @@ class FailureFigures:
     lacks_bytes: int  # in a replay, by how much that need passes the capacity; otherwise 0
     other_pools_bytes: int = 0  # of the stranded bytes, those in a private pool that the request could not use
     other_streams_bytes: int = 0  # of the rest, those that belong to another stream
+    row: int | None = None  # of the log that gave the step's shape, counted from 1
 
 
 @dataclass(frozen=True)

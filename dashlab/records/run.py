@@ -1,6 +1,7 @@
 """A run: a trace, one placement of it, and where both came from."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -8,10 +9,12 @@ import numpy as np
 from dashlab.records.cards import CARDS
 from dashlab.records.law import Law
 from dashlab.records.placement import AllocatorChoice, Placement
+from dashlab.records.shapes import ShapeColumns
 from dashlab.records.trace import Ints, Trace
 
 Requests = Literal["measured on CPU", "measured on CUDA", "predicted"]
 NO_TRAINING_SEEN = "before its training"  # a trait of a script that was stopped too soon
+NO_LABEL = -1
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,57 @@ class Resident:
 
 
 @dataclass(frozen=True, eq=False)
+class StepFigures:
+    """What some steps came to, with a row for each. Bytes are the most at any moment of the step."""
+
+    shape: Ints  # a position in `WholeStream.shapes`
+    needs_bytes: Ints  # requested, had no request failed
+    label: Ints  # of the allocation that reaches that need: a position in `Law.labels`, or `NO_LABEL`
+    requested_bytes: Ints
+    allocated_bytes: Ints
+    reserved_bytes: Ints
+    most_reserved_bytes: Ints  # the same, counting also what was given back to serve the step's first request
+    held_bytes: Ints  # that `empty_cache` could not have given back
+    stranded_bytes: Ints
+    events: Ints
+    allocations: Ints  # that were served
+    driver_allocations: Ints
+    retries: Ints
+    ooms: Ints
+    changes_state: Ints  # 1 if it leaves the allocator other than it found it
+    address_bytes: Ints  # the addresses that its new segments use up
+
+
+@dataclass(frozen=True, eq=False)
+class WholeStream:
+    """Every step of a long stream. Steps that have the same shape and find the same allocator share one outcome."""
+
+    shapes: ShapeColumns  # the distinct ones
+    outcomes: StepFigures  # in the order in which they first come
+    outcome_of_step: Ints
+    log_rows: Ints  # as in `Trace`
+
+    def __len__(self) -> int:
+        return len(self.outcome_of_step)
+
+    def column(self, name: str) -> Ints:
+        """A column of `StepFigures`, with a row for each step of the stream."""
+        figures: Ints = getattr(self.outcomes, name)
+        return figures[self.outcome_of_step]
+
+    def total(self, name: str) -> int:
+        return int(self.column(name).sum())
+
+    def step_shapes(self) -> ShapeColumns:
+        return self.shapes.take(self.column("shape"))
+
+    @cached_property
+    def first_steps(self) -> Ints:
+        """The step at which each outcome first comes."""
+        return np.flatnonzero(np.diff(np.maximum.accumulate(self.outcome_of_step), prepend=-1))
+
+
+@dataclass(frozen=True, eq=False)
 class Run:
     source: Source
     trace: Trace
@@ -55,6 +109,7 @@ class Run:
     assumptions: list[str] = field(default_factory=list)  # sentences, on what was guessed, made up or left out
     law: Law | None = None  # if its steps were computed from one
     traced_steps: list[int] = field(default_factory=list)  # with a law: the steps that a trace confirmed, from 0
+    whole: WholeStream | None = None  # with a law: the figures of every step, if the trace keeps only some
 
     @property
     def uncaught_failures(self) -> Ints:

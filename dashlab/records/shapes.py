@@ -3,19 +3,24 @@
 import math
 import random
 import re
+from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal, get_args
+from functools import cached_property, reduce
+from typing import Any, Literal, get_args
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dashlab.records import limits
 from dashlab.records.errors import InputError
 from dashlab.records.trace import Ints, Shape, ints
 
+Floats = NDArray[np.float64]
 Order = Literal["given", "random", "rising", "falling"]
 ORDERS: tuple[Order, ...] = get_args(Order)
 DEFAULT_STEPS = 30
+ALL_STEPS = "all"
 # To a law, this is one more dimension. A model may take one path with no mask, and another if its mask hides nothing.
 PADDING = "(padding)"
 UNMASKED, MASKED_AND_FULL, MASKED_AND_PADDED = range(3)
@@ -84,9 +89,46 @@ class ShapeColumns:
 
     def distinct(self) -> tuple["ShapeColumns", Ints, Ints]:
         """The distinct shapes, the row at which each first comes, and each row's position among them."""
-        table = np.stack([*self.sizes.values(), self.padding], axis=1)
-        _, rows, positions = np.unique(table, axis=0, return_index=True, return_inverse=True)
-        return self.take(rows), rows, positions.reshape(-1)
+        key = np.zeros(len(self), dtype=np.int64)
+        for column in (*self.sizes.values(), self.padding):  # far quicker than np.unique over rows
+            if (column != column[:1]).any():
+                values, rank = np.unique(column, return_inverse=True)
+                key = (np.unique(key, return_inverse=True)[1] if key.any() else key) * len(values) + rank
+        _, rows, positions = np.unique(key, return_index=True, return_inverse=True)
+        return self.take(rows), rows, positions
+
+    def volumes(self) -> Floats:
+        """The product of each shape's sizes, by which shapes are put in rising or falling order."""
+        return reduce(np.multiply, self.sizes.values(), np.ones(len(self)))
+
+
+@dataclass(frozen=True)
+class PackedInts:
+    """A long column of numbers from 0 up, which a job can carry at a few bytes for each."""
+
+    data: bytes
+    width: Literal[1, 2, 4, 8]
+
+    @classmethod
+    def of(cls, values: Ints) -> "PackedInts":
+        width: Any = np.min_scalar_type(int(values.max(initial=0))).itemsize
+        return cls(values.astype(f"<u{width}").tobytes(), width)
+
+    def __len__(self) -> int:
+        return len(self.data) // self.width
+
+    def unpacked(self) -> Ints:
+        return np.frombuffer(self.data, f"<u{self.width}").astype(np.int64)
+
+
+@dataclass(frozen=True)
+class WholeLog:
+    """Every row of a log, which a stream takes in place of its sample."""
+
+    sizes: dict[str, PackedInts]
+    rows: PackedInts | None  # as `ShapeStream.logged_rows`
+    is_default: bool  # nobody asked for every row, so the sample will do where they would be slow
+    sampling_notes: list[str]  # for a run that falls back on the sample
 
 
 def is_log(text: str) -> bool:
@@ -144,42 +186,88 @@ class ShapeStream:
     logged: dict[str, list[int]] = field(default_factory=dict)
     lengths: list[list[int]] = field(default_factory=list)  # for padded batches: each step's true lengths
     notes: list[str] = field(default_factory=list)  # on how a log was read and sampled, for the run's warnings
+    logged_rows: list[int] = field(default_factory=list)  # of each logged size: its row of data, counted from 1
+    whole_log: WholeLog | None = None  # if set, `logged` and `logged_rows` are only a sample to fall back on
+
+    @property
+    def may_be_sampled(self) -> bool:
+        """Whether it takes every row of a log only by default. `analysis.logged_stream.sampled` gives the sample."""
+        return bool(self.whole_log and self.whole_log.is_default)
 
     def sizes_of(self, name: str) -> Range | list[int]:
-        text = self.dimensions[name]
-        return self.logged[name] if is_log(text) and name in self.logged else parse_dimension(name, text)
+        sizes = self._sizes_of(name)
+        return sizes if isinstance(sizes, Range) else sizes.tolist()
 
     def shapes(self) -> list[Shape]:
-        """Every order holds the same shapes, so that orders can be compared."""
-        parsed = {name: self.sizes_of(name) for name in self.dimensions}
-        steps = self._count_steps(parsed)
-        columns = {}
-        for name, sizes in parsed.items():
-            # Each dimension has its own generator, so changing one leaves the others' sizes alone.
-            rng = random.Random(f"{self.seed}:{name}")
-            columns[name] = [
-                sizes.draw(rng) if isinstance(sizes, Range) else sizes[i % len(sizes)] for i in range(steps)
-            ]
-        shapes = [{name: column[i] for name, column in columns.items()} for i in range(steps)]
-        if self.lengths:
-            shapes = [PaddedShape(shape, self.lengths[i % len(self.lengths)]) for i, shape in enumerate(shapes)]
-        if self.order == "random":
-            random.Random(self.seed).shuffle(shapes)
-        elif self.order != "given":
-            shapes.sort(key=lambda shape: math.prod(shape.values()), reverse=self.order == "falling")
-        return shapes
+        """For a run that takes its steps one by one, and so is held to the limit on their number."""
+        limits.STEPS.check(count := self.count_steps(), "Too many steps")
+        return [self.shape_at(step) for step in range(count)]
 
-    def _count_steps(self, parsed: dict[str, Range | list[int]]) -> int:
-        lists = {name: len(sizes) for name, sizes in parsed.items() if isinstance(sizes, list) and len(sizes) > 1}
+    def shape_at(self, step: int) -> Shape:
+        """A `PaddedShape` where the stream has lengths. Steps are counted from 0."""
+        columns, given = self._drawn
+        shape = columns.shape(step)
+        return PaddedShape(shape, self.lengths[given[step] % len(self.lengths)]) if self.lengths else shape
+
+    def columns(self) -> ShapeColumns:
+        """The shape of each step. Every order holds the same shapes, so that orders can be compared."""
+        return self._drawn[0]
+
+    def log_rows(self) -> Ints:
+        """For each step, the row of the log that gave its shape, counted from 1. Empty if there is none."""
+        whole = self.whole_log
+        rows = whole.rows.unpacked() if whole and whole.rows else ints(() if whole else self.logged_rows)
+        return rows[self._drawn[1] % len(rows)] if len(rows) else rows
+
+    def count_listed(self) -> int:
+        """The length of its lists and logs, or 0 if it has none."""
+        given = {name: self._sizes_of(name) for name in self.dimensions}
+        lists = {name: len(sizes) for name, sizes in given.items() if not isinstance(sizes, Range) and len(sizes) > 1}
         if len(set(lists.values())) > 1:
             counts = ", ".join(f"{name} has {count}" for name, count in lists.items())
             raise InputError(f"Lists of sizes go in step, so they must be equally long: {counts}.")
-        sampled = any(isinstance(sizes, Range) for sizes in parsed.values())
-        steps = self.steps if self.steps is not None else max(lists.values(), default=DEFAULT_STEPS if sampled else 1)
+        return max(lists.values(), default=0)
+
+    def count_steps(self) -> int:
+        """Refuses a stream that cannot be drawn. Only a list or a log may pass the limit on steps."""
+        listed = self.count_listed()
+        sampled = any(isinstance(self._sizes_of(name), Range) for name in self.dimensions)
+        steps = self.steps if self.steps is not None else listed or (DEFAULT_STEPS if sampled else 1)
         if steps < 1:
             raise InputError(f"A run needs at least one step, not {steps}.")
-        limits.STEPS.check(steps, "Too many steps")
+        if steps > listed:
+            limits.STEPS.check(steps, "Too many steps")
         return steps
+
+    def _sizes_of(self, name: str) -> Range | Ints:
+        text = self.dimensions[name]
+        if is_log(text) and name in self.logged:
+            return self.whole_log.sizes[name].unpacked() if self.whole_log else ints(self.logged[name])
+        sizes = parse_dimension(name, text)
+        return sizes if isinstance(sizes, Range) else ints(sizes)
+
+    @cached_property
+    def _drawn(self) -> tuple[ShapeColumns, Ints]:
+        """The shapes, and the position that each has in the given order."""
+        steps = self.count_steps()
+        given = ShapeColumns({name: self._draw(name, steps) for name in self.dimensions}, np.full(steps, UNMASKED))
+        for step in range(steps if self.lengths else 0):
+            given.padding[step] = PaddedShape(given.shape(step), self.lengths[step % len(self.lengths)]).padding
+        if self.order == "given":
+            return given, np.arange(steps)
+        if self.order == "random":
+            random.Random(self.seed).shuffle(shuffled := array("q", range(steps)))
+            order = np.array(shuffled)
+        else:
+            order = np.argsort(given.volumes() * (-1 if self.order == "falling" else 1), kind="stable")
+        return given.take(order), order
+
+    def _draw(self, name: str, steps: int) -> Ints:
+        if not isinstance(sizes := self._sizes_of(name), Range):
+            return sizes[np.arange(steps) % len(sizes)]
+        # Each dimension has its own generator, so changing one leaves the others' sizes alone.
+        rng = random.Random(f"{self.seed}:{name}")
+        return ints(sizes.draw(rng) for _ in range(steps))
 
 
 def format_shape(shape: Shape) -> str:

@@ -113,6 +113,12 @@ class Record(Task[Run]):
         return traits
 
     @property
+    def placed_under(self) -> AllocatorChoice:
+        """Of a prediction."""
+        capacity_bytes = CARDS[self.target].capacity_bytes if self.target in CARDS else None
+        return self.choice or AllocatorChoice(capacity_bytes=capacity_bytes)
+
+    @property
     def makes_state_in_first_step(self) -> bool:
         """Whether the first step leaves memory behind, so that it takes a second to see the peak."""
         return self.train and self.optimizer == "adamw"
@@ -123,7 +129,7 @@ class Record(Task[Run]):
         return 2 if self.makes_state_in_first_step else 1
 
     def with_usual_steps(self) -> "Record":
-        if self.stream.steps is None and len(self.stream.shapes()) == 1:
+        if self.stream.steps is None and self.stream.count_steps() == 1:
             return replace(self, stream=replace(self.stream, steps=self.steps_at_one_shape))
         return self
 

@@ -107,6 +107,12 @@ class Trace:
     garbage: Ints | None = None
     # The same for those found in reference cycles once the loop's function had returned, which may have dropped them.
     garbage_after_loop: Ints = field(default_factory=ints)
+    log_rows: Ints = field(default_factory=ints)  # if a log gave the shapes: each step's row of it, counted from 1
+    # The trace of a long stream keeps only some of its steps, always with the last. `step` and `shapes` then go by
+    # position among those, and one event, a gap, stands for each stretch of steps that was left out.
+    kept_steps: Ints = field(default_factory=ints)  # of the stream, from 0; empty if it holds them all
+    gaps: Ints = field(default_factory=ints)  # their moments
+    gap_events: Ints = field(default_factory=ints)  # how many events each stands for
 
     def __len__(self) -> int:
         return len(self.size)
@@ -119,3 +125,25 @@ class Trace:
 
     def step_at(self, moment: int) -> int:
         return int(np.searchsorted(self.step_bounds, moment, side="right")) - 1 if self.shapes else NO_STEP
+
+    @property
+    def stream_steps(self) -> int:
+        """How many steps the run took, kept or not."""
+        return int(self.kept_steps[-1]) + 1 if len(self.kept_steps) else len(self.shapes)
+
+    def step_number(self, position: int) -> int:
+        """What users call the step at that position of `shapes`: its number in the whole stream, from 1."""
+        return int(self.kept_steps[position] if len(self.kept_steps) else position) + 1
+
+    def position_of(self, step: int) -> int | None:
+        """Where `shapes` has that step of the stream, which is counted from 0. None if it was not kept."""
+        if not len(self.kept_steps):
+            return step if 0 <= step < len(self.shapes) else None
+        return next(iter(np.flatnonzero(self.kept_steps == step).tolist()), None)
+
+    def log_row(self, position: int) -> int | None:
+        return int(self.log_rows[position]) if 0 <= position < len(self.log_rows) else None
+
+    def event_number(self, moment: int) -> int:
+        """What users call that moment: its number in the whole stream."""
+        return int(moment + (self.gap_events[self.gaps <= moment] - 1).sum())

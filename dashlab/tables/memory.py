@@ -30,8 +30,8 @@ def driver_calls(analysed: AnalysedRun, misses: list[Miss]) -> Table:
         step = trace.step_at(miss.moment)
         in_step = 0 <= step < len(trace.shapes)
         return {
-            "Event": miss.moment,
-            "Step": step + 1 if in_step else None,
+            "Event": trace.event_number(miss.moment),
+            "Step": trace.step_number(step) if in_step else None,
             "Asked for": None if miss.row is None else trace.size[miss.row] / MIB,
             "Taken": miss.taken_bytes / MIB,
             "Why the cache could not serve it": miss.reason.value,
@@ -48,9 +48,12 @@ def driver_calls(analysed: AnalysedRun, misses: list[Miss]) -> Table:
 
 
 def step_peaks(analysed: AnalysedRun) -> Table:
+    run = analysed.run
+    log_rows = (run.whole or run.trace).log_rows
     rows: list[dict[str, object]] = [
         {
             "Step": number,
+            "Row of the log": log_rows[number - 1] if len(log_rows) else None,
             "Shape": format_shape(step.shape) or None,
             "Peak requested": step.peak_requested_bytes / MIB,
             "With no request failing": step.needs_bytes / MIB if analysed.fails else None,

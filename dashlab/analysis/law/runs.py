@@ -2,15 +2,25 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from dashlab.allocators.replay import replay
 from dashlab.analysis.law.steps import Outlines
+from dashlab.analysis.law.stream_steps import StreamSteps
 from dashlab.analysis.law.titles import predicted_source, run_warnings
-from dashlab.analysis.law.traces import computed_trace
+from dashlab.analysis.law.traces import trace_of
+from dashlab.analysis.usage import requested_over_time, wanted_over_time
+from dashlab.analysis.whole.runs import played_whole
 from dashlab.records.law import ModelFacts
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.run import Run
-from dashlab.records.shapes import ShapeStream
+from dashlab.records.shapes import ShapeColumns, ShapeStream
 from dashlab.records.specs import Record
+from dashlab.records.tasks import ReportProgress, no_progress
+from dashlab.records.trace import Ints, Shape
+
+# A stream with more events or steps than these gets a trace of only some steps, and figures for the rest.
+MOST_EVENTS, MOST_STEPS = 1_000_000, 10_000
 
 
 def whole_stream(model: ModelFacts, spec: Record) -> ShapeStream:
@@ -20,16 +30,58 @@ def whole_stream(model: ModelFacts, spec: Record) -> ShapeStream:
     return replace(stream, dimensions=dimensions)
 
 
-def computed_run(outlines: Outlines, spec: Record, choice: AllocatorChoice) -> Run:
+def computed_run(
+    outlines: Outlines, spec: Record, choice: AllocatorChoice, progress: ReportProgress = no_progress
+) -> Run:
     """The law must cover the stream. No step of the run has been checked by a trace."""
     law, spec = outlines.law, spec.with_usual_steps()
-    shapes = whole_stream(law.model, spec).shapes()
-    trace = computed_trace(outlines, shapes)
+    stream = whole_stream(law.model, spec)
+    steps, whole = StreamSteps.of(outlines, stream.columns(), stream.log_rows()), None
+    if len(steps) > MOST_STEPS or steps.has_more_events_than(MOST_EVENTS):
+        trace, placement, whole = played_whole(steps, choice, progress)
+    else:
+        trace = trace_of(steps, range(len(steps)))
+        placement = replay(trace, choice)
     return Run(
         source=predicted_source(law.model, spec, law.torch_version),
         trace=trace,
-        placement=replay(trace, choice),
-        warnings=list(map(str, run_warnings(law.model, spec, shapes))),
+        placement=placement,
+        warnings=list(map(str, run_warnings(law.model, spec, _first_and_its_cover(stream.columns())))),
         assumptions=law.assumptions,
         law=law,
+        whole=whole,
     )
+
+
+def _first_and_its_cover(shapes: ShapeColumns) -> list[Shape]:
+    """All that the warnings ask of a stream: its first shape, and a later one that is as large, if there is one."""
+    covers = np.ones(len(shapes) - 1, dtype=bool)
+    for column in shapes.sizes.values():
+        covers &= column[1:] >= column[0]
+    return [shapes.shape(0), shapes.shape(1 + int(covers.argmax()))] if len(covers) else [shapes.shape(0)]
+
+
+def deciding_steps(run: Run) -> list[int]:
+    """The steps of the stream, from 0, that hold the peaks of need and of reserved memory, and the first failure.
+
+    The run's trace always keeps them. The building of the model counts with the first step.
+    """
+    trace, placement = run.trace, run.placement
+    moments = [wanted_over_time(trace).argmax(), *trace.birth[placement.failed[:1]]]
+    if len(placement.failed):  # what was served then has a peak of its own
+        moments.append(requested_over_time(trace, placement).argmax())
+    if len(placement.driver.moment):
+        moments.append(placement.driver.moment[placement.driver.change.cumsum().argmax()])
+    return sorted({trace.step_number(max(0, trace.step_at(int(moment)))) - 1 for moment in moments})
+
+
+def rows_of_step(run: Run, step: int) -> Ints:
+    """The rows of `run.trace` that a kept step of the stream makes, without those that build the model."""
+    position = run.trace.position_of(step)
+    assert position is not None
+    return np.flatnonzero(run.trace.step == position)
+
+
+def with_log_rows(run: Run, stream: ShapeStream) -> Run:
+    """For a run whose steps were taken one by one, which may have ended early."""
+    return replace(run, trace=replace(run.trace, log_rows=stream.log_rows()[: len(run.trace.shapes)]))

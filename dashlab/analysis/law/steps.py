@@ -27,6 +27,38 @@ class Outline:
     tensors: list[TensorFormula | None]
     setup_events: int  # how many entries of `order` build the model
 
+    @cached_property
+    def birth(self) -> Ints:
+        """Moments are counted from 1 within the step."""
+        return np.flatnonzero(self.order >= 0) + 1
+
+    @cached_property
+    def death(self) -> Ints:
+        """One past the last moment for a row that outlives the step."""
+        death, frees = np.full(len(self.kind), len(self.order) + 1), np.flatnonzero(self.order < 0)
+        death[~self.order[frees]] = frees + 1
+        return death
+
+    @cached_property
+    def first_birth(self) -> int:
+        """Once the model is built. One past the last moment if there is none."""
+        return int(self.birth[self.birth > self.setup_events].min(initial=len(self.order) + 1))
+
+    def total_over_time(self, size: Ints) -> Ints:
+        """After each event, the sum of that column over the live rows."""
+        row, sign = self._events
+        return (size[row] * sign).cumsum()
+
+    @cached_property
+    def distinct_sizes(self) -> tuple[list[int], Ints]:
+        """The formulas, and each row's position among them."""
+        formulas, position = np.unique(ints(self.sizes), return_inverse=True)
+        return formulas.tolist(), position[self.kind]
+
+    @cached_property
+    def _events(self) -> tuple[Ints, Ints]:
+        return np.maximum(self.order, ~self.order), np.where(self.order >= 0, 1, -1)
+
 
 class Outlines:
     """Puts a law's forms together with its variants. Keep one for as long as the law, as it remembers its answers."""
@@ -110,8 +142,8 @@ class ComputedSteps:
 
     def sizes(self, index: int) -> Ints:
         """The bytes of each allocation of the step at that shape."""
-        outline = self.outline(index)
-        return ints(self.values.of(size)[index] for size in outline.sizes)[outline.kind]
+        formulas, position = self.outline(index).distinct_sizes
+        return ints(self.values.of(size)[index] for size in formulas)[position]
 
     def tensors(self, index: int) -> list[TensorInfo | None]:
         """One for each of the outline's kinds."""

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from dashlab.analysis.law.steps import ComputedSteps, Outlines
+from dashlab.analysis.law.stream_steps import StreamSteps
 from dashlab.records.shapes import ShapeColumns
 from dashlab.records.trace import NO_STEP, Interned, Ints, Shape, TensorInfo, Trace, ints
 
@@ -17,22 +18,23 @@ def covers(outlines: Outlines, shapes: ShapeColumns) -> bool:
 
 def computed_trace(outlines: Outlines, shapes: Sequence[Shape]) -> Trace:
     """The law must cover the shapes."""
-    law, columns = outlines.law, ShapeColumns.of(shapes)
-    first, later = ComputedSteps(outlines, columns.take(np.arange(1)), True), ComputedSteps(outlines, columns, False)
+    return trace_of(StreamSteps.of(outlines, ShapeColumns.of(shapes)), range(len(shapes)))
+
+
+def trace_of(steps: StreamSteps, chosen: Sequence[int]) -> Trace:
+    """Those steps, one straight after another. The first is the stream's first."""
+    law = steps.outlines.law
     parts: list[tuple[Ints, ...]] = []
     tensors: dict[TensorInfo | None, int] = {}
     events = 0
-    for index in range(len(shapes)):
-        steps = later if index else first
-        outline = steps.outline(index)
-        moments = events + 1 + np.arange(len(outline.order))
-        birth, death = moments[outline.order >= 0], np.zeros(len(outline.kind), dtype=np.int64)
-        death[~outline.order[outline.order < 0]] = moments[outline.order < 0]
-        step = np.where(birth > outline.setup_events, index, NO_STEP)
+    for position, index in enumerate(chosen):
+        outline, size = steps[index]
+        death = np.where(outline.death > len(outline.order), 0, events + outline.death)
+        step = np.where(outline.birth > outline.setup_events, position, NO_STEP)
         tensor = ints(tensors.setdefault(info, len(tensors)) for info in steps.tensors(index))[outline.kind]
-        parts.append((steps.sizes(index), birth, death, step, outline.label, tensor))
+        parts.append((size, events + outline.birth, death, step, outline.label, outline.stream, tensor))
         events += len(outline.order)
-    size, birth, death, step, label, tensor = map(np.concatenate, zip(*parts, strict=True))
+    size, birth, death, step, label, stream, tensor = map(np.concatenate, zip(*parts, strict=True))
     death[death == 0] = events + 1
     labels = law.labels
     return Trace(
@@ -41,7 +43,7 @@ def computed_trace(outlines: Outlines, shapes: Sequence[Shape]) -> Trace:
         birth=birth,
         release=death,
         death=death,
-        stream=ints(each.stream for each in labels)[label],
+        stream=stream,
         pool=np.zeros_like(size),
         step=step,
         category=ints(each.category for each in labels)[label],
@@ -50,5 +52,6 @@ def computed_trace(outlines: Outlines, shapes: Sequence[Shape]) -> Trace:
         module=Interned.of(each.module for each in labels).take(label),
         stack=Interned(ints(each.stack for each in labels)[label], law.stacks),
         tensor=Interned(tensor, list(tensors)),
-        shapes=list(shapes),
+        shapes=list(map(steps.shape, chosen)),
+        log_rows=steps.log_rows[ints(chosen)] if len(steps.log_rows) else ints(),
     )

@@ -9,6 +9,8 @@ from dashlab.allocators.replay import check_choice, replay
 from dashlab.analysis.opening.block_sizes import check_placement
 from dashlab.analysis.opening.provenance import read_provenance, with_provenance
 from dashlab.analysis.opening.recorded import run_from_snapshot
+from dashlab.analysis.whole.checks import check_run_law
+from dashlab.analysis.whole.runs import replayed_whole
 from dashlab.formats.oom_log import is_oom_log
 from dashlab.formats.run_reader import load_run
 from dashlab.formats.snapshot import Raw, load_snapshot
@@ -16,7 +18,7 @@ from dashlab.records.errors import InconsistentError, InputError
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.run import Run
 from dashlab.records.specs import Open, Replay
-from dashlab.records.tasks import ReportProgress
+from dashlab.records.tasks import ReportProgress, no_progress
 
 
 def open_run(spec: Open, progress: ReportProgress) -> Run:
@@ -26,7 +28,7 @@ def open_run(spec: Open, progress: ReportProgress) -> Run:
 
 
 def replay_run(spec: Replay, run: Run, progress: ReportProgress) -> Run:
-    return with_allocator(run, spec.choice)
+    return with_allocator(run, spec.choice, progress)
 
 
 def open_file(path: Path, name: str, device_index: int | None = None) -> Run:
@@ -37,6 +39,7 @@ def open_file(path: Path, name: str, device_index: int | None = None) -> Run:
     if signature != b"PK":
         return open_snapshot(_load_unless_a_log(path, name), name, device_index)
     run = load_run(path, name)
+    check_run_law(run, name)
     if device_index not in (None, run.source.device_index):
         raise InputError(f"{name} is a saved run, which holds one device only: {run.source.device}.")
     try:
@@ -65,9 +68,11 @@ def _load_unless_a_log(path: Path, name: str) -> Raw:
         ) from error
 
 
-def with_allocator(run: Run, choice: AllocatorChoice) -> Run:
+def with_allocator(run: Run, choice: AllocatorChoice, progress: ReportProgress = no_progress) -> Run:
     """Under its own settings a recording replays from its own start. Under any others, from an empty allocator."""
     check_choice(choice)
+    if run.whole:
+        return replayed_whole(run, choice, progress)
     if run.placement.origin == "recorded" and choice == run.placement.choice:
         return replace(run, placement=replay_as_recorded(run.trace, run.placement, choice.torch_version))
     return replace(run, placement=replay(run.trace, choice))

@@ -46,12 +46,23 @@ def provenance_of(run: Run) -> Raw:
         placement_match=run.placement_match,
         device_free_bytes=run.device_free_bytes,
         shapes=run.trace.shapes,
-        warnings=run.warnings,
+        warnings=run.warnings + export_warnings(run),
         assumptions=run.assumptions,
         categories="".join(map(str, run.trace.category[_in_shared_order(run)].tolist())),
     )
     # As text, because the unpickler in PyTorch's viewer knows only the types that torch itself writes.
     return {KEY: json.dumps(msgspec.to_builtins(provenance))}
+
+
+def export_warnings(run: Run) -> list[str]:
+    trace = run.trace
+    if len(trace.shapes) == trace.stream_steps:
+        return []
+    numbers = ", ".join(str(step + 1) for step in trace.kept_steps.tolist())
+    return [
+        f"The snapshot holds only {len(trace.shapes):,} of the run's {trace.stream_steps:,} steps, and numbers them "
+        f"afresh: {numbers}. Its peaks are the whole run's. Its counts, and any replay of it, cover only those steps."
+    ]
 
 
 def read_provenance(snapshot: Raw, name: str) -> ExportNote | None:

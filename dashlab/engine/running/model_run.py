@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from dashlab.analysis.law.runs import with_log_rows
 from dashlab.analysis.law.titles import run_warnings, traits_of
 from dashlab.analysis.opening.caught import with_raised_failures
 from dashlab.engine.recording.recorder import Recorder
@@ -66,7 +67,7 @@ def record_model(spec: Record, progress: ReportProgress = no_progress) -> Run:
     facts = facts_of(model, spec)
     # The first chunk built the model, and the last is empty.
     run = recorder.result(model.name, traits_of(facts, spec), device, np.arange(-1, len(shapes) + 1), shapes)
-    run = with_raised_failures(run, len(out_of_memory))
+    run = with_log_rows(with_raised_failures(run, len(out_of_memory)), spec.stream)
     warnings = [*run.warnings, *out_of_memory[:5], *compile_warnings, *map(str, run_warnings(facts, spec, shapes))]
     return replace(run, source=replace(run.source, error=error), warnings=warnings)
 

@@ -103,6 +103,8 @@ class LogFile:
         notes += dict.fromkeys(note for column in columns for note in column.notes)
         unit = columns[0].unit if len(columns) == 1 else ""
         log = LengthLog(self.name, [column.name for column in chosen], sizes, skipped, notes, unit, columns[0].parts)
+        if not usable.all():
+            log = replace(log, rows=np.flatnonzero(usable) + 1)
         return _with_doubts(self._with_tally(log, usable))
 
     def _with_tally(self, log: LengthLog, usable: Any) -> LengthLog:
@@ -118,9 +120,9 @@ class LogFile:
             doubt = f"{start}, but each row was counted once. To use {name}, remove the other columns."
             return replace(log, notes=[*log.notes, doubt], doubts=[doubt])
         limits.LOG_ROWS.check(int(counts.sum()), f"{self.name} counts too many requests")
-        sizes = np.random.default_rng(0).permutation(log.sizes.repeat(counts, axis=0))
+        order = np.random.default_rng(0).permutation(np.arange(len(log)).repeat(counts))
         note = f"{start}, so each row stands for as many requests as {name} says. They arrive in random order."
-        return replace(log, sizes=sizes, notes=[*log.notes, note])
+        return replace(log, sizes=log.sizes[order], rows=log.row_numbers[order], notes=[*log.notes, note])
 
     def _cells(self, column: Column) -> Coded:
         """So that each distinct cell is parsed once."""

@@ -15,9 +15,10 @@ from dashlab.analysis.opening.files import with_allocator
 from dashlab.analysis.opening.recorded_settings import EXPANDABLE_IGNORED
 from dashlab.analysis.usage import wanted_over_time
 from dashlab.analysis.what_if import from_empty, outcome_of, with_setting
+from dashlab.analysis.whole.numbers import with_event_number
 from dashlab.features.diagnosis.analysis.messages.steps import EXPANDABLE_CAVEAT
 from dashlab.features.diagnosis.analysis.remedies import fit_command, remedies
-from dashlab.features.diagnosis.analysis.reordering import with_steps
+from dashlab.features.diagnosis.analysis.trials import try_change
 from dashlab.features.diagnosis.analysis.verdict import verdict
 from dashlab.features.diagnosis.records.advice import Advice, Report
 from dashlab.records.outcomes import Outcome
@@ -26,7 +27,6 @@ from dashlab.records.run import Run
 from dashlab.records.shapes import format_shape, varying_dimensions
 from dashlab.records.sizes import MIB
 from dashlab.records.tasks import ReportProgress, no_progress
-from dashlab.records.trace import Trace
 
 _SEARCHED = {
     "expandable_segments": ["True"],
@@ -52,13 +52,12 @@ def advise(run: Run, choice: AllocatorChoice, progress: ReportProgress = no_prog
     # Starting from an empty allocator tidies a recording by itself, and no change deserves the credit for that.
     recorded = current.placement.origin == "recorded" and current.has_history
     fresh = from_empty(run, run.trace, choice) if recorded else actual
-    changes = [*_settings(run, choice), *_program_changes(run.trace, choice)] if current.has_history else []
+    changes = [*_settings(run, choice), *_program_changes(run, choice)] if current.has_history else []
 
     best: dict[str, tuple[_Change, Outcome]] = {}
     for index, change in enumerate(changes):
         progress(index / len(changes), f"Trying: {change.text}")
-        trace = with_steps(run.trace, change.steps) if change.steps else run.trace
-        outcome = from_empty(run, trace, change.choice, with_headroom=actual.ooms > 0)
+        outcome = try_change(run, change.choice, change.steps, with_headroom=actual.ooms > 0)
         if _helps(outcome, actual, fresh) and (
             change.family not in best or _rank_in_family(outcome) < _rank_in_family(best[change.family][1])
         ):
@@ -85,13 +84,13 @@ def advise(run: Run, choice: AllocatorChoice, progress: ReportProgress = no_prog
         baseline=actual,
         changes_tried=len(changes),
         growth=find_growth(current),
-        failure=failure,
+        failure=failure and with_event_number(failure, current.trace),
         failure_text=failure_sentence(failure) if failure else "",
         fresh_start=fresh if recorded else None,
-        holders=holders,
+        holders=with_event_number(holders, current.trace),
         remedies=remedies(current, failure, need or holders) if failure else [],
         fit_command=fit_command(current, need or holders) if failure else "",
-        need=need,
+        need=need and with_event_number(need, current.trace),
     )
 
 
@@ -143,8 +142,8 @@ def _setting_change(family: str, text: str, choice: AllocatorChoice, caveat: str
     return _Change(family, text, f"export PYTORCH_CUDA_ALLOC_CONF='{choice.alloc_conf}'", choice, caveat=caveat)
 
 
-def _program_changes(trace: Trace, choice: AllocatorChoice) -> Iterator[_Change]:
-    steps = list(range(len(trace.shapes)))
+def _program_changes(run: Run, choice: AllocatorChoice) -> Iterator[_Change]:
+    trace, steps = run.trace, list(range(run.trace.stream_steps))
     if len(steps) > 1 and not choice.empty_cache_every and len(trace.empty_cache) < len(steps) - 1:
         yield _Change(
             "empty_cache",
@@ -153,9 +152,10 @@ def _program_changes(trace: Trace, choice: AllocatorChoice) -> Iterator[_Change]
             replace(choice, empty_cache_every=1),
             caveat="Each call waits for the GPU, and the memory must then be taken from the driver again.",
         )
-    if not varying_dimensions(trace.shapes):
+    if not (len(run.whole.shapes) > 1 if run.whole else varying_dimensions(trace.shapes)):
         return
-    falling = sorted(steps, key=lambda step: -math.prod(trace.shapes[step].values()))
+    volumes = run.whole.step_shapes().volumes().tolist() if run.whole else [math.prod(s.values()) for s in trace.shapes]
+    falling = sorted(steps, key=lambda step: -volumes[step])
     if falling != steps:
         caveat = "In training, a sorted order changes what the model learns."
         paste = "batches = sorted(batches, key=lambda batch: batch.numel(), reverse=True)"
@@ -171,4 +171,6 @@ def _program_changes(trace: Trace, choice: AllocatorChoice) -> Iterator[_Change]
     if trace.shapes[largest] != trace.shapes[0]:
         shape = format_shape(trace.shapes[largest])
         paste = f"step(largest_batch)  # {shape}; once, before the loop"
-        yield _Change("warm-up", f"Warm up with one step at {shape}", paste, choice, [largest, *steps])
+        yield _Change(
+            "warm-up", f"Warm up with one step at {shape}", paste, choice, [trace.step_number(largest) - 1, *steps]
+        )

@@ -45,6 +45,8 @@ def first_failure(outcome: Outcome) -> str:
     if not (failure := outcome.first_failure):
         return "none"
     place = f"in step {failure.step}" if failure.step else f"at event {failure.event:,}"
+    if failure.row:
+        place = f"at row {failure.row:,} of the log"
     return f"{size(failure.requested_bytes)} {place if failure.event else 'at the start'}"
 
 

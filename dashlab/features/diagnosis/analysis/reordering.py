@@ -65,6 +65,7 @@ def with_steps(trace: Trace, order: list[int]) -> Trace:
         death=death[by_birth],
         step=trace.step[kept] + shift[by_birth],
         shapes=[trace.shapes[step] for step in order],
+        log_rows=trace.log_rows[ints(order)] if len(trace.log_rows) else ints(),
         empty_cache=np.sort(empty_cache),
         caught=np.sort(birth[np.isin(trace.birth[rows], trace.caught)]),
         pool_ends=ints(min(end, len(moments)) for end in pool_ends),

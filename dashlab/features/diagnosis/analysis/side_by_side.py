@@ -5,7 +5,7 @@ from dataclasses import replace
 from dashlab.allocators.replay import ALLOCATORS
 from dashlab.analysis.opening.files import with_allocator
 from dashlab.analysis.usage import floor_bytes
-from dashlab.analysis.what_if import from_empty, outcome_of, smallest_capacity
+from dashlab.analysis.what_if import from_empty, outcome_of, smallest_capacity_of
 from dashlab.features.diagnosis.records.advice import Comparison
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.run import Run
@@ -24,9 +24,12 @@ def compare(run: Run, choices: list[AllocatorChoice], find_capacity: bool, progr
     outcomes = []
     for index, choice in enumerate(choices):
         progress(index / len(choices), f"Replaying through the {choice}")
-        outcome = outcome_of(with_allocator(run, choice), with_headroom=run.was_cut_short)
+        if run.whole:
+            outcome = outcome_of(run) if choice == run.placement.choice else from_empty(run, run.trace, choice)
+        else:
+            outcome = outcome_of(with_allocator(run, choice), with_headroom=run.was_cut_short)
         if find_capacity:
-            outcome = replace(outcome, smallest_capacity_bytes=smallest_capacity(run.trace, choice))
+            outcome = replace(outcome, smallest_capacity_bytes=smallest_capacity_of(run, choice))
         outcomes.append(outcome)
     own = run.placement.choice
     fresh_start = from_empty(run, run.trace, own) if run.placement.origin == "recorded" and own in choices else None
