@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dashlab.allocators.lives import lives_without_reuse
 from dashlab.records.errors import InconsistentError
 from dashlab.records.placement import SMALL_PAGE_BYTES, Action, DriverCall, DriverLog, Placement
 from dashlab.records.trace import Bools, Ints, Trace, ints
@@ -62,14 +63,19 @@ class Spans:
     page_bytes: Ints  # 0 unless expandable
 
 
-def find_spans(trace: Trace, placement: Placement) -> Spans:
+def follow_calls(calls: DriverLog, never: int) -> tuple[DriverLog, Ints]:
+    """The stretches, and the moment at which each ends."""
     space = AddressSpace()
-    lives = [(held, call.moment) for call in placement.driver.calls() for held in space.apply(call)]
-    lives += [(held, trace.events + 1) for held in space.held.values()]
+    lives = [(held, call.moment) for call in calls.calls() for held in space.apply(call)]
+    lives += [(held, never) for held in space.held.values()]
     lives = sorted((held, death) for held, death in lives if held.moment < death)
-    log = DriverLog.of([held for held, _ in lives])
+    return DriverLog.of([held for held, _ in lives]), ints(death for _, death in lives)
+
+
+def find_spans(trace: Trace, placement: Placement) -> Spans:
+    calls, never = placement.driver, trace.events + 1
+    log, deaths = lives_without_reuse(calls, never) or follow_calls(calls, never)
     page_bytes = np.where(log.small, SMALL_PAGE_BYTES, placement.large_page_bytes) * (log.action == Action.SEGMENT_MAP)
-    deaths = ints(death for _, death in lives)
     return Spans(
         address=log.address,
         size=log.size,
