@@ -2,7 +2,7 @@
 
 from dashlab.allocators.blocks import FREE
 from dashlab.allocators.compiled.layout import CLASS_BITS, PRIVATE_BITS, UNLIMITED
-from dashlab.allocators.compiled.source.heap import Heap, compiled
+from dashlab.allocators.compiled.source.heap import Heap, compiled, move
 
 
 @compiled
@@ -114,24 +114,18 @@ def free_block_at(heap: Heap, pool: int, position: int) -> int:
 
 @compiled
 def add(heap: Heap, block: int) -> None:
-    added, free = heap.blocks[block], heap.free
+    added = heap.blocks[block]
     added.state, added.free_since = FREE, searches(heap, added.pool)
     position = _bisect(heap, added.pool, added.size, added.segment_rank, added.address)
-    later = heap.state.free_count
+    move(heap.free, position + 1, position, heap.state.free_count - position)
+    heap.free[position] = block
     heap.state.free_count += 1
-    while later > position:
-        free[later] = free[later - 1]
-        later -= 1
-    free[position] = block
 
 
 @compiled
 def remove_at(heap: Heap, position: int) -> None:
     heap.state.free_count -= 1
-    free, count = heap.free, heap.state.free_count
-    while position < count:
-        free[position] = free[position + 1]
-        position += 1
+    move(heap.free, position, position + 1, heap.state.free_count - position)
 
 
 @compiled
