@@ -33,6 +33,7 @@ $(BIN)/pip:
 .venv/.runs: requirements.txt pyproject.toml | $(BIN)/pip
 	$(INSTALL) -r requirements.txt
 	$(INSTALL) --no-deps -e .
+	-NUMBA_OPT=0 $(BIN)/python -m dashlab.allocators.compiled.build > /dev/null
 	touch $@
 
 .venv/.develops: requirements-dev.txt .venv/.runs

@@ -73,7 +73,7 @@ def replay_speed(trace: Trace) -> Ratio:
         start = time.process_time()
         addresses.append(replay_with(compiled, trace, AllocatorChoice()).address)
         seconds.append(time.process_time() - start)
-    assert np.array_equal(*addresses)
+    assert np.array_equal(addresses[0], addresses[1])
     return Ratio("Replaying a million varied events ÷ the readable allocator", seconds[0], seconds[1])
 
 

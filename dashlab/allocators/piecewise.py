@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dashlab.allocators.compiled.allocator import CompiledAllocator, Placed, can_hold
-from dashlab.allocators.compiled.loading import loader
+from dashlab.allocators.compiled.loading import WAITS_FROM, loader
 from dashlab.allocators.replay import (
     ENDLESS_ARENA_BYTES,
     Allocator,
@@ -54,6 +54,7 @@ class Replayer:
         self._player: _Readable | _Compiled = _Readable(readable_allocator(choice, self._settings, self._arena_bytes))
         # What the compiled allocator must play to catch up, for as long as it may still take over.
         self._history: list[_Piece] | None = []
+        self._events_asked = 0
         self._segments, self._calls_since = DriverLog.of([]), list[DriverLog]()
         self._call_count = 0
         # Garbage collection goes by the ages of free segments, which every request advances.
@@ -104,12 +105,13 @@ class Replayer:
     def _speed_up(self, events: int) -> None:
         if self._history is None:
             return
-        if loader.has_failed or not can_hold(self._choice, _NONE, _NONE, 1):
-            self._history = None
-        elif compiled := loader.ready_for(events):
+        self._events_asked += events
+        if can_hold(self._choice, _NONE, _NONE, 1) and (compiled := loader.ready_for(events)):
             self._player = _Compiled(CompiledAllocator(compiled, self._choice, self._settings, self._arena_bytes))
             for piece in self._history:
                 self._player.play(piece)
+            self._history = None
+        elif self._events_asked >= WAITS_FROM:  # by now the loader has waited for it, so it will not come
             self._history = None
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Protocol
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -25,6 +26,7 @@ ALLOCATORS = {
 }
 ENDLESS_ARENA_BYTES = 2**62
 _SIMPLE = {"direct": DirectAllocator, "pool": PoolAllocator, "hybrid": HybridAllocator}
+_scheduled: WeakKeyDictionary[Trace, tuple[int, tuple[Ints, Ints]]] = WeakKeyDictionary()
 
 
 class Allocator(Protocol):
@@ -92,12 +94,22 @@ def _from_empty(compiled: Play | None, trace: Trace, choice: AllocatorChoice, ar
     settings, pools = check_choice(choice), max(len(trace.pool_ends), int(trace.pool.max(initial=0)) + 1)
     if not (compiled and can_hold(choice, trace.size, trace.stream, pools) and trace.pool.min(initial=0) == 0):
         return play(trace, readable_allocator(choice, settings, arena_bytes), choice, settings)
-    moments, events = _schedule(trace, 0, choice.empty_cache_every)
+    moments, events = _latest_schedule(trace, choice.empty_cache_every)
     allocator = CompiledAllocator(compiled, choice, settings, arena_bytes, pools)
     outcome = allocator.play(trace.size, trace.stream, trace.pool, events, np.zeros(len(trace), np.int64))
     moment_after = np.append(0, moments)  # by the count of events played
     calls = replace(outcome.driver, moment=moment_after[outcome.driver.moment])
     return _placement(outcome._replace(driver=calls, retries=moment_after[outcome.retries]), choice, settings)
+
+
+def _latest_schedule(trace: Trace, empty_cache_every: int) -> tuple[Ints, Ints]:
+    """Sorting the events takes as long as a compiled replay, and a search replays one trace many times."""
+    every, schedule = _scheduled.get(trace, (None, None))
+    if schedule is None or every != empty_cache_every:
+        schedule = _schedule(trace, 0, empty_cache_every)
+        _scheduled.clear()
+        _scheduled[trace] = empty_cache_every, schedule
+    return schedule
 
 
 def _schedule(trace: Trace, first: int, empty_cache_every: int) -> tuple[Ints, Ints]:

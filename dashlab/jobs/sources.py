@@ -8,6 +8,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
+from dashlab.allocators.compiled import store
 from dashlab.jobs.folder import Sources, stamp
 
 _PACKAGE = str(Path(__file__).parents[1])
@@ -22,7 +23,7 @@ class SourceWatcher:
         self._written: set[str] = set()
         # With the system's own Python the prefix is /usr, and its libraries are all that is to be skipped there.
         self._skipped = tuple(f"{prefix}{os.sep}" for prefix in _NOT_THE_USERS if prefix not in ("/usr", "/usr/local"))
-        self._skipped += ("/usr/lib/", "/usr/local/lib/")
+        self._skipped += ("/usr/lib/", "/usr/local/lib/", f"{store.folder()}{os.sep}")
 
     def watch(self, listings: bool) -> None:
         """With `listings`, a folder that is listed counts too, since a script finds its data that way."""

@@ -16,7 +16,7 @@ Play = Callable[..., int]
 # half a million in a second.
 LOADS_FROM = 20_000  # loading takes some 60 ms
 COMPILES_FROM = 300_000  # compiling takes some seconds of another core
-WAITS_FROM = 2_000_000
+WAITS_FROM = 1_000_000
 _MOST_SECONDS = 180
 _NOT_COMPILED = "dashlab: The allocators could not be compiled, so long replays will be slow: %s"
 
@@ -52,24 +52,25 @@ class _Compiler:
 
 class Loader:
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # a recording may be replayed by a signal's handler
         self._events = 0
         self._play: Play | None = None
+        self._machine_code: object = None  # which must outlive `_play`
         self._compiler: _Compiler | None = None
-        self.has_failed = False
+        self._has_failed = False
 
     def ready_for(self, events: int) -> Play | None:
         """The compiled entry, or None if these events are better played by the readable allocators."""
-        if self._play or self.has_failed:
+        if self._play or self._has_failed:
             return self._play
         with self._lock:
             self._events += events
-            if self._events < LOADS_FROM or self._play or self.has_failed:
+            if self._events < LOADS_FROM or self._play or self._has_failed:
                 return self._play
             try:
                 self._advance()
             except (OSError, ImportError) as error:
-                self.has_failed = True
+                self._has_failed = True
                 logging.getLogger(__name__).warning(_NOT_COMPILED, error)
             compiler = self._compiler
         if compiler is None or self._events < WAITS_FROM:
@@ -86,14 +87,15 @@ class Loader:
 
     def _advance(self) -> None:
         if not all(map(find_spec, ("numba", "llvmlite", "platformdirs"))):  # recording works without them
-            self.has_failed = True
+            self._has_failed = True
             return
         from dashlab.allocators.compiled import store
 
         code = None
         if self._compiler is None:
             code = store.find()
-            if code is None and self._events >= COMPILES_FROM:
+            # The guard would discard the code, and report it as a file that the script wrote.
+            if code is None and self._events >= COMPILES_FROM and "DASHLAB_GUARD" not in os.environ:
                 self._compiler = _Compiler()
         elif self._compiler.process.poll() is not None:
             compiler, self._compiler = self._compiler, None
@@ -101,8 +103,8 @@ class Loader:
         if code is not None:
             from dashlab.allocators.compiled.machine import MachineCode
 
-            self._machine_code = MachineCode(code)
-            self._play = self._machine_code.play
+            machine_code = MachineCode(code)
+            self._machine_code, self._play = machine_code, machine_code.play
 
 
 loader = Loader()

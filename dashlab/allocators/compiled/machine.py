@@ -19,6 +19,8 @@ class MachineCode:
     def __init__(self, object_code: bytes) -> None:
         llvm.check_jit_execution()  # some systems forbid it
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine())  # which owns the memory
+        if not llvm.address_of_symbol("memmove"):  # all that the code calls; LLVM would end the process without it
+            raise OSError("the C library's memmove was not found")
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(object_code))
         self._engine.finalize_object()
         if not (address := self._engine.get_function_address(ENTRY)):

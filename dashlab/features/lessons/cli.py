@@ -5,6 +5,7 @@ import os
 import sys
 import time
 
+from dashlab.allocators.compiled.loading import WAITS_FROM, loader
 from dashlab.cli import flags
 from dashlab.cli.output import print_result
 from dashlab.jobs.cluster.host import SCHEDULER_VARIABLE, cluster_at
@@ -22,6 +23,7 @@ def warm(arguments: argparse.Namespace) -> None:
     from dashlab.features.lessons.content.topics import LESSONS
 
     start, address = time.monotonic(), arguments.scheduler or os.environ.get(SCHEDULER_VARIABLE)
+    loader.ready_for(WAITS_FROM)  # a worker in the sandbox can use the compiled allocators, but cannot keep them
     runner = Runner(cluster_at(address) if address else fastest_launcher())
     cuda = runner.submit(LOOK_FOR_GPU).result().cuda_available
     parts = {"pages": warming.page_jobs()} | {lesson.slug: warming.lesson_jobs(lesson, cuda) for lesson in LESSONS}

@@ -6,6 +6,8 @@ import pytest
 
 from dashlab.allocators.compiled import store
 from dashlab.allocators.compiled.loading import COMPILES_FROM, LOADS_FROM, WAITS_FROM, Loader
+from dashlab.engine.scripts.guard.entering import guarded
+from dashlab.engine.scripts.guard.files.places import find_places
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="moves the folder with XDG_CACHE_HOME")
 
@@ -38,7 +40,7 @@ def test_other_code_is_compiled_anew_but_only_for_long_work(kept, spoil, caplog)
     spoil(kept)
     loader = Loader()
     assert loader.ready_for(COMPILES_FROM - 1) is None
-    assert not loader.has_failed
+    assert not caplog.records
     assert loader.ready_for(WAITS_FROM) is None
     assert loader.ready_for(WAITS_FROM) is None
     assert [record.message for record in caplog.records] == [
@@ -46,8 +48,13 @@ def test_other_code_is_compiled_anew_but_only_for_long_work(kept, spoil, caplog)
     ]
 
 
-def test_the_guard_lets_no_script_write_the_code(tmp_path):
-    from dashlab.engine.scripts.guard.files.places import find_places
+def test_nothing_is_compiled_under_the_guard(kept, caplog):
+    kept.unlink()
+    with guarded():
+        assert Loader().ready_for(WAITS_FROM) is None
+    assert not caplog.records
 
+
+def test_the_guard_lets_no_script_write_the_code(tmp_path):
     places = find_places(tmp_path, [], create=False)
     assert not places.takes_writes(str(store.folder().resolve() / "code"), None)

@@ -20,8 +20,6 @@ from tests.support.builders import random_choices, random_events, seeded, trace_
 class _ReadyAfter:
     """Stands for a compiler that finishes after so many pieces."""
 
-    has_failed = False
-
     def __init__(self, compiled, pieces):
         self._answers = chain([None] * pieces, repeat(compiled))
 
