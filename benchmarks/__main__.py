@@ -8,6 +8,7 @@ SUITES = (
     "snapshot",
     "prediction",
     "virtual_gpu",
+    "whole_log",
     "strides",
     "fusion",
     "padding",

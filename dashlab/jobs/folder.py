@@ -118,6 +118,10 @@ class JobFolder:
         except (msgspec.DecodeError, UnicodeDecodeError):
             return None
 
+    def read_request(self) -> Request:
+        """dashlab itself wrote it, and it may hold every row of a log, so it has no limit."""
+        return msgspec.json.decode((self.path / "request.json").read_bytes(), type=Request)
+
     def tail(self, path: Path, size: int) -> bytes:
         """A sandboxed worker could leave a link to one of the host's files, or a pipe that never ends."""
         try:

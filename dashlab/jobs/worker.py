@@ -41,8 +41,7 @@ def preload() -> None:
 def work(folder: JobFolder) -> NoReturn:
     watcher, status = SourceWatcher(), 0
     try:
-        request = folder.read("request", Request)
-        assert request is not None
+        request = folder.read_request()
         if not request.attached:
             _redirect_output(folder)
         adopt_orphans()

@@ -7,6 +7,7 @@ from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
+from itertools import chain
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -123,12 +124,14 @@ class PackedInts:
 
 @dataclass(frozen=True)
 class WholeLog:
-    """Every row of a log, which a stream takes in place of its sample."""
+    """Every row of a log, or every batch of its rows, which a stream takes in place of its sample."""
 
     sizes: dict[str, PackedInts]
     rows: PackedInts | None  # as `ShapeStream.logged_rows`
     is_default: bool  # nobody asked for every row, so the sample will do where they would be slow
     sampling_notes: list[str]  # for a run that falls back on the sample
+    # For padded batches: the true lengths of one batch after another, and how many each batch has.
+    lengths: tuple[PackedInts, PackedInts] | None = None
 
 
 def is_log(text: str) -> bool:
@@ -187,7 +190,7 @@ class ShapeStream:
     lengths: list[list[int]] = field(default_factory=list)  # for padded batches: each step's true lengths
     notes: list[str] = field(default_factory=list)  # on how a log was read and sampled, for the run's warnings
     logged_rows: list[int] = field(default_factory=list)  # of each logged size: its row of data, counted from 1
-    whole_log: WholeLog | None = None  # if set, `logged` and `logged_rows` are only a sample to fall back on
+    whole_log: WholeLog | None = None  # if set, `logged`, `logged_rows` and `lengths` are only a sample to fall back on
 
     @property
     def may_be_sampled(self) -> bool:
@@ -206,8 +209,11 @@ class ShapeStream:
     def shape_at(self, step: int) -> Shape:
         """A `PaddedShape` where the stream has lengths. Steps are counted from 0."""
         columns, given = self._drawn
-        shape = columns.shape(step)
-        return PaddedShape(shape, self.lengths[given[step] % len(self.lengths)]) if self.lengths else shape
+        if not self._batches:
+            return columns.shape(step)
+        lengths, bounds = self._batches
+        batch = given[step] % (len(bounds) - 1)
+        return PaddedShape(columns.shape(step), lengths[bounds[batch] : bounds[batch + 1]].tolist())
 
     def columns(self) -> ShapeColumns:
         """The shape of each step. Every order holds the same shapes, so that orders can be compared."""
@@ -251,8 +257,8 @@ class ShapeStream:
         """The shapes, and the position that each has in the given order."""
         steps = self.count_steps()
         given = ShapeColumns({name: self._draw(name, steps) for name in self.dimensions}, np.full(steps, UNMASKED))
-        for step in range(steps if self.lengths else 0):
-            given.padding[step] = PaddedShape(given.shape(step), self.lengths[step % len(self.lengths)]).padding
+        if self._batches:
+            given.padding[:] = _paddings(given, *self._batches)
         if self.order == "given":
             return given, np.arange(steps)
         if self.order == "random":
@@ -262,12 +268,32 @@ class ShapeStream:
             order = np.argsort(given.volumes() * (-1 if self.order == "falling" else 1), kind="stable")
         return given.take(order), order
 
+    @cached_property
+    def _batches(self) -> tuple[Ints, Ints] | None:
+        """All the true lengths, and the bounds of each batch's among them."""
+        if self.whole_log and self.whole_log.lengths:
+            lengths, counts = (packed.unpacked() for packed in self.whole_log.lengths)
+        elif self.lengths:
+            lengths, counts = ints(chain.from_iterable(self.lengths)), ints(map(len, self.lengths))
+        else:
+            return None
+        return lengths, np.append(0, counts.cumsum())
+
     def _draw(self, name: str, steps: int) -> Ints:
         if not isinstance(sizes := self._sizes_of(name), Range):
             return sizes[np.arange(steps) % len(sizes)]
         # Each dimension has its own generator, so changing one leaves the others' sizes alone.
         rng = random.Random(f"{self.seed}:{name}")
         return ints(sizes.draw(rng) for _ in range(steps))
+
+
+def _paddings(shapes: ShapeColumns, lengths: Ints, bounds: Ints) -> Ints:
+    """`PaddedShape.padding`, for all steps at once."""
+    batch = np.arange(len(shapes)) % (len(bounds) - 1)
+    shortest, longest = (extreme.reduceat(lengths, bounds[:-1])[batch] for extreme in (np.minimum, np.maximum))
+    sizes_as_long = sum(column == longest for column in shapes.sizes.values())
+    is_full = (shortest == longest) & (sizes_as_long > (np.diff(bounds)[batch] == longest))
+    return np.where(is_full, MASKED_AND_FULL, MASKED_AND_PADDED)
 
 
 def format_shape(shape: Shape) -> str:

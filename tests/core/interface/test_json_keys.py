@@ -42,7 +42,7 @@ library.keep(model(batch(4)))
 CALLS = {
     "predict": ["{script}", "--capacity 1KiB {script}"],
     "record": ["{script}"],
-    "run": ["{model} --shape rows=4,9", "{model} --capacity 1MiB"],
+    "run": ["{model} --shape rows=4,9 --show-step 2", "{model} --capacity 1MiB"],
     "inspect": ["{failed} --search model"],
     "replay": ["{failed} --capacity 50MiB"],
     "export": ["{failed} -o {folder}/out.pickle"],

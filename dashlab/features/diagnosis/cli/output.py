@@ -87,6 +87,8 @@ def _print_replayed(
     run, summary = analysed.run, analysed.summary
     provenance = asdict(summary.provenance) | ({"placement": "replayed"} if replayed else {})
     origin = f"Requests {run.source.requests}."
+    if run.law:
+        origin += " Steps were computed from formulas."
     if replayed:
         origin += " Figures replayed."
     if run.placement_match is not None:

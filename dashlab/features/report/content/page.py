@@ -13,7 +13,7 @@ from plotly.offline import get_plotlyjs
 
 from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.caveats.assumptions import grouped_assumptions
-from dashlab.analysis.findings import headline, provenance_line
+from dashlab.analysis.findings import headline, kept_sentence, provenance_line
 from dashlab.features.diagnosis.analysis.comparing import fresh_start_sentence
 from dashlab.features.diagnosis.analysis.remedies import FIT_PURPOSE
 from dashlab.features.diagnosis.analysis.verdict import gain, price
@@ -35,7 +35,7 @@ def report_html(analysed: AnalysedRun, replays: Replays) -> bytes:
         run=analysed.run,
         headline=headline(analysed),
         figures=headline_figures(analysed),
-        warnings=analysed.summary.warnings + replays.warnings,
+        warnings=list(filter(None, [*analysed.summary.warnings, *replays.warnings, kept_sentence(analysed.run)])),
         assumptions=grouped_assumptions(analysed.run.assumptions),
         failed=failed_request(analysed),
         report=advice,
@@ -54,6 +54,8 @@ def report_html(analysed: AnalysedRun, replays: Replays) -> bytes:
 def _facts(analysed: AnalysedRun) -> dict[str, str]:
     """What a maintainer would ask for next."""
     run, source, shapes = analysed.run, analysed.run.source, analysed.trace.shapes
+    if run.whole:
+        shapes = list(map(run.whole.shapes.shape, range(len(run.whole.shapes))))
     others = ", ".join(f"cuda:{device}" for device in source.devices if device != source.device_index)
     varying = {name: [shape[name] for shape in shapes if name in shape] for name in varying_dimensions(shapes)}
     dimensions = dict(*shapes[:1]) | {name: f"{min(sizes)}..{max(sizes)}" for name, sizes in varying.items()}
@@ -66,10 +68,10 @@ def _facts(analysed: AnalysedRun) -> dict[str, str]:
             " recorded address."
         )
     if shapes:
-        facts["Steps"] = f"{len(shapes):,}"
+        facts["Steps"] = f"{analysed.summary.steps:,}"
     facts["Shapes"] = ", ".join(f"{name}={size}" for name, size in dimensions.items())
     if analysed.has_history:
-        facts["Events"] = f"{analysed.trace.events:,}"
+        facts["Events"] = f"{analysed.trace.event_number(analysed.trace.events):,}"
         facts["Failed requests"] = f"{analysed.summary.ooms:,}"
     if source.torch_version:
         facts["Recorded with"] = f"torch {source.torch_version}"

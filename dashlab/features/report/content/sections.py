@@ -109,7 +109,7 @@ def _stranded(analysed: AnalysedRun) -> Section:
     charts, notes = {}, []
     if analysed.has_history and analysed.summary.peak_reserved_bytes:
         chart = address_time(analysed, whole_run(analysed)).update_layout(dragmode=False)
-        charts["Every block of the run, by address and lifetime"] = chart
+        charts[f"Every block of the {'kept steps' if analysed.run.whole else 'run'}, by address and lifetime"] = chart
         notes.append("Each rectangle is a block, as long as its life.")
     return Section(
         "What cannot be given back",
