@@ -122,19 +122,24 @@ class ComputedSteps:
         law = outlines.law
         self._outlines, self._first = outlines, first
         self.values = FormulaValues(law.formulas, [shapes.column(name) for name in law.dimensions], len(shapes))
-        forms = outlines.forms(first)
-        self.form = first_met(self.values, forms, np.ones(len(shapes), dtype=bool))
+        self.form = np.full(len(shapes), NONE)
         self._variants = np.zeros((len(shapes), len(law.kernels)), dtype=np.int32)
-        for number in np.unique(self.form[self.form != NONE]).tolist():
-            has_form = self.form == number
-            for kernel in set(forms[number].calls):
+        # A form holds where its own conditions do, and each of its kernels has a variant.
+        for number, form in enumerate(outlines.forms(first)):
+            if not (holds := self.values.meeting(form.conditions, self.form == NONE)).any():
+                continue
+            self._variants[holds] = 0
+            for kernel in set(form.calls):
                 if len(variants := law.kernels[kernel]) != 1 or variants[0].conditions:
-                    self._variants[has_form, kernel] = first_met(self.values, variants, has_form)[has_form]
+                    chosen = first_met(self.values, variants, holds)
+                    holds &= chosen != NONE
+                    self._variants[holds, kernel] = chosen[holds]
+            self.form[holds] = number
 
     @cached_property
     def covered(self) -> Bools:
         """Whether the law holds at each shape. The others must be traced, and have no outline and no sizes."""
-        return np.asarray((self.form != NONE) & (self._variants != NONE).all(axis=1))
+        return np.asarray(self.form != NONE)
 
     def outline(self, index: int) -> Outline:
         assert self.covered[index]

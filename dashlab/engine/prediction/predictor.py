@@ -21,7 +21,6 @@ from dashlab.engine.running.steps import facts_of, run_steps
 from dashlab.engine.virtual.gpu import VirtualGpu
 from dashlab.engine.virtual.storage import Backing, backing_of, is_on_device
 from dashlab.records.errors import NeedsValuesError
-from dashlab.records.placement import AllocatorChoice
 from dashlab.records.run import Run
 from dashlab.records.specs import Record
 from dashlab.records.tasks import ReportProgress, no_progress
@@ -68,16 +67,20 @@ class Predictor:
             self._stepper.spec, self._stepper.device = replace(spec, device="cuda"), torch.device("cuda")
             self._stepper.place()
             self._built = [weakref.ref(backing) for backing in _live_backings(gpu)]
-        self._assumed_in_building = gpu.assumptions
+        self.assumed_in_building = gpu.assumptions
 
     @property
     def module(self) -> nn.Module:
         return self._stepper.module
 
     def predict(
-        self, shapes: list[Shape], progress: ReportProgress = no_progress, watch: Callable[[int], None] | None = None
+        self,
+        shapes: list[Shape],
+        progress: ReportProgress = no_progress,
+        watch: Callable[[int], None] | None = None,
+        spec: Record | None = None,
     ) -> Run:
-        """`watch` is told the live bytes after each allocation."""
+        """`watch` is told the live bytes after each allocation. `spec` may have another stream and choice."""
         with self.running(watch) as (gpu, stepper):
             shapes, error = run_steps(
                 self._model,
@@ -87,14 +90,14 @@ class Predictor:
                 step=lambda shape, _: stepper.step(stepper.inputs(shape)),
                 after_step=gpu.journal.end_chunk,
             )
-        spec, facts = self._spec, facts_of(self._model, self._spec)
-        gpu.memory.choice = AllocatorChoice(capacity_bytes=gpu.card.capacity_bytes if spec.target else None)
+        spec, facts = spec or self._spec, facts_of(self._model, self._spec)
+        gpu.memory.choice = spec.placed_under
         run = gpu.result(self._model.name, [], np.arange(-1, len(shapes) + 1), shapes)
         return replace(
             run,
             source=replace(predicted_source(facts, spec, run.source.torch_version), error=error),
             warnings=list(map(str, run_warnings(facts, spec, shapes))),
-            assumptions=list(dict.fromkeys([*self._assumed_in_building, *run.assumptions])),
+            assumptions=list(dict.fromkeys([*self.assumed_in_building, *run.assumptions])),
         )
 
     @contextmanager

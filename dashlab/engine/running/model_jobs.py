@@ -1,13 +1,16 @@
-"""The jobs that describe a model, and that run or predict it."""
+"""The jobs that describe a model, that run or predict it, and that find its law."""
 
+from dashlab.engine.formulas.spans import law_across
+from dashlab.engine.formulas.tracing import NoLawError, StepTracer
 from dashlab.engine.models.load import load_model
-from dashlab.engine.prediction.predictor import Predictor
 from dashlab.engine.prediction.preflight import check_fits_here
+from dashlab.engine.prediction.streams import StreamPredictor, why_no_law
 from dashlab.engine.running.model_run import record_model
-from dashlab.engine.running.stepper import open_model
+from dashlab.engine.running.stepper import open_stream
+from dashlab.records.law import FoundLaw
 from dashlab.records.models.info import ModelInfo
 from dashlab.records.run import Run
-from dashlab.records.specs import Describe, Record
+from dashlab.records.specs import Describe, FindLaw, Record
 from dashlab.records.tasks import ReportProgress
 
 
@@ -21,6 +24,18 @@ def run_or_predict(spec: Record, progress: ReportProgress) -> Run:
         progress(0, "Checking that the model fits this machine")
         check_fits_here(spec)
         return record_model(spec, progress)
-    model, shapes = open_model(spec)
+    model, _ = open_stream(spec)
     progress(0, "Building the model, without its weights")
-    return Predictor(model, spec).predict(shapes, progress)
+    return StreamPredictor(model, spec).predict(spec.stream, spec.placed_under, progress)
+
+
+def find_law(task: FindLaw, progress: ReportProgress) -> FoundLaw:
+    if reason := why_no_law(task.run):
+        return FoundLaw(None, reason)
+    model, stream = open_stream(task.run)
+    model.complete_dimensions(dict.fromkeys(task.spans, "") | stream.dimensions)  # refuses a name that it lacks
+    progress(0, "Building the model, without its weights")
+    try:
+        return FoundLaw(law_across(StepTracer(model, task.run), task.run, task.spans, stream.columns(), progress))
+    except NoLawError as error:
+        return FoundLaw(None, str(error))

@@ -16,7 +16,7 @@ from dashlab.engine.models.calls import Call, Forward
 from dashlab.engine.models.load import load_model
 from dashlab.engine.recording.profiler import dtype_name
 from dashlab.records.errors import InputError
-from dashlab.records.shapes import PaddedShape, format_shape
+from dashlab.records.shapes import PaddedShape, ShapeStream, format_shape
 from dashlab.records.specs import Record
 from dashlab.records.trace import Shape
 
@@ -24,6 +24,12 @@ _OPTIMIZERS = {"adamw": torch.optim.AdamW, "sgd": torch.optim.SGD}
 
 
 def open_model(spec: Record, unsized: str = "", shapes_only: bool = False) -> tuple[Model, list[Shape]]:
+    """As `open_stream`, with the shape of each step."""
+    model, stream = open_stream(spec, unsized, shapes_only)
+    return model, stream.shapes()
+
+
+def open_stream(spec: Record, unsized: str = "", shapes_only: bool = False) -> tuple[Model, ShapeStream]:
     """`unsized` names a dimension that the caller chooses sizes for, so that it needs no default.
 
     `shapes_only` says that the caller asks nothing about memory or time.
@@ -38,7 +44,12 @@ def open_model(spec: Record, unsized: str = "", shapes_only: bool = False) -> tu
     model.warnings = [*model.warnings, *spec.stream.notes]
     torch.manual_seed(spec.stream.seed % 2**63)
     given = ({unsized: str(model.dimensions.get(unsized) or 8)} if unsized else {}) | spec.stream.dimensions
-    return model, replace(spec.stream, dimensions=model.complete_dimensions(given)).shapes()
+    return model, complete_stream(model, replace(spec.stream, dimensions=given))
+
+
+def complete_stream(model: Model, stream: ShapeStream) -> ShapeStream:
+    """With all the model's dimensions, in its order."""
+    return replace(stream, dimensions=model.complete_dimensions(stream.dimensions))
 
 
 def name_step(index: int, shapes: list[Shape]) -> str:

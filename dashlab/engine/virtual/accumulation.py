@@ -42,6 +42,6 @@ def _is_summed_in_place(first: Any, second: Any, node: Any) -> bool:
 
 def _is_called_by_autograd() -> bool:
     frame: FrameType | None = sys._getframe(1)
-    while frame and frame.f_globals["__name__"].startswith(__package__):
+    while frame and frame.f_globals["__name__"].startswith("dashlab.engine."):
         frame = frame.f_back
     return frame is not None and frame.f_code.co_name == "_engine_run_backward"

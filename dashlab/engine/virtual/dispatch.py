@@ -21,6 +21,7 @@ from dashlab.engine.virtual.patches import Patches, override
 from dashlab.engine.virtual.results import KEY, KEY_NAME, for_real, results_of
 from dashlab.engine.virtual.rules import COMPOSITES, KERNELS, Rule
 from dashlab.engine.virtual.storage import DEVICE, hollow, is_on_device
+from dashlab.engine.virtual.tracked import untracked
 from dashlab.engine.virtual.values.known import check_indices
 
 _ABOVE = (
@@ -50,7 +51,7 @@ class Dispatcher:
             _for_leftover_threads.pop()._destroy()
         self._patches.callback(self._release_leftover_threads)
         self._patches.library("_").fallback(
-            lambda op, *args, **kwargs: self._call(operator_of(op), args, kwargs), KEY_NAME
+            lambda op, *args, **kwargs: self.call(operator_of(op), args, kwargs), KEY_NAME
         )
         for name, rule in KERNELS.items():
             self.add_kernel(name, rule)
@@ -98,9 +99,9 @@ class Dispatcher:
             self._library(name.partition("::")[0]).impl(name, kernel, KEY_NAME)
 
     def _kernel_for(self, name: str) -> Callable[..., Any]:
-        return lambda *args, **kwargs: self._call(_operator_named(name), args, kwargs)
+        return lambda *args, **kwargs: self.call(_operator_named(name), args, kwargs)
 
-    def _call(self, operator: OperatorInfo, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def call(self, operator: OperatorInfo, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         with torch._C.DisableTorchFunction(), torch._C._ExcludeDispatchKeyGuard(_ABOVE):
             tensors = tensors_among((*args, *kwargs.values()))
             args = operator.with_numbers_wrapped(args, tensors)
@@ -115,9 +116,12 @@ class Dispatcher:
             with journal.operator(operator.name):
                 return self._run_on_device(operator, args, kwargs)
 
+    def follow_rule(self, rule: Rule, operator: OperatorInfo, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return rule(partial(results_of, operator), *args, **kwargs)
+
     def _run_on_device(self, operator: OperatorInfo, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if rule := self._rules.get(operator.overload):
-            return rule(partial(results_of, operator), *args, **kwargs)
+            return self.follow_rule(rule, operator, args, kwargs)
         if operator.only_rearranges:
             with for_real():
                 return operator.overload(*args, **kwargs)
@@ -129,12 +133,13 @@ class Dispatcher:
             current.gpu().assume(_CUSTOM.format(operator.name))
         return results_of(operator, *args, **kwargs)
 
+    @untracked
     def _make_empty(
         self, operator: OperatorInfo, original: Any, keys: DispatchKeySet, *args: Any, **kwargs: Any
     ) -> Tensor:
         device = kwargs.get("device")
         if device is not None and (device == DEVICE or device.type == "cuda"):
-            return self._call(operator, args, kwargs | {"device": DEVICE})
+            return self.call(operator, args, kwargs | {"device": DEVICE})
         kwargs.pop("pin_memory", None)
         if _is_left_hollow(args[0], kwargs, self.skips_all_large):
             with for_real(), torch._C.DisableTorchFunction():

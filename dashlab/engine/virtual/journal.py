@@ -61,6 +61,8 @@ class Journal:
         self.running = _Running()
         self.in_optimizer = False
         self.live_bytes = 0
+        self.moment = 0  # the number of allocations and frees so far
+        self.last_number = 0  # of an allocation
         self.watch: Callable[[int], None] | None = None  # is told the live bytes after each allocation
         self.on_first_allocation: Callable[[], None] | None = None
         self.on_model_call: list[Callable[[nn.Module, Any], None]] = []  # of an outermost module, with its arguments
@@ -105,6 +107,7 @@ class Journal:
         elif scope.backward_node:
             self._made_in_backward.add(backing.number)
         self.live_bytes += size
+        self.moment, self.last_number = self.moment + 1, backing.number
         if self.watch:
             self.watch(self.live_bytes)
         if len(events) > _MOST_UNREAD_EVENTS:
@@ -116,7 +119,17 @@ class Journal:
             self._events.append(Memory(0, backing.number, -backing.allocated_bytes, "", scope, 0))
             self._made_in_backward.discard(backing.number)
             self.live_bytes -= backing.allocated_bytes
+            self.moment += 1
         backing.number = backing.allocated_bytes = 0
+
+    @contextmanager
+    def freeing_oldest_first(self) -> Iterator[None]:
+        """Around code that only frees. The order of frees in a row changes nothing for an allocator."""
+        with self._reading:
+            start = len(self._events)
+            yield
+            if all(type(event) is Memory and event.size < 0 for event in self._events[start:]):
+                self._events[start:] = sorted(self._events[start:])
 
     def take_over(self, backings: Iterable[Backing]) -> None:
         """Allocates again what is still live from an earlier journal."""

@@ -38,7 +38,7 @@ def results_of(operator: OperatorInfo, /, *args: Any, **kwargs: Any) -> Any:
         if operator.reads_a_value:
             return read_value(operator, args, kwargs)
         written = operator.written(args, kwargs)
-        if _goes_to_host(operator, kwargs, written):
+        if goes_to_host(operator, kwargs, written):
             return copy_to_host(operator, args, kwargs)
         made: list[Tensor] = []
         result = _make(_layouts(operator, args, kwargs), written, made)
@@ -47,7 +47,7 @@ def results_of(operator: OperatorInfo, /, *args: Any, **kwargs: Any) -> Any:
         return tuple(result) if len(operator.overload._schema.returns) > 1 else result
 
 
-def _goes_to_host(operator: OperatorInfo, kwargs: dict[str, Any], written: list[Tensor]) -> bool:
+def goes_to_host(operator: OperatorInfo, kwargs: dict[str, Any], written: list[Tensor]) -> bool:
     if operator.takes_device:
         return kwargs.get("device") not in (None, DEVICE)
     return operator.base == "copy_" and not is_on_device(written[0])

@@ -87,4 +87,5 @@ def _cast(value: Any, dtype: torch.dtype) -> Any:
 
 def _clear_cache(clear: Callable[[], None]) -> None:
     current.gpu().kept.pop(_CAST_WEIGHTS, None)
-    clear()
+    with current.gpu().journal.freeing_oldest_first():  # C++ goes by addresses, which differ from run to run
+        clear()

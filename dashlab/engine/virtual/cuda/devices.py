@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.utils._device import DeviceContext, _device_constructors
 
 from dashlab.engine.models.imports import is_users_file
-from dashlab.engine.virtual import current
+from dashlab.engine.virtual import current, tracked
 from dashlab.engine.virtual.patches import Patches
 from dashlab.engine.virtual.storage import DEVICE
 
@@ -60,6 +60,8 @@ def _factories() -> list[tuple[object, str]]:
 
 
 def _make(factory: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    if tracked.tape:  # torch's factories take no tracked sizes
+        args, kwargs = tracked.offered((args, kwargs))
     if "device" in kwargs:
         kwargs["device"] = internal(kwargs["device"])
     if current.in_use is None or torch.compiler.is_compiling():

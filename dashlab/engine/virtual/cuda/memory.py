@@ -100,15 +100,15 @@ class DeviceMemory:
             self._allocator.settings = check_choice(self.choice)
 
     def _free_and_total_bytes(self, device: object = None) -> tuple[int, int]:
-        return max(0, self._card.capacity_bytes - self._catch_up().driver.reserved_bytes), self._card.total_bytes
+        return max(0, self._card.capacity_bytes - self.catch_up().driver.reserved_bytes), self._card.total_bytes
 
     def _reset_peaks(self, device: object) -> None:
-        self._catch_up()
+        self.catch_up()
         for statistic in self._statistics.values():
             statistic.peak = statistic.current
 
     def _nested_statistics(self, device: object) -> dict[str, Any]:
-        allocator = self._catch_up()
+        allocator = self.catch_up()
         calls = [call.action in (Action.SEGMENT_ALLOC, Action.SEGMENT_MAP) for call in allocator.driver.calls]
         return {
             **{
@@ -124,7 +124,7 @@ class DeviceMemory:
             "max_split_size": -1,
         }
 
-    def _catch_up(self) -> CachingAllocator:
+    def catch_up(self) -> CachingAllocator:
         if self._allocator is None:
             self.read_environment()
             self._allocator = self._new_allocator()

@@ -1,6 +1,5 @@
 """The fused attention kernels: flash, memory-efficient and cuDNN's. Dimensions: batch, head, position, width."""
 
-from functools import lru_cache
 from typing import Any
 
 import torch
@@ -19,6 +18,7 @@ from dashlab.engine.virtual.kernels.buffers import (
     torch_is_at_least,
 )
 from dashlab.engine.virtual.rules import kernel
+from dashlab.engine.virtual.tracked import cached_unless_tracked
 
 _CUDNN_SCRATCH = (
     "cuDNN's attention kernel is used. The workspace of its backward pass is estimated, as cuDNN does not publish it."
@@ -136,7 +136,7 @@ def _for_each_head(query: Tensor, key: Tensor, value: Tensor) -> list[int]:
     return [sharing * key.nbytes, sharing * value.nbytes] if sharing > 1 else []
 
 
-@lru_cache(maxsize=4096)
+@cached_unless_tracked
 def _splits(tiles: int, key_tiles: int, slots: int) -> int:
     """With too few tiles to fill the card, flash attention splits the keys: as little as will nearly fill it."""
     if tiles >= 0.8 * slots:

@@ -156,7 +156,7 @@ def _needs_gradients(*tensors: Tensor) -> bool:
 
 def _aligned(mask: Tensor) -> Tensor:
     """The efficient kernel needs each row to start at a multiple of 8."""
-    if not any(stride % 8 for stride in mask.stride()[:-1]):
+    if not any(stride % 8 for stride in reversed(mask.stride()[:-1])):
         return mask
     length = mask.shape[-1]
     return F.pad(mask, (0, 8 - length % 8))[..., :length]

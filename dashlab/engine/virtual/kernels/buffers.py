@@ -13,6 +13,7 @@ from dashlab.engine.virtual.layouts import layouts_of
 from dashlab.engine.virtual.operators import operator_of, overload_named, tensors_among
 from dashlab.engine.virtual.results import for_real, new_tensor
 from dashlab.engine.virtual.storage import TensorLayout, backing_of
+from dashlab.engine.virtual.tracked import TrackedShape, listening, untracked
 from dashlab.engine.virtual.values import known
 from dashlab.engine.virtual.values.varying_sizes import has_varying_size, varying_layouts
 from dashlab.records.cards import Card
@@ -30,6 +31,7 @@ def torch_is_at_least(minor: int) -> bool:
     return tuple(map(int, current.gpu().torch_version.split(".")[:2])) >= (2, minor)
 
 
+@untracked
 def scratch(nbytes: int) -> Tensor:
     return new_tensor(TensorLayout((nbytes,), (1,), torch.uint8, nbytes))
 
@@ -40,17 +42,27 @@ def borrow(*sizes: int) -> None:
     del held
 
 
+@untracked
 def blank(shape: Any, dtype: torch.dtype, memory_format: torch.memory_format = CONTIGUOUS) -> Tensor:
     """A result of the arithmetic that is not done. `torch.empty` would pass for true zeros."""
     return new_tensor(_dense_layout(tuple(shape), dtype, memory_format))
 
 
+@untracked
 def blank_like(tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:
     return new_tensor(_layout_like(tensor.shape, tensor.stride(), dtype or tensor.dtype))
 
 
 def planned(results: Any, *args: Any, **kwargs: Any) -> Any:
     """The layouts of what `results` would allocate."""
+    layout = _planned(results, *args, **kwargs)
+    if (tape := listening()) and type(layout) is TensorLayout:
+        return layout._replace(shape=TrackedShape(map(tape.read, layout.shape)), nbytes=tape.read(layout.nbytes))
+    return layout
+
+
+@untracked
+def _planned(results: Any, *args: Any, **kwargs: Any) -> Any:
     operator = results.args[0]
     with for_real():
         if has_varying_size(operator, args, kwargs):
@@ -58,6 +70,7 @@ def planned(results: Any, *args: Any, **kwargs: Any) -> Any:
         return layouts_of(operator, args, kwargs)
 
 
+@untracked
 def with_values(made: Any, results: Any, *args: Any, **kwargs: Any) -> Any:
     """Gives results that a rule has allocated itself the values that `results` would have given them."""
     with for_real():
@@ -78,6 +91,7 @@ def as_written(name: str, *args: Any, **kwargs: Any) -> Any:
     return operator.overload._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
 
 
+@untracked
 def format_of(tensor: Tensor) -> torch.memory_format:
     """Channels-last or contiguous: whichever its strides are nearer to."""
     if tensor.dim() not in (4, 5):

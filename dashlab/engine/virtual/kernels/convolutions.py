@@ -11,6 +11,7 @@ from dashlab.engine.virtual import current
 from dashlab.engine.virtual.kernels.buffers import CONTIGUOUS, blank, card, format_of, planned, scratch
 from dashlab.engine.virtual.kernels.matrices import take_workspace
 from dashlab.engine.virtual.rules import kernel
+from dashlab.engine.virtual.tracked import untracked
 
 _NO_WORKSPACE = "cuDNN's workspaces are left out, as their sizes cannot be known without a GPU. They can be large."
 _PATCHES = (
@@ -110,6 +111,7 @@ def _cudnn_backward(
     return of_input, of_weight
 
 
+@untracked
 def _choose_algorithm(computed: str, tensor: Tensor, weight: Tensor, settings: _Settings) -> None:
     """With `cudnn.benchmark`, torch times the algorithms for each new case, and then empties the allocator's cache.
 

@@ -1,7 +1,6 @@
 """Sums, extremes and scans. A long reduction with few results is spread over the card, through a large buffer."""
 
 from collections.abc import Iterator
-from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple
 
@@ -21,6 +20,7 @@ from dashlab.engine.virtual.kernels.buffers import (
     scratch,
 )
 from dashlab.engine.virtual.rules import kernel
+from dashlab.engine.virtual.tracked import cached_unless_tracked
 from dashlab.records.cards import Card
 
 _LARGEST_OFFSET = 2**31 - 1
@@ -148,7 +148,7 @@ class _Axis(NamedTuple):
     is_reduced: bool
 
 
-@lru_cache(maxsize=4096)
+@cached_unless_tracked
 def _axes(shape: tuple[int, ...], stride: tuple[int, ...], reduced: frozenset[int]) -> tuple[_Axis, ...]:
     """As TensorIterator arranges them: the reduced ones first, the fastest first, and merged where they can be."""
     every = [_Axis(shape[i], stride[i], i in reduced) for i in reversed(range(len(shape))) if shape[i] > 1]
@@ -162,7 +162,7 @@ def _axes(shape: tuple[int, ...], stride: tuple[int, ...], reduced: frozenset[in
     return tuple(merged)
 
 
-@lru_cache(maxsize=4096)
+@cached_unless_tracked
 def _buffers(axes: tuple[_Axis, ...], item_bytes: int, offset: int, partial_bytes: int, gpu: Card) -> list[list[int]]:
     return [_launch(piece, item_bytes, offset, partial_bytes, gpu) for piece in _pieces(axes, item_bytes)]
 

@@ -28,9 +28,12 @@ def has_varying_size(operator: OperatorInfo, args: Any, kwargs: dict[str, Any]) 
     return operator.size_needs_values and operator.base in _BOUNDS and kwargs.get("output_size") is None
 
 
+def deciding_tensors(operator: OperatorInfo, args: Any) -> list[Tensor]:
+    return tensors_among(args[1:]) if operator.base in ("index", "masked_select") else [args[0]]
+
+
 def varying_layouts(operator: OperatorInfo, args: Any, kwargs: dict[str, Any]) -> Any:
-    deciding = tensors_among(args[1:]) if operator.base in ("index", "masked_select") else [args[0]]
-    if (worth := worst_of(deciding)) > Values.SPREAD:
+    if (worth := worst_of(deciding_tensors(operator, args))) > Values.SPREAD:
         current.gpu().assume(_ONE_EACH if operator.base in ("repeat_interleave", "bincount") else _AT_MOST)
         return _BOUNDS[operator.base](*args, **kwargs)
     if worth is Values.SPREAD:

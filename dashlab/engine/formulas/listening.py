@@ -1,0 +1,161 @@
+"""Listens to the virtual GPU's dispatcher while sizes are tracked, for the calls that rules answer and for values."""
+
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from types import FrameType
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from dashlab.engine.formulas.calls import KernelCall, describe, outputs_of
+from dashlab.engine.formulas.derived_sizes import offer_results
+from dashlab.engine.patching import UndoablePatches
+from dashlab.engine.virtual.gpu import VirtualGpu
+from dashlab.engine.virtual.operators import OperatorInfo, tensors_among
+from dashlab.engine.virtual.results import goes_to_host
+from dashlab.engine.virtual.storage import Values, is_on_device
+from dashlab.engine.virtual.tracked import Tape, offered
+from dashlab.engine.virtual.values.known import worst_of
+from dashlab.engine.virtual.values.varying_sizes import deciding_tensors, has_varying_size
+
+# Their C++ or their rules read values without asking the dispatcher.
+_READ_VALUES = {"_pack_padded_sequence", "_nested_tensor_from_mask", "_ctc_loss"}
+# Its rule depends on who else holds its arguments, and borrows nothing.
+_SUM_OF_GRADIENTS = "add"
+# These choose an algorithm in C++ by comparing sizes. The rest run code that cannot be followed.
+_HIDE_BRANCHES = [
+    (torch.linalg, "multi_dot"),
+    (torch, "chain_matmul"),
+    (Tensor, "is_same_size"),
+    (torch, "is_same_size"),
+    (torch._C.ScriptFunction, "__call__"),
+    (torch._C.ScriptMethod, "__call__"),
+]
+# Their tests of values, such as whether a mask hides anything, change at most once as a size grows.
+_KNOWN_LIBRARIES = ("transformers.", "torch.nn.")
+
+
+class RuleCall(NamedTuple):
+    call: KernelCall
+    numbers: tuple[int, ...]
+    start: int  # the moment before it
+    end: int
+
+
+def hear_offers(tape: Tape, operator: OperatorInfo, args: Any) -> None:
+    with suppress(ArithmeticError, LookupError, TypeError, ValueError):  # the operator will say what is wrong
+        offer_results(tape, operator, args)
+
+
+class Listener:
+    def __init__(self, gpu: VirtualGpu, tape: Tape, sizes: list[Any], patches: UndoablePatches) -> None:
+        """`sizes` are the tracked dimensions of the step's shape."""
+        self.rule_calls: list[RuleCall] = []
+        self.tests: list[bool] = []  # the answers that libraries got about values
+        self.obstacle = ""  # to any formula, in words
+        self._gpu, self._tape, self._sizes = gpu, tape, sizes
+        self._depth, self._has_rule = 0, False
+        patches.wrap(gpu.dispatcher, "call", self._call)
+        patches.wrap(gpu.dispatcher, "follow_rule", self._follow_rule)
+        patches.wrap(gpu.journal, "empty_cache", self._obstructing("empties the allocator's cache"))
+        patches.wrap(gpu.memory, "catch_up", self._obstructing("asks how much memory is in use"))
+        for name in ("tolist", "numpy"):
+            patches.wrap(Tensor, name, self._read_on_host)
+        for owner, name in _HIDE_BRANCHES:
+            patches.wrap(owner, name, self._pinning_the_shape)
+
+    def _call(self, call: Callable[..., Any], operator: OperatorInfo, args: Any, kwargs: dict[str, Any]) -> Any:
+        journal = self._gpu.journal
+        if journal.in_optimizer:  # ours, whose sizes are those of the weights
+            return self._unheard(call, operator, args, kwargs)
+        is_outermost, start, last_number = not self._depth, journal.moment, journal.last_number
+        if is_outermost:
+            self._has_rule, workspaces = False, set(self._gpu.kept)
+        if self._tape.is_listening:
+            hear_offers(self._tape, operator, args)
+        was_listening, self._tape.is_listening = self._tape.is_listening, False
+        self._depth += 1
+        try:
+            result = call(operator, args, kwargs)
+            self._note_values(operator, args, kwargs, result)
+            if is_outermost and self._has_rule:
+                numbers: list[int] = []
+                described = KernelCall(
+                    operator,
+                    describe(args, numbers),
+                    tuple((name, describe(value, numbers)) for name, value in kwargs.items()),
+                    outputs_of(result, last_number),
+                    frozenset(key[0] for key in self._gpu.kept.keys() - workspaces if type(key) is tuple),
+                )
+                self.rule_calls.append(RuleCall(described, tuple(numbers), start, journal.moment))
+            return result
+        finally:
+            self._depth -= 1
+            self._tape.is_listening = was_listening
+
+    def _follow_rule(self, follow: Callable[..., Any], rule: Any, operator: OperatorInfo, *arguments: Any) -> Any:
+        self._has_rule = self._has_rule or operator.base != _SUM_OF_GRADIENTS
+        return follow(rule, operator, *arguments)
+
+    def _unheard(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        was_listening, self._tape.is_listening = self._tape.is_listening, False
+        try:
+            return function(*args, **kwargs)
+        finally:
+            self._tape.is_listening = was_listening
+
+    def _note_values(self, operator: OperatorInfo, args: Any, kwargs: dict[str, Any], result: Any) -> None:
+        if operator.size_needs_values and has_varying_size(operator, args, kwargs):
+            read = deciding_tensors(operator, args)
+        elif operator.reads_a_value or operator.base in _READ_VALUES:
+            read = tensors_among(args)
+        elif operator.base in ("_to_copy", "copy_") and is_on_device(source := args[operator.base == "copy_"]):
+            read = [source] if goes_to_host(operator, kwargs, [args[0]]) else []
+        else:
+            return
+        if not read or (worst_of(read) is Values.ABSENT and operator.base not in _READ_VALUES):
+            return  # an absent value is always made up alike
+        if type(result) is bool and _is_asked_by_a_known_library():
+            self.tests.append(result)
+        else:
+            self._obstruct("reads the values of a tensor")
+
+    def _read_on_host(self, read: Callable[..., Any], tensor: Tensor, /, *args: Any, **kwargs: Any) -> Any:
+        if not self._depth and self._gpu.takes_users_tensors and not _is_asked_by("dashlab.engine.", skipped=2):
+            self._obstruct("reads the values of a tensor")
+        return read(tensor, *args, **kwargs)
+
+    def _pinning_the_shape(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        for size in self._sizes:
+            size.pinned()
+        return self._unheard(function, *offered(args), **offered(kwargs))
+
+    def _obstructing(self, deed: str) -> Callable[..., Any]:
+        def around(function: Callable[..., Any]) -> Any:
+            self._obstruct(deed)
+            return function()
+
+        return around
+
+    def _obstruct(self, deed: str) -> None:
+        if not self.obstacle:
+            place = self._gpu.journal.sites.in_words()
+            self.obstacle = f"The model {deed}, at {place}." if place else f"The model {deed}."
+
+
+def _is_asked_by(package: str, skipped: int) -> bool:
+    return str(sys._getframe(skipped + 1).f_globals.get("__name__")).startswith(package)
+
+
+def _is_asked_by_a_known_library() -> bool:
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        module = str(frame.f_globals.get("__name__"))
+        if module.startswith(_KNOWN_LIBRARIES):
+            return True
+        if not module.startswith(("dashlab.engine.", "torch.")):
+            break
+        frame = frame.f_back
+    return False

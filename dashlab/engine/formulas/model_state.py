@@ -1,0 +1,71 @@
+"""What a model remembers on the host, such as a count of its calls, on which a later step could depend."""
+
+import pickle
+import random
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from torch import Tensor, nn
+
+from dashlab.engine.virtual.tracked import Tracked, TrackedShape
+
+_PLAIN = (int, float, bool, str, type(None))
+_OF_EVERY_MODULE = frozenset(vars(nn.Module()))
+_DEEPEST, _MOST_MEMBERS = 3, 64
+
+
+def state_of(root: nn.Module, scopes: Iterable[dict[str, Any]]) -> dict[str, Any]:
+    """By name. A tracked size is left out, as any later use of it is noticed."""
+    seen: set[int] = set()
+    state: dict[str, Any] = {
+        "Python's random numbers": random.getstate(),
+        "NumPy's random numbers": pickle.dumps(np.random.get_state()),
+    }
+    for path, module in root.named_modules(prefix=type(root).__name__):
+        own = {name: value for name, value in vars(module).items() if name not in _OF_EVERY_MODULE}
+        for name, value in (own | module._buffers).items():
+            state[f"{path}.{name}"] = _summary(value, seen, _DEEPEST)
+    for scope in scopes:
+        for name, value in list(scope.items()):
+            if not name.startswith("__"):
+                state[name] = _summary(value, seen, _DEEPEST) if _is_own(value, scope) else None
+    return state
+
+
+def first_change(before: dict[str, Any], after: dict[str, Any]) -> str:
+    """Its name, or nothing."""
+    changed = (name for name, value in after.items() if value is not Tracked and before.get(name) != value)
+    return next(changed, "")
+
+
+def _is_own(value: object, scope: dict[str, Any]) -> bool:
+    """Not an imported class or function."""
+    return not callable(value) or getattr(value, "__module__", None) == scope.get("__name__")
+
+
+def _summary(value: Any, seen: set[int], depth: int) -> Any:
+    kind = type(value)
+    if kind in _PLAIN:
+        return value if value == value else "nan"
+    if kind is Tracked or kind is TrackedShape or (kind in (tuple, list) and Tracked in map(type, value)):
+        return Tracked
+    if isinstance(value, Tensor):
+        return None if nn.parameter.is_lazy(value) else value.shape
+    if isinstance(value, random.Random | np.random.Generator | np.random.RandomState):
+        return pickle.dumps(value)
+    if not depth or id(value) in seen or isinstance(value, nn.Module | type(random)):
+        return None
+    if kind is not tuple:
+        seen.add(id(value))
+    members = _members(value)
+    return len(members), [_summary(member, seen, depth - 1) for member in members[:_MOST_MEMBERS]]
+
+
+def _members(value: Any) -> list[Any]:
+    if isinstance(value, dict):
+        return list(value.values())
+    if isinstance(value, list | tuple | set):
+        return list(value)
+    cells = [cell.cell_contents for cell in getattr(value, "__closure__", None) or () if cell != type(cell)()]
+    return [*cells, *(member for name, member in getattr(value, "__dict__", {}).items() if not name.startswith("__"))]

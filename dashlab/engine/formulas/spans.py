@@ -1,0 +1,58 @@
+"""Finds a law that holds across whole spans of sizes, as sliders need."""
+
+import itertools
+import math
+
+import numpy as np
+
+from dashlab.engine.formulas.finder import LawFinder
+from dashlab.engine.formulas.tracing import StepTracer
+from dashlab.records.law import Law
+from dashlab.records.shapes import ShapeColumns
+from dashlab.records.specs import Record
+from dashlab.records.tasks import ReportProgress
+from dashlab.records.trace import Ints, Shape
+
+_MOST_TRACES = 30  # of the first step, and again of a later one
+_ROUND_SHAPES, _RANDOM_SHAPES = 2000, 3000
+_FEW = 8  # each size of a length below this tends to take a path of its own
+
+
+def law_across(
+    tracer: StepTracer, spec: Record, spans: dict[str, tuple[int, int]], own: ShapeColumns, progress: ReportProgress
+) -> Law:
+    """It also covers the shapes of `own`, a stream, whose largest sizes stand for the dimensions with no span."""
+    finder, (distinct, _, _) = LawFinder(tracer, spec), own.distinct()
+    spread = _spread(spans, {name: int(sizes.max()) for name, sizes in own.sizes.items()}, tracer.model.dimensions)
+    try:
+        for first, shapes in ((True, own.take(np.arange(1))), (False, distinct)):
+            finder.cover_most(_joined(spread, shapes), first, _MOST_TRACES, progress)
+    finally:
+        tracer.close()
+    return finder.law()
+
+
+def _spread(spans: dict[str, tuple[int, int]], usual: Shape, defaults: dict[str, int | None]) -> ShapeColumns:
+    """Round sizes, which people choose, and others, which ranges draw."""
+    spans = {
+        name: (low if (defaults[name] or 1) <= _FEW else min(max(low, _FEW), high), high)
+        for name, (low, high) in ({name: (size, size) for name, size in usual.items()} | spans).items()
+    }
+    generator = np.random.default_rng(0)
+    grid = list(itertools.islice(itertools.product(*(_round_sizes(*span) for span in spans.values())), 10**5))
+    rounded = generator.permutation(np.array(grid, dtype=np.int64).reshape(len(grid), -1))[:_ROUND_SHAPES]
+    columns = {}
+    for axis, (name, (low, high)) in enumerate(spans.items()):
+        drawn = np.exp(generator.uniform(math.log(max(1, low)), math.log(high + 1), _RANDOM_SHAPES)).astype(np.int64)
+        columns[name] = np.concatenate([rounded[:, axis], drawn.clip(low, high), [low, high]])
+    return ShapeColumns(columns, np.zeros(len(rounded) + _RANDOM_SHAPES + 2, dtype=np.int64)).distinct()[0]
+
+
+def _round_sizes(low: int, high: int) -> Ints:
+    sizes = np.outer([1, 3], 2 ** np.arange(high.bit_length())).ravel()
+    return np.unique([low, high, *sizes[(low <= sizes) & (sizes <= high)]])
+
+
+def _joined(one: ShapeColumns, other: ShapeColumns) -> ShapeColumns:
+    sizes = {name: np.concatenate([column, other.sizes[name]]) for name, column in one.sizes.items()}
+    return ShapeColumns(sizes, np.concatenate([one.padding, other.padding]))

@@ -1,0 +1,201 @@
+"""Traces single steps of a model, in any order of shapes, and makes sure that the order cannot matter."""
+
+import gc
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+
+from dashlab.engine.formulas.calls import KernelCall
+from dashlab.engine.formulas.derived_sizes import follow_views
+from dashlab.engine.formulas.kernel_runs import KernelRun, run_kernel
+from dashlab.engine.formulas.listening import Listener
+from dashlab.engine.formulas.model_state import first_change, state_of
+from dashlab.engine.formulas.observations import Dissection, Labels, Observation, events_of
+from dashlab.engine.formulas.reading_sizes import spare_the_model, track_sizes
+from dashlab.engine.models.base import Model
+from dashlab.engine.models.imports import is_users_file
+from dashlab.engine.patching import UndoablePatches
+from dashlab.engine.prediction.predictor import Predictor
+from dashlab.engine.running.stepper import Stepper
+from dashlab.engine.virtual.gpu import VirtualGpu
+from dashlab.engine.virtual.tracked import Tape, using
+from dashlab.records.errors import InputError
+from dashlab.records.shapes import PaddedShape, ShapeColumns, format_shape
+from dashlab.records.specs import Record
+from dashlab.records.trace import Ints, Shape, Trace
+
+
+class NoLawError(Exception):
+    """Its text is a sentence on what the model does that formulas cannot follow."""
+
+
+class StepTracer:
+    """Keeps a virtual GPU in use until it is closed."""
+
+    def __init__(self, model: Model, spec: Record) -> None:
+        self.model, self._spec = model, spec
+        self.labels = Labels()
+        self._assumptions: dict[str, None] = {}
+        self.steps = 0  # that it has traced
+        self._predictor: Predictor | None = None
+        self._is_model_used = False  # whether a step has changed the model for good
+        self._in_use = ExitStack()
+        self._running: tuple[VirtualGpu, Stepper] | None = None
+        self._chunks, self._moment = 0, 0  # on the GPU in use, after the last step
+        self._after_first_step: tuple[Any, ...] | None = None
+
+    @property
+    def predictor(self) -> Predictor:
+        """With a model that no step has changed, and with no GPU in use."""
+        self.close()
+        if self._predictor is None or self._is_model_used:
+            self._predictor, self._is_model_used = Predictor(self.model, self._spec), False
+        return self._predictor
+
+    @property
+    def assumptions(self) -> list[str]:
+        """Of all the steps so far."""
+        if self._predictor and self._running:
+            self._assumptions |= dict.fromkeys([*self._predictor.assumed_in_building, *self._running[0].assumptions])
+        return list(self._assumptions)
+
+    def close(self) -> None:
+        self._assumptions, self._running = dict.fromkeys(self.assumptions), None
+        self._in_use.close()
+
+    def spoil(self) -> None:
+        """Says that the model may remember what it was traced with, so that it is built anew."""
+        self._is_model_used = True
+
+    def observe(self, shape: Shape, first: bool) -> Observation:
+        """Raises an `InputError` if the model fails at that shape."""
+        gpu, stepper = self._ready(shape, first)
+        tape, setup_end = Tape(), gpu.journal.moment
+        columns = ShapeColumns.of([shape])
+        sizes = {name: tape.read(size) for name, size in shape.items()}
+        tape.read(int(columns.padding[0]))
+        tracked = PaddedShape(sizes, shape.lengths) if isinstance(shape, PaddedShape) else sizes
+        try:
+            with self._step(first) as step, UndoablePatches() as patches, using(tape):
+                track_sizes(patches)
+                follow_views(patches)
+                spare_the_model(patches, stepper.module, self._scopes())
+                listener = Listener(gpu, tape, list(sizes.values()), patches)
+                has_drawn = self._take(tracked, shape)
+        except InputError as error:
+            self.trace(shape, first)
+            raise NoLawError(f"The model's code needs its sizes to be plain numbers. {error}") from None
+        if listener.obstacle:
+            raise NoLawError(listener.obstacle)
+        if tape.has_used_old_sizes:
+            raise NoLawError("The model keeps a size from one step for the next.")
+        if has_drawn and listener.tests:
+            raise NoLawError("The model draws random numbers on the host, and may branch on them.")
+        dissection = Dissection(step[0], 0 if first else setup_end, self.labels)
+        return dissection.observation(shape, tape, listener.rule_calls, setup_end, listener.tests)
+
+    def trace(self, shape: Shape, first: bool) -> tuple[Ints, Ints]:
+        """A step as any prediction takes it, with plain sizes. Returns its allocations' sizes, and their order."""
+        gpu, _ = self._ready(shape, first)
+        start, tape = 0 if first else gpu.journal.moment, Tape()
+        tape.is_listening = False
+        with self._step(first) as step, using(tape):
+            self._take(shape, shape)
+        if tape.has_used_old_sizes:
+            raise NoLawError("The model keeps a size from one step for the next.")
+        rows, order = events_of(step[0], start, step[0].events)
+        return step[0].size[rows], order
+
+    def run_kernel(self, call: KernelCall, numbers: Sequence[int], varying: Sequence[int]) -> KernelRun:
+        if not self._running:
+            self._start()
+        assert self._running
+        with UndoablePatches() as patches:
+            track_sizes(patches)
+            follow_views(patches)
+            return run_kernel(self._running[0], call, numbers, varying)
+
+    def _start(self) -> None:
+        self._running = self._in_use.enter_context(self.predictor.running())
+        self._chunks, self._moment = 0, self._running[0].journal.moment
+
+    def _ready(self, shape: Shape, first: bool) -> tuple[VirtualGpu, Stepper]:
+        has_stepped = self._running and self._chunks
+        if first and (has_stepped or not self._running):
+            self._start()
+        elif not first and not has_stepped:
+            self.trace(shape, first=True)
+        assert self._running
+        return self._running
+
+    def _take(self, sizes: Shape, shape: Shape) -> bool:
+        """Returns whether the model drew from torch's generator on the host."""
+        assert self._running
+        stepper = self._running[1]
+        self.steps += 1
+        self.model.check_ranges(shape)
+        with self.model.blamed(f"at {format_shape(shape)}"):
+            inputs = [stepper.inputs(sizes)]
+            before = _host_generator_state()
+            stepper.step(inputs.pop())  # so that the inputs die when they do in any prediction
+            return _host_generator_state() != before
+
+    @contextmanager
+    def _step(self, first: bool) -> Iterator[list[Trace]]:
+        """Around a step. Yields a list that then holds the GPU's whole trace."""
+        assert self._running
+        gpu, stepper = self._running
+        found: list[Trace] = []
+        before = state_of(stepper.module, self._scopes())
+        try:
+            with _without_collection():  # so that tensors in reference cycles are seen to outlive the step
+                yield found
+        except BaseException:
+            self.spoil()
+            self.close()
+            raise
+        gpu.journal.end_chunk()
+        self._chunks += 1
+        found.append(trace := gpu.journal.trace(np.arange(-1, self._chunks + 1), []))
+        start, self._moment = self._moment, trace.events
+        after = state_of(stepper.module, self._scopes())
+        changed = first_change(before, after)
+        self._is_model_used = self._is_model_used or bool(changed)
+        if first:
+            left = trace.size[trace.death > trace.events].tolist(), after
+            known = self._after_first_step = self._after_first_step or left
+            if known[0] != left[0] or first_change(known[1], after):
+                raise NoLawError("What the model keeps from its first step depends on that step's shape.")
+        elif changed:
+            raise NoLawError(f"The model changes {changed} from step to step.")
+        elif len(
+            rows := np.flatnonzero((trace.birth > start) != ((trace.death > start) & (trace.death <= trace.events)))
+        ):
+            stack = trace.stack[rows[-1]]
+            place = f", such as one from line {stack[0].line} of {stack[0].file.rpartition('/')[2]}" if stack else ""
+            raise NoLawError(f"The model keeps tensors from one step for the next{place}.")
+
+    def _scopes(self) -> list[dict[str, Any]]:
+        """The global variables of the user's own files."""
+        folder = str(self.model.code_folder)
+        files = ((module, vars(module).get("__file__")) for module in list(sys.modules.values()) if module)
+        return [vars(module) for module, file in files if file and file.startswith(folder) and is_users_file(file)]
+
+
+def _host_generator_state() -> bytes:
+    return bytes(torch._C.TensorBase.numpy(torch.default_generator.get_state()))
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -1,0 +1,95 @@
+"""Predicts a model's streams: by its law where one can be found, and otherwise by tracing every step."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from dashlab.analysis.law.runs import computed_run, deciding_steps, with_log_rows
+from dashlab.analysis.law.steps import ComputedSteps, Outlines
+from dashlab.analysis.logged_stream import sampled
+from dashlab.engine.formulas.finder import LawFinder
+from dashlab.engine.formulas.tracing import NoLawError, StepTracer
+from dashlab.engine.models.base import Model
+from dashlab.engine.running.stepper import complete_stream
+from dashlab.records import limits
+from dashlab.records.errors import InputError
+from dashlab.records.placement import AllocatorChoice
+from dashlab.records.run import Run
+from dashlab.records.shapes import ShapeColumns, ShapeStream, format_shape
+from dashlab.records.specs import Record
+from dashlab.records.tasks import ReportProgress, no_progress
+
+_FEWEST_STEPS = 6  # fewer are as quick to trace as it is to find their law and check it
+_MOST_TRACES, _MOST_QUICK_TRACES = 200, 40
+
+
+class StreamPredictor:
+    """Builds the model once, and adds to one law with each stream."""
+
+    def __init__(self, model: Model, spec: Record) -> None:
+        self._model, self._spec = model, spec
+        self.tracer = StepTracer(model, spec)
+        self._finder = LawFinder(self.tracer, spec)
+        self._why_no_law = why_no_law(spec)
+
+    def predict(
+        self, stream: ShapeStream, choice: AllocatorChoice, progress: ReportProgress = no_progress, checks: bool = True
+    ) -> Run:
+        """Without `checks`, a run that is computed has no `traced_steps`, and no figure of it may be reported."""
+        spec, reason = replace(self._spec, stream=stream, choice=choice), self._why_no_law
+        stream = complete_stream(self._model, stream)
+        if not reason and stream.count_steps() >= _FEWEST_STEPS:
+            try:
+                run = self._computed(spec, stream, progress)
+                return self._checked(run, stream, progress) if checks else run
+            except NoLawError as error:
+                reason = self._why_no_law = str(error)
+                self.tracer.spoil()
+            except InputError as error:  # tracing finds the first step that fails, and keeps those before it
+                reason = str(error)
+            finally:
+                self.tracer.close()
+        return self._traced(spec, reason, progress)
+
+    def _computed(self, spec: Record, stream: ShapeStream, progress: ReportProgress) -> Run:
+        columns = stream.columns()
+        for first, steps in ((True, np.arange(1)), (False, np.arange(1, len(columns)))):
+            shapes, rows, _ = columns.take(steps).distinct()
+            self._finder.cover_all(
+                shapes,
+                shape_at=lambda row, at=steps[rows]: stream.shape_at(int(at[row])),  # type: ignore[misc]
+                first=first,
+                most_traces=_MOST_QUICK_TRACES if stream.may_be_sampled else _MOST_TRACES,
+                progress=progress,
+            )
+        progress(0.8, f"Computing {len(columns):,} steps")
+        return computed_run(Outlines(self._finder.law()), spec, spec.placed_under, progress)
+
+    def _checked(self, run: Run, stream: ShapeStream, progress: ReportProgress) -> Run:
+        assert run.law
+        outlines, steps = Outlines(run.law), deciding_steps(run)
+        for step in reversed(steps):  # the first step needs a new GPU
+            shape = stream.shape_at(step)
+            progress(0.95, f"Checking step {step + 1:,} ({format_shape(shape)}) by a trace")
+            computed = ComputedSteps(outlines, ShapeColumns.of([shape]), first=not step)
+            sizes, order = self.tracer.trace(shape, first=not step)
+            if not (np.array_equal(sizes, computed.sizes(0)) and np.array_equal(order, computed.outline(0).order)):
+                raise NoLawError(f"A trace at {format_shape(shape)} differed from what the formulas gave.")
+        return replace(run, traced_steps=steps)
+
+    def _traced(self, spec: Record, reason: str, progress: ReportProgress) -> Run:
+        if spec.stream.may_be_sampled:
+            spec = replace(spec, stream=sampled(spec.stream, reason))
+        stream = complete_stream(self._model, spec.stream)
+        if (steps := stream.count_steps()) > limits.STEPS.value:
+            raise InputError(f"{limits.STEPS.refusal(f'Too many steps to trace one by one ({steps:,})')} {reason}")
+        return with_log_rows(self.tracer.predictor.predict(stream.shapes(), progress, spec=spec), stream)
+
+
+def why_no_law(spec: Record) -> str:
+    """A sentence, if that is known before any step is traced."""
+    if spec.trace_every_step:
+        return "You asked for every step to be traced."
+    if spec.compile != "off":
+        return "A compiled model is traced at every step, as the compiler may decide anew."
+    return ""
