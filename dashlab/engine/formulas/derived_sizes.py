@@ -173,6 +173,10 @@ def _counted(*bounds: Any) -> Any:
     return math.ceil((stop - start) / step) if len(bounds) > 2 else math.ceil(stop - start)
 
 
+def _patches(shape: Any, kernel: Any, dilation: Any, padding: Any, stride: Any) -> Any:
+    return _windows(shape[-2:], kernel, stride, padding, dilation)
+
+
 def _frequencies(shape: Any, dimensions: Any, *_: Any) -> Any:
     return shape[dimensions[-1]] // 2 + 1
 
@@ -188,7 +192,7 @@ _BY_OPERATOR: dict[str, Callable[..., Any]] = {
     "arange": _counted,
     "convolution": _convolved,
     "_convolution": _convolved,
-    "im2col": lambda shape, kernel, gap, pad, stride: _windows(shape[-2:], kernel, stride, pad, gap),
+    "im2col": _patches,
     "_fft_r2c": _frequencies,
     "constant_pad_nd": _padded,
     **{f"{kind}_pad{count}d": _padded for kind in ("reflection", "replication") for count in (1, 2, 3)},
