@@ -90,6 +90,14 @@ def find_spans(trace: Trace, placement: Placement) -> Spans:
 
 def find_holding_spans(spans: Spans, addresses: Ints, moments: Ints) -> Ints:
     """The span that holds each address at the given moment. The moments are in order."""
+    if len(by_address := np.argsort(spans.address)):  # a search by address alone is right if it finds a live holder
+        found = by_address[np.searchsorted(spans.address[by_address], addresses, side="right") - 1]
+        offset, is_live = (
+            addresses - spans.address[found],
+            (spans.birth[found] <= moments) & (moments < spans.death[found]),
+        )
+        if (is_live & (offset >= 0) & (offset < spans.size[found])).all():
+            return found
     starts: list[int] = []
     span_at: dict[int, int] = {}
     span_addresses = spans.address.tolist()
