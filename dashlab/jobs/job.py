@@ -18,8 +18,9 @@ from dashlab.records.tasks import Progress, Result, Task
 class Job(Generic[Result]):
     """Shared by all who asked for the same thing. It is cancelled when the last of them releases it."""
 
-    def __init__(self, spec: Task[Result], visitor: str = "") -> None:
+    def __init__(self, spec: Task[Result], visitor: str = "", gives_way: bool = False) -> None:
         self.spec = spec
+        self.gives_way = gives_way  # nobody waits for it, so every other job goes first
         self.visitors = frozenset([visitor])  # "" is a caller that nobody is watching, such as a command
         self.progress = Progress(0, "Waiting for a free worker")
         self.sources: Sources = {path: stamp(path) for path in files_of(spec)}

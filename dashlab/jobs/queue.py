@@ -2,7 +2,8 @@
 
 Visitors take turns for the regular places. Nobody knows beforehand which jobs are light, so there is also one spare
 place, for a visitor with nothing running: a job that proves heavy there gives way, and waits for a regular place.
-A timing has the machine to itself, unless that would keep a visitor waiting for long.
+A timing has the machine to itself, unless that would keep a visitor waiting for long. A job that nobody waits for
+comes last in the line, and gives up its place to any other.
 """
 
 import threading
@@ -19,6 +20,7 @@ from dashlab.records.tasks import Progress
 
 PATIENCE_SECONDS = 10.0
 _POLL_SECONDS = 0.05
+_REPLACING_SECONDS = 0.25  # a job is asked for just before the one that it replaces is cancelled
 _VISITORS_REMEMBERED = 1000
 
 Stop = Callable[[], bool]
@@ -31,6 +33,7 @@ class _Ticket:
     heavy: bool = False  # it may not take the spare place: it has had to give that up, or cannot be started twice
     wait_expired: bool = False  # it has been waited for in vain, and is not waited for again
     blocked_at: float | None = None
+    queued_at: float = 0.0
     started_at: float = 0.0
     admitted: threading.Event = field(default_factory=threading.Event)
     evicted: bool = False
@@ -65,6 +68,7 @@ class Queue:
     def _wait(self, ticket: _Ticket) -> None:
         ticket.job.stop_if_cancelled()
         with self._lock:
+            ticket.queued_at = self._clock()
             self._waiting.append(ticket)
             self._advance()
         while not ticket.admitted.wait(_POLL_SECONDS):
@@ -81,8 +85,15 @@ class Queue:
     def _advance(self) -> None:
         while ticket := self._next(line := self._line()):
             self._admit(ticket)
+        if line and not line[0].job.gives_way and self._clock() - line[0].queued_at > _REPLACING_SECONDS:
+            self._make_way()
         for place, ticket in enumerate(line, 1):
             ticket.job.progress = Progress(0, self._why_waiting(ticket, place, len(line)))
+
+    def _make_way(self) -> None:
+        unwanted = [ticket for ticket in self._running if ticket.job.gives_way]
+        if unwanted and not any(ticket.should_stop() for ticket in self._running):
+            unwanted[-1].evicted = True
 
     def _line(self) -> list[_Ticket]:
         """Everyone's first job comes before anyone's second, and among those, whoever was served longest ago."""
@@ -91,14 +102,15 @@ class Queue:
         for ticket in self._waiting:
             visitors = ticket.job.visitors
             turns[ticket] = min((counts[visitor], self._served_at.get(visitor, -1.0)) for visitor in visitors)
-            counts.update(visitors)
-        return sorted(self._waiting, key=turns.__getitem__)
+            counts.update(() if ticket.job.gives_way else visitors)
+        return sorted(self._waiting, key=lambda ticket: (ticket.job.gives_way, turns[ticket]))
 
     def _next(self, line: list[_Ticket]) -> _Ticket | None:
         places = self._places()
         if len(self._running) >= places:
             busy = {visitor for ticket in self._running[:places] for visitor in ticket.job.visitors}
-            line = [ticket for ticket in line if not ticket.heavy and ticket.job.visitors - busy]
+            light = [ticket for ticket in line if not (ticket.heavy or ticket.job.gives_way)]
+            line = [ticket for ticket in light if ticket.job.visitors - busy]
         if not line:
             return None
         if len(self._running) > places:

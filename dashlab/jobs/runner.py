@@ -42,8 +42,10 @@ class Runner:
         self._running: dict[str, Job[Any]] = {}
         self._lock = threading.RLock()
 
-    def submit(self, spec: Task[Result], use_cache: bool = True, visitor: str = "") -> Job[Result]:
-        """`visitor` says whose turn in the queue it takes."""
+    def submit(
+        self, spec: Task[Result], use_cache: bool = True, visitor: str = "", gives_way: bool = False
+    ) -> Job[Result]:
+        """`visitor` says whose turn in the queue it takes. A job that `gives_way` runs only where no other would."""
         validate(spec)
         self._host.check(spec, self._shared)
         key = key_for(spec, self._host.variant(spec, self._shared))
@@ -51,8 +53,9 @@ class Runner:
             if (job := self._running.get(key)) and not job.cancelled.is_set() and not job.outdated:
                 job.holders += 1
                 job.add_visitor(visitor)
+                job.gives_way &= gives_way
                 return job
-            job = Job(spec, visitor)
+            job = Job(spec, visitor, gives_way)
             if use_cache and not writes_real_files(spec) and (found := self._cache.find(key)):
                 path, job.sources, job.disturbed, job.output = found
                 job.take_result(path)

@@ -19,6 +19,7 @@ from dashlab.records.tasks import Progress
 
 _POLL_SECONDS = 0.05
 _GLANCE_SECONDS = 0.004  # between the first looks at whether it has ended, since many jobs take less than one poll
+_NEARLY_DONE = 0.95
 _CHILD_SEARCH_SECONDS = 0.5  # searching reads the whole process table
 
 
@@ -32,14 +33,17 @@ def supervise(
     """Returns if the worker left a result, and raises with the reason if not."""
     family = janitor.watch(worker.pid)
     gauge, started, doing = _MemoryGauge(family), time.monotonic(), "starting"
+    nearly_done_at = None
     try:
         while (status := worker.exit_status()) is None:
             if progress := folder.read("progress", Progress):
                 report(progress)
                 doing = progress.text[:1].lower() + progress.text[1:]
+                if progress.fraction >= _NEARLY_DONE:
+                    nearly_done_at = nearly_done_at or time.monotonic()
             if limited:
                 _check_limits(folder, gauge, started, doing)
-            _wait_for_exit(worker, started)
+            _wait_for_exit(worker, nearly_done_at or started)
             if stop():
                 raise CancelledError("The job was cancelled.")
     finally:
@@ -67,11 +71,11 @@ def _check_limits(folder: JobFolder, gauge: "_MemoryGauge", started: float, doin
         raise WorkerError(limits.FILE_BYTES.refusal(f"The job wrote too many large files while {doing}"))
 
 
-def _wait_for_exit(worker: Worker, started: float) -> None:
-    """For one poll. Looking takes processor time from the job, so an older job is looked at less often."""
+def _wait_for_exit(worker: Worker, expected_at: float) -> None:
+    """For one poll. Looking takes processor time from the job, so the longer it has been expected, the less often."""
     deadline = time.monotonic() + _POLL_SECONDS
     while (now := time.monotonic()) < deadline and worker.exit_status() is None:
-        time.sleep(min(deadline - now, max(_GLANCE_SECONDS, 0.02 * (now - started))))
+        time.sleep(min(deadline - now, max(_GLANCE_SECONDS, 0.02 * (now - expected_at))))
 
 
 class _MemoryGauge:

@@ -63,6 +63,7 @@ def work(folder: JobFolder) -> NoReturn:
             folder.write("sources", sources)
             sys.stdout.flush()
             sys.stderr.flush()
+            folder.write("status", status)  # so that nobody waits while the system takes back this process's memory
         finally:
             os._exit(status)  # tearing down millions of objects, or waiting for a model's threads, would gain nothing
 

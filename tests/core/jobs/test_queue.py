@@ -21,10 +21,10 @@ class Room:
         self.now, self.jobs, self.starts, self.running, self.ends = 0.0, {}, [], set(), {}
         self.queue = Queue(lambda: places, lambda: self.now)
 
-    def ask(self, *names, alone=False, watched=True):
+    def ask(self, *names, alone=False, watched=True, gives_way=False):
         for name in names:
             self.now += 0.001
-            job = self.jobs[name] = Job(Record("cnn"), name[0] * watched)
+            job = self.jobs[name] = Job(Record("cnn"), name[0] * watched, gives_way)
             self.ends[name] = threading.Event()
             threading.Thread(target=self._see_through, args=(name, job, alone), daemon=True).start()
             until(lambda: name in self.running or "queue" in job.progress.text)  # noqa: B023
@@ -89,6 +89,23 @@ def test_one_visitors_heavy_jobs_leave_a_place_for_everyones_light_ones(room):
         room.ask(light)
         room.runs("a1", "a2", light)
         room.end(light)
+
+
+def test_a_job_that_nobody_waits_for_gives_way_to_every_other(room):
+    room = room(1)
+    room.ask("a1", "b1", gives_way=True)
+    room.runs("a1")  # the other may not take the spare place
+    room.ask("a2")
+    assert room.says("a2") == "Number 1 of 2 in the queue"
+    room.now += 1
+    room.runs("a2")
+    room.end("a2")
+    room.runs("b1")
+    room.jobs["b1"].gives_way = False  # its visitor has begun to wait for it
+    room.ask("b2")
+    room.now += 1
+    assert not room.jobs["b1"].finished.wait(0.2)
+    assert room.starts == ["a1", "a2", "b1"]
 
 
 def test_a_job_that_proves_heavy_gives_up_the_spare_place_only_when_another_wants_it(room):
