@@ -6,6 +6,7 @@ from starlette.middleware import Middleware
 from dashlab.server.lifespan import lifespan
 from dashlab.ui.links.address import carry_link, follow_link, link_notices, write_link
 from dashlab.ui.session.access import require_join_code
+from dashlab.ui.session.behind import forget_jobs_behind, start_jobs_behind
 from dashlab.ui.session.browser import GiveCookie
 from dashlab.ui.sidebar.source import chosen_spec, draw_sidebar
 from dashlab.ui.site import apply_style
@@ -30,12 +31,14 @@ def main() -> None:
         position="top",
     )
     require_join_code()
+    forget_jobs_behind()
     with st.sidebar.empty():  # always one place, or the controls below would be drawn afresh after a link
         follow_link()
     draw_sidebar()
     write_link(chosen_spec(), page_shows_log=page.url_path == "padding")
     with link_notices():
         page.run()
+    start_jobs_behind()
 
 
 # A callable, because with a plain script a deep link as the first request runs its page without this file.

@@ -4,14 +4,18 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 from benchmarks.report import Ratio
 from tests.support import harness
+from tests.support.places import SHARED
 
 ROUNDS = 9
+_SLIDER_ROUNDS = 5  # each waits for a trace of a large model
+LARGE_CONFIG = SHARED / "data" / "models" / "llama-70b.json"
 Action = Callable[[int], object]
 
 _WATCH = """() => {
@@ -84,6 +88,40 @@ def measure() -> Iterator[Ratio]:
         detail = toggle(page, "radio", ["every event", "each step's peak"])
         yield against_floor("Changing the timeline's detail", page, detail, floor, switch)
         yield _changing_shapes(watched(browser, server.url), floor)
+        if LARGE_CONFIG.exists():
+            yield from _moving_sliders(Path(folder), browser, floor)
+
+
+def _moving_sliders(folder: Path, browser: Any, floor: Any) -> Iterator[Ratio]:
+    """On the overview. Every click is on a new size, and the floor is timed once the jobs behind it have ended."""
+    with harness.serving(folder, [*harness.DASHLAB, str(LARGE_CONFIG)]) as server:
+        page = harness.visit(browser, f"{server.url}/oom")
+        page.set_default_timeout(600_000)
+        page.get_by_role("radio", name="predicted").click()
+        harness.choose(page, "Card", "h100 (78.6 GiB)")
+        page.get_by_text("Model and mode").click()
+        page.get_by_role("radio", name="training").click()
+        page.get_by_role("radio", name="bfloat16").first.click()
+        page.get_by_role("link", name="Overview").click()
+        page.locator(".st-key-law").get_by_text("tensors peak at").wait_for()  # the law has been found
+        page.evaluate(_WATCH)
+        for name in ("batch", "seq"):
+            ours, baseline = [], []
+            for round_ in range(_SLIDER_ROUNDS + 1):
+                page.get_by_text("What to change.").wait_for()
+                harness.settle(page)
+                baseline.append(timed(floor, scrub(floor), round_))
+                slider = page.locator(f"[class*=shape-{name}-fixed]")
+                slider.scroll_into_view_if_needed()
+                ours.append(timed(page, partial(_click_along, page, slider), round_))
+                page.get_by_text("Not yet checked").first.wait_for(state="hidden")
+            yield Ratio(
+                f"Moving Llama-70B's {name} in training ÷ 100 bars", median(ours[1:]), median(baseline[1:]), 2.5
+            )
+
+
+def _click_along(page: Any, slider: Any, round_: int) -> None:
+    harness.click_on(page, slider, 0.15 + 0.11 * round_)
 
 
 def _changing_shapes(page: Any, floor: Any) -> Ratio:

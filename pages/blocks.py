@@ -15,6 +15,7 @@ from dashlab.features.report.ui import report_button
 from dashlab.ui.charts import show_chart
 from dashlab.ui.links.kept import kept
 from dashlab.ui.run import moment_view
+from dashlab.ui.run.any_step import with_chosen_step
 from dashlab.ui.run.comparison import compared_runs, peak_scale
 from dashlab.ui.run.header import page_header, side_by_side
 from dashlab.ui.run.whole_run import run_view
@@ -124,5 +125,4 @@ def views(analysed: AnalysedRun) -> None:
 
 analysed = current_run()
 page_header(analysed, peak_sentence(analysed), report_button)
-moment_view.reset_for(analysed)
-views(analysed)
+views(with_chosen_step(analysed))

@@ -5,7 +5,7 @@ from functools import partial
 import streamlit as st
 
 from dashlab.analysis.analysed_run import AnalysedRun
-from dashlab.analysis.findings import driver_sentence, headline
+from dashlab.analysis.findings import driver_sentence, headline, kept_sentence
 from dashlab.analysis.resident import resident_sentence
 from dashlab.charts.timeline import ratios, resident_memory, stacked_memory
 from dashlab.features.report.ui import report_button
@@ -29,6 +29,8 @@ RESIDENT_ADVICE = """\
 def over_time(analysed: AnalysedRun, chart: Timeline, terms: list[str]) -> None:
     sample = time_controls(analysed, help_text=explain(*terms, "event"))
     compare_over_time(analysed, chart, sample, 380, "timeline", f"{', '.join(terms)} over the run")
+    if kept := kept_sentence(analysed.run):
+        st.caption(f"{kept} Only those have events, fragmentation and free blocks to show.")
 
 
 def steps(run: AnalysedRun, key: str) -> None:

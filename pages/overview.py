@@ -10,6 +10,7 @@ from dashlab.analysis.series import overview
 from dashlab.charts.timeline import stacked_memory
 from dashlab.features.diagnosis.ui.advice import brief_advice, current_report
 from dashlab.features.report.ui import report_button
+from dashlab.features.sizing.ui.law import brief_law
 from dashlab.records.outcomes import Holder
 from dashlab.records.sizes import format_size
 from dashlab.records.specs import Record, RunScript
@@ -27,10 +28,15 @@ def listed(title: str, holders: list[Holder]) -> str:
 
 analysed = current_run()
 page_header(analysed, headline(analysed), report_button)
-advice_place = st.container(border=True, key="advice", gap="xsmall")
-compare_over_time(
-    analysed, stacked_memory, overview, 300, "overview", "Requested, stranded and releasable memory over the run"
-)
+# A prediction's advice comes and goes as its sliders move, and would push the chart up and down.
+chart_is_first = isinstance(source := shown_source(), Record) and source.predict
+above, below = st.container(gap="xsmall"), st.container(gap="xsmall")
+chart_place, advice_place = (above, below) if chart_is_first else (below, above)
+with chart_place:
+    alt = "Requested, stranded and releasable memory over the run"
+    compare_over_time(analysed, stacked_memory, overview, 300, "overview", alt)
+advice_place = advice_place.container(border=True, key="advice", gap="xsmall")
+brief_law(analysed)
 
 for column, finding in zip(st.columns(3, border=True), findings(analysed), strict=True):
     column.markdown(f"**{finding.title}**  \n{escape(finding.text)}")
@@ -54,7 +60,7 @@ if lines := by_line(holders):
 if assumptions := grouped_assumptions(analysed.run.assumptions):
     st.markdown("**Assumed**\n" + "".join(f"\n- {stored_for_page(sentence)}" for sentence in assumptions))
 
-to_try = WHAT_TO_TRY.get(type(shown_source()), "replay it under other settings")
+to_try = WHAT_TO_TRY.get(type(source), "replay it under other settings")
 st.caption(
     f"This is {escape(run_label(analysed))}. Pin it, then {to_try} in the sidebar, to compare.",
     help=explain("requested", "rounding", "stranded", "releasable"),

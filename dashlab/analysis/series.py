@@ -6,7 +6,7 @@ import numpy as np
 
 from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.state import states
-from dashlab.records.trace import Ints, ints
+from dashlab.records.trace import Ints, Trace, ints
 
 FEW_STEPS = 3  # with no more than this, a bar for each step says too little
 
@@ -16,7 +16,8 @@ class Samples:
     """`steps` is set where each moment is the requested peak of a step, and stands for that step."""
 
     moments: Ints
-    steps: Ints | None = None
+    steps: Ints | None = None  # positions in the trace
+    window: range | None = None  # with `steps`: the steps of the stream that they stand for, kept or not
 
 
 def thin(series: list[Ints], bins: int) -> Ints:
@@ -39,13 +40,25 @@ def by_event(analysed: AnalysedRun, first: int = 0, last: int | None = None, bin
 
 
 def by_step(analysed: AnalysedRun, first: int = 0, last: int | None = None, bins: int = 180) -> Samples:
-    usage, peaks = analysed.usage, analysed.step_peaks[first : None if last is None else last + 1]
+    """`first` and `last` are steps of the stream, from 0. If the trace keeps none of them, it has the one before."""
+    usage, trace = analysed.usage, analysed.trace
+    window = range(first, trace.stream_steps if last is None else last + 1)
+    positions = kept_positions(trace, window)
+    peaks = analysed.step_peaks[positions.start : positions.stop]
     kept = thin([usage.requested[peaks], usage.reserved[peaks]], bins)
-    return Samples(peaks[kept], first + kept)
+    return Samples(peaks[kept], positions.start + kept, window)
+
+
+def kept_positions(trace: Trace, steps: range) -> range:
+    """Of those steps of the stream in the trace. Never empty: if none is kept, it has the last that is kept before."""
+    if not len(trace.kept_steps):
+        return steps
+    start, stop = np.searchsorted(trace.kept_steps, [steps.start, steps.stop]).tolist()
+    return range(min(start, stop - 1), stop)
 
 
 def overview(analysed: AnalysedRun) -> Samples:
-    return by_step(analysed) if len(analysed.trace.shapes) > FEW_STEPS else by_event(analysed)
+    return by_step(analysed) if analysed.trace.stream_steps > FEW_STEPS else by_event(analysed)
 
 
 def largest_free_blocks(analysed: AnalysedRun, moments: Ints) -> Ints:

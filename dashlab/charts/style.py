@@ -79,19 +79,28 @@ def event_axis(analysed: AnalysedRun, first: float, last: float) -> Spec:
     axis: Spec = {"range": [first, last], "title": {"text": "event"}, "tickformat": ",d", "zeroline": False}
     if len(steps) >= 3:
         steps = steps[:: -(-len(steps) // 15)]
-        ticks = {"tickvals": starts[steps], "ticktext": [str(step + 1) for step in steps], "ticks": "outside"}
-        axis |= ticks | {"title": {"text": "step"}}
+        ticks = {
+            "tickvals": starts[steps],
+            "ticktext": [f"{analysed.trace.step_number(step):,}" for step in steps.tolist()],
+            "ticks": "outside",
+        }
+        axis |= ticks | {"title": {"text": "step, of those kept" if len(analysed.trace.gaps) else "step"}}
+    elif len(analysed.trace.gaps):  # the numbers of its events are not those of the stream
+        step = analysed.trace.step_number(max(0, analysed.trace.step_at(int(first))))
+        axis |= {"showticklabels": False, "title": {"text": f"events, from step {step:,}"}}
     return axis
 
 
-def mark_failures(layout: Spec, positions: Ints, xref: str = "x", yref: str = "paper") -> None:
+def mark_failures(
+    layout: Spec, positions: Ints, xref: str = "x", yref: str = "paper", text: str = "out of memory"
+) -> None:
     positions = np.unique(positions)
     for x in positions[:: max(1, -(-len(positions) // _FAILURES_MARKED))].tolist():
         line = {"type": "line", "xref": xref, "yref": yref, "x0": x, "x1": x, "y0": 0, "y1": 1}
         layout.setdefault("shapes", []).append(line | {"line": {"color": FAILURE, "width": 2, "dash": "dot"}})
     if len(positions):
         place = {"xref": xref, "yref": yref, "x": int(positions[0]), "y": 1, "xanchor": "right", "yanchor": "top"}
-        label = {"text": "out of memory", "showarrow": False, "font": {"color": "white"}, "bgcolor": FAILURE}
+        label = {"text": text, "showarrow": False, "font": {"color": "white"}, "bgcolor": FAILURE}
         layout.setdefault("annotations", []).append(place | label)
 
 

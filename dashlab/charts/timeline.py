@@ -1,6 +1,7 @@
 """Memory over time: its parts stacked above each step's shape, and the ratios that follow from them."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import plotly.graph_objects as go
@@ -10,34 +11,42 @@ from dashlab.analysis.pieces import WasteKind
 from dashlab.analysis.series import Samples, largest_free_blocks
 from dashlab.charts import style
 from dashlab.charts.style import Spec
+from dashlab.records.run import WholeStream
 from dashlab.records.shapes import varying_dimensions
 from dashlab.records.sizes import format_size
-from dashlab.records.trace import Ints
+from dashlab.records.trace import Ints, Shape, ints
 
 Compared = Sequence[tuple[AnalysedRun, Samples]]  # timelines that are drawn beside each other
 RULE_OF_THUMB = 0.3
 _MOST_BARS = 100
+_STEP_BINS = 240
 _SHAPE_STRIP_SHARE = 0.24  # of the height, with the gap above the strip
 _DASHES = ("solid", "dot", "dash", "dashdot")
+
+
+class _Part(NamedTuple):
+    name: str
+    values: Ints
+    paint: Spec
 
 
 def stacked_memory(
     analysed: AnalysedRun, samples: Samples, height: int = 400, top_bytes: int = 0, *, among: Compared = ()
 ) -> go.Figure:
     """Its scale reaches `top_bytes`, and holds every timeline of `among`."""
-    summary, usage = analysed.summary, analysed.usage
+    summary = analysed.summary
     top_bytes = max(top_bytes, summary.peak_reserved_bytes, *(run.summary.peak_reserved_bytes for run, _ in among))
     unit, memory_axis = style.size_axis(top_bytes)
-    x, layout = _time_axis(analysed, samples)
-    bars = samples.steps is not None and len(x) <= _MOST_BARS
+    if analysed.run.whole and samples.window:
+        x, parts, shapes = _of_every_step(analysed.run.whole, samples.window)
+        layout = _step_axis(analysed, samples.window)
+    else:
+        x, layout = _time_axis(analysed, samples)
+        parts, shapes = _parts_at(analysed, samples.moments), _shapes_at(analysed, samples)
+    bars = samples.window is not None and len(samples.window) <= _MOST_BARS
 
     traces = []
-    for kind in (None, *WasteKind):
-        name = "requested" if kind is None else kind.label
-        values = getattr(usage, name)[samples.moments]
-        if kind == WasteKind.PENDING and not values.any():
-            continue
-        paint = {"fillcolor": style.REQUESTED} if kind is None else style.fill(kind)
+    for name, values, paint in parts:
         trace: Spec = {"name": name, "x": x, "y": _held(values / unit, x), "hovertemplate": "%{y}"}
         if bars:
             trace |= {"type": "bar", "marker": {"color": paint["fillcolor"], "pattern": paint.get("fillpattern", {})}}
@@ -46,7 +55,7 @@ def stacked_memory(
         traces.append(trace)
 
     layout["yaxis"] = memory_axis | {"range": [0, 1.16 * max(1, top_bytes) / unit]}
-    shape_traces = _add_shapes(analysed, samples, among, layout)
+    shape_traces = _add_shapes(analysed, x, shapes, among, layout, in_steps=samples.steps is not None)
     layout["yaxis"]["domain"] = [_strip_share(analysed, among), 1]
     close = summary.peak_reserved_bytes - summary.peak_requested_bytes < 0.2 * top_bytes
     _add_level(layout, "peak reserved", summary.peak_reserved_bytes, unit, label_above=True)
@@ -69,7 +78,8 @@ def ratios(analysed: AnalysedRun, samples: Samples, height: int = 400, *, among:
 
     def line(name: str, values: np.ndarray, colour: str, width: float, **more: object) -> Spec:
         drawn = {"color": colour, "width": width, "shape": "hv" if samples.steps is None else "hvh"}
-        return {"name": name, "x": x, "y": _held(values, x), "mode": "lines", "line": drawn, **more}
+        mode = "lines+markers" if analysed.run.whole and samples.window else "lines"  # only the kept steps have these
+        return {"name": name, "x": x, "y": _held(values, x), "mode": mode, "line": drawn, **more}
 
     traces = [
         line("overhead so far", overhead, style.REQUESTED, 3.5),
@@ -77,7 +87,7 @@ def ratios(analysed: AnalysedRun, samples: Samples, height: int = 400, *, among:
         line("largest free block", largest / unit, style.NEUTRAL, 1.5, yaxis="y3", fill="tozeroy"),
     ]
     layout["xaxis"]["anchor"] = "y3"
-    shape_traces = _add_shapes(analysed, samples, among, layout)
+    shape_traces = _add_shapes(analysed, x, _shapes_at(analysed, samples), among, layout, samples.steps is not None)
     low = _strip_share(analysed, among)
     layout["yaxis"] = {"domain": [low + 0.27, 1], "range": [0, 1.02], "tickformat": ".0%"}
     layout["yaxis3"] = free_axis | {"domain": [low, low + 0.2], "range": [0, 1.05 * top_bytes / unit], "nticks": 3}
@@ -118,18 +128,61 @@ def resident_memory(analysed: AnalysedRun, height: int = 320, among: Sequence[An
 
 
 def _time_axis(analysed: AnalysedRun, samples: Samples) -> tuple[Ints, Spec]:
+    if samples.steps is not None and samples.window:
+        x = ints(map(analysed.trace.step_number, samples.steps.tolist()))
+        return x, _step_axis(analysed, samples.window)
+    x = np.append(samples.moments, samples.moments[-1] + 1)  # so that the last state has a width
+    layout: Spec = {"xaxis": style.event_axis(analysed, int(x[0]), x[-1] + 0.01 * (x[-1] - x[0]))}
     failures = analysed.failure_moments
-    failures = failures[(failures >= samples.moments[0]) | (samples.steps is not None)]
-    if samples.steps is None:
-        x = np.append(samples.moments, samples.moments[-1] + 1)  # so that the last state has a width
-        layout: Spec = {"xaxis": style.event_axis(analysed, int(x[0]), x[-1] + 0.01 * (x[-1] - x[0]))}
-    else:
-        x = samples.steps + 1
-        failures = np.searchsorted(analysed.trace.step_bounds, failures, side="right")
-        axis = {"title": {"text": "step, at its peak"}, "range": [x[0] - 0.5, x[-1] + 0.5], "tickformat": ",d"}
-        layout = {"xaxis": axis | ({"dtick": 1} if len(x) <= 12 else {})}
     style.mark_failures(layout, failures[(failures >= x[0]) & (failures <= x[-1])])
     return x, layout
+
+
+def _step_axis(analysed: AnalysedRun, window: range) -> Spec:
+    trace, whole = analysed.trace, analysed.run.whole
+    axis = {
+        "title": {"text": "step, at its peak"},
+        "range": [window.start + 0.5, window.stop + 0.5],
+        "tickformat": ",d",
+    }
+    layout: Spec = {"xaxis": axis | ({"dtick": 1} if len(window) <= 12 else {})}
+    if whole:
+        failing = np.flatnonzero(whole.column("ooms"))
+    else:
+        failing = np.searchsorted(trace.step_bounds, analysed.failure_moments, side="right") - 1
+    failing, rows = failing[(failing >= window.start) & (failing < window.stop)], (whole or trace).log_rows
+    row = f" at row {rows[failing.min()]:,}" if len(rows) and len(failing) else ""
+    style.mark_failures(layout, failing + 1, text=f"out of memory{row}")
+    return layout
+
+
+def _parts_at(analysed: AnalysedRun, moments: Ints) -> list[_Part]:
+    parts = [_Part("requested", analysed.usage.requested[moments], {"fillcolor": style.REQUESTED})]
+    for kind in WasteKind:
+        values = getattr(analysed.usage, kind.label)[moments]
+        if kind != WasteKind.PENDING or values.any():
+            parts.append(_Part(kind.label, values, style.fill(kind)))
+    return parts
+
+
+def _of_every_step(whole: WholeStream, window: range) -> tuple[Ints, list[_Part], list[Shape]]:
+    """Of each few neighbours, the step that requests the most, and the one that reserves the most if that is more."""
+    requested, reserved = (
+        whole.column(f"{name}_bytes")[window.start : window.stop] for name in ("requested", "reserved")
+    )
+    width = -(-len(window) // _STEP_BINS)
+    starts = np.arange(0, len(window), width)
+    largest, fullest = (
+        starts + np.pad(values, (0, -len(values) % width)).reshape(-1, width).argmax(axis=1)
+        for values in (requested, reserved)
+    )
+    shown = np.union1d(largest, fullest[reserved[fullest] > reserved[largest]])
+    parts = [
+        _Part("requested", requested[shown], {"fillcolor": style.REQUESTED}),
+        _Part("the rest of what is reserved", (reserved - requested)[shown], style.fill(WasteKind.RELEASABLE)),
+    ]
+    shapes = whole.column("shape")[window.start + shown].tolist()
+    return window.start + shown + 1, parts, list(map(whole.shapes.shape, shapes))
 
 
 def _held(values: np.ndarray, x: Ints) -> np.ndarray:
@@ -137,6 +190,8 @@ def _held(values: np.ndarray, x: Ints) -> np.ndarray:
 
 
 def _shape_names(analysed: AnalysedRun) -> list[str]:
+    if whole := analysed.run.whole:
+        return [name for name, sizes in whole.shapes.sizes.items() if np.ptp(sizes)][: len(_DASHES)]
     return varying_dimensions(analysed.trace.shapes)[: len(_DASHES)]
 
 
@@ -147,17 +202,23 @@ def _strip_share(analysed: AnalysedRun, among: Compared) -> float:
 
 def _largest_size(analysed: AnalysedRun) -> int:
     names = _shape_names(analysed)
+    if whole := analysed.run.whole:
+        return max((int(whole.shapes.sizes[name].max()) for name in names), default=0)
     return max((shape.get(name, 0) for shape in analysed.trace.shapes for name in names), default=0)
 
 
-def _add_shapes(analysed: AnalysedRun, samples: Samples, among: Compared, layout: Spec) -> list[Spec]:
+def _shapes_at(analysed: AnalysedRun, samples: Samples) -> list[Shape]:
+    """One for each place on the time axis."""
+    trace, steps = analysed.trace, samples.steps
+    if steps is None:
+        steps = np.searchsorted(trace.step_bounds, np.append(samples.moments, samples.moments[-1]), side="right") - 1
+    return [trace.shapes[step] if 0 <= step < len(trace.shapes) else {} for step in steps.tolist()]
+
+
+def _add_shapes(
+    analysed: AnalysedRun, x: Ints, shapes: list[Shape], among: Compared, layout: Spec, in_steps: bool
+) -> list[Spec]:
     """Gives the layout a strip at the bottom for the dimensions that vary, and returns their lines."""
-    trace = analysed.trace
-    if samples.steps is None:
-        x = np.append(samples.moments, samples.moments[-1] + 1)
-        steps = _held(np.searchsorted(trace.step_bounds, samples.moments, side="right") - 1, x)
-    else:
-        x, steps = samples.steps + 1, samples.steps
     names = _shape_names(analysed)
     if names:
         title = style.as_text(names[0], 10) if len(names) == 1 else "shape"
@@ -168,10 +229,10 @@ def _add_shapes(analysed: AnalysedRun, samples: Samples, among: Compared, layout
         {
             "name": style.as_text(name, 30),
             "x": x,
-            "y": [trace.shapes[step].get(name) if 0 <= step < len(trace.shapes) else None for step in steps.tolist()],
+            "y": [shape.get(name) for shape in shapes],
             "yaxis": "y2",
             "mode": "lines",
-            "line": {"color": style.NEUTRAL, "dash": dash, "shape": "hv" if samples.steps is None else "hvh"},
+            "line": {"color": style.NEUTRAL, "dash": dash, "shape": "hvh" if in_steps else "hv"},
             "showlegend": len(names) > 1,
         }
         for name, dash in zip(names, _DASHES, strict=False)

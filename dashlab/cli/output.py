@@ -15,7 +15,10 @@ from dashlab.analysis.caveats.assumptions import grouped_assumptions
 from dashlab.analysis.failure import failure_figures, failure_sentence, headroom_bytes, unmet_need
 from dashlab.analysis.findings import headline, provenance_line, step_name
 from dashlab.analysis.holders import NEED_TITLE, by_line, categories_listing, holders_at, holders_title, main_holders
+from dashlab.analysis.law.steps import Outlines
 from dashlab.analysis.search import search
+from dashlab.analysis.terms.sentences import sum_sentence, superlinear_sentences
+from dashlab.analysis.terms.sums import sum_for_run
 from dashlab.analysis.usage import floor_bytes
 from dashlab.analysis.whole.numbers import with_event_number
 from dashlab.records.messages import Message
@@ -94,6 +97,13 @@ def _step_cells(peak: StepPeak) -> list[str]:
     return [format_size(peak.needs_bytes), format_size(peak.reserved_bytes), peak.phase, format_shape(peak.shape)]
 
 
+def _law_lines(run: Run) -> list[str]:
+    if not (run.law and (peak := sum_for_run(Outlines(run.law), run.trace))):
+        return []
+    sentences = [sum_sentence(peak), *superlinear_sentences(peak)]
+    return ["", "How memory grows ('dashlab law' says more):", *(f"  {sentence}" for sentence in sentences)]
+
+
 def _assumption_lines(assumptions: list[str]) -> list[str]:
     lines = [f"  - {text}" for text in grouped_assumptions(assumptions)]
     return ["", "Assumptions:", *lines] if lines else []
@@ -136,7 +146,9 @@ def print_summary(run: Run, as_json: bool, query: str | None = None, shown_step:
             f"  {format_size(m.at_peak_bytes):>10}  {m.line} ({m.allocations:,} allocations)" for m in matches[:20]
         ]
         lines += ["Those counts cover only the steps that are kept."] if matches and run.whole else []
-    lines += step_lines + _step_lines(analysed.summary.step_peaks) + _assumption_lines(run.assumptions)
+    lines += (
+        _law_lines(run) + step_lines + _step_lines(analysed.summary.step_peaks) + _assumption_lines(run.assumptions)
+    )
     if failure:
         hint = "For what to change, run 'dashlab advise' on the recording"
         if run.source.is_script:

@@ -228,6 +228,15 @@ class Replay(FollowUp[Run]):
     choice: AllocatorChoice
 
 
+@dataclass(frozen=True)
+class RebuildStep(FollowUp[Run]):
+    """Gives the run of a long stream under that choice, with one more step among those whose blocks it keeps."""
+
+    done_by = "dashlab.analysis.opening.files:rebuild_step"
+    choice: AllocatorChoice
+    step: int  # counted from 0
+
+
 RunSpec = Record | RunScript | Open | Replay
 
 

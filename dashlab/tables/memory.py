@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from dashlab.analysis.analysed_run import AnalysedRun
@@ -12,6 +13,8 @@ from dashlab.analysis.owners import Pin, Share, source_line
 from dashlab.records.shapes import format_shape
 from dashlab.records.sizes import MIB
 from dashlab.records.trace import Category
+
+MOST_STEP_ROWS = 25_000
 
 
 class Table(NamedTuple):
@@ -48,7 +51,12 @@ def driver_calls(analysed: AnalysedRun, misses: list[Miss]) -> Table:
 
 
 def step_peaks(analysed: AnalysedRun) -> Table:
-    run = analysed.run
+    """Of more than `MOST_STEP_ROWS`, the steps that need the most and those that the run keeps."""
+    run, peaks = analysed.run, analysed.summary.step_peaks
+    listed: Iterable[int] = range(len(peaks))
+    if run.whole and len(peaks) > MOST_STEP_ROWS:
+        largest = np.argsort(-run.whole.column("needs_bytes"), kind="stable")[:MOST_STEP_ROWS]
+        listed = np.union1d(largest, run.trace.kept_steps).tolist()
     log_rows = (run.whole or run.trace).log_rows
     rows: list[dict[str, object]] = [
         {
@@ -60,7 +68,7 @@ def step_peaks(analysed: AnalysedRun) -> Table:
             "Reserved": step.reserved_bytes / MIB,
             "Phase of its peak": step.phase or None,
         }
-        for number, step in enumerate(analysed.summary.step_peaks, 1)
+        for number, step in ((index + 1, peaks[index]) for index in listed)
     ]
     return table_of(rows, ["Peak requested", "With no request failing", "Reserved"])
 

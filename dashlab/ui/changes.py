@@ -17,7 +17,7 @@ def changed_settings(spec: RunSpec) -> list[str]:
     source, changes = source_of(spec), []
     if isinstance(source, Record):
         changes += changed_options(source) + _new_among(source.mode_traits(), Record(source.model).mode_traits())
-    if isinstance(spec, Replay):
+    if isinstance(spec, Replay | Record) and spec.choice:
         changes += changed_allocator(spec.choice)
     return changes
 

@@ -76,6 +76,8 @@ def misses_table(analysed: AnalysedRun, misses: list[Miss], name: str) -> None:
 
 def steps_table(analysed: AnalysedRun, name: str) -> None:
     frame, units = step_peaks(analysed)
+    if len(frame) < (steps := analysed.trace.stream_steps):
+        st.caption(f"Of {steps:,} steps, those that need the most and those whose blocks are kept.")
     sizes = size_columns(dict.fromkeys(units) | {"Reserved": "The most at any moment of the step"}, decimals=1)
     show_table(frame, name, column_config=sizes, placeholder="")
 

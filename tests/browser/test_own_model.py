@@ -2,10 +2,13 @@ import re
 
 import pytest
 
-from tests.support.harness import choose, give_file, settle, type_into, visit
+from tests.support.harness import choose, give_file, settle, slider_thumbs, type_into, visit
 from tests.support.samples import NET
 
 expect = pytest.importorskip("playwright.sync_api").expect
+# A badge may be gone again before a locator looks.
+NOTE_TEXTS = """() => new MutationObserver(() => { window.seen += document.body.innerText })
+    .observe(document.body, {subtree: true, childList: true, characterData: true})"""
 
 
 def test_an_uploaded_module_shows_its_layers_what_fits_and_its_blocks(browser, server, tmp_path):
@@ -29,6 +32,26 @@ def test_an_uploaded_module_shows_its_layers_what_fits_and_its_blocks(browser, s
     expect(page.locator(".st-key-block_details")).to_contain_text("side=64")
     page.get_by_role("tab", name="Search stacks").click()  # which block is the largest depends on the processor
     expect(page.get_by_test_id("stDataFrame")).to_contain_text("net.py")
+    check_that_a_predictions_slider_answers_at_once_and_is_then_checked(page)
+
+
+def check_that_a_predictions_slider_answers_at_once_and_is_then_checked(page):
+    page.get_by_role("radio", name="predicted").click()
+    expect(page.get_by_text("Requests predicted").first).to_be_visible()
+    expect(page.get_by_text("Finding formulas")).to_have_count(0)
+    page.get_by_role("tab", name="At one moment").click()
+    settle(page)
+    page.evaluate(NOTE_TEXTS)
+    slider_thumbs(page, "file-").locator("input").press("ArrowRight")
+    expect(page.locator("h4")).to_contain_text("side=72")
+    page.get_by_role("button", name="−1").click()
+    details = page.get_by_text(re.compile(r"^Event \d+"))
+    settle(page)
+    event = details.inner_text()
+    expect(page.get_by_text("Not yet checked")).to_have_count(0)
+    settle(page)
+    assert "Not yet checked" in page.evaluate("window.seen")
+    assert details.inner_text() == event
 
 
 def test_the_editor_keeps_its_text_and_a_run_that_is_too_large_is_predicted_instead(browser, server):

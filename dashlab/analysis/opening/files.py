@@ -10,14 +10,14 @@ from dashlab.analysis.opening.block_sizes import check_placement
 from dashlab.analysis.opening.provenance import read_provenance, with_provenance
 from dashlab.analysis.opening.recorded import run_from_snapshot
 from dashlab.analysis.whole.checks import check_run_law
-from dashlab.analysis.whole.runs import replayed_whole
+from dashlab.analysis.whole.runs import replayed_whole, with_step
 from dashlab.formats.oom_log import is_oom_log
 from dashlab.formats.run_reader import load_run
 from dashlab.formats.snapshot import Raw, load_snapshot
 from dashlab.records.errors import InconsistentError, InputError
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.run import Run
-from dashlab.records.specs import Open, Replay
+from dashlab.records.specs import Open, RebuildStep, Replay
 from dashlab.records.tasks import ReportProgress, no_progress
 
 
@@ -29,6 +29,11 @@ def open_run(spec: Open, progress: ReportProgress) -> Run:
 
 def replay_run(spec: Replay, run: Run, progress: ReportProgress) -> Run:
     return with_allocator(run, spec.choice, progress)
+
+
+def rebuild_step(spec: RebuildStep, run: Run, progress: ReportProgress) -> Run:
+    placed = run if run.placement.choice == spec.choice else with_allocator(run, spec.choice, progress)
+    return with_step(placed, spec.step)
 
 
 def open_file(path: Path, name: str, device_index: int | None = None) -> Run:

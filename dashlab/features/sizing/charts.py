@@ -1,10 +1,11 @@
-"""A model's layers by the size of their output, and its peak memory over two dimensions."""
+"""A model's layers by the size of their output, and its peak memory over one dimension or two."""
 
 import textwrap
 
 import numpy as np
 import plotly.graph_objects as go
 
+from dashlab.analysis.terms.curves import Curve
 from dashlab.charts import style
 from dashlab.charts.style import Spec
 from dashlab.features.sizing.analysis.fit_grid import fits
@@ -18,6 +19,7 @@ _MOST_BARS = 600
 # Below the middle is what fits, and above it what does not. Each half darkens towards larger sizes.
 _SCALE = [[0, "#DCEBF5"], [0.5, "#7DBBE3"], [0.5, "#F6C7A1"], [1, "#E8873C"]]
 _DOUBLINGS_SHOWN = 4
+_LEAST_SEEN = 0.005  # of a chart's height
 
 
 def layer_bars(layers: list[SizedLayer]) -> go.Figure:
@@ -37,6 +39,61 @@ def layer_bars(layers: list[SizedLayer]) -> go.Figure:
     x_axis = {"title": {"text": "each layer's output, in the order that they finish"}, "showticklabels": False}
     layout = {"xaxis": x_axis, "yaxis": y_axis, "margin": {"l": 78, "r": 12, "t": 8, "b": 34}, "hovermode": "x"}
     return style.figure([bars], layout, height=170)
+
+
+def law_curve(curve: Curve, own_size: int, capacity_bytes: int) -> go.Figure:
+    """Both scales are linear, so that a square looks like one. It ends well past the limit and the user's own size."""
+    sizes, needs = np.array(curve.sizes), np.array(curve.peak_requested_bytes)
+    enough = 1.5 * max(capacity_bytes, needs[sizes <= own_size].max(initial=0))
+    count = max(2, 1 + int((needs > enough).argmax())) if needs.max() > enough else len(sizes)
+    top_bytes = max(capacity_bytes, needs[:count].max())
+    unit, y_axis = style.size_axis(top_bytes)
+    traces: list[Spec] = [
+        {
+            "name": kind.label,
+            "x": sizes[:count],
+            "y": np.array(curve.categories[kind.label][:count]) / unit,
+            "stackgroup": "memory",
+            "mode": "lines",
+            "line": {"width": 0},
+            "hovertemplate": "%{y}",
+            "showlegend": bool(max(curve.categories[kind.label][:count]) > _LEAST_SEEN * top_bytes),
+            **style.fill(kind),
+        }
+        for kind in Category
+        if kind.label in curve.categories
+    ]
+    limit = {"xref": "paper", "x0": 0, "x1": 1, "y0": capacity_bytes / unit, "y1": capacity_bytes / unit}
+    own = {"yref": "paper", "y0": 0, "y1": 1, "x0": own_size, "x1": own_size}
+    limit_label = {
+        "text": f"limit {format_size(capacity_bytes)}",
+        "xref": "paper",
+        "x": 0.25,
+        "y": capacity_bytes / unit,
+    }
+    limit_label |= {"xanchor": "center", "yanchor": "middle", "font": {"color": "white"}, "bgcolor": style.FAILURE}
+    own_label = {"text": f"yours: {own_size:,}", "yref": "paper", "x": own_size, "y": 0, "yanchor": "bottom"}
+    own_label |= {
+        "xanchor": "right" if 2 * own_size > sizes[:count][-1] else "left",
+        "font": {"color": "white"},
+        "bgcolor": style.NEUTRAL,
+    }
+    layout = {
+        "xaxis": {
+            "title": {"text": style.as_text(curve.dimension)},
+            "tickformat": ",~r",
+            "range": [0, 1.01 * sizes[:count][-1]],
+        },
+        "yaxis": y_axis | {"range": [0, 1.14 * top_bytes / unit]},
+        "shapes": [
+            limit | {"type": "line", "line": {"color": style.FAILURE, "width": 3}},
+            own | {"type": "line", "line": {"color": style.NEUTRAL, "width": 1.5, "dash": "dash"}},
+        ],
+        "annotations": [limit_label | {"showarrow": False}, own_label | {"showarrow": False}],
+        "hovermode": "x unified",
+        "showlegend": True,
+    }
+    return style.figure(traces, layout, height=290)
 
 
 def fit_map(cells: list[FitCell], sizes: dict[str, list[int]], capacity_bytes: int) -> go.Figure:

@@ -1,18 +1,35 @@
-"""Commands that ask about a model's shapes: what they are, and which fit. Each docstring is its command's help."""
+"""Commands that ask about a model's shapes: what they are, which fit, and how memory grows with them.
+
+Each docstring is its command's help.
+"""
 
 import argparse
 import sys
 from pathlib import Path
 
+from dashlab.analysis.caveats.assumptions import grouped_assumptions
+from dashlab.analysis.law.steps import Outlines
+from dashlab.analysis.terms.sentences import curve_title, limit_sentence, path_sentences, stretch_sentences
 from dashlab.cli import flags
 from dashlab.cli.output import print_result
 from dashlab.cli.waiting import finish
 from dashlab.features.sizing.analysis import sentences
 from dashlab.features.sizing.analysis.jobs import fit_job, shapes_job, trials_job
+from dashlab.features.sizing.analysis.reading import (
+    ABOUT_STRETCHES,
+    LawReading,
+    growth_sentences,
+    law_phrase,
+    peak_sentence,
+    read_law,
+)
 from dashlab.features.sizing.records import ShapeReport
+from dashlab.jobs.law import law_job
+from dashlab.records.errors import InputError
 from dashlab.records.models.trials import Trial
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.shapes import format_shape
+from dashlab.records.specs import Describe
 
 
 def shapes(arguments: argparse.Namespace) -> None:
@@ -63,7 +80,47 @@ def fit(arguments: argparse.Namespace) -> None:
     print_result(vars(found) | {"provenance": provenance}, lines, arguments.json)
 
 
+def law(arguments: argparse.Namespace) -> None:
+    """Say how a model's memory grows with each dimension of its input, by prediction."""
+    run, use_cache = flags.model_spec(arguments), not arguments.no_cache
+    run.stream.count_steps()  # refuses a bad stream before any job
+    info = finish(Describe(run.model, run.setup, run.options), use_cache)
+    if unknown := [name for name in run.stream.dimensions if name not in info.dimensions]:
+        raise InputError(
+            f"The model has no dimension {unknown[0]!r}. Its dimensions: {', '.join(info.dimensions) or 'none'}."
+        )
+    job = law_job(run, info)
+    found = finish(job, use_cache)
+    if found.law is None:
+        raise InputError(f"This model has no formulas. {found.why_none}")
+    model, capacity = found.law.model, job.run.placed_under.capacity_bytes
+    reading, traits = read_law(Outlines(found.law), run, job.spans), model.mode_traits + model.assumed
+    result = vars(reading) | {
+        "traits": traits,
+        "target": run.target,
+        "capacity_bytes": capacity,
+        "traced_steps": found.law.traced_steps,
+        "provenance": {"requests": "predicted"},
+        "assumptions": found.law.assumptions,
+        "warnings": model.warnings,
+    }
+    lines = [f"{model.name}: {', '.join(traits)}", *_law_lines(reading, capacity), "", ABOUT_STRETCHES]
+    lines += [f"Assumed: {sentence}" for sentence in grouped_assumptions(found.law.assumptions)]
+    lines.append(f"{law_phrase(found.law, run.target)}.")
+    print_result(result, lines, arguments.json)
+
+
+def _law_lines(reading: LawReading, capacity_bytes: int | None) -> list[str]:
+    lines = [peak_sentence(reading), *growth_sentences(reading)]
+    for curve in reading.curves:
+        limit = [limit_sentence(curve, capacity_bytes)] if capacity_bytes and curve.sizes else []
+        said = [*stretch_sentences(curve), *limit, *path_sentences(curve)]
+        lines += ["", f"{curve_title(curve)}:", *(f"  {sentence}" for sentence in said)]
+    return lines
+
+
 COMMANDS = [
     flags.Command(shapes, [flags.add_model, flags.add_common]),
     flags.Command(fit, [flags.add_model, flags.add_replay, add_fit_flags, flags.add_common]),
+    flags.Command(law, [flags.add_model, flags.add_common]),
 ]

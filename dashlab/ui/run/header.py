@@ -9,7 +9,7 @@ import streamlit as st
 
 from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.caveats.assumptions import grouped_assumptions
-from dashlab.analysis.findings import allocator_traits, allocator_words
+from dashlab.analysis.findings import allocator_traits, allocator_words, formulas_sentence
 from dashlab.analysis.opening.export import snapshot_bytes
 from dashlab.formats.run_writer import write_run
 from dashlab.records.plurals import count_of
@@ -17,7 +17,17 @@ from dashlab.records.specs import Open
 from dashlab.tables.figures import headline_figures, match_text, source_caveats
 from dashlab.tables.terms import TERMS
 from dashlab.ui.changes import changed_settings, changes_badge
-from dashlab.ui.session.current import RUN_SLOT, pin, pinned_run, run_label, shown_output, shown_source, shown_spec
+from dashlab.ui.session.current import (
+    RUN_SLOT,
+    awaits_or_has_law,
+    pin,
+    pinned_run,
+    run_label,
+    shown_law,
+    shown_output,
+    shown_source,
+    shown_spec,
+)
 from dashlab.ui.session.output import printed_lines, show_output
 from dashlab.ui.session.waiting import slot
 from dashlab.ui.sidebar.source import device_key
@@ -31,11 +41,12 @@ def page_header(analysed: AnalysedRun, sentence: str, report_button: Download) -
     st.markdown(f"#### {escape(sentence)}", anchors=False)
     with st.container(horizontal=True, vertical_alignment="center", gap="xsmall"):
         label = escape(source.name[:40])
-        if (steps := len(analysed.trace.shapes)) > 1:
+        if (steps := analysed.trace.stream_steps) > 1:
             label += f", {steps:,} steps"
         st.badge(label, color="gray")
         changes_badge(changed_settings(shown_spec()))
         badges(analysed)
+        _formulas_badge(analysed)
         _assumptions_and_output(analysed)
         st.space("stretch")
         _device_choice(analysed)
@@ -51,7 +62,7 @@ def page_header(analysed: AnalysedRun, sentence: str, report_button: Download) -
 def badges(analysed: AnalysedRun) -> None:
     run, source = analysed.run, analysed.run.source
     made_with = ", ".join(filter(None, [source.device, source.torch_version and f"torch {source.torch_version}"]))
-    notes = [f"{run_label(analysed)}. {made_with}.", *source_caveats(source)]
+    notes = [f"{run_label(analysed)}. {made_with}.", *filter(None, [formulas_sentence(run)]), *source_caveats(source)]
     predicted = source.requests == "predicted"
     colour: Literal["orange", "green"] = "orange" if predicted else "green"
     st.badge(f"Requests {source.requests}", color=colour, help="\n\n".join(map(escape, notes)))
@@ -66,6 +77,20 @@ def badges(analysed: AnalysedRun) -> None:
             color="green" if run.placement_match == 1 else "orange",
             help="The share of allocations that replay, under the recorded settings, puts at their recorded address.",
         )
+
+
+def _formulas_badge(analysed: AnalysedRun) -> None:
+    if _is_unchecked(analysed):
+        how = "Worked out from the model's formulas. A real trace checks it once the controls have been still."
+        st.badge("Not yet checked", color="yellow", help=how)
+    elif awaits_or_has_law() and (known := shown_law()) is None:
+        st.badge("Finding formulas", color="gray", help="With them, a change of shapes or allocator shows at once.")
+    elif awaits_or_has_law() and known and not known.outlines:
+        st.badge("No formulas", color="gray", help=escape(f"Every new shape is traced. {known.why_none}"))
+
+
+def _is_unchecked(analysed: AnalysedRun) -> bool:
+    return analysed.run.law is not None and not analysed.run.traced_steps
 
 
 def _assumptions_and_output(analysed: AnalysedRun) -> None:
@@ -155,5 +180,6 @@ def side_by_side(analysed: AnalysedRun, draw: Callable[[AnalysedRun, str], objec
 
 def _traits(analysed: AnalysedRun) -> list[str]:
     source, placement = analysed.run.source, analysed.placement
-    steps = f"{len(analysed.trace.shapes):,} steps"
-    return [source.name, *source.traits, steps, source.requests, placement.origin, *allocator_traits(analysed.run)]
+    steps = f"{analysed.trace.stream_steps:,} steps"
+    requests = f"{source.requests} but not checked" if _is_unchecked(analysed) else source.requests
+    return [source.name, *source.traits, steps, requests, placement.origin, *allocator_traits(analysed.run)]

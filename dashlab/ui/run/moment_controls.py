@@ -102,6 +102,7 @@ def _controls(analysed: AnalysedRun) -> None:
             "Event",
             0,
             events,
+            format=" " if len(analysed.trace.gaps) else None,  # only the kept events are counted here
             key=_MOMENT,
             on_change=dragged,
             label_visibility="collapsed",

@@ -5,7 +5,7 @@ import streamlit as st
 from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.charts.address_time import View, address_time, whole_run
 from dashlab.ui.run.block_details import block_details
-from dashlab.ui.session.current import is_new
+from dashlab.ui.session.current import is_new, serial_of
 
 _VIEWS, _SELECTED = "zoomed_views", "selected_lifetime"
 _POINTERS = ["Drag to zoom", "Click to select"]
@@ -23,7 +23,7 @@ def run_view(analysed: AnalysedRun) -> None:
     )
     figure = address_time(analysed, views[-1] if views else whole_run(analysed), zooming=pointer == _POINTERS[0])
     # A new key for each view, or the box that led to it would stay drawn.
-    key = f"address_time:{analysed.serial}:{views[-1:]}:{pointer}"
+    key = f"address_time:{serial_of(analysed)}:{views[-1:]}:{pointer}"
 
     def zoom_out() -> None:
         del views[-1:]

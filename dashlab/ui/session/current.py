@@ -1,15 +1,22 @@
 """The run that the pages show, and the one pinned beside it."""
 
+from dataclasses import replace
+
 import streamlit as st
 
 from dashlab.analysis.analysed_run import AnalysedRun
+from dashlab.analysis.logged_stream import sampled
 from dashlab.jobs.job import Job
 from dashlab.records.run import Run
 from dashlab.records.shapes import ShapeStream
 from dashlab.records.specs import Open, Record, RunScript, RunSpec, source_of
+from dashlab.ui.session.behind import has_ended, run_behind
 from dashlab.ui.session.belongings import belongings
+from dashlab.ui.session.computed import Computed, checking_job, compute, have_same_rows, why_not_computed
+from dashlab.ui.session.laws import LAW_SLOT, KnownLaw, find_law_behind, law_at_hand
 from dashlab.ui.session.own_files import note_opened, offer_last_opened
-from dashlab.ui.session.waiting import slot, wait_and_read
+from dashlab.ui.session.waiting import UNCHECKED, drop_follow_ups, slot, wait_and_read
+from dashlab.ui.sidebar.model import chosen_law_job
 from dashlab.ui.sidebar.own_model import offer_a_model
 from dashlab.ui.sidebar.real_run import output_of_recording
 from dashlab.ui.sidebar.script import OWN_SCRIPT, chosen_script
@@ -18,6 +25,7 @@ from dashlab.ui.text import escape
 from dashlab.workloads import BUILT_IN, SUGGESTED_SHAPES
 
 RUN_SLOT = "run"
+_COMPUTED, _CHECKING_JOB, _CONFIRMED = "computed_run", "checking_job", "confirmed_run"
 _ABOUT_SCRIPTS = (
     "Give a training or inference script in the sidebar, as it stands. It runs on a virtual GPU, so it needs neither "
     "a GPU nor the model's weights, and every page about a run then shows its memory."
@@ -31,9 +39,13 @@ with dashlab.record("run.dashlab") as run:  # or: dashlab run MODEL -o run.dashl
 
 def current_run() -> AnalysedRun:
     """Waits for the chosen run. If there is none to be had, says why, and falls back on the last one shown."""
+    computed: Computed | None = st.session_state.get(_COMPUTED)
+    st.session_state[_COMPUTED] = None
+    if not ((spec := chosen_spec()) and _may_have_a_law(spec)):
+        slot(LAW_SLOT).drop_unfinished()
     with st.container(key="status"):
-        if spec := chosen_spec():
-            analysed = wait_and_read(RUN_SLOT, spec, _read_run)
+        if spec:
+            analysed = _predicted_run(spec, computed) if _may_have_a_law(spec) else _wait_for_run(spec)
             if isinstance(source := source_of(spec), Open) and not chosen_script():
                 if analysed:
                     note_opened("data", source.path)
@@ -54,14 +66,69 @@ def current_run() -> AnalysedRun:
     return analysed
 
 
-def _read_run(job: Job[Run]) -> AnalysedRun:
+def _may_have_a_law(spec: RunSpec) -> bool:
+    return isinstance(run := source_of(spec), Record) and run.predict and not run.trace_every_step
+
+
+def _wait_for_run(spec: RunSpec, note: str = "") -> AnalysedRun | None:
+    drop_follow_ups(of_other_than=source_of(spec))
+    return wait_and_read(RUN_SLOT, spec, read_run, note)
+
+
+def _predicted_run(spec: RunSpec, computed: Computed | None) -> AnalysedRun | None:
+    """From the law, if that is at hand and the job's result is not. `computed` is what was shown last, if it was so."""
+    known = law_at_hand(LAW_SLOT, chosen_law_job())
+    if st.session_state.get(_CHECKING_JOB, [None])[0] != spec:  # kept, or the law's arrival could start another job
+        st.session_state[_CHECKING_JOB] = spec, checking_job(spec, known)
+    task: RunSpec = st.session_state[_CHECKING_JOB][1]
+    run = source_of(task)
+    assert isinstance(run, Record)
+    if computed and (computed.checked_by != task or not known):
+        computed = None
+
+    note = ""
+    if not (has_ended(RUN_SLOT, task) or slot(RUN_SLOT).last_spec == task):
+        if not computed and not (note := why_not_computed(run, known)) and known:
+            computed = compute(task, known)
+        if computed:
+            drop_follow_ups(of_other_than=run)
+            run_behind(RUN_SLOT, task)
+            st.empty()  # the place that waiting takes, so that the page does not move when the check ends
+            st.session_state.update({_COMPUTED: computed, UNCHECKED: run})
+            return computed.analysed
+
+    if analysed := _wait_for_run(task, note):
+        find_law_behind(LAW_SLOT, chosen_law_job())
+        if computed:
+            _take_place_of(computed.analysed, analysed)
+    return analysed
+
+
+def _take_place_of(computed: AnalysedRun, checked: AnalysedRun) -> None:
+    if have_same_rows(computed.trace, checked.trace):
+        st.session_state[_CONFIRMED] = {checked.serial: computed.serial}
+    if st.session_state.get("pinned") is computed:
+        pin(checked)
+
+
+def shown_law() -> KnownLaw | None:
+    """That of the prediction shown, if its job has ended."""
+    return law_at_hand(LAW_SLOT, chosen_law_job()) if awaits_or_has_law() else None
+
+
+def awaits_or_has_law() -> bool:
+    """Whether the run shown is the sidebar's prediction, for which a law is looked for."""
+    spec = chosen_spec()
+    return spec is not None and _may_have_a_law(spec) and st.session_state[_CHECKING_JOB] == (spec, shown_spec())
+
+
+def read_run(job: Job[Run]) -> AnalysedRun:
     return AnalysedRun(job.result())
 
 
 def shown_spec() -> RunSpec:
-    result = slot(RUN_SLOT).result
-    assert result is not None
-    spec = result[0].spec
+    computed: Computed | None = st.session_state[_COMPUTED]
+    spec = computed.checked_by if computed else slot(RUN_SLOT).last_spec
     assert isinstance(spec, RunSpec)
     return spec
 
@@ -73,6 +140,8 @@ def shown_source() -> Record | RunScript | Open:
 
 def shown_output() -> str:
     """What the script that is now shown printed."""
+    if st.session_state[_COMPUTED]:
+        return ""
     result = slot(RUN_SLOT).result
     assert result is not None
     source = shown_source()
@@ -82,7 +151,7 @@ def shown_output() -> str:
 def current_model() -> Record:
     """The model chosen in the sidebar, for pages that put their own questions to it. A recording holds none."""
     if (spec := chosen_spec()) and isinstance(source := source_of(spec), Record):
-        return source
+        return replace(source, stream=sampled(source.stream))  # they take their steps one by one
     if script := chosen_script():
         offer_a_model(script)
         st.stop()
@@ -108,9 +177,14 @@ def pin(analysed: AnalysedRun | None) -> None:
     st.session_state.pinned = belongings().pinned = analysed
 
 
+def serial_of(analysed: AnalysedRun) -> int:
+    """Tells runs apart, except that a checked run counts as the computed one that it confirmed."""
+    return int(st.session_state.get(_CONFIRMED, {}).get(analysed.serial, analysed.serial))
+
+
 def is_new(analysed: AnalysedRun, purpose: str) -> bool:
     """True once for each run shown, so that a view can drop a selection that belonged to the one before."""
     key = f"seen:{purpose}"
-    new = st.session_state.get(key) != analysed.serial
-    st.session_state[key] = analysed.serial
+    new = st.session_state.get(key) != serial_of(analysed)
+    st.session_state[key] = serial_of(analysed)
     return bool(new)

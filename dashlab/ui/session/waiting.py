@@ -14,7 +14,7 @@ from dashlab.jobs.launch import fastest_launcher
 from dashlab.jobs.runner import Job, Runner
 from dashlab.records import limits
 from dashlab.records.errors import CancelledError, DashlabError, NeedsValuesError, TooLargeError
-from dashlab.records.specs import Record, Replay, RunScript, source_of
+from dashlab.records.specs import FollowUp, Record, Replay, RunScript, source_of
 from dashlab.records.tasks import Result, Task
 from dashlab.ui.session.access import is_shared
 from dashlab.ui.session.loaded import Loaded, loaded, unload_beyond
@@ -24,6 +24,7 @@ from dashlab.ui.text import escape, for_page
 
 T = TypeVar("T")
 RUN_ON = "run_on"  # the key of the sidebar's choice between a real run and a prediction
+UNCHECKED = "unchecked"  # the key of the prediction that the page shows from formulas alone, if it does
 _OFFERS: dict[type[DashlabError], tuple[str, str]] = {
     TooLargeError: ("Predict it instead", "predicted"),
     NeedsValuesError: ("Run it for real", "cpu"),
@@ -65,6 +66,11 @@ class Slot(Generic[T]):
         with self._lock:
             return self._job if self._held else None
 
+    @property
+    def last_spec(self) -> Task[Any] | None:
+        """That of `result`."""
+        return last[0].spec if (last := self._last) else None
+
     def read(self, job: Job[Any], read: Callable[[Job[Any]], T]) -> T:
         last = self._last
         found = last[1] if last and last[0] is job else loaded(job, read)
@@ -74,11 +80,11 @@ class Slot(Generic[T]):
             unload_beyond(limits.LOADED_RESULT_BYTES.value)
         return value
 
-    def want(self, spec: Task[Any]) -> Job[Any]:
+    def want(self, spec: Task[Any], gives_way: bool = False) -> Job[Any]:
         with self._lock:
             if self._job is None or self._job.spec != spec or self._job.outdated or self._is_lost(self._job):
                 try:
-                    job = runner().submit(spec, self._use_cache, self._visitor_name)
+                    job = runner().submit(spec, self._use_cache, self._visitor_name, gives_way)
                 finally:
                     self.drop()  # only now, so that work which both jobs need goes on
                 self._job, self._held, self._use_cache = job, True, True
@@ -126,6 +132,14 @@ def drop_unfinished_jobs(but: Slot[Any] | None = None) -> None:
             other.drop_unfinished()
 
 
+def drop_follow_ups(of_other_than: Task[Any]) -> None:
+    """Those of the run before would take a worker, and a core, from the one that is now wanted."""
+    for other in st.session_state.values():
+        job = other.job if isinstance(other, Slot) else None
+        if job and isinstance(job.spec, FollowUp) and job.spec.of != of_other_than:
+            other.drop_unfinished()
+
+
 def _cancel(own: Slot[Any]) -> None:
     own.cancel()
     drop_unfinished_jobs(but=own)
@@ -139,12 +153,19 @@ def wait_for(name: str, spec: Task[Result]) -> Result | None:
     return wait_and_read(name, spec, Job.result)
 
 
-def wait_and_read(name: str, spec: Task[Result], read: Callable[[Job[Result]], T]) -> T | None:
-    """As `wait_for`, where visitors share something that is made from the result. See `loaded` on `read`."""
+def wait_and_read(name: str, spec: Task[Result], read: Callable[[Job[Result]], T], note: str = "") -> T | None:
+    """As `wait_for`, where visitors share something that is made from the result. See `loaded` on `read`.
+
+    `note` stands under the progress bar.
+    """
     own, place = slot(name), st.empty()
+    if isinstance(spec, FollowUp) and spec.of == st.session_state.get(UNCHECKED):
+        own.drop_unfinished()
+        place.caption("Replays under other settings follow once a trace has checked this run.")
+        return None
     try:
         job = own.want(spec)
-        show_progress(name, job, place)
+        show_progress(name, job, place, note)
         result: T = own.read(job, read)
         if job.disturbed:
             with place.container(horizontal=True, vertical_alignment="center"):
@@ -166,14 +187,17 @@ def wait_and_read(name: str, spec: Task[Result], read: Callable[[Job[Result]], T
         return None
 
 
-def show_progress(name: str, job: Job[Any], place: DeltaGenerator) -> None:
+def show_progress(name: str, job: Job[Any], place: DeltaGenerator, note: str = "") -> None:
     """Until the job in that slot has finished."""
+    job.gives_way = False
     if job.finished.wait(_QUIET_SECONDS):
         return
     with place.container():
         with st.container(horizontal=True, vertical_alignment="center"):
             bar = st.progress(0.0, escape(job.progress.text))
             st.button("Cancel", key=f"cancel:{name}", on_click=_cancel, args=[slot(name)])
+        if note:
+            st.caption(escape(note))
         output_place, output = st.empty() if _shows_output(job) else None, ""
     while not job.finished.wait(_PROGRESS_SECONDS):
         bar.progress(min(1.0, max(0.0, job.progress.fraction)), escape(job.progress.text))

@@ -5,9 +5,10 @@ from typing import Any
 
 import streamlit as st
 
+from dashlab.jobs.law import law_job
 from dashlab.records.cards import CARDS, card_in
 from dashlab.records.models.info import ModelInfo, ModelOption, Setup
-from dashlab.records.specs import Describe, Record
+from dashlab.records.specs import Describe, FindLaw, Record
 from dashlab.ui.changes import changed_options, changes_badge
 from dashlab.ui.session.lasting import lasting
 from dashlab.ui.session.own_files import content_key, note_opened, offer_last_opened
@@ -18,6 +19,7 @@ from dashlab.ui.sidebar.shapes import shape_controls
 from dashlab.ui.text import escape
 from dashlab.workloads import BUILT_IN, SUGGESTED_SHAPES, model_path
 
+_LAW_JOB = "law_job"
 _RUN_ON_HELP = (
     "**cpu** measures a real run, and replays it through the CUDA allocator. **cuda**, where there is a GPU, records "
     "the real allocator. **predicted** traces what a GPU would be asked for, with no GPU and no memory for the tensors."
@@ -56,11 +58,18 @@ def model_controls(model: str) -> Record | None:
                 "Download the model file", source.read_bytes, source.name, on_click="ignore", type="tertiary"
             )
     with shapes_place:
-        stream = shape_controls(owner, info, SUGGESTED_SHAPES.get(model, {}), spec.steps_at_one_shape)
+        stream = shape_controls(owner, info, SUGGESTED_SHAPES.get(model, {}), spec)
     spec = replace(spec, stream=stream)
     with changes:
         changes_badge(changed_options(spec))
+    st.session_state[_LAW_JOB] = law_job(spec, info)
     return spec
+
+
+def chosen_law_job() -> FindLaw:
+    """For the model that the sidebar has chosen, which there must be."""
+    task: FindLaw = st.session_state[_LAW_JOB]
+    return task
 
 
 def _describe(spec: Record, purpose: str) -> ModelInfo | None:

@@ -5,7 +5,7 @@ from typing import NamedTuple, cast
 
 import streamlit as st
 
-from dashlab.analysis.logged_stream import with_logs
+from dashlab.analysis.logged_stream import with_logs, with_whole_logs
 from dashlab.records import limits
 from dashlab.records.models.info import ModelInfo
 from dashlab.records.models.spans import Span, round_sizes, starting_sizes, usual_spans
@@ -18,6 +18,7 @@ from dashlab.ui.text import escape
 
 _KINDS = ("fixed", "range", "long tail", "typed", "log")
 _TYPED_HELP = "A list such as `8,16,24`, one step each; a size; or a range such as `32..4096` or `32..4096:longtail`."
+_EVERY_ROW_HELP = "Turn this off to run a sample of the rows. A model with no formulas is sampled in any case."
 LARGEST_SEED = 2**31
 _STOPS_PER_DOUBLING = 8
 _SHOWN, _LOAN = "shapes_shown", "shapes_lent"
@@ -49,20 +50,21 @@ def stream_from_log(columns: dict[str, str], longest: float | None, per_second: 
         st.session_state.update({_LOAN: None, **kinds, **columns_state(shown[0], log, columns, longest, per_second)})
 
 
-def shape_controls(model: str, info: ModelInfo, suggested: dict[str, str], steps_at_one_shape: int) -> ShapeStream:
-    """`model` begins the controls' keys."""
+def shape_controls(model: str, info: ModelInfo, suggested: dict[str, str], run: Record) -> ShapeStream:
+    """`model` begins the controls' keys. `run` has the mode, which decides the usual number of steps."""
     loan: _Loan | None = st.session_state.setdefault(lasting_key(_LOAN), None)
     if loan and loan.model == model and set(loan.lent.dimensions) == set(info.dimensions):
         st.info(f"The shapes are the batches of the padding policy “{loan.name}”.")
         st.button("Back to my own shapes", on_click=st.session_state.update, args=[{_LOAN: None}])
         return loan.lent
-    stream = _stream_controls(model, info, suggested, steps_at_one_shape)
-    stream.shapes()  # refuses what it cannot draw
+    stream = _stream_controls(model, info, suggested, run)
+    if not stream.whole_log:
+        stream.shapes()  # refuses what it cannot draw
     st.session_state[_SHOWN] = model, stream
     return stream
 
 
-def _stream_controls(model: str, info: ModelInfo, suggested: dict[str, str], steps_at_one_shape: int) -> ShapeStream:
+def _stream_controls(model: str, info: ModelInfo, suggested: dict[str, str], run: Record) -> ShapeStream:
     initial = starting_sizes(info, suggested)
     spans = usual_spans(info, suggested)
     chosen = {name: _dimension(name, f"{model}:shape:{name}", text, spans[name]) for name, text in initial.items()}
@@ -83,28 +85,33 @@ def _stream_controls(model: str, info: ModelInfo, suggested: dict[str, str], ste
             help="Every order runs the same shapes. *Given* is as listed, drawn or logged.",
         )
     sampled, listed = _variation(dimensions)
-    usual_steps = min(listed, limits.STEPS.value) or (DEFAULT_STEPS if sampled else steps_at_one_shape)
+    usual_steps = min(listed, limits.STEPS.value) or (DEFAULT_STEPS if sampled else run.steps_at_one_shape)
     if listed and order != "given":
         st.caption(f"Your list runs in {order} order. Choose *given* to run it as typed.")
+    may_take_all = log and not listed and run.predict and not run.trace_every_step
+    takes_all = may_take_all and st.toggle("Every row of the log", True, help=_EVERY_ROW_HELP, **lasting("every_row"))
     with st.container(horizontal=True, wrap=False):
-        steps = st.number_input(
-            "Steps",
-            1,
-            limits.STEPS.value,
-            usual_steps,
-            **lasting(_steps_key(dimensions, steps_at_one_shape)),
-            disabled=bool(listed),
-            help="A step is one call of the model at one shape. A list takes one step for each size.",
-        )
+        steps = usual_steps
+        if not takes_all:
+            steps = st.number_input(
+                "Steps",
+                1,
+                limits.STEPS.value,
+                usual_steps,
+                **lasting(_steps_key(dimensions, run.steps_at_one_shape)),
+                disabled=bool(listed),
+                help="A step is one call of the model at one shape. A list takes one step for each size.",
+            )
         seed = st.number_input("Seed", 0, LARGEST_SEED, 0, **lasting("seed"))
     changed_steps = None if listed or steps == usual_steps else steps
     stream = ShapeStream(dimensions, changed_steps, cast(Order, order or "given"), seed)
     if not log:
         return stream
-    stream = with_logs(stream, [(logged, log)])
+    logs = [(logged, log)]
+    stream = with_whole_logs(stream, logs, is_default=True) if takes_all else with_logs(stream, logs)
     for note in stream.notes:  # here rather than among the run's warnings, which would crowd every page
         st.caption(escape(note))
-    return replace(stream, steps=len(stream.logged[logged[0]]), notes=[])
+    return replace(stream, steps=None if stream.whole_log else len(stream.logged[logged[0]]), notes=[])
 
 
 def stream_state(run: Record, spans: dict[str, Span]) -> dict[str, object]:

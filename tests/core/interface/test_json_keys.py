@@ -18,7 +18,17 @@ from tests.support.samples import FRAGMENTED, backend
 from tests.support.scripts import OPENING
 
 # The keys under these are the user's own names: of dimensions, functions and so on.
-KEYED_BY_DATA = {"shape", "held_at", "traced_at", "ranges", "symbols", "kernel_code", "timed_shapes"}
+KEYED_BY_DATA = {
+    "shape",
+    "held_at",
+    "traced_at",
+    "ranges",
+    "symbols",
+    "kernel_code",
+    "timed_shapes",
+    "powers",
+    "categories",
+}
 
 COPYING = """import torch
 class Model(torch.nn.Module):
@@ -52,6 +62,7 @@ CALLS = {
     "oom": ["{error}"],
     "shapes": ["{model}"],
     "fit": ["{model} --vary rows --capacity 64MiB"],
+    "law": ["{model} --train --target t4 --shape rows=64"],
     "strides": ["x.t().reshape(-1) --time"],
     "copies": [
         "{copying} --channels-last --operators --against batch=2",

@@ -9,6 +9,7 @@ import pytest
 from dashlab.cli import commands
 from dashlab.records.errors import InputError
 from dashlab.records.specs import Describe, Open, Record, Replay
+from dashlab.ui.session.computed import checking_job
 from tests.support.samples import NET
 from tests.support.site import QuickJobsOnly, control, open_site, type_text
 
@@ -48,8 +49,8 @@ def test_run(serve, last_job, tmp_path):
     control(site, "Capacity").set_value("v100-32gb").run()
     control(site, "Memory fraction").set_value(0.5).run()
     job = last_job("run", model, *flags, "--capacity", "v100-32gb", "--memory-fraction", 0.5)[0]
-    assert site.session_state.spec == job
-    assert job.of.target == "v100-32gb"
+    assert checking_job(site.session_state.spec, None) == job
+    assert job.target == "v100-32gb"
 
 
 def test_predict(runner, cli, monkeypatch, tmp_path):

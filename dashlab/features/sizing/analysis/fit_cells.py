@@ -2,11 +2,15 @@
 
 import itertools
 
+import numpy as np
+
 from dashlab.analysis.law.steps import Outlines
 from dashlab.analysis.law.traces import computed_trace, covers
+from dashlab.analysis.terms.paths import along
+from dashlab.analysis.terms.peaks import Peaks
 from dashlab.analysis.usage import floor_bytes
 from dashlab.analysis.what_if import smallest_capacity
-from dashlab.features.sizing.records import FitCell
+from dashlab.features.sizing.records import Fit, FitCell
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.shapes import ShapeColumns
 from dashlab.records.specs import Record
@@ -38,3 +42,20 @@ def computed_cell(outlines: Outlines, run: Record, shape: Shape, choice: Allocat
     if not covers(outlines, ShapeColumns.of(steps)):
         return None
     return cell_of(shape, computed_trace(outlines, steps), choice)
+
+
+def largest_power_of_two(outlines: Outlines, fit: Fit, held_at: Shape) -> int | None:
+    """At which the tensors alone fit the capacity, or 0. None if the law ends before they stop fitting."""
+    _, limit = outlines.law.model.ranges.get(fit.vary, (1, None))
+    sizes = np.unique(np.minimum(1 << np.arange(24), limit or 2**24))
+    peaks = Peaks(outlines, along(held_at, fit.vary, sizes), fit.run.makes_state_in_first_step)
+    largest = 0
+    for index, size in enumerate(sizes.tolist()):
+        if not peaks.covered[index]:
+            if largest:
+                return None
+        elif peaks.at(index).bytes > (fit.choice.capacity_bytes or 0):
+            return largest
+        else:
+            largest = size
+    return largest if largest == limit else None

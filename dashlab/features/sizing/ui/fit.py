@@ -1,21 +1,19 @@
-"""Peak memory over two dimensions against a card's limit, and the largest size that fits."""
+"""The largest size that fits a card, above a map of what each shape needs."""
 
 from dataclasses import replace
 
 import streamlit as st
 
-from dashlab.features.sizing.analysis.fit_grid import doubling_sizes, map_sentence
-from dashlab.features.sizing.analysis.jobs import fit_job, map_job
+from dashlab.features.sizing.analysis.jobs import fit_job
 from dashlab.features.sizing.analysis.sentences import fit_sentence, prediction_phrase
-from dashlab.features.sizing.charts import fit_map
 from dashlab.features.sizing.records import Fit, LargestFit
+from dashlab.features.sizing.ui.fit_map import map_controls, show_computed_map, show_map
 from dashlab.records.cards import CARDS, card_in, parse_capacity
 from dashlab.records.errors import InputError
 from dashlab.records.models.info import ModelInfo
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.specs import Describe, Record, Replay
 from dashlab.ui.changes import changed_allocator, changed_options, changes_badge
-from dashlab.ui.charts import show_chart
 from dashlab.ui.links.kept import kept
 from dashlab.ui.session.waiting import wait_for
 from dashlab.ui.sidebar.allocator import CAPACITY, card_label
@@ -35,25 +33,20 @@ def fit_view(run: Record) -> None:
     try:
         with st.container(horizontal=True, wrap=False):
             job = _search_controls(run, info)
-            tops = _map_controls(job, info)
+            request = map_controls(job, info)
     except InputError as error:
         st.error(for_page(error))
         return
+    picture = st.container(key="fit_picture")
+    with picture:
+        is_mapped = show_computed_map(request)
     with answer:
         if (found := wait_for("fit", job)) is None:
             return
         _show_answer(job, found)
-    # The user's own sizes and the model's last are mapped too, as they may be the only ones that run.
-    own = {name: [_own_size(run, info, name)] for name in tops}
-    if found.limit:
-        own[job.vary].append(found.largest)
-    sizes = {name: doubling_sizes(top, info.ranges.get(name, (1, None)), own[name]) for name, top in tops.items()}
-    if cells := wait_for("fit_map", map_job(job, sizes)):
-        show_chart(fit_map(cells, sizes, found.capacity_bytes), "fit_map", "The memory that each shape needs")
-        st.caption(
-            f"{escape(map_sentence(cells, found.capacity_bytes))} Each cell is the smallest capacity found in which "
-            "that shape runs alone. A stream of changing shapes can need more."
-        )
+    if not is_mapped:
+        with picture:
+            show_map(request, found)
     for warning in found.warnings:
         st.warning(for_page(warning))
 
@@ -94,21 +87,3 @@ def _search_controls(run: Record, info: ModelInfo) -> Fit:
     vary = st.selectbox("Find the largest", list(info.dimensions), **kept(f"fit:{run.model}:vary"))
     multiple_of = st.number_input("In multiples of", 1, 2**30, **kept("fit:multiple"))
     return fit_job(run, replace(choice, capacity_bytes=parse_capacity(capacity)), capacity, vary, multiple_of)
-
-
-def _map_controls(job: Fit, info: ModelInfo) -> dict[str, int]:
-    """The top of each of the map's axes."""
-    model, mapped = job.run.model, [job.vary]
-    if others := [name for name in info.dimensions if name != job.vary]:
-        mapped.append(st.selectbox("Map it against", others, **kept(f"fit:{model}:across")))
-    tops = {}
-    for name in mapped:
-        own, most = _own_size(job.run, info, name), info.ranges.get(name, (1, None))[1]
-        roomy = 1 << (max(32, (32 if own < 32 else 8) * own) - 1).bit_length()
-        key = f"fit:{model}:top:{name}:{own}"
-        tops[name] = st.number_input(f"{escape(name)} up to", 1, 2**30, min(roomy, most or 2**30, 2**30), **kept(key))
-    return tops
-
-
-def _own_size(run: Record, info: ModelInfo, name: str) -> int:
-    return max(shape.get(name, info.dimensions[name] or 1) for shape in run.stream.shapes())
