@@ -14,6 +14,13 @@ from benchmarks.virtual_gpu import ROOT, Usage, model_folder, usage_of
 LOG = SHARED_DATA / "lengths" / "azure_llm_2023_conv.csv"
 ROWS = 19_366
 IMPORTS = "import torch; from transformers import LlamaForCausalLM"
+# The flags, and the first row that fails. Each failure empties the cache, after which every shape is played anew.
+CASES = {
+    "no limit": ([], None),
+    "rtx-4090": (["--target", "rtx-4090"], None),
+    "18 GiB": (["--capacity", "18GiB"], 1210),
+    "rtx-4080": (["--target", "rtx-4080"], 1),  # which barely holds the weights, so that nearly every row fails
+}
 
 
 def import_seconds() -> float:
@@ -38,16 +45,16 @@ def measure() -> Iterator[Ratio]:
     if not SHARED_DATA.exists():
         print(f"Skipped the whole log's suite, which reads its model and log from {SHARED_DATA}.")
         return
-    with tempfile.TemporaryDirectory() as name:
-        model, longer = model_folder("llama-8b", Path(name)), Path(name) / "ten_times.csv"
+    with tempfile.TemporaryDirectory() as folder:
+        model, longer = model_folder("llama-8b", Path(folder)), Path(folder) / "ten_times.csv"
         header, *rows = LOG.read_text().splitlines()
         longer.write_text("\n".join([header, *rows * 10]))
         imports = min(import_seconds() for _ in range(2))
-        for card, flags in {"no limit": [], "rtx-4090": ["--target", "rtx-4090"]}.items():
+        for name, (flags, failing_row) in CASES.items():
             seconds, usage = predict(model, LOG, ROWS, *flags)
-            assert bool(usage.summary["failure"]) == bool(flags)
-            yield Ratio(f"{ROWS:,} rows, Llama-8B, {card} ÷ the imports", seconds, imports, 6)
-            yield Ratio("Its memory ÷ 1.5 GiB", usage.resident_mib, 1536, 1, "MiB")
+            assert (usage.summary["failure"] or {}).get("row") == failing_row
+            yield Ratio(f"{ROWS:,} rows of Llama-8B, {name} ÷ the imports", seconds, imports, 6)
+            yield Ratio("  Its memory ÷ 1.5 GiB", usage.resident_mib, 1536, 1, "MiB")
             more_seconds, more = predict(model, longer, 10 * ROWS, *flags)
-            yield Ratio("Ten times the rows: time", more_seconds, seconds, 10)
-            yield Ratio("Ten times the rows: memory", more.resident_mib, usage.resident_mib, 2, "MiB")
+            yield Ratio("  Ten times the rows: time", more_seconds, seconds, 10)
+            yield Ratio("  Ten times the rows: memory", more.resident_mib, usage.resident_mib, 2, "MiB")

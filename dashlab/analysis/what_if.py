@@ -10,7 +10,6 @@ from dashlab.allocators.settings import parse_alloc_conf, split_alloc_conf
 from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.failure import headroom_bytes
 from dashlab.analysis.usage import floor_bytes
-from dashlab.analysis.whole.figures import measure_stream
 from dashlab.analysis.whole.playing import DistinctPlays
 from dashlab.analysis.whole.runs import steps_of, tried_whole
 from dashlab.records.outcomes import Failure, Outcome
@@ -84,7 +83,7 @@ def smallest_capacity_of(run: Run, choice: AllocatorChoice) -> int | None:
         return not any(played.fails for played in DistinctPlays(steps, limited))
 
     def peak_bytes(unlimited: AllocatorChoice) -> int:
-        return int(measure_stream(steps, unlimited, with_held=False).outcomes.most_reserved_bytes.max())
+        return from_empty(run, run.trace, unlimited).peak_reserved_bytes
 
     return _bisect_capacity(run.trace, choice, works, peak_bytes)
 

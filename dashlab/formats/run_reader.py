@@ -185,7 +185,7 @@ def _read_whole(archive: zipfile.ZipFile, header: _Header, dimensions: list[str]
         log_rows=column("whole/log_rows", None, low=1),
     )
     limits.LOG_ROWS.check(len(whole), "The run has too many steps")
-    if not count or len(whole.first_steps) != count or len(whole.log_rows) not in (0, len(whole)):
+    if not len(whole) or whole.outcome_of_step[0] or len(whole.log_rows) not in (0, len(whole)):
         raise ValueError("the figures of its steps do not match its stream")
     return whole
 

@@ -1,7 +1,6 @@
 """A run: a trace, one placement of it, and where both came from."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -90,11 +89,6 @@ class WholeStream:
 
     def step_shapes(self) -> ShapeColumns:
         return self.shapes.take(self.column("shape"))
-
-    @cached_property
-    def first_steps(self) -> Ints:
-        """The step at which each outcome first comes."""
-        return np.flatnonzero(np.diff(np.maximum.accumulate(self.outcome_of_step), prepend=-1))
 
 
 @dataclass(frozen=True, eq=False)

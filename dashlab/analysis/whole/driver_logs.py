@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from dashlab.records.placement import Action, DriverCall, DriverLog
-from dashlab.records.trace import Bools, Ints
+from dashlab.records.trace import Bools, Ints, ints
 
 NO_CALLS = DriverLog.of([])
 
@@ -34,3 +34,20 @@ def calls_between(before: DriverLog, after: DriverLog) -> DriverLog:
     released = calls(before, old_row, was_held & ~is_held)
     undoing = np.where(released.action == Action.SEGMENT_MAP, Action.SEGMENT_UNMAP, Action.SEGMENT_FREE)
     return joined([replace(released, action=undoing), calls(after, new_row, is_held & ~was_held)])
+
+
+class TrueAddresses:
+    """The driver hands out addresses downward and never twice, so skipped steps push all later segments lower."""
+
+    def __init__(self) -> None:
+        self._depths, self._skipped = [0], [0]  # addresses deeper than each depth lack that many skipped bytes
+        self._deepest = 0
+
+    def note(self, calls: DriverLog, skipped_bytes: int) -> None:
+        if skipped_bytes != self._skipped[-1]:
+            self._depths.append(self._deepest)
+            self._skipped.append(skipped_bytes)
+        self._deepest = max(self._deepest, -int(calls.address.min(initial=0)))
+
+    def of(self, address: Ints) -> Ints:
+        return address - ints(self._skipped)[np.searchsorted(self._depths, -address) - 1]

@@ -1,48 +1,15 @@
-"""Plays a whole stream, and keeps only a few figures of each step."""
-
-from array import array
-from dataclasses import fields
+"""The few figures that are kept of every step."""
 
 import numpy as np
 
-from dashlab.analysis.law.stream_steps import StreamSteps
 from dashlab.analysis.whole.held import HeldMemory
-from dashlab.analysis.whole.playing import DistinctPlays, PlayedStep
-from dashlab.records.placement import Action, AllocatorChoice
-from dashlab.records.run import NO_LABEL, StepFigures, WholeStream
-from dashlab.records.tasks import ReportProgress, no_progress
-
-_COLUMNS = [column.name for column in fields(StepFigures)]
-_PLAYS_BETWEEN_REPORTS = 500
+from dashlab.analysis.whole.playing import PlayedStep
+from dashlab.records.run import NO_LABEL
 
 
-def measure_stream(
-    steps: StreamSteps,
-    choice: AllocatorChoice,
-    progress: ReportProgress = no_progress,
-    with_held: bool = True,
-    until_failure: bool = False,
-) -> WholeStream:
-    """The last two options are for a search that needs less. The result may then be shown to nobody.
+class StepMeter:
+    """Gives the columns of `StepFigures`, leaving out some that are 0. It takes a stream's first step first."""
 
-    Without `with_held`, the columns `held_bytes` and `stranded_bytes` stay 0. With `until_failure`, the stream ends at
-    the first step in which a request fails.
-    """
-    plays, table = DistinctPlays(steps, choice), array("q")
-    meter = _Meter(HeldMemory(plays.player.replayer.large_page_bytes) if with_held else None)
-    for count, played in enumerate(plays):
-        if count % _PLAYS_BETWEEN_REPORTS == 0:
-            progress(played.step / len(steps), f"Replaying step {played.step + 1:,} of {len(steps):,}")
-        figures = meter.figures(played) | {"shape": int(steps.shape_of_step[played.step])}
-        table.extend([figures.get(name, 0) for name in _COLUMNS])
-        if until_failure and played.fails:
-            plays.stop()
-    outcomes, outcome_of_step = np.array(table).reshape(-1, len(_COLUMNS)), plays.outcome_of_step
-    log_rows = steps.log_rows[: len(outcome_of_step)]
-    return WholeStream(steps.shapes, StepFigures(*outcomes.T.copy()), outcome_of_step, log_rows)
-
-
-class _Meter:
     def __init__(self, held: HeldMemory | None) -> None:
         self._held = held
         self._needed = self._requested = self._allocated = 0  # by what the first step leaves behind
@@ -92,5 +59,5 @@ def _driver_figures(step: PlayedStep) -> dict[str, int]:
         "reserved_bytes": int(reserved[start:].max()),
         "most_reserved_bytes": int(reserved.max()),
         "driver_allocations": int((change > 0).sum()),
-        "address_bytes": int(calls.size[calls.action == Action.SEGMENT_ALLOC].sum()),
+        "address_bytes": step.address_bytes,
     }

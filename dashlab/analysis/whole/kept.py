@@ -1,67 +1,74 @@
-"""Chooses the steps of a long stream whose blocks are kept, and rebuilds their trace and placement."""
+"""Chooses the steps of a long stream whose blocks are kept, and puts their trace and placement together."""
 
+import heapq
 from dataclasses import replace
 
 import numpy as np
 
-from dashlab.analysis.law.stream_steps import StreamSteps
 from dashlab.analysis.law.traces import trace_of
-from dashlab.analysis.whole.driver_logs import NO_CALLS, calls_between, joined
-from dashlab.analysis.whole.playing import StreamPlayer
-from dashlab.records.placement import AllocatorChoice, DriverLog, Placement
+from dashlab.analysis.whole.driver_logs import calls_between, joined
+from dashlab.analysis.whole.playing import PlayedStep, StreamPlayer
+from dashlab.records.placement import DriverLog, Placement
 from dashlab.records.run import WholeStream
 from dashlab.records.trace import Ints, Trace, ints
 
 # A step in which one of these is largest is kept, so that every peak of the kept steps is that of the whole stream.
-_PEAKS = ("needs", "requested", "allocated", "reserved", "most_reserved", "held", "stranded")
+_PEAKS = ["needs", "requested", "allocated", "reserved", "most_reserved", "held", "stranded"]
 
 
-def steps_to_keep(whole: WholeStream, spare_events: int) -> list[int]:
-    """The first two, the last, those of each peak and the first failure. Then those that took the most new memory."""
-    outcomes, first_step, last = whole.outcomes, whole.first_steps, len(whole) - 1
-    deciding = [getattr(outcomes, f"{name}_bytes").argmax() for name in _PEAKS] + [(outcomes.ooms > 0).argmax()]
-    kept = {0, min(1, last), last, *first_step[deciding].tolist()}
-    growth = np.diff(whole.column("reserved_bytes"), prepend=0)[first_step]
-    took = np.flatnonzero(outcomes.driver_allocations * outcomes.changes_state)
-    took = took[np.argsort(-growth[took], kind="stable")]
-    return sorted(kept.union(first_step[took[outcomes.events[took].cumsum() <= spare_events]].tolist()))
+class StepKeeper:
+    """Keeps the first two steps, the last, the first of each peak and the first that fails.
+
+    It also keeps those that took the most new memory, up to `spare_events` of them.
+    """
+
+    def __init__(self, steps: int, spare_events: int) -> None:
+        self.always_kept = {0, 1, steps - 1}
+        self._spare_events = spare_events
+        self._for_reason: dict[object, PlayedStep] = {}
+        self._peaks = dict.fromkeys((f"{name}_bytes" for name in _PEAKS), 0)
+        self._growing: list[tuple[int, int, PlayedStep]] = []  # a heap, with the least growth first
+
+    def offer(self, played: PlayedStep, figures: dict[str, int]) -> None:
+        if played.step in self.always_kept:
+            self._for_reason[played.step] = played
+        if figures["ooms"]:
+            self._for_reason.setdefault("failure", played)
+        for name, peak in self._peaks.items():
+            if figures.get(name, 0) > peak:
+                self._peaks[name], self._for_reason[name] = figures[name], played
+        if played.changes_state and figures.get("driver_allocations"):
+            growth = figures["reserved_bytes"] - int(played.before.size.sum())
+            heapq.heappush(self._growing, (growth, -played.step, played))
+            self._spare_events -= figures["events"]
+            while self._spare_events < 0:
+                self._spare_events += len(heapq.heappop(self._growing)[2].outline.order)
+
+    def kept(self) -> list[PlayedStep]:
+        return sorted({*self._for_reason.values(), *(entry[2] for entry in self._growing)}, key=lambda one: one.step)
 
 
-def rebuilt(
-    steps: StreamSteps, whole: WholeStream, choice: AllocatorChoice, kept: list[int]
-) -> tuple[Trace, Placement]:
-    """Plays only the kept steps and those that change the allocator, which is all that decides an address."""
-    trace = _with_gaps(trace_of(steps, kept), whole, ints(kept))
-    is_played = whole.column("changes_state") > 0
-    is_played[kept] = True
-    skipped_bytes = (whole.column("address_bytes") * ~is_played).cumsum()
-    player, addresses = StreamPlayer(steps, choice, int(is_played.sum())), _TrueAddresses()
-    address, block_size, calls, retries = [], [], [], []
-    wanted, segments, moment, previous = set(kept), NO_CALLS, 0, -1
-    for step in np.flatnonzero(is_played).tolist():
-        found = player.play(step)
-        played = found.played
-        addresses.note(played.driver, int(skipped_bytes[step]))
-        if step not in wanted:
-            continue
-        if step > previous + 1:
+def put_together(player: StreamPlayer, whole: WholeStream, kept: list[PlayedStep]) -> tuple[Trace, Placement]:
+    numbers = [found.step for found in kept]
+    trace = _with_gaps(trace_of(player.steps, numbers), whole, ints(numbers))
+    calls, retries, moment = [], [], 0
+    for previous, found in zip([None, *kept], kept, strict=False):
+        if previous and found.step > previous.step + 1:
             moment += 1
-            calls.append(_at(moment, calls_between(segments, found.before)))
-        events = len(found.outline.order)
-        calls += [_at(moment, played.driver), _at(moment + events, found.flushed)]
-        retries.append(played.retries + moment)
-        address.append(played.address)
-        block_size.append(played.block_size)
-        segments, moment, previous = player.replayer.segments(), moment + events, step
-    driver, sizes = joined(calls), np.concatenate(block_size)
+            calls.append(_at(moment, calls_between(previous.after, found.before)))
+        end = moment + len(found.outline.order)
+        calls += [_at(moment, found.played.driver), _at(end, found.flushed)]
+        retries.append(found.played.retries + moment)
+        moment = end
+    driver, block_size = joined(calls), np.concatenate([found.played.block_size for found in kept])
     return trace, Placement(
         origin="replayed",
-        choice=choice,
-        address=addresses.of(np.concatenate(address)) * (sizes > 0),
-        block_size=sizes,
-        driver=replace(driver, address=addresses.of(driver.address)),
+        choice=player.choice,
+        address=player.addresses.of(np.concatenate([found.played.address for found in kept])) * (block_size > 0),
+        block_size=block_size,
+        driver=replace(driver, address=player.addresses.of(driver.address)),
         retries=np.concatenate(retries),
-        large_page_bytes=player.replayer.large_page_bytes,
+        large_page_bytes=player.large_page_bytes,
     )
 
 
@@ -89,20 +96,3 @@ def _with_gaps(trace: Trace, whole: WholeStream, kept: Ints) -> Trace:
         gaps=moved(last_moments) + 1,
         gap_events=ends[kept[before_gap + 1] - 1] - ends[kept[before_gap]],
     )
-
-
-class _TrueAddresses:
-    """The driver hands out addresses downward and never twice, so skipped steps push all later segments lower."""
-
-    def __init__(self) -> None:
-        self._depths, self._skipped = [0], [0]  # addresses deeper than each depth lack that many skipped bytes
-        self._deepest = 0
-
-    def note(self, calls: DriverLog, skipped_bytes: int) -> None:
-        if skipped_bytes != self._skipped[-1]:
-            self._depths.append(self._deepest)
-            self._skipped.append(skipped_bytes)
-        self._deepest = max(self._deepest, -int(calls.address.min(initial=0)))
-
-    def of(self, address: Ints) -> Ints:
-        return address - ints(self._skipped)[np.searchsorted(self._depths, -address) - 1]

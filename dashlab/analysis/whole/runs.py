@@ -1,25 +1,55 @@
 """Makes and remakes the run of a long stream: under another allocator, or with another step kept."""
 
-from dataclasses import replace
+from array import array
+from dataclasses import fields, replace
+
+import numpy as np
 
 from dashlab.analysis.law.steps import Outlines
 from dashlab.analysis.law.stream_steps import StreamSteps
-from dashlab.analysis.whole.figures import measure_stream
-from dashlab.analysis.whole.kept import rebuilt, steps_to_keep
+from dashlab.analysis.whole.figures import StepMeter
+from dashlab.analysis.whole.held import HeldMemory
+from dashlab.analysis.whole.kept import StepKeeper, put_together
+from dashlab.analysis.whole.playing import DistinctPlays, StreamPlayer
 from dashlab.records.errors import InputError
 from dashlab.records.placement import AllocatorChoice, Placement
-from dashlab.records.run import Run, WholeStream
+from dashlab.records.run import Run, StepFigures, WholeStream
 from dashlab.records.tasks import ReportProgress, no_progress
 from dashlab.records.trace import Trace
 
 SPARE_EVENTS = 200_000  # for the steps that took new memory, besides those that decide a figure
+_COLUMNS = [column.name for column in fields(StepFigures)]
+_PLAYS_BETWEEN_REPORTS = 500
 
 
 def played_whole(
-    steps: StreamSteps, choice: AllocatorChoice, progress: ReportProgress = no_progress
+    steps: StreamSteps,
+    choice: AllocatorChoice,
+    progress: ReportProgress = no_progress,
+    *,
+    is_trial: bool = False,
+    with_held: bool = True,
+    until_failure: bool = False,
 ) -> tuple[Trace, Placement, WholeStream]:
-    whole = measure_stream(steps, choice, progress)
-    return *rebuilt(steps, whole, choice, steps_to_keep(whole, SPARE_EVENTS)), whole
+    """The options are for a search, which needs less and shows the result to nobody.
+
+    A trial keeps no spare steps. Without `with_held`, the columns `held_bytes` and `stranded_bytes` stay 0. With
+    `until_failure`, the stream ends at the first step in which a request fails.
+    """
+    keeper = StepKeeper(len(steps), 0 if is_trial else SPARE_EVENTS)
+    plays, table = DistinctPlays(steps, choice, keeper.always_kept), array("q")
+    meter = StepMeter(HeldMemory(plays.player.large_page_bytes) if with_held else None)
+    for count, played in enumerate(plays):
+        if count % _PLAYS_BETWEEN_REPORTS == 0:
+            progress(played.step / len(steps), f"Replaying step {played.step + 1:,} of {len(steps):,}")
+        figures = meter.figures(played) | {"shape": int(steps.shape_of_step[played.step])}
+        table.extend([figures.get(name, 0) for name in _COLUMNS])
+        keeper.offer(played, figures)
+        if until_failure and figures["ooms"]:
+            plays.stop()
+    outcomes, outcome_of_step = np.array(table).reshape(-1, len(_COLUMNS)).T.copy(), plays.outcome_of_step
+    whole = WholeStream(steps.shapes, StepFigures(*outcomes), outcome_of_step, steps.log_rows[: len(outcome_of_step)])
+    return *put_together(plays.player, whole, keeper.kept()), whole
 
 
 def steps_of(run: Run) -> StreamSteps:
@@ -37,8 +67,9 @@ def tried_whole(
     run: Run, steps: StreamSteps, choice: AllocatorChoice, with_headroom: bool, until_failure: bool = False
 ) -> Run:
     """Just enough of a run for its `Outcome`, which is quicker."""
-    whole = measure_stream(steps, choice, with_held=with_headroom, until_failure=until_failure)
-    trace, placement = rebuilt(steps, whole, choice, steps_to_keep(whole, spare_events=0))
+    trace, placement, whole = played_whole(
+        steps, choice, is_trial=True, with_held=with_headroom, until_failure=until_failure
+    )
     return replace(run, trace=trace, placement=placement, whole=whole)
 
 
@@ -52,6 +83,15 @@ def with_step(run: Run, step: int) -> Run:
     if run.trace.position_of(step) is not None:
         return run
     assert run.whole
-    kept = sorted([step, *run.trace.kept_steps.tolist()])
-    trace, placement = rebuilt(steps_of(run), run.whole, run.placement.choice, kept)
+    wanted, is_played = {step, *run.trace.kept_steps.tolist()}, run.whole.column("changes_state") > 0
+    is_played[list(wanted)] = True
+    skipped_bytes = (run.whole.column("address_bytes") * ~is_played).cumsum()
+    player, kept = StreamPlayer(steps_of(run), run.placement.choice, int(is_played.sum())), []
+    for played in np.flatnonzero(is_played).tolist():
+        player.skipped_bytes = int(skipped_bytes[played])
+        if played in wanted:
+            kept.append(player.play(played))
+        else:
+            player.pass_through(played)
+    trace, placement = put_together(player, run.whole, kept)
     return replace(run, trace=trace, placement=placement)

@@ -58,9 +58,9 @@ def advise(run: Run, choice: AllocatorChoice, progress: ReportProgress = no_prog
     for index, change in enumerate(changes):
         progress(index / len(changes), f"Trying: {change.text}")
         outcome = try_change(run, change.choice, change.steps, with_headroom=actual.ooms > 0)
-        if _helps(outcome, actual, fresh) and (
-            change.family not in best or _rank_in_family(outcome) < _rank_in_family(best[change.family][1])
-        ):
+        if not (outcome and _helps(outcome, actual, fresh)):
+            continue
+        if change.family not in best or _rank_in_family(outcome) < _rank_in_family(best[change.family][1]):
             best[change.family] = change, outcome
     advice = [
         Advice(

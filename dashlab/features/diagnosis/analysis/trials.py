@@ -7,6 +7,7 @@ import numpy as np
 from dashlab.analysis.law.steps import Outline
 from dashlab.analysis.law.stream_steps import Step, StreamSteps
 from dashlab.analysis.law.traces import trace_of
+from dashlab.analysis.usage import floor_bytes
 from dashlab.analysis.what_if import from_empty, outcome_of
 from dashlab.analysis.whole.runs import steps_of, tried_whole
 from dashlab.features.diagnosis.analysis.reordering import with_steps
@@ -16,12 +17,15 @@ from dashlab.records.run import Run
 from dashlab.records.trace import NO_STEP, Ints, Trace, ints
 
 
-def try_change(run: Run, choice: AllocatorChoice, order: list[int] | None, with_headroom: bool) -> Outcome:
-    """`order` holds steps of the stream. A long stream ends at its first failure, since that rules a change out."""
+def try_change(run: Run, choice: AllocatorChoice, order: list[int] | None, with_headroom: bool) -> Outcome | None:
+    """`order` holds steps of the stream. None if a long stream fails, which rules the change out at once."""
     if not run.whole:
         return from_empty(run, with_steps(run.trace, order) if order else run.trace, choice, with_headroom)
+    if not order and choice.capacity_bytes is not None and floor_bytes(run.trace) > choice.capacity_bytes:
+        return None
     steps = _in_order(steps_of(run), ints(order)) if order else steps_of(run)
-    return outcome_of(tried_whole(run, steps, choice, with_headroom, until_failure=True), with_headroom)
+    tried = tried_whole(run, steps, choice, with_headroom, until_failure=True)
+    return None if len(tried.placement.failed) else outcome_of(tried, with_headroom)
 
 
 def _in_order(steps: StreamSteps, order: Ints) -> StreamSteps:
