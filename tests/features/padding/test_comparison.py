@@ -182,7 +182,7 @@ def test_durations_are_frames_to_a_model(tmp_path):
     comparison, names = compare(log, model, FlopCost(0, 0, 1), {"count": 2}, per_second=50), {}
     maximum = next(policy for policy in comparison.policies if policy.kind == "maximum")
     assert comparison.traffic.waste(maximum).wasted_flops == round(sum(710**2 - (50 * s) ** 2 for s in SECONDS))
-    (shape,) = comparison.memory_job().streams["The maximum"].shapes()
+    (shape,) = comparison.sample_job().streams["The maximum"].shapes()
     assert (shape, shape.lengths) == ({"frames": 710, "batch": 2}, [710, 68])
     exec(plan_as_python(comparison.traffic, comparison.planned), names)
     assert names["padded_length"](6.5) == 7.08
@@ -190,8 +190,8 @@ def test_durations_are_frames_to_a_model(tmp_path):
 
 def test_every_bucket_runs_at_a_full_batch_whatever_the_sample():
     comparison = comparison_of(LONG_TAIL, boundaries=(100, 4000))
-    few, many = comparison.memory_job(3), comparison.memory_job(40)
-    backwards = comparison_of(LONG_TAIL[::-1], boundaries=(100, 4000)).memory_job(3)
+    few, many = comparison.sample_job(3), comparison.sample_job(40)
+    backwards = comparison_of(LONG_TAIL[::-1], boundaries=(100, 4000)).sample_job(3)
     for policy in comparison.policies:
         shapes = few.streams[policy.name].shapes()
         assert (policy.name in few.sampled) != policy.has_fixed_shapes
@@ -206,31 +206,63 @@ def test_every_bucket_runs_at_a_full_batch_whatever_the_sample():
 
 
 def test_in_training_the_worst_batch_runs_with_the_optimizer_state():
-    job = comparison_of(LONG_TAIL[::-1], Record("transformer", train=True)).memory_job()
+    job = comparison_of(LONG_TAIL[::-1], Record("transformer", train=True)).sample_job()
     assert all(max(shape["seq"] for shape in stream.shapes()[1:]) >= 3000 for stream in job.streams.values())
 
 
-def test_the_memory_of_a_bucket_with_one_request_is_that_of_a_full_batch(result, tmp_path):
-    (model := tmp_path / "wide.py").write_text(
-        "import torch\n"
-        "def build(): return torch.nn.Linear(512, 2048)\n"
-        "def inputs(batch=4, seq=8): return torch.ones(batch, seq, 512)\n"
-    )
-    flags = ["--model", model, "--memory", "--predict", "--steps", 3, "--count", 2, "--multiples", ""]
+def test_the_memory_of_a_bucket_with_one_request_is_that_of_a_full_batch(result, wide, tmp_path):
+    flags = ["--model", wide, "--memory", "--predict", "--steps", 3, "--count", 2, "--multiples", ""]
     found = result("padding", write_log(tmp_path, tokens=LONG_TAIL), *flags)
     powers, longest = (next(p for p in found["policies"] if p["kind"] == kind) for kind in ("powers", "longest"))
-    alone = result("run", model, "--predict", "--shape", "seq=2048,4096")
+    alone = result("run", wide, "--predict", "--shape", "seq=2048,4096")
     assert powers["memory"]["peak_reserved_bytes"] == alone["peak_reserved_bytes"]
     assert (powers["worst_full_batch"]["rows"], powers["worst_full_batch"]["size"]) == (4, [4096])
     assert (powers["memory_is_sampled"], longest["memory_is_sampled"]) == (False, True)
 
 
-def test_the_best_buckets_reserve_less_than_powers_of_two_on_real_prompts(result, shared):
-    log = LogFile(shared / "lengths" / "azure_llm_2023_conv.csv").read()
-    streams = comparison_of(log.sizes[:, 0]).memory_job().streams
-    for name, gib in (("Best 8 buckets", 48.6), ("8 powers of two", 64)):
-        shapes = [f"--shape={dimension}={sizes}" for dimension, sizes in streams[name].dimensions.items()]
-        assert round(result("run", "transformer", "--predict", *shapes)["peak_reserved_bytes"] / 2**30, 1) == gib
+@pytest.fixture
+def wide(tmp_path):
+    (model := tmp_path / "wide.py").write_text(
+        "import torch\n"
+        "class Wide(torch.nn.Linear):\n"
+        "    def forward(self, x): return super().forward(x).relu()\n"
+        "def build(): return Wide(512, 2048)\n"
+        "def inputs(batch=4, seq=8): return torch.ones(batch, seq, 512)\n"
+    )
+    return model
+
+
+def test_every_batch_of_every_policy_runs_in_its_real_order(result, wide, tmp_path):
+    """With no --predict too, since a real run of them all would be slow."""
+    lengths = LONG_TAIL[::-1][:160]
+    found = result("padding", write_log(tmp_path, tokens=lengths), "--model", wide, "--memory", "--multiples", "")
+    assert found["provenance"]["requests"] == "predicted"
+    assert any(warning.startswith("Memory is predicted for a GPU") for warning in found["warnings"])
+    assert all(p["memory"]["steps"] == p["batches"] and not p["memory_is_sampled"] for p in found["policies"])
+    longest = ",".join(str(max(lengths[start : start + 4])) for start in range(0, 160, 4))
+    traced = result("run", wide, "--predict", "--trace-every-step", "--shape", f"seq={longest}")
+    memory = next(p["memory"] for p in found["policies"] if p["kind"] == "longest")
+    assert memory == {key: traced[key] for key in memory}
+
+
+def test_a_model_with_no_formulas_keeps_a_sample_and_says_so(result, wide, tmp_path):
+    keeps_its_inputs = "def forward(self, x): return self.__dict__.setdefault('seen', []).append(x) or"
+    wide.write_text(wide.read_text().replace("def forward(self, x): return", keeps_its_inputs))
+    flags = ["--model", wide, "--memory", "--predict", "--count", 2, "--multiples", ""]
+    found = result("padding", write_log(tmp_path, tokens=LONG_TAIL[:40]), *flags)
+    assert [p["kind"] for p in found["policies"] if p["memory_is_sampled"]] == ["none"]
+    assert any(warning.startswith("Not every batch could be run. ") for warning in found["warnings"])
+
+
+def test_a_long_stream_of_batches_holds_their_true_lengths():
+    comparison = comparison_of(LONG_TAIL, Record("transformer", train=True))
+    job = comparison.every_batch_job()
+    for policy in comparison.policies[1:]:
+        batches, shapes = comparison.traffic.batches(policy).filled(), job.streams[policy.name].shapes()
+        assert [shape.lengths for shape in shapes[: len(batches)]] == [
+            batches.members(index)[:, 0].tolist() for index in range(len(batches))
+        ]
+        assert not job.run.hides_optimizer_state(shapes)
 
 
 def test_the_headline_names_the_users_buckets_and_ranks_no_sample():

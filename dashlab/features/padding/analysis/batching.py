@@ -43,6 +43,12 @@ class Batches:
         count = (self.rows if self.arrived is None else self.arrived)[index]
         return self.sizes[self.order[self.starts[index] + np.arange(self.rows[index]) % count]]
 
+    def all_members(self, chosen: Ints) -> Ints:
+        """Those of one chosen batch after another."""
+        rows, counts = self.rows[chosen], (self.rows if self.arrived is None else self.arrived)[chosen]
+        place = np.arange(rows.sum()) - np.repeat(rows.cumsum() - rows, rows)
+        return self.sizes[self.order[np.repeat(self.starts[chosen], rows) + place % np.repeat(counts, rows)]]
+
     def filled(self) -> "Batches":
         """As they are once traffic goes on: a batch that is short only because the log ends is made a full one."""
         if self.full_rows is None:

@@ -5,7 +5,14 @@ from typing import Any
 
 from dashlab.analysis.logged_stream import at_rate, truncated
 from dashlab.features.padding.analysis.policies import Policy, PolicySettings
-from dashlab.features.padding.analysis.policy_streams import Feed, find_feed, memory_job, stream_requests, time_job
+from dashlab.features.padding.analysis.policy_streams import (
+    Feed,
+    every_batch_job,
+    find_feed,
+    sample_job,
+    stream_requests,
+    time_job,
+)
 from dashlab.features.padding.analysis.traffic import Traffic
 from dashlab.features.padding.records.studies import FlopCost, TimePolicies, WeighPolicies
 from dashlab.records.cards import parse_capacity
@@ -56,11 +63,20 @@ class PolicyComparison:
     def planned(self) -> Policy:
         return self.settings.planned(self.traffic.log.is_images)
 
-    def memory_job(self, steps: int | None = None, choice: AllocatorChoice | None = None) -> WeighPolicies:
+    def every_batch_job(self, choice: AllocatorChoice | None = None, may_give_up: bool = True) -> WeighPolicies:
+        assert self.model
+        choice = choice or self.model.usual_allocator
+        return every_batch_job(self.model.run, self.model.feed, self.traffic, self.policies, choice, may_give_up)
+
+    def sample_job(self, steps: int | None = None, choice: AllocatorChoice | None = None) -> WeighPolicies:
         assert self.model
         steps, choice = steps or DEFAULT_STEPS, choice or self.model.usual_allocator
         run, feed = self.model.run, self.model.feed
-        return memory_job(run, feed, traffic=self.traffic, policies=self.policies, steps=steps, choice=choice)
+        return sample_job(run, feed, traffic=self.traffic, policies=self.policies, steps=steps, choice=choice)
+
+    @property
+    def most_batches(self) -> int:
+        return max(self.traffic.waste(policy).batches for policy in self.policies)
 
     def time_job(self, device: str) -> TimePolicies:
         assert self.model

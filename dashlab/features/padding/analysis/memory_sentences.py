@@ -13,7 +13,7 @@ _MOST_LISTED = 6  # buckets in a headline
 def memory_sentence(comparison: PolicyComparison, weighing: Weighing, picked: str = "") -> str:
     """The user's policy, against the ones that they would otherwise use, and then the one that reserves least."""
     if all(memory.ooms for memory in weighing.memory.values()):
-        return f"{_conditions(comparison)}, every policy that could be run runs out of memory."
+        return f"{_conditions(comparison, weighing)}, every policy that could be run runs out of memory."
     policies = comparison.policies
     buckets = [p for kind in ("own", "best", "aspect", "powers") for p in policies if p.kind == kind]
     own, *others = dict.fromkeys([*(p for p in policies if p.name == picked), *buckets])
@@ -30,16 +30,19 @@ def memory_sentence(comparison: PolicyComparison, weighing: Weighing, picked: st
         padding = comparison.traffic.waste(policy).padding_fraction
         return f"{name} reserves {reserved} with {padding:.0%} padding"
 
-    text = f"{_conditions(comparison)}, {outcome(own)}, and {outcome(others[0])}."
+    text = f"{_conditions(comparison, weighing)}, {outcome(own)}, and {outcome(others[0])}."
     return f"{text} {_least_reserved(comparison, weighing)}".strip()
 
 
-def _conditions(comparison: PolicyComparison) -> str:
+def _conditions(comparison: PolicyComparison, weighing: Weighing) -> str:
     """Each of these can change the figures several times over."""
     assert comparison.model
     log, order = comparison.traffic.log, comparison.model.run.stream.order
     text = f"With full batches of {comparison.settings.batch:,}"
-    text += " and the smallest bucket first" if order == "given" else f" in {order} order"
+    if order != "given":
+        text += f" in {order} order"
+    elif not weighing.every_batch:
+        text += " and the smallest bucket first"
     if log.unit:
         text += f", at {log.per_second or USUAL_PER_SECOND:,} frames a second"
     return text
@@ -71,10 +74,14 @@ def requested_sentence(comparison: PolicyComparison, weighing: Weighing) -> str:
 
 
 def sampling_sentence(job: WeighPolicies, steps: int) -> str:
+    if job.every_batch:
+        order = next(iter(job.streams.values())).order
+        how = "in the order in which they form" if order == "given" else f"in {order} order"
+        return f"Every batch of each policy is run, {how}."
     if not job.sampled:
-        return "Every shape of each policy is run, with a full batch."
+        return "Each shape of a policy is run once, not every batch. Over all its batches it can reserve more."
     return (
         f"Sampled: {', '.join(job.sampled)}. A policy with more than {steps:,} shapes and no fixed list of them runs "
         f"{steps:,} batches, including its worst. Over all its batches it can reserve much more, so it is not ranked. "
-        "The others run every shape."
+        "The others run each shape once."
     )

@@ -10,12 +10,18 @@ from dashlab.features.padding.analysis.buckets import Cost
 from dashlab.features.padding.analysis.policies import Policy
 from dashlab.features.padding.analysis.traffic import Traffic
 from dashlab.features.padding.analysis.waste import batch_costs, worst_index
-from dashlab.features.padding.records.studies import CountFlops, TimedSample, TimePolicies, WeighPolicies
+from dashlab.features.padding.records.studies import (
+    NOT_EVERY_BATCH,
+    CountFlops,
+    TimedSample,
+    TimePolicies,
+    WeighPolicies,
+)
 from dashlab.records import limits
 from dashlab.records.errors import InputError
 from dashlab.records.lengths import LengthLog
 from dashlab.records.placement import AllocatorChoice
-from dashlab.records.shapes import DEFAULT_STEPS, Range, ShapeStream, is_log
+from dashlab.records.shapes import DEFAULT_STEPS, PackedInts, Range, ShapeStream, WholeLog, is_log
 from dashlab.records.specs import Record
 from dashlab.records.trace import Ints
 
@@ -94,18 +100,39 @@ def flops_job(run: Record, feed: Feed) -> CountFlops:
     return CountFlops(_base_run(run, feed), feed.lengths, feed.batch)
 
 
-def memory_job(
+def every_batch_job(
+    run: Record, feed: Feed, traffic: Traffic, policies: list[Policy], choice: AllocatorChoice, may_give_up: bool
+) -> WeighPolicies:
+    """Each policy's batches in the order in which they run.
+
+    With `may_give_up`, a long stream is run only if it is quick: if the model's steps can be computed from formulas.
+    """
+    streams = {}
+    for policy in policies:
+        batches = _full_batches(traffic, policy)
+        chosen = np.arange(len(batches))
+        # The first step has no optimizer state yet, so it comes again if no later one is as large.
+        sizes = np.c_[batches.rows, batches.padded]
+        if run.makes_state_in_first_step and not (sizes[1:] >= sizes[0]).all(axis=1).any():
+            chosen = np.r_[chosen, 0]
+        if len(batches) <= DEFAULT_STEPS:
+            stream = _stream(batches, chosen, feed=feed, policy=policy, log=traffic.log)
+        else:
+            stream = _long_stream(batches, chosen, may_give_up, feed=feed, policy=policy, log=traffic.log)
+        streams[policy.name] = replace(stream, order=run.stream.order, seed=run.stream.seed)
+    return WeighPolicies(_base_run(run, feed), streams, choice, every_batch=True)
+
+
+def sample_job(
     run: Record, feed: Feed, traffic: Traffic, policies: list[Policy], steps: int, choice: AllocatorChoice
 ) -> WeighPolicies:
-    """Every batch is a full one, since a bucket that this log happens to leave short will fill in time.
+    """For a model that cannot take every batch: each shape once, or at most `steps` batches.
 
-    Which bucket fills first is chance too, so they are given from the smallest, and none can reuse a larger's blocks.
+    Buckets are given from the smallest, so that none can reuse a larger one's blocks.
     """
     streams, sampled = {}, []
     for policy in policies:
-        if policy.batch > max(LARGEST_BATCH, len(traffic.log)):
-            raise InputError(f"Memory is found with full batches, which can have at most {LARGEST_BATCH:,} requests.")
-        batches = traffic.batches(policy).filled()
+        batches = _full_batches(traffic, policy)
         chosen = np.sort(np.unique(batches.shape_numbers(), return_index=True)[1])  # the first of each shape
         if policy.has_fixed_shapes:
             chosen = chosen[np.argsort(batches.padded_elements[chosen], kind="stable")]
@@ -117,6 +144,13 @@ def memory_job(
         stream = _stream(batches, chosen, feed=feed, policy=policy, log=traffic.log)
         streams[policy.name] = replace(stream, order=run.stream.order, seed=run.stream.seed)
     return WeighPolicies(_base_run(run, feed), streams, choice, sampled)
+
+
+def _full_batches(traffic: Traffic, policy: Policy) -> Batches:
+    """A bucket that this log happens to leave short will fill in time."""
+    if policy.batch > max(LARGEST_BATCH, len(traffic.log)):
+        raise InputError(f"Memory is found with full batches, which can have at most {LARGEST_BATCH:,} requests.")
+    return traffic.batches(policy).filled()
 
 
 def time_job(run: Record, feed: Feed, traffic: Traffic, policies: list[Policy]) -> TimePolicies:
@@ -169,12 +203,35 @@ def _base_run(run: Record, feed: Feed) -> Record:
     return replace(run, stream=ShapeStream(feed.others()), compile="off")
 
 
-def _stream(batches: Batches, chosen: Ints, *, feed: Feed, policy: Policy, log: LengthLog) -> ShapeStream:
+def _columns(batches: Batches, chosen: Ints, feed: Feed, log: LengthLog) -> dict[str, Ints]:
     columns = dict(zip(feed.lengths, log.model_sizes(batches.padded[chosen]).T, strict=True))
-    if feed.batch:
-        columns[feed.batch] = batches.rows[chosen]
+    return columns | {feed.batch: batches.rows[chosen]} if feed.batch else columns
+
+
+def _stream(batches: Batches, chosen: Ints, *, feed: Feed, policy: Policy, log: LengthLog) -> ShapeStream:
     masked = feed.batch and len(feed.lengths) == 1 and policy.kind != "none"
     return ShapeStream(
-        {name: ",".join(map(str, sizes)) for name, sizes in columns.items()} | feed.others(),
+        {name: ",".join(map(str, sizes)) for name, sizes in _columns(batches, chosen, feed, log).items()}
+        | feed.others(),
         lengths=[log.model_sizes(batches.members(index))[:, 0].tolist() for index in chosen] if masked else [],
+    )
+
+
+def _long_stream(
+    batches: Batches, chosen: Ints, may_give_up: bool, *, feed: Feed, policy: Policy, log: LengthLog
+) -> ShapeStream:
+    """In columns. Its sample is only the first batch, since a job that gives up has no use for one."""
+    columns, first = (
+        _columns(batches, chosen, feed, log),
+        _stream(batches, chosen[:1], feed=feed, policy=policy, log=log),
+    )
+    lengths = None
+    if first.lengths:
+        lengths = PackedInts.of(log.model_sizes(batches.all_members(chosen))[:, 0]), PackedInts.of(batches.rows[chosen])
+    packed = {name: PackedInts.of(sizes) for name, sizes in columns.items()}
+    return replace(
+        first,
+        dimensions=first.dimensions | {name: f"@batches:{name}" for name in columns},
+        logged={name: sizes[:1].tolist() for name, sizes in columns.items()},
+        whole_log=WholeLog(packed, None, may_give_up, [NOT_EVERY_BATCH], lengths),
     )

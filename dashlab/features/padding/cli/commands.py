@@ -26,14 +26,19 @@ from dashlab.features.padding.analysis.policies import Policy
 from dashlab.features.padding.analysis.traffic import Traffic
 from dashlab.features.padding.cli import flags as padding_flags
 from dashlab.features.padding.records.alignment import ListProducts, SweepSquares
-from dashlab.features.padding.records.studies import Weighing
+from dashlab.features.padding.records.studies import NOT_EVERY_BATCH, Weighing, WeighPolicies
 from dashlab.formats.atomic import write_atomically
 from dashlab.records.errors import InputError
 from dashlab.records.messages import Message
 from dashlab.records.plurals import count_of
-from dashlab.records.shapes import DEFAULT_STEPS
+from dashlab.records.shapes import ALL_STEPS, DEFAULT_STEPS
 from dashlab.records.sizes import format_size
 from dashlab.records.specs import RUN_OPTIONS
+
+_PREDICTED_INSTEAD = (
+    "Memory is predicted for a GPU, since a real run of up to {:,} batches of a policy would be slow. "
+    "For a real run, give --steps N for a sample or --steps all."
+)
 
 
 def buckets(arguments: Namespace) -> None:
@@ -106,10 +111,8 @@ def _waste_report(traffic: Traffic, policies: list[Policy], batch: int) -> _Poli
 
 
 def _add_memory(report: _PolicyReport, arguments: Namespace, comparison: PolicyComparison) -> None:
-    assert comparison.model
-    steps = arguments.steps or DEFAULT_STEPS
-    job = comparison.memory_job(steps, flags.allocator_choice(arguments, comparison.model.usual_allocator))
-    weighing = finish(job, not arguments.no_cache)
+    steps = arguments.steps if isinstance(arguments.steps, int) else DEFAULT_STEPS
+    job, weighing = _weigh(arguments, comparison, steps, report.warnings)
     memory = [weighing.memory.get(name) for name in report.rows]
     worst = [comparison.traffic.worst_full_batch(policy) for policy in comparison.policies]
     report.columns["Worst batch"] = list(map(str, worst))
@@ -128,6 +131,34 @@ def _add_memory(report: _PolicyReport, arguments: Namespace, comparison: PolicyC
     report.warnings += weighing.warnings
     (report.warnings if job.sampled else report.notes).append(sampling_sentence(job, steps))
     report.errors |= weighing.errors
+
+
+def _weigh(
+    arguments: Namespace, comparison: PolicyComparison, steps: int, warnings: list[str]
+) -> tuple[WeighPolicies, Weighing]:
+    """Every batch wherever that is quick or was asked for, and otherwise a sample."""
+    assert comparison.model
+    run, cached = comparison.model.run, not arguments.no_cache
+    choice = flags.allocator_choice(arguments, comparison.model.usual_allocator)
+    if arguments.steps == ALL_STEPS or comparison.most_batches <= steps:
+        job = comparison.every_batch_job(choice, may_give_up=False)
+        return job, finish(job, cached)
+    if arguments.steps is None and not run.trace_every_step and (run.predict or not arguments.device):
+        job = comparison.every_batch_job(choice)
+        job = replace(job, run=replace(job.run, predict=True))
+        try:
+            weighing = finish(job, cached)
+        except InputError as error:
+            if run.predict:
+                raise
+            weighing = Weighing({}, {}, "", [], [], why_too_slow=Message(error.parts).without_flags)
+        if not weighing.why_too_slow:
+            if not run.predict:
+                warnings.append(_PREDICTED_INSTEAD.format(comparison.most_batches))
+            return job, weighing
+        warnings.append(f"{NOT_EVERY_BATCH} {weighing.why_too_slow}")
+    job = comparison.sample_job(steps, choice)
+    return job, finish(job, cached)
 
 
 def _reserved_cell(weighing: Weighing, name: str) -> str:

@@ -19,6 +19,7 @@ from dashlab.formats.logs.lengths import LogFile
 from dashlab.jobs.validation import resolve_path
 from dashlab.records.errors import InputError
 from dashlab.records.lengths import LONGEST, LengthLog
+from dashlab.records.shapes import ALL_STEPS
 from dashlab.records.specs import Describe
 
 
@@ -94,7 +95,9 @@ def read_comparison(arguments: Namespace) -> PolicyComparison:
     log, model, cost = _log(arguments), None, None
     given = _given_settings(arguments, of_time=bool(log and log.parts > 1))
     if arguments.model:
-        run, cached = flags.model_spec(arguments), not arguments.no_cache
+        # Here `all` speaks of the policies' batches, so the model's own shapes need no log or list.
+        own = Namespace(**vars(arguments) | {"steps": None}) if arguments.steps == ALL_STEPS else arguments
+        run, cached = flags.model_spec(own), not arguments.no_cache
         defaults = finish(Describe(run.model, run.setup, run.options), cached).dimensions
         model = feed_model(run, defaults, log, arguments.dimension)
         cost = finish(flops_job(model.run, model.feed), cached)

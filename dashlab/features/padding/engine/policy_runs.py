@@ -9,12 +9,19 @@ import torch
 
 from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.opening.files import with_allocator
-from dashlab.engine.prediction.predictor import Predictor
 from dashlab.engine.prediction.preflight import check_fits_here
+from dashlab.engine.prediction.streams import StreamPredictor
 from dashlab.engine.running.model_run import record_model
-from dashlab.engine.running.stepper import Stepper, open_model
+from dashlab.engine.running.stepper import Stepper, open_model, open_stream
 from dashlab.engine.running.timing import time_interleaved
-from dashlab.features.padding.records.studies import PolicyMemory, PolicyTimes, TimePolicies, Weighing, WeighPolicies
+from dashlab.features.padding.records.studies import (
+    NOT_EVERY_BATCH,
+    PolicyMemory,
+    PolicyTimes,
+    TimePolicies,
+    Weighing,
+    WeighPolicies,
+)
 from dashlab.records.errors import InputError, NeedsValuesError
 from dashlab.records.messages import Message
 from dashlab.records.run import Run
@@ -44,7 +51,11 @@ def weigh_policies(spec: WeighPolicies, progress: ReportProgress) -> Weighing:
         except InputError as error:
             errors[name] = Message(error.parts)
             continue
-        summary = AnalysedRun(with_allocator(run, spec.choice)).summary
+        if run.trace.stream_steps < stream.count_steps():
+            (note,) = (warning for warning in run.warnings if warning.startswith(NOT_EVERY_BATCH))
+            return Weighing({}, {}, "", [], [], why_too_slow=note.removeprefix(NOT_EVERY_BATCH).strip())
+        is_placed = run.placement.origin == "replayed" and run.placement.choice == spec.choice
+        summary = AnalysedRun(run if is_placed else with_allocator(run, spec.choice)).summary
         memory[name] = PolicyMemory(
             peak_requested_bytes=summary.peak_requested_bytes,
             peak_reserved_bytes=summary.peak_reserved_bytes,
@@ -55,7 +66,7 @@ def weigh_policies(spec: WeighPolicies, progress: ReportProgress) -> Weighing:
         requests, warnings = run.source.requests, warnings + run.warnings
     if not memory:
         raise InputError(*next(iter(errors.values())).parts)
-    return Weighing(memory, errors, requests, list(dict.fromkeys(warnings)), spec.sampled)
+    return Weighing(memory, errors, requests, list(dict.fromkeys(warnings)), spec.sampled, spec.every_batch)
 
 
 def _run_maker(spec: WeighPolicies) -> Callable[[ShapeStream, ReportProgress], Run]:
@@ -66,8 +77,17 @@ def _run_maker(spec: WeighPolicies) -> Callable[[ShapeStream, ReportProgress], R
 
     if not spec.run.predict:
         return record
-    predictor = Predictor(open_model(replace(spec.run, stream=next(iter(spec.streams.values()))))[0], spec.run)
-    return lambda stream, progress: predictor.predict(stream.shapes(), progress)
+    model, _ = open_stream(replace(spec.run, stream=next(iter(spec.streams.values()))))
+    predictor = StreamPredictor(model, spec.run)
+
+    def predict(stream: ShapeStream, progress: ReportProgress) -> Run:
+        # Checked here, or one policy that the model refuses would make all the others fall back on a sample.
+        for sizes in stream.columns().sizes.values():
+            model.check_ranges(stream.shape_at(int(sizes.argmin())))
+            model.check_ranges(stream.shape_at(int(sizes.argmax())))
+        return predictor.predict(stream, spec.choice, progress)
+
+    return predict
 
 
 def _too_large(run: Record, streams: dict[str, ShapeStream], progress: ReportProgress) -> dict[str, Message]:

@@ -9,6 +9,8 @@ from dashlab.records.shapes import ShapeStream
 from dashlab.records.specs import Study
 from dashlab.records.timings import Timing
 
+NOT_EVERY_BATCH = "Not every batch could be run."
+
 
 @dataclass(frozen=True)
 class FlopCost:
@@ -47,6 +49,8 @@ class Weighing:
     requests: str  # where they came from
     warnings: list[str]
     sampled: list[str]  # the policies of which some shapes were not run
+    every_batch: bool = False
+    why_too_slow: str = ""  # if set, the model has no law for every batch, and nothing was weighed
 
 
 @dataclass(frozen=True)
@@ -76,6 +80,7 @@ class WeighPolicies(Study[Weighing]):
     streams: dict[str, ShapeStream]
     choice: AllocatorChoice
     sampled: list[str] = field(default_factory=list)  # the policies whose streams leave out some of their shapes
+    every_batch: bool = False  # if not, a stream holds each shape once, or a sample
 
 
 @dataclass(frozen=True)

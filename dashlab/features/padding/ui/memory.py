@@ -11,7 +11,7 @@ from dashlab.features.padding.analysis.comparison import FedModel, PolicyCompari
 from dashlab.features.padding.analysis.memory_sentences import memory_sentence, requested_sentence, sampling_sentence
 from dashlab.features.padding.analysis.policy_streams import TIMED_BATCHES
 from dashlab.features.padding.charts.policies import time_bars, trade_off
-from dashlab.features.padding.records.studies import PolicyTimes, TimePolicies, Weighing, WeighPolicies
+from dashlab.features.padding.records.studies import NOT_EVERY_BATCH, PolicyTimes, TimePolicies, Weighing, WeighPolicies
 from dashlab.features.padding.ui.controls import PaddingChoice, padding_state
 from dashlab.features.padding.ui.waste import Badge, percent_column, show_list_warnings, show_waste_heading
 from dashlab.records import limits
@@ -38,14 +38,13 @@ def memory_view(choice: PaddingChoice, header: Any) -> None:
     )
     weighing, model = None, choice.model
     if model:
-        asked, job, steps = _job(choice, model, controls)
-        with status:
-            weighing = wait_for("policy memory", job)
+        asked = _asked(choice, model, controls)
+        job, weighing, sampling = _weigh(asked, status, controls)
     if not (model and weighing):
         show_waste_heading(header, say.policies_sentence(choice.traffic, choice.settings), choice)
         return
 
-    sampling, picked = sampling_sentence(job, steps), st.session_state.get(_PICKED, "")
+    picked = st.session_state.get(_PICKED, "")
     badges: list[Badge] = [
         (f"Requests {weighing.requests}", "blue" if job.run.predict else "green", " ".join(weighing.warnings)),
         ("Placement replayed", "blue", f"Through a model of the {job.choice}."),
@@ -60,12 +59,12 @@ def memory_view(choice: PaddingChoice, header: Any) -> None:
         timed = timing_button(
             _TIMES, timing, "Measure time", "Runs the model for real, several times under each policy."
         )
-    explore_help = "The other pages then show these batches, in the sidebar's mode, until you give them back there."
+    explore_help = "The other pages then show these batches, or a sample of many, until you give them back."
     controls.button(
         f"Explore “{chosen}” on the other pages",
         help=explore_help,
-        on_click=lend_stream,
-        args=[chosen, job.streams[chosen]],
+        on_click=_lend,
+        args=[asked, job, chosen],
     )
     st.caption(f"Click a point to pick it. {requested_sentence(choice, weighing)} {sampling}")
     show_list_warnings(choice)
@@ -75,28 +74,52 @@ def memory_view(choice: PaddingChoice, header: Any) -> None:
         st.warning(f"**{escape(name)}:** {for_page(error)}")
 
 
-def _job(choice: PaddingChoice, model: FedModel, controls: Any) -> tuple[PolicyComparison, WeighPolicies, int]:
+def _asked(choice: PaddingChoice, model: FedModel, controls: Any) -> PolicyComparison:
     real = f"run on {model.run.device.upper()}"
     usual = "predicted" if choice.predictable else real
-    how = "A prediction needs no memory for the tensors, so it suits long requests and large models."
+    how = "A prediction takes every batch, and needs no memory for the tensors. A real run takes a sample of many."
     mode = controls.segmented_control(
         "Requests", ["predicted", real], default=usual, required=True, help=how, **padding_state(f"mode:{real}:{usual}")
     )
-    sample = "A policy with fixed shapes runs every one. Any other with more shapes than this is sampled."
-    steps = controls.number_input(
-        "Batches in a sample", 3, limits.STEPS.value, DEFAULT_STEPS, help=sample, width=170, **padding_state("steps")
-    )
     stream = model.run.stream
-    orders = "*Given* runs buckets from the smallest, and other batches as they arrive. *Falling* often reserves less."
+    orders = "*Given* runs the batches as they form. *Falling* often reserves less."
     order = controls.selectbox(
         "Order", ORDERS, ORDERS.index(stream.order), help=orders, width=120, **padding_state(f"order:{stream.order}")
     )
     run = replace(model.run, stream=replace(stream, order=order))
     run = replace(run, predict=False, target="") if mode == real else replace(run, predict=True, device="cpu")
-    spec = chosen_spec()
-    allocator = spec.choice if isinstance(spec, Replay) else model.usual_allocator
-    asked = replace(choice, model=replace(model, run=run))
-    return asked, asked.memory_job(steps, allocator), steps
+    return replace(choice, model=replace(model, run=run))
+
+
+def _weigh(asked: PolicyComparison, status: Any, controls: Any) -> tuple[WeighPolicies, Weighing | None, str]:
+    """Every batch wherever that is quick, and otherwise a sample. With the sentences that say which."""
+    assert asked.model
+    run, spec, why = asked.model.run, chosen_spec(), ""
+    allocator = spec.choice if isinstance(spec, Replay) else asked.model.usual_allocator
+    if (run.predict and not run.trace_every_step) or asked.most_batches <= DEFAULT_STEPS:
+        job = asked.every_batch_job(allocator)
+        with status:
+            weighing = wait_for("policy memory", job)
+        if not (weighing and weighing.why_too_slow):
+            return job, weighing, sampling_sentence(job, DEFAULT_STEPS)
+        why = f"{NOT_EVERY_BATCH} {weighing.why_too_slow} "
+    sample = "A policy with fixed shapes runs every one. Any other with more shapes than this is sampled."
+    steps = controls.number_input(
+        "Batches in a sample", 3, limits.STEPS.value, DEFAULT_STEPS, help=sample, width=170, **padding_state("steps")
+    )
+    job = asked.sample_job(steps, allocator)
+    with status:
+        return job, wait_for("sampled policy memory", job), escape(why) + sampling_sentence(job, steps)
+
+
+def _lend(asked: PolicyComparison, job: WeighPolicies, name: str) -> None:
+    """The other pages may run the model for real, so they get a sample of a long stream."""
+    stream = job.streams[name]
+    if stream.whole_log:
+        sample = asked.sample_job().streams[name]
+        note = f"These are {sample.count_steps():,} of the {stream.count_steps():,} batches of “{name}”."
+        stream = replace(sample, notes=[note])
+    lend_stream(name, stream)
 
 
 def _pick_on_chart(choice: PaddingChoice, weighing: Weighing, picked: str) -> str:
@@ -138,7 +161,7 @@ def _table(choice: PaddingChoice, weighing: Weighing, times: PolicyTimes | None)
             "Padding": 100 * choice.traffic.waste(policy).padding_fraction,
             "Peak requested": memory.peak_requested_bytes / MIB,
             "Peak reserved": memory.peak_reserved_bytes / MIB,
-            "Shapes run": "a sample" if policy.name in weighing.sampled else "all",
+            "Batches run": memory.steps,
             "Overhead": 100 * (1 - memory.peak_requested_bytes / max(1, memory.peak_reserved_bytes)),
             "Fragmentation": 100 * memory.fragmentation,
             "Failures": memory.ooms or None,
