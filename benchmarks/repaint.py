@@ -93,12 +93,14 @@ def measure() -> Iterator[Ratio]:
 
 
 def _moving_sliders(folder: Path, browser: Any, floor: Any) -> Iterator[Ratio]:
-    """On the overview. Every click is on a new size, and the floor is timed once the jobs behind it have ended."""
+    """On the overview. Every click is on a new size, and the floor is timed once the jobs behind it have ended.
+
+    No card is chosen, since the weights alone would fill it and the chart would never change.
+    """
     with harness.serving(folder, [*harness.DASHLAB, str(LARGE_CONFIG)]) as server:
         page = harness.visit(browser, f"{server.url}/oom")
         page.set_default_timeout(600_000)
         page.get_by_role("radio", name="predicted").click()
-        harness.choose(page, "Card", "h100 (78.6 GiB)")
         page.get_by_text("Model and mode").click()
         page.get_by_role("radio", name="training").click()
         page.get_by_role("radio", name="bfloat16").first.click()
@@ -114,7 +116,7 @@ def _moving_sliders(folder: Path, browser: Any, floor: Any) -> Iterator[Ratio]:
                 slider = page.locator(f"[class*=shape-{name}-fixed]")
                 slider.scroll_into_view_if_needed()
                 ours.append(timed(page, partial(_click_along, page, slider), round_))
-                page.get_by_text("Not yet checked").first.wait_for(state="hidden")
+                page.get_by_text("Predicted, unchecked").first.wait_for(state="hidden")
             yield Ratio(
                 f"Moving Llama-70B's {name} in training ÷ 100 bars", median(ours[1:]), median(baseline[1:]), 2.5
             )

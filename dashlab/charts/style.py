@@ -99,7 +99,9 @@ def mark_failures(
         line = {"type": "line", "xref": xref, "yref": yref, "x0": x, "x1": x, "y0": 0, "y1": 1}
         layout.setdefault("shapes", []).append(line | {"line": {"color": FAILURE, "width": 2, "dash": "dot"}})
     if len(positions):
-        place = {"xref": xref, "yref": yref, "x": int(positions[0]), "y": 1, "xanchor": "right", "yanchor": "top"}
+        start, end = layout.get(f"xaxis{xref[1:]}", {}).get("range", (0, 0))
+        side = "left" if positions[0] < start + 0.25 * (end - start) else "right"  # so that it stays in the picture
+        place = {"xref": xref, "yref": yref, "x": int(positions[0]), "y": 1, "xanchor": side, "yanchor": "top"}
         label = {"text": text, "showarrow": False, "font": {"color": "white"}, "bgcolor": FAILURE}
         layout.setdefault("annotations", []).append(place | label)
 

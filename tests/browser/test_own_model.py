@@ -48,9 +48,9 @@ def check_that_a_predictions_slider_answers_at_once_and_is_then_checked(page):
     details = page.get_by_text(re.compile(r"^Event \d+"))
     settle(page)
     event = details.inner_text()
-    expect(page.get_by_text("Not yet checked")).to_have_count(0)
+    expect(page.get_by_text("Predicted, unchecked")).to_have_count(0)
     settle(page)
-    assert "Not yet checked" in page.evaluate("window.seen")
+    assert "Predicted, unchecked" in page.evaluate("window.seen")
     assert details.inner_text() == event
 
 

@@ -86,6 +86,11 @@ class Outlines:
             self._made[key] = self._put_together(self.forms(first)[form], self._first_variant + variants)
         return self._made[key]
 
+    def forget_beyond(self, events: int) -> None:
+        """Drops the outlines that it remembers, if they have more events than that."""
+        if sum(len(outline.order) for outline in self._made.values()) > events:
+            self._made = {}
+
     def _put_together(self, form: Form, variant_of_kernel: Ints) -> Outline:
         variant, items = variant_of_kernel[ints(form.calls)], ints(form.order)
         rows, events = self._rows[variant], self._events[variant]

@@ -19,11 +19,9 @@ from dashlab.tables.terms import TERMS
 from dashlab.ui.changes import changed_settings, changes_badge
 from dashlab.ui.session.current import (
     RUN_SLOT,
-    awaits_or_has_law,
     pin,
     pinned_run,
     run_label,
-    shown_law,
     shown_output,
     shown_source,
     shown_spec,
@@ -46,7 +44,6 @@ def page_header(analysed: AnalysedRun, sentence: str, report_button: Download) -
         st.badge(label, color="gray")
         changes_badge(changed_settings(shown_spec()))
         badges(analysed)
-        _formulas_badge(analysed)
         _assumptions_and_output(analysed)
         st.space("stretch")
         _device_choice(analysed)
@@ -65,7 +62,11 @@ def badges(analysed: AnalysedRun) -> None:
     notes = [f"{run_label(analysed)}. {made_with}.", *filter(None, [formulas_sentence(run)]), *source_caveats(source)]
     predicted = source.requests == "predicted"
     colour: Literal["orange", "green"] = "orange" if predicted else "green"
-    st.badge(f"Requests {source.requests}", color=colour, help="\n\n".join(map(escape, notes)))
+    about = "\n\n".join(map(escape, notes))
+    if _is_unchecked(analysed):  # in the same place, or the row could wrap and move the page when the check ends
+        st.badge("Predicted, unchecked", color="yellow", help=about)
+    else:
+        st.badge(f"Requests {source.requests}", color=colour, help=about)
     if run.placement.origin == "recorded":
         settings = escape(run.placement.choice.alloc_conf or "default settings")
         st.badge("Placement recorded", color="green", help=f"The addresses are the real allocator's, with {settings}.")
@@ -77,16 +78,6 @@ def badges(analysed: AnalysedRun) -> None:
             color="green" if run.placement_match == 1 else "orange",
             help="The share of allocations that replay, under the recorded settings, puts at their recorded address.",
         )
-
-
-def _formulas_badge(analysed: AnalysedRun) -> None:
-    if _is_unchecked(analysed):
-        how = "Worked out from the model's formulas. A real trace checks it once the controls have been still."
-        st.badge("Not yet checked", color="yellow", help=how)
-    elif awaits_or_has_law() and (known := shown_law()) is None:
-        st.badge("Finding formulas", color="gray", help="With them, a change of shapes or allocator shows at once.")
-    elif awaits_or_has_law() and known and not known.outlines:
-        st.badge("No formulas", color="gray", help=escape(f"Every new shape is traced. {known.why_none}"))
 
 
 def _is_unchecked(analysed: AnalysedRun) -> bool:

@@ -6,12 +6,15 @@ import numpy as np
 
 from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.law.runs import computed_run, whole_stream
+from dashlab.analysis.law.stream_steps import StreamSteps
 from dashlab.analysis.law.traces import covers
 from dashlab.jobs.validation import validate
 from dashlab.records.errors import InputError
 from dashlab.records.specs import Record, Replay, RunSpec, source_of
 from dashlab.records.trace import Trace
-from dashlab.ui.session.laws import KnownLaw, computing
+from dashlab.ui.session.laws import KnownLaw, most_events, working_out
+
+_MOST_STEPS = 1000
 
 
 @dataclass(frozen=True)
@@ -35,11 +38,13 @@ def why_not_computed(run: Record, known: KnownLaw | None) -> str:
     if known.outlines is None:
         return f"Every new shape is traced, since this model has no formulas. {known.why_none}"
     stream = whole_stream(known.outlines.law.model, run)
-    if stream.count_steps() > known.most_steps:
-        return f"A run of this model shows at once if it has at most {known.most_steps:,} steps."
-    with computing:
-        is_covered = covers(known.outlines, stream.columns())
-    return "" if is_covered else "The formulas do not cover all these shapes, so they are traced."
+    too_long = f"A run shows at once only if it has at most {most_events():,} events."
+    if stream.count_steps() > _MOST_STEPS:
+        return f"A run shows at once only if it has at most {_MOST_STEPS:,} steps."
+    with working_out(known.outlines):
+        if not covers(known.outlines, stream.columns()):
+            return "The formulas do not cover all these shapes, so they are traced."
+        return too_long if StreamSteps.of(known.outlines, stream.columns()).has_more_events_than(most_events()) else ""
 
 
 def compute(task: RunSpec, known: KnownLaw) -> Computed | None:
@@ -49,7 +54,7 @@ def compute(task: RunSpec, known: KnownLaw) -> Computed | None:
     assert known.outlines
     try:
         validate(task)
-        with computing:
+        with working_out(known.outlines):
             made = computed_run(known.outlines, run, task.choice if isinstance(task, Replay) else run.placed_under)
     except InputError:
         return None

@@ -98,7 +98,10 @@ def _predicted_run(spec: RunSpec, computed: Computed | None) -> AnalysedRun | No
             return computed.analysed
 
     if analysed := _wait_for_run(task, note):
-        find_law_behind(LAW_SLOT, chosen_law_job())
+        if (known := find_law_behind(LAW_SLOT, chosen_law_job())) is None:
+            st.sidebar.caption("Finding formulas, with which changes show at once.")
+        elif not known.outlines:
+            st.sidebar.caption(f"No formulas, so every new shape is traced. {escape(known.why_none)}")
         if computed:
             _take_place_of(computed.analysed, analysed)
     return analysed
@@ -113,13 +116,9 @@ def _take_place_of(computed: AnalysedRun, checked: AnalysedRun) -> None:
 
 def shown_law() -> KnownLaw | None:
     """That of the prediction shown, if its job has ended."""
-    return law_at_hand(LAW_SLOT, chosen_law_job()) if awaits_or_has_law() else None
-
-
-def awaits_or_has_law() -> bool:
-    """Whether the run shown is the sidebar's prediction, for which a law is looked for."""
     spec = chosen_spec()
-    return spec is not None and _may_have_a_law(spec) and st.session_state[_CHECKING_JOB] == (spec, shown_spec())
+    is_sidebars = spec and _may_have_a_law(spec) and st.session_state[_CHECKING_JOB] == (spec, shown_spec())
+    return law_at_hand(LAW_SLOT, chosen_law_job()) if is_sidebars else None
 
 
 def read_run(job: Job[Run]) -> AnalysedRun:

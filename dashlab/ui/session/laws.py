@@ -1,16 +1,17 @@
 """A predicted model's law, from which the server works out runs in its own process, with no job."""
 
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import NamedTuple
 
 from dashlab.allocators.compiled.loading import WAITS_FROM, loader
-from dashlab.analysis.law.runs import MOST_STEPS
 from dashlab.analysis.law.steps import Outlines
 from dashlab.analysis.whole.checks import check_law
 from dashlab.jobs.job import Job
 from dashlab.records.errors import DashlabError
-from dashlab.records.law import FoundLaw, Law
+from dashlab.records.law import FoundLaw
 from dashlab.records.specs import FindLaw
 from dashlab.ui.session.access import is_shared
 from dashlab.ui.session.behind import has_ended, run_behind
@@ -18,13 +19,12 @@ from dashlab.ui.session.waiting import slot, wait_and_read
 
 LAW_SLOT = "law"  # for the model as the sidebar has it
 _MOST_EVENTS, _MOST_EVENTS_SHARED = 1_000_000, 100_000
-computing = threading.Lock()  # held while a law is worked out, so that visitors do not add up its memory
+_turn = threading.Lock()
 
 
 class KnownLaw(NamedTuple):
     outlines: Outlines | None
     why_none: str = ""
-    most_steps: int = 0  # of a run that the server holds in its own memory. A longer one is left to a worker
 
 
 def law_at_hand(name: str, task: FindLaw) -> KnownLaw | None:
@@ -64,14 +64,19 @@ def _read_law(job: Job[FoundLaw]) -> KnownLaw:
     if found.law is None:
         return KnownLaw(None, found.why_none)
     check_law(found.law)
-    return KnownLaw(Outlines(found.law), most_steps=_most_steps(found.law))
+    return KnownLaw(Outlines(found.law))
 
 
-def _most_steps(law: Law) -> int:
-    most_events = _MOST_EVENTS_SHARED if is_shared() else _MOST_EVENTS
-    kernel_events = [max((len(variant.order) for variant in kernel), default=0) for kernel in law.kernels]
-    forms = (*law.first_steps, *law.later_steps)
-    step_events = max(
-        (len(form.order) + sum(kernel_events[call] - 1 for call in form.calls) for form in forms), default=0
-    )
-    return min(MOST_STEPS, most_events // max(1, step_events))
+def most_events() -> int:
+    """Of a run that the server holds in its own memory. A longer one is left to a worker."""
+    return _MOST_EVENTS_SHARED if is_shared() else _MOST_EVENTS
+
+
+@contextmanager
+def working_out(outlines: Outlines) -> Iterator[None]:
+    """Visitors take turns at this, so that they do not add up its memory."""
+    with _turn:
+        try:
+            yield
+        finally:
+            outlines.forget_beyond(_MOST_EVENTS)

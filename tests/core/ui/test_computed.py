@@ -47,13 +47,13 @@ def test_a_change_needs_no_job_and_the_job_behind_it_gives_the_same(start, model
     site.select_slider[0].set_range(8, 64).run()
     control(site, "Capacity").set_value("rtx-3060").run()
     computed = figures(site), site.markdown[0].value
-    assert "Not yet checked" in said(site)
+    assert "Predicted, unchecked" in said(site)
     assert "Out of memory in step" in said(site)
     assert asked == []
 
     control(site, "Pin").click().run()
     be_still(site, "run")
-    assert "Not yet checked" not in said(site)
+    assert "Predicted, unchecked" not in said(site)
     assert (figures(site), site.markdown[0].value) == computed
     assert site.session_state.pinned.run.traced_steps
     assert asked[0].choice.capacity_bytes == CARDS["rtx-3060"].capacity_bytes
@@ -64,7 +64,7 @@ def test_a_run_that_is_too_long_for_the_server_goes_to_the_job(start, model_file
     monkeypatch.setattr("dashlab.ui.session.laws._MOST_EVENTS", 100)
     site, asked, _ = start(model_file())
     control(site, "Steps").set_value(200).run()
-    assert "Not yet checked" not in said(site)
+    assert "Predicted, unchecked" not in said(site)
     assert asked[0].stream.steps == 200
 
 

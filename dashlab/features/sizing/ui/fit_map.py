@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 
 import streamlit as st
 
+from dashlab.analysis.law.stream_steps import StreamSteps
+from dashlab.analysis.law.traces import covers
 from dashlab.features.sizing.analysis.fit_cells import computed_cell, grid_shapes, largest_power_of_two
 from dashlab.features.sizing.analysis.fit_grid import Reach, map_sentence, map_sizes
 from dashlab.features.sizing.analysis.jobs import map_job
@@ -12,12 +14,13 @@ from dashlab.features.sizing.charts import fit_map
 from dashlab.features.sizing.records import Fit, FitCell, LargestFit, MapFit
 from dashlab.jobs.law import law_job
 from dashlab.records.models.info import ModelInfo
+from dashlab.records.shapes import ShapeColumns
 from dashlab.records.specs import FindLaw
 from dashlab.records.trace import Shape
 from dashlab.ui.charts import show_chart
 from dashlab.ui.links.kept import kept
 from dashlab.ui.session.behind import has_ended, run_behind
-from dashlab.ui.session.laws import LAW_SLOT, KnownLaw, computing, find_law_behind, law_at_hand
+from dashlab.ui.session.laws import LAW_SLOT, KnownLaw, find_law_behind, law_at_hand, most_events, working_out
 from dashlab.ui.session.waiting import slot, wait_for
 from dashlab.ui.text import escape
 
@@ -55,7 +58,7 @@ def show_computed_map(request: MapRequest) -> bool:
     if not (known and known.outlines):
         return False
     if (reach := _kept_reach(request.fit)) is None:
-        with computing:
+        with working_out(known.outlines):
             largest = largest_power_of_two(known.outlines, request.fit, request.own)
         if largest is None:
             return False
@@ -115,10 +118,14 @@ def _computed_cells(known: KnownLaw, own: Shape, task: MapFit) -> list[FitCell] 
     made: dict[str, FitCell] = st.session_state[_CELLS][1]
     shapes = grid_shapes([own], task.sizes)
     missing = [shape for shape in shapes if repr(shape) not in made]
-    if len(missing) > 2 * known.most_steps:
-        return None
-    for shape in reversed(missing):  # the largest is the likeliest not to be covered
-        with computing:
+    if missing:
+        with working_out(known.outlines):
+            steps = ShapeColumns.of([missing[0], *missing])  # each once, as a later step
+            is_covered = covers(known.outlines, steps)
+            if not is_covered or StreamSteps.of(known.outlines, steps).has_more_events_than(2 * most_events()):
+                return None
+    for shape in missing:
+        with working_out(known.outlines):
             cell = computed_cell(known.outlines, task.run, shape, task.choice)
         if cell is None:
             return None

@@ -32,7 +32,7 @@ from dashlab.ui.changes import changed_options, changes_badge
 from dashlab.ui.charts import show_chart
 from dashlab.ui.links.kept import kept
 from dashlab.ui.session.current import shown_law, shown_source
-from dashlab.ui.session.laws import LAW_SLOT, computing, wait_for_law
+from dashlab.ui.session.laws import LAW_SLOT, wait_for_law, working_out
 from dashlab.ui.session.waiting import wait_for
 from dashlab.ui.sidebar.allocator import card_label
 from dashlab.ui.sidebar.source import chosen_spec
@@ -49,8 +49,10 @@ def brief_law(analysed: AnalysedRun) -> None:
     known = shown_law()
     if known and not known.outlines:
         return
-    with computing:
-        peak = known and known.outlines and sum_for_run(known.outlines, analysed.trace)
+    peak = None
+    if known and known.outlines:
+        with working_out(known.outlines):
+            peak = sum_for_run(known.outlines, analysed.trace)
     with st.container(horizontal=True, vertical_alignment="center", gap="xsmall", key="law"):
         if peak:
             st.markdown(escape(" ".join([sum_sentence(peak), *superlinear_sentences(peak)[:1]])), width="stretch")
@@ -67,7 +69,7 @@ def law_view(run: Record) -> None:
         st.info(f"This model has no formulas. {escape(known.why_none)}")
         return
     law = known.outlines.law
-    with computing:
+    with working_out(known.outlines):
         reading = read_law(known.outlines, run, job.spans)
     st.markdown(f"#### {escape(peak_sentence(reading))}", anchors=False)
     with st.container(horizontal=True, vertical_alignment="center", gap="xsmall"):
