@@ -30,6 +30,7 @@ class ExportNote:
     warnings: list[str]
     categories: Annotated[str, msgspec.Meta(pattern=r"\A[0-7]*\Z")] = ""  # a digit for each allocation
     assumptions: list[str] = field(default_factory=list)
+    log_rows: list[Annotated[int, msgspec.Meta(ge=1, le=2**62)]] = field(default_factory=list)
 
     @property
     def facts(self) -> DeviceFacts:
@@ -48,6 +49,7 @@ def provenance_of(run: Run) -> Raw:
         shapes=run.trace.shapes,
         warnings=run.warnings + export_warnings(run),
         assumptions=run.assumptions,
+        log_rows=run.trace.log_rows.tolist(),
         categories="".join(map(str, run.trace.category[_in_shared_order(run)].tolist())),
     )
     # As text, because the unpickler in PyTorch's viewer knows only the types that torch itself writes.
@@ -80,6 +82,8 @@ def with_provenance(run: Run, provenance: ExportNote) -> Run:
     trace, placement = run.trace, replace(run.placement, origin=provenance.origin, choice=provenance.choice)
     if len(provenance.shapes) >= len(trace.shapes):
         trace = replace(trace, shapes=provenance.shapes)
+    if len(provenance.log_rows) == len(trace.shapes):
+        trace = replace(trace, log_rows=ints(provenance.log_rows))
     if len(provenance.categories) == len(trace):
         category = trace.category.copy()
         category[_in_shared_order(run)] = ints(map(int, provenance.categories))

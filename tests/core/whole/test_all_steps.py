@@ -6,10 +6,18 @@ import random
 import msgspec
 import pytest
 
+from dashlab.analysis.law import runs
+from dashlab.analysis.law.steps import Outlines
 from dashlab.analysis.logged_stream import sampled
+from dashlab.analysis.opening.files import open_file
+from dashlab.analysis.whole import runs as whole_runs
 from dashlab.cli import flags
+from dashlab.features.diagnosis.analysis.advice import advise
+from dashlab.formats.run_writer import save_run
 from dashlab.records.errors import InputError
+from dashlab.records.placement import AllocatorChoice
 from dashlab.records.shapes import ORDERS, ShapeColumns, ShapeStream
+from dashlab.records.specs import Record
 
 LENGTHS = [7 * row % 101 + 1 for row in range(100)]
 
@@ -94,3 +102,23 @@ def test_a_real_run_names_the_row_that_fails_and_shows_any_step(cli, tmp_path):
     assert (found["failure"]["step"], found["failure"]["row"]) == (3, 57)
     shown = found["shown_step"]
     assert (shown["row"], shown["holders"]["requested_bytes"]) == (31, found["step_peaks"][1]["peak_requested_bytes"])
+
+
+def test_a_real_model_gives_the_same_answers_with_few_steps_kept_as_with_every_step_traced(cli, tmp_path, monkeypatch):
+    (log := tmp_path / "log.txt").write_text("\n".join(str(9 * length) for length in LENGTHS[5:21]))
+    model = ["transformer", "--option=layers=1", "--train", "--predict", f"--shape=seq=@{log}", "--steps=all"]
+    words = [*model, "--capacity=150MiB", "--json"]
+    traced = json.loads(cli("run", *words, "--trace-every-step", "-o", tmp_path / "traced.zip")[1])
+    assert cli("run", *words, "-o", tmp_path / "computed.zip")[0] == 0
+    computed = open_file(tmp_path / "computed.zip", "computed.zip")
+    monkeypatch.setattr(runs, "MOST_STEPS", 1)
+    monkeypatch.setattr(whole_runs, "SPARE_EVENTS", 0)
+    spec = Record("transformer", stream_of(*model[1:]), {"layers": "1"}, train=True, predict=True)
+    kept = runs.computed_run(Outlines(computed.law), spec, computed.own_choice)
+    assert len(kept.trace.shapes) < 16
+    save_run(kept, tmp_path / "kept.zip")
+    found = json.loads(cli("inspect", tmp_path / "kept.zip", "--json")[1])
+    assert (found["provenance"].pop("formulas"), traced["provenance"].pop("formulas")) == (True, False)
+    assert found == traced
+    assert found["failure"]["row"] > 1
+    assert advise(kept, AllocatorChoice()) == advise(open_file(tmp_path / "traced.zip", ""), AllocatorChoice())

@@ -130,7 +130,9 @@ def test_what_covers_only_the_kept_steps_says_so(tmp_path):
     assert "steps that are kept" in calls
     assert event_sentence(analysed, int(kept.trace.gaps[-1])).endswith("This is the state after step 59.")
     (tmp_path / "out.pickle").write_bytes(snapshot_bytes(analysed))
-    exported = AnalysedRun(open_file(tmp_path / "out.pickle", "out.pickle")).summary
+    reopened = open_file(tmp_path / "out.pickle", "out.pickle")
+    assert reopened.trace.log_rows.tolist() == [2 * step + 1 for step in steps]
+    exported = AnalysedRun(reopened).summary
     assert exported.peak_reserved_bytes == AnalysedRun(full).summary.peak_reserved_bytes
     assert f"holds only {len(steps)} of the run's 60 steps" in exported.warnings[-1]
     with pytest.raises(InputError, match="no step 61: the run has 60"):

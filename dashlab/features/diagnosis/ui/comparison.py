@@ -40,7 +40,7 @@ def chosen_capacity(analysed: AnalysedRun) -> AllocatorChoice:
 def comparison_controls(analysed: AnalysedRun) -> bool:
     """Returns whether to search for the smallest capacities."""
     _add_choice(_added(), analysed.run.own_choice)
-    quick = analysed.trace.events <= _QUICK_EVENTS
+    quick = analysed.trace.event_number(analysed.trace.events) <= _QUICK_EVENTS
     return st.toggle("Find the smallest capacity", quick, key=f"find_capacity:{quick}")
 
 
