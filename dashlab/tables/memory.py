@@ -8,7 +8,7 @@ import pandas as pd
 
 from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.captions import lifetime
-from dashlab.analysis.misses import Miss
+from dashlab.analysis.misses import Miss, largest_pieces
 from dashlab.analysis.owners import Pin, Share, source_line
 from dashlab.records.shapes import format_shape
 from dashlab.records.sizes import MIB
@@ -29,7 +29,7 @@ def table_of(rows: Iterable[dict[str, object]], sizes: list[str], unit: str = "M
 def driver_calls(analysed: AnalysedRun, misses: list[Miss]) -> Table:
     trace = analysed.trace
 
-    def row(miss: Miss) -> dict[str, object]:
+    def row(miss: Miss, largest_piece_bytes: int) -> dict[str, object]:
         step = trace.step_at(miss.moment)
         in_step = 0 <= step < len(trace.shapes)
         return {
@@ -39,7 +39,7 @@ def driver_calls(analysed: AnalysedRun, misses: list[Miss]) -> Table:
             "Taken": miss.taken_bytes / MIB,
             "Why the cache could not serve it": miss.reason.value,
             "Free in all": miss.free_bytes / MIB,
-            "Largest piece": miss.largest_piece_bytes / MIB,
+            "Largest piece": largest_piece_bytes / MIB,
             "In other pools": miss.other_pool_bytes / MIB,
             "On other streams": miss.other_stream_bytes / MIB,
             "Shape": format_shape(trace.shapes[step]) if in_step else None,
@@ -47,7 +47,7 @@ def driver_calls(analysed: AnalysedRun, misses: list[Miss]) -> Table:
         }
 
     sizes = ["Asked for", "Taken", "Free in all", "Largest piece", "In other pools", "On other streams"]
-    return table_of(map(row, misses), sizes)
+    return table_of(map(row, misses, largest_pieces(analysed.run, analysed.spans, misses)), sizes)
 
 
 def step_peaks(analysed: AnalysedRun) -> Table:

@@ -34,9 +34,19 @@ def computed_run(
     outlines: Outlines, spec: Record, choice: AllocatorChoice, progress: ReportProgress = no_progress
 ) -> Run:
     """The law must cover the stream. No step of the run has been checked by a trace."""
-    law, spec = outlines.law, spec.with_usual_steps()
-    stream = whole_stream(law.model, spec)
-    steps, whole = StreamSteps.of(outlines, stream.columns(), stream.log_rows()), None
+    return run_of_steps(steps_for(outlines, spec), spec, choice, progress)
+
+
+def steps_for(outlines: Outlines, spec: Record) -> StreamSteps:
+    stream = whole_stream(outlines.law.model, spec)
+    return StreamSteps.of(outlines, stream.columns(), stream.log_rows())
+
+
+def run_of_steps(
+    steps: StreamSteps, spec: Record, choice: AllocatorChoice, progress: ReportProgress = no_progress
+) -> Run:
+    """As `computed_run`, for a caller that has first looked at the result of `steps_for`."""
+    law, spec, whole = steps.outlines.law, spec.with_usual_steps(), None
     if len(steps) > MOST_STEPS or steps.has_more_events_than(MOST_EVENTS):
         trace, placement, whole = played_whole(steps, choice, progress)
     else:
@@ -46,7 +56,9 @@ def computed_run(
         source=predicted_source(law.model, spec, law.torch_version),
         trace=trace,
         placement=placement,
-        warnings=list(map(str, run_warnings(law.model, spec, _first_and_its_cover(stream.columns())))),
+        warnings=list(
+            map(str, run_warnings(law.model, spec, _first_and_its_cover(steps.shapes.take(steps.shape_of_step))))
+        ),
         assumptions=law.assumptions,
         law=law,
         whole=whole,

@@ -10,7 +10,7 @@ import numpy as np
 from dashlab.analysis.law.values import FormulaValues
 from dashlab.records.law import Form, Law, TensorFormula, Variant
 from dashlab.records.shapes import ShapeColumns
-from dashlab.records.trace import Bools, Ints, TensorInfo, ints
+from dashlab.records.trace import Bools, Interned, Ints, Stack, TensorInfo, ints
 
 NONE = -1
 
@@ -60,6 +60,17 @@ class Outline:
         return np.maximum(self.order, ~self.order), np.where(self.order >= 0, 1, -1)
 
 
+@dataclass(frozen=True, eq=False)
+class LabelColumns:
+    """With a row for each of a law's labels, of which a large model has thousands."""
+
+    category: Ints
+    phase: Interned[str]
+    operator: Interned[str]
+    module: Interned[str]
+    stack: Interned[Stack]
+
+
 class Outlines:
     """Puts a law's forms together with its variants. Keep one for as long as the law, as it remembers its answers."""
 
@@ -75,6 +86,17 @@ class Outlines:
         self._sizes = [size for variant in self._variants for size in variant.sizes]
         self._tensors = [tensor for variant in self._variants for tensor in variant.tensors]
         self._streams = ints(label.stream for label in law.labels)
+
+    @cached_property
+    def label_columns(self) -> LabelColumns:
+        labels = self.law.labels
+        return LabelColumns(
+            category=ints(label.category for label in labels),
+            phase=Interned.of(label.phase for label in labels),
+            operator=Interned.of(label.operator for label in labels),
+            module=Interned.of(label.module for label in labels),
+            stack=Interned(ints(label.stack for label in labels), self.law.stacks),
+        )
 
     def forms(self, first: bool) -> list[Form]:
         return self.law.first_steps if first else self.law.later_steps

@@ -23,7 +23,6 @@ def computed_trace(outlines: Outlines, shapes: Sequence[Shape]) -> Trace:
 
 def trace_of(steps: StreamSteps, chosen: Sequence[int]) -> Trace:
     """Those steps, one straight after another. The first is the stream's first."""
-    law = steps.outlines.law
     parts: list[tuple[Ints, ...]] = []
     tensors: dict[TensorInfo | None, int] = {}
     events = 0
@@ -36,7 +35,7 @@ def trace_of(steps: StreamSteps, chosen: Sequence[int]) -> Trace:
         events += len(outline.order)
     size, birth, death, step, label, stream, tensor = map(np.concatenate, zip(*parts, strict=True))
     death[death == 0] = events + 1
-    labels = law.labels
+    labels = steps.outlines.label_columns
     return Trace(
         events=events,
         size=size,
@@ -46,11 +45,11 @@ def trace_of(steps: StreamSteps, chosen: Sequence[int]) -> Trace:
         stream=stream,
         pool=np.zeros_like(size),
         step=step,
-        category=ints(each.category for each in labels)[label],
-        phase=Interned.of(each.phase for each in labels).take(label),
-        operator=Interned.of(each.operator for each in labels).take(label),
-        module=Interned.of(each.module for each in labels).take(label),
-        stack=Interned(ints(each.stack for each in labels)[label], law.stacks),
+        category=labels.category[label],
+        phase=labels.phase.take(label),
+        operator=labels.operator.take(label),
+        module=labels.module.take(label),
+        stack=labels.stack.take(label),
         tensor=Interned(tensor, list(tensors)),
         shapes=list(map(steps.shape, chosen)),
         log_rows=steps.log_rows[ints(chosen)] if len(steps.log_rows) else ints(),

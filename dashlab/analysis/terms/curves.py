@@ -48,7 +48,7 @@ def find_curve(outlines: Outlines, shape: Shape, name: str, span: Span, has_late
     peaks = Peaks(outlines, along(shape, name, sizes), has_later_steps)
     found = {index: peaks.at(index) for index in np.flatnonzero(peaks.covered).tolist()}
 
-    category = ints(label.category for label in law.labels)
+    category = outlines.label_columns.category
     shares = [np.bincount(category[each.live.label], each.live.size, len(Category)) for each in found.values()]
     columns = {kind.label: [int(share[kind]) for share in shares] for kind in Category}
     return Curve(

@@ -5,9 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dashlab.analysis.analysed_run import AnalysedRun
-from dashlab.analysis.law.runs import computed_run, whole_stream
-from dashlab.analysis.law.stream_steps import StreamSteps
-from dashlab.analysis.law.traces import covers
+from dashlab.analysis.law.runs import run_of_steps, steps_for
 from dashlab.jobs.validation import validate
 from dashlab.records.errors import InputError
 from dashlab.records.specs import Record, Replay, RunSpec, source_of
@@ -31,33 +29,28 @@ def checking_job(spec: RunSpec, known: KnownLaw | None) -> RunSpec:
     return spec if traces_every_step else replace(run, choice=spec.choice)
 
 
-def why_not_computed(run: Record, known: KnownLaw | None) -> str:
-    """A sentence on why the run needs a job. Empty if it can be worked out from the law."""
+def compute(task: RunSpec, known: KnownLaw | None) -> Computed | str:
+    """The run, or else a sentence on why it needs its job."""
+    run = source_of(task)
+    assert isinstance(run, Record)
     if known is None:
         return "Once this model's formulas have been found, a change of shapes or allocator shows at once."
     if known.outlines is None:
         return f"Every new shape is traced, since this model has no formulas. {known.why_none}"
-    stream = whole_stream(known.outlines.law.model, run)
-    too_long = f"A run shows at once only if it has at most {most_events():,} events."
-    if stream.count_steps() > _MOST_STEPS:
-        return f"A run shows at once only if it has at most {_MOST_STEPS:,} steps."
-    with working_out(known.outlines):
-        if not covers(known.outlines, stream.columns()):
-            return "The formulas do not cover all these shapes, so they are traced."
-        return too_long if StreamSteps.of(known.outlines, stream.columns()).has_more_events_than(most_events()) else ""
-
-
-def compute(task: RunSpec, known: KnownLaw) -> Computed | None:
-    """None if the job would be refused, so that it can say why."""
-    run = source_of(task)
-    assert isinstance(run, Record)
-    assert known.outlines
     try:
         validate(task)
-        with working_out(known.outlines):
-            made = computed_run(known.outlines, run, task.choice if isinstance(task, Replay) else run.placed_under)
     except InputError:
-        return None
+        return ""  # the job says why it is refused
+    if run.stream.count_steps() > _MOST_STEPS:
+        return f"A run shows at once only if it has at most {_MOST_STEPS:,} steps."
+    with working_out(known.outlines):
+        steps = steps_for(known.outlines, run)
+        try:
+            if steps.has_more_events_than(most_events()):
+                return f"A run shows at once only if it has at most {most_events():,} events."
+        except InputError as not_covered:
+            return f"{not_covered} It is traced instead."
+        made = run_of_steps(steps, run, task.choice if isinstance(task, Replay) else run.placed_under)
     return Computed(task, AnalysedRun(made))
 
 

@@ -9,10 +9,11 @@ from dashlab.analysis.logged_stream import sampled
 from dashlab.jobs.job import Job
 from dashlab.records.run import Run
 from dashlab.records.shapes import ShapeStream
-from dashlab.records.specs import Open, Record, RunScript, RunSpec, source_of
+from dashlab.records.specs import Open, Record, Replay, RunScript, RunSpec, source_of
+from dashlab.records.tasks import Task
 from dashlab.ui.session.behind import has_ended, run_behind
 from dashlab.ui.session.belongings import belongings
-from dashlab.ui.session.computed import Computed, checking_job, compute, have_same_rows, why_not_computed
+from dashlab.ui.session.computed import Computed, checking_job, compute, have_same_rows
 from dashlab.ui.session.laws import LAW_SLOT, KnownLaw, find_law_behind, law_at_hand
 from dashlab.ui.session.own_files import note_opened, offer_last_opened
 from dashlab.ui.session.waiting import UNCHECKED, drop_follow_ups, slot, wait_and_read
@@ -88,14 +89,16 @@ def _predicted_run(spec: RunSpec, computed: Computed | None) -> AnalysedRun | No
 
     note = ""
     if not (has_ended(RUN_SLOT, task) or slot(RUN_SLOT).last_spec == task):
-        if not computed and not (note := why_not_computed(run, known)) and known:
-            computed = compute(task, known)
-        if computed:
-            drop_follow_ups(of_other_than=run)
+        drop_follow_ups(of_other_than=run)
+        if known and known.outlines and (earlier := slot(RUN_SLOT).job) and _source_of_job(earlier) != run:
+            slot(RUN_SLOT).drop()  # now, so that it takes no time from the computing
+        if isinstance(made := computed or compute(task, known), str):
+            note = made
+        else:
             run_behind(RUN_SLOT, task)
             st.empty()  # the place that waiting takes, so that the page does not move when the check ends
-            st.session_state.update({_COMPUTED: computed, UNCHECKED: run})
-            return computed.analysed
+            st.session_state.update({_COMPUTED: made, UNCHECKED: run})
+            return made.analysed
 
     if analysed := _wait_for_run(task, note):
         if (known := find_law_behind(LAW_SLOT, chosen_law_job())) is None:
@@ -105,6 +108,10 @@ def _predicted_run(spec: RunSpec, computed: Computed | None) -> AnalysedRun | No
         if computed:
             _take_place_of(computed.analysed, analysed)
     return analysed
+
+
+def _source_of_job(job: Job[Run]) -> Task[Run]:
+    return job.spec.of if isinstance(job.spec, Replay) else job.spec
 
 
 def _take_place_of(computed: AnalysedRun, checked: AnalysedRun) -> None:

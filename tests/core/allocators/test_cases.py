@@ -4,7 +4,7 @@ import pytest
 
 from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.findings import headline
-from dashlab.analysis.misses import Reason
+from dashlab.analysis.misses import Reason, largest_pieces
 from dashlab.analysis.owners import find_pins
 from dashlab.analysis.series import largest_free_blocks
 from dashlab.records.sizes import MIB
@@ -80,9 +80,10 @@ def test_stranded_and_releasable_are_told_apart():
 )
 def test_each_driver_call_has_its_reason(request_, alloc_conf, reason, free_mib):
     cached = [("alloc", "a", 40 * MIB), ("alloc", "b", 60 * MIB), ("free", "a"), ("free", "b")]
-    miss = explore([*cached, ("alloc", "c", *request_)], alloc_conf=alloc_conf).misses[-1]
+    analysed = explore([*cached, ("alloc", "c", *request_)], alloc_conf=alloc_conf)
+    miss, piece = analysed.misses[-1], largest_pieces(analysed.run, analysed.spans, analysed.misses)[-1]
     assert (miss.row, miss.reason) == (2, reason)
-    free = (miss.own_pool_bytes, miss.largest_piece_bytes, miss.other_pool_bytes, miss.other_stream_bytes)
+    free = (miss.own_pool_bytes, piece, miss.other_pool_bytes, miss.other_stream_bytes)
     assert free == tuple(size * MIB for size in free_mib)
 
 

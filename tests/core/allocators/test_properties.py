@@ -6,6 +6,7 @@ import numpy as np
 from hypothesis import given
 
 from dashlab.analysis.analysed_run import AnalysedRun
+from dashlab.analysis.misses import largest_pieces
 from dashlab.analysis.pieces import WasteKind, cut_into_pieces
 from tests.support.builders import caching_choices, random_choices, random_events, run_of, seeded
 
@@ -58,3 +59,17 @@ def test_releasable_is_what_empty_cache_gives_back(events, choice):
     before, after = run_of(events, choice), run_of([*events, ("empty_cache",)], choice)
     given_back = reserved_at(before, before.trace.events) - reserved_at(after, after.trace.events)
     assert AnalysedRun(before).usage.releasable[-1] == given_back
+
+
+@seeded
+@given(random_events(), random_choices)
+def test_a_driver_call_is_explained_by_the_holes_that_were_there(events, choice):
+    analysed = AnalysedRun(run_of(events, choice))
+    pieces = largest_pieces(analysed.run, analysed.spans, analysed.misses)
+    for miss, piece in zip(analysed.misses, pieces, strict=True):
+        if miss.row is not None:
+            state = analysed.state(miss.moment - 1)
+            elsewhere = state.segments.stream[state.holes.segment] != analysed.trace.stream[miss.row]
+            assert miss.free_bytes == state.holes.size.sum()
+            assert choice.allocator != "caching" or miss.other_stream_bytes == state.holes.size[elsewhere].sum()
+            assert piece <= miss.own_pool_bytes
