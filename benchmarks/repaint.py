@@ -104,10 +104,11 @@ def _moving_sliders(folder: Path, browser: Any, floor: Any) -> Iterator[Ratio]:
         page.get_by_text("Model and mode").click()
         page.get_by_role("radio", name="training").click()
         page.get_by_role("radio", name="bfloat16").first.click()
+        page.get_by_text("Model and mode").click()
         page.get_by_role("link", name="Overview").click()
         page.locator(".st-key-law").get_by_text("tensors peak at").wait_for()  # the law has been found
         page.evaluate(_WATCH)
-        for name in ("batch", "seq"):
+        for name, start in (("seq", 0.4), ("batch", 0.05)):
             ours, baseline = [], []
             for round_ in range(_SLIDER_ROUNDS + 1):
                 page.get_by_text("What to change.").wait_for()
@@ -115,15 +116,15 @@ def _moving_sliders(folder: Path, browser: Any, floor: Any) -> Iterator[Ratio]:
                 baseline.append(timed(floor, scrub(floor), round_))
                 slider = page.locator(f"[class*=shape-{name}-fixed]")
                 slider.scroll_into_view_if_needed()
-                ours.append(timed(page, partial(_click_along, page, slider), round_))
+                ours.append(timed(page, partial(_click_along, page, slider, start), round_))
                 page.get_by_text("Predicted, unchecked").first.wait_for(state="hidden")
             yield Ratio(
                 f"Moving Llama-70B's {name} in training ÷ 100 bars", median(ours[1:]), median(baseline[1:]), 2.5
             )
 
 
-def _click_along(page: Any, slider: Any, round_: int) -> None:
-    harness.click_on(page, slider, 0.15 + 0.11 * round_)
+def _click_along(page: Any, slider: Any, start: float, round_: int) -> None:
+    harness.click_on(page, slider, start + 0.06 * round_)
 
 
 def _changing_shapes(page: Any, floor: Any) -> Ratio:

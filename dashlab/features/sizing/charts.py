@@ -19,6 +19,7 @@ _MOST_BARS = 600
 # Below the middle is what fits, and above it what does not. Each half darkens towards larger sizes.
 _SCALE = [[0, "#DCEBF5"], [0.5, "#7DBBE3"], [0.5, "#F6C7A1"], [1, "#E8873C"]]
 _DOUBLINGS_SHOWN = 4
+_FEWEST_SIZES = 8
 _LEAST_SEEN = 0.005  # of a chart's height
 
 
@@ -45,7 +46,7 @@ def law_curve(curve: Curve, own_size: int, capacity_bytes: int) -> go.Figure:
     """Both scales are linear, so that a square looks like one. It ends well past the limit and the user's own size."""
     sizes, needs = np.array(curve.sizes), np.array(curve.peak_requested_bytes)
     enough = 1.5 * max(capacity_bytes, needs[sizes <= own_size].max(initial=0))
-    count = max(2, 1 + int((needs > enough).argmax())) if needs.max() > enough else len(sizes)
+    count = max(_FEWEST_SIZES, 1 + int((needs > enough).argmax())) if needs.max() > enough else len(sizes)
     top_bytes = max(capacity_bytes, needs[:count].max())
     unit, y_axis = style.size_axis(top_bytes)
     traces: list[Spec] = [
@@ -72,7 +73,8 @@ def law_curve(curve: Curve, own_size: int, capacity_bytes: int) -> go.Figure:
         "y": capacity_bytes / unit,
     }
     limit_label |= {"xanchor": "center", "yanchor": "middle", "font": {"color": "white"}, "bgcolor": style.FAILURE}
-    own_label = {"text": f"yours: {own_size:,}", "yref": "paper", "x": own_size, "y": 0, "yanchor": "bottom"}
+    own_label = {"text": f"yours: {own_size:,}", "yref": "paper", "x": own_size}
+    own_label |= {"y": 1, "yanchor": "top"} if 2 * capacity_bytes < top_bytes else {"y": 0, "yanchor": "bottom"}
     own_label |= {
         "xanchor": "right" if 2 * own_size > sizes[:count][-1] else "left",
         "font": {"color": "white"},

@@ -38,7 +38,7 @@ def compare_over_time(
 
     def draw(run: AnalysedRun, key: str) -> None:
         if run.has_history:
-            show_chart(chart(run, sample(run), height, among=among), f"{name}:{key}", alt)
+            show_chart(chart(run, dict(among)[run], height, among=among), f"{name}:{key}", alt)
         else:
             figure = block_map(run, run.state(run.peak_moment), height=height, scale=scale)
             show_chart(figure, f"{name}:{key}", "Segments and their blocks")
