@@ -1,7 +1,9 @@
 """Chooses which shape to trace next, so that few traces cover many shapes. A poor choice only costs time."""
 
+import math
 from collections import Counter
 from collections.abc import Callable
+from itertools import combinations
 
 import numpy as np
 
@@ -65,7 +67,7 @@ class Chooser:
             corner = self._on_path(region, everything.max(axis=0), everything, outwards=1)
             row = np.where(is_below, -np.inf, _volume(table)).argmax()
         else:
-            corner = self._on_path(region, everything.min(axis=0), everything, outwards=-1)
+            corner = self._on_path(region, _unrelated(everything.min(axis=0), points), everything, outwards=-1)
             row = np.where(is_above, np.inf, _volume(table)).argmin()
         if corner is None or len(table) < _FEWEST_FOR_A_CORNER:
             return self._noted(shape_at(int(row)))
@@ -100,6 +102,15 @@ def _aim_at(region: Region) -> _Aim:
 def _is_alike(table: Ints, point: Ints) -> Bools:
     """With sizes of 1 in the same dimensions, and the same padding."""
     return np.asarray(((table <= 1) == (point <= 1)).all(axis=1) & (table[:, -1] == point[-1]))
+
+
+def _unrelated(corner: Ints, points: Ints) -> Ints:
+    """If batch and length both halve between two traces, nothing tells one from the other. So the corner gives way."""
+    growth = np.log((points[0] + (points[0] == 0)) / np.maximum(corner, 1))
+    ratios = [one / other for one, other in combinations(growth[growth > 0], 2)]
+    if len(points) > 1 or not any(math.isclose(12 * ratio, round(12 * ratio)) for ratio in ratios):
+        return corner
+    return corner - (growth > 0) * (corner > 4) * np.minimum(corner - 3, 1 + 2 * np.argsort(np.argsort(-corner)))
 
 
 def _volume(table: Ints) -> np.ndarray:

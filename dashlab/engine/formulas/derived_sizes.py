@@ -13,7 +13,7 @@ from torch import Tensor
 
 from dashlab.engine.patching import UndoablePatches
 from dashlab.engine.virtual.operators import OperatorInfo
-from dashlab.engine.virtual.tracked import Tape, Tracked, listening, offered
+from dashlab.engine.virtual.tracked import SizeTape, Tracked, listening, offered
 
 _plain_shape = torch._C.TensorBase.shape.__get__  # type: ignore[attr-defined]
 
@@ -106,13 +106,13 @@ def _unfold(shape: Any, dimension: int, size: Any, step: Any) -> None:
     offered((shape[dimension] - size) // step + 1)
 
 
-def offer_results(tape: Tape, operator: OperatorInfo, args: Sequence[Any]) -> None:
+def offer_results(tape: SizeTape, operator: OperatorInfo, args: Sequence[Any]) -> None:
     """The sizes of an operator's results, from those of its arguments."""
     if derive := _BY_OPERATOR.get(operator.base):
         offered(derive(*_read_all(tape, args)))
 
 
-def _read_all(tape: Tape, value: Any) -> Any:
+def _read_all(tape: SizeTape, value: Any) -> Any:
     """A tensor becomes its shape."""
     if isinstance(value, Tensor):
         return list(map(tape.read, _plain_shape(value)))

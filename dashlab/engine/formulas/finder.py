@@ -9,6 +9,7 @@ import torch
 from dashlab.engine.formulas.book import FormulaBook
 from dashlab.engine.formulas.choosing import Chooser
 from dashlab.engine.formulas.export import export_law
+from dashlab.engine.formulas.kernels import RuleKernel
 from dashlab.engine.formulas.matching import NoFormulaError
 from dashlab.engine.formulas.observations import Observation
 from dashlab.engine.formulas.regions import Region, RegionMaker
@@ -22,7 +23,6 @@ from dashlab.records.tasks import ReportProgress
 from dashlab.records.trace import Bools, Shape
 
 _HOPELESS_AFTER = 10  # traces, if each had a path of its own
-_MOST_KERNEL_RUNS = 400
 _PINNED = "The model takes another path at nearly every shape, or makes plain numbers of its sizes."
 
 
@@ -88,7 +88,7 @@ class LawFinder:
                 chooser.note(None)
                 is_open &= ~np.all([shapes.sizes[name] >= size for name, size in shape.items()], axis=0)
         progress(1 - 0.9**self._tracer.steps, "Working out what the kernels borrow")
-        return self._covered(shapes, first, _MOST_KERNEL_RUNS)
+        return self._covered(shapes, first, is_thorough=False)
 
     def _in_a_region(self, shapes: ShapeColumns, first: bool) -> Bools:
         values, is_left = self._book.at(shapes), np.ones(len(shapes), dtype=bool)
@@ -96,16 +96,16 @@ class LawFinder:
             is_left &= ~values.meeting(region.conditions, is_left)
         return ~is_left
 
-    def _covered(self, shapes: ShapeColumns, first: bool, most_runs: int | None = None) -> Bools:
+    def _covered(self, shapes: ShapeColumns, first: bool, is_thorough: bool = True) -> Bools:
         """The kernels wait until every shape has a region, as a region's kernels change with each new trace."""
-        if most_runs is None and not (has_region := self._in_a_region(shapes, first)).all():
+        if is_thorough and not (has_region := self._in_a_region(shapes, first)).all():
             return has_region
         values, is_left = self._book.at(shapes), np.ones(len(shapes), dtype=bool)
         for region in self._regions[first]:
             rows = np.flatnonzero(values.meeting(region.conditions, is_left))
             for kernel in dict.fromkeys(region.kernels):
-                if len(rows) and not (has_variant := kernel.cover(shapes.take(rows), most_runs)).all():
-                    rows = rows[has_variant]
+                if isinstance(kernel, RuleKernel):
+                    rows = rows[kernel.cover(shapes.take(rows), is_thorough)]
             is_left[rows] = False
         return ~is_left
 

@@ -17,21 +17,21 @@ from dashlab.engine.virtual.journal import Journal
 from dashlab.engine.virtual.operators import OperatorInfo
 from dashlab.engine.virtual.results import for_real, results_of
 from dashlab.engine.virtual.storage import Backing, TensorLayout
-from dashlab.engine.virtual.tracked import Tape, TapeFullError, untracked, using
+from dashlab.engine.virtual.tracked import SizeTape, TapeFullError, untracked, using
 from dashlab.records.trace import TensorInfo
 
 _MOST_ENTRIES = 4000  # a reduction over tens of gigabytes is cut into so many pieces that it passes this
 
 
 class KernelRun(NamedTuple):
-    tape: Tape | None  # None if the rule did too much with its sizes to follow
+    tape: SizeTape | None  # None if the rule did too much with its sizes to follow
     allocations: Allocations
     outputs: Outputs
 
 
 def run_kernel(gpu: VirtualGpu, call: KernelCall, numbers: Sequence[int], varying: Sequence[int]) -> KernelRun:
     """The tape begins by reading `varying`, the sizes that are not the same at every shape."""
-    tape = Tape(_MOST_ENTRIES)
+    tape = SizeTape(_MOST_ENTRIES)
     for size in varying:
         tape.read(size)
     try:
@@ -45,12 +45,12 @@ def run_kernel(gpu: VirtualGpu, call: KernelCall, numbers: Sequence[int], varyin
         return KernelRun(None, *_allocations_of(gpu, call, numbers))
 
 
-def _call(tape: Tape, call: Callable[..., Any], operator: OperatorInfo, args: Any, kwargs: dict[str, Any]) -> Any:
+def _call(tape: SizeTape, call: Callable[..., Any], operator: OperatorInfo, args: Any, kwargs: dict[str, Any]) -> Any:
     hear_offers(tape, operator, args)
     return untracked(call)(operator, args, kwargs)
 
 
-def _follow_rule(tape: Tape, varying: set[int], rule: Any, operator: OperatorInfo, args: Any, kwargs: Any) -> Any:
+def _follow_rule(tape: SizeTape, varying: set[int], rule: Any, operator: OperatorInfo, args: Any, kwargs: Any) -> Any:
     def tracked(value: Any) -> Any:
         if type(value) is list:
             return list(map(tracked, value))

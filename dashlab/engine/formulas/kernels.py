@@ -1,5 +1,6 @@
 """Finds the variants of one distinct call: what its rule allocates, in each region of shapes."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
@@ -13,24 +14,21 @@ from dashlab.engine.formulas.kernel_runs import KernelRun
 from dashlab.engine.formulas.matching import Matcher, NoFormulaError, size_classes
 from dashlab.engine.formulas.observations import Allocations
 from dashlab.engine.formulas.variants import variant_of
-from dashlab.engine.virtual.tracked import Tape
+from dashlab.engine.virtual.tracked import SizeTape
 from dashlab.records.law import Variant
 from dashlab.records.shapes import ShapeColumns
-from dashlab.records.trace import Bools
+from dashlab.records.trace import Bools, Ints
 
 RunKernel = Callable[[KernelCall, Sequence[int], Sequence[int]], KernelRun]
+_MOST_QUICK_RUNS = 300
 _SCATTER = 2654435761  # picks shapes with nothing special about them, and the same ones each time
 
 
-class Kernel:
-    """One whose allocations were matched together with its step."""
+@dataclass(eq=False)
+class FixedKernel:
+    """A call whose one variant was found together with its step."""
 
-    def __init__(self, variants: list[Variant]) -> None:
-        self.variants = variants
-
-    def cover(self, shapes: ShapeColumns, most_runs: int | None = None) -> Bools:
-        """Finds variants for the shapes, and says which have one."""
-        return np.ones(len(shapes), dtype=bool)
+    variants: list[Variant]
 
 
 @dataclass
@@ -41,51 +39,54 @@ class _Group:
     position: int  # of its variant
 
 
-class RuleKernel(Kernel):
+class RuleKernel:
     def __init__(
         self, book: FormulaBook, run: RunKernel, call: KernelCall, inputs: Sequence[int], example: Allocations
     ) -> None:
         """`inputs` has a formula for each of the call's numbers."""
-        super().__init__([])
+        self.variants: list[Variant] = []
+        self._too_large = math.inf  # the least volume of a shape at which the rule was too long to follow
         self._book, self._run, self._call, self._inputs, self._example = book, run, call, inputs, example
         self._varying = [formula for formula in dict.fromkeys(inputs) if book.constant(formula) is None]
         self._groups: defaultdict[Hashable, list[_Group]] = defaultdict(list)
         self._tried: dict[tuple[int, ...], tuple[KernelRun, _Group] | None] = {}  # None where no variant will do
 
-    def learn(self, numbers: tuple[int, ...]) -> tuple[Allocations, Variant] | None:
-        """What the call allocates at those numbers, and its variant there. None if its results are not the usual."""
+    def learn(self, numbers: tuple[int, ...]) -> tuple[KernelRun, Variant] | None:
+        """The call's run at those numbers, and its variant there. None if its results are not the usual."""
         if numbers not in self._tried:
             self._tried[numbers] = self._try(numbers)
         found = self._tried[numbers]
-        return found and (found[0].allocations, self.variants[found[1].position])
+        return found and (found[0], self.variants[found[1].position])
 
-    def cover(self, shapes: ShapeColumns, most_runs: int | None = None) -> Bools:
-        """With `most_runs`, it also passes over the shapes at which the rule is too long to follow."""
-        is_left_out = np.zeros(len(shapes), dtype=bool)
+    def cover(self, shapes: ShapeColumns, is_thorough: bool) -> Bools:
+        """Finds variants for the shapes, and says which have one. Unless thorough, it leaves out the costly ones."""
+        is_wanted = np.ones(len(shapes), dtype=bool)
         # A variant that is found anew can hold at fewer shapes than before, so each round starts from all of them.
-        while len(rows := np.flatnonzero(first_met(self._book.at(shapes), self.variants, ~is_left_out) == NONE)):
-            rows = rows[~is_left_out[rows]]
-            if not len(rows):
-                break
-            while len(rows):
-                row = rows[len(self._tried) * _SCATTER % len(rows)]
-                values = self._book.at(shapes.take(np.array([row])))
-                numbers = tuple(int(values.of(formula)[0]) for formula in self._inputs)
-                if most_runs is not None and len(self._tried) >= most_runs:
-                    is_left_out[rows] = True
-                elif numbers in self._tried or not (found := self.learn(numbers)):
-                    is_left_out[row] = True
-                else:
-                    is_met = first_met(self._book.at(shapes.take(rows)), [found[1]], np.ones(len(rows), bool)) != NONE
-                    if most_runs is not None and self._is_too_long(numbers):
-                        is_left_out[rows[~is_met & _is_at_least(shapes.take(rows), shapes.shape(row))]] = True
-                    rows = rows[~is_met]
-                rows = rows[~is_left_out[rows]]
-        return ~is_left_out
+        while (is_missing := is_wanted & (first_met(self._book.at(shapes), self.variants, is_wanted) == NONE)).any():
+            is_wanted[self._add_variants(shapes, np.flatnonzero(is_missing), is_thorough)] = False
+        return is_wanted
 
-    def _is_too_long(self, numbers: tuple[int, ...]) -> bool:
-        found = self._tried[numbers]
-        return found is not None and found[0].tape is None
+    def _add_variants(self, shapes: ShapeColumns, rows: Ints, is_thorough: bool) -> list[int]:
+        """For those rows. Returns the ones that it leaves out."""
+        left_out, volumes = [], shapes.volumes()
+        while len(rows):
+            is_done = np.zeros(len(rows), dtype=bool)
+            if not is_thorough:
+                is_done = (volumes[rows] >= self._too_large) | (len(self._tried) >= _MOST_QUICK_RUNS)
+            if is_done.any():
+                left_out += rows[is_done].tolist()
+            else:
+                chosen, values = len(self._tried) * _SCATTER % len(rows), self._book.at(shapes.take(rows))
+                numbers = tuple(int(values.of(formula)[chosen]) for formula in self._inputs)
+                if numbers not in self._tried and (found := self.learn(numbers)):
+                    is_done = values.meeting(found[1].conditions, ~is_done)
+                    if found[0].tape is None:
+                        self._too_large = min(self._too_large, volumes[rows[chosen]])
+                else:
+                    is_done[chosen] = True
+                    left_out.append(rows[chosen])
+            rows = rows[~is_done]
+        return left_out
 
     def _try(self, numbers: tuple[int, ...]) -> tuple[KernelRun, _Group] | None:
         sizes = dict(zip(self._inputs, numbers, strict=True))
@@ -130,12 +131,8 @@ class RuleKernel(Kernel):
         return replace(variant, conditions=matcher.conditions)
 
 
-def _only_reading(sizes: list[int]) -> Tape:
-    tape = Tape()
+def _only_reading(sizes: list[int]) -> SizeTape:
+    tape = SizeTape()
     for size in sizes:
         tape.read(size)
     return tape
-
-
-def _is_at_least(shapes: ShapeColumns, least: dict[str, int]) -> Bools:
-    return np.all([shapes.sizes[name] >= size for name, size in least.items()], axis=0)

@@ -16,7 +16,7 @@ from dashlab.engine.virtual.gpu import VirtualGpu
 from dashlab.engine.virtual.operators import OperatorInfo, tensors_among
 from dashlab.engine.virtual.results import goes_to_host
 from dashlab.engine.virtual.storage import Values, is_on_device
-from dashlab.engine.virtual.tracked import Tape, offered
+from dashlab.engine.virtual.tracked import SizeTape, offered
 from dashlab.engine.virtual.values.known import worst_of
 from dashlab.engine.virtual.values.varying_sizes import deciding_tensors, has_varying_size
 
@@ -44,13 +44,13 @@ class RuleCall(NamedTuple):
     end: int
 
 
-def hear_offers(tape: Tape, operator: OperatorInfo, args: Any) -> None:
+def hear_offers(tape: SizeTape, operator: OperatorInfo, args: Any) -> None:
     with suppress(ArithmeticError, LookupError, TypeError, ValueError):  # the operator will say what is wrong
         offer_results(tape, operator, args)
 
 
 class Listener:
-    def __init__(self, gpu: VirtualGpu, tape: Tape, sizes: list[Any], patches: UndoablePatches) -> None:
+    def __init__(self, gpu: VirtualGpu, tape: SizeTape, sizes: list[Any], patches: UndoablePatches) -> None:
         """`sizes` are the tracked dimensions of the step's shape."""
         self.rule_calls: list[RuleCall] = []
         self.tests: list[bool] = []  # the answers that libraries got about values

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dashlab.engine.formulas.book import FormulaBook
-from dashlab.engine.virtual.tracked import OFFER, READ, TEST, Operand, Tape
+from dashlab.engine.virtual.tracked import OFFER, READ, TEST, Operand, SizeTape
 
 Samples = tuple[Any, ...]  # a size's value in each trace
 _UNKNOWN = -1
@@ -44,7 +44,7 @@ class Matcher:
     def conditions(self) -> list[int]:
         return list(self.path | self.doubts)
 
-    def follow(self, tapes: Sequence[Tape], first_reads: Sequence[int]) -> None:
+    def follow(self, tapes: Sequence[SizeTape], first_reads: Sequence[int]) -> None:
         """`first_reads` are the formulas of the sizes that the tapes begin by reading."""
         book, values = self._book, zip(*(tape.values for tape in tapes), strict=True)
         formulas: list[int] = []  # for each entry

@@ -9,7 +9,7 @@ import numpy as np
 from dashlab.engine.formulas.calls import KernelCall
 from dashlab.engine.formulas.listening import RuleCall
 from dashlab.engine.formulas.matching import size_classes
-from dashlab.engine.virtual.tracked import Tape
+from dashlab.engine.virtual.tracked import SizeTape
 from dashlab.records.law import Label
 from dashlab.records.trace import Category, Ints, Shape, Stack, TensorInfo, Trace
 
@@ -44,7 +44,7 @@ class Part(NamedTuple):
         return self.call, size_classes(self.numbers), bool(made.sizes), made.outline(made.results)
 
 
-class Path(NamedTuple):
+class StepOrder(NamedTuple):
     """As in a `Form`."""
 
     order: tuple[int, ...]
@@ -56,8 +56,8 @@ class Path(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Observation:
     shape: Shape
-    tape: Tape
-    path: Path
+    tape: SizeTape
+    path: StepOrder
     parts: list[Part]  # each only once
     calls: list[int]  # positions in `parts`
     signature: Hashable  # equal for steps that differ only in their sizes
@@ -120,7 +120,7 @@ class Dissection:
         self._position = 0
 
     def observation(
-        self, shape: Shape, tape: Tape, rule_calls: list[RuleCall], setup_end: int, tests: list[bool]
+        self, shape: Shape, tape: SizeTape, rule_calls: list[RuleCall], setup_end: int, tests: list[bool]
     ) -> Observation:
         """`setup_end` is the moment at which the step itself began."""
         self._add_singly(setup_end)
@@ -134,7 +134,7 @@ class Dissection:
                 is_regular = False
         self._add_singly(self._start + len(self._events))
         result_labels = tuple(self._labels[row] for row in self._results)
-        path = Path(tuple(self._order), result_labels, tuple(self._scratch_labels), setup_items)
+        path = StepOrder(tuple(self._order), result_labels, tuple(self._scratch_labels), setup_items)
         parts, outlines = list(self._parts), {}  # type: ignore[var-annotated]
         kinds = [outlines.setdefault(part.outline(), len(outlines)) for part in parts]
         signature = (

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from functools import reduce
 
 from dashlab.engine.formulas.book import FormulaBook
-from dashlab.engine.formulas.kernels import Kernel, RuleKernel, RunKernel
+from dashlab.engine.formulas.kernels import FixedKernel, RuleKernel, RunKernel
 from dashlab.engine.formulas.matching import Matcher, NoFormulaError
 from dashlab.engine.formulas.observations import Observation, Part
 from dashlab.engine.formulas.variants import variant_of
 from dashlab.records.shapes import ShapeColumns
 
+Kernel = FixedKernel | RuleKernel
 Point = tuple[int, ...]  # a shape's size in each of the law's dimensions
 
 
@@ -48,13 +49,13 @@ class RegionMaker:
         if call is None or all(part == parts[0] for part in parts):
             variant = variant_of([part.allocations for part in parts], matcher, self._book)
             key: Hashable = tuple(variant.sizes), tuple(variant.tensors), example.order
-            return self._kernels.setdefault(key, Kernel([variant]))
+            return self._kernels.setdefault(key, FixedKernel([variant]))
         inputs = tuple(map(matcher.match, zip(*(part.numbers for part in parts), strict=True)))
         key = call, inputs, bool(example.sizes)
         kernel = self._kernels.setdefault(key, RuleKernel(self._book, self._run_kernel, call, inputs, example))
         assert isinstance(kernel, RuleKernel)
         for part in parts:
-            if not (found := kernel.learn(part.numbers)) or found[0] != part.allocations:
+            if not (found := kernel.learn(part.numbers)) or found[0].allocations != part.allocations:
                 raise NoFormulaError  # by itself the call does something else, perhaps for want of values
         self._offer_results(kernel, parts, matcher)
         return kernel

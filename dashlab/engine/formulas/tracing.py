@@ -22,7 +22,7 @@ from dashlab.engine.patching import UndoablePatches
 from dashlab.engine.prediction.predictor import Predictor
 from dashlab.engine.running.stepper import Stepper
 from dashlab.engine.virtual.gpu import VirtualGpu
-from dashlab.engine.virtual.tracked import Tape, using
+from dashlab.engine.virtual.tracked import SizeTape, using
 from dashlab.records.errors import InputError
 from dashlab.records.shapes import PaddedShape, ShapeColumns, format_shape
 from dashlab.records.specs import Record
@@ -74,7 +74,7 @@ class StepTracer:
     def observe(self, shape: Shape, first: bool) -> Observation:
         """Raises an `InputError` if the model fails at that shape."""
         gpu, stepper = self._ready(shape, first)
-        tape, setup_end = Tape(), gpu.journal.moment
+        tape, setup_end = SizeTape(), gpu.journal.moment
         columns = ShapeColumns.of([shape])
         sizes = {name: tape.read(size) for name, size in shape.items()}
         tape.read(int(columns.padding[0]))
@@ -101,7 +101,7 @@ class StepTracer:
     def trace(self, shape: Shape, first: bool) -> tuple[Ints, Ints]:
         """A step as any prediction takes it, with plain sizes. Returns its allocations' sizes, and their order."""
         gpu, _ = self._ready(shape, first)
-        start, tape = 0 if first else gpu.journal.moment, Tape()
+        start, tape = 0 if first else gpu.journal.moment, SizeTape()
         tape.is_listening = False
         with self._step(first) as step, using(tape):
             self._take(shape, shape)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from torch import nn
 
 from dashlab.analysis.law.runs import computed_run, deciding_steps, with_log_rows
 from dashlab.analysis.law.steps import ComputedSteps, Outlines
@@ -28,9 +29,13 @@ class StreamPredictor:
 
     def __init__(self, model: Model, spec: Record) -> None:
         self._model, self._spec = model, spec
-        self.tracer = StepTracer(model, spec)
-        self._finder = LawFinder(self.tracer, spec)
+        self._tracer = StepTracer(model, spec)
+        self._finder = LawFinder(self._tracer, spec)
         self._why_no_law = why_no_law(spec)
+
+    @property
+    def module(self) -> nn.Module:
+        return self._tracer.predictor.module
 
     def predict(
         self, stream: ShapeStream, choice: AllocatorChoice, progress: ReportProgress = no_progress, checks: bool = True
@@ -43,13 +48,31 @@ class StreamPredictor:
                 run = self._computed(spec, stream, progress)
                 return self._checked(run, stream, progress) if checks else run
             except NoLawError as error:
-                reason = self._why_no_law = str(error)
-                self.tracer.spoil()
+                reason = self._give_up(error)
             except InputError as error:  # tracing finds the first step that fails, and keeps those before it
                 reason = str(error)
             finally:
-                self.tracer.close()
+                self._tracer.close()
         return self._traced(spec, reason, progress)
+
+    def law_over(self, shapes: ShapeColumns, has_later_steps: bool, progress: ReportProgress) -> Outlines | None:
+        """A law for runs that begin at any of the shapes. It may leave some out, as where the model fails."""
+        if self._why_no_law or len(shapes) < _FEWEST_STEPS:
+            return None
+        try:
+            for first in (True, False) if has_later_steps else (True,):
+                self._finder.cover_most(shapes, first, min(len(shapes) // 2, _MOST_QUICK_TRACES), progress)
+            return Outlines(self._finder.law())
+        except NoLawError as error:
+            self._give_up(error)
+            return None
+        finally:
+            self._tracer.close()
+
+    def _give_up(self, error: NoLawError) -> str:
+        self._why_no_law = str(error)
+        self._tracer.spoil()
+        return self._why_no_law
 
     def _computed(self, spec: Record, stream: ShapeStream, progress: ReportProgress) -> Run:
         columns = stream.columns()
@@ -72,7 +95,7 @@ class StreamPredictor:
             shape = stream.shape_at(step)
             progress(0.95, f"Checking step {step + 1:,} ({format_shape(shape)}) by a trace")
             computed = ComputedSteps(outlines, ShapeColumns.of([shape]), first=not step)
-            sizes, order = self.tracer.trace(shape, first=not step)
+            sizes, order = self._tracer.trace(shape, first=not step)
             if not (np.array_equal(sizes, computed.sizes(0)) and np.array_equal(order, computed.outline(0).order)):
                 raise NoLawError(f"A trace at {format_shape(shape)} differed from what the formulas gave.")
         return replace(run, traced_steps=steps)
@@ -83,7 +106,7 @@ class StreamPredictor:
         stream = complete_stream(self._model, spec.stream)
         if (steps := stream.count_steps()) > limits.STEPS.value:
             raise InputError(f"{limits.STEPS.refusal(f'Too many steps to trace one by one ({steps:,})')} {reason}")
-        return with_log_rows(self.tracer.predictor.predict(stream.shapes(), progress, spec=spec), stream)
+        return with_log_rows(self._tracer.predictor.predict(stream.shapes(), progress, spec=spec), stream)
 
 
 def why_no_law(spec: Record) -> str:

@@ -21,7 +21,7 @@ READ, OFFER, TEST = "read", "offer", "test"
 _LARGEST = 2**62  # formulas are worked out in 64 bits
 
 
-class Tape:
+class SizeTape:
     """Two traces that take the same path have the same `entries`, and differ only in their `values`.
 
     An entry is `(READ,)`, `(OFFER, entry)`, `(TEST, comparison, left, right, outcome)` or an operation with operands.
@@ -64,11 +64,11 @@ class TapeFullError(BaseException):
     """Not an `Exception`, which the traced code might catch."""
 
 
-tape: Tape | None = None  # the one in use
+tape: SizeTape | None = None  # the one in use
 
 
 @contextmanager
-def using(new: Tape) -> Iterator[Tape]:
+def using(new: SizeTape) -> Iterator[SizeTape]:
     global tape
     before, tape = tape, new
     try:
@@ -77,7 +77,7 @@ def using(new: Tape) -> Iterator[Tape]:
         tape = before
 
 
-def listening() -> Tape | None:
+def listening() -> SizeTape | None:
     return tape if tape and tape.is_listening else None
 
 
@@ -115,7 +115,7 @@ def _pinning(function: Callable[..., Any]) -> Callable[..., Any]:
 class Tracked:
     __slots__ = ("entry", "tape", "value")
 
-    def __init__(self, value: Any, entry: int, on: Tape) -> None:
+    def __init__(self, value: Any, entry: int, on: SizeTape) -> None:
         self.value, self.entry, self.tape = value, entry, on
 
     @property  # type: ignore[misc]
@@ -249,7 +249,7 @@ def value_of(number: Any) -> Any:
 def combine(name: str, function: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
     """`name` is the operation's in a formula."""
     if (operands := _operands(left, right)) and abs(value := function(value_of(left), value_of(right))) < _LARGEST:
-        return cast(Tape, tape).result((name, *operands), value)
+        return cast(SizeTape, tape).result((name, *operands), value)
     return _plainly(function, left, right)
 
 

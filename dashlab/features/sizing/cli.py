@@ -68,7 +68,9 @@ def add_fit_flags(parser: argparse.ArgumentParser) -> None:
 
 def fit(arguments: argparse.Namespace) -> None:
     """Find the largest batch or length that fits a card, by prediction."""
-    run, choice = flags.model_spec(arguments), flags.allocator_choice(arguments, AllocatorChoice())
+    arguments.predict = True
+    run = flags.model_spec(arguments, predicts_whole_logs=True)
+    choice = flags.allocator_choice(arguments, AllocatorChoice())
     job = fit_job(run, choice, arguments.capacity or "", arguments.vary, arguments.multiple_of)
     found = finish(job, not arguments.no_cache)
     provenance = {"requests": "predicted", "placement": "replayed"}

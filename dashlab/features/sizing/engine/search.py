@@ -6,15 +6,18 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
 from dashlab.allocators.replay import replay
 from dashlab.records.errors import InputError
 from dashlab.records.messages import Message
 from dashlab.records.models.info import Bounds
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.run import Run
+from dashlab.records.trace import Category, Trace
 
 _SEARCH_LIMIT = 2**30
-_MOST_GUESSES = 12
+_MOST_GUESSES, _MOST_ROUGH_GUESSES = 12, 3
 
 
 class SearchResult(NamedTuple):
@@ -31,13 +34,29 @@ class _DoesNotRun(Exception):
 
 
 class Search:
-    def __init__(self, predict: Callable[[int], Run | Message], choice: AllocatorChoice) -> None:
-        """`predict` gives the run at a size, or how the model fails there."""
+    def __init__(self, predict: Callable[[int, bool], Run | Message], choice: AllocatorChoice) -> None:
+        """`predict` gives the run at a size under that choice, or how the model fails there.
+
+        Its second argument says whether a run that is computed from formulas must be checked by traces.
+        """
         self._predict, self._choice = predict, choice
         self._outcomes: dict[int, Run | Message] = {}
 
     def largest(self, likely: list[int], bounds: Bounds, stride: int) -> SearchResult:
         """Starts near the first of the `likely` sizes that runs. Caching is not monotonic, so a larger may fit too."""
+        while True:
+            found = self._search(likely, bounds, stride)
+            if all(map(self._is_confirmed, (found.largest, found.largest + found.stride))):
+                return found
+            self._outcomes.clear()
+
+    def _is_confirmed(self, size: int) -> bool:
+        """If a trace contradicts the formulas, the predictor drops them, and the search must begin again."""
+        if not (isinstance(run := self._outcomes.get(size), Run) and run.law):
+            return True
+        return isinstance(checked := self._predict(size, True), Run) and checked.law is not None
+
+    def _search(self, likely: list[int], bounds: Bounds, stride: int) -> SearchResult:
         low, high = bounds
         sizes = range(-(-low // stride) * stride, (high or max(_SEARCH_LIMIT, stride)) + 1, stride)
         if not sizes:
@@ -65,10 +84,7 @@ class Search:
 
     def _outcome(self, size: int) -> Run | Message:
         if size not in self._outcomes:
-            found = self._predict(size)
-            if isinstance(found, Run):
-                found = replace(found, placement=replay(found.trace, self._choice))
-            self._outcomes[size] = found
+            self._outcomes[size] = self._predict(size, False)
         return self._outcomes[size]
 
     def _runs(self, size: int) -> bool:
@@ -103,20 +119,22 @@ class Search:
         return sizes[fitting] if fitting >= 0 else 0
 
     def _guess(self, sizes: range) -> int | None:
-        """Where the last two traces, with each allocation scaled along the line through them, would stop fitting.
+        """Where the last trace, with each allocation scaled along a line, would stop fitting.
 
         Predicting a large model takes seconds and replaying does not. This only chooses which size to predict next.
         """
         traces = [(size, run.trace) for size, run in self._outcomes.items() if isinstance(run, Run)]
-        if not 2 <= len(traces) <= _MOST_GUESSES:
+        if not traces or len(traces) > _MOST_GUESSES:
             return None
-        (a, first), (b, second) = traces[-2:]
-        if len(first) != len(second):
+        last_size, last = traces[-1]
+        slope = _slope(last_size, last, *traces[-2]) if len(traces) > 1 else None
+        if slope is None and len(traces) > _MOST_ROUGH_GUESSES:
             return None
+        slope = _rough_slope(last_size, last) if slope is None else slope
 
         def fails(size: int) -> bool:
-            scaled = first.size + (second.size - first.size) * ((size - a) / (b - a))
-            return len(replay(replace(first, size=scaled.clip(1).astype(first.size.dtype)), self._choice).failed) > 0
+            scaled = (last.size + slope * (size - last_size)).clip(1, 2**56).astype(last.size.dtype)
+            return len(replay(replace(last, size=scaled), self._choice).failed) > 0
 
         return sizes[max(0, bisect_left(sizes, True, key=fails) - 1)]
 
@@ -134,3 +152,16 @@ class Search:
         common, direction = math.gcd(start, edge), 1 if failing > start else -1
         strides = (stride for stride in range(2 * sizes.step, common + 1, sizes.step) if common % stride == 0)
         return next((s for s in strides if (past := edge + direction * s) in sizes and self._runs(past)), None)
+
+
+def _slope(size: int, trace: Trace, other_size: int, other: Trace) -> np.ndarray | None:
+    """Of each allocation, in bytes. None if the two traces do not make the same ones."""
+    return (trace.size - other.size) / (size - other_size) if len(trace) == len(other) else None
+
+
+def _rough_slope(size: int, trace: Trace) -> np.ndarray:
+    """Takes what the forward and backward passes make and free again, but for gradients, to be in proportion."""
+    in_a_pass = np.array([phase in ("inputs", "forward", "backward") for phase in trace.phase.values])[
+        trace.phase.codes
+    ]
+    return trace.size * (in_a_pass & (trace.category != Category.GRADIENTS) & (trace.death <= trace.events)) / size

@@ -24,7 +24,7 @@ class Cell(NamedTuple):
     lines: list[str]  # of its tooltip
 
 
-class Label(NamedTuple):
+class Caption(NamedTuple):
     x: float
     y: float
     text: str
@@ -38,7 +38,7 @@ def grid_cells(link: LinkResult, top: float = 0) -> list[Cell]:
     return cells
 
 
-def storage_cells(link: LinkResult, top: float = 0) -> tuple[list[Cell], list[Label]]:
+def storage_cells(link: LinkResult, top: float = 0) -> tuple[list[Cell], list[Caption]]:
     """And a mark for each stretch that is left out."""
     window, readers = link.window, defaultdict(list)
     for index in indices(window):
@@ -53,7 +53,7 @@ def storage_cells(link: LinkResult, top: float = 0) -> tuple[list[Cell], list[La
     for slot, at in enumerate(slots[:-1]):
         x, y = slot % window.columns, top + slot // window.columns * (1 + _ADDRESS_ROWS)
         if at is None:
-            gaps.append(Label(x + 0.5, y + 0.5, "· · ·"))
+            gaps.append(Caption(x + 0.5, y + 0.5, "· · ·"))
         else:
             read = f"Read by {', '.join(readers[at])}" if readers[at] else unread
             cells.append(Cell(x, y, at, bool(readers[at]), [f"Address {at}", read]))
@@ -69,22 +69,22 @@ def stride_map(link: LinkResult, x_elements: int) -> go.Figure:
     stored, gaps = storage_cells(link, storage_top)
     cells = grid + stored
     titles = [
-        Label(0, _TITLE_ROWS / 2, _grid_title(link)),
-        Label(0, storage_top - _TITLE_ROWS / 2, _storage_title(link)),
+        Caption(0, _TITLE_ROWS / 2, _grid_title(link)),
+        Caption(0, storage_top - _TITLE_ROWS / 2, _storage_title(link)),
     ]
     headings = [
-        Label(cell.x, cell.y - 0.35, str(list(index[:-2])))
+        Caption(cell.x, cell.y - 0.35, str(list(index[:-2])))
         for cell, index in zip(grid, indices(window), strict=True)
         if has_blocks and _within(window, index)[-2:] == (0, 0)
     ]
-    addresses = [Label(cell.x + 0.5, cell.y + 1.27, str(cell.address)) for cell in stored]
+    addresses = [Caption(cell.x + 0.5, cell.y + 1.27, str(cell.address)) for cell in stored]
     traces = [
         *_cell_traces(cells, window, x_elements),
         _text(titles, {"size": 14}, "middle right"),
         _text(headings, {"size": 12, "color": NEUTRAL}, "middle right"),
         _text(addresses + gaps, {"size": 11, "color": NEUTRAL}),
     ]
-    marks: list[Cell | Label] = [*cells, *gaps]
+    marks: list[Cell | Caption] = [*cells, *gaps]
     rows = max((mark.y for mark in marks), default=storage_top) + 1 + _ADDRESS_ROWS
     columns = max([min(_FEWEST_COLUMNS, window.columns), *(mark.x + 1 for mark in marks)])
     hidden = {"visible": False, "fixedrange": True}
@@ -128,12 +128,12 @@ def _cell_traces(cells: list[Cell], window: Window, x_elements: int) -> list[Spe
         for cell, shade in zip(cells, shades, strict=True)
     ]
     texts = dict(zip(window.addresses, window.values or map(str, held.values()), strict=True))
-    numbers = [Label(cell.x + 0.5, cell.y + 0.5, texts[cell.address]) for cell in cells]
+    numbers = [Caption(cell.x + 0.5, cell.y + 0.5, texts[cell.address]) for cell in cells]
     return [bars, _text(numbers, {"size": 13 if window.columns > 30 else 12, "color": inks})]
 
 
-def _text(labels: list[Label], font: Spec, position: str = "middle center") -> Spec:
-    columns = {name: [getattr(label, name) for label in labels] for name in Label._fields}
+def _text(labels: list[Caption], font: Spec, position: str = "middle center") -> Spec:
+    columns = {name: [getattr(label, name) for label in labels] for name in Caption._fields}
     return columns | {
         "type": "scatter",
         "mode": "text",
