@@ -126,7 +126,8 @@ class RuleKernel:
 
     def _variant(self, runs: list[KernelRun]) -> Variant:
         matcher = Matcher(self._book)
-        matcher.follow([run.tape for run in runs if run.tape], self._varying)
+        if not matcher.follow([run.tape for run in runs if run.tape], self._varying):
+            raise NoFormulaError
         variant = variant_of([run.allocations for run in runs], matcher, self._book)
         return replace(variant, conditions=matcher.conditions)
 

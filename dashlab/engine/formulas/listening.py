@@ -59,8 +59,7 @@ class Listener:
         self._depth, self._has_rule = 0, False
         patches.wrap(gpu.dispatcher, "call", self._call)
         patches.wrap(gpu.dispatcher, "follow_rule", self._follow_rule)
-        patches.wrap(gpu.journal, "empty_cache", self._obstructing("empties the allocator's cache"))
-        patches.wrap(gpu.memory, "catch_up", self._obstructing("asks how much memory is in use"))
+        patches.wrap(gpu.memory, "catch_up", self._ask_for_memory)
         for name in ("tolist", "numpy"):
             patches.wrap(Tensor, name, self._read_on_host)
         for owner, name in _HIDE_BRANCHES:
@@ -132,12 +131,9 @@ class Listener:
             size.pinned()
         return self._unheard(function, *offered(args), **offered(kwargs))
 
-    def _obstructing(self, deed: str) -> Callable[..., Any]:
-        def around(function: Callable[..., Any]) -> Any:
-            self._obstruct(deed)
-            return function()
-
-        return around
+    def _ask_for_memory(self, ask: Callable[[], Any]) -> Any:
+        self._obstruct("asks how much memory is in use")
+        return ask()
 
     def _obstruct(self, deed: str) -> None:
         if not self.obstacle:

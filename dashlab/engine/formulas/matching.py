@@ -10,7 +10,7 @@ from contextlib import suppress
 from fractions import Fraction
 from functools import cache
 from itertools import combinations_with_replacement
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +19,6 @@ from dashlab.engine.formulas.book import FormulaBook
 from dashlab.engine.virtual.tracked import OFFER, READ, TEST, Operand, SizeTape
 
 Samples = tuple[Any, ...]  # a size's value in each trace
-_UNKNOWN = -1
 
 
 class NoFormulaError(Exception):
@@ -44,30 +43,36 @@ class Matcher:
     def conditions(self) -> list[int]:
         return list(self.path | self.doubts)
 
-    def follow(self, tapes: Sequence[SizeTape], first_reads: Sequence[int]) -> None:
-        """`first_reads` are the formulas of the sizes that the tapes begin by reading."""
+    def follow(self, tapes: Sequence[SizeTape], first_reads: Sequence[int]) -> bool:
+        """`first_reads` are the formulas of the sizes that the tapes begin by reading.
+
+        False if a size that has no formula was tested or offered. More offers may mend that.
+        """
         book, values = self._book, zip(*(tape.values for tape in tapes), strict=True)
-        formulas: list[int] = []  # for each entry
+        formulas: list[int | None] = []  # for each entry
+        is_complete = True
 
-        def formula_of(operand: Operand) -> int:
-            if (formula := formulas[operand] if isinstance(operand, int) else book.number(operand[0])) == _UNKNOWN:
-                raise NoFormulaError
-            return formula
+        def known(operands: Sequence[Operand]) -> list[int] | None:
+            found = [formulas[one] if isinstance(one, int) else book.number(one[0]) for one in operands]
+            return None if None in found else cast(list[int], found)
 
-        for entry in tapes[0].entries:
-            kind, formula = entry[0], _UNKNOWN
-            if kind is READ and len(formulas) < len(first_reads):
-                self.offer(formula := first_reads[len(formulas)], next(values))
-            elif kind is READ:
-                with suppress(NoFormulaError):  # which does not matter unless the size is used
-                    formula = self.match(next(values))
-            elif kind is OFFER:
-                self.offer(formula_of(entry[1]), next(values))
-            elif kind is TEST:
-                self._require(self.path, book.test(entry[1], formula_of(entry[2]), formula_of(entry[3]), entry[4]))
+        for kind, *rest in tapes[0].entries:
+            formula, samples = None, next(values) if kind in (READ, OFFER) else ()
+            if kind == READ and len(formulas) < len(first_reads):
+                self.offer(formula := first_reads[len(formulas)], samples)
+            elif kind == READ:
+                with suppress(NoFormulaError):
+                    formula = self.match(samples)
+            elif not (operands := known(rest[1:3] if kind == TEST else rest)):
+                is_complete = is_complete and kind not in (TEST, OFFER)
+            elif kind == OFFER:
+                self.offer(operands[0], samples)
+            elif kind == TEST:
+                self._require(self.path, book.test(rest[0], operands[0], operands[1], rest[3]))
             else:
-                formula = book.apply(kind, *map(formula_of, entry[1:]))
+                formula = book.apply(kind, *operands)
             formulas.append(formula)
+        return is_complete
 
     def offer(self, formula: int, samples: Samples) -> None:
         """Says that tensors may have this among the factors of their sizes."""

@@ -33,12 +33,15 @@ class RegionMaker:
         """They must have the same signature. A single one always has a region, which is its own shape."""
         book, matcher = self._book, Matcher(self._book)
         dimensions = [book.dimension(position) for position in range(len(book.dimensions))]
-        matcher.follow([observation.tape for observation in observations], dimensions)
+        tapes = [observation.tape for observation in observations]
+        is_followed = matcher.follow(tapes, dimensions)
         calls = list(zip(*(observation.calls for observation in observations), strict=True))
         kernels = {
             call: self._kernel([each.parts[part] for each, part in zip(observations, call, strict=True)], matcher)
             for call in dict.fromkeys(calls)
         }
+        if not (is_followed or matcher.follow(tapes, dimensions)):  # with the sizes that the kernels have offered
+            raise NoFormulaError
         shapes = ShapeColumns.of([observation.shape for observation in observations])
         points = list(zip(*(shapes.column(name).tolist() for name in book.dimensions), strict=True))
         conditions = [*matcher.conditions, *self._between(points, dimensions)]

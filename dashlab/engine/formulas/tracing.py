@@ -3,7 +3,7 @@
 import gc
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -17,10 +17,9 @@ from dashlab.engine.formulas.model_state import first_change, state_of
 from dashlab.engine.formulas.observations import Dissection, Labels, Observation, events_of
 from dashlab.engine.formulas.reading_sizes import spare_the_model, track_sizes
 from dashlab.engine.models.base import Model
-from dashlab.engine.models.imports import is_users_file
 from dashlab.engine.patching import UndoablePatches
 from dashlab.engine.prediction.predictor import Predictor
-from dashlab.engine.running.stepper import Stepper
+from dashlab.engine.running.stepper import Stepper, load_seeded
 from dashlab.engine.virtual.gpu import VirtualGpu
 from dashlab.engine.virtual.tracked import SizeTape, using
 from dashlab.records.errors import InputError
@@ -52,8 +51,13 @@ class StepTracer:
     def predictor(self) -> Predictor:
         """With a model that no step has changed, and with no GPU in use."""
         self.close()
-        if self._predictor is None or self._is_model_used:
-            self._predictor, self._is_model_used = Predictor(self.model, self._spec), False
+        if self._is_model_used:
+            for name in self.model.own_modules:
+                sys.modules.pop(name, None)
+            with suppress(InputError):  # a file that registers itself with a library may not run twice
+                self.model = load_seeded(self._spec)
+            self._predictor, self._is_model_used = None, False
+        self._predictor = self._predictor or Predictor(self.model, self._spec)
         return self._predictor
 
     @property
@@ -68,7 +72,7 @@ class StepTracer:
         self._in_use.close()
 
     def spoil(self) -> None:
-        """Says that the model may remember what it was traced with, so that it is built anew."""
+        """Says that the model may remember what it was traced with, so that it is loaded and built anew."""
         self._is_model_used = True
 
     def observe(self, shape: Shape, first: bool) -> Observation:
@@ -165,6 +169,8 @@ class StepTracer:
         after = state_of(stepper.module, self._scopes())
         changed = first_change(before, after)
         self._is_model_used = self._is_model_used or bool(changed)
+        if len(trace.empty_cache):
+            raise NoLawError("The model empties the allocator's cache.")
         if first:
             left = trace.size[trace.death > trace.events].tolist(), after
             known = self._after_first_step = self._after_first_step or left
@@ -181,9 +187,7 @@ class StepTracer:
 
     def _scopes(self) -> list[dict[str, Any]]:
         """The global variables of the user's own files."""
-        folder = str(self.model.code_folder)
-        files = ((module, vars(module).get("__file__")) for module in list(sys.modules.values()) if module)
-        return [vars(module) for module, file in files if file and file.startswith(folder) and is_users_file(file)]
+        return [vars(module) for module in self.model.own_modules.values()]
 
 
 def _host_generator_state() -> bytes:

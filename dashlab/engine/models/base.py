@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -30,6 +31,7 @@ class Model:
     def __init__(self, path: Path, option_texts: dict[str, str]) -> None:
         self.path, self.name, self.option_texts = path, path.name, option_texts
         self.code_folder = path.parent
+        self.own_modules: dict[str, ModuleType] = {}  # its file, and the user's others that it imports
         self.summary = ""
         self.options: list[ModelOption] = []
         self.dimensions: dict[str, int | None] = {}

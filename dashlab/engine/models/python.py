@@ -21,7 +21,7 @@ from dashlab.engine.models.cuda_redirect import CudaRedirect
 from dashlab.engine.models.described import DescribedModel
 from dashlab.engine.models.discovery import Candidate, find_candidates, is_model_file, likeliest
 from dashlab.engine.models.file_arguments import calls_of
-from dashlab.engine.models.imports import Importer, look_up
+from dashlab.engine.models.imports import Importer, is_users_file, look_up
 from dashlab.engine.models.options import arguments_for, options_of, parameters_of
 from dashlab.engine.models.script import needed_statements
 from dashlab.engine.recording.call_sites import UNPACKED
@@ -68,6 +68,7 @@ def _execute(file: Path, model: Model, tree: ast.Module, statements: list[ast.st
     if folder == file.parent and folder.is_relative_to(model.code_folder) and folder != model.code_folder:
         folder = folder.parent  # a zipped folder with no __init__.py
     module = sys.modules[_MODULE_NAME] = ModuleType(_MODULE_NAME)
+    loaded_before = sys.modules.keys() - {_MODULE_NAME}
     module.__file__, module.__package__ = str(file), ".".join(file.parent.relative_to(folder).parts)
     sys.path[:0] = map(str, dict.fromkeys([file.parent, folder, model.code_folder]))
     sys.argv = [str(file)]
@@ -76,6 +77,10 @@ def _execute(file: Path, model: Model, tree: ast.Module, statements: list[ast.st
     importer, device = Importer(), "cpu" if run.predict else run.device
     with model.blamed("while loading"), model.stand_in_for_cuda(device, building=True), importer.installed():
         importer.run(statements, file, vars(module))
+    for name in sys.modules.keys() - loaded_before:
+        source = getattr(sys.modules[name], "__dict__", {}).get("__file__")
+        if name == _MODULE_NAME or (source and is_users_file(source) and Path(source).is_relative_to(folder)):
+            model.own_modules[name] = sys.modules[name]
     if importer.failed:
         names = ", ".join(dict.fromkeys(importer.failed))
         model.warnings.append(f"It ran without {names}, which could not be imported and which the model did not use.")

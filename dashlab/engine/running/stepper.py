@@ -38,13 +38,18 @@ def open_stream(spec: Record, unsized: str = "", shapes_only: bool = False) -> t
         raise InputError(
             "torch finds no CUDA device here. Run on the CPU, or predict: both replay through the CUDA allocator."
         )
-    model = load_model(spec.model, spec.setup, spec.options, spec)
+    model = load_seeded(spec)
     if model.unmodelled and not shapes_only:
         raise model.unmodelled
-    model.warnings = [*model.warnings, *spec.stream.notes]
-    torch.manual_seed(spec.stream.seed % 2**63)
     given = ({unsized: str(model.dimensions.get(unsized) or 8)} if unsized else {}) | spec.stream.dimensions
     return model, complete_stream(model, replace(spec.stream, dimensions=given))
+
+
+def load_seeded(spec: Record) -> Model:
+    model = load_model(spec.model, spec.setup, spec.options, spec)
+    model.warnings = [*model.warnings, *spec.stream.notes]
+    torch.manual_seed(spec.stream.seed % 2**63)
+    return model
 
 
 def complete_stream(model: Model, stream: ShapeStream) -> ShapeStream:
