@@ -9,6 +9,7 @@ SUITES = (
     "prediction",
     "virtual_gpu",
     "whole_log",
+    "fit",
     "strides",
     "fusion",
     "padding",

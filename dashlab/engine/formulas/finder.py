@@ -120,7 +120,10 @@ class LawFinder:
             regions.remove(old)
             break
         else:
-            region = self._maker.region([observation])
+            try:
+                region = self._maker.region([observation])
+            except NoFormulaError:  # NumPy rounded otherwise than Python did
+                raise NoLawError("The model's arithmetic on its sizes cannot be repeated exactly.") from None
         alike.append(region)
         regions.append(region)
         return region

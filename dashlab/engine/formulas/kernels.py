@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -54,7 +55,9 @@ class RuleKernel:
     def learn(self, numbers: tuple[int, ...]) -> tuple[KernelRun, Variant] | None:
         """The call's run at those numbers, and its variant there. None if its results are not the usual."""
         if numbers not in self._tried:
-            self._tried[numbers] = self._try(numbers)
+            self._tried[numbers] = None
+            with suppress(NoFormulaError):
+                self._tried[numbers] = self._try(numbers)
         found = self._tried[numbers]
         return found and (found[0], self.variants[found[1].position])
 

@@ -58,7 +58,7 @@ def spare_the_model(patches: UndoablePatches, root: nn.Module, model_file_scopes
     for scope in [*model_file_scopes, *(getattr(forward, "__globals__", {}) for forward in forwards)]:
         _lend(patches, scope, {"len": _length})
         if is_users_file(scope.get("__file__") or "<none>"):
-            _lend(patches, scope, {"range": _Range, "int": _Int, "float": _Float})
+            _lend(patches, scope, {"range": _Range, "int": _Int, "float": _Float, "type": _Type})
 
 
 def spare_the_rules(patches: UndoablePatches) -> None:
@@ -111,6 +111,19 @@ class _StandIn(type):
 
     def __hash__(cls) -> int:
         return hash(cls.real)
+
+
+class _TypeStandIn(_StandIn):
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        """So that `type(size) is int` holds, where both names have stand-ins."""
+        if len(args) != 1:
+            return type(*args, **kwargs)
+        kind = args[0].__class__ if type(args[0]) in (Tracked, TrackedShape) else type(args[0])
+        return {int: _Int, float: _Float, range: _Range, type: _Type}.get(kind, kind)
+
+
+class _Type(metaclass=_TypeStandIn):
+    real = type
 
 
 class _Int(metaclass=_StandIn):

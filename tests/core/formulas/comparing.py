@@ -27,6 +27,7 @@ def same_either_way(spec):
         assert rows_of(getattr(ours.trace, name)) == rows_of(getattr(truth.trace, name)), name
     np.testing.assert_array_equal(ours.placement.address, truth.placement.address)
     assert (ours.source, ours.warnings) == (truth.source, truth.warnings)
+    assert sorted(ours.assumptions) == sorted(truth.assumptions)
     return ours
 
 

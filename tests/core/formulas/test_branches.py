@@ -56,6 +56,7 @@ FOLLOWED_TESTS = [
     "y.numel() == 2 * 23 * 8",
     "y.shape == (2, 23, 8)",
     "int(0.5 * y.shape[-2]) == 11",
+    "type(seq) is int and seq == 23",
     "4.7 < math.sqrt(seq) < 4.8",
     "math.ceil(seq / 3) in (8, 99)",
     "F.avg_pool1d(y.mT, 3, 2, 1).shape[-1] == 12",

@@ -2,11 +2,20 @@
 
 import json
 import random
+from dataclasses import replace
 
 import pytest
 
+from dashlab.analysis.law.steps import Outlines
+from dashlab.analysis.law.traces import computed_trace
+from dashlab.engine.running.model_jobs import find_law, run_or_predict
+from dashlab.features.sizing.engine.fit import find_largest, map_fit
+from dashlab.features.sizing.records import Fit, MapFit
+from dashlab.records.placement import AllocatorChoice
 from dashlab.records.shapes import ShapeStream
-from dashlab.records.specs import Record
+from dashlab.records.sizes import MIB
+from dashlab.records.specs import FindLaw, Record
+from dashlab.records.tasks import no_progress
 from dashlab.workloads import BUILT_IN
 from tests.core.formulas.comparing import prediction, same_either_way
 
@@ -55,3 +64,27 @@ def test_batches_with_and_without_padding_take_their_own_paths(tmp_path):
     run = same_either_way(Record(str(path), stream, predict=True, dtype="bfloat16"))
     assert run.law.traced_steps < STEPS
     assert len({len(form.calls) for form in run.law.later_steps}) == 2
+
+
+def test_a_law_for_sliders_holds_at_shapes_that_nobody_named():
+    spec = prediction("transformer", {"batch": "4", "seq": "128"}, train=True, dtype="bfloat16")
+    outlines = Outlines(find_law(FindLaw(spec, {"batch": (1, 64), "seq": (1, 4096)}), no_progress).law)
+    for seed in range(3):
+        other = prediction("transformer", {"batch": "1..3", "seq": "9..4096"}, 4, seed, train=True, dtype="bfloat16")
+        truth = run_or_predict(other, no_progress).trace
+        computed = computed_trace(outlines, truth.shapes)
+        assert (computed.size.tolist(), computed.death.tolist()) == (truth.size.tolist(), truth.death.tolist())
+
+
+def test_fit_and_its_map_are_the_same_with_formulas():
+    computed = prediction("transformer", {"seq": "32..300"}, 8, train=True)
+    choice, grid = AllocatorChoice(capacity_bytes=200 * MIB), {"batch": [1, 2, 4], "seq": [32, 64, 128, 256]}
+    answers = [
+        (
+            find_largest(Fit(run, "batch", choice), no_progress),
+            map_fit(MapFit(run, grid, AllocatorChoice()), no_progress),
+        )
+        for run in (computed, replace(computed, trace_every_step=True))
+    ]
+    assert answers[0] == answers[1]
+    assert answers[0][0].largest > 1
