@@ -199,9 +199,8 @@ def _locator(analysed: AnalysedRun, moment: int, scale: MapScale, axes: Spec) ->
     style.mark_failures(axes, analysed.failure_moments, xref="x2", yref="y2 domain")
     axes.setdefault("shapes", []).append(cursor | {"line": {"color": "rgb(190,60,220)", "width": 3}})
     name = {"xref": "x2 domain", "yref": "y2 domain", "x": 0, "y": 1, "xanchor": "left", "yanchor": "top"}
-    axes.setdefault("annotations", []).append(
-        name | {"text": "the whole run", "showarrow": False, "font": {"size": 12}}
-    )
+    text = "the kept steps" if len(analysed.trace.gaps) else "the whole run"
+    axes.setdefault("annotations", []).append(name | {"text": text, "showarrow": False, "font": {"size": 12}})
     strip = {"x": moments, "xaxis": "x2", "yaxis": "y2", "mode": "lines", "fill": "tozeroy", "hoverinfo": "skip"}
     return [
         strip | {"y": series[moments], "fillcolor": colour, "line": {"width": 0, "shape": "hv"}, "showlegend": False}

@@ -78,8 +78,7 @@ def ratios(analysed: AnalysedRun, samples: Samples, height: int = 400, *, among:
 
     def line(name: str, values: np.ndarray, colour: str, width: float, **more: object) -> Spec:
         drawn = {"color": colour, "width": width, "shape": "hv" if samples.steps is None else "hvh"}
-        mode = "lines+markers" if analysed.run.whole and samples.window else "lines"  # only the kept steps have these
-        return {"name": name, "x": x, "y": _held(values, x), "mode": mode, "line": drawn, **more}
+        return {"name": name, "x": x, "y": _held(values, x), "mode": "lines", "line": drawn, **more}
 
     traces = [
         line("overhead so far", overhead, style.REQUESTED, 3.5),
@@ -88,6 +87,9 @@ def ratios(analysed: AnalysedRun, samples: Samples, height: int = 400, *, among:
     ]
     layout["xaxis"]["anchor"] = "y3"
     shape_traces = _add_shapes(analysed, x, _shapes_at(analysed, samples), among, layout, samples.steps is not None)
+    if analysed.run.whole and samples.window:  # a line would claim to know the steps between the kept ones
+        for trace in (*traces, *shape_traces):
+            trace |= {"mode": "markers", "marker": {"color": trace["line"]["color"]}, "fill": "none"}
     low = _strip_share(analysed, among)
     layout["yaxis"] = {"domain": [low + 0.27, 1], "range": [0, 1.02], "tickformat": ".0%"}
     layout["yaxis3"] = free_axis | {"domain": [low, low + 0.2], "range": [0, 1.05 * top_bytes / unit], "nticks": 3}

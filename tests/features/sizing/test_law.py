@@ -102,6 +102,8 @@ def test_spans_reach_what_the_model_states_and_keep_to_its_limits():
         "batch": (1, 6),
         "seq": (2, 510),
     }
+    longer = Record("config.json", ShapeStream({"batch": "8..1500", "seq": "9"}))
+    assert law_job(longer, LLAMA).spans == {"batch": (1, 2048), "seq": (1, 131072)}
     assert round_sizes((3, 50), 2) == [3, 4, 6, 8, 12, 16, 24, 32, 48, 50]
 
 
