@@ -62,11 +62,12 @@ class Predictor:
         # Weights that are read from a file are real in any case, and their reader knows nothing of a virtual GPU.
         stored = _VirtualStepper(model, replace(spec, device="cpu")) if model.stored_weights else None
         with self._new_gpu() as gpu:
+            made = _noting_allocations(gpu)
             with torch.device("cuda") if model.gpu and model.gpu.cuda_is_default else nullcontext():
                 self._stepper = stored or _VirtualStepper(model, replace(spec, device="cuda"))
             self._stepper.spec, self._stepper.device = replace(spec, device="cuda"), torch.device("cuda")
             self._stepper.place()
-            self._built = [weakref.ref(backing) for backing in _live_backings(gpu)]
+            self._built = [weakref.ref(backing) for backing in _live_backings(gpu, made, self.module)]
         self.assumed_in_building = gpu.assumptions
 
     @property
@@ -129,9 +130,21 @@ def _is_placed(weight: object) -> bool:
     return isinstance(weight, Tensor) and not nn.parameter.is_lazy(weight) and is_on_device(weight)
 
 
-def _live_backings(gpu: VirtualGpu) -> list[Backing]:
+def _noting_allocations(gpu: VirtualGpu) -> weakref.WeakSet[Backing]:
+    made: weakref.WeakSet[Backing] = weakref.WeakSet()
+
+    def allocate(original: Callable[..., None], backing: Backing, *args: Any, **kwargs: Any) -> None:
+        made.add(backing)
+        original(backing, *args, **kwargs)
+
+    gpu.patches.wrap(gpu.journal, "allocate", allocate)
+    return made
+
+
+def _live_backings(gpu: VirtualGpu, made: weakref.WeakSet[Backing], module: nn.Module) -> list[Backing]:
     """In the order of their allocation. The libraries' workspaces are not the model's."""
     gpu.kept.clear()
-    gc.collect()
-    found = [one for one in gc.get_objects() if type(one) is Backing and one.on_death == gpu.journal.free]
-    return sorted(found, key=lambda backing: backing.number)
+    weights = {backing_of(weight) for weight in (*module.parameters(), *module.buffers()) if _is_placed(weight)}
+    if not weights.issuperset(made):  # the rest may be garbage, which is slow to look for
+        gc.collect()
+    return sorted(made, key=lambda backing: backing.number)
