@@ -13,7 +13,8 @@ from dashlab.engine.formulas.kernels import RuleKernel
 from dashlab.engine.formulas.matching import NoFormulaError
 from dashlab.engine.formulas.observations import Observation
 from dashlab.engine.formulas.regions import Region, RegionMaker
-from dashlab.engine.formulas.tracing import NoLawError, StepTracer
+from dashlab.engine.formulas.steadiness import NoLawError
+from dashlab.engine.formulas.tracing import StepTracer
 from dashlab.engine.running.steps import facts_of
 from dashlab.records.errors import InputError
 from dashlab.records.law import Law
@@ -58,8 +59,7 @@ class LawFinder:
         """`shape_at` gives a row's shape. Raises an `InputError` if the model fails at one of them."""
         chooser, traces = Chooser(self._book), 0
         while len(rows := np.flatnonzero(~self._covered(shapes, first))):
-            is_hopeless = traces >= _HOPELESS_AFTER and all(len(each.points) == 1 for each in self._regions[first])
-            if traces >= most_traces or (is_hopeless and traces + len(rows) > most_traces):
+            if traces >= most_traces or (self._is_hopeless(first) and traces + len(rows) > most_traces):
                 raise NoLawError(_PINNED)
             shape = chooser.choose(shapes.take(rows), lambda row: shape_at(rows[row]), self._regions[first])
             traces += 1
@@ -71,14 +71,14 @@ class LawFinder:
                     raise
                 chooser.note(None)
 
-    def cover_most(self, shapes: ShapeColumns, first: bool, most_traces: int, progress: ReportProgress) -> Bools:
-        """Says which it has covered. It passes over a shape at which the model fails, and those that are larger."""
+    def cover_most(self, shapes: ShapeColumns, first: bool, most_traces: int, progress: ReportProgress) -> None:
+        """Passes over a shape at which the model fails, and those that are larger."""
         chooser, is_open = Chooser(self._book), np.ones(len(shapes), dtype=bool)
-        for traces in range(most_traces):
+        for _ in range(most_traces):
             rows = np.flatnonzero(is_open & ~self._in_a_region(shapes, first))
             if not len(rows):
                 break
-            if traces >= _HOPELESS_AFTER and all(len(each.points) == 1 for each in self._regions[first]):
+            if self._is_hopeless(first):
                 raise NoLawError(_PINNED)
             shape = chooser.choose(shapes.take(rows), shapes.take(rows).shape, self._regions[first])
             progress(1 - 0.9**self._tracer.steps, f"Tracing a step at {format_shape(shape)}")
@@ -88,7 +88,11 @@ class LawFinder:
                 chooser.note(None)
                 is_open &= ~np.all([shapes.sizes[name] >= size for name, size in shape.items()], axis=0)
         progress(1 - 0.9**self._tracer.steps, "Working out what the kernels borrow")
-        return self._covered(shapes, first, is_thorough=False)
+        self._covered(shapes, first, is_thorough=False)
+
+    def _is_hopeless(self, first: bool) -> bool:
+        regions = self._regions[first]
+        return len(regions) >= _HOPELESS_AFTER and all(len(region.points) == 1 for region in regions)
 
     def _in_a_region(self, shapes: ShapeColumns, first: bool) -> Bools:
         values, is_left = self._book.at(shapes), np.ones(len(shapes), dtype=bool)

@@ -10,15 +10,16 @@ from torch import Tensor, nn
 
 from dashlab.engine.virtual.tracked import Tracked, TrackedShape
 
+State = dict[str, Any]  # a summary of each value, by name
 _PLAIN = (int, float, bool, str, type(None))
 _OF_EVERY_MODULE = frozenset(vars(nn.Module()))
 _DEEPEST, _MOST_MEMBERS = 3, 64
 
 
-def state_of(root: nn.Module, scopes: Iterable[dict[str, Any]]) -> dict[str, Any]:
-    """By name. A tracked size is left out, as any later use of it is noticed."""
+def state_of(root: nn.Module, scopes: Iterable[dict[str, Any]]) -> State:
+    """The summary of a tracked size is its class."""
     seen: set[int] = set()
-    state: dict[str, Any] = {
+    state: State = {
         "Python's random numbers": random.getstate(),
         "NumPy's random numbers": pickle.dumps(np.random.get_state()),
     }
@@ -31,12 +32,6 @@ def state_of(root: nn.Module, scopes: Iterable[dict[str, Any]]) -> dict[str, Any
             if not name.startswith("__"):
                 state[name] = _summary(value, seen, _DEEPEST) if _is_own(value, scope) else None
     return state
-
-
-def first_change(before: dict[str, Any], after: dict[str, Any]) -> str:
-    """Its name, or nothing."""
-    changed = (name for name, value in after.items() if value is not Tracked and before.get(name) != value)
-    return next(changed, "")
 
 
 def _is_own(value: object, scope: dict[str, Any]) -> bool:

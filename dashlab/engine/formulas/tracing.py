@@ -13,9 +13,10 @@ from dashlab.engine.formulas.calls import KernelCall
 from dashlab.engine.formulas.derived_sizes import follow_views
 from dashlab.engine.formulas.kernel_runs import KernelRun, run_kernel
 from dashlab.engine.formulas.listening import Listener
-from dashlab.engine.formulas.model_state import first_change, state_of
+from dashlab.engine.formulas.model_state import state_of
 from dashlab.engine.formulas.observations import Dissection, Labels, Observation, events_of
 from dashlab.engine.formulas.reading_sizes import spare_the_model, track_sizes
+from dashlab.engine.formulas.steadiness import NoLawError, Steadiness
 from dashlab.engine.models.base import Model
 from dashlab.engine.patching import UndoablePatches
 from dashlab.engine.prediction.predictor import Predictor
@@ -27,9 +28,7 @@ from dashlab.records.shapes import PaddedShape, ShapeColumns, format_shape
 from dashlab.records.specs import Record
 from dashlab.records.trace import Ints, Shape, Trace
 
-
-class NoLawError(Exception):
-    """Its text is a sentence on what the model does that formulas cannot follow."""
+_OLD_SIZES = "The model keeps a size from one step for the next."
 
 
 class StepTracer:
@@ -45,7 +44,7 @@ class StepTracer:
         self._in_use = ExitStack()
         self._running: tuple[VirtualGpu, Stepper] | None = None
         self._chunks, self._moment = 0, 0  # on the GPU in use, after the last step
-        self._after_first_step: tuple[Any, ...] | None = None
+        self._steadiness = Steadiness()
 
     @property
     def predictor(self) -> Predictor:
@@ -96,7 +95,7 @@ class StepTracer:
         if listener.obstacle:
             raise NoLawError(listener.obstacle)
         if tape.has_used_old_sizes:
-            raise NoLawError("The model keeps a size from one step for the next.")
+            raise NoLawError(_OLD_SIZES)
         if has_drawn and listener.tests:
             raise NoLawError("The model draws random numbers on the host, and may branch on them.")
         dissection = Dissection(step[0], 0 if first else setup_end, self.labels)
@@ -110,7 +109,7 @@ class StepTracer:
         with self._step(first) as step, using(tape):
             self._take(shape, shape)
         if tape.has_used_old_sizes:
-            raise NoLawError("The model keeps a size from one step for the next.")
+            raise NoLawError(_OLD_SIZES)
         rows, order = events_of(step[0], start, step[0].events)
         return step[0].size[rows], order
 
@@ -167,23 +166,11 @@ class StepTracer:
         found.append(trace := gpu.journal.trace(np.arange(-1, self._chunks + 1), []))
         start, self._moment = self._moment, trace.events
         after = state_of(stepper.module, self._scopes())
-        changed = first_change(before, after)
-        self._is_model_used = self._is_model_used or bool(changed)
-        if len(trace.empty_cache):
-            raise NoLawError("The model empties the allocator's cache.")
+        self._is_model_used = self._is_model_used or after != before
         if first:
-            left = trace.size[trace.death > trace.events].tolist(), after
-            known = self._after_first_step = self._after_first_step or left
-            if known[0] != left[0] or first_change(known[1], after):
-                raise NoLawError("What the model keeps from its first step depends on that step's shape.")
-        elif changed:
-            raise NoLawError(f"The model changes {changed} from step to step.")
-        elif len(
-            rows := np.flatnonzero((trace.birth > start) != ((trace.death > start) & (trace.death <= trace.events)))
-        ):
-            stack = trace.stack[rows[-1]]
-            place = f", such as one from line {stack[0].line} of {stack[0].file.rpartition('/')[2]}" if stack else ""
-            raise NoLawError(f"The model keeps tensors from one step for the next{place}.")
+            self._steadiness.check_first_step(trace, after)
+        else:
+            self._steadiness.check_later_step(trace, start, before, after)
 
     def _scopes(self) -> list[dict[str, Any]]:
         """The global variables of the user's own files."""

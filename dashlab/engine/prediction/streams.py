@@ -9,7 +9,8 @@ from dashlab.analysis.law.runs import computed_run, deciding_steps, with_log_row
 from dashlab.analysis.law.steps import ComputedSteps, Outlines
 from dashlab.analysis.logged_stream import sampled
 from dashlab.engine.formulas.finder import LawFinder
-from dashlab.engine.formulas.tracing import NoLawError, StepTracer
+from dashlab.engine.formulas.steadiness import NoLawError
+from dashlab.engine.formulas.tracing import StepTracer
 from dashlab.engine.models.base import Model
 from dashlab.engine.running.stepper import complete_stream
 from dashlab.records import limits
@@ -50,6 +51,8 @@ class StreamPredictor:
             except NoLawError as error:
                 reason = self._give_up(error)
             except InputError as error:  # tracing finds the first step that fails, and keeps those before it
+                if stream.count_steps() > limits.STEPS.value and not stream.may_be_sampled:
+                    raise
                 reason = str(error)
             finally:
                 self._tracer.close()

@@ -1,7 +1,8 @@
 """The jobs that describe a model, that run or predict it, and that find its law."""
 
 from dashlab.engine.formulas.spans import law_across
-from dashlab.engine.formulas.tracing import NoLawError, StepTracer
+from dashlab.engine.formulas.steadiness import NoLawError
+from dashlab.engine.formulas.tracing import StepTracer
 from dashlab.engine.models.load import load_model
 from dashlab.engine.prediction.preflight import check_fits_here
 from dashlab.engine.prediction.streams import StreamPredictor, why_no_law

@@ -82,13 +82,15 @@ SIZES_IN_TORCH = [
     "y = F.pad(y, (0, 0, 0, -seq % 23))[:, :seq].contiguous()",
     "y = sum(y[:, start : start + 23].exp().sum() for start in range(0, seq, 23))",
     "y = torch.cdist(y, y)",
+    "self.longest = seq\ny = y[:, : min(23, self.longest)].contiguous()",
 ]
 MEMORIES = {
     "self.calls += 1\nif self.calls == 20: y = y.repeat(1, 2, 1)": "changes Model.calls",
     "CALLS += 1\nif CALLS == 20: y = y.repeat(1, 2, 1)": "changes CALLS",
     "if seq > self.longest: self.longest, y = seq, y.repeat(1, 2, 1)": "keeps a size",
     "self.kept = y.detach() * 2": "keeps",
-    "if seq == 23: self.kept = y.detach() * 2": "changes Model.kept",
+    "if seq == 23: self.kept = y.detach() * 2": "keeps tensors from one step for the next, such as one from model.py",
+    "if self.kept is not None: y = y.repeat(1, 2, 1)\nif seq == 23: self.kept = seq": "changes Model.kept",
     "if torch.rand([]) < 0.1: y = y.repeat(1, 2, 1)": "reads the values of a tensor, at model.py:",
     "y = y[x > 0]": "reads the values of a tensor",
     "if seq == 23: torch.cuda.empty_cache()": "empties the allocator's cache",
