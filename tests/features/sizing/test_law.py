@@ -20,7 +20,7 @@ from dashlab.records.law import Formula, Law
 from dashlab.records.models.info import ModelInfo, Setup
 from dashlab.records.models.spans import round_sizes, usual_spans
 from dashlab.records.placement import AllocatorChoice
-from dashlab.records.shapes import ShapeColumns
+from dashlab.records.shapes import ShapeColumns, ShapeStream
 from dashlab.records.specs import Describe, Record
 
 SCORES = """import torch
