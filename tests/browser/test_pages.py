@@ -67,7 +67,7 @@ def check_that_the_range_and_the_order_change_the_figures(page):
     settle(page)
     assert page.locator(".barlayer").inner_html() != bars
 
-    drag(page, slider_thumbs(page, "transformer-shape-seq-range").last, (0.5, 0.5), (-2, 0.5))
+    drag(page, slider_thumbs(page, "transformer-shape-seq-range").last, (0.5, 0.5), (-1, 0.5))
     expect(metric(page, "Peak requested")).not_to_have_text(requested)
     shorter = metric(page, "Peak requested").inner_text()
     page.get_by_role("link", name="Fragmentation").click()
