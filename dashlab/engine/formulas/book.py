@@ -18,6 +18,7 @@ class FormulaBook:
         self._positions: dict[tuple[Formula, type], int] = {}
         self._products: dict[int, tuple[int, tuple[int, ...]]] = {}  # a whole coefficient, and the other factors
         self._results: dict[tuple[str, int, int | None], int] = {}
+        self._rising: set[int] = set()
         self._fractional: set[int] = set()  # which cannot be rearranged without changing their results
 
     def at(self, shapes: ShapeColumns) -> FormulaValues:
@@ -58,6 +59,10 @@ class FormulaBook:
         self._products[first] = coefficient, tuple(others)
         return first
 
+    def never_falls(self, formula: int) -> bool:
+        """Whether it is plain from its form that it grows or stays as any dimension grows."""
+        return formula in self._rising
+
     def _as_product(self, formula: int) -> tuple[int, tuple[int, ...]]:
         value = self.constant(formula)
         return (value, ()) if type(value) is int else self._products.get(formula, (1, (formula,)))
@@ -93,9 +98,26 @@ class FormulaBook:
         if key not in self._positions:
             self._positions[key] = len(self.formulas)
             self.formulas.append(formula)
+            if self._rises(formula):
+                self._rising.add(self._positions[key])
             if self._gives_fractions(formula):
                 self._fractional.add(self._positions[key])
         return self._positions[key]
+
+    def _rises(self, formula: Formula) -> bool:
+        """Sizes that reach torch are not negative, so their product rises with each."""
+        operation, left, right = formula
+        if operation in (DIMENSION, NUMBER):
+            return True
+        number = None if right is None else self.constant(right)
+        if operation in ("floordiv", "truediv", "mul", "pow") and number is not None:
+            return number > 0 and left in self._rising
+        if operation == "sub":
+            return number is not None and left in self._rising
+        if operation == "mul" and (self.constant(int(left)) or 0) < 0:
+            return False
+        keeps_order = operation in ("add", "mul", "floor", "ceil", "trunc", "round", "sqrt")
+        return keeps_order and left in self._rising and (right is None or right in self._rising)
 
     def _gives_fractions(self, formula: Formula) -> bool:
         operation, left, right = formula

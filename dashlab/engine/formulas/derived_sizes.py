@@ -38,6 +38,9 @@ def _index(index: Callable[..., Any], tensor: Tensor, place: Any, *value: Any) -
     for part, width in zip(parts, widths, strict=True):
         if type(part) is slice and dimension < len(shape) and _are_bounds(part):
             _slice(tape.read(shape[dimension]), part)
+        elif type(part) is Tracked and dimension < len(shape):
+            size = tape.read(shape[dimension])
+            _is_in_range = -size <= part < size  # the test is what counts
         dimension += len(shape) - sum(widths) if part is Ellipsis else width
     return index(tensor, _plain_place(place), *offered(value))
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable
 import numpy as np
 import torch
 
+from dashlab.analysis.law.steps import ComputedSteps, Outlines
 from dashlab.engine.formulas.book import FormulaBook
 from dashlab.engine.formulas.choosing import Chooser
 from dashlab.engine.formulas.export import export_law
@@ -89,6 +90,23 @@ class LawFinder:
                 is_open &= ~np.all([shapes.sizes[name] >= size for name, size in shape.items()], axis=0)
         progress(1 - 0.9**self._tracer.steps, "Working out what the kernels borrow")
         self._covered(shapes, first, is_thorough=False)
+
+    def check(self, outlines: Outlines, shape: Shape, first: bool) -> None:
+        """Traces a step that the law covers, with plain sizes, and raises if the two differ."""
+        computed = ComputedSteps(outlines, ShapeColumns.of([shape]), first)
+        sizes, order = self._tracer.trace(shape, first)
+        if not (np.array_equal(sizes, computed.sizes(0)) and np.array_equal(order, computed.outline(0).order)):
+            raise NoLawError(f"A trace at {format_shape(shape)} differed from what the formulas gave.")
+
+    def check_one(self, shapes: ShapeColumns, first: bool) -> None:
+        """In the middle of those that are covered."""
+        outlines = Outlines(self.law())
+        if len(rows := np.flatnonzero(ComputedSteps(outlines, shapes, first).covered)):
+            by_volume = rows[np.argsort(shapes.volumes()[rows])]
+            try:
+                self.check(outlines, shapes.shape(by_volume[len(rows) // 2]), first)
+            except InputError as error:
+                raise NoLawError(f"The model fails at a shape that its formulas cover. {error}") from None
 
     def _is_hopeless(self, first: bool) -> bool:
         regions = self._regions[first]

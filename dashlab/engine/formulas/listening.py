@@ -35,6 +35,8 @@ _HIDE_BRANCHES = [
 ]
 # Their tests of values, such as whether a mask hides anything, change at most once as a size grows.
 _KNOWN_LIBRARIES = ("transformers.", "torch.nn.")
+# These do not come from a size. Checkpointing raises the last to end its second forward pass early.
+_ROUTINE_ERRORS = ("StopIteration", "GeneratorExit", "AttributeError", "ModuleNotFoundError", "_StopRecomputationError")
 
 
 class RuleCall(NamedTuple):
@@ -64,6 +66,23 @@ class Listener:
             patches.wrap(Tensor, name, self._read_on_host)
         for owner, name in _HIDE_BRANCHES:
             patches.wrap(owner, name, self._pinning_the_shape)
+
+    def watch_for_errors(self, scopes: list[dict[str, Any]], patches: UndoablePatches) -> None:
+        """To try an operator and catch its error is to branch on sizes with no comparison."""
+        own = set(map(id, scopes))
+
+        def on_call(frame: FrameType, event: str, _: Any) -> Any:
+            frame.f_trace_lines = False
+            return on_event if id(frame.f_globals) in own else None
+
+        def on_event(frame: FrameType, event: str, raised: Any) -> Any:
+            if event == "exception" and raised[0].__name__ not in _ROUTINE_ERRORS:
+                self._obstruct(f"catches an error ({raised[0].__name__})")
+            return on_event
+
+        if own:
+            patches.callback(sys.settrace, sys.gettrace())
+            sys.settrace(on_call)
 
     def _call(self, call: Callable[..., Any], operator: OperatorInfo, args: Any, kwargs: dict[str, Any]) -> Any:
         journal = self._gpu.journal

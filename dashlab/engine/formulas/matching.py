@@ -33,6 +33,7 @@ def size_classes(values: Sequence[Any]) -> bytes:
 class Matcher:
     def __init__(self, book: FormulaBook) -> None:
         self._book = book
+        self.given: dict[int, Samples] = {}  # the numbers that Python gave to torch, but for how much to pad
         self.path: dict[int, None] = {}  # the conditions on which the code branched
         self.doubts: dict[int, None] = {}  # the conditions that more traces may lift
         self._factors: list[tuple[int, Samples]] = []
@@ -63,10 +64,12 @@ class Matcher:
             elif kind == READ:
                 with suppress(NoFormulaError):
                     formula = self.match(samples)
-            elif not (operands := known(rest[1:3] if kind == TEST else rest)):
+            elif not (operands := known(rest[1:3] if kind == TEST else rest[:1] if kind == OFFER else rest)):
                 is_complete = is_complete and kind not in (TEST, OFFER)
             elif kind == OFFER:
                 self.offer(operands[0], samples)
+                if not rest[1]:
+                    self.given[operands[0]] = samples
             elif kind == TEST:
                 self._require(self.path, book.test(rest[0], operands[0], operands[1], rest[3]))
             else:

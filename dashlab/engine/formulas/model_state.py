@@ -1,8 +1,10 @@
 """What a model remembers on the host, such as a count of its calls, on which a later step could depend."""
 
+import io
 import pickle
 import random
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -49,6 +51,10 @@ def _summary(value: Any, seen: set[int], depth: int) -> Any:
         return None if nn.parameter.is_lazy(value) else value.shape
     if isinstance(value, random.Random | np.random.Generator | np.random.RandomState):
         return pickle.dumps(value)
+    if isinstance(value, np.ndarray):
+        return value.flat[:_MOST_MEMBERS].tobytes()
+    if isinstance(value, Iterator) and not isinstance(value, io.IOBase):  # how far it has gone cannot be asked
+        return object()
     if not depth or id(value) in seen or isinstance(value, nn.Module | type(random)):
         return None
     if kind is not tuple:
@@ -60,7 +66,7 @@ def _summary(value: Any, seen: set[int], depth: int) -> Any:
 def _members(value: Any) -> list[Any]:
     if isinstance(value, dict):
         return list(value.values())
-    if isinstance(value, list | tuple | set):
+    if isinstance(value, list | tuple | set | deque):
         return list(value)
     cells = [cell.cell_contents for cell in getattr(value, "__closure__", None) or () if cell != type(cell)()]
     return [*cells, *(member for name, member in getattr(value, "__dict__", {}).items() if not name.startswith("__"))]

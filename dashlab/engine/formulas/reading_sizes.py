@@ -92,25 +92,25 @@ def _extreme(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
 
 class _StandIn(type):
-    """Passes for the built-in type `real`, but leaves tracked sizes to `convert`."""
+    """Passes for the built-in type `built_in`, but leaves tracked sizes to `convert`."""
 
-    real: Any
+    built_in: Any
     convert: Any
 
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-        return cls.convert(*args) if Tracked in map(type, args) else cls.real(*args, **kwargs)
+        return cls.convert(*args) if Tracked in map(type, args) else cls.built_in(*args, **kwargs)
 
     def __instancecheck__(cls, value: object) -> bool:
-        return isinstance(value, cls.real)
+        return isinstance(value, cls.built_in)
 
     def __getattr__(cls, name: str) -> Any:
-        return getattr(cls.real, name)
+        return getattr(cls.built_in, name)
 
     def __eq__(cls, other: object) -> bool:
-        return other is cls or other is cls.real
+        return other is cls or other is cls.built_in
 
     def __hash__(cls) -> int:
-        return hash(cls.real)
+        return hash(cls.built_in)
 
 
 class _TypeStandIn(_StandIn):
@@ -123,19 +123,19 @@ class _TypeStandIn(_StandIn):
 
 
 class _Type(metaclass=_TypeStandIn):
-    real = type
+    built_in = type
 
 
-class _Int(metaclass=_StandIn):
-    real = int
+class _Int(int, metaclass=_StandIn):
+    built_in = int
 
     @staticmethod
     def convert(number: Tracked) -> Any:
         return number if type(number.value) is int else math.trunc(number)
 
 
-class _Float(metaclass=_StandIn):
-    real = float
+class _Float(float, metaclass=_StandIn):
+    built_in = float
 
     @staticmethod
     def convert(number: Tracked) -> Any:
@@ -143,7 +143,7 @@ class _Float(metaclass=_StandIn):
 
 
 class _Range(metaclass=_StandIn):
-    real = range
+    built_in = range
 
     @staticmethod
     def convert(*args: Any) -> range:

@@ -6,7 +6,7 @@ from functools import reduce
 
 from dashlab.engine.formulas.book import FormulaBook
 from dashlab.engine.formulas.kernels import FixedKernel, RuleKernel, RunKernel
-from dashlab.engine.formulas.matching import Matcher, NoFormulaError
+from dashlab.engine.formulas.matching import Matcher, NoFormulaError, Samples
 from dashlab.engine.formulas.observations import Observation, Part
 from dashlab.engine.formulas.variants import variant_of
 from dashlab.records.shapes import ShapeColumns
@@ -44,7 +44,7 @@ class RegionMaker:
             raise NoFormulaError
         shapes = ShapeColumns.of([observation.shape for observation in observations])
         points = list(zip(*(shapes.column(name).tolist() for name in book.dimensions), strict=True))
-        conditions = [*matcher.conditions, *self._between(points, dimensions)]
+        conditions = [*matcher.conditions, *self._between(points, dimensions), *self._within(matcher.given)]
         return Region(observations, points, list(matcher.path), conditions, [kernels[call] for call in calls])
 
     def _kernel(self, parts: list[Part], matcher: Matcher) -> Kernel:
@@ -87,3 +87,12 @@ class RegionMaker:
             reduce(lambda left, right: book.apply("or", left, right), (beyond(point, is_above) for point in points))
             for is_above in ((True, False) if varying else ())
         ]
+
+    def _within(self, given: dict[int, Samples]) -> list[int]:
+        """The same for a number such as `seq % 40`, which can be larger between two shapes than at either."""
+        book, conditions = self._book, []
+        for formula, samples in given.items():
+            if not book.never_falls(formula):
+                conditions.append(book.test("le", book.number(min(samples)), formula))
+                conditions.append(book.test("le", formula, book.number(max(samples))))
+        return conditions

@@ -27,6 +27,8 @@ def law_across(
     try:
         for first, shapes in ((True, own.take(np.arange(1))), (False, distinct)):
             finder.cover_most(_joined(spread, shapes), first, _MOST_TRACES, progress)
+        progress(0.95, "Checking the formulas by a trace")
+        finder.check_one(spread, first=False)
     finally:
         tracer.close()
     return finder.law()

@@ -6,7 +6,7 @@ import numpy as np
 
 from dashlab.engine.formulas.model_state import State
 from dashlab.engine.virtual.tracked import Tracked
-from dashlab.records.trace import Trace
+from dashlab.records.trace import Category, Trace
 
 
 class NoLawError(Exception):
@@ -23,14 +23,18 @@ class Steadiness:
         self._holders_of_sizes |= {name for name, value in state.items() if value is Tracked}
         live_sizes = trace.size[trace.death > trace.events].tolist()
         usual_sizes, usual_state = self._after_first_step = self._after_first_step or (live_sizes, state)
-        if live_sizes != usual_sizes or self._first_change(usual_state, state):
-            raise NoLawError("What the model keeps from its first step depends on that step's shape.")
+        if live_sizes != usual_sizes:
+            raise NoLawError("The tensors that the model keeps from its first step depend on that step's shape.")
+        if changed := self._first_change(usual_state, state):
+            raise NoLawError(f"The model changes {changed} in a way that differs from run to run.")
         _check_cache(trace)
 
     def check_later_step(self, trace: Trace, start: int, before: State, after: State) -> None:
         """The step is what follows the moment `start`."""
         is_freed = (trace.death > start) & (trace.death <= trace.events)
         if len(kept := np.flatnonzero((trace.birth > start) != is_freed)):
+            if trace.category[kept[-1]] == Category.OPTIMIZER_STATE:
+                raise NoLawError("Some weights are used only at some shapes, so their optimizer state comes late.")
             made_at = [
                 f", such as one from {PurePath(frame.file).name}:{frame.line}" for frame in trace.stack[kept[-1]]
             ]

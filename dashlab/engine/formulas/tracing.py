@@ -88,6 +88,7 @@ class StepTracer:
                 follow_views(patches)
                 spare_the_model(patches, stepper.module, self._scopes())
                 listener = Listener(gpu, tape, list(sizes.values()), patches)
+                listener.watch_for_errors(self._scopes(), patches)
                 has_drawn = self._take(tracked, shape)
         except InputError as error:
             self.trace(shape, first)

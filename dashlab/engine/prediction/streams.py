@@ -6,7 +6,7 @@ import numpy as np
 from torch import nn
 
 from dashlab.analysis.law.runs import computed_run, deciding_steps, with_log_rows
-from dashlab.analysis.law.steps import ComputedSteps, Outlines
+from dashlab.analysis.law.steps import Outlines
 from dashlab.analysis.logged_stream import sampled
 from dashlab.engine.formulas.finder import LawFinder
 from dashlab.engine.formulas.steadiness import NoLawError
@@ -65,6 +65,7 @@ class StreamPredictor:
         try:
             for first in (True, False) if has_later_steps else (True,):
                 self._finder.cover_most(shapes, first, min(len(shapes) // 2, _MOST_QUICK_TRACES), progress)
+            self._finder.check_one(shapes, first=not has_later_steps)
             return Outlines(self._finder.law())
         except NoLawError as error:
             self._give_up(error)
@@ -97,10 +98,7 @@ class StreamPredictor:
         for step in reversed(steps):  # the first step needs a new GPU
             shape = stream.shape_at(step)
             progress(0.95, f"Checking step {step + 1:,} ({format_shape(shape)}) by a trace")
-            computed = ComputedSteps(outlines, ShapeColumns.of([shape]), first=not step)
-            sizes, order = self._tracer.trace(shape, first=not step)
-            if not (np.array_equal(sizes, computed.sizes(0)) and np.array_equal(order, computed.outline(0).order)):
-                raise NoLawError(f"A trace at {format_shape(shape)} differed from what the formulas gave.")
+            self._finder.check(outlines, shape, first=not step)
         return replace(run, traced_steps=steps)
 
     def _traced(self, spec: Record, reason: str, progress: ReportProgress) -> Run:

@@ -24,7 +24,8 @@ _LARGEST = 2**62  # formulas are worked out in 64 bits
 class SizeTape:
     """Two traces that take the same path have the same `entries`, and differ only in their `values`.
 
-    An entry is `(READ,)`, `(OFFER, entry)`, `(TEST, comparison, left, right, outcome)` or an operation with operands.
+    An entry is `(READ,)`, `(OFFER, entry, is_a_pad)`, `(TEST, comparison, left, right, outcome)`, or an operation with
+    its operands.
     """
 
     def __init__(self, most_entries: int = sys.maxsize) -> None:
@@ -132,10 +133,10 @@ class Tracked:
             self.tape.entries.append((TEST, "eq", self.entry, (self.value,), True))
         return self.value
 
-    def offered(self) -> Any:
+    def offered(self, is_a_pad: bool = False) -> Any:
         """The value, for torch, which may make it a tensor's size."""
         if self.is_current():
-            self.tape.entries.append((OFFER, self.entry))
+            self.tape.entries.append((OFFER, self.entry, is_a_pad))
             self.tape.values.append(self.value)
         return self.value
 
@@ -143,6 +144,8 @@ class Tracked:
     def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if tape:
             tape.unpin_for(_calling_place())
+        if function is torch._C._nn.pad:
+            args = (args[0], [size.offered(True) if type(size) is Tracked else size for size in args[1]], *args[2:])
         return function(*offered(args), **offered(kwargs or {}))
 
     def __index__(self) -> int:

@@ -1,5 +1,9 @@
 """Python written with no thought of dashlab: config objects, training scripts, fixed sizes and calls of `.cuda()`."""
 
+import json
+import subprocess
+import sys
+
 import pytest
 import torch
 
@@ -120,3 +124,16 @@ def test_code_that_names_cuda_runs_on_the_cpu(write):
     path = write("self.layer = nn.Linear(3, 5).to('cuda')", forward, before="SHIFT = torch.ones(5).cuda()")
     trace = record_model(Record(path)).trace
     assert 4 * 4 * 5 in trace.size
+
+
+def test_an_embedding_is_predicted_in_a_process_that_first_loads_torchs_compiler_for_it(tmp_path):
+    """Its weights are drawn while the file's `device` is redirected, and that import keeps the redirection as a key."""
+    (tmp_path / "net.py").write_text(
+        "from torch import nn\n"
+        "class Net(nn.Sequential):\n"
+        "    def __init__(self):\n"
+        "        super().__init__(nn.Embedding(100, 16))\n"
+    )
+    flags = ["--input", "batch,seq:int64", "--shape", "batch=2", "--shape", "seq=10", "--predict", "--json"]
+    printed = subprocess.check_output([sys.executable, "-m", "dashlab", "run", tmp_path / "net.py", *flags])
+    assert json.loads(printed)["peak_requested_bytes"] == 100 * 16 * 4 + 2 * 10 * (8 + 16 * 4)

@@ -12,7 +12,7 @@ from dashlab.records.tasks import no_progress
 from tests.core.formulas.comparing import prediction, same_either_way
 
 MODEL = """
-import functools, math, random
+import functools, itertools, math, random
 import numpy as np
 import torch
 from torch import nn
@@ -92,6 +92,8 @@ MEMORIES = {
     "if seq == 23: self.kept = y.detach() * 2": "keeps tensors from one step for the next, such as one from model.py",
     "if self.kept is not None: y = y.repeat(1, 2, 1)\nif seq == 23: self.kept = seq": "changes Model.kept",
     "if torch.rand([]) < 0.1: y = y.repeat(1, 2, 1)": "reads the values of a tensor, at model.py:",
+    "try: y = y.view(batch, -1, 23).repeat(1, 2, 1)\nexcept RuntimeError: pass": "catches an error (RuntimeError)",
+    "self.kept = self.kept or itertools.count()\nif next(self.kept) == 20: y = y.repeat(1, 2, 1)": "Model.kept",
     "y = y[x > 0]": "reads the values of a tensor",
     "if seq == 23: torch.cuda.empty_cache()": "empties the allocator's cache",
 }
@@ -155,3 +157,9 @@ def test_a_run_ends_at_the_first_step_at_which_the_model_fails(spec_of):
     assert "step 5 of 7" in run.source.error
     with pytest.raises(InputError, match="step 1 of 7"):
         run_or_predict(spec_of("y = y + self.table[:, :seq]", [41, 9, 30, 7, 5, 3, 6]), no_progress)
+
+
+@pytest.mark.parametrize("lookup", ["self.table[0, row]", "F.embedding(torch.zeros(1).long() + row, self.table[0])"])
+def test_an_index_that_is_out_of_range_only_at_a_middle_size_fails_there(spec_of, lookup):
+    spec = spec_of(f"row = 2 * (seq % 23)\ny = y + {lookup}", [30, 40, 5, 9, 33, 12, 21, 8])
+    assert "step 7 of 8" in same_either_way(spec).source.error

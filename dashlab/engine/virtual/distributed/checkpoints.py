@@ -28,7 +28,7 @@ def let_shards_be_saved(patches: Patches) -> None:
 def _know_patched_device(patches: Patches, sharded_tensor: ModuleType) -> None:
     """`ShardedTensor` finds its rule for `.device` by that attribute as it was when the module was imported."""
     rules, own, patched = sharded_tensor.api._SHARDED_OPS, torch._C.TensorBase.device.__get__, Tensor.device.__get__
-    rules[own] = rules[patched] = rules.get(own) or rules[patched]
+    rules[own] = rules[patched] = next(rule for rule in rules.values() if rule.__name__ == "tensor_device")
     patches.callback(rules.pop, patched)
 
 
