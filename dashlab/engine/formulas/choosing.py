@@ -12,73 +12,93 @@ from dashlab.engine.formulas.regions import Point, Region
 from dashlab.records.shapes import MASKED_AND_PADDED, PaddedShape, ShapeColumns
 from dashlab.records.trace import Bools, Ints, Shape
 
-_Aim = tuple[Point, bool]  # a region's first point, and whether that is its only one
 _FEWEST_FOR_A_CORNER = 4  # fewer shapes are as quick to trace themselves
 _FURTHEST_PAST_A_CORNER = 16
+_MOST_COMPARED = 400
+ShapeAt = Callable[[int], Shape]
 
 
 class Chooser:
+    """It is bold at first, and goes from one extreme to the other. After a surprise it works from the middle."""
+
     def __init__(self, book: FormulaBook) -> None:
         self._book = book
         self._tried: set[Point] = set()
-        self._misses: Counter[_Aim] = Counter()  # the guesses at a region that took another path
-        self._aim: _Aim | None = None
-        self._has_failed = False
+        self._is_bold = True
+        self._aim: Region | None = None  # the region that the last choice was meant to widen
+        self._last: Region | None = None  # where it turned out to lie, if it was meant to begin one
+        self._misses: Counter[Point] = Counter()  # by a region's first point
 
-    def choose(self, shapes: ShapeColumns, shape_at: Callable[[int], Shape], regions: list[Region]) -> Shape:
+    def choose(self, shapes: ShapeColumns, shape_at: ShapeAt, regions: list[Region]) -> Shape:
         """One of `shapes`, none of which is covered, or the corner of some of them."""
         table = np.stack([shapes.column(name) for name in self._book.dimensions], axis=1)
-        for region in reversed(regions):
-            is_alone, misses = len(region.points) == 1, self._misses[_aim_at(region)]
-            rows = np.flatnonzero(self._meeting(region, shapes, table))
-            if len(rows) and not (is_alone and misses > 1):
-                self._aim = _aim_at(region)
-                return self._widening(region, table[rows], lambda row, rows=rows: shape_at(rows[row]))  # type: ignore[misc]
+
+        def among(is_chosen: Bools) -> tuple[Ints, ShapeAt]:
+            rows = np.flatnonzero(is_chosen)
+            return table[rows], lambda row: shape_at(rows[row])
+
+        if (last := self._last) and len(last.points) == 1 and (is_alike := self._meeting(last, shapes, table)).any():
+            self._aim = last
+            return self._second_point(last, *among(is_alike))
+        meeting = {region: self._meeting(region, shapes, table) for region in regions if len(region.points) > 1}
+        is_unclaimed = ~np.any([np.zeros(len(table), dtype=bool), *meeting.values()], axis=0)
+        self._aim = max(meeting, key=lambda region: meeting[region].sum(), default=None)
+        if self._aim and 2 * meeting[self._aim].sum() >= is_unclaimed.sum():
+            return self._widening(self._aim, *among(meeting[self._aim]))
         self._aim = None
-        largest = int(_volume(table).argmax())
-        rows = np.flatnonzero(_is_alike(table, table[largest]))
-        if self._has_failed:  # perhaps at every size past a limit
-            return self._noted(shape_at(_median(table)))
-        if len(rows) < _FEWEST_FOR_A_CORNER:
-            return self._noted(shape_at(largest))
-        return self._corner(table[rows].max(axis=0), shape_at(largest))
+        return self._first_point(*among(is_unclaimed))
 
     def note(self, region: Region | None) -> None:
         """Where the last choice turned out to lie. None if the model failed there."""
-        self._has_failed = self._has_failed or region is None
-        if self._aim and (region is None or region.points[0] != self._aim[0]):
-            self._misses[self._aim] += 1
+        has_missed = self._aim is not None and (region is None or region.points[0] != self._aim.points[0])
+        if self._aim and has_missed and len(self._aim.points) > 1:
+            self._misses[self._aim.points[0]] += 1
+        self._is_bold = self._is_bold and region is not None and not has_missed
+        self._last = None if self._aim else region
 
     def _meeting(self, region: Region, shapes: ShapeColumns, table: Ints) -> Bools:
         """The shapes that probably take its path. A single trace says little of that, as every size is a constant."""
         is_alike = _is_alike(table, np.array(region.points[0]))
         return self._book.at(shapes).meeting(region.path, is_alike)
 
-    def _widening(self, region: Region, table: Ints, shape_at: Callable[[int], Shape]) -> Shape:
-        points, misses = np.array(region.points), self._misses[_aim_at(region)]
-        if misses and len(points) == 1:
-            return self._noted(shape_at(int(np.abs(np.log(table + 1) - np.log(points + 1)).sum(axis=1).argmin())))
-        is_below = np.any([(table <= point).all(axis=1) for point in points], axis=0)
-        is_above = np.any([(table >= point).all(axis=1) for point in points], axis=0)
-        if misses or (is_below & is_above).all():
+    def _first_point(self, table: Ints, shape_at: ShapeAt) -> Shape:
+        if not self._is_bold:
             return self._noted(shape_at(_median(table)))
-        everything = np.concatenate([table, points])
-        if not is_below.all():
-            corner = self._on_path(region, everything.max(axis=0), everything, outwards=1)
-            row = np.where(is_below, -np.inf, _volume(table)).argmax()
-        else:
-            corner = self._on_path(region, _unrelated(everything.min(axis=0), points), everything, outwards=-1)
-            row = np.where(is_above, np.inf, _volume(table)).argmin()
-        if corner is None or len(table) < _FEWEST_FOR_A_CORNER:
-            return self._noted(shape_at(int(row)))
-        return self._corner(corner, shape_at(int(row)))
+        largest = int(_volume(table).argmax())
+        if len(alike := table[_is_alike(table, table[largest])]) < _FEWEST_FOR_A_CORNER:
+            return self._noted(shape_at(largest))
+        return self._corner(alike.max(axis=0), shape_at(largest))
+
+    def _second_point(self, region: Region, table: Ints, shape_at: ShapeAt) -> Shape:
+        """With a second trace, the region's conditions become formulas. It should differ in every dimension."""
+        point = np.array(region.points[0])
+        if self._is_bold:
+            return self._widening(region, table, shape_at)
+        same = (table == point).sum(axis=1)
+        distance = np.abs(np.log(table + 1) - np.log(point + 1)).sum(axis=1)
+        return self._noted(shape_at(int(np.lexsort((distance, same))[0])))
+
+    def _widening(self, region: Region, table: Ints, shape_at: ShapeAt) -> Shape:
+        points = np.array(region.points)
+        is_too_large = ~np.any([(table <= point).all(axis=1) for point in points], axis=0)
+        is_too_small = ~np.any([(table >= point).all(axis=1) for point in points], axis=0)
+        if self._misses[region.points[0]] or not (is_too_large | is_too_small).any():
+            return self._noted(shape_at(_median(table)))
+        outwards = 1 if is_too_large.sum() >= is_too_small.sum() else -1
+        rows = np.flatnonzero(is_too_large if outwards > 0 else is_too_small)
+        furthest = shape_at(rows[_enclosing_most(outwards * table[rows])])
+        corner = table[rows].max(axis=0) if outwards > 0 else _unrelated(table[rows].min(axis=0), points)
+        on_path = self._on_path(region, corner, np.concatenate([table, points]), outwards)
+        if on_path is None or len(rows) < _FEWEST_FOR_A_CORNER:
+            return self._noted(furthest)
+        return self._corner(on_path, furthest)
 
     def _on_path(self, region: Region, corner: Ints, points: Ints, outwards: int) -> Ints | None:
         """The corner, or a point just past it, as the path may need a multiple of some number."""
         varying = np.flatnonzero(np.ptp(points, axis=0))
         reach = _FURTHEST_PAST_A_CORNER if len(varying) <= 3 else 1
         table = np.tile(corner, (reach ** len(varying), 1))
-        table[:, varying] += outwards * np.indices([reach] * len(varying)).reshape(len(varying), -1).T
+        table[:, varying] += outwards * np.indices([reach] * len(varying)).reshape(len(varying), len(table)).T
         shapes = ShapeColumns(dict(zip(self._book.dimensions[:-1], table.T[:-1], strict=True)), table[:, -1])
         table = table[self._meeting(region, shapes, table)]
         return table[np.abs(table - corner).sum(axis=1).argmin()] if len(table) else None
@@ -95,8 +115,11 @@ class Chooser:
         return shape
 
 
-def _aim_at(region: Region) -> _Aim:
-    return region.points[0], len(region.points) == 1
+def _enclosing_most(table: Ints) -> int:
+    """The row that is at least as large, in every column, as the most others."""
+    others = table[:: max(1, len(table) // _MOST_COMPARED)]
+    by_size = np.argsort(-np.argsort(np.argsort(table, axis=0), axis=0).sum(axis=1), kind="stable")[:_MOST_COMPARED]
+    return int(by_size[(others[None] <= table[by_size][:, None]).all(axis=2).sum(axis=1).argmax()])
 
 
 def _is_alike(table: Ints, point: Ints) -> Bools:

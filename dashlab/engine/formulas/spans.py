@@ -11,10 +11,10 @@ from dashlab.records.models.spans import Span, round_sizes
 from dashlab.records.shapes import UNMASKED, ShapeColumns
 from dashlab.records.specs import Record
 from dashlab.records.tasks import ReportProgress
-from dashlab.records.trace import Shape
 
-_MOST_TRACES = 30  # of the first step, and again of a later one
+_MOST_TRACES = 20  # for each box of shapes: of the first step, and again of a later one
 _ROUND_SHAPES, _RANDOM_SHAPES = 3000, 3000
+_MOST_GROWTH = 2**16  # of the product of the sizes, from that of the usual shape
 _FEW = 8  # each size of a length below this tends to take a path of its own
 
 
@@ -22,24 +22,49 @@ def law_across(
     tracer: StepTracer, spec: Record, spans: dict[str, Span], own: ShapeColumns, progress: ReportProgress
 ) -> Law:
     """It also covers the shapes of `own`, a stream, whose largest sizes stand for the dimensions with no span."""
-    finder, (distinct, _, _) = LawFinder(tracer, spec), own.distinct()
-    spread = _spread(spans, {name: int(sizes.max()) for name, sizes in own.sizes.items()}, tracer.model.dimensions)
+    finder, usual = LawFinder(tracer, spec), {name: int(sizes.max()) for name, sizes in own.sizes.items()}
+    spans = _without_tiny_sizes({name: (size, size) for name, size in usual.items()} | spans, tracer.model.dimensions)
+    boxes = _boxes(spans, _MOST_GROWTH * math.prod(usual.values()))
+    if sum(low < high for low, high in spans.values()) > 2:  # the traces may not suffice, so the likely sizes go first
+        boxes.insert(0, {name: _near(usual[name], span) for name, span in spans.items()})
+    spreads = list(map(_spread, boxes))
     try:
-        for first, shapes in ((True, own.take(np.arange(1))), (False, distinct)):
-            finder.cover_most(_joined(spread, shapes), first, _MOST_TRACES, progress)
+        for first, shapes in ((True, own.take(np.arange(1))), (False, own.distinct()[0])):
+            for spread in spreads:
+                finder.cover_most(_joined(spread, shapes), first, _MOST_TRACES, progress)
         progress(0.95, "Checking the formulas by a trace")
-        finder.check_one(spread, first=False)
+        finder.check_one(spreads[0], first=False)
     finally:
         tracer.close()
     return finder.law()
 
 
-def _spread(spans: dict[str, Span], usual: Shape, defaults: dict[str, int | None]) -> ShapeColumns:
-    """Round sizes, which people choose, and others, which ranges draw."""
-    spans = {
+def _without_tiny_sizes(spans: dict[str, Span], defaults: dict[str, int | None]) -> dict[str, Span]:
+    """But for a dimension such as the batch, which starts that small."""
+    return {
         name: (low if (defaults[name] or 1) <= _FEW else min(max(low, _FEW), high), high)
-        for name, (low, high) in ({name: (size, size) for name, size in usual.items()} | spans).items()
+        for name, (low, high) in spans.items()
     }
+
+
+def _near(size: int, span: Span) -> Span:
+    low, high = span
+    return min(max(low, size // 4), high), max(low, min(high, max(64, 4 * size)))
+
+
+def _boxes(spans: dict[str, Span], most_volume: int) -> list[dict[str, Span]]:
+    """Each keeps one dimension's whole span. All at their largest at once would fit no card, and be slow to trace."""
+    excess = math.prod(high for _, high in spans.values()) / max(1, most_volume)
+    wide = [name for name, (low, high) in spans.items() if low < high]
+    if excess <= 1 or len(wide) < 2:
+        return [spans]
+    share = excess ** (1 / (len(wide) - 1))
+    shortened = {name: (low, max(low, int(high / share))) for name, (low, high) in spans.items()}
+    return [shortened | {name: spans[name]} for name in wide]
+
+
+def _spread(spans: dict[str, Span]) -> ShapeColumns:
+    """Round sizes, which people choose, and others, which ranges draw."""
     generator = np.random.default_rng(0)
     axes = [np.array(round_sizes(span, per_doubling=4)) for span in spans.values()]
     if math.prod(map(len, axes)) <= _ROUND_SHAPES:

@@ -15,7 +15,7 @@ from dashlab.engine.formulas.kernel_runs import KernelRun, run_kernel
 from dashlab.engine.formulas.listening import Listener
 from dashlab.engine.formulas.model_state import state_of
 from dashlab.engine.formulas.observations import Dissection, Labels, Observation, events_of
-from dashlab.engine.formulas.reading_sizes import spare_the_model, track_sizes
+from dashlab.engine.formulas.reading_sizes import spare_the_model, spare_the_rules, track_sizes
 from dashlab.engine.formulas.steadiness import NoLawError, Steadiness
 from dashlab.engine.models.base import Model
 from dashlab.engine.patching import UndoablePatches
@@ -87,6 +87,7 @@ class StepTracer:
                 track_sizes(patches)
                 follow_views(patches)
                 spare_the_model(patches, stepper.module, self._scopes())
+                spare_the_rules(patches)
                 listener = Listener(gpu, tape, list(sizes.values()), patches)
                 listener.watch_for_errors(self._scopes(), patches)
                 has_drawn = self._take(tracked, shape)

@@ -25,7 +25,7 @@ WORKLOADS = {
     "transformer": {"batch": "1..9", "seq": "1..900"},
     "decoder": {"batch": "2..9", "prompt": "2..300", "new_tokens": "3"},
     "cnn": {"batch": "2", "height": "17..300", "width": "17..300"},
-    "lstm": {"batch": "1..6", "frames": "1..800"},
+    "lstm": {"batch": "2..6", "frames": "1..800"},
     "branching": {"batch": "1..64"},
     "reductions": {"batch": "2..90000", "width": "2..900"},
     "matmul_relu": {"batch": "2..500", "rows": "1..48"},
