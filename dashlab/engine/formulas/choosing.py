@@ -1,7 +1,6 @@
 """Chooses which shape to trace next, so that few traces cover many shapes. A poor choice only costs time."""
 
 import math
-from collections import Counter
 from collections.abc import Callable
 from itertools import combinations
 
@@ -27,7 +26,7 @@ class Chooser:
         self._is_bold = True
         self._aim: Region | None = None  # the region that the last choice was meant to widen
         self._last: Region | None = None  # where it turned out to lie, if it was meant to begin one
-        self._misses: Counter[Point] = Counter()  # by a region's first point
+        self._missed: set[Point] = set()  # the first point of each region that the last aim at it missed
 
     def choose(self, shapes: ShapeColumns, shape_at: ShapeAt, regions: list[Region]) -> Shape:
         """One of `shapes`, none of which is covered, or the corner of some of them."""
@@ -51,15 +50,17 @@ class Chooser:
     def note(self, region: Region | None) -> None:
         """Where the last choice turned out to lie. None if the model failed there."""
         has_missed = self._aim is not None and (region is None or region.points[0] != self._aim.points[0])
-        if self._aim and has_missed and len(self._aim.points) > 1:
-            self._misses[self._aim.points[0]] += 1
+        if self._aim and len(self._aim.points) > 1:
+            (self._missed.add if has_missed else self._missed.discard)(self._aim.points[0])
         self._is_bold = self._is_bold and region is not None and not has_missed
         self._last = None if self._aim else region
 
     def _meeting(self, region: Region, shapes: ShapeColumns, table: Ints) -> Bools:
         """The shapes that probably take its path. A single trace says little of that, as every size is a constant."""
-        is_alike = _is_alike(table, np.array(region.points[0]))
-        return self._book.at(shapes).meeting(region.path, is_alike)
+        values = self._book.at(shapes)
+        is_on_path = values.meeting(region.path, _is_alike(table, np.array(region.points[0])))
+        # One that meets every condition, and still is not covered, has been refused by a kernel.
+        return is_on_path & ~values.meeting(region.conditions, is_on_path)
 
     def _first_point(self, table: Ints, shape_at: ShapeAt) -> Shape:
         if not self._is_bold:
@@ -82,7 +83,7 @@ class Chooser:
         points = np.array(region.points)
         is_too_large = ~np.any([(table <= point).all(axis=1) for point in points], axis=0)
         is_too_small = ~np.any([(table >= point).all(axis=1) for point in points], axis=0)
-        if self._misses[region.points[0]] or not (is_too_large | is_too_small).any():
+        if region.points[0] in self._missed or not (is_too_large | is_too_small).any():
             return self._noted(shape_at(_median(table)))
         outwards = 1 if is_too_large.sum() >= is_too_small.sum() else -1
         rows = np.flatnonzero(is_too_large if outwards > 0 else is_too_small)

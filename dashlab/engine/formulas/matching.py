@@ -84,6 +84,8 @@ class Matcher:
         self._offered.add(formula)
         if _is_constant(samples):
             self._require(self.doubts, self._book.test("eq", formula, self._book.number(samples[0])))
+            if type(samples[0]) is int and samples[0] > 1:
+                self._require_size_class(formula, samples[0])
         elif type(samples[0]) is int:
             self._require_size_class(formula, samples[0])
             if explanations := self._products_like(samples):

@@ -1,6 +1,5 @@
 """Traces single steps of a model, in any order of shapes, and makes sure that the order cannot matter."""
 
-import gc
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -20,6 +19,7 @@ from dashlab.engine.formulas.steadiness import NoLawError, Steadiness
 from dashlab.engine.models.base import Model
 from dashlab.engine.patching import UndoablePatches
 from dashlab.engine.prediction.predictor import Predictor
+from dashlab.engine.recording.recorder import collector_held
 from dashlab.engine.running.stepper import Stepper, load_seeded
 from dashlab.engine.virtual.gpu import VirtualGpu
 from dashlab.engine.virtual.tracked import SizeTape, using
@@ -157,7 +157,7 @@ class StepTracer:
         found: list[Trace] = []
         before = state_of(stepper.module, self._scopes())
         try:
-            with _without_collection():  # so that tensors in reference cycles are seen to outlive the step
+            with collector_held():  # so that tensors in reference cycles are seen to outlive the step
                 yield found
         except BaseException:
             self.spoil()
@@ -181,14 +181,3 @@ class StepTracer:
 
 def _host_generator_state() -> bytes:
     return bytes(torch._C.TensorBase.numpy(torch.default_generator.get_state()))
-
-
-@contextmanager
-def _without_collection() -> Iterator[None]:
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
