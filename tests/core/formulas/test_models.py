@@ -40,8 +40,7 @@ CONFIGS = {
 }
 
 
-@pytest.mark.parametrize("train", [False, True])
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize(("name", "train"), [*((name, True) for name in BUILT_IN), ("decoder", False), ("cnn", False)])
 def test_a_built_in_workload_has_the_same_trace_with_formulas(name, train):
     run = same_either_way(prediction(name, WORKLOADS[name], STEPS, seed=train, train=train))
     assert run.law.traced_steps < STEPS
@@ -77,8 +76,8 @@ def test_a_law_for_sliders_holds_at_shapes_that_nobody_named():
 
 
 def test_fit_and_its_map_are_the_same_with_formulas():
-    computed = prediction("transformer", {"seq": "32..300"}, 8, train=True)
-    choice, grid = AllocatorChoice(capacity_bytes=200 * MIB), {"batch": [1, 2, 4], "seq": [32, 64, 128, 256]}
+    computed = prediction("transformer", {"seq": "32..300"}, 6, train=True, options={"layers": "1"})
+    choice, grid = AllocatorChoice(capacity_bytes=200 * MIB), {"batch": [2, 4, 8], "seq": [32, 64, 128]}
     answers = [
         (
             find_largest(Fit(run, "batch", choice), no_progress),

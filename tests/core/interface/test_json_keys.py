@@ -90,7 +90,7 @@ def key_paths(value, prefix=""):
     elif isinstance(value, dict):
         for key, item in value.items():
             yield (path := f"{prefix}.{key}".lstrip("."))
-            if key not in KEYED_BY_DATA:
+            if not (key in KEYED_BY_DATA and isinstance(item, dict)):
                 yield from key_paths(item, path)
 
 
