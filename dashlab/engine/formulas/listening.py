@@ -141,7 +141,8 @@ class Listener:
             self._obstruct("reads the values of a tensor")
 
     def _read_on_host(self, read: Callable[..., Any], tensor: Tensor, /, *args: Any, **kwargs: Any) -> Any:
-        if not self._depth and self._gpu.takes_users_tensors and not _is_asked_by("dashlab.engine.", skipped=2):
+        caller = sys._getframe(2).f_globals.get("__name__", "")  # past the patch's wrapper
+        if not self._depth and not caller.startswith("dashlab.engine.virtual."):
             self._obstruct("reads the values of a tensor")
         return read(tensor, *args, **kwargs)
 
@@ -158,10 +159,6 @@ class Listener:
         if not self.obstacle:
             place = self._gpu.journal.sites.in_words()
             self.obstacle = f"The model {deed}, at {place}." if place else f"The model {deed}."
-
-
-def _is_asked_by(package: str, skipped: int) -> bool:
-    return str(sys._getframe(skipped + 1).f_globals.get("__name__")).startswith(package)
 
 
 def _is_asked_by_a_known_library() -> bool:

@@ -8,11 +8,13 @@ import pytest
 
 from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.findings import findings
-from dashlab.analysis.opening.files import open_file
+from dashlab.analysis.opening.files import open_file, with_allocator
+from dashlab.analysis.whole.runs import with_step
 from dashlab.formats import run_writer
 from dashlab.formats.run_reader import load_run
 from dashlab.formats.run_writer import HEADER_NAME, save_run
 from dashlab.records.errors import InputError
+from dashlab.records.placement import AllocatorChoice
 from dashlab.records.specs import Record
 from dashlab.records.trace import Category, TensorInfo
 from tests.support.places import DATA
@@ -57,6 +59,20 @@ def test_a_file_of_format_2_opens_whole(tmp_path):
     assert run.trace.size[run.trace.category == Category.KV_CACHE].tolist() == [32, 64]
     save_run(run, tmp_path / "run.dashlab")
     assert plain(load_run(tmp_path / "run.dashlab")) == plain(run)
+
+
+def test_a_file_of_format_2_with_a_law_computes_its_steps_again():
+    """It holds 12,000 rows of `matmul_relu`, of which the trace keeps a few."""
+    run = open_file(DATA / "format-2-law.dashlab", "law")
+    summary = AnalysedRun(run).summary
+    assert len(run.trace.shapes) < summary.steps == 12_000
+    rebuilt = with_step(run, 7_000)
+    largest = rebuilt.trace.size[rebuilt.trace.step == rebuilt.trace.position_of(7_000)].max()
+    assert summary.step_peaks[7_000].shape == {"batch": 128, "rows": 2 + 7_000 % 40}
+    assert largest < summary.step_peaks[7_000].peak_requested_bytes
+    direct = AnalysedRun(with_allocator(run, AllocatorChoice("direct"))).summary
+    assert direct.peak_requested_bytes == summary.peak_requested_bytes
+    assert direct.driver_allocations == summary.allocations
 
 
 def test_saving_loses_nothing(tmp_path, runner):

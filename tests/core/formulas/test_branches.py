@@ -163,3 +163,9 @@ def test_a_run_ends_at_the_first_step_at_which_the_model_fails(spec_of):
 def test_an_index_that_is_out_of_range_only_at_a_middle_size_fails_there(spec_of, lookup):
     spec = spec_of(f"row = 2 * (seq % 23)\ny = y + {lookup}", [30, 40, 5, 9, 33, 12, 21, 8])
     assert "step 7 of 8" in same_either_way(spec).source.error
+
+
+def test_inputs_whose_sizes_are_drawn_from_a_tensor_are_traced(tmp_path):
+    drawn = "torch.randn(batch, seq + torch.randint(2, (1,)).tolist()[0], 8)"
+    (path := tmp_path / "model.py").write_text(MODEL.format(body="").replace("torch.randn(batch, seq, 8)", drawn))
+    assert same_either_way(prediction(path, {"seq": "9"}, steps=12)).law is None
