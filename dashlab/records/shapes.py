@@ -98,6 +98,10 @@ class ShapeColumns:
         _, rows, positions = np.unique(key, return_index=True, return_inverse=True)
         return self.take(rows), rows, positions
 
+    def largest(self) -> Shape:
+        """Each dimension at its largest, which need not be one of the shapes."""
+        return {name: int(column.max()) for name, column in self.sizes.items()}
+
     def volumes(self) -> Floats:
         """The product of each shape's sizes, by which shapes are put in rising or falling order."""
         return reduce(np.multiply, self.sizes.values(), np.ones(len(self)))

@@ -17,7 +17,7 @@ from dashlab.records.run import Run
 from dashlab.records.shapes import ShapeColumns, ShapeStream
 from dashlab.records.specs import Record
 from dashlab.records.tasks import ReportProgress, no_progress
-from dashlab.records.trace import Ints, Shape
+from dashlab.records.trace import Shape
 
 # A stream with more events or steps than these gets a trace of only some steps, and figures for the rest.
 MOST_EVENTS, MOST_STEPS = 1_000_000, 10_000
@@ -85,13 +85,6 @@ def deciding_steps(run: Run) -> list[int]:
     if len(placement.driver.moment):
         moments.append(placement.driver.moment[placement.driver.change.cumsum().argmax()])
     return sorted({trace.step_number(max(0, trace.step_at(int(moment)))) - 1 for moment in moments})
-
-
-def rows_of_step(run: Run, step: int) -> Ints:
-    """The rows of `run.trace` that a kept step of the stream makes, without those that build the model."""
-    position = run.trace.position_of(step)
-    assert position is not None
-    return np.flatnonzero(run.trace.step == position)
 
 
 def with_log_rows(run: Run, stream: ShapeStream) -> Run:

@@ -22,7 +22,7 @@ def law_across(
     tracer: StepTracer, spec: Record, spans: dict[str, Span], own: ShapeColumns, progress: ReportProgress
 ) -> Law:
     """It also covers the shapes of `own`, a stream, whose largest sizes stand for the dimensions with no span."""
-    finder, usual = LawFinder(tracer, spec), {name: int(sizes.max()) for name, sizes in own.sizes.items()}
+    finder, usual = LawFinder(tracer, spec), own.largest()
     spans = _without_tiny_sizes({name: (size, size) for name, size in usual.items()} | spans, tracer.model.dimensions)
     boxes = _boxes(spans, _MOST_GROWTH * math.prod(usual.values()))
     if sum(low < high for low, high in spans.values()) > 2:  # the traces may not suffice, so the likely sizes go first

@@ -12,7 +12,7 @@ from dashlab.analysis.captions import event_sentence
 from dashlab.analysis.findings import findings, headline, provenance_line, when
 from dashlab.analysis.growth import find_growth
 from dashlab.analysis.law import runs, stream_steps
-from dashlab.analysis.law.runs import computed_run, deciding_steps, rows_of_step
+from dashlab.analysis.law.runs import computed_run, deciding_steps
 from dashlab.analysis.law.steps import Outlines
 from dashlab.analysis.opening.block_sizes import check_placement
 from dashlab.analysis.opening.export import snapshot_bytes
@@ -62,6 +62,12 @@ def printed(run, capsys, as_json=True):
     print_summary(run, as_json)
     text = capsys.readouterr().out
     return json.loads(text) if as_json else text
+
+
+def rows_of_step(run, step):
+    position = run.trace.position_of(step)
+    assert position is not None
+    return np.flatnonzero(run.trace.step == position)
 
 
 def assert_same_blocks(full, kept, step):

@@ -17,13 +17,8 @@ from dashlab.records.specs import Record
 from dashlab.records.trace import Shape, Trace
 
 
-def largest_sizes(stream: list[Shape]) -> Shape:
-    return {name: max(shape[name] for shape in stream) for name in stream[0]}
-
-
-def grid_shapes(stream: list[Shape], sizes: dict[str, list[int]]) -> list[Shape]:
-    """Every combination of the sizes. The dimensions that are not mapped stay at their largest in the stream."""
-    held = largest_sizes(stream)
+def grid_shapes(held: Shape, sizes: dict[str, list[int]]) -> list[Shape]:
+    """Every combination of the sizes. The dimensions that are not mapped stay as in `held`."""
     return [held | dict(zip(sizes, each, strict=True)) for each in itertools.product(*sizes.values())]
 
 

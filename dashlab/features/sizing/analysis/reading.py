@@ -31,7 +31,7 @@ class LawReading:
 
 def read_law(outlines: Outlines, run: Record, spans: dict[str, Span]) -> LawReading:
     shapes = whole_stream(outlines.law.model, run).columns()
-    shape = {name: int(sizes.max()) for name, sizes in shapes.sizes.items()}
+    shape = shapes.largest()
     has_later_steps = len(shapes) > 1
     curves = [find_curve(outlines, shape, name, span, has_later_steps) for name, span in spans.items()]
     return LawReading(shape, sum_at(outlines, shape, has_later_steps), curves)

@@ -69,7 +69,7 @@ def find_largest(spec: Fit, progress: ReportProgress) -> LargestFit:
         peak_requested_bytes=floor_bytes(trace),
         peak_reserved_bytes=int(found.run.placement.driver.change.cumsum().max(initial=0)),
         steps=trace.stream_steps,
-        held_at={other: int(sizes.max()) for other, sizes in stream.columns().sizes.items() if other != name},
+        held_at={other: size for other, size in stream.columns().largest().items() if other != name},
         weight_bytes=int(trace.size[trace.category == Category.WEIGHTS].sum()),
         traits=facts.mode_traits + facts.assumed,
         inputs_left_out=model.inputs_left_out,
@@ -80,7 +80,7 @@ def find_largest(spec: Fit, progress: ReportProgress) -> LargestFit:
 def map_fit(spec: MapFit, progress: ReportProgress) -> list[FitCell]:
     """Each cell is a run of that shape alone. Those that the model's law does not cover are traced."""
     model, stream = open_stream(spec.run)
-    grid = grid_shapes([{name: int(sizes.max()) for name, sizes in stream.columns().sizes.items()}], spec.sizes)
+    grid = grid_shapes(stream.columns().largest(), spec.sizes)
     predictor, cells = StreamPredictor(model, spec.run), []
     outlines = predictor.law_over(ShapeColumns.of(grid), spec.run.makes_state_in_first_step, progress)
     for index, shape in enumerate(grid):

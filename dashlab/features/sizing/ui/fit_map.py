@@ -116,7 +116,7 @@ def _computed_cells(known: KnownLaw, own: Shape, task: MapFit) -> list[FitCell] 
     if st.session_state.get(_CELLS, [None])[0] != (task.run, task.choice, id(known)):
         st.session_state[_CELLS] = (task.run, task.choice, id(known)), {}
     made: dict[str, FitCell] = st.session_state[_CELLS][1]
-    shapes = grid_shapes([own], task.sizes)
+    shapes = grid_shapes(own, task.sizes)
     missing = [shape for shape in shapes if repr(shape) not in made]
     if missing:
         with working_out(known.outlines):
