@@ -177,13 +177,12 @@ def shape_logs(arguments: argparse.Namespace) -> list[tuple[list[str], LengthLog
 
 
 def pairs(flag: str, texts: list[str]) -> dict[str, str]:
+    """As with other flags, the last value for a name counts. So a plan's flags can be added to any command."""
     found: dict[str, str] = {}
     for text in texts:
         name, equals, value = (part.strip() for part in text.partition("="))
         if not (name and equals):
             raise InputError(f"{flag} takes a name, an equals sign and a value, not {text!r}.")
-        if name in found:
-            raise InputError(f"{flag} gives {name} twice.")
         found[name] = value
     return found
 

@@ -2,16 +2,19 @@
 
 import sys
 from argparse import Namespace, _ArgumentGroup
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from dashlab.records.run_options import RunOption
 
 
-def count(text: str) -> int:
-    if int(text) < 0:
-        raise ValueError(text)
-    return int(text)
+def _counter(least: int) -> Callable[[str], int]:
+    def count(text: str) -> int:
+        if int(text) < least:
+            raise ValueError(text)
+        return int(text)
+
+    return count
 
 
 def add_option(group: _ArgumentGroup, option: RunOption) -> None:
@@ -22,7 +25,7 @@ def add_option(group: _ArgumentGroup, option: RunOption) -> None:
     elif option.choices:
         settings = {"type": str.lower, "choices": option.choices}
     else:
-        settings = {"type": count if option.kind is int else str, "metavar": offer.metavar}
+        settings = {"type": _counter(offer.least) if option.kind is int else str, "metavar": offer.metavar}
     if offer.bare:
         settings |= {"nargs": "?", "const": offer.bare}
     # With no default of its own, a flag that was given can be told from one that was not.
@@ -32,12 +35,13 @@ def add_option(group: _ArgumentGroup, option: RunOption) -> None:
 def option_values(arguments: Namespace, options: Sequence[RunOption]) -> dict[str, Any]:
     """Warns of each flag that was given without the one that it needs."""
     flags = {option.name: option.flag for option in options}
-    values = {option.name: option.default for option in options}
+    defaults = {option.name: option.default for option in options}
+    values = dict(defaults)
     given = [option for option in options if getattr(arguments, option.name) is not None]
     for option in given:
         value = getattr(arguments, option.name)
         values[option.name] = option.parse(value) if isinstance(value, str) else value
     for option in given:
-        if option.offer.needs and not values[option.offer.needs]:
+        if option.offer.needs and values[option.offer.needs] == defaults[option.offer.needs]:
             print(f"dashlab: {option.flag} has no effect without {flags[option.offer.needs]}.", file=sys.stderr)
     return values

@@ -21,11 +21,12 @@ class Offer:
     help: str  # of its flag
     label: str = ""  # of its control; without one, the sidebar draws none by itself
     about: str = ""  # its control's tooltip, in Markdown
-    needs: str = ""  # another option, without which this one has no effect
+    needs: str = ""  # another option, at whose default this one has no effect
     shown_if: Callable[[Any], bool] = _always  # of the run so far; otherwise the control is hidden
     words: tuple[str, str] | None = None  # for False and True, where the control offers those instead of a switch
     bare: str | None = None  # the value of the flag when it is given none
     metavar: str | None = None
+    least: int = 0  # of a count
     read: Callable[[str], str] = str  # checks a text, and gives its usual spelling
 
 
@@ -55,12 +56,15 @@ class RunOption:
         if self.kind is str:
             return text and self.offer.read(text)
         value = parse_as(self.kind, text)
-        if self.kind is int and value < 0:
-            raise InputError("It cannot be negative.")
+        if self.kind is int and value < self.offer.least:
+            raise InputError(
+                f"It must be at least {self.offer.least}." if self.offer.least else "It cannot be negative."
+            )
         return value
 
     def applies_to(self, run: Any) -> bool:
-        return (not self.offer.needs or bool(getattr(run, self.offer.needs))) and self.offer.shown_if(run)
+        needed = self.offer.needs
+        return (not needed or getattr(run, needed) != getattr(type(run), needed)) and self.offer.shown_if(run)
 
 
 def declared_options(kind: type) -> list[RunOption]:

@@ -23,6 +23,7 @@ class Describe(Task[ModelInfo]):
     model: str  # a built-in name or an absolute path
     setup: Setup = field(default_factory=Setup)
     options: dict[str, str] = field(default_factory=dict)
+    generate: bool = False  # which adds a dimension
 
     def model_to_load(self) -> str:
         return self.model
@@ -43,8 +44,73 @@ class Record(Task[Run]):
     train: bool = run_option(
         False, Offer(help="run forward, backward and the optimizer", label="Mode", words=("inference", "training"))
     )
-    optimizer: Literal["adamw", "sgd", "none"] = run_option(
+    generate: bool = run_option(
+        False,
+        Offer(
+            help="run generate(): the prompt, then the dimension new_tokens with a KV cache",
+            label="Generate",
+            about="Run the prompt and then new tokens with a KV cache, as `generate()` does.",
+            shown_if=lambda run: not run.train,
+        ),
+    )
+    cache: Literal["growing", "static"] = run_option(
+        "growing",
+        Offer(
+            help="default: growing, as in transformers",
+            label="KV cache",
+            about="A growing cache is made anew for each token. A static one is made once, at its full length.",
+            needs="generate",
+        ),
+    )
+    optimizer: Literal["adamw", "adamw-fused", "adamw-8bit", "sgd", "none"] = run_option(
         "adamw", Offer(help="default: adamw", label="Optimizer", needs="train")
+    )
+    lora: int = run_option(
+        0,
+        Offer(
+            help="freeze the weights, and add peft's LoRA adapters of this rank",
+            label="LoRA rank",
+            about="Freeze the weights, and train peft's adapters of this rank. With 0, every weight is trained.",
+            metavar="RANK",
+        ),
+    )
+    lora_targets: str = run_option(
+        "",
+        Offer(
+            help="the layers that get adapters (default: every linear layer but the head)",
+            label="LoRA targets",
+            about="Names of layers, as in `q_proj,v_proj`. By default, every linear layer but the head.",
+            needs="lora",
+            metavar="A,B",
+        ),
+    )
+    quantize: Literal["off", "nf4", "int8"] = run_option(
+        "off",
+        Offer(
+            help="bitsandbytes' 4-bit or 8-bit weights",
+            label="Quantize",
+            about="Store the linear layers' weights in 4 or 8 bits, with bitsandbytes.",
+        ),
+    )
+    accumulate: int = run_option(
+        1,
+        Offer(
+            help="micro-batches in a step, each of the given shape",
+            label="Micro-batches in a step",
+            about="Accumulate the gradients of this many batches before each step of the optimizer.",
+            needs="train",
+            metavar="N",
+            least=1,
+        ),
+    )
+    chunked_loss: bool = run_option(
+        False,
+        Offer(
+            help="a language model's loss that never holds all the logits",
+            label="Chunked loss",
+            about="Compute a language model's logits and loss for a few tokens at a time.",
+            needs="train",
+        ),
     )
     checkpoint: bool = run_option(
         False,
@@ -69,6 +135,27 @@ class Record(Task[Run]):
             help="torch.compile",
             label="Compile",
             about="Record the run under `torch.compile`, to see what fusion saves. Compiling takes a while.",
+        ),
+    )
+    gpus: int = run_option(
+        1,
+        Offer(
+            help="in a prediction, train on this many GPUs and show one's memory",
+            label="GPUs",
+            about="The figures are those of one GPU, and each GPU takes a batch of the given shape.",
+            needs="train",
+            shown_if=lambda run: run.predict,
+            metavar="N",
+            least=1,
+        ),
+    )
+    parallel: Literal["ddp", "fsdp"] = run_option(
+        "ddp",
+        Offer(
+            help="how several GPUs share the work (default: ddp)",
+            label="Parallel",
+            about="With DDP each GPU holds the whole model. FSDP2 shards the weights, gradients and optimizer state.",
+            needs="gpus",
         ),
     )
     kernel_caches: bool = run_option(
@@ -102,15 +189,34 @@ class Record(Task[Run]):
 
     def mode_traits(self) -> list[str]:
         """How titles name the options."""
-        optimizer = "no optimizer" if self.optimizer == "none" else self.optimizer
-        traits = [f"training with {optimizer}" if self.train else "inference", self.dtype]
+        traits = [self._task_trait(), self.dtype]
         if self.autocast != "off":
             traits.append(f"autocast to {self.autocast}")
         if self.compile != "off":
             traits.append(f"{self.compile} compile")
-        if self.checkpoint and self.train:
-            traits.append("checkpointed")
-        return traits
+        if self.quantize != "off":
+            traits.append(f"{self.quantize} weights")
+        if self.lora:
+            traits.append(f"LoRA of rank {self.lora}" + (f" on {self.lora_targets}" if self.lora_targets else ""))
+        return traits + self._training_traits() if self.train else traits
+
+    def _task_trait(self) -> str:
+        if self.train:
+            return f"training with {'no optimizer' if self.optimizer == 'none' else self.optimizer}"
+        return f"generation with a {self.cache} cache" if self.generate else "inference"
+
+    def _training_traits(self) -> list[str]:
+        applies = {
+            "checkpointed": self.checkpoint,
+            "chunked loss": self.chunked_loss,
+            f"{self.accumulate} micro-batches in a step": self.accumulate > 1,
+            f"one of {self.gpus} GPUs under {self.parallel.upper()}": self.gpus > 1,
+        }
+        return [trait for trait, is_so in applies.items() if is_so]
+
+    @property
+    def description(self) -> Describe:
+        return Describe(self.model, self.setup, self.options, self.generate)
 
     @property
     def placed_under(self) -> AllocatorChoice:
@@ -121,7 +227,7 @@ class Record(Task[Run]):
     @property
     def makes_state_in_first_step(self) -> bool:
         """Whether the first step leaves memory behind, so that it takes a second to see the peak."""
-        return self.train and self.optimizer == "adamw"
+        return self.train and (self.optimizer.startswith("adamw") or self.gpus > 1)
 
     @property
     def steps_at_one_shape(self) -> int:

@@ -75,7 +75,6 @@ def test_a_snapshot_replays_under_its_own_settings_and_capacity(cli, shared):
         (["run", "transfomer"], "built-in models are transformer"),
         (["run", "transformer", "--shape", "length=8"], "no dimension 'length'. Its dimensions: batch, seq"),
         (["run", "transformer", "--shape", "seq"], "equals sign"),
-        (["run", "transformer", "--shape", "seq=1", "--shape", "seq=2"], "twice"),
         (["run", "transformer", "--option", "depth=3"], "no option 'depth'"),
         (["run", "transformer", "--option", "width=wide"], "must be a whole number"),
         (["run", "transformer", "--option", "attention=flash"], "one of unfused, fused"),

@@ -41,6 +41,7 @@ class Model:
         self.setup = Setup()
         self.warnings: list[Text] = []
         self.stated_dtype = ""  # of the weights that it was published with
+        self.stated_quantization: dict[str, Any] = {}  # of those weights, where the run keeps it
         self.weight_dtypes: list[str] = []  # once it is built
         self.training_warnings: list[str] = []
         self.gpu: CudaRedirect | None = None  # for the user's own code

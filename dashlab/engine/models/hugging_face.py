@@ -12,12 +12,12 @@ from torch import Tensor, nn
 from dashlab.engine.models.base import Model
 from dashlab.engine.models.calls import Call
 from dashlab.engine.models.options import parse_option
-from dashlab.records.errors import Flag, InputError
+from dashlab.engine.recipes.stated_quantization import QUANTIZATION, note_quantization
+from dashlab.records.errors import InputError
 from dashlab.records.models.info import ModelOption, OptionValue
 from dashlab.records.trace import Shape
 
 _ATTENTION = ModelOption("attention", "sdpa", ["sdpa", "eager"])
-_QUANTIZATION = ModelOption("quantization", "as stated", ["as stated", "none"])
 _OTHER_INPUTS = {"vision_config": "images", "audio_config": "audio"}
 _SHOWN = ("num_hidden_layers", "hidden_size", "vocab_size", "use_cache")
 _HEADS = ("SEQ_TO_SEQ_CAUSAL_LM", "MASKED_LM", "CAUSAL_LM", "IMAGE_CLASSIFICATION")
@@ -47,23 +47,7 @@ class HuggingFace(Model):
         self._note_head()
         self._note_other_inputs()
         if quantization := _stated(stated, "quantization_config") or _stated(stated, "quantization"):
-            self._note_quantization(quantization)
-
-    def _note_quantization(self, stated: Any) -> None:
-        """Full-sized weights can be several times the real ones, so the user must ask for them."""
-        self.options.append(_QUANTIZATION)
-        method = stated.get("quant_method") if isinstance(stated, dict) else None
-        problem = f"{self.name} is for quantized weights{f' ({method})' if method else ''}, which are not modelled"
-        if parse_option(_QUANTIZATION, self.option_texts.get("quantization", "as stated")) == "none":
-            self.assumptions.append("full-sized weights, not the quantized ones")
-            self.warnings.append(f"{problem}. These are full-sized, so the quantized model needs less.")
-        else:
-            self.unmodelled = InputError(
-                f"{problem}, so dashlab cannot tell how much memory it needs. To size the same model with full-sized "
-                "weights, which need more, set its option quantization to none",
-                Flag("--option quantization=none"),
-                ".",
-            )
+            note_quantization(self, quantization)
 
     def _note_head(self) -> None:
         name, named = self._class.__name__, [str(each) for each in self._config.architectures or ()]
@@ -111,7 +95,7 @@ class HuggingFace(Model):
         kept = _without_ignored(stated)
         config = CONFIG_MAPPING[kind].from_dict(kept)
         for key, text in self.option_texts.items():
-            if key not in (_ATTENTION.name, _QUANTIZATION.name):
+            if key not in (_ATTENTION.name, QUANTIZATION.name):
                 owner = config if hasattr(config, key) else config.get_text_config()
                 if not hasattr(owner, key) or key.startswith("_") or key in _IGNORED:
                     raise InputError(

@@ -3,11 +3,10 @@
 from dashlab.engine.formulas.spans import law_across
 from dashlab.engine.formulas.steadiness import NoLawError
 from dashlab.engine.formulas.tracing import StepTracer
-from dashlab.engine.models.load import load_model
 from dashlab.engine.prediction.preflight import check_fits_here
 from dashlab.engine.prediction.streams import StreamPredictor, why_no_law
 from dashlab.engine.running.model_run import record_model
-from dashlab.engine.running.stepper import open_stream
+from dashlab.engine.running.stepper import load_seeded, open_stream
 from dashlab.records.law import FoundLaw
 from dashlab.records.models.info import ModelInfo
 from dashlab.records.run import Run
@@ -16,7 +15,7 @@ from dashlab.records.tasks import ReportProgress
 
 
 def describe_model(spec: Describe, progress: ReportProgress) -> ModelInfo:
-    return load_model(spec.model, spec.setup, spec.options).describe()
+    return load_seeded(Record(spec.model, options=spec.options, setup=spec.setup, generate=spec.generate)).describe()
 
 
 def run_or_predict(spec: Record, progress: ReportProgress) -> Run:

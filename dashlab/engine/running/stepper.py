@@ -11,16 +11,17 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 from torch.utils.checkpoint import checkpoint
 
+from dashlab.engine.generation.requests import generate, prepare_to_generate, request
 from dashlab.engine.models.base import Model
 from dashlab.engine.models.calls import Call, Forward
 from dashlab.engine.models.load import load_model
+from dashlab.engine.recipes.optimizers import optimizer_for
+from dashlab.engine.recipes.weights import placed
 from dashlab.engine.recording.profiler import dtype_name
 from dashlab.records.errors import InputError
 from dashlab.records.shapes import PaddedShape, ShapeStream, format_shape
 from dashlab.records.specs import Record
 from dashlab.records.trace import Shape
-
-_OPTIMIZERS = {"adamw": torch.optim.AdamW, "sgd": torch.optim.SGD}
 
 
 def open_model(spec: Record, unsized: str = "", shapes_only: bool = False) -> tuple[Model, list[Shape]]:
@@ -47,6 +48,8 @@ def open_stream(spec: Record, unsized: str = "", shapes_only: bool = False) -> t
 
 def load_seeded(spec: Record) -> Model:
     model = load_model(spec.model, spec.setup, spec.options, spec)
+    if spec.generate:
+        prepare_to_generate(model, spec)
     model.warnings = [*model.warnings, *spec.stream.notes]
     torch.manual_seed(spec.stream.seed % 2**63)
     return model
@@ -86,14 +89,12 @@ class Stepper:
 
     def place(self) -> "Stepper":
         with self.model.blamed("while the model was moved"):
-            self.module.to(self.device, self.dtype)
+            self.module = placed(self.module, self.model, self.spec, self.dtype)
         self.make_optimizer()
         return self
 
     def make_optimizer(self) -> None:
-        parameters = list(self.module.parameters())
-        kind = _OPTIMIZERS.get(self.spec.optimizer) if self.spec.train and parameters else None
-        self.optimizer = kind(parameters, lr=1e-4) if kind else None
+        self.optimizer = optimizer_for(self.module, self.spec)
 
     def inputs(self, shape: Shape) -> Call:
         moved: dict[int, Tensor] = {}  # a tensor that is passed twice, as tokens and as labels, is moved once
@@ -113,7 +114,8 @@ class Stepper:
                 call = self.model.padded_inputs(shape, self.spec.train, torch.tensor(shape.lengths))
             else:
                 call = self.model.inputs(shape, self.spec.train)
-            return self._forward.addressed(call)
+            call = self._forward.addressed(call)
+            return request(self.model, shape, call, self.spec) if self.spec.generate else call
 
     @contextmanager
     def mode(self) -> Iterator[None]:
@@ -128,6 +130,9 @@ class Stepper:
     def step(self, call: Call, forward: Callable[..., Any] | None = None) -> Any:
         """Returns the output, and releases all else that it made. `forward` stands in for the module."""
         spec = self.spec
+        if spec.generate:
+            with self.mode():
+                return generate(self.module, call, spec)
         try:
             with self.mode():
                 output = (forward or self.module)(*call.args, **call.kwargs)

@@ -29,7 +29,6 @@ from dashlab.records.errors import InputError
 from dashlab.records.models.trials import Trial
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.shapes import format_shape
-from dashlab.records.specs import Describe
 
 
 def shapes(arguments: argparse.Namespace) -> None:
@@ -86,7 +85,7 @@ def law(arguments: argparse.Namespace) -> None:
     """Say how a model's memory grows with each dimension of its input, by prediction."""
     run, use_cache = flags.model_spec(arguments), not arguments.no_cache
     run.stream.count_steps()  # refuses a bad stream before any job
-    info = finish(Describe(run.model, run.setup, run.options), use_cache)
+    info = finish(run.description, use_cache)
     if unknown := [name for name in run.stream.dimensions if name not in info.dimensions]:
         raise InputError(
             f"The model has no dimension {unknown[0]!r}. Its dimensions: {', '.join(info.dimensions) or 'none'}."

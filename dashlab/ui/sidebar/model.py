@@ -8,7 +8,7 @@ import streamlit as st
 from dashlab.jobs.law import law_job
 from dashlab.records.cards import CARDS, card_in
 from dashlab.records.models.info import ModelInfo, ModelOption, Setup
-from dashlab.records.specs import Describe, FindLaw, Record
+from dashlab.records.specs import FindLaw, Record
 from dashlab.ui.changes import changed_options, changes_badge
 from dashlab.ui.session.lasting import lasting
 from dashlab.ui.session.own_files import content_key, note_opened, offer_last_opened
@@ -57,6 +57,8 @@ def model_controls(model: str) -> Record | None:
             st.download_button(
                 "Download the model file", source.read_bytes, source.name, on_click="ignore", type="tertiary"
             )
+    if spec.generate and (info := _describe(spec, "generation")) is None:
+        return None
     with shapes_place:
         stream = shape_controls(owner, info, SUGGESTED_SHAPES.get(model, {}), spec)
     spec = replace(spec, stream=stream)
@@ -73,7 +75,7 @@ def chosen_law_job() -> FindLaw:
 
 
 def _describe(spec: Record, purpose: str) -> ModelInfo | None:
-    return wait_for(purpose, Describe(spec.model, spec.setup, spec.options))
+    return wait_for(purpose, spec.description)
 
 
 def _setup_controls(spec: Record, owner: str, first: ModelInfo) -> tuple[Record, ModelInfo | None]:

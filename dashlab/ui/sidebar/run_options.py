@@ -34,7 +34,7 @@ def option_control(option: RunOption) -> Any:
     if option.kind is bool:
         return st.toggle(offer.label, option.default, **common)
     if option.kind is int:
-        return st.number_input(offer.label, 0, value=option.default, **common)
+        return st.number_input(offer.label, offer.least, value=option.default, **common)
     return option.parse(st.text_input(offer.label, option.default, **common).strip())
 
 

@@ -20,7 +20,6 @@ from dashlab.jobs.validation import resolve_path
 from dashlab.records.errors import InputError
 from dashlab.records.lengths import LONGEST, LengthLog
 from dashlab.records.shapes import ALL_STEPS
-from dashlab.records.specs import Describe
 
 
 def size(text: str) -> int:
@@ -98,7 +97,7 @@ def read_comparison(arguments: Namespace) -> PolicyComparison:
         # Here `all` speaks of the policies' batches, so the model's own shapes need no log or list.
         own = Namespace(**vars(arguments) | {"steps": None}) if arguments.steps == ALL_STEPS else arguments
         run, cached = flags.model_spec(own), not arguments.no_cache
-        defaults = finish(Describe(run.model, run.setup, run.options), cached).dimensions
+        defaults = finish(run.description, cached).dimensions
         model = feed_model(run, defaults, log, arguments.dimension)
         cost = finish(flops_job(model.run, model.feed), cached)
     elif log is None:

@@ -13,7 +13,7 @@ from dashlab.features.padding.analysis.policy_streams import LARGEST_BATCH, flop
 from dashlab.records.errors import InputError
 from dashlab.records.lengths import LONGEST, USUAL_PER_SECOND, LengthLog
 from dashlab.records.shapes import ShapeStream, is_log
-from dashlab.records.specs import Describe, Record
+from dashlab.records.specs import Record
 from dashlab.ui.links.kept import kept
 from dashlab.ui.session.current import current_model
 from dashlab.ui.session.lasting import lasting
@@ -146,7 +146,7 @@ def _log(opened: OpenLog, stream: ShapeStream, place: Any) -> LengthLog | None:
 
 
 def _model(run: Record, log: LengthLog | None, place: Any) -> FedModel | None:
-    info = wait_for("dimensions", Describe(run.model, run.setup, run.options))
+    info = wait_for("dimensions", run.description)
     defaults = info.dimensions if info else dict.fromkeys(run.stream.dimensions)
     # The sidebar names every dimension, where a command names only those that the user has set.
     changed = {name: text for name, text in run.stream.dimensions.items() if text != str(defaults.get(name) or 1)}

@@ -12,7 +12,7 @@ from dashlab.records.cards import CARDS, card_in, parse_capacity
 from dashlab.records.errors import InputError
 from dashlab.records.models.info import ModelInfo
 from dashlab.records.placement import AllocatorChoice
-from dashlab.records.specs import Describe, Record, Replay
+from dashlab.records.specs import Record, Replay
 from dashlab.ui.changes import changed_allocator, changed_options, changes_badge
 from dashlab.ui.links.kept import kept
 from dashlab.ui.session.waiting import wait_for
@@ -24,7 +24,7 @@ _USUAL_CARD = "t4"
 
 
 def fit_view(run: Record) -> None:
-    info = wait_for("ranges", Describe(run.model, run.setup, run.options))
+    info = wait_for("ranges", run.description)
     if info and not info.dimensions:
         st.info("This model has no dimension to vary. Set **Run on** to *predicted* to see what its one shape needs.")
     if not (info and info.dimensions):

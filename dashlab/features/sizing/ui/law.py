@@ -27,7 +27,7 @@ from dashlab.jobs.law import law_job
 from dashlab.records.cards import CARDS, parse_capacity
 from dashlab.records.errors import InputError
 from dashlab.records.sizes import format_size
-from dashlab.records.specs import DEFAULT_TARGET, Describe, Record, Replay
+from dashlab.records.specs import DEFAULT_TARGET, Record, Replay
 from dashlab.ui.changes import changed_options, changes_badge
 from dashlab.ui.charts import show_chart
 from dashlab.ui.links.kept import kept
@@ -60,7 +60,7 @@ def brief_law(analysed: AnalysedRun) -> None:
 
 
 def law_view(run: Record) -> None:
-    if not (info := wait_for("ranges", Describe(run.model, run.setup, run.options))):
+    if not (info := wait_for("ranges", run.description)):
         return
     job = law_job(run, info)
     if not (known := wait_for_law(LAW_SLOT, job)):

@@ -1,0 +1,1 @@
+"""Runs `generate()`: a prompt, and then new tokens with a KV cache."""
