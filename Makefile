@@ -30,9 +30,9 @@ $(BIN)/pip:
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "dashlab needs Python 3.11 or later: set PYTHON.")'
 	$(PYTHON) -m venv .venv
 
-.venv/.runs: requirements.txt pyproject.toml | $(BIN)/pip
+.venv/.runs: requirements.txt requirements-no-deps.txt pyproject.toml | $(BIN)/pip
 	$(INSTALL) -r requirements.txt
-	$(INSTALL) --no-deps -e .
+	$(INSTALL) --no-deps -r requirements-no-deps.txt -e .
 	-NUMBA_OPT=0 $(BIN)/python -m dashlab.allocators.compiled.build > /dev/null
 	touch $@
 

@@ -11,6 +11,7 @@ from dashlab.formats.cache_files import checksum, discard
 from dashlab.jobs.janitor import scratch_folder
 from dashlab.records.cache_folder import cache_root
 from dashlab.records.errors import InputError
+from dashlab.workloads.well_known import known_model
 
 _NAME = re.compile(r"(?:https://huggingface\.co/|hf:)?((?:\w[\w.-]*/)?\w[\w.-]*)/?", re.ASCII)
 _FILE_SUFFIXES = (".py", ".zip", ".pt", ".pt2", ".pth", ".onnx", ".json", ".safetensors", ".pickle", ".dashlab", ".bin")
@@ -22,13 +23,15 @@ def hub_name(text: str) -> str | None:
 
 
 def fetch_config(name: str) -> Path:
-    """In a folder of its own, since a sandbox is shown the model's whole folder."""
+    """In a folder of its own, since a sandbox is shown the model's whole folder. A well-known one needs no network."""
     place = Path("configs", f"hub--{name.replace('/', '--')}", "config.json")
-    if _is_whole(cached := cache_root() / place):
+    known = known_model(name)
+    config = json.dumps(known.config, indent=1).encode() if known else b""
+    if _is_whole(cached := cache_root() / place, config):
         return cached
-    if _is_whole(temporary := scratch_folder() / place):
+    if _is_whole(temporary := scratch_folder() / place, config):
         return temporary
-    config = _download(name)
+    config = config or _download(name)
     try:
         with contextlib.suppress(OSError):  # the cache is read-only or full
             return _keep(config, cached)
@@ -37,9 +40,10 @@ def fetch_config(name: str) -> Path:
         raise InputError(f"Cannot keep the config of {name}: {error.strerror}.") from error
 
 
-def _is_whole(path: Path) -> bool:
-    """Its checksum is the name of an empty file beside it."""
-    return bool(found := checksum(path)) and path.with_name(found).exists()
+def _is_whole(path: Path, expected: bytes) -> bool:
+    """Its checksum is the name of an empty file beside it. Only a well-known model's contents are expected."""
+    is_intact = bool(found := checksum(path)) and path.with_name(found).exists()
+    return is_intact and (not expected or path.read_bytes() == expected)
 
 
 def _keep(config: bytes, path: Path) -> Path:

@@ -16,6 +16,7 @@ from dashlab.records.placement import AllocatorChoice
 from dashlab.records.specs import FollowUp, Record, RunScript
 from dashlab.records.tasks import Task
 from dashlab.workloads import BUILT_IN
+from dashlab.workloads.well_known import WELL_KNOWN
 
 
 def resolve_model(text: str) -> str:
@@ -30,7 +31,10 @@ def resolve_model(text: str) -> str:
     try:
         return str(fetch_config(name))
     except InputError as error:
-        raise InputError(f"There is no file {text}. {error} The built-in models are {', '.join(BUILT_IN)}.") from None
+        raise InputError(
+            f"There is no file {text}. {error} The built-in models are {', '.join(BUILT_IN)}. "
+            f"These need no network either: {', '.join(WELL_KNOWN)}."
+        ) from None
 
 
 def resolve_path(text: str) -> str:

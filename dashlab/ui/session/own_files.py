@@ -37,6 +37,11 @@ def take_file(purpose: Purpose, file: OwnFile, accept: Accept) -> None:
         _take(purpose, file, accept)
 
 
+def take_named(purpose: Purpose, name: str, accept: Accept, find: Callable[[str], OwnFile]) -> None:
+    with _refusing(purpose):
+        _take(purpose, find(name), accept)
+
+
 def _take(purpose: Purpose, file: OwnFile, accept: Accept, typed_in: str = "") -> None:
     """Called back by a control, so that the sidebar, which is drawn first, already shows the file."""
     accept(file)

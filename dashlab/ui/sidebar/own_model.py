@@ -12,12 +12,15 @@ from dashlab.records.specs import Describe
 from dashlab.ui.session.access import is_shared
 from dashlab.ui.session.belongings import OwnFile
 from dashlab.ui.session.lasting import OF_A_FILE, lasting
-from dashlab.ui.session.own_files import name_box, own_file, show_refusal, take_content, take_file, uploader
+from dashlab.ui.session.own_files import name_box, own_file, show_refusal, take_content, take_file, take_named, uploader
 from dashlab.ui.text import escape
 from dashlab.workloads import BUILT_IN
+from dashlab.workloads.well_known import WELL_KNOWN
 
 OWN_MODEL = "your model"  # among the sidebar's sources
 _CODE = f"{OF_A_FILE}editor"
+_PICKED = "picked_model"
+_HUB_HELP = "Only its config.json is fetched. No weights are downloaded, and no code from the Hub is run."
 _EXAMPLE = """\
 import torch
 from torch import nn
@@ -38,6 +41,33 @@ def model_loader() -> None:
     way = choice.segmented_control("Add your own model", list(ways), default="Upload", required=True, **lasting("way"))
     with st.container() if way == "Editor" else widget:
         ways[way or "Upload"]()
+    show_refusal("model")
+
+
+def model_picker(label: str = "Model") -> None:
+    """One box that offers the well-known models and takes any Hugging Face name. It shows the model in use."""
+
+    def arrive() -> None:
+        if (text := (st.session_state[_PICKED] or "").strip()) in BUILT_IN:
+            st.session_state.source = text
+        elif held and text == held.name:
+            take_file("model", held, _accept)
+        elif text:
+            take_named("model", text, _accept, _on_the_hub)
+
+    held, source = own_file("model"), st.session_state.get("source")
+    names = dict.fromkeys([*([held.name] if held else []), *WELL_KNOWN, *([source] if source in BUILT_IN else [])])
+    shown = held.name if held and source == OWN_MODEL else source
+    st.session_state[_PICKED] = shown if shown in names else None
+    st.selectbox(
+        label,
+        list(names),
+        key=_PICKED,
+        on_change=arrive,
+        accept_new_options=True,
+        placeholder="Pick one, or type a Hugging Face name",
+        help=f"Pick one, which needs no network, or type any Hugging Face name. {_HUB_HELP}",
+    )
     show_refusal("model")
 
 
@@ -78,13 +108,20 @@ def _path() -> None:
 
 
 def _hub() -> None:
-    def find(text: str) -> OwnFile:
-        if not (name := hub_name(text)):
-            raise InputError(f"{text[:60]!r} is not a model's name. Write one such as openai-community/gpt2.")
-        return OwnFile(str(fetch_config(name)), name)
+    def pick() -> None:
+        take_named("model", st.session_state.well_known or "", _accept, _on_the_hub)
 
-    help_text = "Only its config.json is fetched. No weights are downloaded, and no code from the Hub is run."
-    name_box("model", "model_name", "Model name", _accept, find, help=help_text, placeholder="openai-community/gpt2")
+    name_box(
+        "model", "model_name", "Model name", _accept, _on_the_hub, help=_HUB_HELP, placeholder="openai-community/gpt2"
+    )
+    st.session_state.well_known = None  # it acts as a row of buttons
+    st.pills("Or one that needs no network", WELL_KNOWN, key="well_known", on_change=pick)
+
+
+def _on_the_hub(text: str) -> OwnFile:
+    if not (name := hub_name(text)):
+        raise InputError(f"{text[:60]!r} is not a model's name. Write one such as openai-community/gpt2.")
+    return OwnFile(str(fetch_config(name)), name)
 
 
 def _editor() -> None:
