@@ -8,6 +8,7 @@ from dashlab.records.run import Run
 from dashlab.records.trace import Category, Stack
 
 _CACHE_CLASSES = "transformers/cache_utils.py"
+_BUILT_IN = "workloads/decoder.py"
 _UNNAMED = [Category.ACTIVATIONS, Category.INPUTS, Category.UNKNOWN]
 
 
@@ -21,4 +22,8 @@ def with_kv_cache(run: Run) -> Run:
 
 
 def _is_in_cache(stack: Stack) -> bool:
-    return any(frame.file.replace("\\", "/").endswith(_CACHE_CLASSES) for frame in stack)
+    places = [(frame.file.replace("\\", "/"), frame.function) for frame in stack]
+    return any(
+        file.endswith(_CACHE_CLASSES) or (file.endswith(_BUILT_IN) and function == "extend")
+        for file, function in places
+    )

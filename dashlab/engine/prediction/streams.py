@@ -8,6 +8,7 @@ from torch import nn
 from dashlab.analysis.law.runs import computed_run, deciding_steps, with_log_rows
 from dashlab.analysis.law.steps import Outlines
 from dashlab.analysis.logged_stream import sampled
+from dashlab.analysis.opening.kv_cache import with_kv_cache
 from dashlab.engine.formulas.finder import LawFinder
 from dashlab.engine.formulas.steadiness import NoLawError
 from dashlab.engine.formulas.tracing import StepTracer
@@ -107,13 +108,16 @@ class StreamPredictor:
         stream = complete_stream(self._model, spec.stream)
         if (steps := stream.count_steps()) > limits.STEPS.value:
             raise InputError(f"{limits.STEPS.refusal(f'Too many steps to trace one by one ({steps:,})')} {reason}")
-        return with_log_rows(self._tracer.predictor.predict(stream.shapes(), progress, spec=spec), stream)
+        run = with_log_rows(self._tracer.predictor.predict(stream.shapes(), progress, spec=spec), stream)
+        return with_kv_cache(run) if spec.generate else run
 
 
 def why_no_law(spec: Record) -> str:
     """A sentence, if that is known before any step is traced."""
     if spec.trace_every_step:
         return "You asked for every step to be traced."
+    if spec.generate:
+        return "Generation has no law of whole steps, as each number of new tokens makes a different step."
     if spec.compile != "off":
         return "A compiled model is traced at every step, as the compiler may decide anew."
     return ""

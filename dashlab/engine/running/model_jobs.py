@@ -1,5 +1,6 @@
 """The jobs that describe a model, that run or predict it, and that find its law."""
 
+from dashlab.analysis.opening.kv_cache import with_kv_cache
 from dashlab.engine.formulas.spans import law_across
 from dashlab.engine.formulas.steadiness import NoLawError
 from dashlab.engine.formulas.tracing import StepTracer
@@ -23,7 +24,8 @@ def run_or_predict(spec: Record, progress: ReportProgress) -> Run:
     if not spec.predict:
         progress(0, "Checking that the model fits this machine")
         check_fits_here(spec)
-        return record_model(spec, progress)
+        run = record_model(spec, progress)
+        return with_kv_cache(run) if spec.generate else run
     model, _ = open_stream(spec)
     progress(0, "Building the model, without its weights")
     return StreamPredictor(model, spec).predict(spec.stream, spec.placed_under, progress)
