@@ -1,0 +1,99 @@
+"""Adds peft's LoRA adapters."""
+
+import re
+import warnings
+from typing import Any
+
+from torch import nn
+
+from dashlab.engine.models.base import Model
+from dashlab.engine.recipes.layers import head_names, is_from_transformers, is_linear, is_within, linear_layers
+from dashlab.engine.recipes.libraries import library
+from dashlab.engine.recipes.notes import assume, warn
+from dashlab.records.errors import Flag, InputError
+from dashlab.records.specs import Record
+
+_ALL_LINEAR = "all-linear"
+_OTHER_TARGETS = (nn.Embedding, nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.MultiheadAttention)
+_MOST_LISTED_NAMES = 30
+
+
+def check_targets(module: nn.Module, model: Model, spec: Record) -> None:
+    """peft would pass over a name that matches nothing, as long as another one matches."""
+    if any(hasattr(layer, "lora_A") for layer in module.modules()):
+        raise InputError(f"{model.name} has adapters of its own already, so it takes no others", Flag("--lora"), ".")
+    layers = [name for name, layer in module.named_modules() if name and _takes_adapters(layer)]
+    if not layers:
+        raise InputError(f"{model.name} has no linear, convolution or embedding layer for LoRA", Flag("--lora"), ".")
+    for target in _targets(spec):
+        if not any(name == target or name.endswith(f".{target}") for name in layers):
+            raise InputError(
+                f"{model.name} has no layer {target!r} that LoRA can adapt",
+                Flag("--lora-targets"),
+                f". Its layers: {_listed(layers)}.",
+            )
+    heads = head_names(module)
+    if not _targets(spec) and all(is_within(name, heads) for name in linear_layers(module)):
+        raise InputError(
+            f"{model.name} has no linear layer{' but its head' if heads else ''}, so LoRA needs the names of the "
+            "layers to adapt",
+            Flag("--lora-targets"),
+            f". Its layers: {_listed(layers)}.",
+        )
+
+
+def add_adapters(module: Any, model: Model, spec: Record) -> None:
+    """peft changes the module in place. Its wrapper only passes calls on, so it is dropped and names stay the same."""
+    peft, targets = library("peft", "LoRA"), _targets(spec)
+    # In a model of transformers', peft finds the head itself.
+    heads = [] if targets or is_from_transformers(module) else head_names(module)
+    task = _task_type(module)
+    config = peft.LoraConfig(
+        r=spec.lora,
+        target_modules=targets or _ALL_LINEAR,
+        exclude_modules="|".join(map(re.escape, heads)) or None,
+        task_type=task,
+    )
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # about saving and merging adapters, and settings that peft mends itself
+        peft.get_peft_model(module, config)
+    module.train(spec.train)
+    if spec.train and spec.checkpoint and is_from_transformers(module):
+        module.enable_input_require_grads()
+    if heads:
+        assume(model, f"The layer {heads[-1]} was taken to be the head, so it is frozen and has no adapter.")
+    if task and spec.train:
+        assume(model, "The classifier is trained in full beside the adapters, as peft does for such a task.")
+    if any(
+        isinstance(layer, nn.MultiheadAttention) and hasattr(layer.out_proj, "lora_A") for layer in module.modules()
+    ):
+        warn(
+            model,
+            "nn.MultiheadAttention does not call its linear layers, so an adapter on its out_proj is never trained. "
+            "To adapt the attention, name that module itself among the targets.",
+        )
+
+
+def _targets(spec: Record) -> list[str]:
+    names = [name.strip() for name in spec.lora_targets.split(",")]
+    return [] if names == [_ALL_LINEAR] else [name for name in names if name]
+
+
+def _takes_adapters(layer: nn.Module) -> bool:
+    return is_linear(layer) or isinstance(layer, _OTHER_TARGETS)
+
+
+def _listed(layers: list[str]) -> str:
+    """By the ends of their names, which is how peft matches them. A number alone would say little."""
+    ends = list(dict.fromkeys(re.sub(r"^.*\.(?=[^.\d])", "", name) for name in layers))
+    return ", ".join(ends[:_MOST_LISTED_NAMES]) + (" and others" if len(ends) > _MOST_LISTED_NAMES else "")
+
+
+def _task_type(module: nn.Module) -> str | None:
+    """Only the tasks with a new head matter, as peft keeps that head trainable."""
+    name = type(module).__name__ if is_from_transformers(module) else ""
+    if name.endswith("ForQuestionAnswering") and hasattr(module, "qa_outputs"):
+        return "QUESTION_ANS"
+    if name.endswith("ForTokenClassification"):
+        return "TOKEN_CLS"
+    return "SEQ_CLS" if name.endswith(("Classification", "ForMultipleChoice")) else None
