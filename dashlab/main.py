@@ -17,6 +17,7 @@ from dashlab.features.diagnosis.cli import commands as diagnosis
 from dashlab.features.fusion.cli import commands as fusion
 from dashlab.features.lessons import cli as lessons
 from dashlab.features.padding.cli import commands as padding
+from dashlab.features.plan import cli as plan
 from dashlab.features.report import cli as report
 from dashlab.features.sizing import cli as sizing
 from dashlab.features.strategies import cli as strategies
@@ -25,7 +26,7 @@ from dashlab.jobs.systems import SYSTEMS, is_limited
 from dashlab.records.errors import DashlabError, InputError
 
 # Each has a list of COMMANDS. The help lists them in this order.
-_MODULES = (scripts, commands, diagnosis, sizing, strides, fusion, strategies, convolutions, padding, report, lessons)
+_MODULES = (plan, scripts, commands, diagnosis, sizing, strides, fusion, strategies, convolutions, padding, report, lessons)
 
 
 def serve(arguments: Namespace) -> None:

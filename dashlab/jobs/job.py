@@ -56,6 +56,13 @@ class Job(Generic[Result]):
         if self.cancelled.is_set():
             raise CancelledError("The job was cancelled.")
 
+    def result_so_far(self) -> Result | None:
+        """Of an unfinished job whose result comes in parts."""
+        try:
+            return cast(Result, msgspec.json.decode(self.progress.so_far, type=self.spec.result_type()))
+        except msgspec.DecodeError:  # there is none yet
+            return None
+
     def result_path(self) -> Path:
         self.finished.wait()
         if self.path is None:

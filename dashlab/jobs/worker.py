@@ -69,9 +69,19 @@ def work(folder: JobFolder) -> NoReturn:
 
 
 def _do(request: Request, folder: JobFolder, watcher: SourceWatcher) -> None:
+    so_far = ""
+
     def report(fraction: float, text: str) -> None:
         with contextlib.suppress(PermissionError):  # Windows cannot replace a file while it is being read
-            folder.write("progress", Progress(fraction, text))
+            folder.write("progress", Progress(fraction, text, so_far))
+
+    def as_json(result: object) -> bytes:
+        return msgspec.json.encode(result).replace(msgspec.json.encode(request.moved_under)[1:-1], b"")
+
+    def show(part: object) -> None:
+        """It goes out with the next report."""
+        nonlocal so_far
+        so_far = as_json(part).decode()
 
     spec = decode_spec(request.spec)
     own_model = own_model_of(spec)
@@ -95,12 +105,11 @@ def _do(request: Request, folder: JobFolder, watcher: SourceWatcher) -> None:
         result = function(spec, report)
     else:
         report(0, "Loading the model" if spec.model_to_load() else "Working")
-        result = function(spec, report)
+        result = function(spec, report, show) if spec.comes_in_parts else function(spec, report)
     if isinstance(result, Run):
         save_run(_without(hidden_prefix, result), folder.result, compress=False)
     else:
-        prefix = msgspec.json.encode(request.moved_under)[1:-1]
-        folder.result.write_bytes(msgspec.json.encode(result).replace(prefix, b""))
+        folder.result.write_bytes(as_json(result))
 
 
 def _without(prefix: str, run: Run) -> Run:

@@ -11,9 +11,10 @@ T = TypeVar("T")
 class Progress(NamedTuple):
     fraction: float
     text: str
+    so_far: str = ""  # of a task whose result comes in parts: what there is of it, as JSON
 
 
-ReportProgress = Callable[[float, str], None]  # takes the fields of `Progress`
+ReportProgress = Callable[[float, str], None]  # takes a fraction and a text
 
 
 def no_progress(fraction: float, text: str) -> None:
@@ -26,6 +27,7 @@ class Task(Generic[Result]):
 
     done_by: ClassVar[str]  # as "module:function", since only a worker may import an engine
     timed: ClassVar[bool] = False  # whether it measures time, which other jobs would disturb
+    comes_in_parts: ClassVar[bool] = False  # if so, its function also takes one to call with the result so far
 
     @classmethod
     def result_type(cls) -> Any:

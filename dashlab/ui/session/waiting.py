@@ -51,6 +51,7 @@ class Slot(Generic[T]):
         self._held = False
         self._use_cache = True
         self._last: tuple[Job[Any], Loaded[T]] | None = None
+        self.part_shown = ""  # of a result that comes in parts
 
     @property
     def result(self) -> tuple[Job[Any], T] | None:
@@ -153,6 +154,17 @@ def wait_for(name: str, spec: Task[Result]) -> Result | None:
     return wait_and_read(name, spec, Job.result)
 
 
+def result_so_far(name: str, spec: Task[Result]) -> Result | None:
+    """For a page to draw before it calls `wait_for`, which then runs the page again whenever there is more."""
+    own = slot(name)
+    job: Job[Result] | None = own.job
+    if job is None or job.spec != spec or job.finished.is_set():
+        own.part_shown = ""
+        return None
+    own.part_shown = job.progress.so_far
+    return job.result_so_far() if own.part_shown else None
+
+
 def wait_and_read(name: str, spec: Task[Result], read: Callable[[Job[Result]], T], note: str = "") -> T | None:
     """As `wait_for`, where visitors share something that is made from the result. See `loaded` on `read`.
 
@@ -190,21 +202,32 @@ def wait_and_read(name: str, spec: Task[Result], read: Callable[[Job[Result]], T
 def show_progress(name: str, job: Job[Any], place: DeltaGenerator, note: str = "") -> None:
     """Until the job in that slot has finished."""
     job.gives_way = False
-    if job.finished.wait(_QUIET_SECONDS):
-        return
+    if not job.finished.wait(0 if slot(name).part_shown else _QUIET_SECONDS):
+        _draw_progress(name, job, place, note)
+    if slot(name).part_shown:
+        st.rerun()
+
+
+def _draw_progress(name: str, job: Job[Any], place: DeltaGenerator, note: str) -> None:
     with place.container():
         with st.container(horizontal=True, vertical_alignment="center"):
-            bar = st.progress(0.0, escape(job.progress.text))
+            bar = st.progress(_fraction(job), escape(job.progress.text))
             st.button("Cancel", key=f"cancel:{name}", on_click=_cancel, args=[slot(name)])
         if note:
             st.caption(escape(note))
         output_place, output = st.empty() if _shows_output(job) else None, ""
     while not job.finished.wait(_PROGRESS_SECONDS):
-        bar.progress(min(1.0, max(0.0, job.progress.fraction)), escape(job.progress.text))
+        if job.progress.so_far != slot(name).part_shown:
+            st.rerun()
+        bar.progress(_fraction(job), escape(job.progress.text))
         if output_place and job.output != output:
             output = job.output
             output_place.code("\n".join(printed_lines(output)[-_LINES_WHILE_RUNNING:]), language=None)
     place.empty()
+
+
+def _fraction(job: Job[Any]) -> float:
+    return min(1.0, max(0.0, job.progress.fraction))
 
 
 def _shows_output(job: Job[Any]) -> bool:

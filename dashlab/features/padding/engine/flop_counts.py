@@ -18,6 +18,7 @@ from torch.utils.flop_counter import flop_registry
 
 from dashlab.analysis.owners import users_first
 from dashlab.engine.models.base import Model
+from dashlab.engine.prediction.flops import countable_operators, flops_of
 from dashlab.engine.prediction.predictor import Predictor
 from dashlab.engine.recording.locator import Locator
 from dashlab.engine.recording.profiler import dtype_name
@@ -35,23 +36,6 @@ _PRODUCTS = {aten.mm, aten.addmm, aten.bmm, aten.baddbmm}
 _PROBED_BATCH = 2  # batch normalisation cannot train on one
 
 
-def _recurrent_flops(steps: Tensor, input_weights: Tensor, hidden_weights: Tensor, *_: Any, **__: Any) -> int:
-    return 2 * math.prod(steps.shape[:2]) * (input_weights.numel() + hidden_weights.numel())
-
-
-def _attention_flops(query: Tensor, key: Tensor, value: Tensor, *_: Any, **__: Any) -> int:
-    return 2 * math.prod(query.shape[:-1]) * key.shape[-2] * (query.shape[-1] + value.shape[-1])
-
-
-# torch's own formulas, and those for the CPU's fused kernels, which it lacks.
-_FORMULAS: dict[Any, Callable[..., int]] = {
-    aten.mkldnn_rnn_layer: _recurrent_flops,
-    aten.mkldnn_rnn_layer_backward: lambda *args, **_: 2 * _recurrent_flops(*args),
-    aten._scaled_dot_product_flash_attention_for_cpu: _attention_flops,
-    aten._scaled_dot_product_flash_attention_for_cpu_backward: lambda *args, **_: 5 * _attention_flops(*args[1:]) // 2,
-} | flop_registry
-
-
 class _Work(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
@@ -66,8 +50,8 @@ class _Work(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        if formula := _FORMULAS.get(func.overloadpacket):
-            self.flops += (flops := formula(*args, **(kwargs or {}), out_val=result))
+        if flops := flops_of(func, args, kwargs or {}, result):
+            self.flops += flops
             if func.overloadpacket in _PRODUCTS and self.locator:
                 *_, left, right = (arg for arg in args if isinstance(arg, Tensor))
                 self._note_product(func, left, right, flops, self.locator)
@@ -102,7 +86,7 @@ class _Watcher:
     def __call__(self, shape: Shape) -> _Work:
         if predictor := self.predictor:
             try:
-                with _plain_operators():
+                with countable_operators():
                     return _watched(lambda: predictor.predict([shape]))
             except NeedsValuesError:
                 if self._spec.predict:
@@ -112,13 +96,6 @@ class _Watcher:
         stepper = self._stepper
         with self._model.blamed(f"at {format_shape(shape)}"):
             return _watched(lambda: stepper.step(stepper.inputs(shape)))
-
-
-@contextmanager
-def _plain_operators() -> Iterator[None]:
-    """In place of cuDNN's recurrent layers and torch's fused transformer layers, whose FLOPs cannot be counted."""
-    with patch.object(torch.backends.mha, "_is_fastpath_enabled", False), torch.backends.cudnn.flags(enabled=False):
-        yield
 
 
 def _watched(step: Callable[[], object]) -> _Work:

@@ -1,0 +1,1 @@
+"""Whether a job fits a card, and which changes would make it fit."""

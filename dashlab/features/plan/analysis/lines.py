@@ -1,0 +1,126 @@
+"""The lines that make each change, in a script that uses transformers' Trainer and in a plain loop."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Lines:
+    """Several changes can add to one call, so its arguments are kept apart until they are written."""
+
+    imports: list[str] = field(default_factory=list)
+    first: list[str] = field(default_factory=list)  # before the model is loaded
+    loading: list[str] = field(default_factory=list)  # arguments of from_pretrained
+    model: list[str] = field(default_factory=list)  # once it is loaded
+    trainer_arguments: list[str] = field(default_factory=list)
+    trainer: list[str] = field(default_factory=list)
+    loop: list[str] = field(default_factory=list)
+
+    def __add__(self, other: "Lines") -> "Lines":
+        return Lines(**{name: [*own, *getattr(other, name)] for name, own in vars(self).items()})
+
+    def for_trainer(self) -> list[str]:
+        arguments = _call("args = TrainingArguments", "...", self.trainer_arguments)
+        return [*self._opening(), *arguments, *self.trainer]
+
+    def for_loop(self) -> list[str]:
+        return [*self._opening(), *self.loop]
+
+    def _opening(self) -> list[str]:
+        loading = _call("model = model_class.from_pretrained", "name", self.loading)
+        return [*dict.fromkeys(self.imports), *self.first, *loading, *self.model]
+
+
+def _call(function: str, first: str, arguments: list[str]) -> list[str]:
+    if len(arguments) < 2:
+        return [f"{function}({first}, {argument})" for argument in arguments]
+    return [f"{function}(", *(f"    {argument}," for argument in (first, *arguments)), ")"]
+
+
+_TRAINED = "[p for p in model.parameters() if p.requires_grad]"
+SDPA = Lines(loading=['attn_implementation="sdpa"'])
+FUSED_ADAMW = Lines(
+    trainer_arguments=['optim="adamw_torch_fused"'], loop=[f"optimizer = torch.optim.AdamW({_TRAINED}, fused=True)"]
+)
+ADAMW_8BIT = Lines(
+    trainer_arguments=['optim="adamw_bnb_8bit"'],
+    loop=["import bitsandbytes", f"optimizer = bitsandbytes.optim.AdamW8bit({_TRAINED})"],
+)
+CHECKPOINTING = Lines(
+    trainer_arguments=["gradient_checkpointing=True", 'gradient_checkpointing_kwargs={"use_reentrant": False}'],
+    loop=['model.gradient_checkpointing_enable({"use_reentrant": False})'],
+)
+CHUNKED_LOSS = Lines()
+GENERATE = Lines(loop=["output = model.generate(**batch, max_new_tokens=1)"])
+STATIC_CACHE = Lines(loop=['output = model.generate(**batch, cache_implementation="static", ...)'])
+
+
+def allocator_setting(alloc_conf: str) -> Lines:
+    line = f'os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "{alloc_conf}"  # before CUDA is first used'
+    return Lines(imports=["import os"], first=[line])
+
+
+def weights_in(dtype: str) -> Lines:
+    return Lines(loading=[f"dtype=torch.{dtype}"])
+
+
+def autocast(dtype: str) -> Lines:
+    loop = [f'with torch.autocast("cuda", torch.{dtype}):', "    loss = model(**batch).loss"]
+    if dtype == "float16":
+        loop.append("# Scale the loss with torch.amp.GradScaler, so that small gradients are not lost.")
+    return Lines(trainer_arguments=["bf16=True" if dtype == "bfloat16" else "fp16=True"], loop=loop)
+
+
+def quantized(method: str, trains: bool) -> Lines:
+    settings = 'load_in_4bit=True, bnb_4bit_quant_type="nf4"' if method == "nf4" else "load_in_8bit=True"
+    loaded = Lines(
+        imports=["from transformers import BitsAndBytesConfig"],
+        loading=[f"quantization_config=BitsAndBytesConfig({settings})"],
+    )
+    prepared = Lines(
+        imports=["from peft import prepare_model_for_kbit_training"],
+        model=["model = prepare_model_for_kbit_training(model, use_gradient_checkpointing=False)"],
+    )
+    return loaded + prepared if trains else loaded
+
+
+def lora(rank: int) -> Lines:
+    return Lines(
+        imports=["from peft import LoraConfig, get_peft_model"],
+        model=[f'model = get_peft_model(model, LoraConfig(r={rank}, target_modules="all-linear"))'],
+    )
+
+
+def smaller_batch(size: int) -> Lines:
+    return Lines(
+        trainer_arguments=[f"per_device_eval_batch_size={size}"], loop=[f"loader = DataLoader(dataset, batch_size={size})"]
+    )
+
+
+def accumulation(size: int, count: int) -> Lines:
+    return Lines(
+        trainer_arguments=[f"per_device_train_batch_size={size}", f"gradient_accumulation_steps={count}"],
+        loop=[
+            f"for index, batch in enumerate(DataLoader(dataset, batch_size={size}), 1):",
+            f"    (model(**batch).loss / {count}).backward()",
+            f"    if index % {count} == 0:",
+            "        optimizer.step()",
+            "        optimizer.zero_grad()",
+        ],
+    )
+
+
+def share_of_each_gpu(size: int | None, count: int) -> Lines:
+    return accumulation(size, count) if size else Lines(trainer_arguments=[f"gradient_accumulation_steps={count}"])
+
+
+def fsdp(gpus: int) -> Lines:
+    return Lines(
+        first=[f"# Start {gpus} processes with torchrun."],
+        trainer_arguments=["fsdp=True", 'fsdp_config={"version": 2}'],
+        loop=[
+            "from torch.distributed.fsdp import fully_shard",
+            "for block in blocks:  # each repeated block, such as model.model.layers",
+            "    fully_shard(block)",
+            "fully_shard(model)",
+        ],
+    )

@@ -1,0 +1,67 @@
+"""A plan in words, for the terminal and the page."""
+
+from dashlab.features.plan.analysis.options import saves_something
+from dashlab.features.plan.records import Plan, PlanOption
+from dashlab.records.cards import CARDS
+from dashlab.records.plurals import listed
+from dashlab.records.sizes import format_size
+
+_CARDS_NAMED = 6
+_CLOSE_SHARE = 0.03  # cards of one name differ by about this much, with the driver and a display
+
+
+def recommendation_sentence(plan: Plan) -> str:
+    """Of a finished plan."""
+    if plan.fits:
+        return f"It needs no change. {_spare(plan, plan.needs_bytes)}"
+    if option := plan.recommended:
+        return f"{option.change}. {outcome_sentence(plan, option)}"
+    same_gpus = [option for option in plan.options if option.effect not in ("more GPUs", "other output")]
+    sentence = "No combination that was tried fits."
+    if nearest := min(same_gpus, key=lambda option: option.needs_bytes, default=None):
+        sentence += f" The nearest needs {format_size(nearest.needs_bytes)}."
+    if any(option.fits for option in plan.options):
+        sentence = sentence.replace("tried fits", "tried fits and keeps the job's GPUs and output")
+    return sentence
+
+
+def outcome_sentence(plan: Plan, option: PlanOption) -> str:
+    needs = format_size(option.needs_bytes)
+    if not option.fits:
+        return f"It then needs {needs}, and does not fit."
+    sentence = f"It then needs {needs}, and fits. {_spare(plan, option.needs_bytes)}"
+    if option.edit.shapes and plan.effective_batch and option.effective_batch == plan.effective_batch:
+        sentence += f" The effective batch stays {plan.effective_batch:,}."
+    return sentence
+
+
+def _spare(plan: Plan, needs_bytes: int) -> str:
+    spare_bytes = plan.capacity_bytes - needs_bytes
+    if spare_bytes < _CLOSE_SHARE * plan.capacity_bytes:
+        return f"Only {format_size(spare_bytes)} is left, so a display or another driver could tip it over."
+    return f"That leaves {format_size(spare_bytes)}."
+
+
+def cards_sentence(plan: Plan) -> str:
+    if plan.cards is None:
+        return ""
+    if not plan.cards:
+        return "None of the cards that dashlab knows would hold the job unchanged."
+    named = [f"{card} ({CARDS[card].usable_gib:g} GiB)" for card in plan.cards[:_CARDS_NAMED]]
+    if more := len(plan.cards) - len(named):
+        named.append(f"{more} more")
+    return f"Unchanged, the job would fit on {listed(named)}."
+
+
+def saving(option: PlanOption) -> str:
+    if saves_something(option):
+        return format_size(option.saved_bytes)
+    return "nothing" if -option.saved_bytes < 0.005 * option.needs_bytes else f"adds {format_size(-option.saved_bytes)}"
+
+
+def cost(option: PlanOption) -> str:
+    return " ".join(option.costs) or ("None." if option.extra_flops is not None else "FLOPs not counted.")
+
+
+def prediction_phrase(plan: Plan) -> str:
+    return f"Requests predicted for {plan.target or 'a card before Hopper'}"

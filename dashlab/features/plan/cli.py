@@ -1,0 +1,94 @@
+"""The command that plans a job. Its docstring is its help."""
+
+import shlex
+import sys
+from argparse import ArgumentParser, Namespace
+from dataclasses import asdict
+from typing import Any
+
+from dashlab.allocators.replay import check_choice
+from dashlab.analysis.caveats.assumptions import grouped_assumptions
+from dashlab.cli import flags
+from dashlab.cli.output import plain, print_result, table_lines
+from dashlab.cli.waiting import finish
+from dashlab.features.plan.analysis import sentences
+from dashlab.features.plan.analysis.edits import plan_job
+from dashlab.features.plan.records import Plan, PlanOption
+from dashlab.records.sizes import format_size
+
+_BAR_WIDTH = 30
+
+
+def plan(arguments: Namespace) -> None:
+    """Say whether a job fits a card, what each change would save, and which to make, by prediction."""
+    arguments.predict = True
+    run = flags.model_spec(arguments, predicts_whole_logs=True)
+    choice = flags.allocator_choice(arguments, run.placed_under)
+    check_choice(choice)
+    printed: list[Plan] = []
+
+    def print_verdict(part: Plan) -> None:
+        printed.append(part)
+        print(plain("\n".join(_verdict_lines(part))), flush=True)
+
+    found = finish(plan_job(run, choice), not arguments.no_cache, None if arguments.json else print_verdict)
+    lines = [*([] if printed else _verdict_lines(found)), *_advice_lines(found, arguments.lines)]
+    print_result(_as_json(found), lines, arguments.json)
+
+
+def _as_json(found: Plan) -> dict[str, Any]:
+    def without_edit(option: PlanOption) -> dict[str, Any]:
+        return {key: value for key, value in asdict(option).items() if key != "edit"}
+
+    return vars(found) | {
+        "options": list(map(without_edit, found.options)),
+        "recommended": found.recommended and without_edit(found.recommended),
+        "provenance": {"requests": "predicted", "placement": "replayed"},
+    }
+
+
+def _verdict_lines(found: Plan) -> list[str]:
+    lines = [f"{found.model}: {', '.join(found.traits)}", found.verdict, ""]
+    for holder in found.categories:
+        if bar := "#" * round(_BAR_WIDTH * holder.bytes / found.needs_bytes):
+            lines.append(f"  {holder.name:<16}{format_size(holder.bytes):>10}  {bar}")
+    return lines
+
+
+def _advice_lines(found: Plan, with_all_lines: bool) -> list[str]:
+    lines = ["", sentences.recommendation_sentence(found)]
+    if found.recommended and not with_all_lines:
+        lines += _lines_to_paste(found.recommended)
+    rows = [
+        [
+            "yes" if option.fits else "no",
+            format_size(option.needs_bytes),
+            sentences.saving(option),
+            f"{option.change}: {shlex.join(option.flags)}",
+        ]
+        for option in found.options
+    ]
+    header, *table = table_lines(["Fits", "Needs", "Saves", "Change, its flags and its cost"], rows)
+    indent = " " * (2 + header.index("Change"))
+    lines += ["", f"  {header}"] if table else []
+    for option, row in zip(found.options, table, strict=True):
+        lines += [f"  {row}", *([f"{indent}{sentences.cost(option)}"] if option.costs else [])]
+        lines += [*_lines_to_paste(option), ""] if with_all_lines else []
+    lines += ["", sentences.cards_sentence(found), ""]
+    lines += [f"Not tried: {each.change}. {each.reason}" for each in found.not_tried]
+    lines += [f"Assumed: {sentence}" for sentence in grouped_assumptions(found.assumptions)]
+    return [*lines, f"{sentences.prediction_phrase(found)}, without the CUDA context. Placement replayed."]
+
+
+def _lines_to_paste(option: PlanOption) -> list[str]:
+    lines = []
+    for title, code in (("With a Trainer", option.trainer_lines), ("In a plain loop", option.loop_lines)):
+        lines += ["", f"  {title}:", *(f"    {line}" for line in code)] if code else []
+    return lines + [f"  Note: {sentence}" for sentence in grouped_assumptions(option.warnings)]
+
+
+def _add_plan_flags(parser: ArgumentParser) -> None:
+    parser.add_argument("--lines", action="store_true", help="print the lines to paste for every change")
+
+
+COMMANDS = [flags.Command(plan, [flags.add_model, flags.add_replay, _add_plan_flags, flags.add_common])]

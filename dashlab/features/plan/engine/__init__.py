@@ -1,0 +1,1 @@
+"""Predicts a job under each change."""
