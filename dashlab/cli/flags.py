@@ -22,6 +22,7 @@ from dashlab.records.placement import DEFAULT_TORCH_VERSION, AllocatorChoice
 from dashlab.records.shapes import ALL_STEPS, ORDERS, ShapeStream, is_log
 from dashlab.records.specs import RUN_OPTIONS, Open, Record
 from dashlab.workloads import BUILT_IN
+from dashlab.workloads.well_known import WELL_KNOWN
 
 
 class Command(NamedTuple):
@@ -89,8 +90,10 @@ def add_model(parser: argparse.ArgumentParser, name: str = "model") -> None:
     """With the name `--model`, the model is optional."""
     group = parser.add_argument_group("model")
     add = group.add_argument
-    add(name, help=f"{', '.join(BUILT_IN)}, a file ({FORMATS}), or a Hugging Face model's name")
-    add("--class", dest="class_name", default="", metavar="NAME", help="which nn.Module of an ordinary .py file or zip")
+    by_name = f"a Hugging Face model's name; these need no network: {', '.join(WELL_KNOWN)}"
+    add(name, help=f"{', '.join(BUILT_IN)}, a file ({FORMATS}), or {by_name}")
+    classes = "which nn.Module of a .py file or zip, or a Hugging Face model's head, such as SequenceClassification"
+    add("--class", dest="class_name", default="", metavar="NAME", help=classes)
     add("--input", action="append", default=[], metavar="SIZES", help="batch,3,height,width or ids=batch,seq:int64")
     add(
         "--option",

@@ -1,4 +1,4 @@
-"""A number with its noun."""
+"""A number with its noun, and a list as a phrase."""
 
 
 def count_of(number: int, noun: str) -> str:
@@ -7,3 +7,8 @@ def count_of(number: int, noun: str) -> str:
         return f"1 {noun}"
     ending = "es" if noun.endswith(("ch", "sh", "s", "x")) else "s"
     return f"{number:,} {noun}{ending}"
+
+
+def listed(words: list[str]) -> str:
+    """Such as `a, b and c`."""
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))

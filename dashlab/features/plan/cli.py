@@ -1,7 +1,6 @@
 """The command that plans a job. Its docstring is its help."""
 
 import shlex
-import sys
 from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 from typing import Any

@@ -1,20 +1,16 @@
 """Counts a model's FLOPs and notes its matrix products, by watching a predicted step."""
 
 import itertools
-import math
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils.flop_counter import flop_registry
 
 from dashlab.analysis.owners import users_first
 from dashlab.engine.models.base import Model

@@ -41,7 +41,9 @@ def _common_changes(job: PlannedJob) -> Iterator[Change]:
         yield Change(EXPANDABLE, "expandable segments", "same results", cost, edit, lines.allocator_setting(setting))
     if job.model_option("attention") == "eager":
         cost = "The attention weights can no longer be returned."
-        yield Change("sdpa", "SDPA attention", "same results", cost, Edit(model_options={"attention": "sdpa"}), lines.SDPA)
+        yield Change(
+            "sdpa", "SDPA attention", "same results", cost, Edit(model_options={"attention": "sdpa"}), lines.SDPA
+        )
     if run.dtype == "float32":
         if run.train and not run.lora:
             cost = "Without adapters, small updates are lost to rounding."
@@ -74,14 +76,18 @@ def _training_changes(job: PlannedJob) -> Iterator[Change]:
         yield Change("checkpoint", "checkpointing", "same results", "", Edit({"checkpoint": True}), lines.CHECKPOINTING)
     if run.dtype == "float32" and run.autocast == "off":
         cost = f"Products are computed in {half}."
-        yield Change("autocast", "mixed precision", "other numerics", cost, Edit({"autocast": half}), lines.autocast(half))
+        yield Change(
+            "autocast", "mixed precision", "other numerics", cost, Edit({"autocast": half}), lines.autocast(half)
+        )
     if not run.lora:
         cost = "Only adapters are trained, so it needs pretrained weights."
         edit = Edit({"lora": LORA_RANK})
         yield Change("lora", f"LoRA of rank {LORA_RANK}", "adapters only", cost, edit, lines.lora(LORA_RANK))
     if run.gpus > 1 and run.parallel == "ddp":
         cost = "Weights are gathered for each pass."
-        yield Change("fsdp", "FSDP2 in place of DDP", "same results", cost, Edit({"parallel": "fsdp"}), lines.fsdp(run.gpus))
+        yield Change(
+            "fsdp", "FSDP2 in place of DDP", "same results", cost, Edit({"parallel": "fsdp"}), lines.fsdp(run.gpus)
+        )
 
 
 def _inference_changes(job: PlannedJob) -> Iterator[Change]:
@@ -124,7 +130,8 @@ def sharded_over(job: PlannedJob, gpus: int) -> Change:
     fewer_passes = math.gcd(fewer, run.accumulate)
     fewer_samples = math.gcd(fewer // fewer_passes, batch)
     edit = Edit(
-        {"gpus": gpus, "parallel": "fsdp"} | ({"accumulate": run.accumulate // fewer_passes} if fewer_passes > 1 else {}),
+        {"gpus": gpus, "parallel": "fsdp"}
+        | ({"accumulate": run.accumulate // fewer_passes} if fewer_passes > 1 else {}),
         {job.batch_name: str(batch // fewer_samples)} if fewer_samples > 1 else {},
     )
     growth = fewer // fewer_passes // fewer_samples

@@ -92,7 +92,8 @@ def lora(rank: int) -> Lines:
 
 def smaller_batch(size: int) -> Lines:
     return Lines(
-        trainer_arguments=[f"per_device_eval_batch_size={size}"], loop=[f"loader = DataLoader(dataset, batch_size={size})"]
+        trainer_arguments=[f"per_device_eval_batch_size={size}"],
+        loop=[f"loader = DataLoader(dataset, batch_size={size})"],
     )
 
 

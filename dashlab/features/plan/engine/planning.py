@@ -228,7 +228,9 @@ class _Planner:
             own, before = self._work.get(counted), self._work.get(_UNCHANGED)
             extra_flops = self._extra_flops(counted, own, before) if own and before and before.flops else None
             communication_bytes = (own and own.communication_bytes) or None
-        return option_of(self._job, combination, figures, self._unchanged, saved_bytes, extra_flops, communication_bytes)
+        return option_of(
+            self._job, combination, figures, self._unchanged, saved_bytes, extra_flops, communication_bytes
+        )
 
     def _extra_flops(self, counted: Combination, own: PassWork, before: PassWork) -> float:
         """For each sample."""
