@@ -12,10 +12,10 @@ import torch
 from torch import Tensor, nn
 
 from dashlab.analysis.law.titles import predicted_source, run_warnings
-from dashlab.engine.compiling.forwards import DYNAMIC, compile_whole
-from dashlab.engine.models.base import Call, Model
+from dashlab.engine.models.base import Model
 from dashlab.engine.models.blame import RUN_FOR_REAL
-from dashlab.engine.recording.storages import tensors_in
+from dashlab.engine.prediction.virtual_stepper import VirtualStepper
+from dashlab.engine.recipes.parallel import is_parallel, is_sharded
 from dashlab.engine.running.stepper import Stepper
 from dashlab.engine.running.steps import facts_of, run_steps
 from dashlab.engine.virtual.gpu import VirtualGpu
@@ -24,7 +24,7 @@ from dashlab.records.errors import NeedsValuesError
 from dashlab.records.run import Run
 from dashlab.records.specs import Record
 from dashlab.records.tasks import ReportProgress, no_progress
-from dashlab.records.trace import Category, Shape
+from dashlab.records.trace import Shape
 
 _USUAL_CARD = "a100-80gb"
 
@@ -34,38 +34,22 @@ def check_predictable(model: Model) -> None:
         raise NeedsValuesError(f"{model.name} is TorchScript, which cannot be traced.", *RUN_FOR_REAL)
 
 
-class _VirtualStepper(Stepper):
-    """A model file need not name a device, so what it makes with none is taken to be on the GPU."""
-
-    gpu: VirtualGpu
-
-    def inputs_on_host(self, shape: Shape) -> Call:
-        self.gpu.dispatcher.skips_all_large = True
-        try:
-            return super().inputs_on_host(shape)
-        finally:
-            self.gpu.dispatcher.skips_all_large = False
-
-    def step(self, call: Call, forward: Callable[..., Any] | None = None) -> Any:
-        self.gpu.journal.label(tensors_in(call), Category.INPUTS)
-        self.gpu.takes_users_tensors = True
-        try:
-            return super().step(call, forward)
-        finally:
-            self.gpu.takes_users_tensors = False
-
-
 class Predictor:
     def __init__(self, model: Model, spec: Record) -> None:
         check_predictable(model)
         self._model, self._spec = model, spec
+        self._is_used = False
+        self._build()
+
+    def _build(self) -> None:
+        model, spec = self._model, replace(self._spec, device="cuda")
         # Weights that are read from a file are real in any case, and their reader knows nothing of a virtual GPU.
-        stored = _VirtualStepper(model, replace(spec, device="cpu")) if model.stored_weights else None
+        stored = VirtualStepper(model, replace(spec, device="cpu")) if model.stored_weights else None
         with self._new_gpu() as gpu:
             made = _noting_allocations(gpu)
             with torch.device("cuda") if model.gpu and model.gpu.cuda_is_default else nullcontext():
-                self._stepper = stored or _VirtualStepper(model, replace(spec, device="cuda"))
-            self._stepper.spec, self._stepper.device = replace(spec, device="cuda"), torch.device("cuda")
+                self._stepper = stored or VirtualStepper(model, spec)
+            self._stepper.spec, self._stepper.device = spec, torch.device("cuda")
             self._stepper.place()
             self._built = [weakref.ref(backing) for backing in _live_backings(gpu, made, self.module)]
         self.assumed_in_building = gpu.assumptions
@@ -104,8 +88,10 @@ class Predictor:
     @contextmanager
     def running(self, watch: Callable[[int], None] | None = None) -> Iterator[tuple[VirtualGpu, Stepper]]:
         """A new GPU that holds the model and nothing else, with an optimizer that has taken no step."""
-        stepper = self._stepper
-        with self._new_gpu() as gpu:
+        if self._is_used and is_sharded(self._spec):  # its shards belong to a process group that has ended
+            self._build()
+        stepper, self._is_used = self._stepper, True
+        with self._new_gpu(self._spec.gpus if is_parallel(self._spec) else 1) as gpu:
             stepper.gpu, gpu.journal.watch = gpu, watch
             weights = [weight for weight in self.module.state_dict(keep_vars=True).values() if _is_placed(weight)]
             # Lazy modules have made weights of their own since.
@@ -115,15 +101,12 @@ class Predictor:
             for tensor in self._model.gpu.sent_to_gpu(self.module) if self._model.gpu else []:
                 gpu.patches.callback(setattr, tensor, "data", tensor.data)
                 tensor.data = tensor.cuda()
-            if self._spec.compile != "off":
-                compiled = compile_whole(self.module.forward, "inductor", DYNAMIC[self._spec.compile])
-                gpu.patches.set(self.module, "forward", compiled)
-            stepper.make_optimizer()
+            stepper.start()
             gpu.journal.end_chunk()
             yield gpu, stepper
 
-    def _new_gpu(self) -> VirtualGpu:
-        return VirtualGpu(self._spec.target or _USUAL_CARD, reads_environment=False)
+    def _new_gpu(self, count: int = 1) -> VirtualGpu:
+        return VirtualGpu(self._spec.target or _USUAL_CARD, count, reads_environment=False)
 
 
 def _is_placed(weight: object) -> bool:

@@ -10,7 +10,7 @@ import torch
 
 from dashlab.engine.prediction.predictor import Predictor
 from dashlab.engine.recording.resident import resident_bytes
-from dashlab.engine.running.stepper import open_model
+from dashlab.engine.running.stepper import check_one_gpu, open_model
 from dashlab.records import limits
 from dashlab.records.errors import Flag, TooLargeError
 from dashlab.records.sizes import format_size
@@ -25,6 +25,7 @@ def check_fits_here(spec: Record) -> None:
 
     Whatever else goes wrong there is left for the real run to report.
     """
+    check_one_gpu(spec)
     if spec.device != "cpu" or is_known_to_be_small(spec.model, spec.options, spec.stream.shapes()):
         return
     if not hasattr(os, "fork"):  # as on Windows, where the job's memory limit still applies

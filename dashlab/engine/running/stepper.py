@@ -1,24 +1,25 @@
 """One step of a model, the same whether it is recorded, predicted, inspected or compiled."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
-from torch.utils.checkpoint import checkpoint
 
 from dashlab.engine.generation.requests import generate, prepare_to_generate, request
 from dashlab.engine.models.base import Model
 from dashlab.engine.models.calls import Call, Forward
 from dashlab.engine.models.load import load_model
+from dashlab.engine.recipes.checkpointing import checkpoint_blocks
+from dashlab.engine.recipes.chunked_loss import ChunkedHead, name_of_head
 from dashlab.engine.recipes.optimizers import optimizer_for
+from dashlab.engine.recipes.parallel import check_parallel, is_parallel
 from dashlab.engine.recipes.weights import placed
 from dashlab.engine.recording.profiler import dtype_name
-from dashlab.records.errors import InputError
+from dashlab.records.errors import Flag, InputError
 from dashlab.records.shapes import PaddedShape, ShapeStream, format_shape
 from dashlab.records.specs import Record
 from dashlab.records.trace import Shape
@@ -39,6 +40,7 @@ def open_stream(spec: Record, unsized: str = "", shapes_only: bool = False) -> t
         raise InputError(
             "torch finds no CUDA device here. Run on the CPU, or predict: both replay through the CUDA allocator."
         )
+    check_parallel(spec)
     model = load_seeded(spec)
     if model.unmodelled and not shapes_only:
         raise model.unmodelled
@@ -83,15 +85,23 @@ class Stepper:
             self.module = module.train(spec.train)
             self._forward = Forward.of(module)
         model.weight_dtypes = sorted({dtype_name(p.dtype) for p in module.parameters() if p.is_floating_point()})
-        if spec.checkpoint and spec.train:
-            for block in _repeated_blocks(module):
-                block.forward = partial(checkpoint, block.forward, use_reentrant=False)
+        self._head_name = name_of_head(module, model.name) if spec.train and spec.chunked_loss else None
+        self._chunked_head: ChunkedHead | None = None
 
     def place(self) -> "Stepper":
-        with self.model.blamed("while the model was moved"):
-            self.module = placed(self.module, self.model, self.spec, self.dtype)
+        check_one_gpu(self.spec)
+        self._prepare(self.spec)
         self.make_optimizer()
         return self
+
+    def _prepare(self, spec: Record) -> None:
+        """Moves the module to the device of `spec`, and applies the recipes that change it."""
+        with self.model.blamed("while the model was moved"):
+            self.module = placed(self.module, self.model, spec, self.dtype)
+            if spec.train and spec.checkpoint:
+                checkpoint_blocks(self.module)
+            if self._head_name is not None:
+                self._chunked_head = ChunkedHead(self.module, self._head_name, self.model.name)
 
     def make_optimizer(self) -> None:
         self.optimizer = optimizer_for(self.module, self.spec)
@@ -133,20 +143,37 @@ class Stepper:
         if spec.generate:
             with self.mode():
                 return generate(self.module, call, spec)
-        try:
+        forward = forward or self.module
+        if not spec.train:
             with self.mode():
-                output = (forward or self.module)(*call.args, **call.kwargs)
-                loss = self.model.loss(output) if spec.train else None
-            if loss is not None:
-                with self.model.stand_in_for_cuda(spec.device):
-                    loss.backward()
-                del loss
-                if self.optimizer:
-                    self.optimizer.step()
+                return forward(*call.args, **call.kwargs)
+        try:
+            self._accumulate(call, forward)
+            output = self._forward_and_backward(call, forward)
+            if self.optimizer:
+                self.optimizer.step()
             return output
         finally:
-            if spec.train:
-                self.module.zero_grad()
+            self.module.zero_grad()
+
+    def _accumulate(self, call: Call, forward: Callable[..., Any]) -> None:
+        """Runs each micro-batch but the last. Only its gradients outlast it."""
+        for _ in self._early_micro_batches():
+            with _without_sync(forward):
+                self._forward_and_backward(_with_own_containers(call), forward)
+
+    def _early_micro_batches(self) -> Iterator[int]:
+        return iter(range(self.spec.accumulate - 1))
+
+    def _forward_and_backward(self, call: Call, forward: Callable[..., Any]) -> Any:
+        with self.mode(), self._chunked_head.checked() if self._chunked_head else nullcontext():
+            output = forward(*call.args, **call.kwargs)
+            loss = self.model.loss(output)
+        if self.spec.accumulate > 1:
+            loss = loss / self.spec.accumulate
+        with self.model.stand_in_for_cuda(self.spec.device):
+            loss.backward()
+        return output
 
     def _moved(self, tensor: Tensor) -> Tensor:
         dtype = self.dtype if self.dtype and tensor.is_floating_point() else tensor.dtype
@@ -166,17 +193,17 @@ class Stepper:
                 torch.set_default_dtype(before)
 
 
-def _repeated_blocks(root: nn.Module) -> list[nn.Module]:
-    """The members of the outermost lists of layers."""
+def check_one_gpu(spec: Record) -> None:
+    if is_parallel(spec):
+        raise InputError(
+            "A real run uses one device. Several GPUs", Flag("--gpus"), " need a prediction", Flag("--predict"), "."
+        )
 
-    def members(module: nn.Module, kind: type[nn.Module]) -> list[nn.Module]:
-        if isinstance(module, kind):
-            return [child for child in module.children() if next(child.parameters(), None) is not None]
-        return [block for child in module.children() for block in members(child, kind)]
 
-    if blocks := members(root, nn.ModuleList) or members(root, nn.Sequential):
-        return blocks
-    raise InputError(
-        "Checkpointing wraps the members of an nn.ModuleList or nn.Sequential, and this model has none. "
-        "Call torch.utils.checkpoint in its forward instead."
-    )
+def _without_sync(forward: Callable[..., Any]) -> AbstractContextManager[None]:
+    return forward.no_sync() if isinstance(forward, nn.parallel.DistributedDataParallel) else nullcontext()
+
+
+def _with_own_containers(call: Call) -> Call:
+    """A model may take entries out of a dict that it is given."""
+    return Call(*tree_map_only(Tensor, lambda tensor: tensor, tuple(call)))

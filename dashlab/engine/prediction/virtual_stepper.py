@@ -1,0 +1,83 @@
+"""A model's step on the virtual GPU, alone or as the first rank of several."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from torch import nn
+
+from dashlab.engine.compiling.forwards import DYNAMIC, compile_whole
+from dashlab.engine.models.calls import Call
+from dashlab.engine.recipes.blocks import repeated_blocks, unwrapped
+from dashlab.engine.recipes.chunked_loss import CHUNKED
+from dashlab.engine.recipes.parallel import is_parallel, is_sharded, join_ranks, replicated, shard
+from dashlab.engine.recording.storages import tensors_in
+from dashlab.engine.running.stepper import Stepper
+from dashlab.engine.virtual.gpu import VirtualGpu
+from dashlab.records.trace import Category, Shape
+
+_REPEATED = (
+    "A micro-batch left the memory as it had found it, so the later ones of a step's {} were taken to repeat it. "
+    "Only the last of those was traced."
+)
+
+
+class VirtualStepper(Stepper):
+    """A model file need not name a device, so what it makes with none is taken to be on the GPU."""
+
+    gpu: VirtualGpu
+    _wrapper: nn.Module | None = None  # DDP's, which lasts as long as one GPU
+
+    def place(self) -> Stepper:
+        """A model that is to be sharded stays on the host."""
+        self._prepare(replace(self.spec, device="cpu") if is_sharded(self.spec) else self.spec)
+        return self
+
+    def start(self) -> None:
+        """Compiles and distributes the module on a new GPU, and makes an optimizer that has taken no step."""
+        spec, gpu = self.spec, self.gpu
+        with self.model.blamed("while the model was prepared for the GPU"):
+            if spec.compile != "off":
+                self._compile()
+            if is_parallel(spec):
+                join_ranks(spec)
+            if is_sharded(spec):
+                shard(self.module, spec)
+            elif is_parallel(spec):
+                gpu.patches.set(self, "_wrapper", replicated(self.module, gpu.patches))
+        if self._chunked_head:
+            gpu.assume(CHUNKED, with_line=False)
+        self.make_optimizer()
+
+    def _compile(self) -> None:
+        dynamic = DYNAMIC[self.spec.compile]
+        if is_sharded(self.spec) and (blocks := repeated_blocks(unwrapped(self.module))):
+            for block in blocks:
+                block.compile(dynamic=dynamic)
+        else:
+            self.gpu.patches.set(self.module, "forward", compile_whole(self.module.forward, "inductor", dynamic))
+
+    def inputs_on_host(self, shape: Shape) -> Call:
+        self.gpu.dispatcher.skips_all_large = True
+        try:
+            return super().inputs_on_host(shape)
+        finally:
+            self.gpu.dispatcher.skips_all_large = False
+
+    def step(self, call: Call, forward: Callable[..., Any] | None = None) -> Any:
+        self.gpu.journal.label(tensors_in(call), Category.INPUTS)
+        self.gpu.takes_users_tensors = True
+        try:
+            return super().step(call, forward or self._wrapper)
+        finally:
+            self.gpu.takes_users_tensors = False
+
+    def _early_micro_batches(self) -> Iterator[int]:
+        """Ends once one of them has changed nothing that the next could depend on."""
+        journal, live_bytes = self.gpu.journal, None
+        for index in super()._early_micro_batches():
+            if index > 1 and journal.live_bytes == live_bytes and not self.spec.trace_every_step:
+                self.gpu.assume(_REPEATED.format(self.spec.accumulate), with_line=False)
+                return
+            live_bytes = journal.live_bytes
+            yield index

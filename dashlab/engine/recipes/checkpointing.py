@@ -1,0 +1,26 @@
+"""Keeps only each repeated block's input, and computes the rest again in the backward pass."""
+
+import warnings
+from functools import partial
+from typing import Any
+
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+from dashlab.engine.recipes.blocks import is_from_transformers, repeated_blocks, unwrapped
+from dashlab.records.errors import InputError
+
+
+def checkpoint_blocks(module: nn.Module) -> None:
+    model: Any = unwrapped(module)
+    if is_from_transformers(model) and model.supports_gradient_checkpointing:
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):  # later versions have a second name
+            model.gradient_checkpointing_enable({"use_reentrant": False})
+        return
+    if not (blocks := repeated_blocks(model)):
+        raise InputError(
+            "Checkpointing wraps the members of an nn.ModuleList or nn.Sequential, and this model has none. "
+            "Call torch.utils.checkpoint in its forward instead."
+        )
+    for block in blocks:
+        block.forward = partial(checkpoint, block.forward, use_reentrant=False)

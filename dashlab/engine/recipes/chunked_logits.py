@@ -1,0 +1,82 @@
+"""A language model's loss that never holds all the logits. This file needs only torch, so it can be pasted whole."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
+
+CHUNKS = 8
+
+
+def chunk_loss(head: nn.Module) -> None:
+    """In training, the head's logits are then computed by the model's own cross-entropy, a chunk at a time."""
+    project, width = head.forward, head.out_features
+
+    def forward(hidden: Tensor) -> Any:
+        return LazyLogits(hidden, project, width) if head.training else project(hidden)
+
+    head.forward = torch.compiler.disable(forward)
+
+
+class LazyLogits:
+    """Stands for `project(hidden)`. It follows scaling, capping and reshaping, and fails at anything else."""
+
+    def __init__(self, hidden: Tensor, project: Callable[[Tensor], Tensor], width: Any) -> None:
+        self.hidden, self.project, self.width = hidden, project, width
+        self.device, self.shape = hidden.device, (*hidden.shape[:-1], width)
+
+    def then(self, change: Callable[[Tensor], Tensor]) -> "LazyLogits":
+        return LazyLogits(self.hidden, lambda rows: change(self.project(rows)), self.width)
+
+    def __mul__(self, factor: Any) -> "LazyLogits":
+        return self.then(lambda logits: logits * factor)
+
+    def __truediv__(self, divisor: Any) -> "LazyLogits":
+        return self.then(lambda logits: logits / divisor)
+
+    def __add__(self, bias: Any) -> "LazyLogits":
+        return self.then(lambda logits: logits + bias)
+
+    def to(self, *args: Any, **kwargs: Any) -> "LazyLogits":
+        return self.then(lambda logits: logits.to(*args, **kwargs))
+
+    def float(self) -> "LazyLogits":
+        return self.to(torch.float32)
+
+    def contiguous(self) -> "LazyLogits":
+        return self
+
+    def size(self, dim: int | None = None) -> Any:
+        return self.shape if dim is None else self.shape[dim]
+
+    def view(self, *_: Any, **__: Any) -> "LazyLogits":
+        return LazyLogits(self.hidden.flatten(0, -2), self.project, self.width)
+
+    def __getitem__(self, tokens: Any) -> "LazyLogits":
+        return LazyLogits(self.hidden[tokens], self.project, self.width)
+
+    reshape, flatten, __rmul__ = view, view, __mul__
+
+    @classmethod
+    def __torch_function__(cls, function: Any, types: Any, args: Any, kwargs: Any = None) -> Any:
+        if function is torch.tanh:
+            return args[0].then(function)
+        return _cross_entropy(*args, **kwargs) if function is F.cross_entropy else NotImplemented
+
+
+@torch.compiler.disable
+def _cross_entropy(logits: LazyLogits, labels: Tensor, reduction: str, **options: Any) -> Tensor:
+    def loss_of(rows: Tensor, their_labels: Tensor) -> Tensor:
+        return F.cross_entropy(logits.project(rows), their_labels, reduction="none", **options)
+
+    chunks = zip(logits.hidden.chunk(CHUNKS), labels.chunk(CHUNKS), strict=True)
+    losses = torch.cat([checkpoint(loss_of, *chunk, use_reentrant=False) for chunk in chunks])
+    if reduction == "none":
+        return losses
+    is_counted = labels != options["ignore_index"]
+    weights = is_counted if options["weight"] is None else options["weight"][labels * is_counted] * is_counted
+    total = losses.sum(dtype=torch.float32)
+    return total / weights.sum() if reduction == "mean" else total
