@@ -8,7 +8,7 @@ from torch import nn
 
 from dashlab.engine.compiling.forwards import DYNAMIC, compile_whole
 from dashlab.engine.models.calls import Call
-from dashlab.engine.recipes.blocks import repeated_blocks, unwrapped
+from dashlab.engine.recipes.blocks import repeated_blocks
 from dashlab.engine.recipes.chunked_loss import CHUNKED
 from dashlab.engine.recipes.parallel import is_parallel, is_sharded, join_ranks, replicated, shard
 from dashlab.engine.recording.storages import tensors_in
@@ -51,7 +51,7 @@ class VirtualStepper(Stepper):
 
     def _compile(self) -> None:
         dynamic = DYNAMIC[self.spec.compile]
-        if is_sharded(self.spec) and (blocks := repeated_blocks(unwrapped(self.module))):
+        if is_sharded(self.spec) and (blocks := repeated_blocks(self.module)):
             for block in blocks:
                 block.compile(dynamic=dynamic)
         else:

@@ -1,15 +1,6 @@
-"""Finds the parts of a model that recipes apply to."""
+"""Finds the blocks that are checkpointed or sharded one by one."""
 
 from torch import nn
-
-
-def unwrapped(module: nn.Module) -> nn.Module:
-    """The model inside peft's wrapper, which changes that model in place."""
-    return module.get_base_model() if hasattr(type(module), "get_base_model") else module  # type: ignore[operator]
-
-
-def is_from_transformers(module: nn.Module) -> bool:
-    return any(kind.__name__ == "PreTrainedModel" for kind in type(module).__mro__)
 
 
 def repeated_blocks(root: nn.Module) -> list[nn.Module]:

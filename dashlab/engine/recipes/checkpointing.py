@@ -4,15 +4,14 @@ import warnings
 from functools import partial
 from typing import Any
 
-from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from dashlab.engine.recipes.blocks import is_from_transformers, repeated_blocks, unwrapped
+from dashlab.engine.recipes.blocks import repeated_blocks
+from dashlab.engine.recipes.layers import is_from_transformers
 from dashlab.records.errors import InputError
 
 
-def checkpoint_blocks(module: nn.Module) -> None:
-    model: Any = unwrapped(module)
+def checkpoint_blocks(model: Any) -> None:
     if is_from_transformers(model) and model.supports_gradient_checkpointing:
         with warnings.catch_warnings(action="ignore", category=FutureWarning):  # later versions have a second name
             model.gradient_checkpointing_enable({"use_reentrant": False})

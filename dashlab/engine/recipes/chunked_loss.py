@@ -6,8 +6,8 @@ from typing import Any, NoReturn
 
 from torch import Tensor, nn
 
-from dashlab.engine.recipes.blocks import is_from_transformers, unwrapped
 from dashlab.engine.recipes.chunked_logits import CHUNKS, LazyLogits, chunk_loss
+from dashlab.engine.recipes.layers import is_from_transformers
 from dashlab.records.errors import Flag, InputError
 
 CHUNKED = f"The loss is computed in {CHUNKS} chunks of tokens, and each chunk's logits are computed again in backward."
@@ -30,7 +30,7 @@ def name_of_head(module: nn.Module, model_name: str) -> str:
 class ChunkedHead:
     def __init__(self, module: nn.Module, name: str, model_name: str) -> None:
         self._model_name, self._is_used = model_name, False
-        head = unwrapped(module).get_submodule(name)
+        head = module.get_submodule(name)
         project = head.forward
 
         def noting_use(hidden: Tensor) -> Any:

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 import torch
 from torch import nn
 
-from dashlab.engine.recipes.blocks import repeated_blocks, unwrapped
+from dashlab.engine.recipes.blocks import repeated_blocks
 from dashlab.records.errors import Flag, InputError
 from dashlab.records.specs import Record
 
@@ -50,5 +50,5 @@ def shard(module: nn.Module, spec: Record) -> None:
     if spec.autocast != "off":
         policy = MixedPrecisionPolicy(param_dtype=getattr(torch, spec.autocast), reduce_dtype=torch.float32)
     mesh = torch.distributed.init_device_mesh("cuda", (spec.gpus,))
-    for part in [*repeated_blocks(unwrapped(module)), module]:
+    for part in [*repeated_blocks(module), module]:
         fully_shard(part, mesh=mesh, mp_policy=policy)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
-from dashlab.engine.generation.requests import generate, prepare_to_generate, request
+from dashlab.engine.generation.requests import check_generation, generate, prepare_to_generate, request
 from dashlab.engine.models.base import Model
 from dashlab.engine.models.calls import Call, Forward
 from dashlab.engine.models.load import load_model
@@ -82,6 +82,7 @@ class Stepper:
             module = model.build()
             if not isinstance(module, nn.Module):
                 raise InputError(f"{model.name} must build an nn.Module, not {type(module).__name__}.")
+            check_generation(module, model, spec)
             self.module = module.train(spec.train)
             self._forward = Forward.of(module)
         model.weight_dtypes = sorted({dtype_name(p.dtype) for p in module.parameters() if p.is_floating_point()})
