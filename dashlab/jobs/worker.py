@@ -36,6 +36,7 @@ def preload() -> None:
         modules += getattr(importlib.import_module(feature.name), "PRELOAD", [])
     for module in modules:
         importlib.import_module(module)
+    pkgutil.resolve_name("dashlab.engine.virtual.gpu:prepare")()
 
 
 def work(folder: JobFolder) -> NoReturn:

@@ -32,8 +32,7 @@ _ABOVE = (
     | DispatchKeySet(DispatchKey.AutocastCPU)
 )
 _CUSTOM = "{} is a custom kernel, which is not covered. Its results are counted, but not what it allocates inside."
-# Lets through the operators of threads that outlive a virtual GPU, as their key cannot be switched off from outside.
-_for_leftover_threads: list[Library] = []
+_started: list["Dispatcher"] = []
 
 
 class Dispatcher:
@@ -44,34 +43,29 @@ class Dispatcher:
         self._rules: dict[Any, Rule] = {}
         self._libraries: dict[str, Library] = {}
         self._caught: set[str] = set()
-        self._threads: list[threading.Thread] = []
 
     def start(self) -> None:
-        while _for_leftover_threads:
-            _for_leftover_threads.pop()._destroy()
-        self._patches.callback(self._release_leftover_threads)
-        self._patches.library("_").fallback(
-            lambda op, *args, **kwargs: self.call(operator_of(op), args, kwargs), KEY_NAME
-        )
+        catch_operators()
+        _started.append(self)
+        self._patches.callback(_started.remove, self)
         for name, rule in KERNELS.items():
             self.add_kernel(name, rule)
         for name, rule in COMPOSITES.items():
             self.add_composite(name, rule)
-        for name, is_view in _torchs_operators().items():
-            self._catch(name, fallthrough_kernel if is_view else self._kernel_for(name))
         # With no tensor among their arguments, factories pass over every key but their device's.
         for name in ("aten::empty.memory_format", "aten::empty_strided"):
             original = torch.library.get_kernel(overload_named(name), "BackendSelect")
             kernel = partial(self._make_empty, operator_of(overload_named(name)), original)
             override(self._library("aten"), name, kernel, "BackendSelect", with_keyset=True)
-        self._patches.wrap(threading.Thread, "_bootstrap_inner", self._run_thread)
+        self._patches.wrap(threading.Thread, "_bootstrap_inner", _run_thread)
         _switch(on=True)
         self._patches.callback(_switch, on=False)
 
     def add_kernel(self, name: str, rule: Rule) -> None:
         """As `rules.kernel`, for an operator that a library defines while the GPU is in use."""
         self._rules[overload_named(name)] = rule
-        self._catch(name, self._kernel_for(name))
+        if _torchs_operators().get(name, True):  # the others are caught already
+            self._catch(name, _kernel_for(name))
 
     def add_composite(self, name: str, rule: Rule) -> None:
         """As `rules.composite`, in the same way."""
@@ -96,10 +90,7 @@ class Dispatcher:
     def _catch(self, name: str, kernel: Callable[..., Any]) -> None:
         if name not in self._caught:
             self._caught.add(name)
-            self._library(name.partition("::")[0]).impl(name, kernel, KEY_NAME)
-
-    def _kernel_for(self, name: str) -> Callable[..., Any]:
-        return lambda *args, **kwargs: self.call(_operator_named(name), args, kwargs)
+            override(self._library(name.partition("::")[0]), name, kernel, KEY_NAME)
 
     def call(self, operator: OperatorInfo, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         with torch._C.DisableTorchFunction(), torch._C._ExcludeDispatchKeyGuard(_ABOVE):
@@ -146,15 +137,32 @@ class Dispatcher:
                 return hollow(layouts_of(operator, args, kwargs))
         return original.call_boxed(keys, *args, **kwargs)
 
-    def _run_thread(self, run: Callable[[threading.Thread], None], thread: threading.Thread) -> None:
-        self._threads.append(thread)
-        _switch(on=True)
-        run(thread)
 
-    def _release_leftover_threads(self) -> None:
-        if any(thread.is_alive() for thread in self._threads):
-            _for_leftover_threads.append(Library("_", "IMPL"))
-            _for_leftover_threads[0].fallback(fallthrough_kernel, KEY_NAME)
+@cache
+def catch_operators() -> tuple[Library, Library]:
+    """For the life of the process, as there are thousands. No operator comes here in a thread whose key is off."""
+    others, torchs = Library("_", "IMPL"), Library("aten", "IMPL")
+    others.fallback(lambda op, /, *args, **kwargs: _call(operator_of(op), args, kwargs), KEY_NAME)
+    for name, is_view in _torchs_operators().items():
+        torchs.impl(name, fallthrough_kernel if is_view else _kernel_for(name), KEY_NAME)
+    return others, torchs
+
+
+def _kernel_for(name: str) -> Callable[..., Any]:
+    return lambda *args, **kwargs: _call(_operator_named(name), args, kwargs)
+
+
+def _call(operator: OperatorInfo, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if _started:
+        return _started[-1].call(operator, args, kwargs)
+    # In a thread that has outlived a virtual GPU, whose key could not be switched off from outside.
+    with for_real(), torch._C.DisableTorchFunction(), torch._C._ExcludeDispatchKeyGuard(_ABOVE):
+        return operator.overload(*operator.with_numbers_wrapped(args, tensors_among(args)), **kwargs)
+
+
+def _run_thread(run: Callable[[threading.Thread], None], thread: threading.Thread) -> None:
+    _switch(on=True)
+    run(thread)
 
 
 @contextmanager

@@ -9,13 +9,13 @@ from dashlab.allocators.replay import replay
 from dashlab.engine.virtual import accumulation, current, kernels  # noqa: F401 (they declare their rules)
 from dashlab.engine.virtual.cuda.autocast import use_cuda_autocast
 from dashlab.engine.virtual.cuda.card import add_device
-from dashlab.engine.virtual.cuda.devices import take_cuda_devices
+from dashlab.engine.virtual.cuda.devices import factories, take_cuda_devices
 from dashlab.engine.virtual.cuda.graphs import add_graphs
 from dashlab.engine.virtual.cuda.memory import DeviceMemory
 from dashlab.engine.virtual.cuda.random import add_generators
 from dashlab.engine.virtual.cuda.streams import add_streams
 from dashlab.engine.virtual.cuda.tensors import behave_as_cuda
-from dashlab.engine.virtual.dispatch import Dispatcher
+from dashlab.engine.virtual.dispatch import Dispatcher, catch_operators
 from dashlab.engine.virtual.distributed import be_first_rank
 from dashlab.engine.virtual.host import note_redraws
 from dashlab.engine.virtual.journal import Journal
@@ -28,6 +28,14 @@ from dashlab.records.run import Run, Source
 from dashlab.records.trace import Ints, Shape
 
 _MOST_ASSUMPTIONS = 200
+
+
+def prepare() -> None:
+    """Does the slow part of a process's first virtual GPU, so that the processes that are forked from it need not."""
+    importlib.import_module("torch._dynamo")
+    importlib.import_module("dashlab.engine.virtual.compiler").special_functions()
+    factories()
+    catch_operators()
 
 
 class VirtualGpu:

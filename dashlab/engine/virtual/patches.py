@@ -26,4 +26,4 @@ class Patches(UndoablePatches):
 def override(library: Library, name: str, kernel: Callable[..., Any], key: str, with_keyset: bool = False) -> None:
     """Registers a kernel in place of one of torch's own."""
     with warnings.catch_warnings(action="ignore"):
-        library.impl(name, kernel, key, with_keyset=with_keyset)
+        library.impl(name, kernel, key, with_keyset=with_keyset, allow_override=True)

@@ -38,7 +38,7 @@ def internal(device: Any) -> Any:
 
 def take_cuda_devices(patches: Patches) -> None:
     _device_constructors()  # it keeps its answer, which must hold torch's own functions
-    for owner, name in _factories():
+    for owner, name in factories():
         original = getattr(owner, name)
         patches.wrap(owner, name, _make)
         if builtin := torch.jit._builtins._find_builtin(original):  # or TorchScript would compile the wrapper
@@ -50,7 +50,7 @@ def take_cuda_devices(patches: Patches) -> None:
 
 
 @cache
-def _factories() -> list[tuple[object, str]]:
+def factories() -> list[tuple[object, str]]:
     schemas = (schema for schema in torch._C._jit_get_all_schemas() if schema.name.startswith("aten::"))
     names = {schema.name[6:] for schema in schemas if any(one.name == "device" for one in schema.arguments)}
     names = {name for name in (*names, *_FROM_DATA) if not name.startswith("_")} - {"to", "pin_memory", "is_pinned"}

@@ -38,8 +38,11 @@ class Aliases:
 
 
 def _exchange(replacements: dict[Any, Any]) -> None:
+    if not replacements:
+        return
     by_id = {id(old): new for old, new in replacements.items()}  # as a module's values need not be hashable
     for full_name, module in list(sys.modules.items()):
         if full_name.partition(".")[0] not in _IMPORT_NONE and issubclass(type(module), ModuleType):
             names = object.__getattribute__(module, "__dict__")  # any other way of asking would load a lazy module
-            names.update({name: by_id[id(value)] for name, value in list(names.items()) if id(value) in by_id})
+            if not by_id.keys().isdisjoint(map(id, list(names.values()))):
+                names.update({name: by_id[id(value)] for name, value in list(names.items()) if id(value) in by_id})
