@@ -1,11 +1,12 @@
-"""See where PyTorch's memory goes when input shapes change. The public interface is `record`."""
+"""See where PyTorch's memory goes when input shapes change. The public interface is `record` and `chunk_loss`."""
 
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from dashlab.engine.recipes.chunked_logits import chunk_loss
     from dashlab.engine.recording.loop import record
 
-__all__ = ["record"]
+__all__ = ["chunk_loss", "record"]
 
 
 def __getattr__(name: str) -> Any:
@@ -14,4 +15,8 @@ def __getattr__(name: str) -> Any:
         from dashlab.engine.recording.loop import record
 
         return record
+    if name == "chunk_loss":
+        from dashlab.engine.recipes.chunked_logits import chunk_loss
+
+        return chunk_loss
     raise AttributeError(f"module 'dashlab' has no attribute {name!r}")

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from dashlab.analysis.law.titles import predicted_source, run_warnings
 from dashlab.engine.models.base import Model
 from dashlab.engine.models.blame import RUN_FOR_REAL
-from dashlab.engine.prediction.virtual_stepper import VirtualStepper
+from dashlab.engine.prediction.virtual_stepper import UnusedWeightsError, VirtualStepper
 from dashlab.engine.recipes.parallel import is_parallel, is_sharded
 from dashlab.engine.running.stepper import Stepper
 from dashlab.engine.running.steps import facts_of, run_steps
@@ -66,6 +66,15 @@ class Predictor:
         spec: Record | None = None,
     ) -> Run:
         """`watch` is told the live bytes after each allocation. `spec` may have another stream and choice."""
+        try:
+            return self._predict(shapes, progress, watch, spec or self._spec)
+        except UnusedWeightsError:
+            self._stepper.has_unused_weights = True
+        return self._predict(shapes, progress, watch, spec or self._spec)
+
+    def _predict(
+        self, shapes: list[Shape], progress: ReportProgress, watch: Callable[[int], None] | None, spec: Record
+    ) -> Run:
         with self.running(watch) as (gpu, stepper):
             shapes, error = run_steps(
                 self._model,
@@ -75,7 +84,7 @@ class Predictor:
                 step=lambda shape, _: stepper.step(stepper.inputs(shape)),
                 after_step=gpu.journal.end_chunk,
             )
-        spec, facts = spec or self._spec, facts_of(self._model, self._spec)
+        facts = facts_of(self._model, self._spec)
         gpu.memory.choice = spec.placed_under
         run = gpu.result(self._model.name, [], np.arange(-1, len(shapes) + 1), shapes)
         return replace(

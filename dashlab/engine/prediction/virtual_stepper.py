@@ -9,11 +9,11 @@ from torch import nn
 from dashlab.engine.compiling.forwards import DYNAMIC, compile_whole
 from dashlab.engine.models.calls import Call
 from dashlab.engine.recipes.blocks import repeated_blocks
-from dashlab.engine.recipes.chunked_loss import CHUNKED
 from dashlab.engine.recipes.parallel import is_parallel, is_sharded, join_ranks, replicated, shard
 from dashlab.engine.recording.storages import tensors_in
 from dashlab.engine.running.stepper import Stepper
 from dashlab.engine.virtual.gpu import VirtualGpu
+from dashlab.records.errors import InputError
 from dashlab.records.trace import Category, Shape
 
 _REPEATED = (
@@ -22,10 +22,15 @@ _REPEATED = (
 )
 
 
+class UnusedWeightsError(InputError):
+    """DDP must be told of them beforehand."""
+
+
 class VirtualStepper(Stepper):
     """A model file need not name a device, so what it makes with none is taken to be on the GPU."""
 
     gpu: VirtualGpu
+    has_unused_weights = False
     _wrapper: nn.Module | None = None  # DDP's, which lasts as long as one GPU
 
     def place(self) -> Stepper:
@@ -42,11 +47,11 @@ class VirtualStepper(Stepper):
             if is_parallel(spec):
                 join_ranks(spec)
             if is_sharded(spec):
-                shard(self.module, spec)
+                shard(self.module, self.model, spec)
             elif is_parallel(spec):
-                gpu.patches.set(self, "_wrapper", replicated(self.module, gpu.patches))
-        if self._chunked_head:
-            gpu.assume(CHUNKED, with_line=False)
+                wrapper = replicated(self.module, self.model, spec, self.has_unused_weights)
+                gpu.patches.set(self, "_wrapper", wrapper)
+                gpu.patches.callback(wrapper._remove_autograd_hooks)
         self.make_optimizer()
 
     def _compile(self) -> None:
@@ -68,9 +73,16 @@ class VirtualStepper(Stepper):
         self.gpu.journal.label(tensors_in(call), Category.INPUTS)
         self.gpu.takes_users_tensors = True
         try:
-            return super().step(call, forward or self._wrapper)
+            return super().step(call, self._wrapper if forward is None else forward)
         finally:
             self.gpu.takes_users_tensors = False
+
+    def _forward_and_backward(self, call: Call, forward: Callable[..., Any]) -> Any:
+        output = super()._forward_and_backward(call, forward)
+        trained = (weight for weight in self.module.parameters() if weight.requires_grad)
+        if self._wrapper is not None and not self.has_unused_weights and any(weight.grad is None for weight in trained):
+            raise UnusedWeightsError("Some weights get no gradient, which DDP does not allow by default.")
+        return output
 
     def _early_micro_batches(self) -> Iterator[int]:
         """Ends once one of them has changed nothing that the next could depend on."""

@@ -16,7 +16,7 @@ def chunk_loss(head: nn.Module) -> None:
     project, width = head.forward, head.out_features
 
     def forward(hidden: Tensor) -> Any:
-        return LazyLogits(hidden, project, width) if head.training else project(hidden)
+        return LazyLogits(hidden, project, width) if head.training and torch.is_grad_enabled() else project(hidden)
 
     head.forward = torch.compiler.disable(forward)
 
@@ -30,6 +30,11 @@ class LazyLogits:
 
     def then(self, change: Callable[[Tensor], Tensor]) -> "LazyLogits":
         return LazyLogits(self.hidden, lambda rows: change(self.project(rows)), self.width)
+
+    def of(self, hidden: Tensor, keeps_vocabulary: bool) -> "LazyLogits":
+        if not keeps_vocabulary:
+            raise TypeError("LazyLogits can be rearranged by token, but not along the vocabulary.")
+        return LazyLogits(hidden, self.project, self.width)
 
     def __mul__(self, factor: Any) -> "LazyLogits":
         return self.then(lambda logits: logits * factor)
@@ -52,19 +57,31 @@ class LazyLogits:
     def size(self, dim: int | None = None) -> Any:
         return self.shape if dim is None else self.shape[dim]
 
-    def view(self, *_: Any, **__: Any) -> "LazyLogits":
-        return LazyLogits(self.hidden.flatten(0, -2), self.project, self.width)
+    def view(self, *shape: Any) -> "LazyLogits":
+        *rows, width = shape[0] if len(shape) == 1 and not isinstance(shape[0], int) else shape
+        return self.of(self.hidden.reshape(*rows, self.hidden.shape[-1]), width in (-1, self.width))
 
-    def __getitem__(self, tokens: Any) -> "LazyLogits":
-        return LazyLogits(self.hidden[tokens], self.project, self.width)
+    def flatten(self, start_dim: int = 0, end_dim: int = -1) -> "LazyLogits":
+        return self.of(self.hidden.flatten(start_dim, end_dim), end_dim not in (-1, len(self.shape) - 1))
 
-    reshape, flatten, __rmul__ = view, view, __mul__
+    def transpose(self, *dims: int) -> "LazyLogits":
+        """Cross-entropy takes batch × vocabulary × length as it takes a row for each token."""
+        return self.of(self.hidden.flatten(0, 1), len(self.shape) == 3 and {dim % 3 for dim in dims} == {1, 2})
+
+    def __getitem__(self, index: Any) -> "LazyLogits":
+        parts = index if isinstance(index, tuple) else (index,)
+        reaches_vocabulary = len(parts) == len(self.shape) or any(part is ... for part in parts)
+        return self.of(self.hidden[index], not reaches_vocabulary or parts[-1] in (slice(None), ...))
+
+    reshape, __rmul__ = view, __mul__
 
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, args: Any, kwargs: Any = None) -> Any:
         if function is torch.tanh:
             return args[0].then(function)
-        return _cross_entropy(*args, **kwargs) if function is F.cross_entropy else NotImplemented
+        if function is F.cross_entropy and len(args[0].shape) == 2 and not args[1].is_floating_point():
+            return _cross_entropy(args[0], args[1].flatten(), **kwargs)
+        return NotImplemented
 
 
 @torch.compiler.disable

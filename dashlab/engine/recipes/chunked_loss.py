@@ -6,11 +6,13 @@ from typing import Any, NoReturn
 
 from torch import Tensor, nn
 
+from dashlab.engine.models.base import Model
 from dashlab.engine.recipes.chunked_logits import CHUNKS, LazyLogits, chunk_loss
 from dashlab.engine.recipes.layers import is_from_transformers
+from dashlab.engine.recipes.notes import assume
 from dashlab.records.errors import Flag, InputError
 
-CHUNKED = f"The loss is computed in {CHUNKS} chunks of tokens, and each chunk's logits are computed again in backward."
+_CHUNKED = f"The loss is computed in {CHUNKS} chunks of tokens, and each chunk's logits are computed again in backward."
 
 
 def name_of_head(module: nn.Module, model_name: str) -> str:
@@ -28,8 +30,8 @@ def name_of_head(module: nn.Module, model_name: str) -> str:
 
 
 class ChunkedHead:
-    def __init__(self, module: nn.Module, name: str, model_name: str) -> None:
-        self._model_name, self._is_used = model_name, False
+    def __init__(self, module: nn.Module, name: str, model: Model) -> None:
+        self._model_name, self._is_used = model.name, False
         head = module.get_submodule(name)
         project = head.forward
 
@@ -39,6 +41,7 @@ class ChunkedHead:
 
         head.forward = noting_use
         chunk_loss(head)
+        assume(model, _CHUNKED)
 
     @contextmanager
     def checked(self) -> Iterator[None]:
@@ -46,9 +49,6 @@ class ChunkedHead:
         self._is_used = False
         try:
             yield
-        except InputError:
-            if self._is_used:
-                raise
         except Exception as error:
             if LazyLogits.__name__ not in str(error):
                 raise

@@ -40,8 +40,8 @@ def open_stream(spec: Record, unsized: str = "", shapes_only: bool = False) -> t
         raise InputError(
             "torch finds no CUDA device here. Run on the CPU, or predict: both replay through the CUDA allocator."
         )
-    check_parallel(spec)
     model = load_seeded(spec)
+    check_parallel(model, spec)
     if model.unmodelled and not shapes_only:
         raise model.unmodelled
     given = ({unsized: str(model.dimensions.get(unsized) or 8)} if unsized else {}) | spec.stream.dimensions
@@ -102,7 +102,7 @@ class Stepper:
             if spec.train and spec.checkpoint:
                 checkpoint_blocks(self.module)
             if self._head_name is not None:
-                self._chunked_head = ChunkedHead(self.module, self._head_name, self.model.name)
+                self._chunked_head = ChunkedHead(self.module, self._head_name, self.model)
 
     def make_optimizer(self) -> None:
         self.optimizer = optimizer_for(self.module, self.spec)
@@ -192,6 +192,11 @@ class Stepper:
         finally:
             if self.dtype:
                 torch.set_default_dtype(before)
+
+
+def one_micro_batch(spec: Record) -> Record:
+    """For a study of a step's operators or shapes, which are the same in each micro-batch and on each GPU."""
+    return replace(spec, accumulate=1, gpus=1)
 
 
 def check_one_gpu(spec: Record) -> None:

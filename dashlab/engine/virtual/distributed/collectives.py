@@ -32,18 +32,17 @@ def answer_collectives(patches: Patches) -> None:
     for name, collective in _COLLECTIVES.items():
         overload = overload_named(f"c10d::{name}")
         library.impl(name, partial(_run, overload._schema, collective), KEY_NAME)
-    for namespace in ("_c10d_functional", "_c10d_functional_autograd", "_dtensor"):
-        run_as_written(patches, namespace)
+    run_as_written(patches, "_c10d_functional", "_c10d_functional_autograd", "_dtensor")
     for owner in (dist, dist.distributed_c10d):
         for name in ("broadcast_object_list", "recv_object_list"):
             patches.wrap(owner, name, _receive_objects)
 
 
-def run_as_written(patches: Patches, namespace: str) -> None:
-    """Its operators are made of others, and those are counted."""
-    library = patches.library(namespace)
+def run_as_written(patches: Patches, *namespaces: str) -> None:
+    """Their operators are made of others, and those are counted."""
+    libraries = {namespace: patches.library(namespace) for namespace in namespaces}
     for name in torch._C._dispatch_get_all_op_names():
-        if name.startswith(f"{namespace}::"):
+        if library := libraries.get(name.partition("::")[0]):
             library.impl(name, fallthrough_kernel, KEY_NAME)
 
 
