@@ -1,6 +1,7 @@
 """A language model's loss that never holds all the logits. This file needs only torch, so it can be pasted whole."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -21,12 +22,21 @@ def chunk_loss(head: nn.Module) -> None:
     head.forward = torch.compiler.disable(forward)
 
 
+@dataclass(eq=False)
 class LazyLogits:
     """Stands for `project(hidden)`. It follows scaling, capping and reshaping, and fails at anything else."""
 
-    def __init__(self, hidden: Tensor, project: Callable[[Tensor], Tensor], width: Any) -> None:
-        self.hidden, self.project, self.width = hidden, project, width
-        self.device, self.shape = hidden.device, (*hidden.shape[:-1], width)
+    hidden: Tensor
+    project: Callable[[Tensor], Tensor]
+    width: Any
+
+    @property
+    def device(self) -> torch.device:
+        return self.hidden.device
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (*self.hidden.shape[:-1], self.width)
 
     def then(self, change: Callable[[Tensor], Tensor]) -> "LazyLogits":
         return LazyLogits(self.hidden, lambda rows: change(self.project(rows)), self.width)
@@ -82,6 +92,9 @@ class LazyLogits:
         if function is F.cross_entropy and len(args[0].shape) == 2 and not args[1].is_floating_point():
             return _cross_entropy(args[0], args[1].flatten(), **kwargs)
         return NotImplemented
+
+
+torch.export.register_dataclass(LazyLogits)  # so that code which looks for tensors, as FSDP does, finds `hidden`
 
 
 @torch.compiler.disable

@@ -7,12 +7,11 @@ from typing import Any, NoReturn
 from torch import Tensor, nn
 
 from dashlab.engine.models.base import Model
-from dashlab.engine.recipes.chunked_logits import CHUNKS, LazyLogits, chunk_loss
 from dashlab.engine.recipes.layers import is_from_transformers
 from dashlab.engine.recipes.notes import assume
 from dashlab.records.errors import Flag, InputError
 
-_CHUNKED = f"The loss is computed in {CHUNKS} chunks of tokens, and each chunk's logits are computed again in backward."
+_CHUNKED = "The loss is computed in {} chunks of tokens, and each chunk's logits are computed again in backward."
 
 
 def name_of_head(module: nn.Module, model_name: str) -> str:
@@ -31,6 +30,8 @@ def name_of_head(module: nn.Module, model_name: str) -> str:
 
 class ChunkedHead:
     def __init__(self, module: nn.Module, name: str, model: Model) -> None:
+        from dashlab.engine.recipes.chunked_logits import CHUNKS, chunk_loss  # which imports the compiler
+
         self._model_name, self._is_used = model.name, False
         head = module.get_submodule(name)
         project = head.forward
@@ -41,7 +42,7 @@ class ChunkedHead:
 
         head.forward = noting_use
         chunk_loss(head)
-        assume(model, _CHUNKED)
+        assume(model, _CHUNKED.format(CHUNKS))
 
     @contextmanager
     def checked(self) -> Iterator[None]:
@@ -50,7 +51,7 @@ class ChunkedHead:
         try:
             yield
         except Exception as error:
-            if LazyLogits.__name__ not in str(error):
+            if "LazyLogits" not in str(error):
                 raise
             _refuse(f"{self._model_name} does more with its logits than scale them and take their cross-entropy")
         if not self._is_used:
