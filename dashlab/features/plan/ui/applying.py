@@ -1,0 +1,61 @@
+"""Puts an option into the sidebar, so that every page shows its run, while the plan stays that of the job before."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import streamlit as st
+
+from dashlab.features.plan.analysis.edits import edited, plan_job
+from dashlab.features.plan.records import Edit, MakePlan
+from dashlab.features.plan.ui.controls import PREDICTED, USUAL_CARD
+from dashlab.records.cards import CARDS
+from dashlab.records.models.info import ModelInfo
+from dashlab.records.specs import Record, Replay, source_of
+from dashlab.ui.links.query import option_value
+from dashlab.ui.session.lasting import lasting_key
+from dashlab.ui.sidebar.allocator import control_keys, start_of
+from dashlab.ui.sidebar.model import TARGET, model_option_key, owner_of
+from dashlab.ui.sidebar.run_options import options_state
+from dashlab.ui.sidebar.shapes import fixed_size_state
+from dashlab.ui.sidebar.source import chosen_spec
+
+_APPLIED = "plan_applied"
+
+
+class Planned(NamedTuple):
+    job: MakePlan
+    applied: Edit  # empty while the sidebar has the job itself
+
+
+def planned(model: Record) -> Planned:
+    """`model` stands in where the sidebar has none. Any move of the sidebar's makes its run the job to plan."""
+    spec = chosen_spec()
+    run = source if spec and isinstance(source := source_of(spec), Record) else model
+    choice = spec.choice if isinstance(spec, Replay) and spec.of == run else run.placed_under
+    if choice.capacity_bytes is None:
+        run = replace(run, target=run.target or USUAL_CARD)
+        choice = replace(choice, capacity_bytes=CARDS[run.target].capacity_bytes)
+    job = plan_job(run, choice)
+    before: Planned | None = st.session_state.get(_APPLIED)
+    return before if before and edited(before.job.run, before.applied) == job.run else Planned(job, Edit())
+
+
+def apply(shown: Planned, edit: Edit, info: ModelInfo) -> None:
+    """In place of the edit that was applied before. A callback, as it sets the sidebar's controls."""
+    run = edited(shown.job.run, edit)
+    owner, sizes = owner_of(run.model), run.stream.dimensions
+    state = PREDICTED | options_state(run) | {"source": _source_of(run), TARGET: run.target or None}
+    for name in shown.applied.shapes | edit.shapes:
+        state |= fixed_size_state(owner, name, int(sizes[name])) if name in sizes else {}
+    for option in info.options:
+        if option.name in shown.applied.model_options | edit.model_options:
+            text = run.options.get(option.name, str(option.default))
+            state[model_option_key(owner, option)] = option_value(option, text)
+    state[control_keys("sidebar", start_of(run))["alloc_conf"]] = run.placed_under.alloc_conf or None
+    st.session_state.update(state | {lasting_key(_APPLIED): Planned(shown.job, edit)})
+
+
+def _source_of(run: Record) -> str:
+    """The sidebar's choice, which is a recording or a script where a built-in model stands in."""
+    spec = chosen_spec()
+    return str(st.session_state.source) if spec and isinstance(source_of(spec), Record) else run.model

@@ -1,0 +1,53 @@
+"""The model, the card and the task, which are the sidebar's own controls in one row."""
+
+import streamlit as st
+
+from dashlab.records.cards import CARDS
+from dashlab.records.specs import Record, source_of
+from dashlab.ui.session.waiting import RUN_ON
+from dashlab.ui.sidebar.allocator import CAPACITY, card_label
+from dashlab.ui.sidebar.model import TARGET
+from dashlab.ui.sidebar.own_model import model_picker
+from dashlab.ui.sidebar.run_options import option_key
+from dashlab.ui.sidebar.source import chosen_spec
+
+USUAL_CARD = "t4"
+PREDICTED: dict[str, object] = {RUN_ON: "predicted"}
+_CARD, _TASK = "plan_card", "plan_task"
+_TASKS = ("inference", "generation", "training")
+
+
+def job_controls() -> None:
+    spec = chosen_spec()
+    run = source if spec and isinstance(source := source_of(spec), Record) else None
+    st.session_state[_CARD] = run.target or None if run else None
+    st.session_state[_TASK] = _task_of(run) if run else None
+    model, card, task = st.columns([4, 3, 4], vertical_alignment="top")
+    with model:
+        model_picker(also=PREDICTED)
+    capacity = st.session_state.get(CAPACITY)
+    card.selectbox(
+        "Card",
+        list(CARDS),
+        format_func=card_label,
+        key=_CARD,
+        on_change=_take_card,
+        placeholder=card_label(capacity or USUAL_CARD),
+        index=None,
+    )
+    task.segmented_control("Task", _TASKS, key=_TASK, on_change=_take_task, required=True)
+
+
+def _task_of(run: Record) -> str:
+    if run.train:
+        return "training"
+    return "generation" if run.generate else "inference"
+
+
+def _take_card() -> None:
+    st.session_state.update(PREDICTED | {TARGET: st.session_state[_CARD], CAPACITY: None})
+
+
+def _take_task() -> None:
+    task = st.session_state[_TASK]
+    st.session_state.update({option_key("train"): task == "training", option_key("generate"): task == "generation"})

@@ -1,0 +1,95 @@
+"""The verdict, where the memory goes, what to change, and every change that was predicted."""
+
+import streamlit as st
+
+from dashlab.analysis.caveats.assumptions import grouped_assumptions
+from dashlab.features.plan.analysis import sentences
+from dashlab.features.plan.charts import need_bars
+from dashlab.features.plan.records import Edit, Plan, PlanOption
+from dashlab.features.plan.ui.applying import Planned, apply, planned
+from dashlab.features.plan.ui.table import options_table
+from dashlab.records.models.info import ModelInfo
+from dashlab.records.specs import Record
+from dashlab.ui.charts import show_chart
+from dashlab.ui.session.waiting import result_so_far, wait_for
+from dashlab.ui.text import escape, for_page, stored_for_page
+
+_SLOT = "plan"
+
+
+def plan_view(model: Record) -> None:
+    shown = planned(model)
+    if not (info := wait_for("ranges", shown.job.run.description)):
+        return
+    verdict, advice, details = (st.container(key=f"plan_{part}", gap="xsmall") for part in ("top", "advice", "rest"))
+
+    def draw(plan: Plan, is_finished: bool) -> None:
+        applied = next((option for option in plan.options if option.edit == shown.applied), None)
+        with verdict:
+            _verdict(plan, applied)
+        with advice:
+            if applied or plan.recommended or is_finished:
+                _advice(plan, applied, shown, info)
+        with details:
+            options_table(plan, shown.applied, lambda edit: apply(shown, edit, info))
+            _notes(plan, applied, is_finished)
+
+    if part := result_so_far(_SLOT, shown.job):
+        draw(part, is_finished=False)
+    with advice:
+        whole = wait_for(_SLOT, shown.job)
+    if whole:
+        draw(whole, is_finished=True)
+
+
+def _verdict(plan: Plan, applied: PlanOption | None) -> None:
+    st.markdown(f"#### {escape(plan.verdict)}", anchors=False)
+    with st.container(horizontal=True, gap="xsmall"):
+        st.badge(escape(", ".join(plan.traits)), color="gray", help="As set in the sidebar.")
+        left_out = "The CUDA context, cuDNN's workspaces and some kernels' scratch space are left out."
+        st.badge(sentences.prediction_phrase(plan), color="orange", help=left_out)
+        st.badge("Placement replayed", color="blue")
+    bars = {"as it is": plan.categories}
+    if option := applied or plan.recommended:
+        bars["applied" if applied else "recommended"] = option.categories
+    show_chart(need_bars(bars, plan.capacity_bytes, plan.target), "plan_bar", "What the job needs, by category")
+
+
+def _advice(plan: Plan, applied: PlanOption | None, shown: Planned, info: ModelInfo) -> None:
+    option = applied or plan.recommended
+    with st.container(border=True, key="advice", horizontal=True, vertical_alignment="center"):
+        if option:
+            title = "Applied" if applied else "Recommended"
+            text = f"**{title}: {escape(option.change)}.** {escape(sentences.outcome_sentence(plan, option))}"
+        else:
+            text = escape(sentences.recommendation_sentence(plan))
+        st.markdown(text, width="stretch")
+        edit = option.edit if option else Edit()
+        if option:
+            _lines_to_paste(option)
+        if option and not applied:
+            st.button("Apply it", type="primary", on_click=apply, args=[shown, edit, info])
+        elif st.button("See its blocks", type="primary" if applied else "secondary", on_click=apply, args=[shown, edit, info]):
+            st.switch_page("pages/blocks.py")
+
+
+def _lines_to_paste(option: PlanOption) -> None:
+    ways = {"With a Trainer": option.trainer_lines, "In a plain loop": option.loop_lines}
+    with st.popover("Lines to paste"):
+        for title, lines in ways.items():
+            if lines:
+                st.markdown(f"**{title}**")
+                st.code("\n".join(lines), language="python")
+
+
+def _notes(plan: Plan, applied: PlanOption | None, is_finished: bool) -> None:
+    if cards := sentences.cards_sentence(plan):
+        st.markdown(escape(cards), help=", ".join(plan.cards or ()) or None)
+    option = applied or plan.recommended
+    for warning in plan.warnings:
+        st.warning(stored_for_page(warning))
+    if assumptions := grouped_assumptions([*plan.assumptions, *(option.warnings if option else ())]):
+        st.markdown("**Assumed**\n" + "".join(f"\n- {stored_for_page(sentence)}" for sentence in assumptions))
+    if is_finished and plan.not_tried:
+        reasons = "".join(f"\n- {escape(each.change)}. {for_page(each.reason)}" for each in plan.not_tried)
+        st.markdown(f"**Not tried**\n{reasons}")

@@ -1,0 +1,17 @@
+"""Will this job fit that card, and which change buys the most?"""
+
+import streamlit as st
+
+from dashlab.features.plan.ui.controls import job_controls
+from dashlab.features.plan.ui.view import plan_view
+from dashlab.features.sizing.ui.fit import FIT_TAB, fit_view
+from dashlab.ui.session.current import current_model
+
+job_controls()
+run = current_model()
+
+views = {"What to change": plan_view, FIT_TAB: fit_view}
+for tab, view in zip(st.tabs(list(views), key="view", on_change="rerun", bind="query-params"), views.values(), strict=True):
+    if tab.open:
+        with tab:
+            view(run)
