@@ -18,6 +18,7 @@ def main() -> None:
     page = st.navigation(
         [
             st.Page("pages/overview.py", title="Overview", default=True),
+            st.Page("pages/plan.py", title="Plan"),
             st.Page("pages/blocks.py", title="Blocks"),
             st.Page("pages/fragmentation.py", title="Fragmentation"),
             st.Page("pages/what_if.py", title="What if", url_path="what-if"),

@@ -26,7 +26,20 @@ from dashlab.jobs.systems import SYSTEMS, is_limited
 from dashlab.records.errors import DashlabError, InputError
 
 # Each has a list of COMMANDS. The help lists them in this order.
-_MODULES = (plan, scripts, commands, diagnosis, sizing, strides, fusion, strategies, convolutions, padding, report, lessons)
+_MODULES = (
+    plan,
+    scripts,
+    commands,
+    diagnosis,
+    sizing,
+    strides,
+    fusion,
+    strategies,
+    convolutions,
+    padding,
+    report,
+    lessons,
+)
 
 
 def serve(arguments: Namespace) -> None:

@@ -11,7 +11,9 @@ job_controls()
 run = current_model()
 
 views = {"What to change": plan_view, FIT_TAB: fit_view}
-for tab, view in zip(st.tabs(list(views), key="view", on_change="rerun", bind="query-params"), views.values(), strict=True):
+for tab, view in zip(
+    st.tabs(list(views), key="view", on_change="rerun", bind="query-params"), views.values(), strict=True
+):
     if tab.open:
         with tab:
             view(run)

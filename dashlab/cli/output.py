@@ -156,6 +156,10 @@ def print_summary(run: Run, as_json: bool, query: str | None = None, shown_step:
         if run.placement.origin == "replayed":
             hint += ", with the same replay flags"
         lines += ["", f"{hint}."]
+        if run.source.requests == "predicted" and not run.source.is_script:
+            lines.append(
+                "'dashlab plan', with the model and its flags, predicts what LoRA and other changes would save."
+            )
     print_result(result, [*lines, "", provenance_line(run)], as_json=False)
 
 

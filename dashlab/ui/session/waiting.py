@@ -30,7 +30,7 @@ _OFFERS: dict[type[DashlabError], tuple[str, str]] = {
     NeedsValuesError: ("Run it for real", "cpu"),
 }
 _QUIET_SECONDS = 0.3  # quicker jobs show no progress, which would only flicker
-_PROGRESS_SECONDS = 0.5  # each update costs the browser time, often on the cores that the job runs on
+PROGRESS_SECONDS = 0.5  # each update costs the browser time, often on the cores that the job runs on
 _LINES_WHILE_RUNNING = 5
 _DISTURBED = "Another job ran beside this timing, so its times may be too long."
 
@@ -51,7 +51,6 @@ class Slot(Generic[T]):
         self._held = False
         self._use_cache = True
         self._last: tuple[Job[Any], Loaded[T]] | None = None
-        self.part_shown = ""  # of a result that comes in parts
 
     @property
     def result(self) -> tuple[Job[Any], T] | None:
@@ -154,17 +153,6 @@ def wait_for(name: str, spec: Task[Result]) -> Result | None:
     return wait_and_read(name, spec, Job.result)
 
 
-def result_so_far(name: str, spec: Task[Result]) -> Result | None:
-    """For a page to draw before it calls `wait_for`, which then runs the page again whenever there is more."""
-    own = slot(name)
-    job: Job[Result] | None = own.job
-    if job is None or job.spec != spec or job.finished.is_set():
-        own.part_shown = ""
-        return None
-    own.part_shown = job.progress.so_far
-    return job.result_so_far() if own.part_shown else None
-
-
 def wait_and_read(name: str, spec: Task[Result], read: Callable[[Job[Result]], T], note: str = "") -> T | None:
     """As `wait_for`, where visitors share something that is made from the result. See `loaded` on `read`.
 
@@ -202,28 +190,29 @@ def wait_and_read(name: str, spec: Task[Result], read: Callable[[Job[Result]], T
 def show_progress(name: str, job: Job[Any], place: DeltaGenerator, note: str = "") -> None:
     """Until the job in that slot has finished."""
     job.gives_way = False
-    if not job.finished.wait(0 if slot(name).part_shown else _QUIET_SECONDS):
-        _draw_progress(name, job, place, note)
-    if slot(name).part_shown:
-        st.rerun()
-
-
-def _draw_progress(name: str, job: Job[Any], place: DeltaGenerator, note: str) -> None:
+    if job.finished.wait(_QUIET_SECONDS):
+        return
     with place.container():
-        with st.container(horizontal=True, vertical_alignment="center"):
-            bar = st.progress(_fraction(job), escape(job.progress.text))
-            st.button("Cancel", key=f"cancel:{name}", on_click=_cancel, args=[slot(name)])
+        bar = progress_row(name, job)
         if note:
             st.caption(escape(note))
         output_place, output = st.empty() if _shows_output(job) else None, ""
-    while not job.finished.wait(_PROGRESS_SECONDS):
-        if job.progress.so_far != slot(name).part_shown:
-            st.rerun()
+    while not job.finished.wait(PROGRESS_SECONDS):
+        if job.progress.so_far:
+            st.rerun()  # for `wait_for_part` to show it
         bar.progress(_fraction(job), escape(job.progress.text))
         if output_place and job.output != output:
             output = job.output
             output_place.code("\n".join(printed_lines(output)[-_LINES_WHILE_RUNNING:]), language=None)
     place.empty()
+
+
+def progress_row(name: str, job: Job[Any]) -> DeltaGenerator:
+    """Draws a bar and Cancel, and returns the bar."""
+    with st.container(horizontal=True, vertical_alignment="center"):
+        bar = st.progress(_fraction(job), escape(job.progress.text))
+        st.button("Cancel", key=f"cancel:{name}", on_click=_cancel, args=[slot(name)])
+    return bar
 
 
 def _fraction(job: Job[Any]) -> float:

@@ -20,12 +20,12 @@ def option_controls(run: Record) -> Record:
 
 def options_state(run: Record) -> dict[str, object]:
     """The values with which the controls describe this run."""
-    return {_key(option): getattr(run, option.name) for option in RUN_OPTIONS if option.offer.label}
+    return {run_option_key(option.name): getattr(run, option.name) for option in RUN_OPTIONS if option.offer.label}
 
 
 def option_control(option: RunOption) -> Any:
     offer = option.offer
-    common: dict[str, Any] = lasting(_key(option)) | {"help": offer.about or None}
+    common: dict[str, Any] = lasting(run_option_key(option.name)) | {"help": offer.about or None}
     buttons: dict[str, Any] = common | {"default": option.default, "required": True, "size": "small"}
     if offer.words:
         return st.segmented_control(offer.label, [False, True], format_func=offer.words.__getitem__, **buttons)
@@ -38,5 +38,5 @@ def option_control(option: RunOption) -> Any:
     return option.parse(st.text_input(offer.label, option.default, **common).strip())
 
 
-def _key(option: RunOption) -> str:
-    return f"run:{option.name}"
+def run_option_key(name: str) -> str:
+    return f"run:{name}"

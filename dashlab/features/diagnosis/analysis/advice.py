@@ -17,7 +17,7 @@ from dashlab.analysis.usage import wanted_over_time
 from dashlab.analysis.what_if import from_empty, outcome_of, with_setting
 from dashlab.analysis.whole.numbers import with_event_number
 from dashlab.features.diagnosis.analysis.messages.steps import EXPANDABLE_CAVEAT
-from dashlab.features.diagnosis.analysis.remedies import fit_command, remedies
+from dashlab.features.diagnosis.analysis.remedies import fit_command, plan_command, remedies
 from dashlab.features.diagnosis.analysis.trials import try_change
 from dashlab.features.diagnosis.analysis.verdict import verdict
 from dashlab.features.diagnosis.records.advice import Advice, Report
@@ -90,6 +90,7 @@ def advise(run: Run, choice: AllocatorChoice, progress: ReportProgress = no_prog
         holders=with_event_number(holders, current.trace),
         remedies=remedies(current, failure, need or holders) if failure else [],
         fit_command=fit_command(current, need or holders) if failure else "",
+        plan_command=plan_command(current) if failure else "",
         need=need and with_event_number(need, current.trace),
     )
 

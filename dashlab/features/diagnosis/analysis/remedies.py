@@ -9,12 +9,17 @@ from dashlab.analysis.caveats.setup_peak import setup_place
 from dashlab.analysis.failure import allowed_bytes
 from dashlab.analysis.growth import pile_clause
 from dashlab.analysis.holders import short_name
+from dashlab.records.cards import CARDS
 from dashlab.records.outcomes import FailureFigures, Holders
 from dashlab.records.sizes import MIB
 from dashlab.records.sizes import format_size as size
 from dashlab.records.trace import Category, Trace
 
 FIT_PURPOSE = "To predict the largest batch, or other dimension, that fits, give your model and its flags to"
+PLAN_PURPOSE = (
+    "To predict what LoRA, quantized weights, checkpointing, accumulation and more GPUs would each save, give your "
+    "model and its flags to"
+)
 _NOTABLE_SHARE = 0.1
 _CHECKPOINT = "torch/utils/checkpoint.py"
 _TRAINING_PHASE = re.compile(r"backward|optimizer", re.IGNORECASE)  # also in annotations, such as Optimizer.step#SGD
@@ -92,6 +97,16 @@ def fit_command(analysed: AnalysedRun, holders: Holders) -> str:
     if capacity < max(MIB, fixed_bytes(holders)) or setup_place(analysed.trace, holders.event):
         return ""
     return f"dashlab fit MODEL --capacity {capacity // MIB}MiB --vary batch"
+
+
+def plan_command(analysed: AnalysedRun) -> str:
+    """Empty where the capacity is unknown."""
+    choice, card = analysed.placement.choice, analysed.run.source.device
+    if (choice.capacity_bytes or 0) < MIB:
+        return ""
+    is_card = card in CARDS and CARDS[card].capacity_bytes == allowed_bytes(choice)
+    limit = f"--target {card}" if is_card else f"--capacity {allowed_bytes(choice) // MIB}MiB"
+    return f"dashlab plan MODEL {limit}{' --train' if _trains(analysed) else ''}"
 
 
 def _remedy(analysed: AnalysedRun, category: Category, holders: Holders) -> str:

@@ -14,7 +14,7 @@ from dashlab.features.diagnosis.analysis.comparing import (
     ranked,
 )
 from dashlab.features.diagnosis.analysis.oom import where_sentence
-from dashlab.features.diagnosis.analysis.remedies import FIT_PURPOSE
+from dashlab.features.diagnosis.analysis.remedies import FIT_PURPOSE, PLAN_PURPOSE
 from dashlab.features.diagnosis.analysis.verdict import gain, price
 from dashlab.features.diagnosis.records.advice import Comparison, Report
 from dashlab.features.diagnosis.records.oom import Diagnosis, OomMessage
@@ -34,6 +34,8 @@ def print_report(run: Run, report: Report, as_json: bool) -> None:
     if report.failure:
         lines += holder_lines(NEED_TITLE if report.need else "Held at the failure", report.need or report.holders)
         lines += ["", "To ask for less (not tested by replay):", *(f"- {remedy}" for remedy in report.remedies)]
+        if report.plan_command:
+            lines.append(f"- {PLAN_PURPOSE}: {report.plan_command}")
         if report.fit_command:
             lines.append(f"- {FIT_PURPOSE}: {report.fit_command}")
     if analysed.has_history:

@@ -43,6 +43,7 @@ class Report:
     remedies: list[str]  # after a failure: ways to ask for less, which replay cannot test
     fit_command: str  # after a failure
     need: Holders | None = None  # where tensors need more than the capacity: what makes up their peak
+    plan_command: str = ""  # after a failure
 
 
 @dataclass(frozen=True)

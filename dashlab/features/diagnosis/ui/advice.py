@@ -4,12 +4,13 @@ import streamlit as st
 
 from dashlab.analysis.holders import NEED_TITLE, by_line, categories_listing, listing
 from dashlab.features.diagnosis.analysis.comparing import fresh_start_sentence
-from dashlab.features.diagnosis.analysis.remedies import FIT_PURPOSE
+from dashlab.features.diagnosis.analysis.remedies import FIT_PURPOSE, PLAN_PURPOSE
 from dashlab.features.diagnosis.analysis.verdict import gain, price
 from dashlab.features.diagnosis.content import growing_lines
 from dashlab.features.diagnosis.records.advice import Advice, Advise, Report
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.sizes import format_size
+from dashlab.records.specs import Record
 from dashlab.ui.session.current import shown_source
 from dashlab.ui.session.waiting import wait_for
 from dashlab.ui.tables import show_table, size_columns
@@ -40,6 +41,8 @@ def brief_advice(report: Report) -> None:
         _paste(best)
     elif report.remedies:
         st.markdown(escape(report.remedies[0]))
+    if report.failure and (isinstance(shown_source(), Record) or not best):
+        _link_to_plan()
 
 
 def full_advice(report: Report) -> None:
@@ -56,6 +59,11 @@ def full_advice(report: Report) -> None:
     if report.remedies:
         listed = "".join(f"\n- {escape(remedy)}" for remedy in report.remedies)
         st.markdown(f"**To ask for less** (not tested by replay)\n{listed}")
+    if report.failure and isinstance(shown_source(), Record):
+        _link_to_plan()
+    elif report.plan_command:
+        st.markdown(f"{PLAN_PURPOSE}:")
+        st.code(report.plan_command, language="bash")
     if report.fit_command:
         st.markdown(f"{FIT_PURPOSE}:")
         st.code(report.fit_command, language="bash")
@@ -63,6 +71,11 @@ def full_advice(report: Report) -> None:
     if report.growth.lines:
         frame, units = growing_lines(report.growth)
         show_table(frame, "growing lines", column_config=size_columns(dict.fromkeys(units), decimals=3))
+
+
+def _link_to_plan() -> None:
+    label = "Plan what LoRA, quantized weights, checkpointing or smaller batches would save"
+    st.page_link("pages/plan.py", label=label, icon=":material/arrow_forward:")
 
 
 def _failure(report: Report) -> None:

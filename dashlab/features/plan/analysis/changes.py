@@ -46,7 +46,7 @@ def _common_changes(job: PlannedJob) -> Iterator[Change]:
         )
     if run.dtype == "float32":
         if run.train and not run.lora:
-            cost = "Without adapters, small updates are lost to rounding."
+            cost = "Small updates are lost to rounding." if half == "bfloat16" else "Training in it alone often fails."
         elif job.published_dtype == half:
             cost = "It is published in this type."
         else:
@@ -58,6 +58,7 @@ def _common_changes(job: PlannedJob) -> Iterator[Change]:
     }
     for method, (title, cost) in quantizings.items():
         if run.quantize not in (method, "nf4"):
+            cost += " peft keeps the rest in float32." if run.train else ""
             pasted = lines.quantized(method, run.train)
             yield Change(method, title, "quantized weights", cost, Edit({"quantize": method}), pasted)
 

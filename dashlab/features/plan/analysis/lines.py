@@ -49,7 +49,7 @@ CHECKPOINTING = Lines(
     trainer_arguments=["gradient_checkpointing=True", 'gradient_checkpointing_kwargs={"use_reentrant": False}'],
     loop=['model.gradient_checkpointing_enable({"use_reentrant": False})'],
 )
-CHUNKED_LOSS = Lines()
+CHUNKED_LOSS = Lines(imports=["from dashlab import chunk_loss"], model=["chunk_loss(model.get_output_embeddings())"])
 GENERATE = Lines(loop=["output = model.generate(**batch, max_new_tokens=1)"])
 STATIC_CACHE = Lines(loop=['output = model.generate(**batch, cache_implementation="static", ...)'])
 

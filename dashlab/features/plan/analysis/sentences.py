@@ -60,7 +60,7 @@ def saving(option: PlanOption) -> str:
 
 
 def cost(option: PlanOption) -> str:
-    return " ".join(option.costs) or ("None." if option.extra_flops is not None else "FLOPs not counted.")
+    return " ".join(option.costs) or ("None." if option.extra_flops is not None else "")
 
 
 def prediction_phrase(plan: Plan) -> str:

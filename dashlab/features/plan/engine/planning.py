@@ -100,9 +100,9 @@ class _Planner:
     def _list_single_changes(self) -> None:
         changes, run = self._changes, self._job.run
         for kind, change in changes.items():
-            # Quantized weights cannot be trained themselves.
-            needs_adapters = kind in ("int8", "nf4") and "lora" in changes
-            self._list(frozenset([change, changes["lora"]] if needs_adapters else [change]))
+            # Quantized weights cannot be trained themselves, and peft's own recipe for them checkpoints too.
+            others = ("lora", "checkpoint") if kind in ("int8", "nf4") else ()
+            self._list(frozenset([change, *(changes[other] for other in others if other in changes)]))
         for split in self._splits[:1] + self._splits[-1:]:
             self._list(frozenset([split]))
         if run.train:

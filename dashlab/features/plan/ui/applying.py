@@ -7,17 +7,19 @@ import streamlit as st
 
 from dashlab.features.plan.analysis.edits import edited, plan_job
 from dashlab.features.plan.records import Edit, MakePlan
-from dashlab.features.plan.ui.controls import PREDICTED, USUAL_CARD
-from dashlab.records.cards import CARDS
+from dashlab.features.plan.ui.controls import PREDICTED
+from dashlab.records.cards import CARDS, parse_capacity
 from dashlab.records.models.info import ModelInfo
+from dashlab.records.placement import AllocatorChoice
 from dashlab.records.specs import Record, Replay, source_of
 from dashlab.ui.links.query import option_value
 from dashlab.ui.session.lasting import lasting_key
-from dashlab.ui.sidebar.allocator import control_keys, start_of
-from dashlab.ui.sidebar.model import TARGET, model_option_key, owner_of
+from dashlab.ui.session.own_files import content_key
+from dashlab.ui.sidebar.allocator import USUAL_CARD, control_keys
+from dashlab.ui.sidebar.model import option_key
 from dashlab.ui.sidebar.run_options import options_state
-from dashlab.ui.sidebar.shapes import fixed_size_state
 from dashlab.ui.sidebar.source import chosen_spec
+from dashlab.workloads import BUILT_IN
 
 _APPLIED = "plan_applied"
 
@@ -43,15 +45,21 @@ def planned(model: Record) -> Planned:
 def apply(shown: Planned, edit: Edit, info: ModelInfo) -> None:
     """In place of the edit that was applied before. A callback, as it sets the sidebar's controls."""
     run = edited(shown.job.run, edit)
-    owner, sizes = owner_of(run.model), run.stream.dimensions
-    state = PREDICTED | options_state(run) | {"source": _source_of(run), TARGET: run.target or None}
+    owner, sizes = run.model if run.model in BUILT_IN else content_key(run.model), run.stream.dimensions
+    state = PREDICTED | options_state(run) | {"source": _source_of(run), "target": run.target or None}
     for name in shown.applied.shapes | edit.shapes:
-        state |= fixed_size_state(owner, name, int(sizes[name])) if name in sizes else {}
+        state |= (
+            {f"{owner}:shape:{name}:kind": "fixed", f"{owner}:shape:{name}:fixed": int(sizes[name])}
+            if name in sizes
+            else {}
+        )
     for option in info.options:
         if option.name in shown.applied.model_options | edit.model_options:
             text = run.options.get(option.name, str(option.default))
-            state[model_option_key(owner, option)] = option_value(option, text)
-    state[control_keys("sidebar", start_of(run))["alloc_conf"]] = run.placed_under.alloc_conf or None
+            state[option_key(owner, option)] = option_value(option, text)
+    state[control_keys("sidebar", AllocatorChoice(capacity_bytes=parse_capacity(run.target)))["alloc_conf"]] = (
+        run.placed_under.alloc_conf or None
+    )
     st.session_state.update(state | {lasting_key(_APPLIED): Planned(shown.job, edit)})
 
 

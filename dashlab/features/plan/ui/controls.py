@@ -5,13 +5,11 @@ import streamlit as st
 from dashlab.records.cards import CARDS
 from dashlab.records.specs import Record, source_of
 from dashlab.ui.session.waiting import RUN_ON
-from dashlab.ui.sidebar.allocator import CAPACITY, card_label
-from dashlab.ui.sidebar.model import TARGET
+from dashlab.ui.sidebar.allocator import CAPACITY, USUAL_CARD, card_label
 from dashlab.ui.sidebar.own_model import model_picker
-from dashlab.ui.sidebar.run_options import option_key
+from dashlab.ui.sidebar.run_options import run_option_key
 from dashlab.ui.sidebar.source import chosen_spec
 
-USUAL_CARD = "t4"
 PREDICTED: dict[str, object] = {RUN_ON: "predicted"}
 _CARD, _TASK = "plan_card", "plan_task"
 _TASKS = ("inference", "generation", "training")
@@ -24,7 +22,7 @@ def job_controls() -> None:
     st.session_state[_TASK] = _task_of(run) if run else None
     model, card, task = st.columns([4, 3, 4], vertical_alignment="top")
     with model:
-        model_picker(also=PREDICTED)
+        model_picker()
     capacity = st.session_state.get(CAPACITY)
     card.selectbox(
         "Card",
@@ -45,9 +43,11 @@ def _task_of(run: Record) -> str:
 
 
 def _take_card() -> None:
-    st.session_state.update(PREDICTED | {TARGET: st.session_state[_CARD], CAPACITY: None})
+    st.session_state.update(PREDICTED | {"target": st.session_state[_CARD], CAPACITY: None})
 
 
 def _take_task() -> None:
     task = st.session_state[_TASK]
-    st.session_state.update({option_key("train"): task == "training", option_key("generate"): task == "generation"})
+    st.session_state.update(
+        {run_option_key("train"): task == "training", run_option_key("generate"): task == "generation"}
+    )

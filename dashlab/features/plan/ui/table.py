@@ -12,11 +12,11 @@ from dashlab.ui.text import escape
 _WIDTHS = [30, 7, 11, 11, 41]
 # A row's button is stretched over the whole row.
 _STYLE = """<style>
-[class*="st-key-plan_row_"] { position: relative; border-top: 1px solid rgba(128,132,140,0.25); padding: 0.2rem 0.4rem; }
-[class*="st-key-plan_row_"]:hover, [class*="st-key-plan_row_applied"] { background: rgba(58,130,196,0.12); }
+[class*="st-key-plan_row_"] { position: relative; border-top: 1px solid #80848c40; padding: 0.2rem 0.4rem; }
+[class*="st-key-plan_row_"]:hover, [class*="st-key-plan_row_applied"] { background: #3a82c41f; }
 [class*="st-key-plan_row_"] div:has(button), [class*="st-key-plan_row_"] button { position: static; }
 [class*="st-key-plan_row_"] button { min-height: 0; }
-[class*="st-key-plan_row_"] button * { text-align: left; justify-content: flex-start; }
+[class*="st-key-plan_row_"] button * { text-align: left; justify-content: flex-start; white-space: normal; }
 [class*="st-key-plan_row_"] button::after { content: ""; position: absolute; inset: 0; z-index: 1; }
 [class*="st-key-plan_row_"] p, .st-key-plan_titles p { font-size: 0.9rem; }
 [class*="st-key-plan_row_"] [data-testid="stMarkdownContainer"] { margin-bottom: 0; }
@@ -33,7 +33,7 @@ def options_table(plan: Plan, applied: Edit, on_click: Callable[[Edit], None]) -
         (option.change, option.fits, option.needs_bytes, sentences.saving(option), sentences.cost(option), option.edit)
         for option in plan.options
     ]
-    rows.append(("Leave the job as it is", plan.fits, plan.needs_bytes, "", "", Edit()))
+    rows.insert(0, ("Leave the job as it is", plan.fits, plan.needs_bytes, "", "", Edit()))
     with st.container(gap=None, key="plan_table"):
         titles = ["Change (click to apply it)", "Fits", "Needs", "Saves", "Cost"]
         for column, title in zip(st.container(key="plan_titles").columns(_WIDTHS, gap="xsmall"), titles, strict=True):

@@ -11,35 +11,27 @@ from dashlab.features.plan.ui.table import options_table
 from dashlab.records.models.info import ModelInfo
 from dashlab.records.specs import Record
 from dashlab.ui.charts import show_chart
-from dashlab.ui.session.waiting import result_so_far, wait_for
+from dashlab.ui.session.parts import wait_for_part
+from dashlab.ui.session.waiting import wait_for
 from dashlab.ui.text import escape, for_page, stored_for_page
-
-_SLOT = "plan"
 
 
 def plan_view(model: Record) -> None:
     shown = planned(model)
     if not (info := wait_for("ranges", shown.job.run.description)):
         return
-    verdict, advice, details = (st.container(key=f"plan_{part}", gap="xsmall") for part in ("top", "advice", "rest"))
-
-    def draw(plan: Plan, is_finished: bool) -> None:
-        applied = next((option for option in plan.options if option.edit == shown.applied), None)
-        with verdict:
-            _verdict(plan, applied)
-        with advice:
-            if applied or plan.recommended or is_finished:
-                _advice(plan, applied, shown, info)
-        with details:
-            options_table(plan, shown.applied, lambda edit: apply(shown, edit, info))
-            _notes(plan, applied, is_finished)
-
-    if part := result_so_far(_SLOT, shown.job):
-        draw(part, is_finished=False)
-    with advice:
-        whole = wait_for(_SLOT, shown.job)
-    if whole:
-        draw(whole, is_finished=True)
+    top = st.container(key="plan_top", gap="xsmall")
+    with st.container(key="plan_progress"):
+        plan, is_finished = wait_for_part("plan", shown.job)
+    if plan is None:
+        return
+    applied = next((option for option in plan.options if option.edit == shown.applied), None)
+    with top:
+        _verdict(plan, applied)
+        if applied or plan.recommended or plan.fits or is_finished:
+            _advice(plan, applied, shown, info)
+    options_table(plan, shown.applied, lambda edit: apply(shown, edit, info))
+    _notes(plan, applied, is_finished)
 
 
 def _verdict(plan: Plan, applied: PlanOption | None) -> None:
@@ -69,7 +61,9 @@ def _advice(plan: Plan, applied: PlanOption | None, shown: Planned, info: ModelI
             _lines_to_paste(option)
         if option and not applied:
             st.button("Apply it", type="primary", on_click=apply, args=[shown, edit, info])
-        elif st.button("See its blocks", type="primary" if applied else "secondary", on_click=apply, args=[shown, edit, info]):
+        elif st.button(
+            "See its blocks", type="primary" if applied else "secondary", on_click=apply, args=[shown, edit, info]
+        ):
             st.switch_page("pages/blocks.py")
 
 

@@ -16,11 +16,11 @@ from dashlab.records.specs import Record, Replay
 from dashlab.ui.changes import changed_allocator, changed_options, changes_badge
 from dashlab.ui.links.kept import kept
 from dashlab.ui.session.waiting import wait_for
-from dashlab.ui.sidebar.allocator import CAPACITY, card_label
+from dashlab.ui.sidebar.allocator import CAPACITY, USUAL_CARD, card_label
 from dashlab.ui.sidebar.source import chosen_spec
 from dashlab.ui.text import escape, for_page
 
-_USUAL_CARD = "t4"
+FIT_TAB = "Will it fit?"
 
 
 def fit_view(run: Record) -> None:
@@ -69,7 +69,7 @@ def _search_controls(run: Record, info: ModelInfo) -> Fit:
     # The settings of a snapshot's replay are not the model's.
     choice = spec.choice if isinstance(spec, Replay) and isinstance(spec.of, Record) else AllocatorChoice()
     capacity = st.session_state.get(CAPACITY) if choice.capacity_bytes else None
-    usual = run.target or _USUAL_CARD
+    usual = run.target or USUAL_CARD
     own = st.selectbox(
         "Card or capacity",
         list(CARDS),

@@ -90,7 +90,7 @@ def law_view(run: Record) -> None:
         for column, curve in zip(columns, reading.curves[start:], strict=False):
             with column:
                 _show_curve(curve, reading.shape[curve.dimension], capacity_bytes)
-    st.caption(f"{ABOUT_STRETCHES} *Will it fit?* finds the largest size that runs.")
+    st.caption(f"{ABOUT_STRETCHES} *Will it fit?*, on the page Plan, finds the largest size that runs.")
     if reading.peak:
         _show_terms(reading.peak)
     if assumptions := grouped_assumptions(law.assumptions):
