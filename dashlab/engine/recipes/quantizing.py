@@ -8,12 +8,20 @@ import torch
 from torch import nn
 
 from dashlab.engine.models.base import Model
-from dashlab.engine.recipes.layers import expert_weights, head_names, is_from_transformers, linear_layers
+from dashlab.engine.recipes.layers import (
+    expert_weights,
+    head_names,
+    is_from_transformers,
+    is_replaceable,
+    linear_layers,
+)
 from dashlab.engine.recipes.libraries import library
 from dashlab.engine.recipes.notes import assume, warn
+from dashlab.engine.recipes.packed_formats import matcher
 from dashlab.engine.recording.profiler import dtype_name
 from dashlab.records.errors import InputError
 from dashlab.records.sizes import format_size
+from dashlab.records.specs import Record
 
 # As arguments of BitsAndBytesConfig. All the others keep their defaults.
 SETTINGS: dict[str, dict[str, Any]] = {
@@ -56,8 +64,7 @@ def use_quantized_layers(module: Any, model: Model, settings: dict[str, Any]) ->
         )
 
 
-def prepare_for_training(module: nn.Module, model: Model) -> None:
-    """Checkpointing is left to its own option."""
+def prepare_for_training(module: nn.Module, model: Model, spec: Record) -> None:
     is_half = any(weight.dtype in (torch.float16, torch.bfloat16) for weight in module.parameters())
     library("peft", "LoRA").prepare_model_for_kbit_training(module, use_gradient_checkpointing=False)
     if is_half:
@@ -66,20 +73,22 @@ def prepare_for_training(module: nn.Module, model: Model) -> None:
             "peft's prepare_model_for_kbit_training cast the weights that are not quantized to float32, so the "
             "activations are float32 too, unless autocast lowers them.",
         )
+    if not spec.checkpoint:
+        assume(model, "Checkpointing is off, though prepare_model_for_kbit_training turns it on by default.")
 
 
 def _skipped(module: Any, stated: list[str] | None) -> list[str]:
     """As patterns. A config's own list replaces the usual one."""
-    heads = [] if stated is not None else [f"{re.escape(name)}(?:$|\\.)" for name in head_names(module)]
+    names = head_names(module) if stated is None else filter(matcher(stated), linear_layers(module))
+    patterns = [rf"{re.escape(name)}(?:$|\.)" for name in names]
     if not is_from_transformers(module):
-        return heads
+        return patterns
     from transformers.quantizers.base import HfQuantizer
 
-    return heads + HfQuantizer.get_modules_to_not_convert(module, stated, module._keep_in_fp32_modules)
+    return patterns + HfQuantizer.get_modules_to_not_convert(module, stated and [], module._keep_in_fp32_modules)
 
 
 def _converted(layers: dict[str, Any], skipped: list[str]) -> list[str]:
     from transformers.quantizers.quantizers_utils import should_convert_module
 
-    plain = [name for name, layer in layers.items() if type(layer) is nn.Linear or not isinstance(layer, nn.Linear)]
-    return [name for name in plain if should_convert_module(name, skipped)]
+    return [name for name, layer in layers.items() if is_replaceable(layer) and should_convert_module(name, skipped)]

@@ -5,30 +5,61 @@ from torch import nn
 
 from dashlab.engine.models.base import Model
 from dashlab.engine.recipes.adapters import add_adapters, check_targets
-from dashlab.engine.recipes.notes import assume
+from dashlab.engine.recipes.packed_layers import place_packed
 from dashlab.engine.recipes.quantizing import SETTINGS, prepare_for_training, use_quantized_layers
+from dashlab.engine.recipes.stated_quantization import FULL_SIZED, bitsandbytes_settings, stated_packing
+from dashlab.engine.recording.profiler import dtype_name
+from dashlab.engine.virtual import current
 from dashlab.records.errors import Flag, InputError
 from dashlab.records.specs import Record
 
 
+def check_weights(model: Model, spec: Record) -> None:
+    """Refuses what cannot be combined, before anything is built."""
+    is_quantized = spec.quantize != "off"
+    if is_quantized and model.stated_quantization:
+        raise InputError(
+            f"{model.name} is quantized already, so it cannot be quantized again",
+            Flag("--quantize"),
+            ". To start from full-sized weights, ",
+            *FULL_SIZED,
+        )
+    if (is_quantized or model.stated_quantization) and spec.train and not spec.lora:
+        raise InputError("Quantized weights cannot be trained. Train adapters on top of them", Flag("--lora 16"), ".")
+
+
 def placed(module: nn.Module, model: Model, spec: Record, dtype: torch.dtype | None) -> nn.Module:
     """The module to call, changed in the order that a script would. Without a `dtype`, each weight keeps its own."""
-    device, is_quantized = torch.device(spec.device), spec.quantize != "off"
-    if is_quantized and spec.train and not spec.lora:
-        raise InputError("Quantized weights cannot be trained. Train adapters on top of them", Flag("--lora 16"), ".")
+    check_weights(model, spec)
     if spec.lora:
         check_targets(module, model, spec)
+    device = torch.device(spec.device)
+    if model.stated_quantization and not dtype:
+        dtype = _type_beside_quantized(model)
+        model.weight_dtypes = [dtype_name(dtype)]
 
-    if is_quantized:
-        use_quantized_layers(module.to(dtype=dtype), model, SETTINGS[spec.quantize])
+    if form := stated_packing(model):
+        if not current.in_use:
+            raise InputError(
+                f"dashlab has no kernels for the {form.name} weights of {model.name}, so it can only predict them",
+                Flag("--predict"),
+                ". For a real run with full-sized weights, ",
+                *FULL_SIZED,
+            )
+        place_packed(module, model, form, device, dtype or torch.float16)
+    elif settings := SETTINGS.get(spec.quantize) or bitsandbytes_settings(model.stated_quantization):
+        use_quantized_layers(module.to(dtype=dtype), model, settings)
         module.to(device)
+        if spec.train:
+            prepare_for_training(module, model, spec)
     else:
         module.to(device, dtype)
 
-    if is_quantized and spec.train:
-        prepare_for_training(module, model)
-        if not spec.checkpoint:
-            assume(model, "Checkpointing is off, though prepare_model_for_kbit_training turns it on by default.")
     if spec.lora:
         add_adapters(module, model, spec)
     return module
+
+
+def _type_beside_quantized(model: Model) -> torch.dtype:
+    """A quantized checkpoint is loaded in its own type, as its kernels take no float32."""
+    return torch.bfloat16 if model.stated_dtype == "bfloat16" else torch.float16

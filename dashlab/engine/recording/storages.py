@@ -13,6 +13,7 @@ from dashlab.engine.recording.profiler import dtype_name
 from dashlab.records.trace import Category, TensorInfo
 
 _CACHE_BUFFER = re.compile(r"_?((k|v|kv|key|value)_cache|cache_(k|v|kv))")
+_QUANTIZED = ("Params4bit", "Int8Params")  # bitsandbytes' parameters, which are plain tensors underneath
 
 
 class Found(NamedTuple):
@@ -34,6 +35,19 @@ def weights_of(root: nn.Module, names: Mapping[nn.Module, str]) -> Iterator[Foun
         for name, tensor in (*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)):
             category = Category.KV_CACHE if _CACHE_BUFFER.fullmatch(name) else Category.WEIGHTS
             yield Found(tensor, category, names.get(module, ""))
+        for tensor in scales_of(module):
+            yield Found(tensor, Category.WEIGHTS, names.get(module, ""))
+
+
+def scales_of(module: nn.Module) -> list[Tensor]:
+    """What bitsandbytes keeps beside a layer's quantized weight, as neither a parameter nor a buffer."""
+    weight = module._parameters.get("weight")
+    if type(weight).__name__ not in _QUANTIZED:
+        return []
+    state = getattr(weight, "quant_state", None)
+    holders = (weight, state, getattr(state, "state2", None), getattr(module, "state", None))
+    found = (getattr(holder, name, None) for holder in holders for name in ("absmax", "code", "offset", "SCB"))
+    return [tensor for tensor in found if isinstance(tensor, Tensor)]
 
 
 def _instances_of(*bases: type) -> list[Any]:
@@ -68,7 +82,8 @@ def existing_objects() -> tuple[list[Tensor], list[nn.Module], list[Found]]:
 def identify(found: Found, adopt: bool) -> tuple[Known, torch.UntypedStorage] | None:
     """None for a tensor with no memory of its own. Memory that torch did not allocate is always adopted."""
     tensor = found.tensor
-    if type(tensor) not in (Tensor, nn.Parameter) or tensor.device.type not in ("cpu", "cuda"):
+    is_plain = type(tensor) in (Tensor, nn.Parameter) or type(tensor).__name__ in _QUANTIZED
+    if not is_plain or tensor.device.type not in ("cpu", "cuda"):
         return None
     try:
         storage = tensor.untyped_storage()
