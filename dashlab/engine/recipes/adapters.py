@@ -7,7 +7,14 @@ from typing import Any
 from torch import nn
 
 from dashlab.engine.models.base import Model
-from dashlab.engine.recipes.layers import head_names, is_from_transformers, is_linear, is_within, linear_layers
+from dashlab.engine.recipes.layers import (
+    expert_weights,
+    head_names,
+    is_from_transformers,
+    is_linear,
+    is_within,
+    linear_layers,
+)
 from dashlab.engine.recipes.libraries import library
 from dashlab.engine.recipes.notes import assume, warn
 from dashlab.records.errors import Flag, InputError
@@ -15,6 +22,8 @@ from dashlab.records.specs import Record
 
 _ALL_LINEAR = "all-linear"
 _OTHER_TARGETS = (nn.Embedding, nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.MultiheadAttention)
+# Layers that transformers now keeps in one tensor for all experts. peft translates these names, for some models.
+_OF_EXPERTS = ("gate", "gate_proj", "up_proj", "down_proj", "w1", "w2", "w3")
 _MOST_LISTED_NAMES = 30
 
 
@@ -22,16 +31,11 @@ def check_targets(module: nn.Module, model: Model, spec: Record) -> None:
     """peft would pass over a name that matches nothing, as long as another one matches."""
     if any(hasattr(layer, "lora_A") for layer in module.modules()):
         raise InputError(f"{model.name} has adapters of its own already, so it takes no others", Flag("--lora"), ".")
-    layers = [name for name, layer in module.named_modules() if name and _takes_adapters(layer)]
-    if not layers:
+    if not (layers := _adaptable(module)):
         raise InputError(f"{model.name} has no linear, convolution or embedding layer for LoRA", Flag("--lora"), ".")
-    for target in _targets(spec):
-        if not any(name == target or name.endswith(f".{target}") for name in layers):
-            raise InputError(
-                f"{model.name} has no layer {target!r} that LoRA can adapt",
-                Flag("--lora-targets"),
-                f". Its layers: {_listed(layers)}.",
-            )
+    of_experts = _OF_EXPERTS if expert_weights(module) else ()
+    if unknown := [target for target in _unmatched(spec, layers) if target not in of_experts]:
+        raise _no_such_layer(model, unknown[0], layers)
     heads = head_names(module)
     if not _targets(spec) and all(is_within(name, heads) for name in linear_layers(module)):
         raise InputError(
@@ -47,7 +51,7 @@ def add_adapters(module: Any, model: Model, spec: Record) -> None:
     peft, targets = library("peft", "LoRA"), _targets(spec)
     # In a model of transformers', peft finds the head itself.
     heads = [] if targets or is_from_transformers(module) else head_names(module)
-    task = _task_type(module)
+    task, layers = _task_type(module), _adaptable(module)
     config = peft.LoraConfig(
         r=spec.lora,
         target_modules=targets or _ALL_LINEAR,
@@ -56,13 +60,26 @@ def add_adapters(module: Any, model: Model, spec: Record) -> None:
     )
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about saving and merging adapters, and settings that peft mends itself
-        peft.get_peft_model(module, config)
+        used = peft.get_peft_model(module, config).active_peft_config
+    for target in _unmatched(spec, layers):
+        if target in used.target_modules or not (_adapts_experts(module) or target == "gate"):
+            raise _no_such_layer(model, target, layers)
     module.train(spec.train)
     if spec.train and spec.checkpoint and is_from_transformers(module):
         module.enable_input_require_grads()
     if heads:
         assume(model, f"The layer {heads[-1]} was taken to be the head, so it is frozen and has no adapter.")
-    if task and spec.train:
+    _note_what_peft_did(module, model, spec)
+
+
+def _note_what_peft_did(module: nn.Module, model: Model, spec: Record) -> None:
+    if _adapts_experts(module):
+        assume(
+            model,
+            "peft adapts the experts too, and makes a full-sized copy of a layer's experts to do so. Naming only the "
+            "attention's layers as targets avoids that.",
+        )
+    if _task_type(module) and spec.train:
         assume(model, "The classifier is trained in full beside the adapters, as peft does for such a task.")
     if any(
         isinstance(layer, nn.MultiheadAttention) and hasattr(layer.out_proj, "lora_A") for layer in module.modules()
@@ -74,13 +91,27 @@ def add_adapters(module: Any, model: Model, spec: Record) -> None:
         )
 
 
+def _adapts_experts(module: nn.Module) -> bool:
+    return any(name.endswith("experts") and hasattr(part, "lora_A") for name, part in module.named_modules())
+
+
 def _targets(spec: Record) -> list[str]:
     names = [name.strip() for name in spec.lora_targets.split(",")]
     return [] if names == [_ALL_LINEAR] else [name for name in names if name]
 
 
-def _takes_adapters(layer: nn.Module) -> bool:
-    return is_linear(layer) or isinstance(layer, _OTHER_TARGETS)
+def _adaptable(module: nn.Module) -> list[str]:
+    parts = module.named_modules()
+    return [name for name, layer in parts if name and (is_linear(layer) or isinstance(layer, _OTHER_TARGETS))]
+
+
+def _unmatched(spec: Record, layers: list[str]) -> list[str]:
+    return [target for target in _targets(spec) if not any(f".{name}".endswith(f".{target}") for name in layers)]
+
+
+def _no_such_layer(model: Model, target: str, layers: list[str]) -> InputError:
+    problem = f"{model.name} has no layer {target!r} that LoRA can adapt"
+    return InputError(problem, Flag("--lora-targets"), f". Its layers: {_listed(layers)}.")
 
 
 def _listed(layers: list[str]) -> str:

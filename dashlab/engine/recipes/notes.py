@@ -4,8 +4,9 @@ from dashlab.engine.models.base import Model
 from dashlab.engine.virtual import current
 
 
-def assume(model: Model, sentence: str) -> None:
+def assume(model: Model, sentence: str, in_title: str = "") -> None:
     """Only a prediction has a list of assumptions, so a real run gets a warning."""
+    _add_to_title(model, in_title)
     if current.in_use:
         current.gpu().assume(sentence, with_line=False)
     else:
@@ -15,5 +16,9 @@ def assume(model: Model, sentence: str) -> None:
 def warn(model: Model, sentence: str, in_title: str = "") -> None:
     if sentence not in model.warnings:
         model.warnings.append(sentence)
-    if in_title and in_title not in model.assumptions:
-        model.assumptions.append(in_title)
+    _add_to_title(model, in_title)
+
+
+def _add_to_title(model: Model, words: str) -> None:
+    if words and words not in model.assumptions:
+        model.assumptions.append(words)

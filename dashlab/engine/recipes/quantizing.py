@@ -72,6 +72,7 @@ def prepare_for_training(module: nn.Module, model: Model, spec: Record) -> None:
             model,
             "peft's prepare_model_for_kbit_training cast the weights that are not quantized to float32, so the "
             "activations are float32 too, unless autocast lowers them.",
+            in_title="other weights cast to float32",
         )
     if not spec.checkpoint:
         assume(model, "Checkpointing is off, though prepare_model_for_kbit_training turns it on by default.")

@@ -6,6 +6,7 @@ from torch import nn
 from dashlab.engine.models.base import Model
 from dashlab.engine.recipes.adapters import add_adapters, check_targets
 from dashlab.engine.recipes.packed_layers import place_packed
+from dashlab.engine.recipes.parallel import is_sharded
 from dashlab.engine.recipes.quantizing import SETTINGS, prepare_for_training, use_quantized_layers
 from dashlab.engine.recipes.stated_quantization import FULL_SIZED, bitsandbytes_settings, stated_packing
 from dashlab.engine.recording.profiler import dtype_name
@@ -26,6 +27,13 @@ def check_weights(model: Model, spec: Record) -> None:
         )
     if (is_quantized or model.stated_quantization) and spec.train and not spec.lora:
         raise InputError("Quantized weights cannot be trained. Train adapters on top of them", Flag("--lora 16"), ".")
+    if model.stated_quantization and is_sharded(spec):
+        raise InputError(
+            f"FSDP2 cannot shard the quantized weights of {model.name}. Keep a whole copy on each GPU",
+            Flag("--parallel ddp"),
+            ", or ",
+            *FULL_SIZED,
+        )
 
 
 def placed(module: nn.Module, model: Model, spec: Record, dtype: torch.dtype | None) -> nn.Module:

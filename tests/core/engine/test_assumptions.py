@@ -28,7 +28,7 @@ TEXT = LAYERS | {"vocab_size": 50, "num_key_value_heads": 2}
 LLAMA = TEXT | {"model_type": "llama", "architectures": ["LlamaForCausalLM"]}
 VISION = LAYERS | {"model_type": "clip_vision_model", "image_size": 28, "patch_size": 14}
 LLAVA = {"model_type": "llava", "text_config": LLAMA, "vision_config": VISION}
-AWQ = {"quantization_config": {"quant_method": "awq", "bits": 4}}
+AQLM = {"quantization_config": {"quant_method": "aqlm"}}
 NET = """
 from torch import nn
 WIDTH = 24
@@ -55,16 +55,16 @@ def bytes_of(run, category):
     return run.trace.size[run.trace.category == category].sum()
 
 
-@pytest.mark.parametrize("stated", [LLAMA | AWQ, LLAVA | {"text_config": LLAMA | AWQ}])
-def test_a_quantized_config_gets_no_figure_for_memory_until_full_sized_weights_are_asked_for(config, stated):
-    with pytest.raises(InputError, match=r"\(awq\).*cannot tell.*quantization=none"):
+@pytest.mark.parametrize("stated", [LLAMA | AQLM, LLAVA | {"text_config": LLAMA | AQLM}])
+def test_an_unknown_quantization_gets_no_figure_for_memory_until_full_sized_weights_are_asked_for(config, stated):
+    with pytest.raises(InputError, match=r"\(aqlm\).*cannot tell.*quantization=none"):
         run_of(spec := config(stated))
     traits = run_of(replace(spec, options={"quantization": "none"})).source.traits
     assert "full-sized weights, not the quantized ones" in traits
 
 
 def test_a_quantized_config_has_its_layer_shapes(config):
-    assert infer_shapes(shapes_job(config(LLAMA | AWQ)), no_progress).layers[-1].shape == ["batch", "seq", "50"]
+    assert infer_shapes(shapes_job(config(LLAMA | AQLM)), no_progress).layers[-1].shape == ["batch", "seq", "50"]
 
 
 def test_a_fit_without_the_models_images_says_so_in_its_headline(config):
