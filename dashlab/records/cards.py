@@ -87,6 +87,7 @@ CARDS = {
     "gb200": Card(183.8, 184.31, (10, 0), 152, 8000, "NVIDIA GB200"),
     "b300": Card(267.2, 267.69, (10, 3), 148, 8000, "NVIDIA B300 SXM6 AC"),
 }
+USUAL_CARD = "t4"  # for a page that needs one while none is chosen
 
 
 def card_name(text: str) -> str:

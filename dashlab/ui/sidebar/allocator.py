@@ -25,7 +25,6 @@ _SETTINGS = [
 ]
 _DEFAULTS = "default settings"
 CAPACITY = "sidebar:capacity"  # the key of a model's
-USUAL_CARD = "t4"  # for a page that needs one while none is chosen
 LEAST_FRACTION = 0.05
 _TYPED: dict[str, Any] = {"index": None, "accept_new_options": True}
 

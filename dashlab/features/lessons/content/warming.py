@@ -9,6 +9,7 @@ from dashlab.features.fusion.records.graphs import CaptureFusion
 from dashlab.features.lessons.content.common import TRANSFORMER
 from dashlab.features.lessons.content.lesson import Lesson
 from dashlab.features.padding.analysis.policy_streams import find_feed, flops_job
+from dashlab.features.plan.analysis.edits import page_job
 from dashlab.features.sizing.analysis.jobs import shapes_job, trials_job
 from dashlab.features.strides.analysis.presets import PRESETS
 from dashlab.features.strides.records.chains import RunChain
@@ -27,6 +28,7 @@ def page_jobs() -> list[Task[Any]]:
         run,
         Advise(run, choice),
         Compare(run, usual_choices(choice), find_capacity=True),
+        page_job(run, choice),
         shapes_job(run),
         trials_job(run, {}),
         RunChain(next(iter(PRESETS.values())), (0,)),

@@ -44,22 +44,23 @@ def _common_changes(job: PlannedJob) -> Iterator[Change]:
         yield Change(
             "sdpa", "SDPA attention", "same results", cost, Edit(model_options={"attention": "sdpa"}), lines.SDPA
         )
-    if run.dtype == "float32":
+    if run.dtype == "float32" and (run.quantize != "off" or not job.is_quantized):
         if run.train and not run.lora:
             cost = "Small updates are lost to rounding." if half == "bfloat16" else "Training in it alone often fails."
         elif job.published_dtype == half:
             cost = "It is published in this type."
         else:
             cost = "Outputs differ by rounding." + (" float16 can overflow." if half == "float16" else "")
-        yield Change("half", f"{half} weights", "other numerics", cost, Edit({"dtype": half}), lines.weights_in(half))
+        yield Change(
+            "half", f"{half} weights", "other numerics", cost, Edit({"dtype": half}), lines.weights_in(half, job)
+        )
     quantizings = {
         "int8": ("8-bit weights", "Weights are rounded to 8 bits."),
         "nf4": ("4-bit weights", "Weights are rounded to 4 bits, and unpacked for each product."),
     }
     for method, (title, cost) in quantizings.items():
-        if run.quantize not in (method, "nf4"):
-            cost += " peft keeps the rest in float32." if run.train else ""
-            pasted = lines.quantized(method, run.train)
+        if not job.is_quantized or (run.quantize, method) == ("int8", "nf4"):
+            pasted = lines.quantized(method, job)
             yield Change(method, title, "quantized weights", cost, Edit({"quantize": method}), pasted)
 
 
@@ -67,15 +68,26 @@ def _training_changes(job: PlannedJob) -> Iterator[Change]:
     run, half = job.run, job.half_type
     if run.optimizer == "adamw":
         edit = Edit({"optimizer": "adamw-fused"})
-        yield Change("fused", "fused AdamW", "same results", "", edit, lines.FUSED_ADAMW)
+        yield Change(
+            "fused",
+            "fused AdamW",
+            "same results",
+            "None. Trainer uses it by default." if job.is_from_config else "",
+            edit,
+            lines.FUSED_ADAMW,
+        )
     if run.optimizer in ("adamw", "adamw-fused"):
         cost, edit = "The optimizer's state is rounded to 8 bits.", Edit({"optimizer": "adamw-8bit"})
         yield Change("8-bit optimizer", "8-bit AdamW", "other numerics", cost, edit, lines.ADAMW_8BIT)
     if not run.chunked_loss:
-        yield Change("chunked", "a chunked loss", "same results", "", Edit({"chunked_loss": True}), lines.CHUNKED_LOSS)
+        yield Change(
+            "chunked", "a chunked loss", "same results", "", Edit({"chunked_loss": True}), lines.chunked_loss(job)
+        )
     if not run.checkpoint:
-        yield Change("checkpoint", "checkpointing", "same results", "", Edit({"checkpoint": True}), lines.CHECKPOINTING)
-    if run.dtype == "float32" and run.autocast == "off":
+        yield Change(
+            "checkpoint", "checkpointing", "same results", "", Edit({"checkpoint": True}), lines.checkpointing(job)
+        )
+    if run.autocast == "off":
         cost = f"Products are computed in {half}."
         yield Change(
             "autocast", "mixed precision", "other numerics", cost, Edit({"autocast": half}), lines.autocast(half)
@@ -83,11 +95,11 @@ def _training_changes(job: PlannedJob) -> Iterator[Change]:
     if not run.lora:
         cost = "Only adapters are trained, so it needs pretrained weights."
         edit = Edit({"lora": LORA_RANK})
-        yield Change("lora", f"LoRA of rank {LORA_RANK}", "adapters only", cost, edit, lines.lora(LORA_RANK))
+        yield Change("lora", f"LoRA of rank {LORA_RANK}", "adapters only", cost, edit, lines.lora(LORA_RANK, job))
     if run.gpus > 1 and run.parallel == "ddp":
         cost = "Weights are gathered for each pass."
         yield Change(
-            "fsdp", "FSDP2 in place of DDP", "same results", cost, Edit({"parallel": "fsdp"}), lines.fsdp(run.gpus)
+            "fsdp", "FSDP2 in place of DDP", "same results", cost, Edit({"parallel": "fsdp"}), lines.fsdp(run.gpus, job)
         )
 
 
@@ -137,7 +149,7 @@ def sharded_over(job: PlannedJob, gpus: int) -> Change:
     )
     growth = fewer // fewer_passes // fewer_samples
     cost = f"The effective batch is {growth} times as large." if growth > 1 else ""
-    pasted = lines.fsdp(gpus)
+    pasted = lines.fsdp(gpus, job)
     if fewer_passes * fewer_samples > 1:
         pasted += lines.share_of_each_gpu(batch // fewer_samples if job.batch else None, run.accumulate // fewer_passes)
     return Change(MORE_GPUS, f"FSDP2 over {gpus} GPUs", "more GPUs", cost, edit, pasted, strength=gpus)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from dashlab.features.plan.records import Edit, MakePlan
+from dashlab.records.cards import CARDS, USUAL_CARD
 from dashlab.records.errors import Flag, InputError
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.specs import RUN_OPTIONS, Record
@@ -15,6 +16,14 @@ def plan_job(run: Record, choice: AllocatorChoice) -> MakePlan:
             "Say what it must fit in: a card", Flag("--target rtx-4090"), " or a size", Flag("--capacity 24GiB"), "."
         )
     return MakePlan(replace(run, predict=True, device="cpu", kernel_caches=True, choice=choice))
+
+
+def page_job(run: Record, choice: AllocatorChoice) -> MakePlan:
+    """A page opens on a result, so it takes the usual card while there is no limit."""
+    if choice.capacity_bytes is None:
+        run = replace(run, target=run.target or USUAL_CARD)
+        choice = replace(choice, capacity_bytes=CARDS[run.target].capacity_bytes)
+    return plan_job(run, choice)
 
 
 def merged(edits: list[Edit]) -> Edit:

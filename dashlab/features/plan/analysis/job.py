@@ -17,6 +17,8 @@ class PlannedJob:
     sizes: dict[str, str]  # of all its dimensions, as they are written
     published_dtype: str
     has_batch_norm: bool
+    is_from_config: bool  # so that a script would load it with transformers
+    is_quantized: bool
 
     @property
     def batch_name(self) -> str:
@@ -38,6 +40,11 @@ class PlannedJob:
     @property
     def is_published_in_half(self) -> bool:
         return self.published_dtype in _HALF_TYPES
+
+    @property
+    def computes_in_float32(self) -> bool:
+        """In training, where peft casts what is not quantized."""
+        return self.run.dtype == "float32" or self.is_quantized
 
     def model_option(self, name: str) -> str:
         """Empty if the model has no such option."""

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from dashlab.features.plan.analysis.job import PlannedJob
+
 
 @dataclass(frozen=True)
 class Lines:
@@ -37,6 +39,13 @@ def _call(function: str, first: str, arguments: list[str]) -> list[str]:
 
 
 _TRAINED = "[p for p in model.parameters() if p.requires_grad]"
+_EACH_BLOCK = "for block in blocks:  # its repeated blocks, such as model.layers"
+_TASK_TYPES = {
+    "ForQuestionAnswering": "QUESTION_ANS",
+    "ForTokenClassification": "TOKEN_CLS",
+    "Classification": "SEQ_CLS",
+    "ForMultipleChoice": "SEQ_CLS",
+}
 SDPA = Lines(loading=['attn_implementation="sdpa"'])
 FUSED_ADAMW = Lines(
     trainer_arguments=['optim="adamw_torch_fused"'], loop=[f"optimizer = torch.optim.AdamW({_TRAINED}, fused=True)"]
@@ -45,11 +54,6 @@ ADAMW_8BIT = Lines(
     trainer_arguments=['optim="adamw_bnb_8bit"'],
     loop=["import bitsandbytes", f"optimizer = bitsandbytes.optim.AdamW8bit({_TRAINED})"],
 )
-CHECKPOINTING = Lines(
-    trainer_arguments=["gradient_checkpointing=True", 'gradient_checkpointing_kwargs={"use_reentrant": False}'],
-    loop=['model.gradient_checkpointing_enable({"use_reentrant": False})'],
-)
-CHUNKED_LOSS = Lines(imports=["from dashlab import chunk_loss"], model=["chunk_loss(model.get_output_embeddings())"])
 GENERATE = Lines(loop=["output = model.generate(**batch, max_new_tokens=1)"])
 STATIC_CACHE = Lines(loop=['output = model.generate(**batch, cache_implementation="static", ...)'])
 
@@ -59,8 +63,27 @@ def allocator_setting(alloc_conf: str) -> Lines:
     return Lines(imports=["import os"], first=[line])
 
 
-def weights_in(dtype: str) -> Lines:
-    return Lines(loading=[f"dtype=torch.{dtype}"])
+def weights_in(dtype: str, job: PlannedJob) -> Lines:
+    if job.is_from_config:
+        return Lines(loading=[f"dtype=torch.{dtype}"])
+    return Lines(model=[f"model.to(torch.{dtype})  # and its floating-point inputs"])
+
+
+def checkpointing(job: PlannedJob) -> Lines:
+    if not job.is_from_config:
+        return Lines(
+            imports=["from functools import partial", "from torch.utils.checkpoint import checkpoint"],
+            loop=[_EACH_BLOCK, "    block.forward = partial(checkpoint, block.forward, use_reentrant=False)"],
+        )
+    return Lines(
+        trainer_arguments=["gradient_checkpointing=True", 'gradient_checkpointing_kwargs={"use_reentrant": False}'],
+        loop=['model.gradient_checkpointing_enable({"use_reentrant": False})'],
+    )
+
+
+def chunked_loss(job: PlannedJob) -> Lines:
+    line = "chunk_loss(model.get_output_embeddings())" if job.is_from_config else "chunk_loss(head)  # its last layer"
+    return Lines(imports=["from dashlab import chunk_loss"], model=[line])
 
 
 def autocast(dtype: str) -> Lines:
@@ -70,23 +93,29 @@ def autocast(dtype: str) -> Lines:
     return Lines(trainer_arguments=["bf16=True" if dtype == "bfloat16" else "fp16=True"], loop=loop)
 
 
-def quantized(method: str, trains: bool) -> Lines:
+def quantized(method: str, job: PlannedJob) -> Lines:
     settings = 'load_in_4bit=True, bnb_4bit_quant_type="nf4"' if method == "nf4" else "load_in_8bit=True"
     loaded = Lines(
         imports=["from transformers import BitsAndBytesConfig"],
         loading=[f"quantization_config=BitsAndBytesConfig({settings})"],
     )
+    if not job.is_from_config:
+        layer = 'Linear4bit(..., quant_type="nf4")' if method == "nf4" else "Linear8bitLt(..., has_fp16_weights=False)"
+        loaded = Lines(model=[f"# Build each nn.Linear but the head as bitsandbytes.nn.{layer}."])
     prepared = Lines(
         imports=["from peft import prepare_model_for_kbit_training"],
         model=["model = prepare_model_for_kbit_training(model, use_gradient_checkpointing=False)"],
     )
-    return loaded + prepared if trains else loaded
+    return loaded + prepared if job.run.train else loaded
 
 
-def lora(rank: int) -> Lines:
+def lora(rank: int, job: PlannedJob) -> Lines:
+    """With a task's type, peft also trains its new head."""
+    class_name = job.info.summary.partition(",")[0] if job.is_from_config else ""
+    task = next((f', task_type="{task}"' for end, task in _TASK_TYPES.items() if class_name.endswith(end)), "")
     return Lines(
         imports=["from peft import LoraConfig, get_peft_model"],
-        model=[f'model = get_peft_model(model, LoraConfig(r={rank}, target_modules="all-linear"))'],
+        model=[f'model = get_peft_model(model, LoraConfig(r={rank}, target_modules="all-linear"{task}))'],
     )
 
 
@@ -114,14 +143,18 @@ def share_of_each_gpu(size: int | None, count: int) -> Lines:
     return accumulation(size, count) if size else Lines(trainer_arguments=[f"gradient_accumulation_steps={count}"])
 
 
-def fsdp(gpus: int) -> Lines:
+def fsdp(gpus: int, job: PlannedJob) -> Lines:
+    imports, policy = "fully_shard", ""
+    if job.run.autocast != "off":
+        imports = "MixedPrecisionPolicy, fully_shard"
+        policy = f", mp_policy=MixedPrecisionPolicy(torch.{job.run.autocast}, torch.float32)"
     return Lines(
-        first=[f"# Start {gpus} processes with torchrun."],
-        trainer_arguments=["fsdp=True", 'fsdp_config={"version": 2}'],
+        first=[f"# Start {gpus} processes with torchrun, and leave the model on the CPU until it is sharded."],
+        trainer_arguments=["fsdp=True"],
         loop=[
-            "from torch.distributed.fsdp import fully_shard",
-            "for block in blocks:  # each repeated block, such as model.model.layers",
-            "    fully_shard(block)",
-            "fully_shard(model)",
+            f"from torch.distributed.fsdp import {imports}",
+            _EACH_BLOCK,
+            f"    fully_shard(block{policy})",
+            f"fully_shard(model{policy})",
         ],
     )

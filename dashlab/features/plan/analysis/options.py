@@ -11,7 +11,19 @@ from dashlab.records.plurals import listed
 from dashlab.records.sizes import format_size
 
 # The order in which a script makes them, which is also that of their titles.
-_ORDER = ("half", "int8", "nf4", "lora", "checkpoint", "fsdp", "more GPUs", "fused", "8-bit optimizer", "chunked")
+_ORDER = (
+    "half",
+    "int8",
+    "nf4",
+    "lora",
+    "checkpoint",
+    "fsdp",
+    "more GPUs",
+    "fused",
+    "8-bit optimizer",
+    "autocast",
+    "chunked",
+)
 _LEAST_SHARE = 0.005
 
 
@@ -57,7 +69,7 @@ def option_of(
         communication_bytes=communication_bytes,
         costs=list(filter(None, costs)),
         effective_batch=job.effective_batch(edited(job.run, edit)),
-        trainer_lines=lines.for_trainer() if job.run.train else [],
+        trainer_lines=lines.for_trainer() if job.run.train and job.is_from_config else [],
         loop_lines=lines.for_loop(),
         warnings=[warning for warning in figures.warnings if warning not in unchanged.warnings],
         edit=edit,

@@ -24,10 +24,21 @@ _TRAINING_RUNGS = (
     ("half", "8-bit optimizer"),
     ("lora",),
     ("lora", "half"),
-    ("lora", "half", "int8"),
-    ("lora", "half", "nf4"),
+    ("lora", "half", "autocast", "int8"),
+    ("lora", "half", "autocast", "nf4"),
 )
 _INFERENCE_RUNGS = ((), ("half",), ("half", "int8"), ("half", "nf4"))
+
+
+def single_changes(job: PlannedJob, changes: dict[str, Change]) -> Iterator[Combination]:
+    """Each change, with those that it is always used with."""
+    for kind, change in changes.items():
+        if kind in ("int8", "nf4"):
+            # Quantized weights cannot be trained, and peft makes the rest float32 and expects checkpointing.
+            others = ("half", "lora", "autocast", "checkpoint")
+            yield frozenset([change, *(changes[other] for other in others if other in changes)])
+        elif kind != "autocast" or job.computes_in_float32:
+            yield frozenset([change])
 
 
 def rungs_for(job: PlannedJob, changes: dict[str, Change]) -> list[Combination]:
@@ -37,6 +48,8 @@ def rungs_for(job: PlannedJob, changes: dict[str, Change]) -> list[Combination]:
         rungs = [rung if job.run.train and "lora" not in rung else (*rung, "half") for rung in rungs]
     if job.half_type == "float16" and job.run.train and not job.run.lora:  # AdamW's updates underflow in it
         rungs = [rung for rung in rungs if "half" not in rung or "lora" in rung]
+    if not job.computes_in_float32:
+        rungs = [rung for rung in rungs if "autocast" not in rung or "lora" in rung]
     if "fsdp" in changes:  # the GPUs are there already
         rungs = [rungs[0], *((*rung, "fsdp") for rung in rungs)]
     return list(dict.fromkeys(frozenset(changes[kind] for kind in rung if kind in changes) for rung in rungs))

@@ -1,7 +1,7 @@
 """A plan in words, for the terminal and the page."""
 
 from dashlab.features.plan.analysis.options import saves_something
-from dashlab.features.plan.records import Plan, PlanOption
+from dashlab.features.plan.records import Edit, Plan, PlanOption
 from dashlab.records.cards import CARDS
 from dashlab.records.plurals import listed
 from dashlab.records.sizes import format_size
@@ -55,7 +55,8 @@ def cards_sentence(plan: Plan) -> str:
 
 def saving(option: PlanOption) -> str:
     if saves_something(option):
-        return format_size(option.saved_bytes)
+        is_of_cache = option.edit == Edit(alloc_conf=option.edit.alloc_conf)
+        return format_size(option.saved_bytes) + (" reserved" if is_of_cache else "")
     return "nothing" if -option.saved_bytes < 0.005 * option.needs_bytes else f"adds {format_size(-option.saved_bytes)}"
 
 

@@ -1,7 +1,6 @@
 """Predicts a job as it is, then under each change, and then under the combinations that the search asks for."""
 
 import contextlib
-import importlib
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -13,19 +12,21 @@ from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.caveats.assumptions import decisive_assumption
 from dashlab.analysis.failure import allowed_bytes, fit_sentence, need_sentence
 from dashlab.analysis.opening.files import with_allocator
+from dashlab.engine.recipes.libraries import library
 from dashlab.engine.running.stepper import open_stream
 from dashlab.features.plan.analysis.changes import EXPANDABLE, MORE_GPUS, changes_for, sharded_over, splits_for
 from dashlab.features.plan.analysis.edits import edited
 from dashlab.features.plan.analysis.figures import RunFigures, cards_that_hold, figures_of, reserved_with_no_limit
 from dashlab.features.plan.analysis.job import PlannedJob, has_bfloat16
 from dashlab.features.plan.analysis.options import edit_of, option_of, ranked, title_of
-from dashlab.features.plan.analysis.search import Combination, RungSearch, rungs_for
+from dashlab.features.plan.analysis.search import Combination, RungSearch, rungs_for, single_changes
 from dashlab.features.plan.engine.forks import Forks
 from dashlab.features.plan.engine.predictions import PassWork, figures_under, holding_cards, predicted, work_of_a_pass
 from dashlab.features.plan.records import MakePlan, NotTried, Plan, PlanOption
+from dashlab.formats.model_kind import Kind, model_kind
 from dashlab.records import limits
 from dashlab.records.cards import CARDS
-from dashlab.records.errors import DashlabError, Flag
+from dashlab.records.errors import DashlabError, Flag, InputError
 from dashlab.records.messages import Message
 from dashlab.records.run import Run
 from dashlab.records.specs import Record
@@ -45,8 +46,15 @@ def make_plan(task: MakePlan, progress: ReportProgress, show: Callable[[Plan], N
     deadline = time.monotonic() + _SHARE_OF_THE_TIME * limits.JOB_SECONDS.value
     run = predicted(task.run, lambda fraction, text: progress(0.1 * fraction, text))
     model, stream = open_stream(task.run)
-    has_batch_norm = any("batch_norm" in name for name in run.trace.operator.values)
-    job = PlannedJob(task.run, model.describe(), stream.dimensions, model.stated_dtype, has_batch_norm)
+    job = PlannedJob(
+        run=task.run,
+        info=model.describe(),
+        sizes=stream.dimensions,
+        published_dtype=model.stated_dtype,
+        has_batch_norm=any("batch_norm" in name for name in run.trace.operator.values),
+        is_from_config=model_kind(model.path) == Kind.CONFIG,
+        is_quantized=task.run.quantize != "off" or bool(model.stated_quantization),
+    )
     # Each fork would read its own copy of a file's weights.
     return _Planner(job, run, progress, show, deadline, may_fork=not model.stored_weights).complete()
 
@@ -77,9 +85,8 @@ class _Planner:
 
     def complete(self) -> Plan:
         self._report()
-        for library in ("peft", "bitsandbytes"):  # here, and not once in each fork
-            with contextlib.suppress(ImportError):
-                importlib.import_module(library)
+        with contextlib.suppress(InputError):  # each change that needs it will say what is missing
+            library("peft" if self._job.run.train else "bitsandbytes", "A plan")  # here, and not once in each fork
         self._replay_with_expandable_segments()
         self._list_single_changes()
         self._add_other_cards()
@@ -98,11 +105,9 @@ class _Planner:
             self._reserved_saved_bytes = reserved_with_no_limit(self._run) - reserved_with_no_limit(replayed)
 
     def _list_single_changes(self) -> None:
-        changes, run = self._changes, self._job.run
-        for kind, change in changes.items():
-            # Quantized weights cannot be trained themselves, and peft's own recipe for them checkpoints too.
-            others = ("lora", "checkpoint") if kind in ("int8", "nf4") else ()
-            self._list(frozenset([change, *(changes[other] for other in others if other in changes)]))
+        run = self._job.run
+        for combination in single_changes(self._job, self._changes):
+            self._list(combination)
         for split in self._splits[:1] + self._splits[-1:]:
             self._list(frozenset([split]))
         if run.train:

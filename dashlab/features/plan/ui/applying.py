@@ -1,21 +1,20 @@
 """Puts an option into the sidebar, so that every page shows its run, while the plan stays that of the job before."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import streamlit as st
 
-from dashlab.features.plan.analysis.edits import edited, plan_job
+from dashlab.features.plan.analysis.edits import edited, page_job
 from dashlab.features.plan.records import Edit, MakePlan
 from dashlab.features.plan.ui.controls import PREDICTED
-from dashlab.records.cards import CARDS, parse_capacity
+from dashlab.records.cards import parse_capacity
 from dashlab.records.models.info import ModelInfo
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.specs import Record, Replay, source_of
 from dashlab.ui.links.query import option_value
 from dashlab.ui.session.lasting import lasting_key
 from dashlab.ui.session.own_files import content_key
-from dashlab.ui.sidebar.allocator import USUAL_CARD, control_keys
+from dashlab.ui.sidebar.allocator import control_keys
 from dashlab.ui.sidebar.model import option_key
 from dashlab.ui.sidebar.run_options import options_state
 from dashlab.ui.sidebar.source import chosen_spec
@@ -34,10 +33,7 @@ def planned(model: Record) -> Planned:
     spec = chosen_spec()
     run = source if spec and isinstance(source := source_of(spec), Record) else model
     choice = spec.choice if isinstance(spec, Replay) and spec.of == run else run.placed_under
-    if choice.capacity_bytes is None:
-        run = replace(run, target=run.target or USUAL_CARD)
-        choice = replace(choice, capacity_bytes=CARDS[run.target].capacity_bytes)
-    job = plan_job(run, choice)
+    job = page_job(run, choice)
     before: Planned | None = st.session_state.get(_APPLIED)
     return before if before and edited(before.job.run, before.applied) == job.run else Planned(job, Edit())
 

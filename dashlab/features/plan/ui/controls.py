@@ -2,10 +2,10 @@
 
 import streamlit as st
 
-from dashlab.records.cards import CARDS
+from dashlab.records.cards import CARDS, USUAL_CARD
 from dashlab.records.specs import Record, source_of
 from dashlab.ui.session.waiting import RUN_ON
-from dashlab.ui.sidebar.allocator import CAPACITY, USUAL_CARD, card_label
+from dashlab.ui.sidebar.allocator import CAPACITY, card_label
 from dashlab.ui.sidebar.own_model import model_picker
 from dashlab.ui.sidebar.run_options import run_option_key
 from dashlab.ui.sidebar.source import chosen_spec

@@ -8,7 +8,7 @@ from dashlab.features.sizing.analysis.jobs import fit_job
 from dashlab.features.sizing.analysis.sentences import fit_sentence, prediction_phrase
 from dashlab.features.sizing.records import Fit, LargestFit
 from dashlab.features.sizing.ui.fit_map import map_controls, show_computed_map, show_map
-from dashlab.records.cards import CARDS, card_in, parse_capacity
+from dashlab.records.cards import CARDS, USUAL_CARD, card_in, parse_capacity
 from dashlab.records.errors import InputError
 from dashlab.records.models.info import ModelInfo
 from dashlab.records.placement import AllocatorChoice
@@ -16,7 +16,7 @@ from dashlab.records.specs import Record, Replay
 from dashlab.ui.changes import changed_allocator, changed_options, changes_badge
 from dashlab.ui.links.kept import kept
 from dashlab.ui.session.waiting import wait_for
-from dashlab.ui.sidebar.allocator import CAPACITY, USUAL_CARD, card_label
+from dashlab.ui.sidebar.allocator import CAPACITY, card_label
 from dashlab.ui.sidebar.source import chosen_spec
 from dashlab.ui.text import escape, for_page
 
