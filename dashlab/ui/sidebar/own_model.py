@@ -44,16 +44,24 @@ def model_loader() -> None:
     show_refusal("model")
 
 
-def model_picker(label: str = "Model") -> None:
-    """One box that offers the well-known models and takes any Hugging Face name. It shows the model in use."""
+def model_picker(label: str = "Model", also: dict[str, object] | None = None) -> None:
+    """One box that offers the well-known models and takes any Hugging Face name. It shows the model in use.
+
+    `also` holds the values that other controls are given when a model is taken.
+    """
+
+    def accept(model: OwnFile) -> None:
+        _accept(model)
+        for key, value in (also or {}).items():
+            st.session_state[key] = value
 
     def arrive() -> None:
         if (text := (st.session_state[_PICKED] or "").strip()) in BUILT_IN:
             st.session_state.source = text
         elif held and text == held.name:
-            take_file("model", held, _accept)
+            take_file("model", held, accept)
         elif text:
-            take_named("model", text, _accept, _on_the_hub)
+            take_named("model", text, accept, _on_the_hub)
 
     held, source = own_file("model"), st.session_state.get("source")
     names = dict.fromkeys([*([held.name] if held else []), *WELL_KNOWN, *([source] if source in BUILT_IN else [])])
