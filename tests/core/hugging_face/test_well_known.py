@@ -31,7 +31,7 @@ def _no_network(monkeypatch):
     monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_, **__: pytest.fail("It was fetched."))
 
 
-@pytest.mark.parametrize("name", list(KNOWN_MODELS)[:-1])
+@pytest.mark.parametrize("name", KNOWN_MODELS)
 def test_each_has_its_published_number_of_parameters(name):
     model = load_model(resolve_model(name), Setup(), {})
     with torch.device("meta"):
