@@ -24,6 +24,7 @@ _RUN_ON_HELP = (
     "**cpu** measures a real run, and replays it through the CUDA allocator. **cuda**, where there is a GPU, records "
     "the real allocator. **predicted** traces what a GPU would be asked for, with no GPU and no memory for the tensors."
 )
+_HEAD_HELP = "The class decides the head and its loss. A language model's logits can take most of the memory."
 _INPUTS_HELP = (
     "Sizes and names, as in `batch,3,height,width`. Add a type as in `batch,seq:int64`, a keyword as in "
     "`mask=batch,seq:bool`, and more inputs after semicolons. An entry of a dict is written "
@@ -42,6 +43,8 @@ def model_controls(model: str) -> Record | None:
     note_opened("model", model)
     if info.takes_inputs:
         spec, info = _setup_controls(spec, owner, info)
+    else:
+        spec, info = _class_control(spec, owner, info)
     if info is None:
         return None
     shapes_place = st.container()  # drawn last, since the mode decides the usual number of steps
@@ -80,15 +83,10 @@ def _describe(spec: Record, purpose: str) -> ModelInfo | None:
 
 def _setup_controls(spec: Record, owner: str, first: ModelInfo) -> tuple[Record, ModelInfo | None]:
     """The class decides which arguments there are, and those and the inputs decide the dimensions."""
-    name, info = first.setup.class_name, first
-    if len(first.classes) > 1:
-        name = st.selectbox("Class", first.classes, first.classes.index(name), **lasting(f"{owner}:class"))
-        spec = replace(spec, setup=Setup(name))
-    if name != first.setup.class_name:
-        if (chosen := _describe(spec, "class")) is None:
-            return spec, None
-        info = chosen
-    owner = f"{owner}:{name}"
+    spec, info = _class_control(spec, owner, first)
+    if info is None:
+        return spec, None
+    owner = f"{owner}:{spec.setup.class_name or first.setup.class_name}"
     if info.options:
         with st.expander("Arguments", expanded=any(option.default is None for option in info.options)):
             spec = replace(spec, options=_options(owner, info))
@@ -97,6 +95,17 @@ def _setup_controls(spec: Record, owner: str, first: ModelInfo) -> tuple[Record,
     inputs = [text] if text else []
     spec = replace(spec, setup=replace(spec.setup, inputs=inputs))
     return spec, _describe(spec, "inputs") if text or spec.options else info
+
+
+def _class_control(spec: Record, owner: str, first: ModelInfo) -> tuple[Record, ModelInfo | None]:
+    if len(first.classes) < 2:
+        return spec, first
+    usual, about = first.classes.index(first.setup.class_name), None if first.takes_inputs else _HEAD_HELP
+    name = st.selectbox("Class", first.classes, usual, help=about, **lasting(f"{owner}:class"))
+    is_usual = name == first.setup.class_name
+    if first.takes_inputs or not is_usual:  # a config names its own class, where a file may leave it open
+        spec = replace(spec, setup=Setup(name))
+    return spec, first if is_usual else _describe(spec, "class")
 
 
 def _where_to_run(spec: Record, info: ModelInfo) -> Record:

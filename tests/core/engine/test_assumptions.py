@@ -67,9 +67,11 @@ def test_a_quantized_config_has_its_layer_shapes(config):
     assert infer_shapes(shapes_job(config(LLAMA | AQLM)), no_progress).layers[-1].shape == ["batch", "seq", "50"]
 
 
-def test_a_fit_without_the_models_images_says_so_in_its_headline(config):
-    found = find_largest(fit_job(config(LLAVA), AllocatorChoice(capacity_bytes=24 * MIB), "", "batch", 64), no_progress)
-    assert "text alone with no images" in found.traits
+def test_a_fit_without_the_models_audio_says_so_in_its_headline(config):
+    audio = {"encoder_layers": 1, "d_model": 16, "encoder_attention_heads": 2, "encoder_ffn_dim": 32}
+    spec = config({"model_type": "qwen2_audio", "text_config": LLAMA, "audio_config": audio})
+    found = find_largest(fit_job(spec, AllocatorChoice(capacity_bytes=24 * MIB), "", "batch", 64), no_progress)
+    assert "text alone with no audio" in found.traits
     assert "That is for text alone" in fit_sentence(found)
 
 
@@ -83,8 +85,8 @@ def test_a_model_of_pairs_gets_an_image_with_each_text(config):
 @pytest.mark.parametrize(
     ("changes", "traits"),
     [
-        ({}, ["float32", "seq=8"]),
-        ({"torch_dtype": "bfloat16"}, ["float32 though published in bfloat16", "seq=8"]),
+        ({}, ["float32", "seq=8", "LlamaForCausalLM"]),
+        ({"torch_dtype": "bfloat16"}, ["float32 though published in bfloat16", "seq=8", "LlamaForCausalLM"]),
         ({"architectures": None}, ["float32", "seq=8", "class guessed as LlamaForCausalLM"]),
         ({"architectures": ["Remote"]}, ["float32", "seq=8", "LlamaForCausalLM in place of Remote"]),
     ],

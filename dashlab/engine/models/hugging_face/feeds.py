@@ -30,9 +30,9 @@ def feeds_for(model: Model, head: Head, train: bool) -> list[Feed]:
         feeds.append(decoder_feed(model, head, _TRANSCRIPT_TOKENS) if main in _AUDIO else decoder_feed(model, head))
     made_up = {main, "self", "input_ids", "decoder_input_ids", *_IMAGES}
     for name, argument in head.arguments.items():
-        if argument.default is argument.empty and argument.kind is argument.POSITIONAL_OR_KEYWORD:
-            if name not in made_up:
-                raise _refusal(head, name)
+        is_required = argument.default is argument.empty and argument.kind is argument.POSITIONAL_OR_KEYWORD
+        if is_required and name not in made_up:
+            raise _refusal(head, name)
     return feeds
 
 
