@@ -48,7 +48,9 @@ def provenance_line(run: Run) -> str:
 
 
 def formulas_sentence(run: Run) -> str:
-    """Empty unless the run's steps were computed from a law."""
+    """Empty unless the run's steps or tokens were computed from a law."""
+    if run.computed_tokens:
+        return f"{run.computed_tokens:,} new tokens were computed from formulas, between tokens that were traced."
     if run.law is None:
         return ""
     computed = "Steps were computed from formulas"

@@ -37,6 +37,17 @@ def sample_rows(sizes: Ints, steps: int) -> Ints:
     return rows
 
 
+def sample_requests(sizes: Ints, steps: int) -> Ints:
+    """As `sample_rows`, but with the longest in each column and in their sum, even if those are more than `steps`."""
+    if steps >= len(sizes):
+        return np.arange(len(sizes))
+    largest = np.unique([sizes.sum(axis=1).argmax(), *sizes.argmax(axis=0)])
+    rows = (2 * np.arange(steps) + 1) * len(sizes) // (2 * steps)
+    for row in largest[:steps]:
+        rows = np.delete(rows, np.abs(rows - row).argmin())
+    return np.union1d(rows, largest)
+
+
 def with_logs(stream: ShapeStream, logs: Logs) -> ShapeStream:
     """A row is a step. A log with more rows than the stream has steps is sampled."""
     wanted = max(_other_lists(stream), default=max(1, stream.steps or DEFAULT_STEPS))
@@ -45,6 +56,8 @@ def with_logs(stream: ShapeStream, logs: Logs) -> ShapeStream:
     notes, rows = [], []
     for names, log in logs:
         chosen = sample_rows(log.sizes, steps)
+        if "new_tokens" in names and len(requests := sample_requests(log.sizes, steps)) == len(chosen):
+            chosen = requests
         logged |= dict(zip(names, log.model_sizes(log.sizes[chosen]).T.tolist(), strict=True))
         rows.append(log.row_numbers[chosen])
         notes += log.warnings + log.rate_notes

@@ -82,7 +82,7 @@ def summarise(run: Run, spans: Spans) -> Summary:
             placement=placement.origin,
             device=source.device,
             torch_version=source.torch_version,
-            formulas=run.law is not None,
+            formulas=run.uses_formulas,
             traced_steps=sorted(step + 1 for step in run.traced_steps),
         ),
         warnings=warnings,

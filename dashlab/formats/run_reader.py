@@ -50,6 +50,7 @@ class _Header:
     law: Law | None = None
     traced_steps: list[Count] = field(default_factory=list)
     whole_dimensions: list[str] | None = None  # set if the trace keeps only some steps
+    computed_tokens: Count = 0
 
 
 def load_run(path: Path, name: str | None = None) -> Run:
@@ -166,6 +167,7 @@ def _read(archive: zipfile.ZipFile, header: _Header) -> Run:
         law=header.law,
         traced_steps=header.traced_steps,
         whole=whole,
+        computed_tokens=header.computed_tokens,
     )
 
 

@@ -71,5 +71,6 @@ def _header(run: Run) -> dict[str, Any]:
         "assumptions": run.assumptions,
         "law": run.law,
         "traced_steps": run.traced_steps,
+        "computed_tokens": run.computed_tokens,
         "whole_dimensions": None if run.whole is None else list(run.whole.shapes.sizes),
     }

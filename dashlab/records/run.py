@@ -104,6 +104,11 @@ class Run:
     law: Law | None = None  # if its steps were computed from one
     traced_steps: list[int] = field(default_factory=list)  # with a law: the steps that a trace confirmed, from 0
     whole: WholeStream | None = None  # with a law: the figures of every step, if the trace keeps only some
+    computed_tokens: int = 0  # in generation: how many were computed from formulas, and not traced
+
+    @property
+    def uses_formulas(self) -> bool:
+        return self.law is not None or self.computed_tokens > 0
 
     @property
     def uncaught_failures(self) -> Ints:

@@ -78,13 +78,18 @@ def deciding_steps(run: Run) -> list[int]:
 
     The run's trace always keeps them. The building of the model counts with the first step.
     """
+    return sorted({run.trace.step_number(max(0, run.trace.step_at(moment))) - 1 for moment in deciding_moments(run)})
+
+
+def deciding_moments(run: Run) -> list[int]:
+    """The same, as moments of its trace."""
     trace, placement = run.trace, run.placement
     moments = [wanted_over_time(trace).argmax(), *trace.birth[placement.failed[:1]]]
     if len(placement.failed):  # what was served then has a peak of its own
         moments.append(requested_over_time(trace, placement).argmax())
     if len(placement.driver.moment):
         moments.append(placement.driver.moment[placement.driver.change.cumsum().argmax()])
-    return sorted({trace.step_number(max(0, trace.step_at(int(moment)))) - 1 for moment in moments})
+    return list(map(int, moments))
 
 
 def with_log_rows(run: Run, stream: ShapeStream) -> Run:

@@ -8,7 +8,7 @@ from itertools import chain
 import numpy as np
 
 from dashlab.analysis.law.values import FormulaValues
-from dashlab.records.law import Form, Law, TensorFormula, Variant
+from dashlab.records.law import Form, Label, Law, TensorFormula, Variant
 from dashlab.records.shapes import ShapeColumns
 from dashlab.records.trace import Bools, Interned, Ints, Stack, TensorInfo, ints
 
@@ -70,6 +70,16 @@ class LabelColumns:
     module: Interned[str]
     stack: Interned[Stack]
 
+    @classmethod
+    def of(cls, labels: list[Label], stacks: list[Stack]) -> "LabelColumns":
+        return cls(
+            category=ints(label.category for label in labels),
+            phase=Interned.of(label.phase for label in labels),
+            operator=Interned.of(label.operator for label in labels),
+            module=Interned.of(label.module for label in labels),
+            stack=Interned(ints(label.stack for label in labels), stacks),
+        )
+
 
 class Outlines:
     """Puts a law's forms together with its variants. Keep one for as long as the law, as it remembers its answers."""
@@ -89,14 +99,7 @@ class Outlines:
 
     @cached_property
     def label_columns(self) -> LabelColumns:
-        labels = self.law.labels
-        return LabelColumns(
-            category=ints(label.category for label in labels),
-            phase=Interned.of(label.phase for label in labels),
-            operator=Interned.of(label.operator for label in labels),
-            module=Interned.of(label.module for label in labels),
-            stack=Interned(ints(label.stack for label in labels), self.law.stacks),
-        )
+        return LabelColumns.of(self.law.labels, self.law.stacks)
 
     def forms(self, first: bool) -> list[Form]:
         return self.law.first_steps if first else self.law.later_steps

@@ -45,7 +45,10 @@ def describe(value: Any, numbers: list[int]) -> Any:
     if isinstance(value, Tensor):
         numbers += (*value.shape, *value.stride())
         device = DEVICE if is_on_device(value) else HOST
-        return _TensorArgument(value.dim(), value.dtype, device, int(value.storage_offset()) % _ALIGNMENT)
+        # Only neighbouring elements are read as vectors. A column, such as the last token, has none.
+        has_neighbours = any(size > 1 and step == 1 for size, step in zip(value.shape, value.stride(), strict=True))
+        offset = int(value.storage_offset()) % _ALIGNMENT if has_neighbours else 0
+        return _TensorArgument(value.dim(), value.dtype, device, offset)
     if isinstance(value, list | tuple):
         return tuple(describe(part, numbers) for part in value)
     if type(value) is int:

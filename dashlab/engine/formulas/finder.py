@@ -29,9 +29,10 @@ _PINNED = "The model takes another path at nearly every shape, or makes plain nu
 
 
 class LawFinder:
-    def __init__(self, tracer: StepTracer, spec: Record) -> None:
+    def __init__(self, tracer: StepTracer, spec: Record, dimensions: list[str] | None = None) -> None:
+        """The dimensions are by default the model's."""
         self._tracer, self._spec = tracer, spec
-        self._book = FormulaBook([*tracer.model.dimensions, PADDING])
+        self._book = FormulaBook([*(dimensions or tracer.model.dimensions), PADDING])
         self._maker = RegionMaker(self._book, tracer.run_kernel)
         self._regions: dict[bool, list[Region]] = {True: [], False: []}  # of the first step, and of later ones
         self._paths: defaultdict[Hashable, list[Region]] = defaultdict(list)
@@ -66,7 +67,7 @@ class LawFinder:
             traces += 1
             progress(1 - 0.8**self._tracer.steps, f"Tracing a step at {format_shape(shape)}")
             try:
-                chooser.note(self._add(self._tracer.observe(shape, first), first))
+                chooser.note(self.add(self._tracer.observe(shape, first), first))
             except InputError:
                 if _is_among(shape, shapes).any():
                     raise
@@ -84,7 +85,7 @@ class LawFinder:
             shape = chooser.choose(shapes.take(rows), shapes.take(rows).shape, self._regions[first])
             progress(1 - 0.9**self._tracer.steps, f"Tracing a step at {format_shape(shape)}")
             try:
-                chooser.note(self._add(self._tracer.observe(shape, first), first))
+                chooser.note(self.add(self._tracer.observe(shape, first), first))
             except InputError:
                 chooser.note(None)
                 is_open &= ~np.all([shapes.sizes[name] >= size for name, size in shape.items()], axis=0)
@@ -131,7 +132,7 @@ class LawFinder:
             is_left[rows] = False
         return ~is_left
 
-    def _add(self, observation: Observation, first: bool) -> Region:
+    def add(self, observation: Observation, first: bool) -> Region:
         alike, regions = self._paths[first, observation.signature], self._regions[first]
         for old in alike[-2:]:
             try:

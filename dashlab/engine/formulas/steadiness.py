@@ -6,10 +6,11 @@ import numpy as np
 
 from dashlab.engine.formulas.model_state import State
 from dashlab.engine.virtual.tracked import Tracked
+from dashlab.records.errors import DashlabError
 from dashlab.records.trace import Category, Trace
 
 
-class NoLawError(Exception):
+class NoLawError(DashlabError):
     """Its text is a sentence on what the model does that formulas cannot follow."""
 
 

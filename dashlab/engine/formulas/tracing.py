@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import nn
 
 from dashlab.engine.formulas.calls import KernelCall
 from dashlab.engine.formulas.derived_sizes import follow_views
@@ -83,13 +84,8 @@ class StepTracer:
         tape.read(int(columns.padding[0]))
         tracked = PaddedShape(sizes, shape.lengths) if isinstance(shape, PaddedShape) else sizes
         try:
-            with self._step(first) as step, UndoablePatches() as patches, using(tape):
-                track_sizes(patches)
-                follow_views(patches)
-                spare_the_model(patches, stepper.module, self._scopes())
-                spare_the_rules(patches)
-                listener = Listener(gpu, tape, list(sizes.values()), patches)
-                listener.watch_for_errors(self._scopes(), patches)
+            with self._step(first) as step, UndoablePatches() as patches:
+                listener = self._listen(gpu, stepper.module, tape, list(sizes.values()), patches)
                 has_drawn = self._take(tracked, shape)
         except InputError as error:
             self.trace(shape, first)
@@ -123,6 +119,19 @@ class StepTracer:
             track_sizes(patches)
             follow_views(patches)
             return run_kernel(self._running[0], call, numbers, varying)
+
+    def _listen(
+        self, gpu: VirtualGpu, module: nn.Module, tape: SizeTape, sizes: list[Any], patches: UndoablePatches
+    ) -> Listener:
+        """Tracks sizes on that tape until the patches are undone."""
+        patches.enter_context(using(tape))
+        track_sizes(patches)
+        follow_views(patches)
+        spare_the_model(patches, module, self._scopes())
+        spare_the_rules(patches)
+        listener = Listener(gpu, tape, sizes, patches)
+        listener.watch_for_errors(self._scopes(), patches)
+        return listener
 
     def _start(self) -> None:
         self._running = self._in_use.enter_context(self.predictor.running())

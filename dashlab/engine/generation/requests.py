@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from dashlab.engine.models.base import Model
@@ -70,6 +71,11 @@ def can_generate(module: nn.Module) -> bool:
     return hasattr(module, "generation_config") and module.can_generate()  # type: ignore[operator]
 
 
+def generator_of(module: nn.Module) -> Any:
+    """The model itself, where peft has wrapped it."""
+    return module.get_base_model() if hasattr(module, "get_base_model") else module  # type: ignore[operator]
+
+
 def request(model: Model, shape: Shape, prompt: Call, spec: Record) -> Call:
     """The arguments of `generate()`."""
     if _generates_itself(model):
@@ -83,13 +89,16 @@ def generate(module: nn.Module, call: Call, spec: Record) -> Any:
         return module(*call.args, **call.kwargs)
     if not can_generate(module):
         raise InputError(f"{_ONLY_SOME_MODELS}, and this is {type(module).__name__}.")
-    generator: Any = module.get_base_model() if hasattr(module, "get_base_model") else module  # type: ignore[operator]
+    generator = generator_of(module)
     if current.in_use and not hasattr(generator, LONGEST_CACHE):  # the next prediction starts afresh
         current.in_use.patches.callback(vars(generator).pop, LONGEST_CACHE, None)
-    named = dict(zip(Forward.of(generator).positional, call.args, strict=False)) if call.args else {}
+    forward = Forward.of(generator)
+    arguments = _without(dict(zip(forward.positional, call.args, strict=False)), *_NOT_PART_OF_A_PROMPT) | call.kwargs
+    # As a tokenizer gives it. Otherwise a random token that happens to be the padding would be hidden.
+    if "input_ids" in arguments and "attention_mask" in forward.names and "attention_mask" not in arguments:
+        arguments["attention_mask"] = torch.ones_like(arguments["input_ids"])
     return module.generate(  # type: ignore[operator]
-        **_without(named, *_NOT_PART_OF_A_PROMPT),
-        **call.kwargs,
+        **arguments,
         do_sample=False,
         num_beams=1,
         use_cache=True,

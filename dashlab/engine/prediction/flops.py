@@ -41,5 +41,3 @@ def countable_operators() -> Iterator[None]:
     """In place of cuDNN's recurrent layers and torch's fused transformer layers, whose FLOPs cannot be counted."""
     with patch.object(torch.backends.mha, "_is_fastpath_enabled", False), torch.backends.cudnn.flags(enabled=False):
         yield
-
-

@@ -8,10 +8,11 @@ from torch import nn
 from dashlab.analysis.law.runs import computed_run, deciding_steps, with_log_rows
 from dashlab.analysis.law.steps import Outlines
 from dashlab.analysis.logged_stream import sampled
-from dashlab.analysis.opening.kv_cache import with_kv_cache
 from dashlab.engine.formulas.finder import LawFinder
 from dashlab.engine.formulas.steadiness import NoLawError
 from dashlab.engine.formulas.tracing import StepTracer
+from dashlab.engine.generation.streams import RequestPredictor
+from dashlab.engine.generation.tokens import TokenTracer
 from dashlab.engine.models.base import Model
 from dashlab.engine.running.stepper import complete_stream
 from dashlab.records import limits
@@ -31,7 +32,8 @@ class StreamPredictor:
 
     def __init__(self, model: Model, spec: Record) -> None:
         self._model, self._spec = model, spec
-        self._tracer = StepTracer(model, spec)
+        self._tracer = TokenTracer(model, spec) if spec.generate else StepTracer(model, spec)
+        self._requests = RequestPredictor(self._tracer, spec) if isinstance(self._tracer, TokenTracer) else None
         self._finder = LawFinder(self._tracer, spec)
         self._why_no_law = why_no_law(spec)
 
@@ -44,6 +46,8 @@ class StreamPredictor:
     ) -> Run:
         """Without `checks`, a run that is computed has no `traced_steps`, and no figure of it may be reported."""
         spec, reason = replace(self._spec, stream=stream, choice=choice), self._why_no_law
+        if self._requests:
+            return self._requests.predict(spec, progress, checks)
         stream = complete_stream(self._model, stream)
         if not reason and stream.count_steps() >= _FEWEST_STEPS:
             try:
@@ -108,8 +112,7 @@ class StreamPredictor:
         stream = complete_stream(self._model, spec.stream)
         if (steps := stream.count_steps()) > limits.STEPS.value:
             raise InputError(f"{limits.STEPS.refusal(f'Too many steps to trace one by one ({steps:,})')} {reason}")
-        run = with_log_rows(self._tracer.predictor.predict(stream.shapes(), progress, spec=spec), stream)
-        return with_kv_cache(run) if spec.generate else run
+        return with_log_rows(self._tracer.predictor.predict(stream.shapes(), progress, spec=spec), stream)
 
 
 def why_no_law(spec: Record) -> str:
@@ -118,6 +121,8 @@ def why_no_law(spec: Record) -> str:
         return "You asked for every step to be traced."
     if spec.generate:
         return "Generation has no law of whole steps, as each number of new tokens makes a different step."
+    if spec.train and spec.gpus > 1:
+        return "Several GPUs are traced at every step, as DDP and FSDP keep state from one step for the next."
     if spec.compile != "off":
         return "A compiled model is traced at every step, as the compiler may decide anew."
     return ""
