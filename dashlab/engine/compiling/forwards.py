@@ -13,9 +13,17 @@ from torch.utils._pytree import tree_leaves
 
 from dashlab.engine.models.base import Call
 from dashlab.engine.running.stepper import Stepper
+from dashlab.records.errors import Flag, InputError
+from dashlab.records.specs import Record
 
 Forward = Callable[..., Any]
 DYNAMIC = {"static": False, "dynamic": True, "auto": None}  # by the words of --compile
+
+
+def refuse_generation(spec: Record) -> None:
+    """`generate()` calls the module itself, so a compiled function that stands in for it would never run."""
+    if spec.generate:
+        raise InputError("This compiles one forward pass, and cannot do so while generating", Flag("--generate"), ".")
 
 
 def compile_whole(function: Forward, backend: Callable[..., Any] | str, dynamic: bool | None) -> Forward:

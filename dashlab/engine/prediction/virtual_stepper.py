@@ -1,5 +1,6 @@
 """A model's step on the virtual GPU, alone or as the first rank of several."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -47,6 +48,8 @@ class VirtualStepper(Stepper):
             if is_parallel(spec):
                 join_ranks(spec)
             if is_sharded(spec):
+                gpu.patches.enter_context(warnings.catch_warnings())
+                warnings.filterwarnings("ignore", ".*returned a view tensor")  # nothing writes to the output
                 shard(self.module, self.model, spec)
             elif is_parallel(spec):
                 wrapper = replicated(self.module, self.model, spec, self.has_unused_weights)

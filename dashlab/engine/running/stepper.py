@@ -24,6 +24,8 @@ from dashlab.records.shapes import PaddedShape, ShapeStream, format_shape
 from dashlab.records.specs import Record
 from dashlab.records.trace import Shape
 
+ONE_MICRO_BATCH = "This is one micro-batch on one GPU, without the work of accumulating or exchanging gradients."
+
 
 def open_model(spec: Record, unsized: str = "", shapes_only: bool = False) -> tuple[Model, list[Shape]]:
     """As `open_stream`, with the shape of each step."""

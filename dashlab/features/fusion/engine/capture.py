@@ -7,9 +7,10 @@ from typing import Any
 
 import torch
 
+from dashlab.engine.compiling.forwards import refuse_generation
 from dashlab.engine.compiling.toolchain import missing_compiler, use_kernel_cache
 from dashlab.engine.prediction.preflight import check_fits_here
-from dashlab.engine.running.stepper import Stepper, open_model
+from dashlab.engine.running.stepper import ONE_MICRO_BATCH, Stepper, one_micro_batch, open_model
 from dashlab.engine.running.steps import run_steps
 from dashlab.features.fusion.analysis.coverage import map_coverage
 from dashlab.features.fusion.analysis.guards import failed_guards, size_guards, with_names
@@ -24,10 +25,13 @@ from dashlab.records.trace import Shape
 
 
 def capture_fusion(spec: CaptureFusion, progress: ReportProgress = no_progress) -> FusionReport:
-    run = replace(spec.run, compile="off", predict=False, target="")
+    refuse_generation(spec.run)
+    run = replace(one_micro_batch(spec.run), compile="off", predict=False, target="")
     warnings: list[Text] = []
     if spec.run.predict:
         warnings.append("The compiler cannot plan for a GPU that is not there, so this is its plan for the CPU.")
+    if one_micro_batch(spec.run) != spec.run:
+        warnings.append(ONE_MICRO_BATCH)
     if spec.freezing and run.train:
         warnings.append("Freezing has no effect in training, where the weights change.")
     if not spec.preview and (missing := missing_compiler(run.device)):

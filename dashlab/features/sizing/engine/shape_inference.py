@@ -22,7 +22,7 @@ from dashlab.engine.prediction.predictor import Predictor
 from dashlab.engine.recording.profiler import dtype_name
 from dashlab.engine.recording.storages import tensors_in
 from dashlab.engine.running.shape_trials import Trials
-from dashlab.engine.running.stepper import Stepper, open_model
+from dashlab.engine.running.stepper import Stepper, load_seeded, one_micro_batch, open_model
 from dashlab.features.sizing.engine.conditions import ConditionWatcher
 from dashlab.features.sizing.engine.fake_tensors import GroupedProducts, fake_the_weights, weightless_stepper
 from dashlab.features.sizing.engine.formula_printer import format_size_formula
@@ -33,18 +33,28 @@ from dashlab.records.messages import Message
 from dashlab.records.models.formulas import evaluate
 from dashlab.records.models.info import Bounds
 from dashlab.records.shapes import format_shape
+from dashlab.records.specs import Record
 from dashlab.records.tasks import ReportProgress
 from dashlab.records.trace import Shape
 
 
 def infer_shapes(spec: InferShapes, progress: ReportProgress) -> ShapeReport:
     model, shapes = open_model(spec.run, shapes_only=True)
-    trials = Trials(model, replace(spec.run, checkpoint=False))  # which would call each block twice
+    plain = _without_recipes(spec.run)
+    if spec.run.generate:
+        model = load_seeded(plain)
+        usual = {name: size or 1 for name, size in model.dimensions.items()}
+        shapes = [{name: shape.get(name, size) for name, size in usual.items()} for shape in shapes]
+    trials = Trials(model, plain)
     example = _example(model, shapes, trials.runs)
     progress(0.1, "Tracing with symbolic sizes")
     warnings, has_formulas, provenance = list(model.warnings), True, "predicted"
+    if spec.run.lora or spec.run.quantize != "off":
+        warnings.append("These are the model's own layers and parameters, without adapters or quantization.")
+    if spec.run.generate:
+        warnings.append("These are the shapes of one call of the model, and not of each step of generate().")
     try:
-        stepper = weightless_stepper(model, spec.run)
+        stepper = weightless_stepper(model, plain)
         layers, traced, conditions = _trace(stepper, example, trials)
         module = stepper.module
     except InputError as error:
@@ -70,6 +80,11 @@ def infer_shapes(spec: InferShapes, progress: ReportProgress) -> ShapeReport:
         provenance=provenance,
         warnings=warnings,
     )
+
+
+def _without_recipes(run: Record) -> Record:
+    """They would replace layers, or call them more than once."""
+    return replace(one_micro_batch(run), checkpoint=False, chunked_loss=False, lora=0, quantize="off", generate=False)
 
 
 def _example(model: Model, shapes: list[Shape], runs: Callable[[Shape], bool]) -> Shape:

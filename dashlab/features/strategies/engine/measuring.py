@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from dashlab.engine.compiling import inductor
+from dashlab.engine.compiling.forwards import refuse_generation
 from dashlab.engine.compiling.toolchain import missing_compiler, use_kernel_cache
 from dashlab.engine.prediction.preflight import check_fits_here
 from dashlab.engine.recording.peak import peak_bytes
@@ -38,6 +39,7 @@ def time_strategies(spec: TimeStrategies, progress: ReportProgress) -> StrategyR
     deadline = time.monotonic() + 0.85 * limits.JOB_SECONDS.value
     if spec.run.predict:
         raise InputError("A prediction has no times. Strategies are timed in a real run, so leave out --predict.")
+    refuse_generation(spec.run)
     if missing := missing_compiler(spec.run.device):
         raise InputError(missing)
     check_fits_here(spec.run)

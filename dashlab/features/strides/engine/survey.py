@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_map_only
 from dashlab.engine.models.base import Call, Model
 from dashlab.engine.prediction.predictor import Predictor
 from dashlab.engine.prediction.preflight import check_fits_here
-from dashlab.engine.running.stepper import Stepper, open_model
+from dashlab.engine.running.stepper import ONE_MICRO_BATCH, Stepper, one_micro_batch, open_model
 from dashlab.engine.virtual.gpu import VirtualGpu
 from dashlab.features.strides.engine.calls import calls_by_operator
 from dashlab.features.strides.engine.findings import Findings
@@ -40,7 +40,7 @@ class _Subject(NamedTuple):
 
 
 def find_copies(spec: FindCopies, progress: ReportProgress = no_progress) -> CopyReport:
-    run = replace(spec.run, optimizer="none", compile="off")
+    run = replace(one_micro_batch(spec.run), optimizer="none", compile="off")
     at = max(run.stream.shapes(), key=lambda shape: math.prod(shape.values())) | spec.at
     if not run.predict:
         progress(0, "Checking that the model fits this machine")
@@ -63,6 +63,8 @@ def find_copies(spec: FindCopies, progress: ReportProgress = no_progress) -> Cop
         warnings.append(_PREDICTED)
     if spec.run.compile != "off":
         warnings.append(_EAGER)
+    if one_micro_batch(spec.run) != spec.run:
+        warnings.append(ONE_MICRO_BATCH)
     provenance = "predicted" if run.predict else f"measured on {run.device.upper()}"
     return CopyReport(surveys[0], surveys[1] if len(surveys) > 1 else None, provenance, warnings)
 
