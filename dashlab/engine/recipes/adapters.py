@@ -68,7 +68,7 @@ def add_adapters(module: Any, model: Model, spec: Record) -> None:
     if spec.train and spec.checkpoint and is_from_transformers(module):
         module.enable_input_require_grads()
     if heads:
-        assume(model, f"The layer {heads[-1]} was taken to be the head, so it is frozen and has no adapter.")
+        assume(model, f"The layer {heads[-1]!r} was taken to be the head, so it is frozen and has no adapter.")
     _note_what_peft_did(module, model, spec)
 
 

@@ -49,8 +49,13 @@ def use_quantized_layers(module: Any, model: Model, settings: dict[str, Any]) ->
             layer.weight = type(layer.weight)(values, requires_grad=False, **vars(layer.weight))
             layer.bias = original.bias
             layer.train(original.training)
+    for part in module.modules():
+        if isinstance(part, nn.TransformerEncoderLayer):
+            part.activation_relu_or_gelu = 0  # turns off its fused path, which would read the weights as floats
     module.is_loaded_in_4bit, module.is_loaded_in_8bit = config.load_in_4bit, config.load_in_8bit  # peft asks
 
+    if not is_from_transformers(module) and (heads := head_names(module)):
+        assume(model, f"The layer {heads[-1]!r} was taken to be the head, so it is not quantized.")
     if config.load_in_4bit:
         twice = "with" if config.bnb_4bit_use_double_quant else "without"
         computed_in = dtype_name(config.bnb_4bit_compute_dtype)
