@@ -72,7 +72,7 @@ def _training_changes(job: PlannedJob) -> Iterator[Change]:
             "fused",
             "fused AdamW",
             "same results",
-            "None. Trainer uses it by default." if job.is_from_config else "",
+            "Trainer uses it by default." if job.is_from_config else "",
             edit,
             lines.FUSED_ADAMW,
         )
@@ -127,12 +127,16 @@ def _split(job: PlannedJob, parts: int) -> Change:
     shapes = {job.batch_name: str(size)}
     if not run.train:
         cost = f"The same inputs take {parts} calls."
-        title, pasted = f"batches of {size}", lines.smaller_batch(size)
+        title, pasted = f"batches of {size}", Lines(batch=size)
         return Change(SPLIT, title, "same results", cost, Edit(shapes=shapes), pasted, strength=parts)
     count = run.accumulate * parts
     title, edit = f"{count} micro-batches of {size}", Edit({"accumulate": count}, shapes)
     effect: Effect = "other numerics" if job.has_batch_norm else "same results"
-    cost = "Batch normalisation sees fewer samples." if job.has_batch_norm else "A loss that compares samples changes."
+    cost = (
+        "Batch normalisation sees fewer samples."
+        if job.has_batch_norm
+        else "The gradients are the same, unless the loss compares samples."
+    )
     return Change(SPLIT, title, effect, cost, edit, lines.accumulation(size, count), strength=parts)
 
 
@@ -151,5 +155,5 @@ def sharded_over(job: PlannedJob, gpus: int) -> Change:
     cost = f"The effective batch is {growth} times as large." if growth > 1 else ""
     pasted = lines.fsdp(gpus, job)
     if fewer_passes * fewer_samples > 1:
-        pasted += lines.share_of_each_gpu(batch // fewer_samples if job.batch else None, run.accumulate // fewer_passes)
+        pasted += lines.accumulation(batch // fewer_samples if job.batch else 0, run.accumulate // fewer_passes)
     return Change(MORE_GPUS, f"FSDP2 over {gpus} GPUs", "more GPUs", cost, edit, pasted, strength=gpus)

@@ -14,22 +14,39 @@ class Lines:
     loading: list[str] = field(default_factory=list)  # arguments of from_pretrained
     model: list[str] = field(default_factory=list)  # once it is loaded
     trainer_arguments: list[str] = field(default_factory=list)
-    trainer: list[str] = field(default_factory=list)
-    loop: list[str] = field(default_factory=list)
+    loop: list[str] = field(default_factory=list)  # what a plain loop's script does before that loop
+    autocast: str = ""  # these three shape the loop itself
+    batch: int = 0
+    micro_batches: int = 0
 
     def __add__(self, other: "Lines") -> "Lines":
-        return Lines(**{name: [*own, *getattr(other, name)] for name, own in vars(self).items()})
+        """Each of the loop's settings comes from one change at most, so adding them keeps it."""
+        return Lines(**{name: own + getattr(other, name) for name, own in vars(self).items()})
 
     def for_trainer(self) -> list[str]:
-        arguments = _call("args = TrainingArguments", "...", self.trainer_arguments)
-        return [*self._opening(), *arguments, *self.trainer]
+        return [*self._opening(), *_call("args = TrainingArguments", "...", self.trainer_arguments)]
 
     def for_loop(self) -> list[str]:
-        return [*self._opening(), *self.loop]
+        return [*self._opening(), *self.loop, *self._step()]
+
+    def _step(self) -> list[str]:
+        forward = ["loss = model(**batch).loss"]
+        if self.autocast:
+            forward = [f'with torch.autocast("cuda", torch.{self.autocast}):', *_indented(forward)]
+        loader = [f"loader = DataLoader(dataset, batch_size={self.batch})"] if self.batch else []
+        if (count := self.micro_batches) < 2:
+            return [*loader, *(forward if self.autocast else [])]
+        update = [f"if index % {count} == 0:", *_indented(["optimizer.step()", "optimizer.zero_grad()"])]
+        body = [*forward, f"(loss / {count}).backward()", *update]
+        return [*loader, "for index, batch in enumerate(loader, 1):", *_indented(body)]
 
     def _opening(self) -> list[str]:
         loading = _call("model = model_class.from_pretrained", "name", self.loading)
         return [*dict.fromkeys(self.imports), *self.first, *loading, *self.model]
+
+
+def _indented(lines: list[str]) -> list[str]:
+    return [f"    {line}" for line in lines]
 
 
 def _call(function: str, first: str, arguments: list[str]) -> list[str]:
@@ -55,7 +72,7 @@ ADAMW_8BIT = Lines(
     loop=["import bitsandbytes", f"optimizer = bitsandbytes.optim.AdamW8bit({_TRAINED})"],
 )
 GENERATE = Lines(loop=["output = model.generate(**batch, max_new_tokens=1)"])
-STATIC_CACHE = Lines(loop=['output = model.generate(**batch, cache_implementation="static", ...)'])
+STATIC_CACHE = Lines(loop=['output = model.generate(**batch, cache_implementation="static")'])
 
 
 def allocator_setting(alloc_conf: str) -> Lines:
@@ -87,10 +104,10 @@ def chunked_loss(job: PlannedJob) -> Lines:
 
 
 def autocast(dtype: str) -> Lines:
-    loop = [f'with torch.autocast("cuda", torch.{dtype}):', "    loss = model(**batch).loss"]
-    if dtype == "float16":
-        loop.append("# Scale the loss with torch.amp.GradScaler, so that small gradients are not lost.")
-    return Lines(trainer_arguments=["bf16=True" if dtype == "bfloat16" else "fp16=True"], loop=loop)
+    if dtype == "bfloat16":
+        return Lines(trainer_arguments=["bf16=True"], autocast=dtype)
+    scaling = "# Scale the loss with torch.amp.GradScaler, so that small gradients are not lost."
+    return Lines(trainer_arguments=["fp16=True"], loop=[scaling], autocast=dtype)
 
 
 def quantized(method: str, job: PlannedJob) -> Lines:
@@ -119,28 +136,10 @@ def lora(rank: int, job: PlannedJob) -> Lines:
     )
 
 
-def smaller_batch(size: int) -> Lines:
-    return Lines(
-        trainer_arguments=[f"per_device_eval_batch_size={size}"],
-        loop=[f"loader = DataLoader(dataset, batch_size={size})"],
-    )
-
-
-def accumulation(size: int, count: int) -> Lines:
-    return Lines(
-        trainer_arguments=[f"per_device_train_batch_size={size}", f"gradient_accumulation_steps={count}"],
-        loop=[
-            f"for index, batch in enumerate(DataLoader(dataset, batch_size={size}), 1):",
-            f"    (model(**batch).loss / {count}).backward()",
-            f"    if index % {count} == 0:",
-            "        optimizer.step()",
-            "        optimizer.zero_grad()",
-        ],
-    )
-
-
-def share_of_each_gpu(size: int | None, count: int) -> Lines:
-    return accumulation(size, count) if size else Lines(trainer_arguments=[f"gradient_accumulation_steps={count}"])
+def accumulation(batch: int, count: int) -> Lines:
+    """With a batch of 0, the loader stays as it is."""
+    sized = [f"per_device_train_batch_size={batch}"] if batch else []
+    return Lines(trainer_arguments=[*sized, f"gradient_accumulation_steps={count}"], batch=batch, micro_batches=count)
 
 
 def fsdp(gpus: int, job: PlannedJob) -> Lines:

@@ -36,7 +36,9 @@ def edit_of(combination: Combination) -> Edit:
 
 
 def title_of(combination: Combination) -> str:
-    return f"Use {listed([change.title for change in in_order(combination)])}"
+    is_quantized = any(change.effect == "quantized weights" for change in combination)
+    named = [change for change in in_order(combination) if not (is_quantized and change.kind == "half")]
+    return f"Use {listed([change.title for change in named])}"
 
 
 def option_of(
@@ -50,7 +52,10 @@ def option_of(
 ) -> PlanOption:
     changes, edit = in_order(combination), edit_of(combination)
     lines = sum((change.lines for change in changes), Lines())
-    costs = [change.cost for change in changes if not (change.kind == "half" and "lora" in edit.run)]
+    effect = max((change.effect for change in changes), key=EFFECTS.index)
+    # Beside frozen or quantized weights, a 16-bit type is the usual thing.
+    is_minor = effect in ("adapters only", "quantized weights")
+    costs = [change.cost for change in changes if not (is_minor and change.kind in ("half", "autocast"))]
     if extra_flops and abs(extra_flops) >= _LEAST_SHARE:
         costs.insert(0, f"{abs(extra_flops):.0%} {'more' if extra_flops > 0 else 'fewer'} FLOPs.")
     if communication_bytes:
@@ -64,7 +69,7 @@ def option_of(
         peak_allocated_bytes=figures.peak_allocated_bytes,
         peak_reserved_bytes=figures.peak_reserved_bytes,
         categories=figures.categories,
-        effect=max((change.effect for change in changes), key=EFFECTS.index),
+        effect=effect,
         extra_flops=extra_flops,
         communication_bytes=communication_bytes,
         costs=list(filter(None, costs)),

@@ -1,5 +1,6 @@
 """Calls functions side by side, each in a copy of this process, so that none has to import anything again."""
 
+import gc
 import multiprocessing
 import os
 import sys
@@ -70,6 +71,7 @@ class Forks:
     def _start(self, key: Hashable, call: Callable[[], object]) -> None:
         receiving, sending = multiprocessing.Pipe(duplex=False)
         process = multiprocessing.get_context("fork").Process(target=_send_result, args=(call, sending))
+        gc.freeze()  # a collection in the fork would copy every page that holds an object
         process.start()
         sending.close()
         self._running[receiving] = key, process
