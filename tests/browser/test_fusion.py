@@ -12,7 +12,7 @@ PATIENTLY = {"timeout": 240_000}
 
 def opened(browser, server, query):
     """Unlike `visit`, this does not wait for the compiler."""
-    page = browser.new_context(viewport={"width": 1280, "height": 720}).new_page()
+    page = browser.new_page()
     page.set_default_timeout(PATIENTLY["timeout"])
     page.goto(f"{server.url}/fusion?{urlencode(query)}")
     return page

@@ -42,7 +42,7 @@ def use_model(page, path):
 
 
 def test_a_first_visit_shows_a_real_run_that_responds_and_loads_nothing_from_elsewhere(browser, server, cli):
-    page = browser.new_page()
+    page = browser.new_context().new_page()
     page.set_default_timeout(90_000)
     requested = []
     page.on("request", lambda request: requested.append(request.url))
@@ -135,7 +135,7 @@ def check_that_the_whole_run_zooms_and_names_its_blocks(page):
 
 
 def test_play_waits_for_a_slow_server_and_obeys_an_impatient_visitor(browser, server):
-    page = browser.new_page()
+    page = browser.new_context().new_page()
     page.set_default_timeout(90_000)
     held, holding = [], False
 

@@ -47,7 +47,6 @@ def test_odd_names_stay_text_in_pages_csv_and_a_report_that_opens_offline(browse
 
     page.get_by_role("button", name="Save").click()
     saved = download(page, page.get_by_role("button", name="As a report"), tmp_path)
-    page.context.close()
     check_the_report_offline(browser, saved, tmp_path)
 
 

@@ -48,7 +48,7 @@ def test_uploads_have_quotas_and_go_with_their_results_when_the_visitor_leaves(b
         expect(second.get_by_test_id("stAlertContentError")).to_contain_text("DASHLAB_MAX_ROOM_UPLOADS")
         assert len(list(uploads.rglob("*.dashlab"))) == 1
 
-        first.context.close()
+        first.close()
         until(lambda: not list(uploads.rglob("*.dashlab")))
         assert not made_from_uploads()
         upload(second, {"name": "second.dashlab", "mimeType": "application/zip", "buffer": RUN.read_bytes()})
@@ -59,16 +59,16 @@ def test_uploads_have_quotas_and_go_with_their_results_when_the_visitor_leaves(b
 def test_others_go_past_a_visitors_heavy_job_which_stops_when_they_leave(browser, folder, model_file):
     heavy = model_file(ANNOUNCE_AND_HANG.removeprefix(WHEN_REAL))
     with serving(folder, STREAMLIT, "--server.port", DASHLAB_MAX_WORKERS="1", DASHLAB_OPEN=heavy) as server:
-        first = browser.new_context().new_page()
+        first = browser.new_page()
         first.goto(f"{server.url}/models")
         worker = worker_of(heavy)
         first.get_by_role("link", name="Blocks").click()
         expect(first.get_by_text("Number 1 of 1 in the queue")).to_be_visible()
 
-        second = browser.new_context().new_page()
+        second = browser.new_page()
         second.goto(f"{server.url}/blocks?model=cnn&steps=1")
         expect(second.locator("h4")).to_be_visible()
         assert worker.is_running()
-        first.context.close()
+        first.close()
         until(lambda: is_gone(worker))
     assert "Traceback" not in server.log.read_text()

@@ -16,6 +16,7 @@ from dashlab.jobs.runner import Runner
 from tests.support.harness import DASHLAB, choose, give_file, serving, settle, type_into, visit
 from tests.support.loops import awaited
 from tests.support.places import DATA, ROOT, need
+from tests.support.streamlit_forks import StreamlitForks
 
 expect = pytest.importorskip("playwright.sync_api").expect
 
@@ -31,7 +32,6 @@ ROUTES = {
     "padding": "Best buckets",
     "lessons": "Make a guess",
 }
-STREAMLIT = {"command": [sys.executable, "-m", "streamlit", "run", "app.py"], "port_flag": "--server.port"}
 
 
 def check_first_request(server, route):
@@ -64,13 +64,16 @@ def _first_views(launcher):
     warming.compute(Runner(launcher), [*warming.page_jobs(), *first.jobs(**first.defaults)])
 
 
+@pytest.fixture(scope="module")
+def forks():
+    with StreamlitForks() as started:
+        yield started
+
+
 @pytest.mark.usefixtures("_first_views")
 @pytest.mark.parametrize("route", ROUTES)
-def test_each_route_as_the_first_request(folder, route):
-    with serving(folder, **STREAMLIT) as server:
-        for child in psutil.Process(server.process.pid).children():
-            if "dashlab.jobs.fork_server" in child.cmdline():
-                child.kill()  # a job would start it again
+def test_each_route_as_the_first_request(folder, forks, route):
+    with serving(folder, ["run", "app.py"], "--server.port", start=forks.start) as server:
         check_first_request(server, route)
         check_private_and_light(server)
 

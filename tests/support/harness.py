@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from tests.support.places import ROOT
 
 DASHLAB = [sys.executable, "-m", "dashlab", "serve"]
+WINDOW = {"width": 1280, "height": 720}
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-sync"]
 
 
@@ -23,11 +24,11 @@ def find_chromium():
 
 
 @contextmanager
-def chromium():
+def chromium(*flags):
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=find_chromium(), args=_QUIET)
+        browser = playwright.chromium.launch(executable_path=find_chromium(), args=[*_QUIET, *flags])
         yield browser
         browser.close()
 
@@ -39,7 +40,7 @@ class Server:
 
 
 @contextmanager
-def serving(folder, command=DASHLAB, port_flag="--port", cwd=ROOT, **environment):
+def serving(folder, command=DASHLAB, port_flag="--port", cwd=ROOT, start=subprocess.Popen, **environment):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
@@ -47,9 +48,7 @@ def serving(folder, command=DASHLAB, port_flag="--port", cwd=ROOT, **environment
     environment = os.environ | usual | environment
     log = folder / f"server-{port}.log"
     with log.open("w") as output:
-        process = subprocess.Popen(
-            [*command, port_flag, str(port)], cwd=cwd, env=environment, stdout=output, stderr=output
-        )
+        process = start([*command, port_flag, str(port)], cwd=cwd, env=environment, stdout=output, stderr=output)
     try:
         server = Server(process, port, log)
         while not _answers(server):
@@ -81,8 +80,8 @@ def settle(page):
     )
 
 
-def visit(browser, url, ready="h4", **context):
-    page = browser.new_context(viewport={"width": 1280, "height": 720}, **context).new_page()
+def visit(browser, url, ready="h4"):
+    page = browser.new_page(viewport=WINDOW)
     page.set_default_timeout(90_000)
     page.goto(url)
     page.locator(ready).first.wait_for()
