@@ -13,7 +13,7 @@ from dashlab.records.trace import Ints
 
 
 def quick_sample(stream: ShapeStream, answers: str, is_quick: Callable[[Ints], bool]) -> ShapeStream:
-    """As many rows of a whole log as are quick, by their sizes in the dimension `answers`. The largest are always in."""
+    """As many rows of a whole log as are quick, by their sizes in the dimension `answers`, and always the largest."""
     whole = stream.whole_log
     assert whole
     logged = np.stack([column.unpacked() for column in whole.sizes.values()], axis=1)

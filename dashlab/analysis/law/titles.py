@@ -14,7 +14,7 @@ _LARGEST_FIRST = f"{_LATE_STATE}, and no later step is as large. That shape woul
 def traits_of(model: ModelFacts, spec: Record) -> list[str]:
     """The few words for each choice that sets this run apart."""
     stream, traits = spec.stream, []
-    if spec.setup.class_name:
+    if spec.setup.class_name and not any(spec.setup.class_name.lower() in words.lower() for words in model.assumed):
         traits.append(spec.setup.class_name)
     traits += model.mode_traits
     traits += [f"{name}={text}" for name, text in (stream.dimensions | spec.options).items()]

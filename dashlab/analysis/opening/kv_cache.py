@@ -8,7 +8,7 @@ from dashlab.records.run import Run
 from dashlab.records.trace import Category, Stack
 
 _CACHE_CLASSES = "transformers/cache_utils.py"
-_BUILT_IN = "workloads/decoder.py"
+_IN_THE_BUILT_IN_DECODER = ("decoder.py", "extend")
 _UNNAMED = [Category.ACTIVATIONS, Category.INPUTS, Category.UNKNOWN]
 
 
@@ -22,8 +22,5 @@ def with_kv_cache(run: Run) -> Run:
 
 
 def _is_in_cache(stack: Stack) -> bool:
-    places = [(frame.file.replace("\\", "/"), frame.function) for frame in stack]
-    return any(
-        file.endswith(_CACHE_CLASSES) or (file.endswith(_BUILT_IN) and function == "extend")
-        for file, function in places
-    )
+    in_transformers = any(frame.file.replace("\\", "/").endswith(_CACHE_CLASSES) for frame in stack)
+    return in_transformers or any((frame.file, frame.function) == _IN_THE_BUILT_IN_DECODER for frame in stack)

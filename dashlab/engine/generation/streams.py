@@ -83,6 +83,7 @@ class RequestPredictor:
         if stream.count_steps() < logged:
             traits = [*run.source.traits, f"a sample of {stream.count_steps():,} of {logged:,} requests"]
             run = replace(run, source=replace(run.source, traits=traits))
+        run = replace(run, assumptions=[each for each in run.assumptions if not _is_about_the_end(each)])
         return with_kv_cache(with_log_rows(run, stream))
 
     def _sampled(self, stream: ShapeStream, computes: bool) -> ShapeStream:
@@ -156,6 +157,11 @@ class RequestPredictor:
                     self._tracer.request = law.request
                     law.finder.check(law.outlines, {LENGTH: length}, first=True)
                     law.checked.add(length)
+
+
+def _is_about_the_end(assumption: str) -> bool:
+    """The loop asks whether a text has ended. That is no assumption here, as the number of new tokens is given."""
+    return "generation/utils.py" in assumption and any(text in assumption for text in ("length limit", "to a test"))
 
 
 def _key_of(shape: Shape) -> Hashable:

@@ -1,0 +1,1 @@
+"""What each kind of KV cache takes, and how many requests fit at once."""

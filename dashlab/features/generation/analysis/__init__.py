@@ -1,0 +1,1 @@
+"""The jobs, the paged cache and the sentences."""

@@ -1,0 +1,1 @@
+"""Predicts the caches, and measures what a cache holds."""
