@@ -16,6 +16,7 @@ from dashlab.engine.models.base import Model
 from dashlab.engine.models.blame import RUN_FOR_REAL
 from dashlab.engine.prediction.virtual_stepper import UnusedWeightsError, VirtualStepper
 from dashlab.engine.recipes.parallel import is_parallel, is_sharded
+from dashlab.engine.recording.storages import scales_of
 from dashlab.engine.running.stepper import Stepper
 from dashlab.engine.running.steps import facts_of, run_steps
 from dashlab.engine.virtual.gpu import VirtualGpu
@@ -102,7 +103,7 @@ class Predictor:
         stepper, self._is_used = self._stepper, True
         with self._new_gpu(self._spec.gpus if is_parallel(self._spec) else 1) as gpu:
             stepper.gpu, gpu.journal.watch = gpu, watch
-            weights = [weight for weight in self.module.state_dict(keep_vars=True).values() if _is_placed(weight)]
+            weights = _placed_weights(self.module)
             # Lazy modules have made weights of their own since.
             with gpu.journal.operator("aten::to"):
                 gpu.journal.take_over(filter(None, [*(kept() for kept in self._built), *map(backing_of, weights)]))
@@ -118,8 +119,10 @@ class Predictor:
         return VirtualGpu(self._spec.target or _USUAL_CARD, count, reads_environment=False)
 
 
-def _is_placed(weight: object) -> bool:
-    return isinstance(weight, Tensor) and not nn.parameter.is_lazy(weight) and is_on_device(weight)
+def _placed_weights(module: nn.Module) -> list[Tensor]:
+    scales = (scale for part in module.modules() for scale in scales_of(part))
+    weights = (*module.parameters(), *module.buffers(), *scales)
+    return [weight for weight in weights if not nn.parameter.is_lazy(weight) and is_on_device(weight)]
 
 
 def _noting_allocations(gpu: VirtualGpu) -> weakref.WeakSet[Backing]:
@@ -136,7 +139,7 @@ def _noting_allocations(gpu: VirtualGpu) -> weakref.WeakSet[Backing]:
 def _live_backings(gpu: VirtualGpu, made: weakref.WeakSet[Backing], module: nn.Module) -> list[Backing]:
     """In the order of their allocation. The libraries' workspaces are not the model's."""
     gpu.kept.clear()
-    weights = {backing_of(weight) for weight in (*module.parameters(), *module.buffers()) if _is_placed(weight)}
+    weights = set(map(backing_of, _placed_weights(module)))
     if not weights.issuperset(made):  # the rest may be garbage, which is slow to look for
         gc.collect()
     return sorted(made, key=lambda backing: backing.number)

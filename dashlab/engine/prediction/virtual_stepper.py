@@ -48,14 +48,20 @@ class VirtualStepper(Stepper):
             if is_parallel(spec):
                 join_ranks(spec)
             if is_sharded(spec):
-                gpu.patches.enter_context(warnings.catch_warnings())
-                warnings.filterwarnings("ignore", ".*returned a view tensor")  # nothing writes to the output
-                shard(self.module, self.model, spec)
+                self._shard()
             elif is_parallel(spec):
                 wrapper = replicated(self.module, self.model, spec, self.has_unused_weights)
                 gpu.patches.set(self, "_wrapper", wrapper)
                 gpu.patches.callback(wrapper._remove_autograd_hooks)
         self.make_optimizer()
+
+    def _shard(self) -> None:
+        from dashlab.engine.virtual.distributed.local_shards import update_local_shards  # DTensor is slow to import
+
+        update_local_shards(self.gpu.patches)
+        self.gpu.patches.enter_context(warnings.catch_warnings())
+        warnings.filterwarnings("ignore", ".*returned a view tensor")  # nothing here writes to the output
+        shard(self.module, self.model, self.spec)
 
     def _compile(self) -> None:
         dynamic = DYNAMIC[self.spec.compile]

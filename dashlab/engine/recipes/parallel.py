@@ -39,16 +39,22 @@ def is_sharded(spec: Record) -> bool:
     return is_parallel(spec) and spec.parallel == "fsdp"
 
 
-def check_parallel(model: Model, spec: Record) -> None:
+def check_parallel(spec: Record) -> None:
     if not is_parallel(spec):
         return
     if not torch.distributed.is_available():
         raise InputError("This build of torch has no torch.distributed, which several GPUs", Flag("--gpus"), " need.")
-    if is_sharded(spec) and (spec.quantize != "off" or model.stated_quantization):
+    if is_sharded(spec) and spec.quantize != "off":
         raise InputError(
             "FSDP2 cannot shard quantized weights that are stored as integers. Keep a whole copy on each GPU",
             Flag("--parallel ddp"),
             ", or do not quantize them.",
+        )
+    if is_sharded(spec) and spec.optimizer == "adamw-8bit":
+        raise InputError(
+            "bitsandbytes' 8-bit AdamW cannot update FSDP2's shards. Choose another optimizer",
+            Flag("--optimizer adamw-fused"),
+            ".",
         )
 
 

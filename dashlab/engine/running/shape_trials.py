@@ -13,6 +13,7 @@ from torch import nn
 
 from dashlab.engine.models.base import Model
 from dashlab.engine.prediction.predictor import Predictor
+from dashlab.engine.recipes.stated_quantization import stated_packing
 from dashlab.engine.recording.resident import resident_bytes
 from dashlab.engine.running.stepper import Stepper
 from dashlab.records import limits
@@ -83,6 +84,8 @@ class Trials:
 
     def why_slow_to_build(self) -> str:
         """Empty if it is not, or if that cannot be known without building it."""
+        if stated_packing(self._model):
+            return "Its quantized weights can only be predicted."
         with suppress(InputError):
             weights = [weight for weight in self.predictor.module.parameters() if not nn.parameter.is_lazy(weight)]
             if (size := sum(weight.nbytes for weight in weights)) > _MOST_WEIGHT_BYTES:

@@ -17,7 +17,7 @@ from dashlab.engine.recipes.checkpointing import checkpoint_blocks
 from dashlab.engine.recipes.chunked_loss import ChunkedHead, name_of_head
 from dashlab.engine.recipes.optimizers import optimizer_for
 from dashlab.engine.recipes.parallel import check_parallel, is_parallel
-from dashlab.engine.recipes.weights import placed
+from dashlab.engine.recipes.weights import check_weights, placed
 from dashlab.engine.recording.profiler import dtype_name
 from dashlab.records.errors import Flag, InputError
 from dashlab.records.shapes import PaddedShape, ShapeStream, format_shape
@@ -43,7 +43,8 @@ def open_stream(spec: Record, unsized: str = "", shapes_only: bool = False) -> t
             "torch finds no CUDA device here. Run on the CPU, or predict: both replay through the CUDA allocator."
         )
     model = load_seeded(spec)
-    check_parallel(model, spec)
+    check_weights(model, spec)
+    check_parallel(spec)
     if model.unmodelled and not shapes_only:
         raise model.unmodelled
     given = ({unsized: str(model.dimensions.get(unsized) or 8)} if unsized else {}) | spec.stream.dimensions

@@ -11,7 +11,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 
 from dashlab.engine.recording.by_identity import ByIdentity
 from dashlab.engine.recording.locator import OpenCall
-from dashlab.engine.recording.storages import tensors_in
+from dashlab.engine.recording.storages import scales_of, tensors_in
 from dashlab.engine.virtual.journal import Journal
 from dashlab.engine.virtual.patches import Patches
 from dashlab.records.trace import Category
@@ -128,5 +128,5 @@ class Modules:
 
 
 def _own_weights(module: nn.Module) -> list[Tensor]:
-    weights = (*module._parameters.values(), *module._buffers.values())
+    weights = (*module._parameters.values(), *module._buffers.values(), *scales_of(module))
     return [weight for weight in weights if weight is not None and not nn.parameter.is_lazy(weight)]

@@ -52,9 +52,9 @@ class Search:
 
     def _is_confirmed(self, size: int) -> bool:
         """If a trace contradicts the formulas, the predictor drops them, and the search must begin again."""
-        if not (isinstance(run := self._outcomes.get(size), Run) and run.law):
+        if not (isinstance(run := self._outcomes.get(size), Run) and run.uses_formulas):
             return True
-        return isinstance(checked := self._predict(size, True), Run) and checked.law is not None
+        return isinstance(checked := self._predict(size, True), Run) and checked.uses_formulas
 
     def _search(self, likely: list[int], bounds: Bounds, stride: int) -> SearchResult:
         low, high = bounds
