@@ -10,6 +10,8 @@ SUITES = (
     "virtual_gpu",
     "whole_log",
     "fit",
+    "plan",
+    "generation",
     "strides",
     "fusion",
     "padding",

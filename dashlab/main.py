@@ -15,6 +15,7 @@ from dashlab.cli.stopping import stopping_cleanly
 from dashlab.features.convolutions import cli as convolutions
 from dashlab.features.diagnosis.cli import commands as diagnosis
 from dashlab.features.fusion.cli import commands as fusion
+from dashlab.features.generation import cli as generation
 from dashlab.features.lessons import cli as lessons
 from dashlab.features.padding.cli import commands as padding
 from dashlab.features.plan import cli as plan
@@ -32,6 +33,7 @@ _MODULES = (
     commands,
     diagnosis,
     sizing,
+    generation,
     strides,
     fusion,
     strategies,

@@ -2,6 +2,7 @@
 
 import streamlit as st
 
+from dashlab.features.generation.ui import CACHES_TAB, caches_view
 from dashlab.features.plan.ui.controls import job_controls
 from dashlab.features.plan.ui.view import plan_view
 from dashlab.features.sizing.ui.fit import FIT_TAB, fit_view
@@ -10,7 +11,7 @@ from dashlab.ui.session.current import current_model
 job_controls()
 run = current_model()
 
-views = {"What to change": plan_view, FIT_TAB: fit_view}
+views = {"What to change": plan_view, FIT_TAB: fit_view, CACHES_TAB: caches_view}
 for tab, view in zip(
     st.tabs(list(views), key="view", on_change="rerun", bind="query-params"), views.values(), strict=True
 ):

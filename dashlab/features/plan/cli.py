@@ -2,7 +2,7 @@
 
 import shlex
 from argparse import ArgumentParser, Namespace
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from dashlab.allocators.replay import check_choice
@@ -20,6 +20,8 @@ _BAR_WIDTH = 30
 
 def plan(arguments: Namespace) -> None:
     """Say whether a job fits a card, what each change would save, and which to make, by prediction."""
+    # The same arguments under `run` would otherwise start a real run.
+    predicting = [] if arguments.predict or arguments.target else ["--predict"]
     arguments.predict = True
     run = flags.model_spec(arguments, predicts_whole_logs=True)
     choice = flags.allocator_choice(arguments, run.placed_under)
@@ -31,8 +33,17 @@ def plan(arguments: Namespace) -> None:
         print(plain("\n".join(_verdict_lines(part))), flush=True)
 
     found = finish(plan_job(run, choice), not arguments.no_cache, None if arguments.json else print_verdict)
+    found = _with_flags(found, predicting)
     lines = [*([] if printed else _verdict_lines(found)), *_advice_lines(found, arguments.lines)]
     print_result(_as_json(found), lines, arguments.json)
+
+
+def _with_flags(found: Plan, words: list[str]) -> Plan:
+    def extended(option: PlanOption) -> PlanOption:
+        return replace(option, flags=[*words, *option.flags])
+
+    recommended = found.recommended and extended(found.recommended)
+    return replace(found, options=list(map(extended, found.options)), recommended=recommended)
 
 
 def _as_json(found: Plan) -> dict[str, Any]:
