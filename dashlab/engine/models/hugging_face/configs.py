@@ -19,7 +19,7 @@ _NAMES_OF_LABELS = ("id2label", "label2id", "label_names")
 
 def read_config(path: Path) -> dict[str, Any]:
     try:
-        stated = json.loads(path.read_bytes())
+        stated = json.loads(path.read_bytes(), object_hook=_with_special_floats)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path.name} is not valid JSON: {error}.") from None
     if isinstance(stated, dict) and isinstance(stated.get("architecture"), str):
@@ -27,6 +27,11 @@ def read_config(path: Path) -> dict[str, Any]:
     if not isinstance(stated, dict) or not isinstance(stated.get("model_type"), str):
         raise InputError(f"{path.name} is not a Hugging Face model's config: it has no model_type.")
     return stated
+
+
+def _with_special_floats(entries: dict[str, Any]) -> Any:
+    """transformers writes infinity as {"__float__": "Infinity"}."""
+    return float(str(entries["__float__"])) if entries.keys() == {"__float__"} else entries
 
 
 def stated_value(stated: dict[str, Any], key: str) -> Any:

@@ -3,11 +3,13 @@
 from dashlab.engine.models.base import Model
 from dashlab.engine.models.hugging_face.audio import audio_feed
 from dashlab.engine.models.hugging_face.heads import Head
-from dashlab.engine.models.hugging_face.image_tokens import images_in_text_feed, takes_images_in_text
-from dashlab.engine.models.hugging_face.images import image_feed, paired_image_feed, stated_image_size
+from dashlab.engine.models.hugging_face.images import image_feed, paired_image_feed, patch_feed, stated_image_size
+from dashlab.engine.models.hugging_face.layouts import layout_for
+from dashlab.engine.models.hugging_face.placeholders import placeholder_feed
 from dashlab.engine.models.hugging_face.text import Feed, decoder_feed, has_decoder, text_feed
 from dashlab.records.errors import InputError
 
+WRITE_A_FILE = "write a model file whose build() returns it and whose inputs() makes them."
 _IMAGES = ("pixel_values", "pixel_values_videos")
 _OTHER_IMAGES = ("image_patches", "flattened_patches", "image_pixel_values", "pixel_values_images", "visual_feats")
 _AUDIO = ("input_features", "input_values", "audio_input_features")
@@ -17,58 +19,55 @@ _TRANSCRIPT_TOKENS = 128  # of half a minute of speech
 def feeds_for(model: Model, head: Head, train: bool) -> list[Feed]:
     main = head.model_class.main_input_name
     if not (isinstance(main, str) and head.takes(main)) or main == "inputs":
-        main = next((name for name in ("input_ids", *_IMAGES, *_AUDIO) if head.takes(name)), str(main))
+        main = next(filter(head.takes, ("input_ids", *_IMAGES, *_AUDIO)), "")
+    made_up = ("self", main, "input_ids", "decoder_input_ids", "qformer_input_ids", "pixel_values")
+    if needed := [name for name in head.arguments if head.needs(name) and name not in made_up]:
+        raise _refusal(head, needed[0])
     if main == "input_ids" or (main in _IMAGES and head.takes("input_ids")):
         feeds = _text_feeds(model, head, train)
     elif main in _IMAGES:
         feeds = [image_feed(model, head)]
+    elif main == "flattened_patches":
+        feeds = [patch_feed(model, head)]
     elif main in _AUDIO:
         feeds = [audio_feed(model, head)]
     else:
-        raise _refusal(head, main)
+        raise _refusal(head, main or "inputs of its own kind")
     if has_decoder(head):
         feeds.append(decoder_feed(model, head, _TRANSCRIPT_TOKENS) if main in _AUDIO else decoder_feed(model, head))
-    made_up = {main, "self", "input_ids", "decoder_input_ids", *_IMAGES}
-    for name, argument in head.arguments.items():
-        is_required = argument.default is argument.empty and argument.kind is argument.POSITIONAL_OR_KEYWORD
-        if is_required and name not in made_up:
-            raise _refusal(head, name)
     return feeds
 
 
-def _refusal(head: Head, argument: str) -> InputError:
+def _refusal(head: Head, argument: str, cause: str = "") -> InputError:
     return InputError(
-        f"{head.name} takes {argument}, which dashlab cannot make up from a config. Write a model file whose build() "
-        "returns it and whose inputs() makes them."
+        f"{head.name} takes {argument}, which dashlab cannot make up from this config.{cause} To give it such inputs, "
+        f"{WRITE_A_FILE}"
     )
 
 
 def _text_feeds(model: Model, head: Head, train: bool) -> list[Feed]:
-    text = text_feed(model, head)
-    feeds = _with_images(model, head, train, text)
-    left_out = ["images"] if not feeds and head.takes(*_IMAGES, *_OTHER_IMAGES) else []
-    if not feeds and head.takes("pixel_values") and head.arguments["pixel_values"].default is not None:
-        raise _refusal(head, "images")
-    if left_out := left_out + (["audio"] if head.takes(*_AUDIO) else []):
-        kinds = " or ".join(left_out)
-        model.inputs_left_out = "" if feeds else kinds
-        model.assumptions.append(f"no {kinds}" if feeds else f"text alone with no {kinds}")
+    """With whatever else it takes beside the text. What cannot be made up is named as left out."""
+    feeds, given, cause = [text_feed(model, head)], "", ""
+    if layout := layout_for(head):
+        try:
+            feeds, given = [placeholder_feed(model, head, layout, train)], layout.kind
+        except Exception as error:  # whatever transformers makes of inputs that are not its processor's
+            cause = f" A trial failed with {type(error).__name__}: {str(error)[:200].rstrip('.')}."
+    elif head.takes("pixel_values") and (size := stated_image_size(head.config)):
+        feeds, given = [*feeds, paired_image_feed(model, head, size)], "image"
+    elif head.takes("pixel_values") and head.is_for("ObjectDetection"):
+        feeds, given = [*feeds, image_feed(model, head)], "image"
+    lacks = {
+        "images": given != "image" and head.takes(*_IMAGES, *_OTHER_IMAGES),
+        "audio": given != "audio" and head.takes(*_AUDIO),
+    }
+    if lacks["images"] and head.needs("pixel_values"):
+        raise _refusal(head, "images", cause)
+    if kinds := " or ".join(kind for kind, is_lacking in lacks.items() if is_lacking):
+        model.inputs_left_out = "" if given else kinds
+        model.assumptions.append(f"no {kinds}" if given else f"text alone with no {kinds}")
         model.warnings.append(
-            f"It also takes {kinds}, which dashlab cannot make up for this family. That encoder's weights are counted, "
-            "but not its activations, gradients or optimizer state. To count them, write a model file whose "
-            "inputs() makes all the inputs."
+            f"It also takes {kinds}, which dashlab cannot make up from this config.{cause} That encoder's weights are "
+            f"counted, but not its activations, gradients or optimizer state. To give it such inputs, {WRITE_A_FILE}"
         )
-    return feeds or [text]
-
-
-def _with_images(model: Model, head: Head, train: bool, text: Feed) -> list[Feed]:
-    """Empty if it takes none, or none of a kind that is known."""
-    if takes_images_in_text(head):
-        feed = images_in_text_feed(model, head, train)
-        return [feed] if feed else []
-    if not head.takes("pixel_values"):
-        return []
-    if size := stated_image_size(head.config):
-        model.assumptions.append(f"an image of {size[0]}×{size[1]} with each text")
-        return [text, paired_image_feed(head, size)]
-    return [text, image_feed(model, head)] if head.is_for("ObjectDetection") else []
+    return feeds

@@ -35,6 +35,10 @@ class Head:
         """Whether `forward` takes any of them."""
         return any(argument in self.arguments for argument in arguments)
 
+    def needs(self, name: str) -> bool:
+        argument = self.arguments.get(name)
+        return bool(argument and argument.kind is argument.POSITIONAL_OR_KEYWORD and argument.default is argument.empty)
+
     def is_for(self, *tasks: str) -> bool:
         """By words in its name, such as TokenClassification."""
         return any(task in self.name for task in tasks)

@@ -11,24 +11,30 @@ from dashlab.engine.models.hugging_face.text import Feed
 from dashlab.records.trace import Shape
 
 # A config leaves these to its image processor. They are the usual processors' sizes, for a photograph of 4 by 3.
-_DETECTION_SIZE, _SEGMENTATION_SIZE, _USUAL_SIZE = (800, 1066), (512, 512), (224, 224)
+_DETECTION_SIZE, _SEGMENTATION_SIZE, _USUAL_SIZE = (800, 1056), (512, 512), (224, 224)
+_USUAL_PATCHES = 2048  # of Pix2Struct's processor
 _SIZES_OF_FAMILIES = {
     **dict.fromkeys(["rt_detr", "rt_detr_v2", "d_fine", "deimv2", "lw_detr"], (640, 640)),
     **dict.fromkeys(["florence2", "gemma3n"], (768, 768)),
+    **dict.fromkeys(["fast_vlm", "sam2", "sam2_video", "edgetam"], (1024, 1024)),
+    "depth_pro": (1536, 1536),
 }
 
 
 def vision_config(config: Any) -> Any:
     parts = (getattr(config, key, None) for key in ("vision_config", "encoder", "vision_encoder_config"))
-    return next((part for part in parts if hasattr(part, "sub_configs")), config)
+    part = next((part for part in parts if hasattr(part, "sub_configs")), None)
+    return config if part is None else vision_config(part)
 
 
 def stated_image_size(config: Any) -> tuple[int, int] | None:
-    vision = vision_config(config)
+    if config.model_type in _SIZES_OF_FAMILIES and not getattr(config, "image_size", None):
+        return _SIZES_OF_FAMILIES[config.model_type]
+    vision = config.backbone_config if config.model_type == "rf_detr" else vision_config(config)
     size = first_of(vision, "image_size", "img_size", "input_size", "crop_size") or getattr(config, "image_size", None)
     if isinstance(size, int):
         return size, size
-    return (size[-2], size[-1]) if isinstance(size, list | tuple) else _SIZES_OF_FAMILIES.get(config.model_type)
+    return (size[-2], size[-1]) if isinstance(size, list | tuple) else None
 
 
 def channels_of(config: Any) -> int:
@@ -57,10 +63,26 @@ def image_feed(model: Model, head: Head) -> Feed:
     return feed
 
 
-def paired_image_feed(head: Head, size: tuple[int, int]) -> Feed:
+def paired_image_feed(model: Model, head: Head, size: tuple[int, int]) -> Feed:
     """For a model such as CLIP or BLIP, which takes one image of its own size with each text."""
     channels = channels_of(head.config)
-    return lambda shape: {"pixel_values": torch.rand(shape["batch"], channels, *size)}
+    model.assumptions.append(f"an image of {size[0]}×{size[1]} with each text")
+
+    def feed(shape: Shape) -> dict[str, Any]:
+        tensors = {"pixel_values": torch.rand(shape["batch"], channels, *size)}
+        if head.takes("pixel_mask"):
+            tensors["pixel_mask"] = torch.ones(shape["batch"], *size, dtype=torch.int64)
+        return tensors
+
+    return feed
+
+
+def patch_feed(model: Model, head: Head) -> Feed:
+    """Pix2Struct's processor scales an image to a number of patches, and puts its row and column before each."""
+    vision = vision_config(head.config)
+    model.dimensions |= {"batch": 1, "patches": _USUAL_PATCHES}
+    width = 2 + vision.patch_embed_hidden_size
+    return lambda shape: {"flattened_patches": torch.ones(shape["batch"], shape["patches"], width)}
 
 
 def _usual_size(head: Head, is_detector: bool) -> tuple[int, int]:

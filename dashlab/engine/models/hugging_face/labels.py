@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from dashlab.engine.models.hugging_face.audio import encoded_frames
 from dashlab.engine.models.hugging_face.heads import Head
 from dashlab.engine.models.hugging_face.text import Vocabulary
 from dashlab.records.trace import Shape
@@ -36,17 +37,21 @@ def labeller_for(head: Head, objects: int) -> Labeller | None:
         return lambda shape, _: {name: _zeros(shape["batch"]) for name in ("start_positions", "end_positions")}
     if head.is_for("MaskedImageModeling") and head.takes("bool_masked_pos") and not head.takes("labels"):
         return partial(_hidden_patches, head.config)
+    if head.takes("sampled_negative_indices"):
+        return partial(_distractors, head.config)
     if not head.takes("labels"):
         return (lambda *_: {"return_loss": True}) if head.takes("return_loss") else None
     if head.is_for("CTC"):
-        return partial(_transcripts, Vocabulary(head.config, head.config))
+        return partial(_transcripts, head.config)
     if head.is_for("SemanticSegmentation"):
         return lambda shape, _: {"labels": _zeros(shape["batch"], shape["height"], shape["width"])}
     if head.is_for("TokenClassification", "ElectraForPreTraining", "FunnelForPreTraining"):
         return lambda _, inputs: {"labels": torch.zeros_like(inputs["input_ids"])}
     if head.is_for("MultipleChoice", "NextSentence", "XVector"):
         return lambda shape, _: {"labels": _zeros(shape["batch"])}
-    if head.is_for("Classification") and not head.is_for("FrameClassification"):
+    if head.is_for("FrameClassification"):
+        return partial(_classes_of_frames, head.config) if head.takes("input_values") else None
+    if head.is_for("Classification"):
         return partial(_classes, head.config)
     if head.is_for("LM", "Generation", "PreTraining", "EncoderDecoder") or head.model_class.can_generate():
         return partial(_tokens, head) if head.takes("input_ids", "decoder_input_ids") else None
@@ -69,8 +74,22 @@ def _classes(config: Any, shape: Shape, _: Inputs) -> Inputs:
     return {"labels": _zeros(shape["batch"])}
 
 
-def _transcripts(vocabulary: Vocabulary, shape: Shape, _: Inputs) -> Inputs:
-    return {"labels": vocabulary.tokens(shape["batch"], shape["seconds"] * CHARACTERS_A_SECOND)}
+def _classes_of_frames(config: Any, shape: Shape, inputs: Inputs) -> Inputs:
+    frames = encoded_frames(config, inputs["input_values"].shape[-1])
+    return {"labels": _zeros(shape["batch"], frames, config.num_labels)}
+
+
+def _distractors(config: Any, shape: Shape, inputs: Inputs) -> Inputs:
+    """wav2vec2's contrastive loss compares every frame with others, however many of them are masked."""
+    frames = encoded_frames(config, inputs["input_values"].shape[-1])
+    return {
+        "mask_time_indices": (torch.arange(frames) % 2 == 0).repeat(shape["batch"], 1),
+        "sampled_negative_indices": _zeros(shape["batch"], frames, config.num_negatives),
+    }
+
+
+def _transcripts(config: Any, shape: Shape, _: Inputs) -> Inputs:
+    return {"labels": Vocabulary(config, config).tokens(shape["batch"], shape["seconds"] * CHARACTERS_A_SECOND)}
 
 
 def _boxes(head: Head, objects: int, shape: Shape, _: Inputs) -> Inputs:

@@ -11,10 +11,11 @@ from torch import Tensor, nn
 from dashlab.engine.models.base import Model
 from dashlab.engine.models.calls import Call
 from dashlab.engine.models.hugging_face.configs import is_plain, make_config, parts_of, read_config, stated_value
-from dashlab.engine.models.hugging_face.feeds import feeds_for
+from dashlab.engine.models.hugging_face.feeds import WRITE_A_FILE, feeds_for
 from dashlab.engine.models.hugging_face.heads import Head, Heads
 from dashlab.engine.models.hugging_face.labels import CHARACTERS_A_SECOND, finds_objects, has_classes, labeller_for
 from dashlab.engine.models.hugging_face.libraries import import_transformers, require
+from dashlab.engine.models.hugging_face.placeholders import TOKEN_TYPES
 from dashlab.engine.models.options import parse_option
 from dashlab.engine.recipes.stated_quantization import QUANTIZATION, note_quantization
 from dashlab.records.errors import Flag, InputError
@@ -27,7 +28,6 @@ _ATTENTION = ModelOption("attention", "sdpa", ["sdpa", "eager"])
 _OBJECTS = ModelOption("objects", 8)  # in each image that a detector trains on
 _FREEZE = ModelOption("freeze_feature_encoder", False)
 _SHOWN = ("num_hidden_layers", "hidden_size", "vocab_size", "use_cache")
-_FOR_TOKENS = ("input_ids", "token_type_ids", "mm_token_type_ids")
 _STAND_IN_LOSS = "the mean of its output as the loss"
 
 
@@ -43,6 +43,7 @@ class HuggingFace(Model):
             raise InputError(f"{self.name} is a Hugging Face config, which states its own inputs.")
         stated = read_config(path)
         self.stated_dtype = str(stated_value(stated, "dtype") or stated_value(stated, "torch_dtype"))
+        self._given: list[str] = []  # the names of the inputs that were last made
         self._pads_on_left = run.generate
         own = (_ATTENTION.name, QUANTIZATION.name, _OBJECTS.name, _FREEZE.name)
         with self.blamed("while loading"):
@@ -50,7 +51,6 @@ class HuggingFace(Model):
             config = make_config(stated, {key: text for key, text in options.items() if key not in own}, self.name)
             self._head = head = self._choose_head(Heads(config), setup.class_name, config.architectures)
             self._feeds = feeds_for(self, head, run.train)
-        self._given: list[str] = []  # the names of the inputs that were last made
         self.summary = f"{head.name}, from transformers, with random weights."
         self._offer_options()
         self._label = labeller_for(head, self._option(_OBJECTS))
@@ -163,16 +163,16 @@ class HuggingFace(Model):
 
     def padded_inputs(self, shape: Shape, train: bool, lengths: Tensor) -> Call:
         call = self.inputs(shape, train)
-        if "seq" in shape and self._head.takes("attention_mask"):
-            tokens = call.kwargs["input_ids"]
-            mask = torch.arange(tokens.shape[-1]) < lengths[:, None]
-            if shape.get("images"):  # their tokens are never padding
-                mask = torch.arange(tokens.shape[-1]) < lengths[:, None] + (tokens.shape[-1] - shape["seq"])
-                if self._pads_on_left:
-                    call.kwargs.update(
-                        {name: call.kwargs[name].flip(-1) for name in _FOR_TOKENS if name in call.kwargs}
-                    )
-            call.kwargs["attention_mask"] = (mask[:, None].expand_as(tokens) if "choices" in shape else mask).long()
+        if "seq" not in shape or not self._head.takes("attention_mask"):
+            return call
+        tokens = call.kwargs["input_ids"]
+        if shape.get("images") or shape.get("clips"):
+            lengths = lengths + (tokens.shape[-1] - shape["seq"])  # their tokens are never padding
+            if self._pads_on_left:
+                marked = [name for name in ("input_ids", *TOKEN_TYPES) if name in call.kwargs]
+                call.kwargs.update({name: call.kwargs[name].flip(-1) for name in marked})
+        mask = torch.arange(tokens.shape[-1]) < lengths[:, None]
+        call.kwargs["attention_mask"] = (mask[:, None].expand_as(tokens) if "choices" in shape else mask).long()
         return call
 
     def loss(self, output: Any) -> Tensor:
@@ -187,10 +187,7 @@ class HuggingFace(Model):
 
     def explain(self, error: BaseException, when: str) -> InputError:
         explained = super().explain(error, when)
-        if type(explained) is not InputError or not getattr(self, "_given", None):
+        if type(explained) is not InputError or not self._given:
             return explained
-        return InputError(
-            *explained.parts,
-            f" {self._head.name} was given {', '.join(self._given)}. If it needs other inputs, write a model file "
-            "whose build() returns it and whose inputs() makes them.",
-        )
+        given = f" {self._head.name} was given {', '.join(self._given)}. If it needs other inputs, {WRITE_A_FILE}"
+        return InputError(*explained.parts, given)

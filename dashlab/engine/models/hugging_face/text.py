@@ -10,6 +10,7 @@ from torch import Tensor
 from dashlab.engine.models.base import Model
 from dashlab.engine.models.hugging_face.configs import first_of, parts_of
 from dashlab.engine.models.hugging_face.heads import Head
+from dashlab.records.errors import InputError
 from dashlab.records.trace import Shape
 
 # A function that returns a feed has given the model the dimensions that the feed reads.
@@ -18,13 +19,18 @@ _ENDLESS_POSITIONS = ("rope", "rotary", "alibi", "relative_att")
 _POSITIONS_AFTER_PADDING = ("roberta", "camembert", "longformer", "mpnet", "data2vec-text", "xmod", "luke", "clap")
 # An encoder-decoder with one of these heads feeds its decoder the text itself.
 _READS_ONE_TEXT = ("SequenceClassification", "QuestionAnswering")
+_PHRASE_MARKS = (101, 1012)  # BERT's [CLS] and full stop, between which Grounding DINO looks for a class
 
 
 class Vocabulary:
     """Draws from the longest run of ordinary tokens, since a model may count the special ones."""
 
     def __init__(self, whole: Any, text: Any) -> None:
-        self.size = first_of(text, "vocab_size", "num_hash_buckets") or whole.vocab_size
+        self.size = first_of(text, "vocab_size", "num_hash_buckets") or getattr(whole, "vocab_size", None)
+        if not self.size:
+            raise InputError(
+                f"This config of type {whole.model_type} states no vocab_size, so no tokens can be made up."
+            )
         stated = [
             value
             for part in parts_of(whole)
@@ -61,7 +67,10 @@ def text_feed(model: Model, head: Head) -> Feed:
         tokens = vocabulary.tokens(shape["batch"], *([shape["choices"]] if has_choices else []), shape["seq"])
         if classifies and head.config.is_encoder_decoder and end is not None:
             tokens[..., -1] = end  # which is where it reads the class
-        return {"input_ids": tokens}
+        if "grounding-dino" in head.config.model_type:
+            tokens[:, 0], tokens[:, -1] = _PHRASE_MARKS
+        boxes = {"bbox": torch.zeros(*tokens.shape, 4, dtype=torch.int64)} if head.takes("bbox") else {}
+        return {"input_ids": tokens} | boxes
 
     return feed
 
