@@ -1,7 +1,9 @@
 """Runs the Python of bitsandbytes' CUDA back end, which does all its allocating, over native calls that do nothing."""
 
 import importlib
+import inspect
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -14,7 +16,7 @@ from dashlab.engine.virtual import current
 from dashlab.engine.virtual.libraries.weights import hollow_tensor
 from dashlab.engine.virtual.operators import OperatorInfo, operator_of, overload_named, tensors_among
 from dashlab.engine.virtual.patches import Patches
-from dashlab.engine.virtual.storage import backing_of
+from dashlab.engine.virtual.storage import backing_of, is_on_device
 from dashlab.records.sizes import format_size
 
 _PAGED = (
@@ -64,16 +66,19 @@ def _use_cuda_back_end(patches: Patches, package: ModuleType) -> None:
         elif hasattr(value, "cache_clear"):  # its choices of kernel depend on the card
             value.cache_clear()
             patches.callback(value.cache_clear)
+    if choose := getattr(back_end, "_gemm_4bit_use_custom_fn", None):  # its cache would pin a tracked size
+        patches.set(back_end, "_gemm_4bit_use_custom_fn", inspect.unwrap(choose))
     patches.set(functional, "name2qmap", {})  # which holds device tensors
     for shared in (functional.CUBLAS_Context, functional.GlobalPageManager):
         patches.set(shared, "_instance", None)
     patches.set(functional, "get_paged", _get_paged)
     patches.wrap(package.optim.optimizer.Optimizer8bit, "step", _step)
 
-    autocast = _AutocastInKernels(patches)
+    if hasattr(torch.ops.bitsandbytes, "gemm_4bit"):
+        patches.library("bitsandbytes").impl("gemm_4bit", _multiply_under_autocast, "AutocastCPU")
     for name in torch._C._dispatch_get_all_op_names():
         if name.startswith("bitsandbytes::"):
-            current.gpu().dispatcher.add_kernel(name, partial(_run_kernel, operator_of(overload_named(name)), autocast))
+            current.gpu().dispatcher.add_kernel(name, partial(_run_kernel, operator_of(overload_named(name))))
 
 
 def _succeed(*_: Any) -> int:
@@ -85,33 +90,41 @@ class _NativeLibrary:
         return _succeed
 
 
-class _AutocastInKernels:
-    """Autocast stays on inside a library's kernel, and casts the operands of the 4-bit layer's `linear`."""
+def _multiply_under_autocast(*args: Any, **kwargs: Any) -> Any:
+    """Autocast stays on inside a library's kernel, and casts the operands of the 4-bit layer's `linear`.
 
-    def __init__(self, patches: Patches) -> None:
-        self.is_on = False
-        if hasattr(torch.ops.bitsandbytes, "gemm_4bit"):
-            patches.library("bitsandbytes").impl("gemm_4bit", self._pass_on, "AutocastCPU")
-
-    def _pass_on(self, *args: Any, **kwargs: Any) -> Any:
-        self.is_on = True
-        try:
-            with torch._C._SetExcludeDispatchKeyGuard(DispatchKey.AutocastCPU, True):
-                return torch.ops.bitsandbytes.gemm_4bit.default(*args, **kwargs)
-        finally:
-            self.is_on = False
+    Its type goes among the arguments, as formulas repeat a call with nothing but those.
+    """
+    multiply = torch.ops.bitsandbytes.gemm_4bit.default
+    if is_on_device(args[0]):
+        kwargs["autocast"] = torch.get_autocast_dtype("cuda")
+        return current.gpu().dispatcher.call(operator_of(multiply), args, kwargs)
+    with torch._C._SetExcludeDispatchKeyGuard(DispatchKey.AutocastCPU, True):
+        return multiply(*args, **kwargs)
 
 
-def _run_kernel(operator: OperatorInfo, autocast: _AutocastInKernels, _: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if operator.base == "int8_mixed_scaled_mm":
-        current.gpu().assume(_NO_OUTLIERS, with_line=False)
+def _run_kernel(operator: OperatorInfo, _: Any, /, *args: Any, autocast: Any = None, **kwargs: Any) -> Any:
     kernel = torch.library.get_kernel(operator.overload, DispatchKey.CUDA)
-    with torch._C._SetExcludeDispatchKeyGuard(DispatchKey.AutocastCPU, not autocast.is_on):
-        result = kernel.call_boxed(DispatchKeySet(DispatchKey.CUDA), *args, **kwargs)
+    run = partial(kernel.call_boxed, DispatchKeySet(DispatchKey.CUDA))
+    if operator.base == "int8_vectorwise_quant":
+        run = partial(_quantize_without_outliers, run)
+    with torch.autocast("cuda", autocast) if autocast else nullcontext():
+        result = run(*args, **kwargs)
     for tensor in (*tensors_among([result]), *operator.written(args, kwargs)):
         if backing := backing_of(tensor):
             backing.forget_values()
     return result
+
+
+def _quantize_without_outliers(quantize: Callable[..., Any], rows: Tensor, threshold: float = 0.0) -> Any:
+    """Allocates as the search for outliers does, but does not read its answer, which would rule out formulas."""
+    quantized, scales, columns = quantize(rows, 0.0)
+    if threshold > 0:
+        current.gpu().assume(_NO_OUTLIERS, with_line=False)
+        outliers = rows.abs() >= threshold
+        outliers.any()
+        columns = rows.new_empty(0, dtype=torch.int64)
+    return quantized, scales, columns
 
 
 def _get_paged(*shape: int, dtype: torch.dtype = torch.float32, device: Any = None) -> Tensor:
