@@ -5,6 +5,7 @@ import streamlit as st
 from dashlab.features.sizing.ui.fit import FIT_TAB
 from dashlab.features.sizing.ui.law import LAW_TAB, law_view
 from dashlab.features.sizing.ui.layers import layers_view
+from dashlab.ui.links.address import move_to
 from dashlab.ui.session.current import current_model
 from dashlab.ui.sidebar.own_model import model_loader
 
@@ -17,8 +18,7 @@ if layers.open:
     with layers:
         layers_view(run)
 if fit.open:  # released links name this tab, whose view is on another page
-    kept = [(name, text) for name in st.query_params for text in st.query_params.get_all(name)]
-    st.switch_page("pages/plan.py", query_params=kept)
+    move_to("pages/plan.py", FIT_TAB)
 if law.open:
     with law:
         law_view(run)

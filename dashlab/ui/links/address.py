@@ -16,7 +16,7 @@ from dashlab.ui.sidebar.script import example_state
 from dashlab.ui.text import escape, for_page
 from dashlab.workloads import BUILT_IN
 
-_FOLLOWED, _ARRIVED, _NOTICES = "link_followed", "link_arrived", "link_notices"
+_FOLLOWED, _ARRIVED, _NOTICES, _MOVED = "link_followed", "link_arrived", "link_notices", "tab_moved"
 _SHOWN_CHARACTERS, _MOST_NOTICES = 40, 5
 
 
@@ -31,6 +31,18 @@ def link_to(
     own = {key: _texts(value) for key, value in (state or {}).items()} | ({"view": [view]} if view else {})
     query = [*to_query(spec).items(), *((key, text) for key, texts in own.items() for text in texts)]
     st.page_link(page, label=label, icon=":material/arrow_forward:", query_params=query)
+
+
+def move_to(page: str, view: str) -> None:
+    """For a tab whose view now stands on that page, which calls `open_moved_tab`. The link's other values go along."""
+    st.session_state[_MOVED] = view  # Streamlit lets no link set a parameter that this page's tabs are bound to
+    names = [name for name in st.query_params if name != "view"]
+    st.switch_page(page, query_params=[(name, text) for name in names for text in st.query_params.get_all(name)])
+
+
+def open_moved_tab() -> None:
+    if view := st.session_state.pop(_MOVED, None):
+        st.session_state.view = view
 
 
 def carry_link() -> None:

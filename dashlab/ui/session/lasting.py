@@ -21,6 +21,12 @@ def lasting_key(key: str) -> str:
     return key
 
 
+def mirror(key: str, value: object) -> None:
+    """For a control that shows another's value. Setting it on every run would undo a choice that is under way."""
+    if st.session_state.get(key) != value:
+        st.session_state[key] = value
+
+
 def save_values() -> dict[str, object]:
     values = {key: st.session_state[key] for key in st.session_state.get(_KEYS, ()) if key in st.session_state}
     belongings().values |= values

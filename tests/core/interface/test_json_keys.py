@@ -62,6 +62,8 @@ CALLS = {
     "oom": ["{error}"],
     "shapes": ["{model}"],
     "fit": ["{model} --vary rows --capacity 64MiB"],
+    "plan": ["{model} --shape rows=40000 --capacity 10MiB"],
+    "caches": ["{generating} --shape seq=8 --shape new_tokens=3 --capacity 1GiB"],
     "law": ["{model} --train --target t4 --shape rows=64"],
     "strides": ["x.t().reshape(-1) --time"],
     "copies": [
@@ -107,6 +109,7 @@ def files(tmp_path, model_file):
         "lengths.csv": "tokens\n4\n9\nlost\n17\n",
         "images.csv": "width,height\n640,480\n300,500\n",
         "copying.py": COPYING,
+        "generating.json": json.dumps({"model_type": "gpt2", "n_layer": 1, "n_embd": 24}),
         "script.py": SCRIPT,
         "site-packages/library.py": "import torch\ndef keep(x): return x.repeat(999, 1)",
     }

@@ -80,7 +80,7 @@ def test_going_back_to_a_file_on_this_machine_keeps_a_later_upload(load):
 
 
 def test_a_model_and_a_log_outlast_a_reload_with_their_settings(load):
-    site = upload(load("models", {"view": "Will it fit?"}), "net.py", NET.encode())
+    site = upload(load("models", {"view": "How memory grows"}), "net.py", NET.encode())
     control(site, "Inputs").set_value("2,3,side,side").run()
     control(site, "How side varies").set_value("log").run()
     site.sidebar.file_uploader[0].set_value(("sides.csv", LOG, "text/csv")).run()

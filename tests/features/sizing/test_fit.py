@@ -160,7 +160,7 @@ def test_the_page_and_the_command_make_the_same_job(cli, runner, monkeypatch, tm
     (path := tmp_path / "encoder.py").write_text(MASKED_ENCODER)
     monkeypatch.setenv("DASHLAB_OPEN", str(path))
     jobs, commanded = QuickJobsOnly(runner, Describe), []
-    site = open_site(jobs, monkeypatch, tmp_path, {"view": "Will it fit?"}, "models")
+    site = open_site(jobs, monkeypatch, tmp_path, {"view": "Will it fit?"}, "plan")
 
     def note(job, use_cache):
         commanded.append(job)

@@ -4,6 +4,7 @@ import streamlit as st
 
 from dashlab.records.cards import CARDS, USUAL_CARD
 from dashlab.records.specs import Record, source_of
+from dashlab.ui.session.lasting import mirror
 from dashlab.ui.session.waiting import RUN_ON
 from dashlab.ui.sidebar.allocator import CAPACITY, card_label
 from dashlab.ui.sidebar.own_model import model_picker
@@ -18,14 +19,14 @@ _TASKS = ("inference", "generation", "training")
 def job_controls() -> None:
     spec = chosen_spec()
     run = source if spec and isinstance(source := source_of(spec), Record) else None
-    st.session_state[_CARD] = run.target or None if run else None
-    st.session_state[_TASK] = _task_of(run) if run else None
+    mirror(_CARD, run.target or None if run else None)
+    mirror(_TASK, _task_of(run) if run else None)
     model, card, task = st.columns([4, 3, 4], vertical_alignment="top")
     with model:
-        model_picker()
+        model_picker(also=PREDICTED)
     capacity = st.session_state.get(CAPACITY)
     card.selectbox(
-        "Card",
+        "GPU",
         list(CARDS),
         format_func=card_label,
         key=_CARD,
