@@ -11,7 +11,7 @@ from dashlab.records.errors import InputError
 from dashlab.records.specs import Describe
 from dashlab.ui.session.access import is_shared
 from dashlab.ui.session.belongings import OwnFile
-from dashlab.ui.session.lasting import OF_A_FILE, lasting
+from dashlab.ui.session.lasting import OF_A_FILE, lasting, mirror
 from dashlab.ui.session.own_files import name_box, own_file, show_refusal, take_content, take_file, take_named, uploader
 from dashlab.ui.text import escape
 from dashlab.workloads import BUILT_IN
@@ -66,7 +66,7 @@ def model_picker(label: str = "Model", also: dict[str, object] | None = None) ->
     held, source = own_file("model"), st.session_state.get("source")
     names = dict.fromkeys([*([held.name] if held else []), *WELL_KNOWN, *([source] if source in BUILT_IN else [])])
     shown = held.name if held and source == OWN_MODEL else source
-    st.session_state[_PICKED] = shown if shown in names else None
+    mirror(_PICKED, shown if shown in names else None)
     st.selectbox(
         label,
         list(names),
