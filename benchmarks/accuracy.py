@@ -1,10 +1,11 @@
-"""Predictions of whole scripts, against peaks published from real GPUs and those of torch's CUDA build on a stand-in.
+"""Predictions against peaks published from real GPUs, and those of torch's CUDA build on a stand-in.
 
 python -m benchmarks.accuracy            # every row, as the tables of docs/accuracy.md
 python -m benchmarks.accuracy lora titan # the rows whose names contain one of these words
 """
 
 import json
+import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from statistics import median
@@ -20,6 +21,12 @@ PUBLISHED = SHARED_DATA / "published-peaks.json"
 STAND_IN = SHARED_DATA / "cuda-scripts"
 PEAKS = ("peak allocated", "peak reserved")
 MEDIAN_TARGETS = dict(zip(PEAKS, (1, 3), strict=True))  # percent
+WORST_BY_FLAGS = dict(zip(PEAKS, (3, 10), strict=True))  # percent, for each row
+_FITCHECK = (
+    "qwen2.5-1.5b --predict --target t4 --train --dtype float16 --checkpoint --shape batch=1 --shape seq=2048 "
+    "--lora 32 --lora-targets q_proj,k_proj,v_proj,o_proj"
+)
+BY_FLAGS = {"fitcheck-lora-qwen-eager": _FITCHECK, "fitcheck-qlora-qwen-sdpa": f"{_FITCHECK} --quantize nf4"}
 
 
 class Comparison(NamedTuple):
@@ -59,6 +66,29 @@ def against_the_stand_in(name: str, expected: dict[str, Any]) -> Iterator[Compar
         )
 
 
+def rows_by_flags(points: dict[str, Any]) -> dict[str, Any]:
+    """The arguments of `dashlab run` and the measured peaks, for each attention that the source tried."""
+    rows = {}
+    for name, arguments in BY_FLAGS.items():
+        mib = {figure["quantity"]: figure["mib"] for figure in points[name]["measured"]}
+        main_row = {f"{kind}_mib": mib[f"max_memory_{kind}"] for kind in ("allocated", "reserved")}
+        for row in [points[name] | main_row, *points[name]["more_rows"]]:
+            attention = "eager" if row["attention"] == "eager" else "sdpa"
+            rows[f"flags-{name.split('-')[1]}-{attention}"] = f"{arguments} --option attention={attention}", row
+    return rows
+
+
+def by_flags(name: str, case: tuple[str, dict[str, Any]]) -> Iterator[Comparison]:
+    arguments, row = case
+    command = [sys.executable, "-m", "dashlab", "run", *arguments.split(), "--json"]
+    process = subprocess.run(command, capture_output=True, text=True)
+    if process.returncode:
+        raise ScriptFailedError(process.stderr[-3000:])
+    for kind in ("allocated", "reserved"):
+        predicted = json.loads(process.stdout)[f"peak_{kind}_bytes"]
+        yield Comparison(name, f"peak {kind}", predicted / MIB, row[f"{kind}_mib"])
+
+
 def print_table(rows: list[list[str]], headers: list[str]) -> None:
     print(tabulate(rows, headers, tablefmt="github", disable_numparse=True), end="\n\n", flush=True)
 
@@ -86,14 +116,28 @@ def medians_are_met(comparisons: list[Comparison]) -> bool:
     return met
 
 
+def each_is_met(comparisons: list[Comparison]) -> bool:
+    met = all(abs(each.error_percent) <= WORST_BY_FLAGS[each.quantity] for each in comparisons)
+    targets = " and ".join(f"{target}% {quantity}" for quantity, target in WORST_BY_FLAGS.items())
+    print(f"Each row within {targets}: {'met' if met else 'MISSED'}")
+    return met
+
+
 def main(words: Sequence[str]) -> bool:
-    """Whether every chosen script ran, and the median errors are within their targets."""
+    """Whether every chosen script ran, and the errors are within their targets."""
     points = {name: point for name, point in published_points().items() if name not in LEFT_OUT}
     scripts = json.loads((STAND_IN / "expected.json").read_text())["scripts"]
-    if unknown := [word for word in words if not any(word in name for name in [*points, *scripts])]:
-        sys.exit(f"No row's name contains {unknown[0]!r}. The rows are {', '.join([*points, *scripts])}.")
+    flagged = rows_by_flags(points)
+    names = [*points, *flagged, *scripts]
+    if unknown := [word for word in words if not any(word in name for name in names)]:
+        sys.exit(f"No row's name contains {unknown[0]!r}. The rows are {', '.join(names)}.")
+    tables: list[tuple[str, Any, dict[str, Any], Any]] = [
+        ("GPU", against_a_gpu, points, medians_are_met),
+        ("GPU", by_flags, flagged, each_is_met),
+        ("Stand-in", against_the_stand_in, scripts, medians_are_met),
+    ]
     passed = True
-    for truth, compare, cases in [("GPU", against_a_gpu, points), ("Stand-in", against_the_stand_in, scripts)]:
+    for truth, compare, cases, is_met in tables:
         comparisons: list[Comparison] = []
         for name, case in cases.items():
             if not words or any(word in name for word in words):
@@ -105,7 +149,7 @@ def main(words: Sequence[str]) -> bool:
                     passed = False
         if comparisons:
             print_peaks(comparisons, truth)
-            passed &= medians_are_met(comparisons)
+            passed &= is_met(comparisons)
             print()
     return passed
 
