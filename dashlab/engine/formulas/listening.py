@@ -34,7 +34,7 @@ _HIDE_BRANCHES = [
     (torch._C.ScriptMethod, "__call__"),
 ]
 # Their tests of values, such as whether a mask hides anything, change at most once as a size grows.
-_KNOWN_LIBRARIES = ("transformers.", "torch.nn.")
+_KNOWN_LIBRARIES = ("transformers.", "torch.nn.", "bitsandbytes.")
 # These do not come from a size. Checkpointing raises the last to end its second forward pass early.
 _ROUTINE_ERRORS = ("StopIteration", "GeneratorExit", "AttributeError", "ModuleNotFoundError", "_StopRecomputationError")
 
