@@ -11,6 +11,7 @@ from dashlab.records.outcomes import FailureFigures, Holders
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.plurals import count_of
 from dashlab.records.run import NO_TRAINING_SEEN
+from dashlab.records.sizes import format_beside_card
 from dashlab.records.sizes import format_size as size
 
 
@@ -70,7 +71,7 @@ def unmet_need(analysed: AnalysedRun) -> Holders | None:
 
 
 def need_amount(analysed: AnalysedRun) -> str:
-    amount = size(floor_bytes(analysed.trace))
+    amount = format_beside_card(floor_bytes(analysed.trace))
     return amount if _is_whole_run(analysed) else f"at least {amount}"
 
 
@@ -89,7 +90,7 @@ def fit_sentence(analysed: AnalysedRun) -> str:
     source = analysed.run.source
     if source.requests != "predicted" or analysed.placement.choice.capacity_bytes is None:
         return ""
-    need, limit = size(floor_bytes(analysed.trace)), _limit_clause(analysed)
+    need, limit = format_beside_card(floor_bytes(analysed.trace)), _limit_clause(analysed)
     if not len(analysed.trace):
         return "Cannot tell whether it fits: nothing was put on the GPU. 'dashlab record' measures a script on the CPU."
     if source.error:
@@ -106,10 +107,10 @@ def _limit_clause(analysed: AnalysedRun) -> str:
     choice, card = analysed.placement.choice, CARDS.get(analysed.run.source.device)
     allowed = allowed_bytes(choice)
     if allowed != choice.capacity_bytes:
-        return f"its memory fraction allows {size(allowed)}"
+        return f"its memory fraction allows {format_beside_card(allowed)}"
     if card and card.capacity_bytes == allowed:
-        return f"the {analysed.run.source.device} has {size(allowed)}"
-    return f"the capacity is {size(allowed)}"
+        return f"the {analysed.run.source.device} has {format_beside_card(allowed)}"
+    return f"the capacity is {format_beside_card(allowed)}"
 
 
 def allowed_bytes(choice: AllocatorChoice) -> int:

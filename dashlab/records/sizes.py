@@ -23,6 +23,11 @@ def format_size(size: float) -> str:
     return f"{value:,.0f} {name}" if abs(value) >= 100 else f"{value:.3g} {name}"
 
 
+def format_beside_card(size: float) -> str:
+    """In the unit of a card's memory from 1 GiB up, so that the two can be compared at a glance."""
+    return f"{size / GIB:.3g} GiB" if GIB <= abs(size) < 10 * GIB else format_size(size)
+
+
 def parse_size(text: str) -> int:
     """Reads `1048576`, `512MiB` or `24 GB`. GB means GiB, as it does on a graphics card's box."""
     match = _SIZE.fullmatch(text.strip())

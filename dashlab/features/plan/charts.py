@@ -5,7 +5,7 @@ import plotly.graph_objects as go
 from dashlab.charts import style
 from dashlab.charts.style import Spec
 from dashlab.records.outcomes import Holder
-from dashlab.records.sizes import format_size
+from dashlab.records.sizes import format_beside_card
 from dashlab.records.trace import Category
 
 _LEAST_LABELLED_SHARE = 0.09
@@ -27,11 +27,13 @@ def need_bars(bars: dict[str, list[Holder]], capacity_bytes: int, card: str) -> 
                     "x": [size / unit for size in sizes],
                     "y": list(bars),
                     "marker": {"color": style.colour(category)},
-                    "text": [format_size(size) if size > _LEAST_LABELLED_SHARE * largest else "" for size in sizes],
+                    "text": [
+                        format_beside_card(size) if size > _LEAST_LABELLED_SHARE * largest else "" for size in sizes
+                    ],
                     "textposition": "inside",
                     "insidetextanchor": "middle",
                     "hoverinfo": "text",
-                    "hovertext": [f"{format_size(size)} of {category.label}" for size in sizes],
+                    "hovertext": [f"{format_beside_card(size)} of {category.label}" for size in sizes],
                 }
             )
     limit = capacity_bytes / unit
@@ -49,7 +51,7 @@ def need_bars(bars: dict[str, list[Holder]], capacity_bytes: int, card: str) -> 
         "annotations": [
             label
             | {
-                "text": f"{card or 'capacity'}: {format_size(capacity_bytes)}",
+                "text": f"{card or 'capacity'}: {format_beside_card(capacity_bytes)}",
                 "xanchor": "right" if capacity_bytes > largest / 2 else "left",
                 "font": {"color": style.FAILURE, "size": 13},
             }

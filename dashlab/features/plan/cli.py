@@ -13,7 +13,7 @@ from dashlab.cli.waiting import finish
 from dashlab.features.plan.analysis import sentences
 from dashlab.features.plan.analysis.edits import plan_job
 from dashlab.features.plan.records import Plan, PlanOption
-from dashlab.records.sizes import format_size
+from dashlab.records.sizes import format_beside_card
 
 _BAR_WIDTH = 30
 
@@ -61,7 +61,7 @@ def _verdict_lines(found: Plan) -> list[str]:
     lines = [f"{found.model}: {', '.join(found.traits)}", found.verdict, ""]
     for holder in found.categories:
         if bar := "#" * round(_BAR_WIDTH * holder.bytes / found.needs_bytes):
-            lines.append(f"  {holder.name:<16}{format_size(holder.bytes):>10}  {bar}")
+            lines.append(f"  {holder.name:<16}{format_beside_card(holder.bytes):>10}  {bar}")
     return lines
 
 
@@ -72,7 +72,7 @@ def _advice_lines(found: Plan, with_all_lines: bool) -> list[str]:
     rows = [
         [
             "yes" if option.fits else "no",
-            format_size(option.needs_bytes),
+            format_beside_card(option.needs_bytes),
             sentences.saving(option),
             f"{option.change}: {shlex.join(option.flags)}",
         ]

@@ -100,4 +100,5 @@ def test_python_calls_keep_their_signatures(assert_keeps, tmp_path):
     recording.step()  # neither needs more arguments than this
     scripts = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["scripts"]
     offered = [*ways_to_call("record", dashlab.record), *ways_to_call("step", recording.step)]
+    offered += ways_to_call("chunk_loss", dashlab.chunk_loss)
     assert_keeps("python", [*offered, *(f"installs the command {name}" for name in scripts)])

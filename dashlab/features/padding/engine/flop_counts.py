@@ -18,7 +18,7 @@ from dashlab.engine.prediction.flops import countable_operators, flops_of
 from dashlab.engine.prediction.predictor import Predictor
 from dashlab.engine.recording.locator import Locator
 from dashlab.engine.recording.profiler import dtype_name
-from dashlab.engine.running.stepper import Stepper, open_model
+from dashlab.engine.running.stepper import Stepper, one_micro_batch, open_model
 from dashlab.features.padding.records.alignment import ListProducts, Product, Products
 from dashlab.features.padding.records.studies import CountFlops, FlopCost
 from dashlab.records.errors import InputError, NeedsValuesError
@@ -72,6 +72,7 @@ class _Watcher:
     """A model that cannot be predicted is run for real, unless only a prediction was asked for."""
 
     def __init__(self, model: Model, spec: Record) -> None:
+        spec = one_micro_batch(spec)
         self._model, self._spec = model, spec
         self.predictor = Predictor(model, replace(spec, compile="off")) if model.predictable or spec.predict else None
 

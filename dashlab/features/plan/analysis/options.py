@@ -8,7 +8,7 @@ from dashlab.features.plan.analysis.lines import Lines
 from dashlab.features.plan.analysis.search import Combination
 from dashlab.features.plan.records import EFFECTS, Edit, PlanOption
 from dashlab.records.plurals import listed
-from dashlab.records.sizes import format_size
+from dashlab.records.sizes import format_beside_card
 
 # The order in which a script makes them, which is also that of their titles.
 _ORDER = (
@@ -59,7 +59,7 @@ def option_of(
     if extra_flops and abs(extra_flops) >= _LEAST_SHARE:
         costs.insert(0, f"{abs(extra_flops):.0%} {'more' if extra_flops > 0 else 'fewer'} FLOPs.")
     if communication_bytes:
-        costs.append(f"Each pass sends {format_size(communication_bytes)} through collectives.")
+        costs.append(f"Each pass sends {format_beside_card(communication_bytes)} through collectives.")
     return PlanOption(
         change=title_of(combination),
         flags=flags_of(edit),

@@ -4,7 +4,7 @@ from dashlab.features.plan.analysis.options import saves_something
 from dashlab.features.plan.records import Edit, Plan, PlanOption
 from dashlab.records.cards import CARDS
 from dashlab.records.plurals import listed
-from dashlab.records.sizes import format_size
+from dashlab.records.sizes import format_beside_card
 
 _CARDS_NAMED = 6
 _CLOSE_SHARE = 0.03  # cards of one name differ by about this much, with the driver and a display
@@ -19,14 +19,14 @@ def recommendation_sentence(plan: Plan) -> str:
     same_gpus = [option for option in plan.options if option.effect not in ("more GPUs", "other output")]
     sentence = "No combination that was tried fits."
     if nearest := min(same_gpus, key=lambda option: option.needs_bytes, default=None):
-        sentence += f" The nearest needs {format_size(nearest.needs_bytes)}."
+        sentence += f" The nearest needs {format_beside_card(nearest.needs_bytes)}."
     if any(option.fits for option in plan.options):
         sentence = sentence.replace("tried fits", "tried fits and keeps the job's GPUs and output")
     return sentence
 
 
 def outcome_sentence(plan: Plan, option: PlanOption) -> str:
-    needs = format_size(option.needs_bytes)
+    needs = format_beside_card(option.needs_bytes)
     if not option.fits:
         return f"It then needs {needs}, and does not fit."
     sentence = f"It then needs {needs}, and fits. {_spare(plan, option.needs_bytes)}"
@@ -38,8 +38,8 @@ def outcome_sentence(plan: Plan, option: PlanOption) -> str:
 def _spare(plan: Plan, needs_bytes: int) -> str:
     spare_bytes = plan.capacity_bytes - needs_bytes
     if spare_bytes < _CLOSE_SHARE * plan.capacity_bytes:
-        return f"Only {format_size(spare_bytes)} is left, so a display or another driver could tip it over."
-    return f"That leaves {format_size(spare_bytes)}."
+        return f"Only {format_beside_card(spare_bytes)} is left, so a display or another driver could tip it over."
+    return f"That leaves {format_beside_card(spare_bytes)}."
 
 
 def cards_sentence(plan: Plan) -> str:
@@ -56,8 +56,12 @@ def cards_sentence(plan: Plan) -> str:
 def saving(option: PlanOption) -> str:
     if saves_something(option):
         is_of_cache = option.edit == Edit(alloc_conf=option.edit.alloc_conf)
-        return format_size(option.saved_bytes) + (" reserved" if is_of_cache else "")
-    return "nothing" if -option.saved_bytes < 0.005 * option.needs_bytes else f"adds {format_size(-option.saved_bytes)}"
+        return format_beside_card(option.saved_bytes) + (" reserved" if is_of_cache else "")
+    return (
+        "nothing"
+        if -option.saved_bytes < 0.005 * option.needs_bytes
+        else f"adds {format_beside_card(-option.saved_bytes)}"
+    )
 
 
 def cost(option: PlanOption) -> str:

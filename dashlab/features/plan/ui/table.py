@@ -6,7 +6,7 @@ import streamlit as st
 
 from dashlab.features.plan.analysis import sentences
 from dashlab.features.plan.records import Edit, Plan
-from dashlab.records.sizes import format_size
+from dashlab.records.sizes import format_beside_card
 from dashlab.ui.text import escape
 
 _WIDTHS = [30, 7, 11, 11, 41]
@@ -42,6 +42,11 @@ def options_table(plan: Plan, applied: Edit, on_click: Callable[[Edit], None]) -
             row = st.container(key="plan_row_applied" if edit == applied else f"plan_row_{index}")
             first, *others = row.columns(_WIDTHS, gap="xsmall", vertical_alignment="center")
             first.button(escape(change), key=f"plan:{change}", type="tertiary", on_click=on_click, args=[edit])
-            cells = [":green-badge[yes]" if fits else ":red-badge[no]", format_size(needs_bytes), saving, escape(cost)]
+            cells = [
+                ":green-badge[yes]" if fits else ":red-badge[no]",
+                format_beside_card(needs_bytes),
+                saving,
+                escape(cost),
+            ]
             for column, text in zip(others, cells, strict=True):
                 column.markdown(text)

@@ -32,10 +32,10 @@ def fit_job(run: Record, choice: AllocatorChoice, capacity_text: str, vary: str,
         raise InputError(
             "Say what it must fit in: a card", Flag("--target h100"), " or a size", Flag("--capacity 24GiB"), "."
         )
-    predicted = replace(run, predict=True, target=target, device="cpu", compile="off", kernel_caches=True)
+    predicted = replace(run, predict=True, target=target, device="cpu", kernel_caches=True)
     return Fit(predicted, vary, choice, multiple_of)
 
 
 def map_job(fit: Fit, sizes: dict[str, list[int]]) -> MapFit:
     """The map depends on the card's kernels but not on its capacity, so another capacity only moves the line."""
-    return MapFit(fit.run, sizes, replace(fit.choice, capacity_bytes=None))
+    return MapFit(replace(fit.run, compile="off"), sizes, replace(fit.choice, capacity_bytes=None))

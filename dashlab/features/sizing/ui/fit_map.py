@@ -140,6 +140,8 @@ def _show_traced(request: MapRequest, task: MapFit) -> None:
 
 def _draw(request: MapRequest, task: MapFit, cells: list[FitCell], caveat: str = "") -> None:
     show_chart(fit_map(cells, task.sizes, request.capacity_bytes), "fit_map", "The memory that each shape needs")
+    if request.fit.run.compile != "off":
+        caveat += " The map is without torch.compile, as compiling each cell would take too long."
     st.caption(
         f"{escape(map_sentence(cells, request.capacity_bytes))} Each cell is the smallest capacity found in which "
         f"that shape runs alone. A stream of changing shapes can need more. {caveat}"
