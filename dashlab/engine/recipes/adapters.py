@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from contextlib import suppress
 from typing import Any
 
 from torch import nn
@@ -49,13 +50,13 @@ def check_targets(module: nn.Module, model: Model, spec: Record) -> None:
 def add_adapters(module: Any, model: Model, spec: Record) -> None:
     """peft changes the module in place. Its wrapper only passes calls on, so it is dropped and names stay the same."""
     peft, targets = library("peft", "LoRA"), _targets(spec)
-    # In a model of transformers', peft finds the head itself.
-    heads = [] if targets or is_from_transformers(module) else head_names(module)
+    heads = [] if targets else head_names(module)
+    left_out = [] if targets else [*heads, *_fused_into_scans(module)]
     task, layers = _task_type(module), _adaptable(module)
     config = peft.LoraConfig(
         r=spec.lora,
         target_modules=targets or _ALL_LINEAR,
-        exclude_modules="|".join(map(re.escape, heads)) or None,
+        exclude_modules="|".join(rf"{re.escape(name)}(\..*)?" for name in left_out) or None,
         task_type=task,
     )
     with warnings.catch_warnings():
@@ -65,9 +66,9 @@ def add_adapters(module: Any, model: Model, spec: Record) -> None:
         if target in used.target_modules or not (_adapts_experts(module) or target == "gate"):
             raise _no_such_layer(model, target, layers)
     module.train(spec.train)
-    if spec.train and spec.checkpoint and is_from_transformers(module):
+    if spec.train and spec.checkpoint and _has_input_embeddings(module):
         module.enable_input_require_grads()
-    if heads:
+    if heads and not (task or _has_output_embeddings(module)):
         assume(model, f"The layer {heads[-1]!r} was taken to be the head, so it is frozen and has no adapter.")
     _note_what_peft_did(module, model, spec)
 
@@ -89,6 +90,21 @@ def _note_what_peft_did(module: nn.Module, model: Model, spec: Record) -> None:
             "nn.MultiheadAttention does not call its linear layers, so an adapter on its out_proj is never trained. "
             "To adapt the attention, name that module itself among the targets.",
         )
+
+
+def _fused_into_scans(module: nn.Module) -> list[str]:
+    """Mamba's kernel reads the weight of this layer itself, so peft refuses to adapt it."""
+    return [f"{name}.out_proj" for name, part in module.named_modules() if "Mamba" in type(part).__name__]
+
+
+def _has_input_embeddings(module: Any) -> bool:
+    with suppress(NotImplementedError):
+        return is_from_transformers(module) and module.get_input_embeddings() is not None
+    return False
+
+
+def _has_output_embeddings(module: Any) -> bool:
+    return is_from_transformers(module) and module.get_output_embeddings() is not None
 
 
 def _adapts_experts(module: nn.Module) -> bool:

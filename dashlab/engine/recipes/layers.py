@@ -19,11 +19,6 @@ def is_linear(module: nn.Module) -> bool:
     return isinstance(module, nn.Linear) or (kind.__name__ == "Conv1D" and kind.__module__.startswith("transformers."))
 
 
-def is_replaceable(layer: nn.Module) -> bool:
-    """Of a linear layer. A subclass may have a forward of its own, or a parent that reads its weight."""
-    return type(layer) is nn.Linear or not isinstance(layer, nn.Linear)
-
-
 def linear_layers(root: nn.Module) -> dict[str, Any]:
     return {name: layer for name, layer in root.named_modules() if name and is_linear(layer)}
 

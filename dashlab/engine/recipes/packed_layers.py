@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from dashlab.engine.models.base import Model
-from dashlab.engine.recipes.layers import expert_weights, head_names, is_replaceable, is_within, linear_layers
+from dashlab.engine.recipes.layers import expert_weights, head_names, is_within, linear_layers
 from dashlab.engine.recipes.notes import assume
 from dashlab.engine.recipes.packed_formats import PackedFormat, Packing
 from dashlab.records.errors import Flag, InputError
@@ -78,7 +78,8 @@ def _take_out_weights(module: nn.Module, form: PackedFormat) -> dict[str, tuple[
     shapes, heads = {}, [] if form.packs_head else head_names(module)
     tied = {id(layer.weight) for layer in module.modules() if isinstance(layer, nn.Embedding)}
     for name, original in linear_layers(module).items():
-        is_kept = is_within(name, heads) or id(original.weight) in tied or not is_replaceable(original)
+        is_plain = type(original).__name__.endswith(("Linear", "Conv1D"))  # unlike a router, which is a subclass
+        is_kept = is_within(name, heads) or id(original.weight) in tied or not is_plain
         if not is_kept and (packing := form.packing_of(name)):
             module.set_submodule(name, layer := PackedLinear(original))
             shapes[f"{name}.weight"] = torch.Size((layer.out_features, layer.in_features)), packing

@@ -12,14 +12,13 @@ from dashlab.engine.recipes.layers import (
     expert_weights,
     head_names,
     is_from_transformers,
-    is_replaceable,
     linear_layers,
 )
 from dashlab.engine.recipes.libraries import library
 from dashlab.engine.recipes.notes import assume, warn
 from dashlab.engine.recipes.packed_formats import matcher
 from dashlab.engine.recording.profiler import dtype_name
-from dashlab.records.errors import InputError
+from dashlab.records.errors import Flag, InputError
 from dashlab.records.sizes import format_size
 from dashlab.records.specs import Record
 
@@ -41,7 +40,11 @@ def use_quantized_layers(module: Any, model: Model, settings: dict[str, Any]) ->
     config = BitsAndBytesConfig.from_dict(settings)
     originals, skipped = linear_layers(module), _skipped(module, config.llm_int8_skip_modules)
     if not _converted(originals, skipped):
-        raise InputError(f"{model.name} has no linear layer but its head, and bitsandbytes quantizes only those.")
+        raise InputError(
+            f"{model.name} has no plain nn.Linear layer but its head, so bitsandbytes has nothing to quantize",
+            Flag("--quantize"),
+            ".",
+        )
     replace_with_bnb_linear(module, skipped, config)
     for name, original in originals.items():
         if (layer := module.get_submodule(name)) is not original:
@@ -52,6 +55,8 @@ def use_quantized_layers(module: Any, model: Model, settings: dict[str, Any]) ->
     for part in module.modules():
         if isinstance(part, nn.TransformerEncoderLayer):
             part.activation_relu_or_gelu = 0  # turns off its fused path, which would read the weights as floats
+        elif is_from_transformers(part):
+            part.config._is_quantized = True  # type: ignore[union-attr]
     module.is_loaded_in_4bit, module.is_loaded_in_8bit = config.load_in_4bit, config.load_in_8bit  # peft asks
 
     if not is_from_transformers(module) and (heads := head_names(module)):
@@ -95,6 +100,8 @@ def _skipped(module: Any, stated: list[str] | None) -> list[str]:
 
 
 def _converted(layers: dict[str, Any], skipped: list[str]) -> list[str]:
+    """transformers passes over a subclass of nn.Linear."""
     from transformers.quantizers.quantizers_utils import should_convert_module
 
-    return [name for name, layer in layers.items() if is_replaceable(layer) and should_convert_module(name, skipped)]
+    plain = [name for name, layer in layers.items() if type(layer) is nn.Linear or not isinstance(layer, nn.Linear)]
+    return [name for name in plain if should_convert_module(name, skipped)]

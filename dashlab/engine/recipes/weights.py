@@ -1,5 +1,7 @@
 """Puts a built module's weights on the device, in the form that the run asks for."""
 
+from typing import Any
+
 import torch
 from torch import nn
 
@@ -36,6 +38,21 @@ def check_weights(model: Model, spec: Record) -> None:
         )
 
 
+def weights_dtype(model: Model, spec: Record) -> torch.dtype | None:
+    """None leaves a file's own choice of types alone. A quantized checkpoint is loaded in the half type it states."""
+    if spec.dtype != "float32":
+        return getattr(torch, spec.dtype)  # type: ignore[no-any-return]
+    if model.stated_quantization:
+        return torch.bfloat16 if model.stated_dtype == "bfloat16" else torch.float16
+    return None
+
+
+def inputs_dtype(model: Model, spec: Record) -> torch.dtype | None:
+    """That of the weights that are not quantized, which peft casts to float32 to train over bitsandbytes' layers."""
+    dtype = weights_dtype(model, spec)
+    return torch.float32 if dtype and spec.train and _bitsandbytes_settings(model, spec) else dtype
+
+
 def placed(module: nn.Module, model: Model, spec: Record, dtype: torch.dtype | None) -> nn.Module:
     """The module to call, changed in the order that a script would. Without a `dtype`, each weight keeps its own."""
     check_weights(model, spec)
@@ -43,7 +60,7 @@ def placed(module: nn.Module, model: Model, spec: Record, dtype: torch.dtype | N
         check_targets(module, model, spec)
     device = torch.device(spec.device)
     if model.stated_quantization and not dtype:
-        dtype = _type_beside_quantized(model)
+        dtype = weights_dtype(model, spec)
         model.weight_dtypes = [dtype_name(dtype)]
 
     if form := stated_packing(model):
@@ -55,7 +72,7 @@ def placed(module: nn.Module, model: Model, spec: Record, dtype: torch.dtype | N
                 *FULL_SIZED,
             )
         place_packed(module, model, form, device, dtype or torch.float16)
-    elif settings := SETTINGS.get(spec.quantize) or bitsandbytes_settings(model.stated_quantization):
+    elif settings := _bitsandbytes_settings(model, spec):
         use_quantized_layers(module.to(dtype=dtype), model, settings)
         module.to(device)
         if spec.train:
@@ -68,6 +85,5 @@ def placed(module: nn.Module, model: Model, spec: Record, dtype: torch.dtype | N
     return module
 
 
-def _type_beside_quantized(model: Model) -> torch.dtype:
-    """A quantized checkpoint is loaded in its own type, as its kernels take no float32."""
-    return torch.bfloat16 if model.stated_dtype == "bfloat16" else torch.float16
+def _bitsandbytes_settings(model: Model, spec: Record) -> dict[str, Any]:
+    return SETTINGS.get(spec.quantize) or bitsandbytes_settings(model.stated_quantization)

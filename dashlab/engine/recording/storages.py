@@ -41,7 +41,7 @@ def weights_of(root: nn.Module, names: Mapping[nn.Module, str]) -> Iterator[Foun
 
 def scales_of(module: nn.Module) -> list[Tensor]:
     """What bitsandbytes keeps beside a layer's quantized weight, as neither a parameter nor a buffer."""
-    weight = module._parameters.get("weight")
+    weight = dict(module._parameters.items()).get("weight")  # TorchScript's is no dict
     if type(weight).__name__ not in _QUANTIZED:
         return []
     state = getattr(weight, "quant_state", None)

@@ -21,7 +21,8 @@ def test_only_float32_adapters_are_trained_over_a_half_base(tmp_path):
     before = {name: weight.clone() for name, weight in stepper.module.named_parameters()}
     stepper.step(stepper.inputs({"batch": 1, "seq": 8}))
     changed = {name for name, weight in stepper.module.named_parameters() if not torch.equal(weight, before[name])}
-    assert changed and all("lora_" in name and before[name].dtype == torch.float32 for name in changed)
+    assert changed
+    assert all("lora_" in name and before[name].dtype == torch.float32 for name in changed)
     assert len(stepper.optimizer.param_groups[0]["params"]) == 2 * 7
 
 
@@ -30,7 +31,8 @@ def test_a_classifier_is_trained_in_full(tmp_path, quantize):
     config = LAYERS | {"model_type": "roberta", "architectures": ["RobertaForSequenceClassification"], "vocab_size": 50}
     module = built(spec_of(tmp_path, config, train=True, lora=4, quantize=quantize)).module
     trained = [name for name, weight in module.named_parameters() if weight.requires_grad and "lora_" not in name]
-    assert len(trained) == 4 and all(name.startswith("classifier.") for name in trained)
+    assert len(trained) == 4
+    assert all(name.startswith("classifier.") for name in trained)
 
 
 def test_a_model_files_head_is_named_and_left_alone():
