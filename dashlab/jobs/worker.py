@@ -31,7 +31,7 @@ from dashlab.records.tasks import Progress
 
 def preload() -> None:
     """Imports what is slow to import, for workers that are forked from this process."""
-    modules = ["dashlab.engine.running.model_jobs", "torch._dynamo"]
+    modules = ["dashlab.engine.running.model_jobs", "torch._dynamo", "numpy.ma"]  # np.unique imports the last
     for feature in pkgutil.iter_modules([str(Path(__file__).parents[1] / "features")], "dashlab.features."):
         modules += getattr(importlib.import_module(feature.name), "PRELOAD", [])
     for module in modules:

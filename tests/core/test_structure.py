@@ -104,22 +104,26 @@ def test_public_classes_have_distinct_names(trees):
     assert [name for name, count in names.items() if count > 1 and not name.startswith("_")] == []
 
 
-@pytest.mark.parametrize(
-    ("file", "line", "contract"),
-    [
-        ("ui/text.py", "import dashlab.workloads.transformer", "never load torch"),
-        ("features/lessons/content/common.py", "import streamlit", "import Streamlit"),
-        ("features/padding/analysis/waste.py", "import dashlab.features.sizing.records", "build on others"),
-        ("features/padding/helpers.py", "", "Inside a feature, a layer imports only the layers below it"),
-    ],
-)
-def test_import_linter_refuses_a_planted_import(tmp_path, file, line, contract):
+PLANTED = [
+    ("ui/text.py", "import dashlab.workloads.transformer", "never load torch"),
+    ("features/lessons/content/common.py", "import streamlit", "import Streamlit"),
+    ("features/padding/analysis/waste.py", "import dashlab.features.sizing.records", "build on others"),
+    ("features/padding/helpers.py", "", "Inside a feature, a layer imports only the layers below it"),
+]
+
+
+def test_import_linter_refuses_each_planted_import(tmp_path):
     shutil.copytree(ROOT / "dashlab", tmp_path / "dashlab", ignore=shutil.ignore_patterns("__pycache__"))
     shutil.copy(ROOT / "pyproject.toml", tmp_path)
-    with (tmp_path / "dashlab" / file).open("a") as planted:
-        planted.write(f"{line}\n")
+    for file, line, _ in PLANTED:
+        with (tmp_path / "dashlab" / file).open("a") as planted:
+            planted.write(f"{line}\n")
     linted = subprocess.run(
         [Path(sys.executable).with_name("lint-imports")], cwd=tmp_path, capture_output=True, text=True
     )
     assert linted.returncode == 1
-    assert f"{contract} BROKEN" in " ".join(linted.stdout.split())
+    printed = " ".join(linted.stdout.split())
+    for file, line, contract in PLANTED:
+        module = f"dashlab.{file.removesuffix('.py').replace('/', '.')}"
+        assert f"{contract} BROKEN" in printed
+        assert (f"{module} -> {line.removeprefix('import ')}" if line else module) in printed

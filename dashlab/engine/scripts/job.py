@@ -1,7 +1,9 @@
 """What a worker calls for a `RunScript`."""
 
+import atexit
 import gc
 import importlib
+import weakref
 
 from dashlab.engine.scripts.interpreter import enter_surroundings
 from dashlab.records.run import Run
@@ -14,6 +16,7 @@ def run_script(spec: RunScript, progress: ReportProgress) -> Run:
     progress(0, "Loading libraries")
     # Only now, since torch reads some of the environment when it is imported.
     importlib.import_module("torch._dynamo")
+    _skip_torchs_exit()
     gc.freeze()  # torch's own objects need not be searched for models
     progress(0, f"Starting {spec.name}")
     if spec.predict:
@@ -23,3 +26,14 @@ def run_script(spec: RunScript, progress: ReportProgress) -> Run:
     from dashlab.engine.scripts.real import record_script
 
     return record_script(spec, progress)
+
+
+def _skip_torchs_exit() -> None:
+    """The script's exit handlers are run. With them, torch would take longer to tidy up than a small script runs."""
+    from torch._dynamo.utils import dump_compile_times
+    from torch.library import Library
+
+    atexit.unregister(dump_compile_times)
+    for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
+        if (held := finalizer.peek()) and type(held[0]) is Library:
+            finalizer.atexit = False

@@ -134,13 +134,7 @@ def test_a_fresh_worker_gives_the_same_trace_as_a_forked_one(runner, model_file)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the fork server is for Linux")
-def test_the_fork_server_is_replaced_if_it_dies(runner, launcher, model_file):
-    launcher.close()
-    assert runner.submit(Record(model_file())).result().trace.events
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="the fork server is for Linux")
-def test_a_worker_forked_ahead_takes_the_next_job_or_ends_with_the_server(runner, launcher, model_file):
+def test_a_worker_forked_ahead_takes_the_next_job_and_a_dead_server_is_replaced(runner, launcher, model_file):
     def waiting_pair():
         runner.submit(Record(model_file()), use_cache=False).result()
         server, deadline = psutil.Process(launcher._server.pid), time.monotonic() + 30
@@ -157,3 +151,4 @@ def test_a_worker_forked_ahead_takes_the_next_job_or_ends_with_the_server(runner
     pair = waiting_pair()
     launcher.close()
     assert [process for process in psutil.wait_procs(pair, 5)[1] if process.status() != psutil.STATUS_ZOMBIE] == []
+    assert runner.submit(Record(model_file()), use_cache=False).result().trace.events

@@ -99,4 +99,5 @@ def _swap_in_modules(swaps: dict[int, Any], package: str) -> None:
     for name, module in list(sys.modules.items()):
         if name.startswith(package) and name not in _UNPATCHED and issubclass(type(module), ModuleType):
             names = object.__getattribute__(module, "__dict__")  # without waking a lazy module
-            names.update({key: swaps[id(value)] for key, value in list(names.items()) if id(value) in swaps})
+            if not swaps.keys().isdisjoint(map(id, list(names.values()))):
+                names.update({key: swaps[id(value)] for key, value in list(names.items()) if id(value) in swaps})
