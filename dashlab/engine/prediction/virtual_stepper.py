@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
+import torch
 from torch import nn
 
 from dashlab.engine.compiling.forwards import DYNAMIC, compile_whole
@@ -20,6 +21,9 @@ from dashlab.records.trace import Category, Shape
 _REPEATED = (
     "A micro-batch left the memory as it had found it, so the later ones of a step's {} were taken to repeat it. "
     "Only the last of those was traced."
+)
+_PARTLY_COMPILED = (
+    "torch.compile met code that it cannot trace, so parts of the model ran without it, as they would on a GPU."
 )
 
 
@@ -81,9 +85,12 @@ class VirtualStepper(Stepper):
     def step(self, call: Call, forward: Callable[..., Any] | None = None) -> Any:
         self.gpu.journal.label(tensors_in(call), Category.INPUTS)
         self.gpu.takes_users_tensors = True
+        breaks = _graph_breaks()
         try:
             return super().step(call, self._wrapper if forward is None else forward)
         finally:
+            if self.spec.compile != "off" and _graph_breaks() > breaks:
+                self.gpu.assume(_PARTLY_COMPILED, with_line=False)
             self.gpu.takes_users_tensors = False
 
     def _forward_and_backward(self, call: Call, forward: Callable[..., Any]) -> Any:
@@ -102,3 +109,7 @@ class VirtualStepper(Stepper):
                 return
             live_bytes = journal.live_bytes
             yield index
+
+
+def _graph_breaks() -> int:
+    return sum(torch._dynamo.utils.counters["graph_break"].values())

@@ -42,7 +42,7 @@ class Modules:
         root = module
         while (parent := self._parent_of(root)) is not None and parent is not module:
             root = parent
-        for model in (root, module):  # it may have been taken out again
+        for model in [root] if root is module else [root, module]:  # it may have been taken out again
             for path, part in model.named_modules(prefix=type(model._modules.get(_COMPILED, model)).__name__):
                 name = self._names.setdefault(part, path.replace(f".{_COMPILED}", ""))
                 self._journal.label(_own_weights(part), Category.WEIGHTS, name)
@@ -74,10 +74,11 @@ class Modules:
             return call(module, *args, **kwargs)
         running = self._journal.running
         caller = running.module
-        is_first_call = not caller and module not in self._called
+        is_outermost = not caller and torch._C._current_autograd_node() is None
+        is_first_call = is_outermost and module not in self._called
         if is_first_call or module not in self._names:
             self.note(module)
-        if not caller and torch._C._current_autograd_node() is None:
+        if is_outermost:
             self.begin_model_call(module, (args, kwargs))
         outer_call = running.call
         running.module, running.call = self._names[module], OpenCall(sys._getframe(), outer_call)
