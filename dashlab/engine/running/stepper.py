@@ -17,7 +17,7 @@ from dashlab.engine.recipes.checkpointing import checkpoint_blocks
 from dashlab.engine.recipes.chunked_loss import ChunkedHead, name_of_head
 from dashlab.engine.recipes.optimizers import optimizer_for
 from dashlab.engine.recipes.parallel import check_parallel, is_parallel
-from dashlab.engine.recipes.weights import check_weights, placed
+from dashlab.engine.recipes.weights import check_weights, inputs_dtype, placed, weights_dtype
 from dashlab.engine.recording.profiler import dtype_name
 from dashlab.records.errors import Flag, InputError
 from dashlab.records.shapes import PaddedShape, ShapeStream, format_shape
@@ -77,8 +77,7 @@ class Stepper:
         """Builds the module on the host. `place` then moves it to the device."""
         self.model, self.spec = model, spec
         self.device = torch.device(spec.device)
-        # float32 leaves a file's own choice of dtypes alone.
-        self.dtype = None if spec.dtype == "float32" else getattr(torch, spec.dtype)
+        self.dtype, self._inputs_dtype = weights_dtype(model, spec), inputs_dtype(model, spec)
         self.optimizer: torch.optim.Optimizer | None = None
         stand_in = model.stand_in_for_cuda(spec.device, building=True)
         with model.blamed("while the model was built"), self._default_dtype(), stand_in:
@@ -180,7 +179,7 @@ class Stepper:
         return output
 
     def _moved(self, tensor: Tensor) -> Tensor:
-        dtype = self.dtype if self.dtype and tensor.is_floating_point() else tensor.dtype
+        dtype = self._inputs_dtype if self._inputs_dtype and tensor.is_floating_point() else tensor.dtype
         if (tensor.device.type, tensor.dtype) == (self.device.type, dtype):
             return tensor
         return tensor.detach().to(self.device, dtype).requires_grad_(tensor.requires_grad)
