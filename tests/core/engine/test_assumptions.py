@@ -70,7 +70,7 @@ def test_a_quantized_config_has_its_layer_shapes(config):
 def test_a_fit_without_the_models_audio_says_so_in_its_headline(config):
     audio = {"num_layers": 1, "hidden_dim": 16, "num_heads": 2, "dim_head": 8}
     projector = LAYERS | {"model_type": "blip_2_qformer", "encoder_hidden_size": 16}
-    parts = {"text_config": LLAMA, "encoder_config": audio, "projector_config": projector}
+    parts = {"text_config": TEXT | {"model_type": "granite"}, "encoder_config": audio, "projector_config": projector}
     spec = config({"model_type": "granite_speech"} | parts)
     found = find_largest(fit_job(spec, AllocatorChoice(capacity_bytes=24 * MIB), "", "batch", 64), no_progress)
     assert "text alone with no audio" in found.traits

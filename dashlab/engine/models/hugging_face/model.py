@@ -55,7 +55,7 @@ class HuggingFace(Model):
         self._offer_options()
         self._label = labeller_for(head, self._option(_OBJECTS))
         if run.train:
-            self._prepare_to_train()
+            self._prepare_to_train(trains_all=not run.lora)
         if quantization := stated_value(stated, "quantization_config") or stated_value(stated, "quantization"):
             note_quantization(self, quantization)
 
@@ -113,7 +113,7 @@ class HuggingFace(Model):
     def _option(self, option: ModelOption) -> Any:
         return parse_option(option, self.option_texts.get(option.name, str(option.default)))
 
-    def _prepare_to_train(self) -> None:
+    def _prepare_to_train(self, trains_all: bool) -> None:
         head = self._head
         if finds_objects(head):
             require("scipy", f"The loss of {head.name}")
@@ -122,7 +122,7 @@ class HuggingFace(Model):
             self.assumptions.append(f"transcripts of {CHARACTERS_A_SECOND} characters a second")
         if self._option(_FREEZE):
             self.assumptions.append("frozen feature encoder")
-        elif _FREEZE in self.options:
+        elif _FREEZE in self.options and trains_all:
             parts = "Its feature encoder is trained too. Fine-tuning often freezes it, which needs less memory"
             self.warnings.append(Message((parts, Flag(f"--option {_FREEZE.name}=true"), ".")))
         self._keep_every_layer()
@@ -187,7 +187,10 @@ class HuggingFace(Model):
 
     def explain(self, error: BaseException, when: str) -> InputError:
         explained = super().explain(error, when)
-        if type(explained) is not InputError or not self._given:
+        is_symbolic = "SymInt" in str(error) or "symbolic" in str(
+            error
+        )  # as for layers' shapes: no fault of the inputs
+        if type(explained) is not InputError or is_symbolic or not self._given:
             return explained
         given = f" {self._head.name} was given {', '.join(self._given)}. If it needs other inputs, {WRITE_A_FILE}"
-        return InputError(*explained.parts, given)
+        return InputError(*explained.parts, given if str(explained).endswith(".") else f".{given}")

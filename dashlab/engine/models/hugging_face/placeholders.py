@@ -24,6 +24,7 @@ from dashlab.records.specs import DEFAULT_TARGET
 from dashlab.records.trace import Shape
 
 TOKEN_TYPES = ("mm_token_type_ids", "token_type_ids", "image_embeds_position_mask")  # they mark the placeholders
+_tried: dict[tuple[str, str], int] = {}  # the tokens of a piece, by class and config, as a job loads its model often
 
 
 def placeholder_feed(model: Model, head: Head, layout: MediaLayout, train: bool) -> Feed:
@@ -91,6 +92,13 @@ class _MixedText:
         return {name: (tokens != self._placeholder).long() if self._train else torch.zeros_like(tokens)}
 
     def try_out(self) -> None:
+        key = self._head.name, self._head.config.to_json_string()
+        if key not in _tried:
+            self._run_trial()
+            _tried[key] = self._tokens_a_piece
+        self._tokens_a_piece = _tried[key]
+
+    def _run_trial(self) -> None:
         """Counts the tokens of a piece, and runs the whole model with one layer of its language model."""
         layout, shallow = self._layout, copy.copy(self._head)
         shallow.config = copy.deepcopy(self._head.config)
