@@ -49,7 +49,8 @@ def use_quantized_layers(module: Any, model: Model, settings: dict[str, Any]) ->
     for name, original in originals.items():
         if (layer := module.get_submodule(name)) is not original:
             values = original.weight.data if isinstance(original, nn.Linear) else original.weight.data.T
-            layer.weight = type(layer.weight)(values, requires_grad=False, **vars(layer.weight))
+            # An 8-bit weight is quantized only on its way from the host, and a file may have moved it already.
+            layer.weight = type(layer.weight)(values.cpu(), requires_grad=False, **vars(layer.weight))
             layer.bias = original.bias
             layer.train(original.training)
     for part in module.modules():
@@ -90,7 +91,10 @@ def prepare_for_training(module: nn.Module, model: Model, spec: Record) -> None:
 
 def _skipped(module: Any, stated: list[str] | None) -> list[str]:
     """As patterns. A config's own list replaces the usual one."""
-    names = head_names(module) if stated is None else filter(matcher(stated), linear_layers(module))
+    if stated is None:
+        names = [*head_names(module), *read_by_scans(module, "dt_proj", "out_proj")]
+    else:
+        names = list(filter(matcher(stated), linear_layers(module)))
     patterns = [rf"{re.escape(name)}(?:$|\.)" for name in names]
     if not is_from_transformers(module):
         return patterns
