@@ -90,7 +90,7 @@ class LazyLogits:
         if function is torch.tanh:
             return args[0].then(function)
         if function is F.cross_entropy and len(args[0].shape) == 2 and not args[1].is_floating_point():
-            return _cross_entropy(args[0], args[1].flatten(), **kwargs)
+            return _cross_entropy(*args, **kwargs)
         return NotImplemented
 
 
@@ -102,10 +102,10 @@ def _cross_entropy(logits: LazyLogits, labels: Tensor, reduction: str, **options
     def loss_of(rows: Tensor, their_labels: Tensor) -> Tensor:
         return F.cross_entropy(logits.project(rows), their_labels, reduction="none", **options)
 
-    chunks = zip(logits.hidden.chunk(CHUNKS), labels.chunk(CHUNKS), strict=True)
+    chunks = zip(logits.hidden.chunk(CHUNKS), labels.flatten().chunk(CHUNKS), strict=True)
     losses = torch.cat([checkpoint(loss_of, *chunk, use_reentrant=False) for chunk in chunks])
     if reduction == "none":
-        return losses
+        return losses.view_as(labels)
     is_counted = labels != options["ignore_index"]
     weights = is_counted if options["weight"] is None else options["weight"][labels * is_counted] * is_counted
     total = losses.sum(dtype=torch.float32)

@@ -1,0 +1,57 @@
+"""Flags give the peaks of an ordinary script, tests/data/scripts/step_recipes.py, that is given the same words."""
+
+import pytest
+
+from tests.core.step_recipes.running import predicted
+from tests.core.virtual.marks import holds_figures_of_torch_2_13
+from tests.support.places import DATA
+
+pytestmark = holds_figures_of_torch_2_13
+
+# Peak bytes allocated and reserved, from PyTorch 2.13's CUDA build on a stand-in driver for an A100.
+# DDP and FSDP2 ran as rank 0 of 4.
+PEAKS = {
+    "accumulate": (1_133_613_568, 1_235_222_528),
+    "checkpoint": (842_854_912, 1_071_644_672),
+    "ddp": (1_128_894_976, 1_212_153_856),
+    "fsdp": (852_367_360, 1_086_324_736),
+    "fsdp autocast": (936_064_512, 1_153_433_600),
+    "ddp accumulate autocast": (1_926_906_368, 2_101_346_304),
+    "fsdp lora checkpoint chunked accumulate": (361_222_144, 482_344_960),
+    "chunked autocast checkpoint lora": (456_150_528, 499_122_176),
+    "chunked": (663_333_888, 725_614_592),
+}
+COMPILED_PEAKS = {
+    "compile chunked accumulate ddp": (854_840_320, 893_386_752),
+}
+OPTIONS = {
+    "accumulate": {"accumulate": 6},
+    "autocast": {"autocast": "bfloat16", "dtype": "float32"},
+    "checkpoint": {"checkpoint": True},
+    "chunked": {"chunked_loss": True},
+    "compile": {"compile": "static"},
+    "ddp": {"gpus": 4},
+    "fsdp": {"gpus": 4, "parallel": "fsdp"},
+    "lora": {"lora": 16},
+}
+
+
+def summary_of(words):
+    options = {"dtype": "bfloat16"}
+    for word in words.split():
+        options |= OPTIONS[word]
+    return predicted(DATA / "scripts" / "step_recipes.json", {"batch": 4, "seq": 512}, **options).summary
+
+
+@pytest.mark.parametrize("words", PEAKS)
+def test_peaks_are_those_of_the_cuda_build(words):
+    summary = summary_of(words)
+    assert (summary.peak_allocated_bytes, summary.peak_reserved_bytes) == pytest.approx(PEAKS[words], rel=0.01)
+
+
+@pytest.mark.compiler
+@pytest.mark.parametrize("words", COMPILED_PEAKS)
+def test_compiled_peaks_are_those_of_the_cuda_build(words):
+    summary, (allocated, reserved) = summary_of(words), COMPILED_PEAKS[words]
+    assert summary.peak_allocated_bytes == pytest.approx(allocated, rel=0.01)
+    assert summary.peak_reserved_bytes == pytest.approx(reserved, rel=0.05)
