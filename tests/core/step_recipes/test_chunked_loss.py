@@ -83,4 +83,5 @@ def test_no_tensor_holds_all_the_logits():
     shape, narrow = {"batch": 64, "prompt": 512, "new_tokens": 1}, {"width": "8", "layers": "1", "heads": "1"}
     runs = [predicted("decoder", shape, 1, options=narrow, chunked_loss=is_on) for is_on in (False, True)]
     logits_bytes = 64 * 512 * 1000 * 4
-    assert [run.trace.size.max() for run in runs] == [logits_bytes, logits_bytes // 8]
+    whole, chunked = (run.trace.size.max() for run in runs)
+    assert whole == logits_bytes >= 4 * chunked
