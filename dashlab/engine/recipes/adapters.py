@@ -15,6 +15,7 @@ from dashlab.engine.recipes.layers import (
     is_linear,
     is_within,
     linear_layers,
+    read_by_scans,
 )
 from dashlab.engine.recipes.libraries import library
 from dashlab.engine.recipes.notes import assume, warn
@@ -33,7 +34,7 @@ def check_targets(module: nn.Module, model: Model, spec: Record) -> None:
     if any(hasattr(layer, "lora_A") for layer in module.modules()):
         raise InputError(f"{model.name} has adapters of its own already, so it takes no others", Flag("--lora"), ".")
     if not (layers := _adaptable(module)):
-        raise InputError(f"{model.name} has no linear, convolution or embedding layer for LoRA", Flag("--lora"), ".")
+        raise InputError(f"{model.name} has no module that LoRA can adapt, such as an nn.Linear", Flag("--lora"), ".")
     of_experts = _OF_EXPERTS if expert_weights(module) else ()
     if unknown := [target for target in _unmatched(spec, layers) if target not in of_experts]:
         raise _no_such_layer(model, unknown[0], layers)
@@ -51,7 +52,7 @@ def add_adapters(module: Any, model: Model, spec: Record) -> None:
     """peft changes the module in place. Its wrapper only passes calls on, so it is dropped and names stay the same."""
     peft, targets = library("peft", "LoRA"), _targets(spec)
     heads = [] if targets else head_names(module)
-    left_out = [] if targets else [*heads, *_fused_into_scans(module)]
+    left_out = [] if targets else [*heads, *read_by_scans(module, "out_proj")]
     task, layers = _task_type(module), _adaptable(module)
     config = peft.LoraConfig(
         r=spec.lora,
@@ -90,11 +91,6 @@ def _note_what_peft_did(module: nn.Module, model: Model, spec: Record) -> None:
             "nn.MultiheadAttention does not call its linear layers, so an adapter on its out_proj is never trained. "
             "To adapt the attention, name that module itself among the targets.",
         )
-
-
-def _fused_into_scans(module: nn.Module) -> list[str]:
-    """Mamba's kernel reads the weight of this layer itself, so peft refuses to adapt it."""
-    return [f"{name}.out_proj" for name, part in module.named_modules() if "Mamba" in type(part).__name__]
 
 
 def _has_input_embeddings(module: Any) -> bool:

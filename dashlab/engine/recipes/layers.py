@@ -51,6 +51,12 @@ def _is_in_repeated_block(root: nn.Module, name: str) -> bool:
     return False
 
 
+def read_by_scans(root: nn.Module, *names: str) -> list[str]:
+    """The layers of those names in Mamba's blocks, which read their weights directly and never call them."""
+    blocks = [path for path, part in root.named_modules() if "Mamba" in type(part).__name__]
+    return [f"{path}.{name}" for path in blocks for name in names]
+
+
 def expert_weights(root: nn.Module) -> dict[str, nn.Parameter]:
     """Those of a mixture of experts that keeps all its experts' matrices in one tensor, as transformers does."""
     return {

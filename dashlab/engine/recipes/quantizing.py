@@ -13,6 +13,7 @@ from dashlab.engine.recipes.layers import (
     head_names,
     is_from_transformers,
     linear_layers,
+    read_by_scans,
 )
 from dashlab.engine.recipes.libraries import library
 from dashlab.engine.recipes.notes import assume, warn

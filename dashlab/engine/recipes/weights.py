@@ -56,6 +56,11 @@ def inputs_dtype(model: Model, spec: Record) -> torch.dtype | None:
 def placed(module: nn.Module, model: Model, spec: Record, dtype: torch.dtype | None) -> nn.Module:
     """The module to call, changed in the order that a script would. Without a `dtype`, each weight keeps its own."""
     check_weights(model, spec)
+    if (spec.lora or spec.quantize != "off") and any(map(nn.parameter.is_lazy, module.parameters())):
+        raise InputError(
+            f"{model.name} has lazy layers, whose sizes are not known yet, so it cannot take adapters or be quantized. "
+            "Call it once where it is built."
+        )
     if spec.lora:
         check_targets(module, model, spec)
     device = torch.device(spec.device)

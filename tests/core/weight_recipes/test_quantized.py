@@ -9,6 +9,7 @@ from dashlab.engine.running.model_run import record_model
 from dashlab.engine.running.stepper import open_model
 from dashlab.engine.running.steps import facts_of
 from dashlab.records.errors import InputError
+from dashlab.records.specs import Record
 from tests.core.weight_recipes.models import (
     ATTENTION,
     HIDDEN,
@@ -125,3 +126,12 @@ def test_a_type_that_the_card_lacks_gets_a_warning(tmp_path, stated, options, la
 
     assert f"has no {'FP8' if stated else 'bfloat16'}" in warnings_on(lacking)
     assert "has no" not in warnings_on(having)
+
+
+def test_a_file_that_moves_itself_to_the_gpu_is_still_quantized(tmp_path):
+    (path := tmp_path / "net.py").write_text(
+        "import torch\nfrom torch import nn\n"
+        "def build(): return nn.Sequential(nn.Linear(256, 256, bias=False), nn.Linear(256, 1, bias=False)).cuda()\n"
+        "def inputs(): return torch.rand(2, 256)\n"
+    )
+    assert weight_bytes(run_of(Record(str(path), quantize="int8", predict=True))) == 256 * 256 + 4 * 256 + 4 * 256
