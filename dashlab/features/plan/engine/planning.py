@@ -93,6 +93,7 @@ class _Planner:
         self._forks.finish(("figures", each) for each in self._listed if each not in self._figures)
         if not self._unchanged.fits:
             self._doing = "Searching for the least harmful combination that fits"
+            self._follow_up_sharding()
             self._search()
         self._doing = "Counting FLOPs, and trying other cards"
         self._forks.finish_all()
@@ -142,6 +143,14 @@ class _Planner:
     def _predict(self, combinations: list[Combination]) -> list[RunFigures | None]:
         self._forks.finish(filter(None, map(self._add_prediction, combinations)))
         return [self._figures[combination] for combination in combinations]
+
+    def _follow_up_sharding(self) -> None:
+        """More GPUs share no activations, so where those are too large they are checkpointed too."""
+        checkpointing = frozenset(filter(None, [self._changes.get("checkpoint")]))
+        for each in list(self._listed):
+            is_sharded = any(change.kind == MORE_GPUS for change in each)
+            if is_sharded and (figures := self._figures[each]) and not figures.fits:
+                self._list(each | checkpointing)
 
     def _search(self) -> None:
         refused = {change for each in self._refusals if len(each) == 1 for change in each}
