@@ -19,6 +19,7 @@ from dashlab.records.trace import Shape
 NEW_TOKENS = "new_tokens"
 LONGEST_CACHE = "_previous_max_cache_length"  # transformers never makes a static cache shorter than the one before
 _USUAL_NEW_TOKENS = 32
+_LONG_ANSWER = 4096  # where its slider ends
 _DECODER_LENGTH = "decoder_seq"
 _NOT_PART_OF_A_PROMPT = ("labels", "decoder_input_ids", "decoder_attention_mask", "use_cache")
 _ONLY_SOME_MODELS = "Only a Hugging Face model with a language-model head can generate"
@@ -49,6 +50,7 @@ def prepare_to_generate(model: Model, spec: Record) -> None:
     positions = model.ranges.get(_DECODER_LENGTH if has_decoder else "seq", (1, None))[1]
     model.dimensions = _without(model.dimensions, _DECODER_LENGTH)
     model.dimensions[NEW_TOKENS] = min(_USUAL_NEW_TOKENS, positions or _USUAL_NEW_TOKENS)
+    model.stated_sizes = _without(model.stated_sizes, _DECODER_LENGTH) | {NEW_TOKENS: _LONG_ANSWER}
     model.ranges = _without(model.ranges, _DECODER_LENGTH) | {NEW_TOKENS: (1, positions)}
     for name in ("inputs", "padded_inputs"):
         setattr(model, name, partial(_prompt_alone, getattr(model, name), has_decoder))

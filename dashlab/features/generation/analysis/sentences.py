@@ -64,6 +64,8 @@ def _cells(outcome: CacheOutcome) -> list[str]:
 
 
 def at_once_sentence(found: RequestsAtOnce) -> str:
+    if not any(found.batches.values()) and not (found.paged and found.paged.at_once):
+        return f"The card does not hold even one request of {format_shape(found.padded_to)}."
     growing, static = (found.batches[kind.name] for kind in (GROWING, STATIC))
     paged = f", and {found.paged.at_once:,} with a paged one" if found.paged else ""
     return (
@@ -75,6 +77,8 @@ def at_once_sentence(found: RequestsAtOnce) -> str:
 def paged_sentence(found: RequestsAtOnce) -> str:
     if not (paged := found.paged):
         return f"What a paged cache would hold is unknown. {found.why_no_paged}"
+    if not paged.pool_bytes:
+        return "Nothing is left for a paged cache, as the weights and the longest prompt's working memory fill the card."
     pool = f"{format_size(paged.pool_bytes)} is left for blocks of {count_of(paged.block_tokens, 'token')}"
     token = (
         f"A token takes {format_size(paged.bytes_per_token)}" if paged.bytes_per_token else "The cache does not grow"
