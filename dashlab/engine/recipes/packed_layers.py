@@ -1,5 +1,6 @@
 """Layers that hold what a quantized checkpoint stores. They have its sizes and no values, so they only predict."""
 
+from math import prod
 from typing import Any
 
 import torch
@@ -24,7 +25,7 @@ class _UnpackedProduct(torch.autograd.Function):
         return F.linear(x, x.new_empty(shape, dtype=dtype), bias)
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         return gradient @ gradient.new_empty(context.shape), None, None
 
 
@@ -53,7 +54,7 @@ def place_packed(module: nn.Module, model: Model, form: PackedFormat, device: to
             ".",
         )
     module.to(device, dtype)
-    largest_expert = max((shape[1:].numel() for shape, _ in shapes.values() if len(shape) == 3), default=1)
+    largest_expert = max((prod(shape[1:]) for shape, _ in shapes.values() if len(shape) == 3), default=1)
     module.register_buffer("unpacked_expert", scratch := torch.empty(largest_expert, device=device, dtype=dtype))
     for name, (shape, packing) in shapes.items():
         path, _, attribute = name.rpartition(".")
@@ -64,7 +65,7 @@ def place_packed(module: nn.Module, model: Model, form: PackedFormat, device: to
         one = scratch[: outputs * inputs].view(outputs, inputs) if matrices else scratch[0]
         setattr(owner, attribute, one.expand(shape))
 
-    largest = max(shape[-2:].numel() for shape, _ in shapes.values()) * dtype.itemsize
+    largest = max(prod(shape[-2:]) for shape, _ in shapes.values()) * dtype.itemsize
     assume(
         model,
         f"The weights have the sizes that {form.name} stores, and stay packed. The scratch space of that method's "
@@ -73,16 +74,17 @@ def place_packed(module: nn.Module, model: Model, form: PackedFormat, device: to
     )
 
 
-def _take_out_weights(module: nn.Module, form: PackedFormat) -> dict[str, tuple[torch.Size, Packing]]:
+def _take_out_weights(module: nn.Module, form: PackedFormat) -> dict[str, tuple[tuple[int, ...], Packing]]:
     """By the names that they had."""
-    shapes, heads = {}, [] if form.packs_head else head_names(module)
+    shapes: dict[str, tuple[tuple[int, ...], Packing]] = {}
+    heads = [] if form.packs_head else head_names(module)
     tied = {id(layer.weight) for layer in module.modules() if isinstance(layer, nn.Embedding)}
     for name, original in linear_layers(module).items():
         is_plain = type(original).__name__.endswith(("Linear", "Conv1D"))  # unlike a router, which is a subclass
         is_kept = is_within(name, heads) or id(original.weight) in tied or not is_plain
         if not is_kept and (packing := form.packing_of(name)):
             module.set_submodule(name, layer := PackedLinear(original))
-            shapes[f"{name}.weight"] = torch.Size((layer.out_features, layer.in_features)), packing
+            shapes[f"{name}.weight"] = (layer.out_features, layer.in_features), packing
     for name, weight in expert_weights(module).items():
         if packing := form.packing_of(name):
             path, _, attribute = name.rpartition(".")

@@ -58,7 +58,7 @@ def use_quantized_layers(module: Any, model: Model, settings: dict[str, Any]) ->
         if isinstance(part, nn.TransformerEncoderLayer):
             part.activation_relu_or_gelu = 0  # turns off its fused path, which would read the weights as floats
         elif is_from_transformers(part):
-            part.config._is_quantized = True  # type: ignore[union-attr]
+            part.config._is_quantized = True
     module.is_loaded_in_4bit, module.is_loaded_in_8bit = config.load_in_4bit, config.load_in_8bit  # peft asks
 
     if not is_from_transformers(module) and (heads := head_names(module)):
@@ -86,6 +86,8 @@ def prepare_for_training(module: nn.Module, model: Model, spec: Record) -> None:
             "activations are float32 too, unless autocast lowers them.",
             in_title="other weights cast to float32",
         )
+    if spec.checkpoint and module.is_loaded_in_8bit:
+        warn(model, "bitsandbytes' 8-bit layers keep their inputs even when checkpointed, so checkpointing saves less.")
     if not spec.checkpoint:
         assume(model, "Checkpointing is off, though prepare_model_for_kbit_training turns it on by default.")
 

@@ -11,7 +11,6 @@ from dashlab.engine.recipes.packed_layers import place_packed
 from dashlab.engine.recipes.parallel import is_sharded
 from dashlab.engine.recipes.quantizing import SETTINGS, prepare_for_training, use_quantized_layers
 from dashlab.engine.recipes.stated_quantization import FULL_SIZED, bitsandbytes_settings, stated_packing
-from dashlab.engine.recording.profiler import dtype_name
 from dashlab.engine.virtual import current
 from dashlab.records.errors import Flag, InputError
 from dashlab.records.specs import Record
@@ -41,7 +40,7 @@ def check_weights(model: Model, spec: Record) -> None:
 def weights_dtype(model: Model, spec: Record) -> torch.dtype | None:
     """None leaves a file's own choice of types alone. A quantized checkpoint is loaded in the half type it states."""
     if spec.dtype != "float32":
-        return getattr(torch, spec.dtype)  # type: ignore[no-any-return]
+        return getattr(torch, spec.dtype)
     if model.stated_quantization:
         return torch.bfloat16 if model.stated_dtype == "bfloat16" else torch.float16
     return None
@@ -55,7 +54,6 @@ def inputs_dtype(model: Model, spec: Record) -> torch.dtype | None:
 
 def placed(module: nn.Module, model: Model, spec: Record, dtype: torch.dtype | None) -> nn.Module:
     """The module to call, changed in the order that a script would. Without a `dtype`, each weight keeps its own."""
-    check_weights(model, spec)
     if (spec.lora or spec.quantize != "off") and any(map(nn.parameter.is_lazy, module.parameters())):
         raise InputError(
             f"{model.name} has lazy layers, whose sizes are not known yet, so it cannot take adapters or be quantized. "
@@ -64,9 +62,6 @@ def placed(module: nn.Module, model: Model, spec: Record, dtype: torch.dtype | N
     if spec.lora:
         check_targets(module, model, spec)
     device = torch.device(spec.device)
-    if model.stated_quantization and not dtype:
-        dtype = weights_dtype(model, spec)
-        model.weight_dtypes = [dtype_name(dtype)]
 
     if form := stated_packing(model):
         if not current.in_use:
