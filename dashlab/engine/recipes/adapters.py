@@ -83,9 +83,8 @@ def _note_what_peft_did(module: nn.Module, model: Model, spec: Record) -> None:
         )
     if _task_type(module) and spec.train:
         assume(model, "The classifier is trained in full beside the adapters, as peft does for such a task.")
-    if any(
-        isinstance(layer, nn.MultiheadAttention) and hasattr(layer.out_proj, "lora_A") for layer in module.modules()
-    ):
+    attentions = {name: part for name, part in module.named_modules() if isinstance(part, nn.MultiheadAttention)}
+    if any(hasattr(part.out_proj, "lora_A") and not name.endswith("base_layer") for name, part in attentions.items()):
         warn(
             model,
             "nn.MultiheadAttention does not call its linear layers, so an adapter on its out_proj is never trained. "
