@@ -3,6 +3,7 @@
 Nothing here needs to be complete. A size that has no formula only makes its shapes be traced.
 """
 
+import ctypes
 import math
 from collections.abc import Callable, Sequence
 from itertools import zip_longest
@@ -16,17 +17,35 @@ from dashlab.engine.virtual.operators import OperatorInfo
 from dashlab.engine.virtual.tracked import SizeTape, Tracked, listening, offered
 
 _plain_shape = torch._C.TensorBase.shape.__get__  # type: ignore[attr-defined]
+# In CPython: the word of a type that is tp_as_sequence, the word there that is sq_item, and Py_sq_item.
+_SEQUENCE_METHODS, _ITEM_METHOD, _ITEM_SLOT = 13, 3, 44
 
 
 def follow_views(patches: UndoablePatches) -> None:
     """Views never reach the dispatcher's Python, and indexing passes over a slice that takes everything."""
     for name in ("__getitem__", "__setitem__"):
         patches.wrap(Tensor, name, _index)
+    _keep_from_being_a_sequence(Tensor)
     for owner in (Tensor, torch):
         patches.wrap(owner, "chunk", _deriving(_chunk))
         patches.wrap(owner, "narrow", _deriving(_narrow))
     patches.wrap(Tensor, "split", _deriving(_split))
     patches.wrap(Tensor, "unfold", _deriving(_unfold))
+
+
+def _keep_from_being_a_sequence(kind: type) -> None:
+    """Setting `__getitem__` makes a class a sequence to C for good, and `torch.tensor([scalar])` then fails.
+
+    Python has no call that empties that slot again. It is written only if it holds what Python says that it holds.
+    """
+    words = ctypes.POINTER(ctypes.c_void_p)
+    get_slot = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_int)(("PyType_GetSlot", ctypes.pythonapi))
+    methods = ctypes.cast(ctypes.cast(id(kind), words)[_SEQUENCE_METHODS], words)
+    if methods and methods[_ITEM_METHOD] == get_slot(kind, _ITEM_SLOT):
+        methods[_ITEM_METHOD] = None
+    for subclass in kind.__subclasses__():
+        if "__getitem__" not in vars(subclass):
+            _keep_from_being_a_sequence(subclass)
 
 
 def _index(index: Callable[..., Any], tensor: Tensor, place: Any, *value: Any) -> Any:
