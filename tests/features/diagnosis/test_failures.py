@@ -134,7 +134,7 @@ def test_a_full_card_is_told_what_holds_it_and_on_which_device(real, printed):
         assert "cuda:1. Its other devices: 0, 2" in text
         assert "models.py:181 (aten::relu) asked for 5,063 MiB" in text
         assert "29.7 GiB  models.py:174" in text
-    assert re.search(r"Activations: 78.3 GiB.*smaller batch.*checkpoint.*\n.*dashlab fit MODEL", text)
+    assert re.search(r"Activations: 78.3 GiB.*smaller batch.*checkpoint.*\n.*dashlab plan MODEL.*\n.*fit MODEL", text)
 
 
 def test_remedies_follow_the_categories():
@@ -145,6 +145,7 @@ def test_remedies_follow_the_categories():
     assert state.startswith("Optimizer state: 80 MiB, 66% of tensors")
     assert activations.startswith("Activations: 42 MiB")
     assert "--capacity 110MiB" in report.fit_command
+    assert report.plan_command == "dashlab plan MODEL --capacity 110MiB"
     assert report_on(run_of(RISING)).remedies == []
 
 

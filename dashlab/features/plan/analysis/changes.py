@@ -137,7 +137,7 @@ def _split(job: PlannedJob, parts: int) -> Change:
         if job.has_batch_norm
         else "The gradients are the same, unless the loss compares samples."
     )
-    return Change(SPLIT, title, effect, cost, edit, lines.accumulation(size, count), strength=parts)
+    return Change(SPLIT, title, effect, cost, edit, lines.accumulation(size, count, job), strength=parts)
 
 
 def sharded_over(job: PlannedJob, gpus: int) -> Change:
@@ -155,5 +155,5 @@ def sharded_over(job: PlannedJob, gpus: int) -> Change:
     cost = f"The effective batch is {growth} times as large." if growth > 1 else ""
     pasted = lines.fsdp(gpus, job)
     if fewer_passes * fewer_samples > 1:
-        pasted += lines.accumulation(batch // fewer_samples if job.batch else 0, run.accumulate // fewer_passes)
+        pasted += lines.accumulation(batch // fewer_samples if job.batch else 0, run.accumulate // fewer_passes, job)
     return Change(MORE_GPUS, f"FSDP2 over {gpus} GPUs", "more GPUs", cost, edit, pasted, strength=gpus)

@@ -24,7 +24,8 @@ class Lines:
         return Lines(**{name: own + getattr(other, name) for name, own in vars(self).items()})
 
     def for_trainer(self) -> list[str]:
-        return [*self._opening(), *_call("args = TrainingArguments", "...", self.trainer_arguments)]
+        arguments = list(dict.fromkeys(self.trainer_arguments))
+        return [*self._opening(), *_call("args = TrainingArguments", "...", arguments)]
 
     def for_loop(self) -> list[str]:
         return [*self._opening(), *self.loop, *self._step()]
@@ -57,6 +58,8 @@ def _call(function: str, first: str, arguments: list[str]) -> list[str]:
 
 _TRAINED = "[p for p in model.parameters() if p.requires_grad]"
 _EACH_BLOCK = "for block in blocks:  # its repeated blocks, such as model.layers"
+# Otherwise Trainer keeps whole gradients on each GPU between the micro-batches of a step.
+_SYNC_EACH_BATCH = 'accelerator_config={"gradient_accumulation_kwargs": {"sync_each_batch": True}}'
 _TASK_TYPES = {
     "ForQuestionAnswering": "QUESTION_ANS",
     "ForTokenClassification": "TOKEN_CLS",
@@ -128,7 +131,7 @@ def quantized(method: str, job: PlannedJob) -> Lines:
 
 def lora(rank: int, job: PlannedJob) -> Lines:
     """With a task's type, peft also trains its new head."""
-    class_name = job.info.summary.partition(",")[0] if job.is_from_config else ""
+    class_name = job.info.setup.class_name if job.is_from_config else ""
     task = next((f', task_type="{task}"' for end, task in _TASK_TYPES.items() if class_name.endswith(end)), "")
     return Lines(
         imports=["from peft import LoraConfig, get_peft_model"],
@@ -136,10 +139,13 @@ def lora(rank: int, job: PlannedJob) -> Lines:
     )
 
 
-def accumulation(batch: int, count: int) -> Lines:
+def accumulation(batch: int, count: int, job: PlannedJob) -> Lines:
     """With a batch of 0, the loader stays as it is."""
-    sized = [f"per_device_train_batch_size={batch}"] if batch else []
-    return Lines(trainer_arguments=[*sized, f"gradient_accumulation_steps={count}"], batch=batch, micro_batches=count)
+    arguments = [f"per_device_train_batch_size={batch}"] if batch else []
+    arguments.append(f"gradient_accumulation_steps={count}")
+    if job.run.gpus > 1 and job.run.parallel == "fsdp":
+        arguments.append(_SYNC_EACH_BATCH)
+    return Lines(trainer_arguments=arguments, batch=batch, micro_batches=count)
 
 
 def fsdp(gpus: int, job: PlannedJob) -> Lines:
@@ -149,7 +155,7 @@ def fsdp(gpus: int, job: PlannedJob) -> Lines:
         policy = f", mp_policy=MixedPrecisionPolicy(torch.{job.run.autocast}, torch.float32)"
     return Lines(
         first=[f"# Start {gpus} processes with torchrun, and leave the model on the CPU until it is sharded."],
-        trainer_arguments=["fsdp=True"],
+        trainer_arguments=["fsdp=True", _SYNC_EACH_BATCH],
         loop=[
             f"from torch.distributed.fsdp import {imports}",
             _EACH_BLOCK,
