@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 from collections import Counter
+from collections.abc import Callable
 from importlib.metadata import packages_distributions
 from pathlib import Path
 from tomllib import loads
@@ -73,6 +74,7 @@ def test_every_task_names_a_function_that_takes_it_and_returns_its_result(graph)
         function = pkgutil.resolve_name(kind.done_by)
         hints = get_type_hints(function)
         takes = [kind, Run, ReportProgress] if issubclass(kind, FollowUp) else [kind, ReportProgress]
+        takes += [Callable[[kind.result_type()], None]] if kind.comes_in_parts else []
         assert [hints[name] for name in inspect.signature(function).parameters] == takes
         assert hints["return"] == kind.result_type()
         if kind.__module__.startswith("dashlab.features."):

@@ -12,7 +12,7 @@ from dashlab.cli.output import plain, print_result, table_lines
 from dashlab.cli.waiting import finish
 from dashlab.features.plan.analysis import sentences
 from dashlab.features.plan.analysis.edits import plan_job
-from dashlab.features.plan.records import Plan, PlanOption
+from dashlab.features.plan.records import JobPlan, PlanOption
 from dashlab.records.sizes import format_beside_card
 
 _BAR_WIDTH = 30
@@ -26,9 +26,9 @@ def plan(arguments: Namespace) -> None:
     run = flags.model_spec(arguments, predicts_whole_logs=True)
     choice = flags.allocator_choice(arguments, run.placed_under)
     check_choice(choice)
-    printed: list[Plan] = []
+    printed: list[JobPlan] = []
 
-    def print_verdict(part: Plan) -> None:
+    def print_verdict(part: JobPlan) -> None:
         printed.append(part)
         print(plain("\n".join(_verdict_lines(part))), flush=True)
 
@@ -38,7 +38,7 @@ def plan(arguments: Namespace) -> None:
     print_result(_as_json(found), lines, arguments.json)
 
 
-def _with_flags(found: Plan, words: list[str]) -> Plan:
+def _with_flags(found: JobPlan, words: list[str]) -> JobPlan:
     def extended(option: PlanOption) -> PlanOption:
         return replace(option, flags=[*words, *option.flags])
 
@@ -46,7 +46,7 @@ def _with_flags(found: Plan, words: list[str]) -> Plan:
     return replace(found, options=list(map(extended, found.options)), recommended=recommended)
 
 
-def _as_json(found: Plan) -> dict[str, Any]:
+def _as_json(found: JobPlan) -> dict[str, Any]:
     def without_edit(option: PlanOption) -> dict[str, Any]:
         return {key: value for key, value in asdict(option).items() if key != "edit"}
 
@@ -57,7 +57,7 @@ def _as_json(found: Plan) -> dict[str, Any]:
     }
 
 
-def _verdict_lines(found: Plan) -> list[str]:
+def _verdict_lines(found: JobPlan) -> list[str]:
     lines = [f"{found.model}: {', '.join(found.traits)}", found.verdict, ""]
     for holder in found.categories:
         if bar := "#" * round(_BAR_WIDTH * holder.bytes / found.needs_bytes):
@@ -65,7 +65,7 @@ def _verdict_lines(found: Plan) -> list[str]:
     return lines
 
 
-def _advice_lines(found: Plan, with_all_lines: bool) -> list[str]:
+def _advice_lines(found: JobPlan, with_all_lines: bool) -> list[str]:
     lines = ["", sentences.recommendation_sentence(found)]
     if found.recommended and not with_all_lines:
         lines += _lines_to_paste(found.recommended)

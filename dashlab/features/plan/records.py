@@ -50,7 +50,7 @@ class NotTried:
 
 
 @dataclass(frozen=True)
-class Plan:
+class JobPlan:
     model: str
     traits: list[str]
     target: str  # the card whose kernels were predicted, if one was named
@@ -71,7 +71,7 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class MakePlan(Study[Plan]):
+class MakePlan(Study[JobPlan]):
     """`run` is a prediction, and is placed under a capacity."""
 
     done_by = "dashlab.features.plan.engine.planning:make_plan"

@@ -146,11 +146,11 @@ def sharded_over(job: PlannedJob, gpus: int) -> Change:
     fewer = gpus // run.gpus
     fewer_passes = math.gcd(fewer, run.accumulate)
     fewer_samples = math.gcd(fewer // fewer_passes, batch)
-    edit = Edit(
-        {"gpus": gpus, "parallel": "fsdp"}
-        | ({"accumulate": run.accumulate // fewer_passes} if fewer_passes > 1 else {}),
-        {job.batch_name: str(batch // fewer_samples)} if fewer_samples > 1 else {},
-    )
+    edit = Edit({"gpus": gpus, "parallel": "fsdp"})
+    if fewer_passes > 1:
+        edit.run["accumulate"] = run.accumulate // fewer_passes
+    if fewer_samples > 1:
+        edit.shapes[job.batch_name] = str(batch // fewer_samples)
     growth = fewer // fewer_passes // fewer_samples
     cost = f"The effective batch is {growth} times as large." if growth > 1 else ""
     pasted = lines.fsdp(gpus, job)

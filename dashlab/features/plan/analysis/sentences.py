@@ -1,7 +1,7 @@
 """A plan in words, for the terminal and the page."""
 
 from dashlab.features.plan.analysis.options import saves_something
-from dashlab.features.plan.records import Edit, Plan, PlanOption
+from dashlab.features.plan.records import Edit, JobPlan, PlanOption
 from dashlab.records.cards import CARDS
 from dashlab.records.plurals import listed
 from dashlab.records.sizes import format_beside_card
@@ -10,7 +10,7 @@ _CARDS_NAMED = 6
 _CLOSE_SHARE = 0.03  # cards of one name differ by about this much, with the driver and a display
 
 
-def recommendation_sentence(plan: Plan) -> str:
+def recommendation_sentence(plan: JobPlan) -> str:
     """Of a finished plan."""
     if plan.fits:
         return f"It needs no change. {_spare(plan, plan.needs_bytes)}"
@@ -25,7 +25,7 @@ def recommendation_sentence(plan: Plan) -> str:
     return sentence
 
 
-def outcome_sentence(plan: Plan, option: PlanOption) -> str:
+def outcome_sentence(plan: JobPlan, option: PlanOption) -> str:
     needs = format_beside_card(option.needs_bytes)
     if not option.fits:
         return f"It then needs {needs}, and does not fit."
@@ -35,14 +35,14 @@ def outcome_sentence(plan: Plan, option: PlanOption) -> str:
     return sentence
 
 
-def _spare(plan: Plan, needs_bytes: int) -> str:
+def _spare(plan: JobPlan, needs_bytes: int) -> str:
     spare_bytes = plan.capacity_bytes - needs_bytes
     if spare_bytes < _CLOSE_SHARE * plan.capacity_bytes:
         return f"Only {format_beside_card(spare_bytes)} is left, so a display or another driver could tip it over."
     return f"That leaves {format_beside_card(spare_bytes)}."
 
 
-def cards_sentence(plan: Plan) -> str:
+def cards_sentence(plan: JobPlan) -> str:
     if plan.cards is None:
         return ""
     if not plan.cards:
@@ -68,5 +68,5 @@ def cost(option: PlanOption) -> str:
     return " ".join(option.costs) or ("None." if option.extra_flops is not None else "")
 
 
-def prediction_phrase(plan: Plan) -> str:
+def prediction_phrase(plan: JobPlan) -> str:
     return f"Requests predicted for {plan.target or 'a card before Hopper'}"

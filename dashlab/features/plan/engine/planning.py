@@ -22,7 +22,7 @@ from dashlab.features.plan.analysis.options import edit_of, option_of, ranked, t
 from dashlab.features.plan.analysis.search import Combination, RungSearch, rungs_for, single_changes
 from dashlab.features.plan.engine.forks import Forks
 from dashlab.features.plan.engine.predictions import PassWork, figures_under, holding_cards, predicted, work_of_a_pass
-from dashlab.features.plan.records import MakePlan, NotTried, Plan, PlanOption
+from dashlab.features.plan.records import JobPlan, MakePlan, NotTried, PlanOption
 from dashlab.formats.model_kind import Kind, model_kind
 from dashlab.records import limits
 from dashlab.records.cards import CARDS
@@ -42,7 +42,7 @@ _COMPILING = NotTried(
 )
 
 
-def make_plan(task: MakePlan, progress: ReportProgress, show: Callable[[Plan], None]) -> Plan:
+def make_plan(task: MakePlan, progress: ReportProgress, show: Callable[[JobPlan], None]) -> JobPlan:
     deadline = time.monotonic() + _SHARE_OF_THE_TIME * limits.JOB_SECONDS.value
     run = predicted(task.run, lambda fraction, text: progress(0.1 * fraction, text))
     model, stream = open_stream(task.run)
@@ -65,7 +65,7 @@ class _Planner:
         job: PlannedJob,
         run: Run,
         progress: ReportProgress,
-        show: Callable[[Plan], None],
+        show: Callable[[JobPlan], None],
         deadline: float,
         may_fork: bool,
     ) -> None:
@@ -83,7 +83,7 @@ class _Planner:
         self._reserved_saved_bytes = 0
         self._fraction, self._doing = 0.1, "Predicting each change"
 
-    def complete(self) -> Plan:
+    def complete(self) -> JobPlan:
         self._report()
         with contextlib.suppress(InputError):  # each change that needs it will say what is missing
             library("peft" if self._job.run.train else "bitsandbytes", "A plan")  # here, and not once in each fork
@@ -136,7 +136,7 @@ class _Planner:
             return None
         expandable = self._changes.get(EXPANDABLE)
         traced = combination - {expandable}
-        other_choice = expandable and edited(self._job.run, expandable.edit).placed_under
+        other_choice = edited(self._job.run, expandable.edit).placed_under if expandable else None
         self._forks.add(("figures", traced), partial(figures_under, self._spec_of(traced), other_choice))
         return "figures", traced
 
@@ -213,7 +213,7 @@ class _Planner:
         self._show(self._plan())
         self._progress(self._fraction, self._doing)
 
-    def _plan(self) -> Plan:
+    def _plan(self) -> JobPlan:
         options = {each: self._option(each, figures) for each in self._listed if (figures := self._figures.get(each))}
         recommended = options.get(self._recommended or _UNCHANGED)
         not_tried = [NotTried(title_of(each), self._refusals[each]) for each in self._listed if each in self._refusals]
@@ -253,11 +253,11 @@ class _Planner:
         return own.flops * (job.batch or 1) / (before.flops * batch) - 1
 
 
-def _verdict(job: PlannedJob, analysed: AnalysedRun, figures: RunFigures) -> Plan:
+def _verdict(job: PlannedJob, analysed: AnalysedRun, figures: RunFigures) -> JobPlan:
     """The plan before any change has been tried."""
     run = analysed.run
     sentence = fit_sentence(analysed) if figures.fits else need_sentence(analysed)
-    return Plan(
+    return JobPlan(
         model=run.source.name,
         traits=run.source.traits,
         target=job.run.target,

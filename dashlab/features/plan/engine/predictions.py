@@ -38,7 +38,8 @@ def predicted(spec: Record, progress: ReportProgress = no_progress) -> Run:
 def figures_under(spec: Record, other_choice: AllocatorChoice | None) -> tuple[RunFigures, RunFigures | None]:
     """Under its own choice, and under the other, which needs only a replay."""
     run = predicted(spec)
-    return figures_of(AnalysedRun(run)), other_choice and figures_of(AnalysedRun(with_allocator(run, other_choice)))
+    replayed = figures_of(AnalysedRun(with_allocator(run, other_choice))) if other_choice else None
+    return figures_of(AnalysedRun(run)), replayed
 
 
 def holding_cards(spec: Record, cards: list[str]) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import streamlit as st
 
 from dashlab.features.plan.analysis import sentences
-from dashlab.features.plan.records import Edit, Plan
+from dashlab.features.plan.records import Edit, JobPlan
 from dashlab.records.sizes import format_beside_card
 from dashlab.ui.text import escape
 
@@ -25,7 +25,7 @@ _STYLE = """<style>
 </style>"""
 
 
-def options_table(plan: Plan, applied: Edit, on_click: Callable[[Edit], None]) -> None:
+def options_table(plan: JobPlan, applied: Edit, on_click: Callable[[Edit], None]) -> None:
     if not plan.options:
         return
     st.html(_STYLE)

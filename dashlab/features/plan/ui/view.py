@@ -5,7 +5,7 @@ import streamlit as st
 from dashlab.analysis.caveats.assumptions import grouped_assumptions
 from dashlab.features.plan.analysis import sentences
 from dashlab.features.plan.charts import need_bars
-from dashlab.features.plan.records import Edit, Plan, PlanOption
+from dashlab.features.plan.records import Edit, JobPlan, PlanOption
 from dashlab.features.plan.ui.applying import Planned, apply, planned
 from dashlab.features.plan.ui.table import options_table
 from dashlab.records.models.info import ModelInfo
@@ -34,7 +34,7 @@ def plan_view(model: Record) -> None:
     _notes(plan, applied, is_finished)
 
 
-def _verdict(plan: Plan, applied: PlanOption | None) -> None:
+def _verdict(plan: JobPlan, applied: PlanOption | None) -> None:
     st.markdown(f"#### {escape(plan.verdict)}", anchors=False)
     with st.container(horizontal=True, gap="xsmall"):
         st.badge(escape(", ".join(plan.traits)), color="gray", help="As set in the sidebar.")
@@ -47,7 +47,7 @@ def _verdict(plan: Plan, applied: PlanOption | None) -> None:
     show_chart(need_bars(bars, plan.capacity_bytes, plan.target), "plan_bar", "What the job needs, by category")
 
 
-def _advice(plan: Plan, applied: PlanOption | None, shown: Planned, info: ModelInfo) -> None:
+def _advice(plan: JobPlan, applied: PlanOption | None, shown: Planned, info: ModelInfo) -> None:
     option = applied or plan.recommended
     with st.container(border=True, key="advice", horizontal=True, vertical_alignment="center"):
         if option:
@@ -76,7 +76,7 @@ def _lines_to_paste(option: PlanOption) -> None:
                 st.code("\n".join(lines), language="python")
 
 
-def _notes(plan: Plan, applied: PlanOption | None, is_finished: bool) -> None:
+def _notes(plan: JobPlan, applied: PlanOption | None, is_finished: bool) -> None:
     if cards := sentences.cards_sentence(plan):
         st.markdown(escape(cards), help=", ".join(plan.cards or ()) or None)
     option = applied or plan.recommended
