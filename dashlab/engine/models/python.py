@@ -2,6 +2,7 @@
 
 import ast
 import copy
+import re
 import sys
 import tempfile
 import zipfile
@@ -21,6 +22,7 @@ from dashlab.engine.models.cuda_redirect import CudaRedirect
 from dashlab.engine.models.described import DescribedModel
 from dashlab.engine.models.discovery import Candidate, find_candidates, is_model_file, likeliest
 from dashlab.engine.models.file_arguments import calls_of
+from dashlab.engine.models.hugging_face.libraries import import_timm
 from dashlab.engine.models.imports import Importer, is_users_file, look_up
 from dashlab.engine.models.options import arguments_for, options_of, parameters_of
 from dashlab.engine.models.script import needed_statements
@@ -38,6 +40,8 @@ def load_python(path: Path, setup: Setup, options: dict[str, str], run: Record, 
     with reader.blamed("while loading"):
         files = _unpack(reader) if zipped else [path]
         trees = {file: ast.parse(file.read_bytes(), file) for file in files}
+        if any(re.search(rb"^\s*(import|from) timm\b", file.read_bytes(), re.MULTILINE) for file in files):
+            import_timm()
     candidates = find_candidates(trees)
     if path.parent != workloads.FOLDER:
         reader.gpu = CudaRedirect(run.predict, run.target)

@@ -8,6 +8,7 @@ import torch
 from dashlab.engine.running.stepper import open_model
 from dashlab.records.errors import InputError
 from dashlab.records.shapes import PaddedShape
+from dashlab.records.specs import Record
 from dashlab.records.trace import Category
 from tests.core.hugging_face.tiny import (
     CLIP,
@@ -120,3 +121,13 @@ def test_a_missing_library_is_named_with_its_extra(config, monkeypatch, stated, 
     monkeypatch.setattr("dashlab.engine.models.hugging_face.libraries.find_spec", lambda name: None)
     with pytest.raises(InputError, match=rf"needs {package}.*dashlab\[vision\]"):
         open_model(config(stated, train=True))
+
+
+def test_a_model_file_builds_a_model_of_timms(tmp_path):
+    (path := tmp_path / "net.py").write_text(
+        "import timm, torch\n"
+        "def build(): return timm.create_model('test_resnet', num_classes=7)\n"
+        "def inputs(batch=2): return torch.rand(batch, 3, 32, 32)\n"
+    )
+    model, _ = open_model(Record(str(path)))
+    assert model.build()(*model.inputs({"batch": 2}, False).args).shape == (2, 7)

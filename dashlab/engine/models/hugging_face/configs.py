@@ -6,7 +6,7 @@ from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
-from dashlab.engine.models.hugging_face.libraries import import_timm
+from dashlab.engine.models.hugging_face.libraries import give_timm_to_transformers
 from dashlab.engine.models.options import parse_option
 from dashlab.records.errors import InputError
 from dashlab.records.models.info import ModelOption, OptionValue
@@ -70,14 +70,14 @@ def make_config(stated: dict[str, Any], changes: dict[str, str], model_name: str
     if kind == TIMM:
         _settle_timm(kept)
     if kind in (TIMM, "gemma3n"):  # their configs import it
-        import_timm(model_name)
+        give_timm_to_transformers(model_name)
     config = CONFIG_MAPPING[kind].from_dict(_without_ignored(kept))
     if changes:
         for key, text in changes.items():
             _change(kept, config, key, text, model_name)
         config = CONFIG_MAPPING[kind].from_dict(kept)  # again, so that what it derives from a changed key follows
     if any(part.model_type.startswith("timm_") for part in parts_of(config)):
-        import_timm(model_name)
+        give_timm_to_transformers(model_name)
     return config
 
 

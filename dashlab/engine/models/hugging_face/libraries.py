@@ -42,18 +42,20 @@ def _match_with_scipy(*args: Any, **kwargs: Any) -> Any:
     return linear_sum_assignment(*args, **kwargs)
 
 
-def import_timm(needed_by: str) -> None:
+def import_timm() -> None:
     """timm imports torchvision for its data sets and transforms, and none of its models calls it.
 
     torchvision works only beside the very build of torch that it was compiled for, so `make run` does not install it.
     Where it is absent or broken, timm is given empty names in its place. No other import sees them.
     """
-    require("timm", needed_by)
-    if _has_torchvision():
-        return
-    with _imported_as({f"torchvision{part}": _EmptyModule(f"torchvision{part}") for part in _TIMM_IMPORTS}):
-        import timm  # noqa: F401
+    if find_spec("timm") and not _has_torchvision():
+        with _imported_as({f"torchvision{part}": _EmptyModule(f"torchvision{part}") for part in _TIMM_IMPORTS}):
+            import timm  # noqa: F401
 
+
+def give_timm_to_transformers(needed_by: str) -> None:
+    require("timm", needed_by)
+    import_timm()
     # transformers takes timm to be missing if torchvision is, and remembers its answer.
     from transformers.utils import import_utils
 
