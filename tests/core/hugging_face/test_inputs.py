@@ -22,6 +22,7 @@ from tests.core.hugging_face.tiny import (
     TEXT,
     TIMM,
     WAV2VEC2,
+    WHISPER,
     real_step,
     run_of,
 )
@@ -131,3 +132,8 @@ def test_a_model_file_builds_a_model_of_timms(tmp_path):
     )
     model, _ = open_model(Record(str(path)))
     assert model.build()(*model.inputs({"batch": 2}, False).args).shape == (2, 7)
+
+
+def test_an_option_wins_over_another_name_for_its_key(config):
+    model, _ = open_model(config(WHISPER | {"num_hidden_layers": 1}, options={"encoder_layers": "2"}))
+    assert len(model.build().model.encoder.layers) == 2

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from dashlab.engine.models.base import Model
-from dashlab.engine.models.hugging_face.configs import first_of
+from dashlab.engine.models.hugging_face.configs import first_of, part_named
 from dashlab.engine.models.hugging_face.heads import Head
 from dashlab.engine.models.hugging_face.text import Feed
 from dashlab.records.errors import InputError
@@ -19,8 +19,7 @@ _BINS = (_STACKS_TWO_FRAMES, "num_mel_bins", "input_feat_per_channel")
 
 
 def audio_feed(model: Model, head: Head) -> Feed:
-    parts = (getattr(head.config, key, None) for key in ("encoder", "encoder_config", "audio_config"))
-    encoder = next((part for part in parts if hasattr(part, "sub_configs")), head.config)
+    encoder = part_named(head.config, "encoder", "encoder_config", "audio_config")
     model.dimensions |= {"batch": 1, "seconds": _USUAL_SECONDS}
     if encoder.model_type == "whisper":
         frames = 2 * encoder.max_source_positions  # its second convolution halves them

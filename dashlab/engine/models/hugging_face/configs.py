@@ -49,6 +49,12 @@ def first_of(config: Any, *keys: str) -> Any:
     return next((value for key in keys if (value := getattr(config, key, None)) is not None), None)
 
 
+def part_named(config: Any, *keys: str) -> Any:
+    """The first of those configs within it that there is, or else the config itself."""
+    parts = (getattr(config, key, None) for key in keys)
+    return next((part for part in parts if hasattr(part, "sub_configs")), config)
+
+
 def parts_of(config: Any) -> Iterator[Any]:
     """The config, and those within it at any depth."""
     yield config
@@ -144,4 +150,7 @@ def _change(kept: dict[str, Any], config: Any, dotted_key: str, text: str, model
         key = "num_classes" if owner.model_type == TIMM else key
     if key == "num_hidden_layers" and place.get("layer_types"):
         place["layer_types"] = list(islice(cycle(place["layer_types"]), max(0, value)))
-    place[owner.attribute_map.get(key, key)] = value
+    key = owner.attribute_map.get(key, key)
+    for alias in [alias for alias, name in owner.attribute_map.items() if name == key]:
+        place.pop(alias, None)  # a config may state both, and the alias would win
+    place[key] = value

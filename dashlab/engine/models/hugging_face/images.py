@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from dashlab.engine.models.base import Model
-from dashlab.engine.models.hugging_face.configs import TIMM, first_of
+from dashlab.engine.models.hugging_face.configs import TIMM, first_of, part_named
 from dashlab.engine.models.hugging_face.heads import Head
 from dashlab.engine.models.hugging_face.text import Feed
 from dashlab.records.trace import Shape
@@ -22,9 +22,8 @@ _SIZES_OF_FAMILIES = {
 
 
 def vision_config(config: Any) -> Any:
-    parts = (getattr(config, key, None) for key in ("vision_config", "encoder", "vision_encoder_config"))
-    part = next((part for part in parts if hasattr(part, "sub_configs")), None)
-    return config if part is None else vision_config(part)
+    part = part_named(config, "vision_config", "encoder", "vision_encoder_config")
+    return config if part is config else vision_config(part)
 
 
 def stated_image_size(config: Any) -> tuple[int, int] | None:

@@ -149,7 +149,7 @@ class HuggingFace(Model):
         module = self._head.build(self._option(_ATTENTION))
         if self._option(_FREEZE):
             module.freeze_feature_encoder()
-        return module  # type: ignore[no-any-return]
+        return module
 
     def inputs(self, shape: Shape, train: bool) -> Call:
         inputs = {name: value for feed in self._feeds for name, value in feed(shape).items()}

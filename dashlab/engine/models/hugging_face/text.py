@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from dashlab.engine.models.base import Model
-from dashlab.engine.models.hugging_face.configs import first_of, parts_of
+from dashlab.engine.models.hugging_face.configs import first_of, part_named, parts_of
 from dashlab.engine.models.hugging_face.heads import Head
 from dashlab.records.errors import InputError
 from dashlab.records.trace import Shape
@@ -48,8 +48,7 @@ class Vocabulary:
 
 def text_config(config: Any, of_decoder: bool = False) -> Any:
     """A pair of models, as in EncoderDecoderModel, has a config for each."""
-    part = getattr(config, "decoder" if of_decoder else "encoder", None)
-    return (part if hasattr(part, "sub_configs") else config).get_text_config()
+    return part_named(config, "decoder" if of_decoder else "encoder").get_text_config()
 
 
 def text_feed(model: Model, head: Head) -> Feed:
