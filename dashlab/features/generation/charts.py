@@ -5,6 +5,7 @@ import plotly.graph_objects as go
 from dashlab.charts import style
 from dashlab.charts.style import Spec
 from dashlab.features.generation.records import CacheComparison, CacheOutcome
+from dashlab.records.trace import ints
 
 _GAP = 0.025  # between the panels, as a share of the width
 _HEADROOM = 1.08
@@ -22,6 +23,7 @@ def token_curves(found: CacheComparison) -> go.Figure:
         "yaxis": size_axis | {"range": [0, _HEADROOM * top / unit]},
         "hovermode": "x unified",
         "annotations": [],
+        "shapes": [],
         "margin": {"l": 78, "r": 12, "t": 52, "b": 48},
         "legend": {"orientation": "h", "x": 0, "y": 1, "yref": "container", "yanchor": "top"},
     }
@@ -35,14 +37,15 @@ def token_curves(found: CacheComparison) -> go.Figure:
             "nticks": 5,
             "title": {"text": "new token"},
         }
-        title = cache.name if cache.fits else f"{cache.name}: out of memory"
         place = {"xref": "paper", "yref": "paper", "x": left, "y": 1, "xanchor": "left", "yanchor": "bottom"}
-        layout["annotations"].append(place | {"text": f"<b>{title}</b>", "showarrow": False})
+        layout["annotations"].append(place | {"text": f"<b>{cache.name}</b>", "showarrow": False})
+        if not cache.fits:
+            style.mark_failures(layout, ints(cache.curve.tokens[-1:] or [1]), xref=f"x{number}")
         traces += [area | {"xaxis": f"x{number}", "showlegend": not index} for area in _areas(cache, unit)]
     if shows_capacity:
         level = {"xref": "paper", "x0": 0, "x1": 1 - _GAP, "y0": top / unit, "y1": top / unit}
         line = {"color": style.FAILURE, "width": 2, "dash": "dot"}
-        layout["shapes"] = [level | {"type": "line", "line": line, "name": "capacity", "showlegend": True}]
+        layout["shapes"].append(level | {"type": "line", "line": line, "name": "capacity", "showlegend": True})
     return style.figure(traces, layout, height=250)
 
 

@@ -42,7 +42,7 @@ def caches_view(run: Record) -> None:
     if (found := wait_for("caches", CompareCaches(run))) is None:
         return
     _show_comparison(found)
-    figures, words = st.columns([6, 5])
+    figures, words = st.columns([4, 3])
     table = figures.empty()
     _show_figures(table, found, None)
     with words:

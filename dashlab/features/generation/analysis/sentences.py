@@ -13,7 +13,7 @@ from dashlab.records.plurals import count_of
 from dashlab.records.shapes import format_shape
 from dashlab.records.sizes import format_size
 
-TITLES = ["Cache", "Fits", "Allocated", "Reserved", "Requests at once"]
+TITLES = ["Cache", "Fits", "Allocated", "Reserved", "At once"]
 _WORTH_A_CHANGE = 0.05  # of what the growing cache reserves
 _CHANGES = {EXPANDABLE.name: "Turn on expandable segments", STATIC.name: "Use a static cache"}
 
@@ -59,7 +59,7 @@ def rows(found: CacheComparison, at_once: RequestsAtOnce | None) -> list[list[st
 
 def _cells(outcome: CacheOutcome) -> list[str]:
     if not outcome.fits:
-        return [outcome.name, "no", f"needs {format_size(outcome.needs_bytes)}", ""]
+        return [outcome.name, f"no, needs {format_size(outcome.needs_bytes)}", "", ""]
     return [outcome.name, "yes", format_size(outcome.peak_allocated_bytes), format_size(outcome.peak_reserved_bytes)]
 
 
@@ -78,7 +78,9 @@ def paged_sentence(found: RequestsAtOnce) -> str:
     if not (paged := found.paged):
         return f"What a paged cache would hold is unknown. {found.why_no_paged}"
     if not paged.pool_bytes:
-        return "Nothing is left for a paged cache, as the weights and the longest prompt's working memory fill the card."
+        return (
+            "Nothing is left for a paged cache, as the weights and the longest prompt's working memory fill the card."
+        )
     pool = f"{format_size(paged.pool_bytes)} is left for blocks of {count_of(paged.block_tokens, 'token')}"
     token = (
         f"A token takes {format_size(paged.bytes_per_token)}" if paged.bytes_per_token else "The cache does not grow"
