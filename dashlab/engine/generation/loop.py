@@ -92,7 +92,7 @@ def _after_more_tokens(model: Any, arguments: dict[str, Any], count: int) -> dic
 
     def after(tokens: int) -> dict[str, Any]:
         is_encoder_decoder = model.config.is_encoder_decoder
-        return model._update_model_kwargs_for_generation(ModelOutput(), dict(arguments), is_encoder_decoder, tokens)  # type: ignore[no-any-return]
+        return model._update_model_kwargs_for_generation(ModelOutput(), dict(arguments), is_encoder_decoder, tokens)
 
     after_one, after_all = after(1), after(count)
     for name, value in arguments.items():

@@ -9,7 +9,6 @@ from torch import Tensor, nn
 
 from dashlab.engine.models.base import Model
 from dashlab.engine.models.calls import Call, Forward
-from dashlab.engine.models.python import ModelFile
 from dashlab.engine.virtual import current
 from dashlab.records.errors import Flag, InputError
 from dashlab.records.messages import Message
@@ -18,6 +17,7 @@ from dashlab.records.trace import Shape
 
 NEW_TOKENS = "new_tokens"
 LONGEST_CACHE = "_previous_max_cache_length"  # transformers never makes a static cache shorter than the one before
+_BUILT_IN = "decoder"  # which has a loop and caches of its own
 _USUAL_NEW_TOKENS = 32
 _LONG_ANSWER = 4096  # where its slider ends
 _DECODER_LENGTH = "decoder_seq"
@@ -62,7 +62,7 @@ def prepare_to_generate(model: Model, spec: Record) -> None:
 
 def check_generation(module: nn.Module, model: Model, spec: Record) -> None:
     """Refuses a module that cannot generate. One that could, and is only called once, gets a warning."""
-    if spec.generate and not (can_generate(module) or _generates_itself(model)):
+    if spec.generate and not (can_generate(module) or spec.model == _BUILT_IN):
         raise InputError(f"{_ONLY_SOME_MODELS}, and {model.name} builds {type(module).__name__}.")
     is_plain_inference = not spec.generate and not spec.train
     if is_plain_inference and can_generate(module) and _ALL_LOGITS not in model.warnings:
@@ -80,7 +80,7 @@ def generator_of(module: nn.Module) -> Any:
 
 def request(model: Model, shape: Shape, prompt: Call, spec: Record) -> Call:
     """The arguments of `generate()`."""
-    if _generates_itself(model):
+    if spec.model == _BUILT_IN:
         return prompt
     arguments = _without(prompt.kwargs, *_NOT_PART_OF_A_PROMPT)
     return Call(prompt.args, arguments | {"max_new_tokens": shape[NEW_TOKENS], "min_new_tokens": shape[NEW_TOKENS]})
@@ -109,22 +109,16 @@ def generate(module: nn.Module, call: Call, spec: Record) -> Any:
     )
 
 
-def _generates_itself(model: Model) -> bool:
-    """As the built-in decoder does, whose `inputs()` takes the number of new tokens."""
-    return isinstance(model, ModelFile) and NEW_TOKENS in model.dimensions and "inputs" not in vars(model)
-
-
 def _choose_own_cache(model: Model, spec: Record) -> None:
-    if spec.model == "decoder":
-        chosen = "preallocated" if spec.cache == "static" else "growing"
-        if model.option_texts.get("cache", chosen) != chosen:
-            raise InputError("Choose the decoder's cache in one way only", Flag("--cache"), ", and not by its option.")
-        model.option_texts = model.option_texts | {"cache": chosen}
-    else:
+    if spec.model != _BUILT_IN:
         raise InputError(
             f"{model.name} has a dimension {NEW_TOKENS} of its own, so it generates in its own way. Run it as plain "
             "inference, or take that dimension out and return a Hugging Face model from build()."
         )
+    chosen = "preallocated" if spec.cache == "static" else "growing"
+    if model.option_texts.get("cache", chosen) != chosen:
+        raise InputError("Choose the decoder's cache in one way only", Flag("--cache"), ", and not by its option.")
+    model.option_texts = model.option_texts | {"cache": chosen}
 
 
 def _prompt_alone(make: Callable[..., Call], has_decoder: bool, shape: Shape, *others: Any) -> Call:

@@ -31,7 +31,7 @@ def count_requests(task: CountRequests, progress: ReportProgress) -> RequestsAtO
     if BATCH not in model.dimensions:
         raise InputError(f"{model.name} has no dimension {BATCH}, so its requests cannot be counted.")
     requests = stream.columns()
-    padded, batches = _padded_shape(model, requests), {}
+    padded, batches = _padded_shape(model, requests), dict[str, int]()
     for ready in each_kind(task.run, lambda done, text: progress(0.9 * done, text)):
         batches[ready.kind.name] = _largest_batch(ready, padded, start=max([1, *batches.values()]))
     progress(0.9, "Measuring what the cache holds for a token")
