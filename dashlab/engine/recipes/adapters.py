@@ -9,6 +9,7 @@ from torch import nn
 
 from dashlab.engine.models.base import Model
 from dashlab.engine.recipes.layers import (
+    CLASSIFIER_NAMES,
     expert_weights,
     head_names,
     is_from_transformers,
@@ -59,6 +60,7 @@ def add_adapters(module: Any, model: Model, spec: Record) -> None:
         target_modules=targets or _ALL_LINEAR,
         exclude_modules="|".join(rf"{re.escape(name)}(\..*)?" for name in left_out) or None,
         task_type=task,
+        modules_to_save=_unusual_heads(module) if task else None,
     )
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about saving and merging adapters, and settings that peft mends itself
@@ -90,6 +92,11 @@ def _note_what_peft_did(module: nn.Module, model: Model, spec: Record) -> None:
             "nn.MultiheadAttention does not call its linear layers, so an adapter on its out_proj is never trained. "
             "To adapt the attention, name that module itself among the targets.",
         )
+
+
+def _unusual_heads(module: nn.Module) -> list[str] | None:
+    """Those that peft does not know by their names, such as timm's."""
+    return [name for name in head_names(module) if not name.endswith(CLASSIFIER_NAMES)] or None
 
 
 def _has_input_embeddings(module: Any) -> bool:

@@ -34,7 +34,9 @@ def head_names(root: nn.Module) -> list[str]:
     heads = [name for name, layer in layers.items() if id(layer.weight) in embeddings]
     heads += [name for name in layers if name.rpartition(".")[2] == "lm_head"]
     if is_from_transformers(root):
-        return heads + [name for name, _ in root.named_children() if name.endswith(CLASSIFIER_NAMES)]
+        heads += [name for name, _ in root.named_children() if name.endswith(CLASSIFIER_NAMES)]
+        if "For" not in type(root).__name__:  # a bare model, such as BertModel
+            return heads
     last = next(reversed(layers), "")
     return heads if heads or not last or _is_in_repeated_block(root, last) else [last]
 

@@ -7,6 +7,7 @@ import torch
 
 from dashlab.engine.recipes import libraries
 from dashlab.records.errors import InputError
+from dashlab.records.shapes import ShapeStream
 from dashlab.records.specs import Record
 from tests.core.weight_recipes.models import LAYERS, LLAMA, MIXTRAL, built, run_of, spec_of
 
@@ -63,3 +64,9 @@ def test_a_missing_library_names_the_extra(monkeypatch):
     monkeypatch.setattr(libraries, "find_spec", lambda name: None)
     with pytest.raises(InputError, match=r"LoRA needs peft.*dashlab\[recipes\]"):
         built(Record("decoder", lora=4))
+
+
+def test_a_timm_head_is_not_taken_for_a_layer_to_adapt(tmp_path):
+    config = {"model_type": "timm_wrapper", "architecture": "test_resnet", "num_classes": 5}
+    with pytest.raises(InputError, match="no linear layer but its head"):
+        built(spec_of(tmp_path, config, ShapeStream(), train=True, lora=4))
