@@ -43,7 +43,8 @@ def _keep_from_being_a_sequence(kind: type) -> None:
     methods = ctypes.cast(ctypes.cast(id(kind), words)[_SEQUENCE_METHODS], words)
     if methods and methods[_ITEM_METHOD] == get_slot(kind, _ITEM_SLOT):
         methods[_ITEM_METHOD] = None
-    for subclass in kind.__subclasses__():
+    subclasses: list[type] = kind.__subclasses__()
+    for subclass in subclasses:
         if "__getitem__" not in vars(subclass):
             _keep_from_being_a_sequence(subclass)
 

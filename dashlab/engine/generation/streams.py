@@ -8,14 +8,14 @@ import numpy as np
 from dashlab.allocators.replay import replay
 from dashlab.analysis.law.runs import deciding_moments, with_log_rows
 from dashlab.analysis.law.steps import ComputedSteps, Outlines
-from dashlab.analysis.logged_requests import quick_sample
+from dashlab.analysis.logged_stream import quick_sample
 from dashlab.analysis.opening.kv_cache import with_kv_cache
 from dashlab.engine.formulas.finder import LawFinder
 from dashlab.engine.formulas.steadiness import NoLawError
 from dashlab.engine.generation.loop import TRACED_TOKENS
 from dashlab.engine.generation.requests import NEW_TOKENS, can_generate
 from dashlab.engine.generation.splicing import Continuation, spliced
-from dashlab.engine.generation.tokens import LENGTH, Request, TokenTracer
+from dashlab.engine.generation.tokens import LENGTH, ShortenedRequest, TokenTracer
 from dashlab.engine.running.stepper import complete_stream
 from dashlab.records import limits
 from dashlab.records.errors import InputError
@@ -37,7 +37,7 @@ _ASKED_TO_TRACE = "You asked for every step to be traced."
 class _TokenLaw:
     """The formulas of one request's tokens."""
 
-    request: Request
+    request: ShortenedRequest
     finder: LawFinder
     outlines: Outlines
     tokens: ComputedSteps
@@ -50,7 +50,7 @@ class RequestPredictor:
     def __init__(self, tracer: TokenTracer, spec: Record) -> None:
         self._tracer, self._spec = tracer, spec
         self._why_traced = _ASKED_TO_TRACE if spec.trace_every_step else ""
-        self._beginnings: dict[Hashable, tuple[Run, list[Request]]] = {}
+        self._beginnings: dict[Hashable, tuple[Run, list[ShortenedRequest]]] = {}
         self._laws: dict[Hashable, _TokenLaw] = {}
         self._events_per_token = 0
 
@@ -136,7 +136,7 @@ class RequestPredictor:
                 self._check_token_at(moment, laws, token_ends)
         return run
 
-    def _law_of(self, request: Request) -> _TokenLaw:
+    def _law_of(self, request: ShortenedRequest) -> _TokenLaw:
         if (key := (_key_of(request.shape), request.static_length)) not in self._laws:
             self._tracer.request = request
             lengths = np.array(request.loop.lengths)

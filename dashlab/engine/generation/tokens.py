@@ -33,7 +33,7 @@ _MOST_EVENTS_ON_ONE_GPU = 40_000  # as each token's trace is cut from that of al
 
 
 @dataclass(frozen=True, eq=False)
-class Request:
+class ShortenedRequest:
     """A step whose loop was cut short."""
 
     shape: Shape
@@ -55,9 +55,11 @@ class _Heard:
 class TokenTracer(StepTracer):
     """`observe` and `trace` take a token of the request that `request` holds."""
 
-    request: Request
+    request: ShortenedRequest
 
-    def beginnings(self, shapes: list[Shape], spec: Record, progress: ReportProgress) -> tuple[Run, list[Request]]:
+    def beginnings(
+        self, shapes: list[Shape], spec: Record, progress: ReportProgress
+    ) -> tuple[Run, list[ShortenedRequest]]:
         """Traces a stream, but only the first tokens of each long request. Returns that run, and those requests."""
         predictor, heard = self.predictor, list[_Heard]()
         with shortened_loops(partial(self._listening, predictor.module, heard)) as loops:
@@ -66,7 +68,7 @@ class TokenTracer(StepTracer):
         if len(set(steps)) < len(steps):
             raise NoLawError("The model generates more than once for a request.")
         return run, [
-            Request(shapes[step], loop, noted.static_length, self._observation(run.trace, loop, noted))
+            ShortenedRequest(shapes[step], loop, noted.static_length, self._observation(run.trace, loop, noted))
             for step, loop, noted in zip(steps, loops, heard, strict=True)
         ]
 

@@ -5,8 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from dashlab.analysis.logged_requests import quick_sample
-from dashlab.analysis.logged_stream import with_whole_logs
+from dashlab.analysis.logged_stream import quick_sample, with_whole_logs
 from dashlab.engine.formulas.finder import LawFinder
 from dashlab.engine.generation.tokens import TokenTracer
 from dashlab.engine.running.model_jobs import run_or_predict
