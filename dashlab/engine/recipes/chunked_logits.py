@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
-CHUNKS = 8
+CHUNKS, ALIGNMENT = 8, 8
 
 
 def chunk_loss(head: nn.Module) -> None:
@@ -102,8 +102,13 @@ def _cross_entropy(logits: LazyLogits, labels: Tensor, reduction: str, **options
     def loss_of(rows: Tensor, their_labels: Tensor) -> Tensor:
         return F.cross_entropy(logits.project(rows), their_labels, reduction="none", **options)
 
-    chunks = zip(logits.hidden.chunk(CHUNKS), labels.flatten().chunk(CHUNKS), strict=True)
-    losses = torch.cat([checkpoint(loss_of, *chunk, use_reentrant=False) for chunk in chunks])
+    # Ignored tokens are added, so that the chunks are aligned and of one size whatever the length.
+    tokens, unit = logits.shape[0], CHUNKS * ALIGNMENT
+    size = (tokens // unit + 1) * ALIGNMENT
+    rows = F.pad(logits.hidden, (0, 0, 0, 2 * unit))[: CHUNKS * size].reshape(CHUNKS, size, -1)
+    padded_labels = F.pad(labels.flatten(), (0, 2 * unit), value=options["ignore_index"])[: CHUNKS * size]
+    chunks = zip(rows.unbind(), padded_labels.view(CHUNKS, size).unbind(), strict=True)
+    losses = torch.cat([checkpoint(loss_of, *chunk, use_reentrant=False) for chunk in chunks])[:tokens]
     if reduction == "none":
         return losses.view_as(labels)
     is_counted = labels != options["ignore_index"]

@@ -40,7 +40,7 @@ from dashlab.records.trace import Shape
 
 def infer_shapes(spec: InferShapes, progress: ReportProgress) -> ShapeReport:
     model, shapes = open_model(spec.run, shapes_only=True)
-    plain = _without_recipes(spec.run)
+    plain, model_warnings = _without_recipes(spec.run), model.warnings
     if spec.run.generate:
         model = load_seeded(plain)
         usual = {name: size or 1 for name, size in model.dimensions.items()}
@@ -48,7 +48,7 @@ def infer_shapes(spec: InferShapes, progress: ReportProgress) -> ShapeReport:
     trials = Trials(model, plain)
     example = _example(model, shapes, trials.runs)
     progress(0.1, "Tracing with symbolic sizes")
-    warnings, has_formulas, provenance = list(model.warnings), True, "predicted"
+    warnings, has_formulas, provenance = list(model_warnings), True, "predicted"
     if spec.run.lora or spec.run.quantize != "off":
         warnings.append("These are the model's own layers and parameters, without adapters or quantization.")
     if spec.run.generate:
