@@ -17,12 +17,12 @@ PEAKS = {
     "fsdp": (852_367_360, 1_086_324_736),
     "fsdp autocast": (936_064_512, 1_153_433_600),
     "ddp accumulate autocast": (1_926_906_368, 2_101_346_304),
-    "fsdp lora checkpoint chunked accumulate": (361_222_144, 482_344_960),
-    "chunked autocast checkpoint lora": (456_150_528, 499_122_176),
-    "chunked": (663_333_888, 725_614_592),
+    "fsdp lora checkpoint chunked accumulate": (360_716_288, 459_276_288),
+    "chunked autocast checkpoint lora": (456_209_920, 490_733_568),
+    "chunked": (667_963_392, 738_197_504),
 }
 COMPILED_PEAKS = {
-    "compile chunked accumulate ddp": (854_840_320, 893_386_752),
+    "compile chunked accumulate ddp": (861_827_072, 954_204_160),
 }
 OPTIONS = {
     "accumulate": {"accumulate": 6},

@@ -17,6 +17,7 @@ from dashlab.engine.virtual.patches import Patches
 
 _VIRTUAL = Path(__file__).parents[1]
 _OURS = _VIRTUAL.parents[1]
+_PART_OF_THE_MODEL = _VIRTUAL.parent / "recipes" / "chunked_logits.py"
 # Nothing that these call is the program's own code, and some of it is torch's Python, which Dynamo would compile.
 _BELOW_THE_PROGRAM = {_VIRTUAL / name for name in ("dispatch.py", "autocast.py", "journal.py")}
 # Steps are found by the optimizer's hooks, so they must run. A graph ends at a step in any case.
@@ -56,7 +57,7 @@ def _explain_recompile(explain: Callable[..., str], *args: Any, **kwargs: Any) -
 
 def skip_our_frames(convert: Callable[..., Any], owner: Any, frame: Any, *args: Any, **kwargs: Any) -> Any:
     file = Path(frame.f_code.co_filename)
-    is_ours = file.is_relative_to(_OURS) and file.parent != workloads.FOLDER
+    is_ours = file.is_relative_to(_OURS) and file.parent != workloads.FOLDER and file != _PART_OF_THE_MODEL
     is_standard = frame.f_globals.get("__name__", "").partition(".")[0] in sys.stdlib_module_names  # which ours call
     if not (is_ours or is_standard or frame.f_code.co_qualname == _CALLS_STEP_HOOKS):
         return convert(owner, frame, *args, **kwargs)
