@@ -101,7 +101,9 @@ def test_costs_are_those_that_the_sizes_give(plan):
     blocks, head = LAYERS * (4 * WIDTH + 3 * INNER) * WIDTH, VOCABULARY * WIDTH
     attention = LAYERS * 2 * LENGTH * WIDTH  # its backward pass costs 2.5 times this
     whole = 3 * (blocks + head) + 3.5 * attention
-    assert option_with(plan, "--chunked-loss")["extra_flops"] == pytest.approx(head / whole, rel=0.01)
+    # The chunks have 64 ignored tokens between them, and the head then makes four passes in place of three.
+    heads_more = 4 * (1 + 64 / (BATCH * LENGTH)) - 3
+    assert option_with(plan, "--chunked-loss")["extra_flops"] == pytest.approx(heads_more * head / whole, rel=0.01)
     # Recomputing a block stops before its last product, whose result no gradient needs.
     again = blocks - LAYERS * INNER * WIDTH + attention
     assert option_with(plan, "--checkpoint")["extra_flops"] == pytest.approx(again / whole, rel=0.01)
