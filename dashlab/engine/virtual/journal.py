@@ -34,7 +34,7 @@ class _Running(threading.local):
     depth = 0  # of operators within operators
     scope: Scope | None = None  # once the operator has allocated
     module = ""
-    call: OpenCall | None = None  # of that module
+    call: OpenCall | None = None  # of that module, or of a backward pass
     after_last_node = ""  # names the work that a backward pass does outside its nodes, while one is running
     label: tuple[Category, str] | None = None  # for all that it allocates
     sequence = -1  # of the last autograd node whose line is known

@@ -107,12 +107,15 @@ class Modules:
 
     def _run_backward(self, run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         is_outermost = torch._C._current_autograd_node() is None
-        self._journal.running.after_last_node = "the end of backward"  # where FSDP reduces its last gradients
+        running = self._journal.running
+        running.after_last_node = "the end of backward"  # where FSDP reduces its last gradients
+        outer_call, running.call = running.call, OpenCall(sys._getframe(), running.call)
         try:
             return run(*args, **kwargs)
         finally:
+            running.call = outer_call
             if is_outermost:
-                self._journal.running.after_last_node = ""
+                running.after_last_node = ""
                 self._journal.end_backward()
 
     def _before_step(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:

@@ -16,6 +16,7 @@ import torch
 from dashlab.records.errors import DashlabError, WorkerError
 
 _MOST_AT_ONCE = 4
+_RARELY = 1_000
 _OUT_OF_TIME = "The job's time ran out before it was predicted."
 
 
@@ -101,6 +102,7 @@ class Forks:
 
 def _send_result(call: Callable[[], object], sending: Connection) -> None:
     torch.set_num_threads(1)  # OpenMP's threads do not survive a fork, and waiting for them would hang
+    gc.set_threshold(*gc.get_threshold()[:2], _RARELY)  # with the rest frozen, Python would scan the model often
     sending.send(_result_of(call))
 
 

@@ -129,6 +129,7 @@ class _Planner:
         if combination not in self._listed:
             self._listed.append(combination)
             self._add_prediction(combination)
+            self._add_work(combination)
 
     def _add_prediction(self, combination: Combination) -> tuple[str, Combination] | None:
         """Its key, unless its figures are known. One trace serves with expandable segments and without."""
@@ -161,13 +162,8 @@ class _Planner:
             rung for rung in rungs_for(self._job, changes) if not any(each <= rung for each in self._refusals if each)
         ]
         self._recommended = search.least_harmful(rungs)
-        if self._recommended:
-            self._list(self._recommended)
-            self._add_work(self._recommended)
-        elif nearest := search.with_all_harmless(rungs[-1]):
+        if nearest := self._recommended or search.with_all_harmless(rungs[-1]):
             self._list(nearest)
-            if self._predict([nearest])[0]:
-                self._add_work(nearest)
 
     def _add_work(self, combination: Combination) -> None:
         if counted := _that_change_the_work(combination):
@@ -202,8 +198,6 @@ class _Planner:
                 self._figures[subject | {expandable}] = with_expandable
             if is_refused:
                 self._refusals[subject] = Message(result.parts)
-            elif subject in self._listed:
-                self._add_work(subject)
         elif not is_refused:
             self._work[subject] = result
         self._report()
