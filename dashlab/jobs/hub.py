@@ -68,6 +68,8 @@ def _download(name: str) -> bytes:
     except (OSError, ValueError, errors.EntryNotFoundError, errors.HfHubHTTPError) as error:
         missing = isinstance(error, errors.HfHubHTTPError | ValueError)
         cause = "Hugging Face has no config.json under that name" if missing else "Hugging Face cannot be reached"
+        if isinstance(answer := error.__cause__, errors.HfHubHTTPError):
+            cause = f"Hugging Face answered {answer.response.status_code}, so the name may be misspelt or private"
         raise InputError(f"Cannot fetch {name}: {cause}.") from error
 
 

@@ -1,6 +1,7 @@
 """What can be refused at once, before a worker is started."""
 
 import os
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -31,8 +32,9 @@ def resolve_model(text: str) -> str:
     try:
         return str(fetch_config(name))
     except InputError as error:
+        near = "".join(f" Did you mean {each}?" for each in get_close_matches(name, [*BUILT_IN, *WELL_KNOWN], 1, 0.8))
         raise InputError(
-            f"There is no file {text}. {error} The built-in models are {', '.join(BUILT_IN)}. "
+            f"There is no file {text}. {error}{near} The built-in models are {', '.join(BUILT_IN)}. "
             f"These need no network either: {', '.join(WELL_KNOWN)}."
         ) from None
 

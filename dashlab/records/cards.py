@@ -96,7 +96,9 @@ def card_name(text: str) -> str:
     for name, card in CARDS.items():
         if spelt in map(_plain, (name, re.sub(r"-\d+gb$", "", name), card.device_name)):
             return name
-    raise InputError(f"There is no card {text!r}. Choose from {', '.join(CARDS)}.")
+    similar = [name for name in CARDS if spelt and spelt in _plain(name)]
+    hint = f"Did you mean {' or '.join(similar)}?" if 0 < len(similar) <= 3 else f"Choose from {', '.join(CARDS)}."
+    raise InputError(f"There is no card {text!r}. {hint}")
 
 
 def _plain(text: str) -> str:

@@ -30,6 +30,7 @@ def test_a_models_name_leads_to_a_plan_that_fits_and_on_to_its_blocks(browser, s
     click_on(page, row, across=0.9)  # far from its button
     advice = page.get_by_text("Applied: Use 4-bit weights.").locator("..")
     expect(advice).to_contain_text("and fits")
+    expect(page.locator("h4")).to_contain_text("With this change it fits")
     needs = re.search(r"It then needs ([\d,.]+ .iB)", advice.inner_text())[1]
     page.get_by_role("button", name="See its blocks").click()
     expect(page.locator(".st-key-block_details")).to_be_visible()

@@ -13,7 +13,7 @@ from benchmarks.visitor import Visitor, websocket
 from dashlab.features.lessons.content import warming
 from dashlab.features.lessons.content.topics import LESSONS
 from dashlab.jobs.runner import Runner
-from tests.support.harness import DASHLAB, choose, give_file, serving, settle, type_into, visit
+from tests.support.harness import DASHLAB, choose, give_file, serving, type_into, visit
 from tests.support.loops import awaited
 from tests.support.places import DATA, ROOT, need
 from tests.support.streamlit_forks import StreamlitForks
@@ -116,13 +116,11 @@ def test_a_copy_installed_from_a_wheel_serves_the_same(browser, folder, from_whe
     subprocess.run(report, check=True, cwd=tmp_path, env=os.environ | installed)
     with serving(folder, [program, "serve"], cwd=tmp_path, **installed) as server:
         page = visit(browser, server.url)
-        for route, text in ROUTES.items():
-            page.locator(f"a[data-testid=stTopNavLink][href='{server.url}/{route}']").click()
-            expect(page.get_by_text(text).first).to_be_visible()
-            settle(page)
-            expect(page.get_by_role("combobox", name="Look at")).to_be_visible()
-            expect(page.locator(".main-svg").first).to_be_visible()
-            expect(page.get_by_test_id("stException")).to_have_count(0)
+        links = page.get_by_test_id("stTopNavLink").evaluate_all("links => links.map(link => link.href)")
+        assert set(links) == {f"{server.url}/{route}" for route in ROUTES}
+        expect(page.locator(".main-svg").first).to_be_visible()
+        for route in ROUTES:
+            check_first_request(server, route)
         check_private_and_light(server)
 
 

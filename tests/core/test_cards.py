@@ -30,6 +30,11 @@ def test_part_of_a_name_is_no_card(text):
         card_name(text)
 
 
+def test_part_of_one_cards_name_gets_a_hint():
+    with pytest.raises(InputError, match=r"Did you mean rtx-4090\?"):
+        card_name("4090")
+
+
 def test_a_bare_number_is_a_size():
     assert parse_capacity("4090") == 4090
 

@@ -2,6 +2,8 @@
 
 from torch import nn
 
+_MOST_NAMED = 4
+
 
 def repeated_blocks(root: nn.Module) -> list[nn.Module]:
     """The members of the outermost lists of layers."""
@@ -18,3 +20,22 @@ def repeated_blocks(root: nn.Module) -> list[nn.Module]:
 
     blocks = members(root, nn.ModuleList) or members(root, nn.Sequential)
     return list(dict.fromkeys(part for block in blocks for part in callable_parts(block)))
+
+
+def blocks_in_python(root: nn.Module) -> str:
+    """An expression for them, of a variable `model`. Empty if it would be long."""
+    left, parts = dict.fromkeys(repeated_blocks(root)), []
+    for name, module in root.named_modules():
+        path = _python_path(name)
+        if module in left:
+            parts.append(path)
+        elif isinstance(module, nn.ModuleList | nn.Sequential) and len(module) and all(each in left for each in module):
+            parts.append(f"*{path}")
+            left = {block: None for block in left if block not in set(module)}
+    return f"[{', '.join(parts)}]" if 0 < len(parts) <= _MOST_NAMED else ""
+
+
+def _python_path(name: str) -> str:
+    if all(part.isidentifier() for part in name.split(".")):
+        return f"model.{name}"
+    return f"model.get_submodule({name!r})" if name else "model"

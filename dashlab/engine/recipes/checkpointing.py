@@ -11,8 +11,12 @@ from dashlab.engine.recipes.layers import is_from_transformers
 from dashlab.records.errors import InputError
 
 
+def has_checkpointing_switch(model: Any) -> bool:
+    return is_from_transformers(model) and bool(model.supports_gradient_checkpointing)
+
+
 def checkpoint_blocks(model: Any) -> None:
-    if is_from_transformers(model) and model.supports_gradient_checkpointing:
+    if has_checkpointing_switch(model):
         with warnings.catch_warnings(action="ignore", category=FutureWarning):  # later versions have a second name
             model.gradient_checkpointing_enable({"use_reentrant": False})
         return

@@ -26,9 +26,13 @@ def run_or_predict(spec: Record, progress: ReportProgress) -> Run:
         check_fits_here(spec)
         run = record_model(spec, progress)
         return with_kv_cache(run) if spec.generate else run
+    return predictor_for(spec, progress).predict(spec.stream, spec.placed_under, progress)
+
+
+def predictor_for(spec: Record, progress: ReportProgress) -> StreamPredictor:
     model, _ = open_stream(spec)
     progress(0, "Building the model, without its weights")
-    return StreamPredictor(model, spec).predict(spec.stream, spec.placed_under, progress)
+    return StreamPredictor(model, spec)
 
 
 def find_law(task: FindLaw, progress: ReportProgress) -> FoundLaw:

@@ -63,18 +63,17 @@ def _is_wider_than_published(spec: Record, model: Model) -> bool:
     )
 
 
+def _lacks_bfloat16(spec: Record) -> bool:
+    return spec.target in CARDS and CARDS[spec.target].capability < _FIRST_WITH_BFLOAT16
+
+
 def _lacking_types(model: Model, spec: Record) -> list[Text]:
     """Warnings of types that the card has no arithmetic for."""
     if not spec.predict or spec.target not in CARDS:
         return []
     card, warnings = CARDS[spec.target], list[Text]()
     stated = bitsandbytes_settings(model.stated_quantization).get("bnb_4bit_compute_dtype")
-    if card.capability < _FIRST_WITH_BFLOAT16 and "bfloat16" in (
-        *model.weight_dtypes,
-        spec.dtype,
-        spec.autocast,
-        stated,
-    ):
+    if _lacks_bfloat16(spec) and "bfloat16" in (*model.weight_dtypes, spec.dtype, spec.autocast, stated):
         flags = [name for name in ("dtype", "autocast") if getattr(spec, name) == "bfloat16"] or ["dtype"]
         problem = (
             f"The {card.device_name} has no bfloat16. PyTorch emulates it slowly, attention falls back on a kernel "
@@ -106,8 +105,8 @@ def facts_of(model: Model, spec: Record) -> ModelFacts:
     if spec.train:
         warnings += model.training_warnings
     if _is_wider_than_published(spec, model):
-        half = model.stated_dtype
-        published = f"Its weights are published in {half}, and this is float32. Choosing {half}"
+        half = "float16" if _lacks_bfloat16(spec) else model.stated_dtype
+        published = f"Its weights are published in {model.stated_dtype}, and this is float32. Choosing {half}"
         effect = " halves them." if spec.quantize == "off" else " halves those that are not quantized."
         warnings.append(Message((published, Flag(f"--dtype {half}"), effect)))
     warnings += _lacking_types(model, spec)

@@ -93,8 +93,6 @@ def _with_setting(run: Record, name: str, text: str, info: ModelInfo) -> Record:
         if (option := next((each for each in info.options if each.name == name), None)) is None:
             raise InputError(f"The {run.model} has no such option.")
         return replace(run, options=run.options | {name: str(option_value(option, text))})
-    if name == "gpus":
-        raise InputError("It is for a script.")
     if name in _RUN:
         run = replace(run, **{name: _RUN[name].parse(text)})
         if run.device == "cuda" and not info.cuda_available:

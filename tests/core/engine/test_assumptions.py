@@ -97,6 +97,12 @@ def test_the_title_says_where_a_run_is_not_as_its_config_states(config, changes,
     assert run_of(config(LLAMA | changes)).source.traits == ["inference", *traits]
 
 
+@pytest.mark.parametrize(("card", "half"), [("t4", "float16"), ("l4", "bfloat16")])
+def test_the_half_type_that_is_suggested_is_one_that_the_card_has(config, card, half):
+    warnings = run_of(replace(config(LLAMA | {"torch_dtype": "bfloat16"}), target=card)).warnings
+    assert f"Choosing {half} " in " ".join(warnings)
+
+
 def test_a_mixture_of_experts_in_float32_is_predicted_as_it_runs(config):
     spec = config(TEXT | {"model_type": "mixtral", "intermediate_size": 512})
     spec = replace(spec, stream=ShapeStream({"seq": "256"}), train=True, optimizer="none")

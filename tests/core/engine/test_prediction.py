@@ -55,8 +55,9 @@ def test_predictions_are_within_one_percent_of_real_gpu_recordings(cli, shared, 
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-def test_plain_operators_need_what_they_do_in_a_real_run_plus_a_workspace(dtype):
+def test_plain_operators_need_what_they_do_in_a_real_run_plus_a_workspace(dtype, monkeypatch):
     spec = Record("transformer", ShapeStream({"seq": "400"}), dtype=dtype)
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)  # its scratch space depends on the processor
     real, predicted = record_model(spec), run_or_predict(replace(spec, predict=True), quiet)
     workspace_bytes = WORKSPACE_BYTES + LT_WORKSPACE_BYTES
     assert floor_bytes(predicted.trace) - workspace_bytes == pytest.approx(floor_bytes(real.trace), rel=0.02)

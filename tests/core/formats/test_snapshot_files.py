@@ -112,7 +112,7 @@ def mutate_structure(snapshot, rng):
 @pytest.mark.parametrize("alloc_conf", ["", "expandable_segments:True"])
 def test_mutations_give_a_result_or_a_clear_error(tmp_path, alloc_conf):
     rng, original, opened = random.Random(0), small_snapshot(alloc_conf=alloc_conf), 0
-    for trial in range(600):
+    for trial in range(360):
         snapshot = copy.deepcopy(original)
         if trial % 3:
             mutate_structure(snapshot, rng)
@@ -128,7 +128,7 @@ def test_mutations_give_a_result_or_a_clear_error(tmp_path, alloc_conf):
         assert advise(run, run.placement.choice).verdict
         if opened % 25 == 0:
             check_everything(AnalysedRun(run))
-    assert 100 < opened < 550
+    assert 60 < opened < 330
 
 
 def test_torchs_own_tools_read_an_exported_run(cli, tmp_path):

@@ -1,12 +1,15 @@
 """The configs that need no network."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
+from huggingface_hub import errors
 
 from dashlab.engine.models.load import load_model
 from dashlab.jobs.validation import resolve_model
+from dashlab.records.errors import InputError
 from dashlab.records.models.info import Setup
 from dashlab.workloads.well_known import KNOWN_MODELS
 
@@ -49,3 +52,13 @@ def test_a_folder_of_that_name_wins(tmp_path, monkeypatch):
     (tmp_path / "gpt2").mkdir()
     (tmp_path / "gpt2/config.json").write_text("{}")
     assert resolve_model("gpt2") == str(tmp_path / "gpt2/config.json")
+
+
+def test_a_misspelt_name_gets_the_hubs_answer_and_a_hint(monkeypatch):
+    def refuse(*_, **__):
+        answer = SimpleNamespace(status_code=403, headers={}, request=None)
+        raise errors.LocalEntryNotFoundError("Not cached.") from errors.HfHubHTTPError("Forbidden.", response=answer)
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", refuse)
+    with pytest.raises(InputError, match=r"answered 403, .* Did you mean llama-3\.1-8b\?"):
+        resolve_model("lama-3.1-8b")

@@ -2,15 +2,27 @@
 
 import json
 import time
+from dataclasses import replace
 
 import pytest
 import torch
+from torch import nn
 from torch.utils.data import DataLoader
-from transformers import AutoConfig, AutoModelForCausalLM, TrainingArguments
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    ResNetConfig,
+    ResNetForImageClassification,
+    Trainer,
+    TrainingArguments,
+)
 
 from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.cli import flags
+from dashlab.engine.recipes.blocks import blocks_in_python, repeated_blocks
+from dashlab.engine.recipes.checkpointing import has_checkpointing_switch
 from dashlab.engine.running.model_jobs import run_or_predict
+from dashlab.features.plan.analysis import lines
 from dashlab.features.plan.analysis.edits import plan_job
 from dashlab.features.plan.analysis.sentences import recommendation_sentence
 from dashlab.features.plan.engine.forks import Forks
@@ -19,6 +31,7 @@ from dashlab.main import build_parser
 from dashlab.records.errors import InputError, WorkerError
 from dashlab.records.sizes import MIB
 from dashlab.records.tasks import no_progress
+from tests.features.plan.test_search import job_of
 from tests.support.site import QuickJobsOnly, control, open_site, said
 
 LAYERS, WIDTH, INNER, VOCABULARY, BATCH, LENGTH = 2, 512, 2048, 4000, 4, 512
@@ -107,16 +120,16 @@ def test_costs_are_those_that_the_sizes_give(plan):
     # Recomputing a block stops before its last product, whose result no gradient needs.
     again = blocks - LAYERS * INNER * WIDTH + attention
     assert option_with(plan, "--checkpoint")["extra_flops"] == pytest.approx(again / whole, rel=0.01)
-    (sharded,) = (option for option in plan["options"] if option["effect"] == "more GPUs")
-    # Blocks are gathered twice and reduced once. The root stays gathered between the passes.
-    assert sharded["communication_bytes"] == pytest.approx(2 * (3 * blocks + 2 * 2 * head), rel=0.01)
+    sent = [option["communication_bytes"] for option in plan["options"] if option["effect"] == "more GPUs"]
+    # With checkpointing or without, blocks are gathered twice and reduced once. The root stays gathered in between.
+    assert sent == [pytest.approx(2 * (3 * blocks + 2 * 2 * head), rel=0.01)] * 2
 
 
 def test_the_terminal_leads_with_the_decision(cli, config, parts):
-    lines = cli("plan", config, *JOB)[1].splitlines()
-    assert lines[1] == parts[-1].verdict
-    assert recommendation_sentence(parts[-1]) in lines
-    assert "  With a Trainer:" in lines
+    printed = cli("plan", config, *JOB)[1].splitlines()
+    assert printed[1] == parts[-1].verdict
+    assert recommendation_sentence(parts[-1]) in printed
+    assert "  With a Trainer:" in printed
     assert "Say what it must fit in" in cli("plan", config)[2]
 
 
@@ -125,11 +138,11 @@ def test_the_lines_to_paste_run(plan, config, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTORCH_CUDA_ALLOC_CONF", "")  # so that it is restored
     small = AutoConfig.from_pretrained(config, hidden_size=32, intermediate_size=32, head_dim=4, vocab_size=50)
     AutoModelForCausalLM.from_config(small).save_pretrained(tmp_path)
-    tokens = torch.randint(50, (8,))
+    tokens, checked_trainers = torch.randint(50, (8,)), 0
     for option in plan["options"]:
         if option["effect"] in ("more GPUs", "quantized weights"):  # these need a GPU
             continue
-        for lines in (option["trainer_lines"], option["loop_lines"]):
+        for pasted in (option["trainer_lines"], option["loop_lines"]):
             model = AutoModelForCausalLM.from_pretrained(tmp_path)
             names = {
                 "torch": torch,
@@ -138,9 +151,46 @@ def test_the_lines_to_paste_run(plan, config, tmp_path, monkeypatch):
                 "DataLoader": DataLoader,
                 "dataset": [{"input_ids": tokens, "labels": tokens}] * BATCH,
                 "TrainingArguments": lambda _, **given: TrainingArguments(tmp_path, **given),
+                "args": (usual := TrainingArguments(tmp_path)),
+                "Trainer": lambda _, model=model, usual=usual, **given: Trainer(model, usual, **given),
             }
-            exec("\n".join(lines), names)
+            exec("\n".join(pasted), names)
             assert names["model"](tokens[None], labels=tokens[None]).loss.isfinite()
+            if "trainer" in names:  # whose own choice of 8-bit AdamW overrides the embeddings' bits
+                optimizer = names["trainer"].create_optimizer()
+                assert (type(optimizer), optimizer.mng.module_weight_config_triple) == (names["AdamW8bit"], [])
+                checked_trainers += 1
+    assert checked_trainers
+
+
+def test_a_model_with_no_switch_for_checkpointing_gets_lines_that_wrap_its_blocks():
+    model = ResNetForImageClassification(ResNetConfig(depths=[1, 1], hidden_sizes=[8, 16], embedding_size=8))
+    job = replace(job_of(), has_checkpointing_switch=has_checkpointing_switch(model), blocks=blocks_in_python(model))
+    pasted = lines.checkpointing(job)
+    assert pasted.for_trainer() == pasted.for_loop()
+    exec("\n".join(pasted.for_loop()), {"model": model})
+    assert [part for part in model.modules() if "forward" in vars(part)] == list(model.resnet.encoder.stages)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        nn.Sequential(nn.Linear(1, 1), nn.ReLU(), nn.Linear(1, 1)),
+        nn.Sequential(nn.Linear(1, 1), nn.Linear(1, 1)),
+        nn.ModuleDict({"a": nn.ModuleList([nn.ModuleList([nn.Linear(1, 1)])]), "b-c": nn.ModuleList([nn.GRU(1, 1)])}),
+    ],
+)
+def test_the_lines_name_the_blocks_that_were_predicted(model):
+    assert eval(blocks_in_python(model), {"model": model}) == repeated_blocks(model)
+
+
+def test_only_a_row_that_needs_less_than_the_card_has_blames_fragmentation(cli, plan, model_file):
+    # cuBLAS's workspace of 8 MiB takes a segment of 20.
+    rows = json.loads(cli("plan", model_file(), "--capacity", "12MiB", "--json")[1])["options"]
+    assert {(row["fits"], "fragmentation" in row["costs"][-1]) for row in rows if row["needs_bytes"] > MIB} == {
+        (False, True)
+    }
+    assert "fragmentation" not in str([option["costs"] for option in plan["options"]])
 
 
 def test_a_click_on_the_page_puts_the_options_run_in_the_sidebar(runner, monkeypatch, tmp_path, config, parts):

@@ -12,7 +12,14 @@ from dashlab.features.plan.analysis.lines import Lines
 from dashlab.features.plan.records import Edit, Effect
 
 LORA_RANK = 16
+OFTEN_FAILS = "Training in float16 alone often fails."
 EXPANDABLE, SPLIT, MORE_GPUS = "expandable", "split", "more GPUs"
+
+# Why quantizing can save less than its bits promise, or add memory, where there are many tokens.
+_SCRATCH = {
+    "int8": "Each product makes a 32-bit copy of its result.",
+    "nf4": "Products are in float32, the default, and take less with a 16-bit bnb_4bit_compute_dtype.",
+}
 
 
 @dataclass(frozen=True)
@@ -46,7 +53,7 @@ def _common_changes(job: PlannedJob) -> Iterator[Change]:
         )
     if run.dtype == "float32" and (run.quantize != "off" or not job.is_quantized):
         if run.train and not run.lora:
-            cost = "Small updates are lost to rounding." if half == "bfloat16" else "Training in it alone often fails."
+            cost = "Small updates are lost to rounding." if half == "bfloat16" else OFTEN_FAILS
         elif job.published_dtype == half:
             cost = "It is published in this type."
         else:
@@ -58,6 +65,8 @@ def _common_changes(job: PlannedJob) -> Iterator[Change]:
         "int8": ("8-bit weights", "Weights are rounded to 8 bits."),
         "nf4": ("4-bit weights", "Weights are rounded to 4 bits, and unpacked for each product."),
     }
+    if not run.train and run.autocast == "off":
+        quantizings = {method: (title, f"{cost} {_SCRATCH[method]}") for method, (title, cost) in quantizings.items()}
     for method, (title, cost) in quantizings.items():
         if not job.is_quantized or (run.quantize, method) == ("int8", "nf4"):
             pasted = lines.quantized(method, job)

@@ -19,6 +19,8 @@ class PlannedJob:
     has_batch_norm: bool
     is_from_config: bool  # so that a script would load it with transformers
     is_quantized: bool
+    has_checkpointing_switch: bool = False
+    blocks: str = ""  # the repeated ones, as Python
 
     @property
     def batch_name(self) -> str:

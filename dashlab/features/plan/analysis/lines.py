@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 from dashlab.features.plan.analysis.job import PlannedJob
 
+_EACH_BLOCK = "for block in blocks:"
+
 
 @dataclass(frozen=True)
 class Lines:
@@ -12,8 +14,10 @@ class Lines:
     imports: list[str] = field(default_factory=list)
     first: list[str] = field(default_factory=list)  # before the model is loaded
     loading: list[str] = field(default_factory=list)  # arguments of from_pretrained
-    model: list[str] = field(default_factory=list)  # once it is loaded
+    blocks: list[str] = field(default_factory=list)  # names them, which must come before peft wraps the model
+    model: list[str] = field(default_factory=list)
     trainer_arguments: list[str] = field(default_factory=list)
+    trainer: list[str] = field(default_factory=list)  # once those arguments are made
     loop: list[str] = field(default_factory=list)  # what a plain loop's script does before that loop
     autocast: str = ""  # these three shape the loop itself
     batch: int = 0
@@ -25,10 +29,10 @@ class Lines:
 
     def for_trainer(self) -> list[str]:
         arguments = list(dict.fromkeys(self.trainer_arguments))
-        return [*self._opening(), *_call("args = TrainingArguments", "...", arguments)]
+        return self._with_opening([*_call("args = TrainingArguments", "...", arguments), *self.trainer])
 
     def for_loop(self) -> list[str]:
-        return [*self._opening(), *self.loop, *self._step()]
+        return self._with_opening([*self.loop, *self._step()])
 
     def _step(self) -> list[str]:
         forward = ["loss = model(**batch).loss"]
@@ -41,9 +45,10 @@ class Lines:
         body = [*forward, f"(loss / {count}).backward()", *update]
         return [*loader, "for index, batch in enumerate(loader, 1):", *_indented(body)]
 
-    def _opening(self) -> list[str]:
+    def _with_opening(self, rest: list[str]) -> list[str]:
         loading = _call("model = model_class.from_pretrained", "name", self.loading)
-        return [*dict.fromkeys(self.imports), *self.first, *loading, *self.model]
+        blocks = self.blocks[:1] if _EACH_BLOCK in (*self.model, *rest) else []
+        return [*dict.fromkeys(self.imports), *self.first, *loading, *blocks, *self.model, *rest]
 
 
 def _indented(lines: list[str]) -> list[str]:
@@ -57,7 +62,6 @@ def _call(function: str, first: str, arguments: list[str]) -> list[str]:
 
 
 _TRAINED = "[p for p in model.parameters() if p.requires_grad]"
-_EACH_BLOCK = "for block in blocks:  # its repeated blocks, such as model.layers"
 # Otherwise Trainer keeps whole gradients on each GPU between the micro-batches of a step.
 _SYNC_EACH_BATCH = 'accelerator_config={"gradient_accumulation_kwargs": {"sync_each_batch": True}}'
 _TASK_TYPES = {
@@ -71,8 +75,12 @@ FUSED_ADAMW = Lines(
     trainer_arguments=['optim="adamw_torch_fused"'], loop=[f"optimizer = torch.optim.AdamW({_TRAINED}, fused=True)"]
 )
 ADAMW_8BIT = Lines(
-    trainer_arguments=['optim="adamw_bnb_8bit"'],
-    loop=["import bitsandbytes", f"optimizer = bitsandbytes.optim.AdamW8bit({_TRAINED})"],
+    imports=["from bitsandbytes.optim import AdamW8bit"],
+    trainer=[
+        '# With optim="adamw_bnb_8bit", Trainer would keep the embeddings\' state in 32 bits, which takes more.',
+        'trainer = Trainer(..., optimizer_cls_and_kwargs=(AdamW8bit, {"lr": args.learning_rate}))',
+    ],
+    loop=[f"optimizer = AdamW8bit({_TRAINED})"],
 )
 GENERATE = Lines(loop=["output = model.generate(**batch, max_new_tokens=1)"])
 STATIC_CACHE = Lines(loop=['output = model.generate(**batch, cache_implementation="static")'])
@@ -89,11 +97,16 @@ def weights_in(dtype: str, job: PlannedJob) -> Lines:
     return Lines(model=[f"model.to(torch.{dtype})  # and its floating-point inputs"])
 
 
+def _naming_blocks(job: PlannedJob) -> list[str]:
+    return [f"blocks = {job.blocks or '[...]  # the members of its outermost lists of layers that have weights'}"]
+
+
 def checkpointing(job: PlannedJob) -> Lines:
-    if not job.is_from_config:
+    if not job.has_checkpointing_switch:
         return Lines(
             imports=["from functools import partial", "from torch.utils.checkpoint import checkpoint"],
-            loop=[_EACH_BLOCK, "    block.forward = partial(checkpoint, block.forward, use_reentrant=False)"],
+            blocks=_naming_blocks(job),
+            model=[_EACH_BLOCK, "    block.forward = partial(checkpoint, block.forward, use_reentrant=False)"],
         )
     return Lines(
         trainer_arguments=["gradient_checkpointing=True", 'gradient_checkpointing_kwargs={"use_reentrant": False}'],
@@ -155,6 +168,7 @@ def fsdp(gpus: int, job: PlannedJob) -> Lines:
         policy = f", mp_policy=MixedPrecisionPolicy(torch.{job.run.autocast}, torch.float32)"
     return Lines(
         first=[f"# Start {gpus} processes with torchrun, and leave the model on the CPU until it is sharded."],
+        blocks=_naming_blocks(job),
         trainer_arguments=["fsdp=True", _SYNC_EACH_BATCH],
         loop=[
             f"from torch.distributed.fsdp import {imports}",

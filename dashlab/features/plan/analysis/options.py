@@ -1,6 +1,6 @@
 """Turns predicted combinations of changes into a plan's options, and ranks them."""
 
-from dashlab.features.plan.analysis.changes import Change
+from dashlab.features.plan.analysis.changes import OFTEN_FAILS, Change
 from dashlab.features.plan.analysis.edits import edited, flags_of, merged
 from dashlab.features.plan.analysis.figures import RunFigures
 from dashlab.features.plan.analysis.job import PlannedJob
@@ -90,6 +90,7 @@ def ranked(options: list[PlanOption], recommended: PlanOption | None) -> list[Pl
 
     def rank(option: PlanOption) -> tuple[bool, bool, int, int]:
         helps = option.fits and saves_something(option)
-        return option is not recommended, not helps, EFFECTS.index(option.effect) if helps else 0, -option.saved_bytes
+        harm = len(EFFECTS) if OFTEN_FAILS in option.costs else EFFECTS.index(option.effect)
+        return option is not recommended, not helps, harm if helps else 0, -option.saved_bytes
 
     return sorted(options, key=rank)

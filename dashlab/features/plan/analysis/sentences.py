@@ -25,6 +25,11 @@ def recommendation_sentence(plan: JobPlan) -> str:
     return sentence
 
 
+def applied_sentence(plan: JobPlan, option: PlanOption) -> str:
+    now, before = format_beside_card(option.needs_bytes), format_beside_card(plan.needs_bytes)
+    return f"With this change it {'fits' if option.fits else 'does not fit'}: it needs {now} in place of {before}."
+
+
 def outcome_sentence(plan: JobPlan, option: PlanOption) -> str:
     needs = format_beside_card(option.needs_bytes)
     if not option.fits:

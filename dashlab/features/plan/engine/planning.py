@@ -12,6 +12,8 @@ from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.caveats.assumptions import decisive_assumption
 from dashlab.analysis.failure import allowed_bytes, fit_sentence, need_sentence
 from dashlab.analysis.opening.files import with_allocator
+from dashlab.engine.recipes.blocks import blocks_in_python
+from dashlab.engine.recipes.checkpointing import has_checkpointing_switch
 from dashlab.engine.recipes.libraries import library
 from dashlab.engine.running.stepper import open_stream
 from dashlab.features.plan.analysis.changes import EXPANDABLE, MORE_GPUS, changes_for, sharded_over, splits_for
@@ -44,7 +46,7 @@ _COMPILING = NotTried(
 
 def make_plan(task: MakePlan, progress: ReportProgress, show: Callable[[JobPlan], None]) -> JobPlan:
     deadline = time.monotonic() + _SHARE_OF_THE_TIME * limits.JOB_SECONDS.value
-    run = predicted(task.run, lambda fraction, text: progress(0.1 * fraction, text))
+    run, predictor = predicted(task.run, lambda fraction, text: progress(0.1 * fraction, text))
     model, stream = open_stream(task.run)
     job = PlannedJob(
         run=task.run,
@@ -54,7 +56,10 @@ def make_plan(task: MakePlan, progress: ReportProgress, show: Callable[[JobPlan]
         has_batch_norm=any("batch_norm" in name for name in run.trace.operator.values),
         is_from_config=model_kind(model.path) == Kind.CONFIG,
         is_quantized=task.run.quantize != "off" or bool(model.stated_quantization),
+        has_checkpointing_switch=has_checkpointing_switch(predictor.module),
+        blocks=blocks_in_python(predictor.module),
     )
+    del predictor  # and with it any weights that were read from a file
     # Each fork would read its own copy of a file's weights.
     return _Planner(job, run, progress, show, deadline, may_fork=not model.stored_weights).complete()
 
@@ -236,9 +241,19 @@ class _Planner:
             own, before = self._work.get(counted), self._work.get(_UNCHANGED)
             extra_flops = self._extra_flops(counted, own, before) if own and before and before.flops else None
             communication_bytes = (own and own.communication_bytes) or None
-        return option_of(
+        option = option_of(
             self._job, combination, figures, self._unchanged, saved_bytes, extra_flops, communication_bytes
         )
+        return replace(option, costs=[*option.costs, *self._why_it_still_fails(combination, figures)])
+
+    def _why_it_still_fails(self, combination: Combination, figures: RunFigures) -> list[str]:
+        """Where it needs less than the card has."""
+        if figures.fits or figures.needs_bytes > allowed_bytes(self._job.run.placed_under):
+            return []
+        expandable = self._changes.get(EXPANDABLE)
+        mended = self._figures.get(combination | {expandable}) if expandable else None
+        remedy = ["With expandable segments it fits."] if mended and mended.fits else []
+        return ["Its tensors would fit, but it fails through fragmentation and rounding.", *remedy]
 
     def _extra_flops(self, counted: Combination, own: PassWork, before: PassWork) -> float:
         """For each sample."""

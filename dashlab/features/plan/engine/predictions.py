@@ -11,7 +11,8 @@ from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.opening.files import with_allocator
 from dashlab.engine.prediction.flops import countable_operators, flops_of
 from dashlab.engine.prediction.predictor import Predictor
-from dashlab.engine.running.model_jobs import run_or_predict
+from dashlab.engine.prediction.streams import StreamPredictor
+from dashlab.engine.running.model_jobs import predictor_for
 from dashlab.engine.running.stepper import open_stream
 from dashlab.features.plan.analysis.figures import RunFigures, cards_that_hold, figures_of
 from dashlab.records.errors import InputError
@@ -28,16 +29,18 @@ class PassWork(NamedTuple):
     communication_bytes: int
 
 
-def predicted(spec: Record, progress: ReportProgress = no_progress) -> Run:
-    run = run_or_predict(spec, progress)
+def predicted(spec: Record, progress: ReportProgress = no_progress) -> tuple[Run, StreamPredictor]:
+    spec = spec.with_usual_steps()
+    predictor = predictor_for(spec, progress)
+    run = predictor.predict(spec.stream, spec.placed_under, progress)
     if run.source.error:
         raise InputError(run.source.error)
-    return run
+    return run, predictor
 
 
 def figures_under(spec: Record, other_choice: AllocatorChoice | None) -> tuple[RunFigures, RunFigures | None]:
     """Under its own choice, and under the other, which needs only a replay."""
-    run = predicted(spec)
+    run, _ = predicted(spec)
     replayed = figures_of(AnalysedRun(with_allocator(run, other_choice))) if other_choice else None
     return figures_of(AnalysedRun(run)), replayed
 
@@ -45,7 +48,8 @@ def figures_under(spec: Record, other_choice: AllocatorChoice | None) -> tuple[R
 def holding_cards(spec: Record, cards: list[str]) -> list[str]:
     """The last of the cards stands for the kernels of all."""
     unlimited = replace(spec.placed_under, capacity_bytes=None)
-    return cards_that_hold(predicted(replace(spec, target=cards[-1], choice=unlimited)), cards)
+    run, _ = predicted(replace(spec, target=cards[-1], choice=unlimited))
+    return cards_that_hold(run, cards)
 
 
 def work_of_a_pass(spec: Record) -> PassWork:

@@ -35,13 +35,14 @@ def plan_view(model: Record) -> None:
 
 
 def _verdict(plan: JobPlan, applied: PlanOption | None) -> None:
-    st.markdown(f"#### {escape(plan.verdict)}", anchors=False)
+    headline = sentences.applied_sentence(plan, applied) if applied else plan.verdict
+    st.markdown(f"#### {escape(headline)}", anchors=False)
     with st.container(horizontal=True, gap="xsmall"):
-        st.badge(escape(", ".join(plan.traits)), color="gray", help="As set in the sidebar.")
+        st.badge(escape(", ".join(plan.traits)), color="gray", help="The job before any change of the plan's.")
         left_out = "The CUDA context, cuDNN's workspaces and some kernels' scratch space are left out."
         st.badge(sentences.prediction_phrase(plan), color="orange", help=left_out)
         st.badge("Placement replayed", color="blue")
-    bars = {"as it is": plan.categories}
+    bars = {"before" if applied else "as it is": plan.categories}
     if option := applied or plan.recommended:
         bars["applied" if applied else "recommended"] = option.categories
     show_chart(need_bars(bars, plan.capacity_bytes, plan.target), "plan_bar", "What the job needs, by category")
