@@ -21,6 +21,7 @@ from tests.core.hugging_face.tiny import (
     real_step,
     run_of,
 )
+from tests.core.virtual.marks import holds_figures_of_torch_2_13
 from tests.support.places import DATA
 
 ON_THE_STAND_IN = json.loads((DATA / "scripts/heads.json").read_text())
@@ -100,6 +101,7 @@ def test_a_model_with_no_loss_says_what_it_trains_on(config):
     assert "the mean of its output as the loss" in run_of(config(BERT, "AutoModel", train=True)).source.traits
 
 
+@holds_figures_of_torch_2_13
 @pytest.mark.parametrize("name", ON_THE_STAND_IN)
 def test_training_needs_what_an_ordinary_script_needed_on_the_stand_in(config, name):
     case = ON_THE_STAND_IN[name]
