@@ -1,7 +1,6 @@
 """`dashlab predict`: a script on the virtual GPU, under the guard."""
 
 import signal
-import threading
 import traceback
 from collections.abc import Iterable
 from dataclasses import replace
@@ -18,6 +17,7 @@ from dashlab.engine.scripts.handlers import out_of_memory_is_caught
 from dashlab.engine.scripts.interpreter import tidy_up
 from dashlab.engine.scripts.labels import chunks_as_steps
 from dashlab.engine.scripts.session import ScriptSession
+from dashlab.engine.scripts.stopping import interrupt_soon
 from dashlab.engine.scripts.watcher import StepWatcher
 from dashlab.engine.virtual import journal
 from dashlab.engine.virtual.gpu import VirtualGpu
@@ -58,7 +58,7 @@ def _interrupt_outside_the_journal(number: int, frame: FrameType | None) -> None
     frames = (running for running, _ in traceback.walk_stack(frame))
     if not any(running.f_globals is vars(journal) or running.f_code.co_name == "__del__" for running in frames):
         raise KeyboardInterrupt
-    threading.Timer(0.01, signal.raise_signal, [number]).start()
+    interrupt_soon()
 
 
 def _cards_used(gpu: VirtualGpu) -> str:

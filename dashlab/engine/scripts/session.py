@@ -14,7 +14,7 @@ from dashlab.engine.scripts import failures
 from dashlab.engine.scripts.interpreter import run_as_main
 from dashlab.engine.scripts.labels import with_steps
 from dashlab.engine.scripts.steps import StepLayout, largest_shape
-from dashlab.engine.scripts.stopping import Stopper
+from dashlab.engine.scripts.stopping import Stopper, repeating_lost_interrupts
 from dashlab.engine.scripts.watcher import StepWatcher, Tape
 from dashlab.records import limits
 from dashlab.records.errors import InputError
@@ -46,7 +46,8 @@ class ScriptSession:
         """`end_recording` is called once, before a script that is stopped begins to unwind."""
         self._end_recording, self._stopper = end_recording, Stopper()
         with self.watcher.watching():
-            raised = run_as_main(self._spec)
+            with repeating_lost_interrupts():
+                raised = run_as_main(self._spec)
             self._stopper.release()
             if self._why_stopped:
                 if self.watcher.is_watching:  # another thread stopped it

@@ -3,14 +3,40 @@
 import signal
 import sys
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import FrameType
 from typing import Any, NoReturn
+from unittest.mock import patch
 
 from dashlab.engine.recording.call_sites import never_compiled
 
 
 class ScriptStopped(BaseException):
     pass
+
+
+def interrupt_soon() -> threading.Timer:
+    timer = threading.Timer(0.01, signal.raise_signal, [signal.SIGINT])
+    timer.start()
+    return timer
+
+
+@contextmanager
+def repeating_lost_interrupts() -> Iterator[None]:
+    """Python ignores a KeyboardInterrupt that is raised in a finalizer, and the script would run on."""
+    usual_hook, timers = sys.unraisablehook, []
+
+    def on_ignored(ignored: Any) -> None:
+        if ignored.exc_type is KeyboardInterrupt:
+            timers.append(interrupt_soon())
+        else:
+            usual_hook(ignored)
+
+    with patch.object(sys, "unraisablehook", on_ignored):
+        yield
+    for timer in timers:
+        timer.cancel()
 
 
 class Stopper:

@@ -77,6 +77,19 @@ def test_output_is_seen_as_it_comes_and_a_kill_keeps_the_steps(start, script):
     assert 3 <= len(load_run(Path("run.dashlab")).trace.shapes) < 10_000
 
 
+@pytest.mark.parametrize("command", ["record", "predict"])
+def test_an_interrupt_that_lands_in_a_finalizer_still_stops_the_script(cli, tmp_path, command):
+    interrupted = """
+    import signal, time, weakref
+    train(4)
+    weakref.finalize(nn.ReLU(), signal.raise_signal, signal.SIGINT)
+    for _ in range(3000):
+        time.sleep(0.01)
+    """
+    script = write_script(tmp_path, OPENING, WITH_OPTIMIZER, interrupted)
+    assert "The script was stopped by the user." in cli(command, script)[1]
+
+
 def test_the_headline_leads_with_the_decision(cli, script):
     lines = cli("predict", "--steps", "2", script)[1].splitlines()
     assert lines[0] == "train.py: training, stopped after 2 steps, a100-80gb"
