@@ -158,7 +158,8 @@ def test_the_lines_to_paste_run(plan, config, tmp_path, monkeypatch):
             assert names["model"](tokens[None], labels=tokens[None]).loss.isfinite()
             if "trainer" in names:  # whose own choice of 8-bit AdamW overrides the embeddings' bits
                 optimizer = names["trainer"].create_optimizer()
-                assert (type(optimizer), optimizer.mng.module_weight_config_triple) == (names["AdamW8bit"], [])
+                overridden = {module for module, *_ in optimizer.mng.module_weight_config_triple}  # in this process
+                assert (type(optimizer), overridden & set(model.modules())) == (names["AdamW8bit"], set())
                 checked_trainers += 1
     assert checked_trainers
 
