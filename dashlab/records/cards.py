@@ -90,6 +90,11 @@ CARDS = {
 USUAL_CARD = "t4"  # for a page that needs one while none is chosen
 
 
+def has_bfloat16(card: str) -> bool:
+    """With no card, a prediction follows Ampere's kernels."""
+    return card not in CARDS or CARDS[card].compute_capability >= 8
+
+
 def card_name(text: str) -> str:
     """In any spelling, or as the driver names it. Of a card that is sold in two sizes, the smaller."""
     spelt = _plain(text)

@@ -24,14 +24,14 @@ def repeated_blocks(root: nn.Module) -> list[nn.Module]:
 
 def blocks_in_python(root: nn.Module) -> str:
     """An expression for them, of a variable `model`. Empty if it would be long."""
-    left, parts = dict.fromkeys(repeated_blocks(root)), []
+    left, parts = set(repeated_blocks(root)), []
     for name, module in root.named_modules():
         path = _python_path(name)
         if module in left:
             parts.append(path)
-        elif isinstance(module, nn.ModuleList | nn.Sequential) and len(module) and all(each in left for each in module):
+        elif isinstance(module, nn.ModuleList | nn.Sequential) and len(module) and left.issuperset(module):
             parts.append(f"*{path}")
-            left = {block: None for block in left if block not in set(module)}
+            left.difference_update(module)
     return f"[{', '.join(parts)}]" if 0 < len(parts) <= _MOST_NAMED else ""
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dashlab.engine.models.base import Model
 from dashlab.engine.recipes.stated_quantization import FULL_SIZED, bitsandbytes_settings, stated_packing
 from dashlab.engine.running.stepper import name_step
-from dashlab.records.cards import CARDS
+from dashlab.records.cards import CARDS, has_bfloat16
 from dashlab.records.errors import Flag, InputError
 from dashlab.records.law import ModelFacts
 from dashlab.records.messages import Message, Text
@@ -13,9 +13,7 @@ from dashlab.records.specs import Record
 from dashlab.records.tasks import ReportProgress
 from dashlab.records.trace import Shape
 
-# Compute capabilities.
-_FIRST_WITH_BFLOAT16 = (8, 0)
-_FIRST_WITH_FP8 = (8, 9)
+_FIRST_WITH_FP8 = (8, 9)  # a compute capability
 
 
 def run_steps(
@@ -63,17 +61,13 @@ def _is_wider_than_published(spec: Record, model: Model) -> bool:
     )
 
 
-def _lacks_bfloat16(spec: Record) -> bool:
-    return spec.target in CARDS and CARDS[spec.target].capability < _FIRST_WITH_BFLOAT16
-
-
 def _lacking_types(model: Model, spec: Record) -> list[Text]:
     """Warnings of types that the card has no arithmetic for."""
     if not spec.predict or spec.target not in CARDS:
         return []
     card, warnings = CARDS[spec.target], list[Text]()
     stated = bitsandbytes_settings(model.stated_quantization).get("bnb_4bit_compute_dtype")
-    if _lacks_bfloat16(spec) and "bfloat16" in (*model.weight_dtypes, spec.dtype, spec.autocast, stated):
+    if not has_bfloat16(spec.target) and "bfloat16" in (*model.weight_dtypes, spec.dtype, spec.autocast, stated):
         flags = [name for name in ("dtype", "autocast") if getattr(spec, name) == "bfloat16"] or ["dtype"]
         problem = (
             f"The {card.device_name} has no bfloat16. PyTorch emulates it slowly, attention falls back on a kernel "
@@ -105,7 +99,7 @@ def facts_of(model: Model, spec: Record) -> ModelFacts:
     if spec.train:
         warnings += model.training_warnings
     if _is_wider_than_published(spec, model):
-        half = "float16" if _lacks_bfloat16(spec) else model.stated_dtype
+        half = model.stated_dtype if has_bfloat16(spec.target) else "float16"
         published = f"Its weights are published in {model.stated_dtype}, and this is float32. Choosing {half}"
         effect = " halves them." if spec.quantize == "off" else " halves those that are not quantized."
         warnings.append(Message((published, Flag(f"--dtype {half}"), effect)))

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from dashlab.records.cards import CARDS
+from dashlab.records.cards import has_bfloat16
 from dashlab.records.models.info import ModelInfo
 from dashlab.records.specs import Record
 
@@ -59,7 +59,3 @@ class PlannedJob:
             return None
         batch = int(run.stream.dimensions.get(self.batch_name, self.batch))
         return batch * run.accumulate * run.gpus if run.train else batch
-
-
-def has_bfloat16(card: str) -> bool:
-    return not card or CARDS[card].compute_capability >= 8

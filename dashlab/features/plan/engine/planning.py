@@ -19,7 +19,7 @@ from dashlab.engine.running.stepper import open_stream
 from dashlab.features.plan.analysis.changes import EXPANDABLE, MORE_GPUS, changes_for, sharded_over, splits_for
 from dashlab.features.plan.analysis.edits import edited
 from dashlab.features.plan.analysis.figures import RunFigures, cards_that_hold, figures_of, reserved_with_no_limit
-from dashlab.features.plan.analysis.job import PlannedJob, has_bfloat16
+from dashlab.features.plan.analysis.job import PlannedJob
 from dashlab.features.plan.analysis.options import edit_of, option_of, ranked, title_of
 from dashlab.features.plan.analysis.search import Combination, RungSearch, rungs_for, single_changes
 from dashlab.features.plan.engine.forks import Forks
@@ -27,7 +27,7 @@ from dashlab.features.plan.engine.predictions import PassWork, figures_under, ho
 from dashlab.features.plan.records import JobPlan, MakePlan, NotTried, PlanOption
 from dashlab.formats.model_kind import Kind, model_kind
 from dashlab.records import limits
-from dashlab.records.cards import CARDS
+from dashlab.records.cards import CARDS, has_bfloat16
 from dashlab.records.errors import DashlabError, Flag, InputError
 from dashlab.records.messages import Message
 from dashlab.records.run import Run
