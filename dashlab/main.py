@@ -6,10 +6,10 @@ import os
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from dashlab.cli import commands, flags, scripts
-from dashlab.cli.output import plain
+from dashlab.cli import commands, diffs, flags, scripts
 from dashlab.cli.overwriting import guarding_inputs
 from dashlab.cli.stopping import stopping_cleanly
 from dashlab.features.convolutions import cli as convolutions
@@ -24,13 +24,15 @@ from dashlab.features.sizing import cli as sizing
 from dashlab.features.strategies import cli as strategies
 from dashlab.features.strides import cli as strides
 from dashlab.jobs.systems import SYSTEMS, is_limited
-from dashlab.records.errors import DashlabError, InputError
+from dashlab.records.errors import DashlabError, GateError, InputError
+from dashlab.records.messages import plain
 
 # Each has a list of COMMANDS. The help lists them in this order.
 _MODULES = (
     plan,
     scripts,
     commands,
+    diffs,
     diagnosis,
     sizing,
     generation,
@@ -52,7 +54,7 @@ def serve(arguments: Namespace) -> None:
 
 
 def _add_serve_flags(parser: ArgumentParser) -> None:
-    parser.add_argument("file", nargs="?", help="a saved run, a memory snapshot or a model file to open")
+    parser.add_argument("file", nargs="?", help="a saved run, a snapshot, a folder of ranks or a model file to open")
     parser.add_argument("--host", help="the address to listen on; any but loopback makes the server shared")
     parser.add_argument("--port", type=flags.port, help="by default the first free one from 8501")
     parser.add_argument("--scheduler", metavar="ADDRESS", help="run jobs on this Dask cluster, not on this machine")
@@ -85,8 +87,10 @@ def main(argv: Sequence[str] | None = None) -> int:
             arguments.command(arguments)
         print(end="", flush=True)
     except DashlabError as error:
+        with suppress(OSError):
+            sys.stdout.flush()  # so that a log has the message after the output
         print(f"dashlab: {plain(str(error))}", file=sys.stderr)
-        return 2 if isinstance(error, InputError) else 1
+        return 3 if isinstance(error, GateError) else 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:  # as under `| head`

@@ -1,15 +1,18 @@
 """What is in memory at this moment, where, and who put it there?"""
 
+from functools import partial
 from typing import Any
 
 import streamlit as st
 
 from dashlab.analysis.analysed_run import AnalysedRun
+from dashlab.analysis.answers.tree import TreeKind, holder_tree
 from dashlab.analysis.captions import moment_sentence
 from dashlab.analysis.findings import peak_sentence, peak_title, stranded_sentence
 from dashlab.analysis.owners import GROUPINGS, find_pins, holding, shares
 from dashlab.analysis.search import search
 from dashlab.charts.block_map import block_map
+from dashlab.charts.icicle import icicle
 from dashlab.charts.shares import share_bars
 from dashlab.features.report.ui import report_button
 from dashlab.ui.charts import show_chart
@@ -25,6 +28,7 @@ from dashlab.ui.text import escape, explain
 
 VIEW = "view"
 MAP_TAB = "At one moment"
+TREES: dict[str, TreeKind] = {"module tree": "module", "call stack": "stack"}
 
 
 def map_view(analysed: AnalysedRun) -> None:
@@ -42,11 +46,27 @@ def map_view(analysed: AnalysedRun) -> None:
     moment_view.moment_view(analysed, scale)
 
 
+def tree_view(analysed: AnalysedRun, key: str, by: TreeKind, with_libraries: bool) -> None:
+    if by == "module" and not any(analysed.trace.module.values):
+        st.info("This run names no modules, as a snapshot does not. Choose the call stack instead.")
+        return
+    rows = holding(analysed.trace, analysed.state(analysed.peak_moment))
+    figure = icicle(holder_tree(analysed.trace, rows, by, with_libraries))
+    show_chart(figure, f"tree:{key}", f"Requested bytes at the peak, as a tree by {by}")
+
+
 @st.fragment
 def peak_view(analysed: AnalysedRun) -> None:
-    by = st.segmented_control(
-        "Group by", GROUPINGS, default="source line", required=True, size="small", **kept("group_by")
-    )
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        options = [*GROUPINGS, *TREES]
+        by: Any = st.segmented_control(
+            "Group by", options, default="source line", required=True, size="small", **kept("group_by")
+        )
+        with_libraries = TREES.get(by) == "stack" and st.toggle("Libraries' frames", **kept("library_frames"))
+    if by in TREES:
+        side_by_side(analysed, partial(tree_view, by=TREES[by], with_libraries=with_libraries), with_metrics=False)
+        st.caption("Each column divides the one before it. Click a box to open it, and the bar above to go back.")
+        return
 
     groups = {
         run.serial: shares(run.trace, holding(run.trace, run.state(run.peak_moment)), by or "category")

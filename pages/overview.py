@@ -15,8 +15,11 @@ from dashlab.records.outcomes import Holder
 from dashlab.records.sizes import format_size
 from dashlab.records.specs import Record, RunScript
 from dashlab.ui.run.comparison import compare_over_time
+from dashlab.ui.run.diff_view import pinned_diff, pinned_view
 from dashlab.ui.run.header import page_header
+from dashlab.ui.run.ranks_view import ranks_view
 from dashlab.ui.session.current import current_run, run_label, shown_source
+from dashlab.ui.sidebar.ranks import chosen_ranks
 from dashlab.ui.text import escape, explain, stored_for_page
 
 WHAT_TO_TRY = {Record: "drag a range or switch the order", RunScript: "change its arguments or the card"}
@@ -26,6 +29,8 @@ def listed(title: str, holders: list[Holder]) -> str:
     return f"{title}\n" + "".join(f"\n- **{format_size(each.bytes)}** {escape(each.name)}" for each in holders)
 
 
+if ranks := chosen_ranks():
+    ranks_view(ranks)
 analysed = current_run()
 page_header(analysed, headline(analysed), report_button)
 # A prediction's advice comes and goes as its sliders move, and would push the chart up and down.
@@ -35,6 +40,8 @@ chart_place, advice_place = (above, below) if chart_is_first else (below, above)
 with chart_place:
     alt = "Requested, stranded and releasable memory over the run"
     compare_over_time(analysed, stacked_memory, overview, 300, "overview", alt)
+    if diff := pinned_diff(analysed):
+        pinned_view(diff)
 advice_place = advice_place.container(border=True, key="advice", gap="xsmall")
 brief_law(analysed)
 

@@ -9,6 +9,7 @@ from dashlab.features.diagnosis.ui.advice import current_report, full_advice
 from dashlab.features.diagnosis.ui.comparison import chosen_capacity, comparison_controls, comparison_view
 from dashlab.features.report.ui import report_button
 from dashlab.records.errors import InputError
+from dashlab.ui.run.diff_view import pinned_diff, pinned_view
 from dashlab.ui.run.header import page_header, side_by_side
 from dashlab.ui.session.current import current_run, pinned_run
 from dashlab.ui.text import escape
@@ -24,6 +25,8 @@ def confirm_a_fix(analysed: AnalysedRun) -> None:
     else:
         st.markdown("Pin the run or snapshot from before a change, then open the one from after it in the sidebar.")
     side_by_side(analysed, lambda run, key: st.markdown(escape(headline(run))))
+    if diff := pinned_diff(analysed):
+        pinned_view(diff)
 
 
 analysed = current_run()

@@ -5,7 +5,7 @@ import numpy as np
 from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.failure import headroom_bytes
 from dashlab.analysis.piles.lines import Cause, Pile, find_piles
-from dashlab.records.growth import HOST_ONLY, GrowingLine, Growth, PileKind
+from dashlab.records.growth import HOST_ONLY, GrowingLine, Growth, Keeper, PileKind
 from dashlab.records.sizes import MIB
 from dashlab.records.sizes import format_size as size
 
@@ -51,7 +51,7 @@ def find_growth(analysed: AnalysedRun) -> Growth:
     if not (groups := _by_kind(piles)):
         return _with_no_pile(analysed, piles)
     sentences = [_about(analysed, kind, group) for kind, group in groups.items()]
-    lines = [_growing_line(pile) for group in groups.values() for pile in group[:_MOST_LINES]]
+    lines = [_growing_line(analysed, pile) for group in groups.values() for pile in group[:_MOST_LINES]]
     return Growth(next(iter(groups)), " ".join(sentences), lines)
 
 
@@ -63,6 +63,8 @@ def pile_clause(analysed: AnalysedRun) -> str:
     for kind in sorted(groups, key=lambda kind: -_peak_bytes(groups[kind])):
         if 4 * _peak_bytes(groups[kind]) > analysed.summary.peak_requested_bytes:
             pace = f"by {_pace(groups[kind])} a step"
+            if keeper := _keeper_of(analysed, max(groups[kind], key=lambda pile: pile.peak_bytes)):
+                pace += f", held by {keeper}"
             return {
                 "leak": f"live tensors pile up {pace}",
                 "garbage": f"tensors that only the garbage collector frees pile up {pace}",
@@ -119,7 +121,18 @@ def _place(pile: Pile) -> str:
     return pile.line.split("  ")[0]
 
 
-def _growing_line(pile: Pile) -> GrowingLine:
+def _keeper_of(analysed: AnalysedRun, pile: Pile) -> Keeper | None:
+    return next((keeper for keeper in analysed.run.keepers if keeper.line == pile.line), None)
+
+
+def _keeper_sentence(analysed: AnalysedRun, pile: Pile) -> str:
+    if not (keeper := _keeper_of(analysed, pile)):
+        return ""
+    remedy = " Keep .item() or .detach() of those tensors, or compute them under torch.no_grad()."
+    return f" They are held by {keeper}.{remedy if keeper.through_graph else ''}"
+
+
+def _growing_line(analysed: AnalysedRun, pile: Pile) -> GrowingLine:
     return GrowingLine(
         line=pile.line,
         bytes_per_step=pile.bytes_per_step,
@@ -127,11 +140,13 @@ def _growing_line(pile: Pile) -> GrowingLine:
         live_blocks=int(pile.blocks.live_blocks[-1]),
         kind=_KINDS[pile.cause],
         peak_bytes=pile.peak_bytes,
+        held_by=str(_keeper_of(analysed, pile) or ""),
     )
 
 
 def _about(analysed: AnalysedRun, kind: PileKind, piles: list[Pile]) -> str:
     pace, origin = f"by {_pace(piles)} a step", f"{'most of it ' if piles[1:] else ''}from {_place(piles[0])}"
+    held = _keeper_sentence(analysed, piles[0])
     if kind == "garbage":
         return (
             f"Tensors that only the garbage collector frees pile up {pace}, to as much as {size(_peak_bytes(piles))}, "
@@ -140,12 +155,12 @@ def _about(analysed: AnalysedRun, kind: PileKind, piles: list[Pile]) -> str:
     if kind == "cache":
         return (
             f"A cache grows: tensors are kept for each new shape, and none for a shape that was seen before. They "
-            f"reach {size(_peak_bytes(piles))}, {origin}. Bound that cache, or pad to fewer shapes."
+            f"reach {size(_peak_bytes(piles))}, {origin}.{held} Bound that cache, or pad to fewer shapes."
         )
     if kind == "unknown":
-        return f"Cannot tell whether there is a leak: tensors pile up {pace}, {origin}. {_DOUBTS[piles[0].cause]}"
+        return f"Cannot tell whether there is a leak: tensors pile up {pace}, {origin}.{held} {_DOUBTS[piles[0].cause]}"
     text = (
-        f"Live tensors pile up {pace}, {origin}. "
+        f"Live tensors pile up {pace}, {origin}.{held} "
         "That is a leak unless you mean to keep them, and no allocator setting stops it."
     )
     if analysed.trace.garbage is None:

@@ -1,8 +1,5 @@
 """The few lines and categories that hold most of the memory at a moment."""
 
-import re
-from collections import Counter
-
 import numpy as np
 
 from dashlab.analysis.analysed_run import AnalysedRun
@@ -15,7 +12,6 @@ from dashlab.records.trace import Ints, Trace
 BEFORE_THE_HISTORY, NO_LINE = "allocated before the recording began", "no source line recorded"
 NEED_TITLE = "Needed at the peak, with no request failing"
 _LINES_LISTED = 5
-_LAYER_NUMBER = re.compile(r"\.\d+(?=\.)|(?:(?<=layers)|(?<=blocks))\.\d+")
 
 
 def holders_at(analysed: AnalysedRun, moment: int) -> Holders:
@@ -24,9 +20,14 @@ def holders_at(analysed: AnalysedRun, moment: int) -> Holders:
 
 def holders_of_the_need(analysed: AnalysedRun) -> Holders:
     """At the peak that the run would reach if no request failed."""
-    trace, moment = analysed.trace, int(wanted_over_time(analysed.trace).argmax())
+    return _holders(analysed, *rows_of_the_need(analysed.trace))
+
+
+def rows_of_the_need(trace: Trace) -> tuple[Ints, int]:
+    """The allocations that make up that peak, and its moment."""
+    moment = int(wanted_over_time(trace).argmax())
     live = (trace.birth <= moment) & (moment < trace.release) & ~np.isin(trace.birth, trace.caught)
-    return _holders(analysed, np.flatnonzero(live), moment)
+    return np.flatnonzero(live), moment
 
 
 def _holders(analysed: AnalysedRun, rows: Ints, moment: int) -> Holders:
@@ -48,11 +49,8 @@ def _holders(analysed: AnalysedRun, rows: Ints, moment: int) -> Holders:
 
 
 def _largest(trace: Trace, rows: Ints, by: Grouping) -> list[Holder]:
-    held: Counter[str] = Counter()
-    for share in shares(trace, rows, by):
-        held[_LAYER_NUMBER.sub(".*", share.name) if by == "module" else share.name] += share.bytes
-    del held[unnamed(by)]
-    return [Holder(name, size) for name, size in held.most_common(_LINES_LISTED)]
+    named = [share for share in shares(trace, rows, by, fold_layers=True) if share.name != unnamed(by)]
+    return [Holder(share.name, share.bytes) for share in named[:_LINES_LISTED]]
 
 
 def main_holders(analysed: AnalysedRun) -> Holders:

@@ -17,6 +17,7 @@ from dashlab.records.trace import Category, Frame, Ints, Stack, Trace
 Grouping = Literal["category", "module", "source line", "library line", "operator"]
 GROUPINGS: tuple[Grouping, ...] = get_args(Grouping)
 _LIBRARY_MARKS = ("site-packages/", "dist-packages/", "/lib/python", "<frozen", "<string>", "<eval_with_key>")
+_LAYER_NUMBER = re.compile(r"\.\d+(?=\.)|(?:(?<=layers)|(?<=blocks))\.\d+")
 # A build from source, or a copy on PYTHONPATH, lies outside site-packages. It is known by its own modules.
 _TORCH_FILE = re.compile(
     r"^/torch/|-packages/torch/"
@@ -52,16 +53,20 @@ def place_of(frame: Frame) -> str:
 
 
 def source_line(stack: Stack) -> str:
-    return _with_code(users_first(stack)[0], format_frame) if stack else ""
+    return with_code(users_first(stack)[0], format_frame) if stack else ""
 
 
 def library_line(stack: Stack) -> str:
     """The innermost line of a library other than torch. Empty if the user's own code runs further in."""
+    return with_code(frame, place_of) if (frame := library_frame(stack)) else ""
+
+
+def library_frame(stack: Stack) -> Frame | None:
     frame = next((frame for frame in stack if not _is_torch_file(frame.file) and frame.file[:1] != "<"), None)
-    return _with_code(frame, place_of) if frame and is_library_file(frame.file) else ""
+    return frame if frame and is_library_file(frame.file) else None
 
 
-def _with_code(frame: Frame, place: Callable[[Frame], str]) -> str:
+def with_code(frame: Frame, place: Callable[[Frame], str]) -> str:
     return f"{place(frame)}  {frame.code or f'in {frame.function}'}"
 
 
@@ -76,7 +81,18 @@ class Share:
         return sum(self.bytes_by_category.values())
 
 
-def shares(trace: Trace, rows: Ints, by: Grouping) -> list[Share]:
+def folded_names(modules: list[str]) -> dict[str, str]:
+    """One name for all the repeats of a layer, as in `Model.layers.*.mlp`. A bare `Sequential`'s parts keep theirs."""
+    names = {module: _LAYER_NUMBER.sub(".*", module) for module in modules}
+    lists = {name[: star.start()] for name in names.values() for star in re.finditer(r"\.\*", name)}
+    for module, name in names.items():
+        parent, _, last = name.rpartition(".")
+        if last.isdecimal() and parent in lists:
+            names[module] = f"{parent}.*"
+    return names
+
+
+def shares(trace: Trace, rows: Ints, by: Grouping, fold_layers: bool = False) -> list[Share]:
     """The requested bytes of some allocations in groups, the largest first."""
     columns = {"module": trace.module.codes, "operator": trace.operator.codes}
     columns |= dict.fromkeys(("source line", "library line"), trace.stack.codes)
@@ -85,10 +101,12 @@ def shares(trace: Trace, rows: Ints, by: Grouping) -> list[Share]:
         codes * len(Category) + trace.category[rows], return_index=True, return_inverse=True
     )
     sizes, counts = np.bincount(inverse, trace.size[rows]), np.bincount(inverse)
+    folded = folded_names(trace.module.values) if fold_layers and by == "module" else {}
     groups: dict[str, Counter[Category]] = {}
     blocks: Counter[str] = Counter()
     for i, row in enumerate(rows[first].tolist()):
         name = _name(trace, row, by) or unnamed(by)
+        name = folded.get(name, name)
         groups.setdefault(name, Counter())[Category(pairs[i] % len(Category))] += int(sizes[i])
         blocks[name] += int(counts[i])
     return sorted((Share(name, blocks[name], dict(group)) for name, group in groups.items()), key=lambda s: -s.bytes)

@@ -206,3 +206,11 @@ def _locator(analysed: AnalysedRun, moment: int, scale: MapScale, axes: Spec) ->
         strip | {"y": series[moments], "fillcolor": colour, "line": {"width": 0, "shape": "hv"}, "showlegend": False}
         for series, colour in ((usage.reserved, style.colour(WasteKind.RELEASABLE)), (usage.requested, style.REQUESTED))
     ]
+
+
+def still_block_map(analysed: AnalysedRun, moment: int) -> go.Figure:
+    """For use outside the dashboard, since zooming into merged blocks needs the server."""
+    chart = block_map(analysed, analysed.state(moment), height=420)
+    for targets in chart.select_traces({"type": "bar"}):
+        targets.hovertext = [text.replace("<br>Click to zoom in", "") for text in targets.hovertext]
+    return chart

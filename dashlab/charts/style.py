@@ -128,3 +128,8 @@ def figure(traces: list[Spec], layout: Spec, height: int) -> go.Figure:
             axis.get("title", {}).setdefault("standoff", 12)
     # Validating every property would take longer than drawing. The tests validate instead.
     return go.Figure({"data": traces, "layout": shared | layout}, _validate=False)
+
+
+def standing_alone(chart: go.Figure) -> go.Figure:
+    """An ordinary figure, for a user to show and change. A page gives its charts a theme, and this has none."""
+    return go.Figure(chart.to_dict()).update_layout(template="plotly_white").update_yaxes(automargin=True)

@@ -10,7 +10,9 @@ from dashlab.analysis.opening.export import snapshot_bytes
 from dashlab.analysis.opening.provenance import export_warnings
 from dashlab.analysis.whole.runs import with_step
 from dashlab.cli import flags
-from dashlab.cli.output import print_summary
+from dashlab.cli.files import add_file, file_spec
+from dashlab.cli.gate import add_gate, check_gate
+from dashlab.cli.summary import print_summary
 from dashlab.cli.waiting import finish
 from dashlab.formats.atomic import write_atomically
 from dashlab.formats.run_writer import save_run
@@ -30,21 +32,24 @@ def run(arguments: Namespace) -> None:
 
 def inspect(arguments: Namespace) -> None:
     """Report the memory of a saved run or a snapshot, as it was recorded."""
-    opened, step = _with_shown_step(finish(flags.file_spec(arguments), not arguments.no_cache), arguments)
-    print_summary(opened, arguments.json, arguments.search, step)
+    opened, step = _with_shown_step(finish(file_spec(arguments), not arguments.no_cache), arguments)
+    print_summary(opened, arguments.json, arguments.search, step, arguments.by)
+    check_gate(opened, arguments)
 
 
 def replay(arguments: Namespace) -> None:
     """Replay a saved run or a snapshot under another allocator, other settings or another capacity."""
-    _record_and_replay(flags.file_spec(arguments), arguments, always_replay=True)
+    _record_and_replay(file_spec(arguments), arguments, always_replay=True)
 
 
 def export(arguments: Namespace) -> None:
     """Write a saved run as a PyTorch memory snapshot, for memory_viz and other tools."""
-    opened, step = _with_shown_step(finish(flags.file_spec(arguments), not arguments.no_cache), arguments)
+    opened, step = _with_shown_step(finish(file_spec(arguments), not arguments.no_cache), arguments)
     with write_atomically(arguments.output) as file:
         file.write(snapshot_bytes(AnalysedRun(opened)))
-    print_summary(replace(opened, warnings=opened.warnings + export_warnings(opened)), arguments.json, shown_step=step)
+    exported = replace(opened, warnings=opened.warnings + export_warnings(opened))
+    print_summary(exported, arguments.json, shown_step=step, by=arguments.by)
+    check_gate(opened, arguments)
 
 
 def _record_and_replay(spec: Record | Open, arguments: Namespace, always_replay: bool) -> None:
@@ -61,7 +66,8 @@ def _record_and_replay(spec: Record | Open, arguments: Namespace, always_replay:
         # Real addresses cannot be had again, and any replay can.
         save_run(original if recorded else result, arguments.output)
     result, step = _with_shown_step(result, arguments)
-    print_summary(result, arguments.json, shown_step=step)
+    print_summary(result, arguments.json, shown_step=step, by=arguments.by)
+    check_gate(result, arguments)
     if isinstance(spec, Record) and result.source.error:
         raise InputError(result.source.error)
 
@@ -84,9 +90,10 @@ def _add_export_flags(parser: ArgumentParser) -> None:
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="FILE")
 
 
+_OF_A_SUMMARY = [_add_shown_step, flags.add_by, add_gate, flags.add_common]
 COMMANDS = [
-    flags.Command(run, [flags.add_model, flags.add_replay, flags.add_saving, _add_shown_step, flags.add_common]),
-    flags.Command(inspect, [flags.add_file, _add_search, _add_shown_step, flags.add_common]),
-    flags.Command(replay, [flags.add_file, flags.add_replay, flags.add_saving, _add_shown_step, flags.add_common]),
-    flags.Command(export, [flags.add_file, _add_export_flags, _add_shown_step, flags.add_common]),
+    flags.Command(run, [flags.add_model, flags.add_replay, flags.add_saving, *_OF_A_SUMMARY]),
+    flags.Command(inspect, [add_file, _add_search, *_OF_A_SUMMARY]),
+    flags.Command(replay, [add_file, flags.add_replay, flags.add_saving, *_OF_A_SUMMARY]),
+    flags.Command(export, [add_file, _add_export_flags, *_OF_A_SUMMARY]),
 ]

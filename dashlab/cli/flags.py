@@ -7,20 +7,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
+from dashlab.allocators.changes import ReplayChanges
 from dashlab.allocators.replay import ALLOCATORS
-from dashlab.allocators.settings import parse_torch_version
+from dashlab.analysis.answers.breakdown import BY
 from dashlab.analysis.logged_stream import at_rate, truncated, with_logs, with_whole_logs
 from dashlab.cli.run_options import add_option, option_values
 from dashlab.formats.logs.lengths import LogFile
 from dashlab.formats.model_kind import FORMATS
 from dashlab.jobs.validation import resolve_model, resolve_path
-from dashlab.records.cards import card_in, parse_capacity
+from dashlab.records.cards import card_in
 from dashlab.records.errors import InputError
 from dashlab.records.lengths import LONGEST, LengthLog, as_length
 from dashlab.records.models.info import Setup
 from dashlab.records.placement import DEFAULT_TORCH_VERSION, AllocatorChoice
 from dashlab.records.shapes import ALL_STEPS, ORDERS, ShapeStream, is_log
-from dashlab.records.specs import RUN_OPTIONS, Open, Record
+from dashlab.records.specs import RUN_OPTIONS, Record
 from dashlab.workloads import BUILT_IN
 from dashlab.workloads.well_known import WELL_KNOWN
 
@@ -77,13 +78,12 @@ def add_saving(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="save the run, to open it later")
 
 
-def add_file(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", help="a saved run or a PyTorch memory snapshot")
-    parser.add_argument("--device-index", type=int, metavar="N", help="default: the one that failed, else the busiest")
+def add_report(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-o", "--output", type=Path, metavar="OUT.html", help="also write a self-contained report")
 
 
-def file_spec(arguments: argparse.Namespace) -> Open:
-    return Open(resolve_path(arguments.file), Path(arguments.file).name, arguments.device_index)
+def add_by(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--by", type=str.lower, choices=list(BY), help="list the peak in full, in groups of this kind")
 
 
 def add_model(parser: argparse.ArgumentParser, name: str = "model") -> None:
@@ -200,20 +200,13 @@ def add_replay(parser: argparse.ArgumentParser) -> None:
     add("--torch-version", metavar="V", help=f"whose allocator to model; default: {DEFAULT_TORCH_VERSION}")
 
 
+def _replay_changes(arguments: argparse.Namespace) -> ReplayChanges:
+    return ReplayChanges(*(getattr(arguments, name) for name in ReplayChanges._fields))
+
+
 def has_replay_flags(arguments: argparse.Namespace) -> bool:
-    names = ("allocator", "alloc_conf", "capacity", "memory_fraction", "empty_cache_every", "torch_version")
-    return any(getattr(arguments, name) is not None for name in names)
+    return _replay_changes(arguments) != ReplayChanges()
 
 
 def allocator_choice(arguments: argparse.Namespace, default: AllocatorChoice) -> AllocatorChoice:
-    choice = replace(default, allocator=arguments.allocator or default.allocator)
-    if choice.allocator != "caching":
-        choice = replace(choice, alloc_conf="")
-    if arguments.alloc_conf is not None:
-        choice = replace(choice, alloc_conf=arguments.alloc_conf)
-    if arguments.capacity is not None:
-        choice = replace(choice, capacity_bytes=parse_capacity(arguments.capacity))
-    if arguments.torch_version is not None:
-        choice = replace(choice, torch_version=parse_torch_version(arguments.torch_version))
-    given = {name: getattr(arguments, name) for name in ("memory_fraction", "empty_cache_every")}
-    return replace(choice, **{name: value for name, value in given.items() if value is not None})
+    return _replay_changes(arguments).applied_to(default)

@@ -23,6 +23,7 @@ from dashlab.workloads import BUILT_IN
 
 _STANDARD_OUTPUT = 1
 _LARGEST_PLAN_BYTES = 2**24
+_MARK_OF_A_REPORT = b'<meta name="generator" content="dashlab">'
 _WEIGHT_SUFFIXES = {".safetensors", ".pt", ".pth", ".ckpt", ".bin", ".gguf", ".onnx", ".h5", ".npy", ".npz"}
 _at_stake: list[Path] = []  # the file that the running command would replace, if there is one
 
@@ -90,7 +91,7 @@ def _holds(folder: Path, file: Path) -> bool:
 
 
 def _is_earlier_output(file: Path) -> bool:
-    """Whether it is a saved run, a plan of buckets, or an empty file such as `mktemp` makes."""
+    """Whether it is a saved run, a report, a plan of buckets, or an empty file such as `mktemp` makes."""
     size = file.stat().st_size
     if file.suffix == ".dashlab" or not size:
         return True
@@ -98,6 +99,9 @@ def _is_earlier_output(file: Path) -> bool:
         if zipfile.is_zipfile(file):
             with zipfile.ZipFile(file) as archive:
                 return HEADER_NAME in archive.namelist()
+        with file.open("rb") as opened:
+            if _MARK_OF_A_REPORT in opened.read(200):
+                return True
         if size < _LARGEST_PLAN_BYTES:
             return {"boundaries", "padding_fraction"} <= msgspec.json.decode(file.read_bytes(), type=dict).keys()
     return False

@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from dashlab.allocators.replay import check_choice
-from dashlab.analysis.opening.files import with_allocator
+from dashlab.analysis.opening.placing import with_allocator
 from dashlab.cli import flags
 from dashlab.cli.attached import finish_attached
-from dashlab.cli.output import print_summary
+from dashlab.cli.gate import add_gate, check_gate
+from dashlab.cli.summary import print_summary
 from dashlab.formats.run_writer import save_run
 from dashlab.records.cards import CARDS, card_in, card_name
 from dashlab.records.errors import InputError
@@ -56,10 +57,11 @@ def _report(run: Run, arguments: Namespace, interruption: int | None) -> None:
         if arguments.output:
             save_run(run, arguments.output)
     finally:
-        print_summary(run, arguments.json)
+        print_summary(run, arguments.json, by=arguments.by)
     if interruption:
         sys.stdout.flush()
         signal.raise_signal(interruption)
+    check_gate(run, arguments)
     if run.source.error:
         raise InputError(run.source.error)
 
@@ -102,6 +104,6 @@ def _add_device(parser: ArgumentParser) -> None:
 
 
 COMMANDS = [
-    flags.Command(predict, [_add_script, _add_card, flags.add_replay, flags.add_saving]),
-    flags.Command(record, [_add_script, _add_device, flags.add_saving]),
+    flags.Command(predict, [_add_script, _add_card, flags.add_replay, flags.add_saving, flags.add_by, add_gate]),
+    flags.Command(record, [_add_script, _add_device, flags.add_saving, flags.add_by, add_gate]),
 ]

@@ -12,6 +12,7 @@ import numpy as np
 from dashlab.formats.run_writer import FORMAT_VERSION, HEADER_NAME
 from dashlab.records import limits
 from dashlab.records.errors import InputError
+from dashlab.records.growth import Keeper
 from dashlab.records.law import Law
 from dashlab.records.placement import Action, AllocatorChoice, DriverCall, DriverLog, Placement
 from dashlab.records.run import NO_LABEL, Resident, Run, Source, StepFigures, WholeStream
@@ -51,6 +52,7 @@ class _Header:
     traced_steps: list[Count] = field(default_factory=list)
     whole_dimensions: list[str] | None = None  # set if the trace keeps only some steps
     computed_tokens: Count = 0
+    keepers: list[Keeper] = field(default_factory=list)
 
 
 def load_run(path: Path, name: str | None = None) -> Run:
@@ -168,6 +170,7 @@ def _read(archive: zipfile.ZipFile, header: _Header) -> Run:
         traced_steps=header.traced_steps,
         whole=whole,
         computed_tokens=header.computed_tokens,
+        keepers=header.keepers,
     )
 
 

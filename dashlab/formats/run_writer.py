@@ -72,5 +72,6 @@ def _header(run: Run) -> dict[str, Any]:
         "law": run.law,
         "traced_steps": run.traced_steps,
         "computed_tokens": run.computed_tokens,
+        "keepers": run.keepers,
         "whole_dimensions": None if run.whole is None else list(run.whole.shapes.sizes),
     }

@@ -7,14 +7,16 @@ from typing import Any
 
 from dashlab.allocators.replay import check_choice
 from dashlab.formats.model_kind import model_kind
+from dashlab.formats.rank_files import rank_files
 from dashlab.jobs.hub import fetch_config, hub_name
 from dashlab.jobs.scripts.archives import is_zip, scripts_in
 from dashlab.records import limits
 from dashlab.records.cards import card_name
+from dashlab.records.diffs.ranks import CompareRanks
 from dashlab.records.errors import InputError
 from dashlab.records.models.inputs import parse_inputs
 from dashlab.records.placement import AllocatorChoice
-from dashlab.records.specs import FollowUp, Record, RunScript
+from dashlab.records.specs import FollowUp, Open, Record, RunScript
 from dashlab.records.tasks import Task
 from dashlab.workloads import BUILT_IN
 from dashlab.workloads.well_known import WELL_KNOWN
@@ -44,6 +46,11 @@ def resolve_path(text: str) -> str:
         return str(Path(text).expanduser().resolve())
     except (OSError, ValueError, RuntimeError) as error:
         raise InputError(f"{text!r} is not a usable path.") from error
+
+
+def file_or_ranks(path: str, name: str) -> Open | CompareRanks:
+    """The first job for what a user opens."""
+    return CompareRanks(rank_files(Path(path))) if os.path.isdir(path) else Open(path, name)  # noqa: PTH112
 
 
 def own_model_of(spec: Task[Any]) -> Path | None:

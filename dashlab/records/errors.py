@@ -40,3 +40,7 @@ class WorkerError(DashlabError):
 
 class CancelledError(DashlabError):
     pass
+
+
+class GateError(DashlabError):
+    """A run passed a limit that the user set on it."""

@@ -11,6 +11,20 @@ HOST_ONLY = "host memory only"
 
 
 @dataclass(frozen=True)
+class Keeper:
+    """The variable through which a recording reached most of the tensors that a line had piled up."""
+
+    line: str
+    name: str  # such as `history['loss']`
+    place: str  # the function or file that has the variable; empty for a model's attribute
+    through_graph: bool = False  # they are what autograd saved for the tensors that it holds
+
+    def __str__(self) -> str:
+        name = f"{self.name} in {self.place}" if self.place else self.name
+        return f"the autograd graphs of {name}" if self.through_graph else name
+
+
+@dataclass(frozen=True)
 class GrowingLine:
     line: str
     bytes_per_step: int
@@ -18,6 +32,7 @@ class GrowingLine:
     live_blocks: int
     kind: PileKind = "leak"
     peak_bytes: int = 0  # the most that was live between two steps
+    held_by: str = ""  # where the recording found that
 
 
 @dataclass(frozen=True)

@@ -18,3 +18,8 @@ class Message:
 
 
 Text = str | Message
+
+
+def plain(text: str) -> str:
+    """Names and messages from users' files must not steer the terminal."""
+    return "".join(char if char.isprintable() or char == "\n" else " " for char in text)

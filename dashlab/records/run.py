@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 
 from dashlab.records.cards import CARDS
+from dashlab.records.growth import Keeper
 from dashlab.records.law import Law
 from dashlab.records.placement import AllocatorChoice, Placement
 from dashlab.records.shapes import ShapeColumns
@@ -105,6 +106,7 @@ class Run:
     traced_steps: list[int] = field(default_factory=list)  # with a law: the steps that a trace confirmed, from 0
     whole: WholeStream | None = None  # with a law: the figures of every step, if the trace keeps only some
     computed_tokens: int = 0  # in generation: how many were computed from formulas, and not traced
+    keepers: list[Keeper] = field(default_factory=list)
 
     @property
     def uses_formulas(self) -> bool:

@@ -330,7 +330,7 @@ class FollowUp(Task[Result]):
 class Replay(FollowUp[Run]):
     """Places a trace anew."""
 
-    done_by = "dashlab.analysis.opening.files:replay_run"
+    done_by = "dashlab.analysis.opening.placing:replay_run"
     choice: AllocatorChoice
 
 
@@ -338,7 +338,7 @@ class Replay(FollowUp[Run]):
 class RebuildStep(FollowUp[Run]):
     """Gives the run of a long stream under that choice, with one more step among those whose blocks it keeps."""
 
-    done_by = "dashlab.analysis.opening.files:rebuild_step"
+    done_by = "dashlab.analysis.opening.placing:rebuild_step"
     choice: AllocatorChoice
     step: int  # counted from 0
 

@@ -7,10 +7,9 @@ from pathlib import Path
 from streamlit.web import cli
 
 from dashlab.jobs.cluster.host import SCHEDULER_VARIABLE, cluster_at
-from dashlab.jobs.validation import resolve_path, validate
+from dashlab.jobs.validation import file_or_ranks, resolve_path, validate
 from dashlab.records import limits
 from dashlab.records.sizes import MIB
-from dashlab.records.specs import Open
 from dashlab.ui.session.access import given_join_code, is_loopback
 from dashlab.ui.sidebar.source import OPEN_VARIABLE
 
@@ -37,7 +36,7 @@ def access_flags(host: str | None) -> list[str]:
 def start_server(file: str | None, host: str | None, port: int | None, scheduler: str | None = None) -> None:
     if file:
         path = resolve_path(file)
-        validate(Open(path, Path(path).name))
+        validate(file_or_ranks(path, Path(path).name))
         os.environ[OPEN_VARIABLE] = path
     if scheduler := scheduler or os.environ.get(SCHEDULER_VARIABLE):
         workers = cluster_at(scheduler).connection.workers

@@ -46,7 +46,8 @@ def test_odd_names_stay_text_in_pages_csv_and_a_report_that_opens_offline(browse
     expect(page.locator(MARKUP)).to_have_count(0)
 
     page.get_by_role("button", name="Save").click()
-    saved = download(page, page.get_by_role("button", name="As a report"), tmp_path)
+    page.get_by_role("button", name="As a report").click()
+    saved = download(page, page.get_by_role("dialog").get_by_role("button", name="Download"), tmp_path)
     check_the_report_offline(browser, saved, tmp_path)
 
 

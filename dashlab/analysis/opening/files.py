@@ -1,39 +1,25 @@
-"""Opens a file of either kind as a run, and places a run's trace anew."""
+"""Opens a file of either kind as a run."""
 
 import gc
-from dataclasses import replace
 from pathlib import Path
 
-from dashlab.allocators.check import replay_as_recorded
-from dashlab.allocators.replay import check_choice, replay
 from dashlab.analysis.opening.block_sizes import check_placement
 from dashlab.analysis.opening.provenance import read_provenance, with_provenance
 from dashlab.analysis.opening.recorded import run_from_snapshot
 from dashlab.analysis.whole.checks import check_run_law
-from dashlab.analysis.whole.runs import replayed_whole, with_step
 from dashlab.formats.oom_log import is_oom_log
 from dashlab.formats.run_reader import load_run
 from dashlab.formats.snapshot import Raw, load_snapshot
 from dashlab.records.errors import InconsistentError, InputError
-from dashlab.records.placement import AllocatorChoice
 from dashlab.records.run import Run
-from dashlab.records.specs import Open, RebuildStep, Replay
-from dashlab.records.tasks import ReportProgress, no_progress
+from dashlab.records.specs import Open
+from dashlab.records.tasks import ReportProgress
 
 
 def open_run(spec: Open, progress: ReportProgress) -> Run:
     gc.disable()  # a snapshot is millions of objects that all stay, and collecting would double the worker's time
     progress(0, f"Reading {spec.name}")
     return open_file(Path(spec.path), spec.name, spec.device_index)
-
-
-def replay_run(spec: Replay, run: Run, progress: ReportProgress) -> Run:
-    return with_allocator(run, spec.choice, progress)
-
-
-def rebuild_step(spec: RebuildStep, run: Run, progress: ReportProgress) -> Run:
-    placed = run if run.placement.choice == spec.choice else with_allocator(run, spec.choice, progress)
-    return with_step(placed, spec.step)
 
 
 def open_file(path: Path, name: str, device_index: int | None = None) -> Run:
@@ -71,13 +57,3 @@ def _load_unless_a_log(path: Path, name: str) -> Raw:
             f"{name} is a log with an out-of-memory message, not a snapshot or a saved run. Use 'dashlab oom' on it, "
             "or paste it into the Out of memory page."
         ) from error
-
-
-def with_allocator(run: Run, choice: AllocatorChoice, progress: ReportProgress = no_progress) -> Run:
-    """Under its own settings a recording replays from its own start. Under any others, from an empty allocator."""
-    check_choice(choice)
-    if run.whole:
-        return replayed_whole(run, choice, progress)
-    if run.placement.origin == "recorded" and choice == run.placement.choice:
-        return replace(run, placement=replay_as_recorded(run.trace, run.placement, choice.torch_version))
-    return replace(run, placement=replay(run.trace, choice))

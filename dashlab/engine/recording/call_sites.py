@@ -87,15 +87,20 @@ def is_model_code(file: str, names: dict[str, Any]) -> bool:
 
 
 def frame_at(file: str, line: int, function: str) -> Frame:
+    return Frame(shown_file(file), line, function, linecache.getline(file, line).strip()[:200])
+
+
+def shown_file(file: str) -> str:
     path = Path(file)
-    shown = file
     if path.is_relative_to(_TORCH):
-        shown = path.relative_to(_TORCH.parent).as_posix()
-    elif path.parent == workloads.FOLDER:
-        shown = path.name
-    elif UNPACKED in path.parts:
-        shown = file.partition(UNPACKED)[2][1:]
-    return Frame(shown, line, function, linecache.getline(file, line).strip()[:200])
+        return path.relative_to(_TORCH.parent).as_posix()
+    if path.parent == workloads.FOLDER:
+        return path.name
+    if UNPACKED in path.parts:
+        return file.partition(UNPACKED)[2][1:]
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    cell = shell and shell.compile.format_code_name(file)  # such as ("Cell", "In[3]"), for a temporary file's name
+    return str(cell[1]) if cell else file
 
 
 def generated_place(frame: FrameType, callers: Stack, module: str) -> tuple[Stack, str]:

@@ -7,13 +7,13 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-import numpy as np
 import torch
 
 from dashlab.analysis.opening.caught import with_raised_failures
 from dashlab.engine.recording.call_sites import Supervisor
 from dashlab.engine.recording.cuda_history import CudaHistory
 from dashlab.engine.recording.destination import Rank, beside
+from dashlab.engine.recording.marks import StepMarks
 from dashlab.engine.recording.recorder import Recorder, collector_held
 from dashlab.records import limits
 from dashlab.records.errors import DashlabError
@@ -33,19 +33,14 @@ def describe(error: Exception) -> str:
 class Capture:
     def __init__(self, supervisor: Supervisor, warn: Callable[[str], None]) -> None:
         self.warnings: list[str] = []  # saved with the run
-        self.calls_open_steps = False
+        self.marks = StepMarks()
         self._supervisor, self._warn = supervisor, warn
         self.recorder: Recorder | None = None
         self._history: CudaHistory | None = None
         self._gpu: int | None = None  # the one that was asked for
         self._traits = ["recorded loop"]
-        self._labels: list[Shape] = []
         self._loop_is_in_block = True  # rather than in a function that returns before the block ends
         self._stopped = self._ran_out_of_memory = False
-
-    @property
-    def steps(self) -> int:
-        return len(self._labels)
 
     @property
     def events(self) -> int:
@@ -75,7 +70,8 @@ class Capture:
             self.recorder = recorder
 
     def step(self, sizes: dict[str, Any], caller: FrameType) -> None:
-        self._labels.append(self._label(sizes))
+        for warning in self.marks.add(sizes):
+            self.report(warning)
         if self.recorder:
             self._loop_is_in_block = self.recorder.began_under(caller)
             self.recorder.boundary()
@@ -96,7 +92,7 @@ class Capture:
     def stop(self, error: BaseException | None) -> None:
         self._stopped, self._ran_out_of_memory = True, _is_out_of_memory(error)
         if error:
-            self.warnings.append(f"The recorded code raised {type(error).__name__}: {_text_of(error)}")
+            self.warnings.append(f"The recorded code raised {type(error).__name__}: {text_of(error)}")
         if self.recorder:
             with self._or_warn("The last moments of the recording are missing."):
                 self.recorder.stop_watching()
@@ -110,13 +106,14 @@ class Capture:
             with self._or_warn("What only the garbage collector frees may be taken for a leak."):
                 self.recorder.find_garbage(after_loop=not self._loop_is_in_block)
 
-    def runs(self, path: Path, rank: Rank | None, remark: str) -> Iterator[tuple[Path, Run]]:
-        """The run for `path`, and then one for each further GPU that must not be left out."""
+    def runs(self, path: Path, rank: Rank | None, remark: str, saves_others: bool) -> Iterator[tuple[Path, Run]]:
+        """The run for `path`, and then, with `saves_others`, one for each further GPU that must not be left out."""
         traits = [*self._traits, f"rank {rank.number}"] if rank else self._traits
         if self._history and not self._stopped:
             self._history.read()
         try:
             gpus, used = self._choose_gpus()
+            gpus = gpus if saves_others else gpus[:1]
             paths = {gpu: path if gpu == gpus[0] else beside(path, f"cuda{gpu}") for gpu in gpus}
             for gpu, own_path in paths.items():
                 run = self._gpu_run(own_path.name, traits, gpu)
@@ -159,15 +156,6 @@ class Capture:
         self._gpu = chosen.index
         return chosen.type == "cuda"
 
-    def _label(self, sizes: dict[str, Any]) -> Shape:
-        label = {}
-        for name, size in sizes.items():
-            try:
-                label[name] = int(np.int64(int(size)))
-            except (TypeError, ValueError, OverflowError, RuntimeError):
-                self.report(f"step() left out {name}, which is not a whole number.")
-        return label
-
     def _choose_gpus(self) -> tuple[list[int], list[int]]:
         """The GPUs to save, the main one first, and all that were used."""
         if not (history := self._history):
@@ -204,22 +192,7 @@ class Capture:
         return run
 
     def _find_steps(self, recorder: Recorder) -> tuple[Ints, list[Shape]]:
-        """N calls of `step` cut the recording into N + 1 chunks. Where the work is shows which N are the steps."""
-        ledger = recorder.ledger
-        calls = ledger.current_chunk
-        allocating = set(np.unique(np.asarray(ledger.chunk)[np.asarray(ledger.birth) > 0]).tolist())
-        working = ledger.model_chunks or allocating
-        chunks, labels = np.arange(calls + 1), self._labels[:calls]
-        if calls and (self.calls_open_steps or (0 not in working and calls in working)):
-            step_of_chunk, first = chunks - 1, 1
-        else:
-            first = 0
-            if calls in working or not calls:  # the last chunk is a step too
-                labels.append({})
-            step_of_chunk = np.minimum(chunks, len(labels) - 1)
-        if not calls and recorder.input_shapes_vary:  # one shape would not describe the whole loop
-            return step_of_chunk, labels
-        return step_of_chunk, [label or recorder.input_shapes.get(first + i, {}) for i, label in enumerate(labels)]
+        return self.marks.find_steps(recorder.ledger, recorder.input_shapes)
 
 
 def _is_out_of_memory(error: BaseException | None) -> bool:
@@ -227,7 +200,7 @@ def _is_out_of_memory(error: BaseException | None) -> bool:
     return isinstance(error, torch.OutOfMemoryError) or isinstance(error and error.__context__, torch.OutOfMemoryError)
 
 
-def _text_of(error: BaseException) -> str:
+def text_of(error: BaseException) -> str:
     try:
         return str(error)[:500]
     except Exception:  # the user's own __str__

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from dashlab.engine.recording.call_sites import Site
 from dashlab.engine.recording.profiler import Event, Mark, Memory, Scope, Sequence, Use
 from dashlab.engine.recording.unseen_frees import overwritten
-from dashlab.records.trace import Category, Interned, Ints, T, TensorInfo, Trace, ints
+from dashlab.records.trace import Category, Interned, Ints, Stack, T, TensorInfo, Trace, ints
 
 PHASES = ["setup", "inputs", "forward", "backward", "optimizer", "other", "after the last step"]
 SETUP, INPUTS, FORWARD, BACKWARD, OPTIMIZER, OTHER, AFTER_STEPS = range(len(PHASES))
@@ -110,6 +110,13 @@ class Ledger:
 
     def chunks_with_survivors(self) -> int:
         return len({self.chunk[row] for row in self._live.values() if self.birth[row]})
+
+    def survivors(self) -> tuple[Ints, Ints]:
+        """The addresses and rows of what is live."""
+        return ints(self._live), ints(self._live.values())
+
+    def stack_of(self, row: int) -> Stack:
+        return self._sites[self.site[row]].stack
 
     def doubtful_survivors(self) -> set[int]:
         """The addresses of what seems live, but comes from a line whose tensors another thread is known to free."""

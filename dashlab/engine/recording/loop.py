@@ -1,6 +1,7 @@
 """`dashlab.record`: records the user's own training or inference loop, and never ends it."""
 
 import atexit
+import gc
 import os
 import sys
 import threading
@@ -10,6 +11,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from types import TracebackType
+from typing import Self
 
 import torch
 from torch._C._dynamo.eval_frame import set_eval_frame
@@ -17,28 +19,15 @@ from torch._C._dynamo.eval_frame import set_eval_frame
 from dashlab.engine.recording.call_sites import Supervisor
 from dashlab.engine.recording.capture import STOPPED, Capture, describe
 from dashlab.engine.recording.destination import find_rank, path_of_rank, save_somewhere
+from dashlab.engine.recording.marks import MarkedStep
 from dashlab.engine.recording.signals import SignalWatch, raised_by_a_handler
 from dashlab.formats.atomic import check_writable
 from dashlab.records import limits
 from dashlab.records.errors import InputError
+from dashlab.records.run import Run
 
 # The profiler holds a few hundred bytes for each line, and far more for a line that computes.
 _MOST_LINES_WITHOUT_RESTART = 1_000_000
-
-
-def record(path: str | os.PathLike[str], *, device: str | torch.device | None = None) -> "Recording":
-    """Records every allocation made inside a `with` block, and saves the run to `path`.
-
-    It saves also if the block raises or a signal ends the process. If the recording itself fails, it warns and the
-    block goes on. `device` is "cpu", "cuda" or "cuda:N". By default it is a GPU that ran out of memory, or else the
-    GPU that the block used most, or else the CPU.
-
-        with dashlab.record("run.dashlab") as run:
-            for batch in loader:
-                train_on(batch)
-                run.step()
-    """
-    return Recording(Path(os.path.expanduser(path)).absolute(), device)  # noqa: PTH111, since Path's can raise
 
 
 class Recording:
@@ -46,12 +35,14 @@ class Recording:
 
     running: "Recording | None" = None  # the profiler and the memory history serve one at a time
 
-    def __init__(self, path: Path, device: str | torch.device | None) -> None:
-        self._path, self._device = path, device
+    def __init__(self, path: Path | None, device: str | torch.device | None, name: str = "recording") -> None:
+        """With no path, the run has that name and is not saved."""
+        self._path, self._saves, self._device = path or Path(name), path is not None, device
+        self._run: Run | None = None
         self._capture: Capture | None = None
         self._signals = SignalWatch(self._on_signal)
 
-    def __enter__(self) -> "Recording":
+    def __enter__(self) -> Self:
         if Recording.running:
             warn(f"{self._path.name} is not recorded, because another recording is running.")
         else:
@@ -59,7 +50,7 @@ class Recording:
             self._attempt(self._start)
         return self
 
-    def step(self, **sizes: int) -> "_Step":
+    def step(self, **sizes: int) -> MarkedStep:
         """Marks one iteration: call it at the end or the start of each, or wrap each in `with run.step():`.
 
         Keywords name the iteration's sizes, as in `run.step(seq=128)`. Without them, the shape of the first tensor
@@ -70,9 +61,9 @@ class Recording:
                 capture.step(sizes, caller=sys._getframe(1))
             except Exception as error:
                 self._on_error(error)
-            if self._capture and capture.steps > self._most_steps and self._in_own_thread():
+            if self._capture and len(capture.marks) > self._most_steps and self._in_own_thread():
                 self._attempt(lambda: self._stop_early(limits.STEPS.refusal(STOPPED)))
-        return _Step(self._capture)
+        return MarkedStep(self._capture.marks if self._capture else None)
 
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
         if self._capture:
@@ -97,7 +88,8 @@ class Recording:
     def _start(self) -> None:
         self._thread, self._rank = threading.get_ident(), find_rank()
         try:
-            check_writable(path_of_rank(self._path, self._rank))
+            if self._saves:
+                check_writable(path_of_rank(self._path, self._rank))
         except (InputError, OSError) as error:
             warn(f"{error} If that stays so, the recording will be saved among the temporary files.")
         for problem in limits.bad_values():
@@ -110,6 +102,7 @@ class Recording:
             on_other_profiler=partial(self._stop_for, "another profiler started, and torch runs only one at a time"),
             on_new_signal_handler=self._signals.wrap_new_handlers,
         )
+        gc.collect()  # or the garbage of an earlier run would be counted as live
         capture = self._new_capture(supervisor)
         if capture.start(self._device):
             self._capture, Recording.running = capture, self
@@ -143,8 +136,11 @@ class Recording:
         try:
             # The block may have joined a process group, or left one.
             rank = self._rank if self._rank and self._rank.processes else find_rank() or self._rank
-            for path, run in capture.runs(path_of_rank(self._path, rank), rank, remark):
-                if problem := save_somewhere(run, path):
+            runs = capture.runs(path_of_rank(self._path, rank), rank, remark, saves_others=self._saves)
+            for number, (path, run) in enumerate(runs):
+                if not number:
+                    self._run = run
+                if self._saves and (problem := save_somewhere(run, path)):
                     warn(problem)
         except Exception as error:
             warn(f"The recording was not saved. {describe(error)}")
@@ -192,18 +188,6 @@ class Recording:
             self._attempt(self._finish)
         else:  # the user's handler may end the process at once, or later, or never
             self._attempt(partial(self._restart, between=save))
-
-
-class _Step:
-    def __init__(self, capture: Capture | None) -> None:
-        self._capture = capture
-
-    def __enter__(self) -> None:
-        if self._capture:
-            self._capture.calls_open_steps = True
-
-    def __exit__(self, *_: object) -> None:
-        pass
 
 
 def warn(text: str) -> None:

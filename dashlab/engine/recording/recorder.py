@@ -22,7 +22,9 @@ from dashlab.analysis.opening.labelling import with_labels
 from dashlab.engine.recording.by_identity import ByIdentity
 from dashlab.engine.recording.call_sites import SiteTracker, Supervisor
 from dashlab.engine.recording.cuda_history import CudaHistory
+from dashlab.engine.recording.keepers import Keepers, is_time_to_search
 from dashlab.engine.recording.ledger import Known, Ledger
+from dashlab.engine.recording.marks import InputShapes
 from dashlab.engine.recording.profiler import Memory, ProfilerWindow, marker
 from dashlab.engine.recording.resident import resident_bytes, trim_heap
 from dashlab.engine.recording.storages import Found, existing_objects, identify, tensors_in, weights_of
@@ -50,6 +52,11 @@ def collector_held() -> Iterator[None]:
             gc.enable()
 
 
+def _address_of(tensor: torch.Tensor) -> int:
+    found = identify(Found(tensor), adopt=False)
+    return found[0].address if found else 0
+
+
 class Recorder:
     """`boundary` cuts the recording into chunks, and `result` is told which step each chunk belongs to."""
 
@@ -59,8 +66,8 @@ class Recorder:
         self._tracker = SiteTracker(self._on_model_call, self._on_model_return, supervisor)
         self.ledger = Ledger(self._tracker.sites)
         self.is_running = False  # whether a window of the profiler is open
-        self.input_shapes: dict[int, Shape] = {}  # by chunk: of the first tensor passed to a model
-        self.input_shapes_vary = False  # within a chunk
+        self.input_shapes = InputShapes()
+        self._keepers = Keepers(self.ledger, _address_of)
         self.on_model_call: list[Callable[[nn.Module, Any], None]] = []  # of an outermost module, with its arguments
         self._chunk = 0
         self._notes: dict[int, Callable[[], None]] = {}
@@ -90,9 +97,12 @@ class Recorder:
     def boundary(self) -> None:
         self._chunk += 1
         self._note(self._end_chunk)
-        is_due = time.monotonic() - self._window.began >= SHORTEST_WINDOW_S
+        searches = is_time_to_search(self._chunk)  # for which the ledger must be up to date
+        is_due = searches or time.monotonic() - self._window.began >= SHORTEST_WINDOW_S
         if is_due and threading.get_ident() == self._thread and self._tracker.can_restart_profiler():
             self._restart()
+            if searches and self.is_running:
+                self._keepers.search()
         self._measure_resident()
 
     def pause(self) -> bool:
@@ -126,6 +136,7 @@ class Recorder:
             if self.is_running:
                 self._read_window()
             self._examine_survivors()
+            self._keepers.search()
         finally:
             self.detach()
         self._live_bytes.append(self.ledger.live_cpu_bytes)
@@ -172,6 +183,7 @@ class Recorder:
     def label(self, run: Run, step_of_chunk: Ints, shapes: list[Shape], wrapped: bool) -> Run:
         """Joins what the profiler saw to a GPU's history."""
         trace, addresses, tensor_sizes = self.ledger.trace(f"cuda:{run.source.device_index}", step_of_chunk)
+        run = replace(run, keepers=self._keepers.found)
         return with_labels(run, replace(trace, shapes=shapes), addresses, tensor_sizes, wrapped)
 
     def cpu_run(self, name: str, traits: list[str], step_of_chunk: Ints, shapes: list[Shape], most_events: int) -> Run:
@@ -186,7 +198,8 @@ class Recorder:
         live = np.take([*self._live_bytes, self.ledger.live_cpu_bytes], last_chunks, mode="clip")
         resident = Resident(self._resident_bytes[first_chunk], totals.tolist(), live.tolist(), self._after_trim)
         source = Source(name, "measured on CPU", traits, f"{platform.machine()} CPU", str(torch.__version__))
-        return Run(source, trace, replay(trace, AllocatorChoice()), resident=resident, warnings=self._assumptions())
+        placement, keepers = replay(trace, AllocatorChoice()), self._keepers.found
+        return Run(source, trace, placement, resident=resident, warnings=self._assumptions(), keepers=keepers)
 
     def _assumptions(self) -> list[str]:
         if not (unseen := len(self.ledger.freed_unseen)):
@@ -273,9 +286,7 @@ class Recorder:
         for callback in self.on_model_call:
             callback(model, arguments)
         tensors = list(tensors_in(arguments))
-        if tensors and not tensors[0].is_nested:
-            sizes = {f"shape[{i}]": size for i, size in enumerate(tensors[0].shape) if isinstance(size, int)}
-            self.input_shapes_vary |= self.input_shapes.setdefault(self._chunk, sizes) != sizes
+        self.input_shapes.note(self._chunk, tensors)
         if model not in self._models_seen:
             self.note_model(model)
         self._note(partial(self.ledger.begin_forward, self._identify(map(Found, tensors), adopt=False)))

@@ -50,7 +50,7 @@ def scales_of(module: nn.Module) -> list[Tensor]:
     return [tensor for tensor in found if isinstance(tensor, Tensor)]
 
 
-def _instances_of(*bases: type) -> list[Any]:
+def instances_of(*bases: type) -> list[Any]:
     objects = gc.get_objects()
     # Not isinstance, which asks lazy proxies for their class and so wakes them.
     kinds = {kind for kind in set(map(type, objects)) if issubclass(kind, bases)}
@@ -65,12 +65,12 @@ def _outermost(objects: list[Any]) -> list[nn.Module]:
 
 def outermost_models() -> list[nn.Module]:
     """Those that Python can reach now, but for the compiler's graphs, which hold the weights of others."""
-    return [model for model in _outermost(_instances_of(nn.Module)) if not isinstance(model, torch.fx.GraphModule)]
+    return [model for model in _outermost(instances_of(nn.Module)) if not isinstance(model, torch.fx.GraphModule)]
 
 
 def existing_objects() -> tuple[list[Tensor], list[nn.Module], list[Found]]:
     """The tensors that Python can reach now, the outermost modules, and the gradients and optimizer state."""
-    objects = _instances_of(Tensor, nn.Module, torch.optim.Optimizer)
+    objects = instances_of(Tensor, nn.Module, torch.optim.Optimizer)
     tensors = [found for found in objects if isinstance(found, Tensor)]
     labelled = [Found(t, Category.WEIGHTS) for t in tensors if isinstance(t, nn.Parameter)]
     labelled += [Found(t.grad, Category.GRADIENTS) for t in tensors if t.is_leaf and t.grad is not None]

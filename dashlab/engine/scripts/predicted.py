@@ -40,7 +40,7 @@ def predict_script(spec: RunScript, progress: ReportProgress) -> Run:
         tidy_up()
     session.check_that_it_ran()
     progress(1, "Placing the allocations")
-    run = gpu.result(spec.name, [_cards_used(gpu)], *chunks_as_steps(session.chunks))
+    run = gpu.result(spec.name, [gpu.cards_used], *chunks_as_steps(session.chunks))
     return session.finished_run(replace(run, assumptions=run.assumptions + guard.notes()))
 
 
@@ -59,12 +59,6 @@ def _interrupt_outside_the_journal(number: int, frame: FrameType | None) -> None
     if not any(running.f_globals is vars(journal) or running.f_code.co_name == "__del__" for running in frames):
         raise KeyboardInterrupt
     interrupt_soon()
-
-
-def _cards_used(gpu: VirtualGpu) -> str:
-    if gpu.ranks > 1:
-        return f"first of {gpu.ranks} × {gpu.target}"
-    return gpu.target if gpu.count == 1 else f"only one of {gpu.count} × {gpu.target} used"
 
 
 class _VirtualTape:

@@ -60,7 +60,7 @@ class _ScriptRecording(Recording):
     """Keeps its run in place of saving it, and is the session's tape. After a fault, the script goes on unrecorded."""
 
     def __init__(self, spec: RunScript, progress: ReportProgress) -> None:
-        super().__init__(Path(os.devnull), None if spec.device == "auto" else spec.device)
+        super().__init__(None, None if spec.device == "auto" else spec.device)
         self.session = ScriptSession(spec, self, progress)
         self._spec = spec
         self._ended: Capture | None = None
@@ -84,7 +84,11 @@ class _ScriptRecording(Recording):
             self._ended.warnings = [text for text in self._ended.warnings if not text.startswith("The recorded code")]
 
     def result(self) -> Run:
-        runs = [run for _, run in self._ended.runs(Path(self._spec.name), None, "")] if self._ended else []
+        runs = (
+            [run for _, run in self._ended.runs(Path(self._spec.name), None, "", saves_others=False)]
+            if self._ended
+            else []
+        )
         if not runs:
             raise InputError(f"Nothing was recorded. {' '.join(self._ended.warnings if self._ended else [])}")
         if self._spec.device.startswith("cuda") and runs[0].source.requests != "measured on CUDA":

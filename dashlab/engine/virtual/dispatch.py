@@ -39,6 +39,7 @@ class Dispatcher:
     def __init__(self, patches: Patches) -> None:
         self.skips_all_large = False  # on the host, and not only weights
         self.on_inner_copy: Callable[[Tensor], None] | None = None  # is told of each tensor that a kernel copies
+        self.on_arguments: Callable[[list[Tensor]], None] | None = None  # of each operator on the device
         self._patches = patches
         self._rules: dict[Any, Rule] = {}
         self._libraries: dict[str, Library] = {}
@@ -102,6 +103,8 @@ class Dispatcher:
                 with for_real():
                     return run_on_host(operator, args, kwargs, tensors, self.skips_all_large)
             journal = current.gpu().journal
+            if self.on_arguments:
+                self.on_arguments(tensors)
             if self.on_inner_copy and journal.running.depth and operator.base == "clone":
                 self.on_inner_copy(args[0])
             with journal.operator(operator.name):

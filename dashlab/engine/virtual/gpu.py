@@ -69,8 +69,8 @@ class VirtualGpu:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.journal.close()
-        self.patches.close()
+        with self.patches:
+            self.journal.close()
 
     def _start(self, patches: Patches) -> None:
         patches.set(current, "in_use", self)
@@ -101,8 +101,15 @@ class VirtualGpu:
         listed, more = list(self._assumptions)[:_MOST_ASSUMPTIONS], len(self._assumptions) - _MOST_ASSUMPTIONS
         return [*listed, f"{more:,} more are not listed."] if more > 0 else listed
 
+    @property
+    def cards_used(self) -> str:
+        if self.ranks > 1:
+            return f"first of {self.ranks} × {self.target}"
+        return self.target if self.count == 1 else f"only one of {self.count} × {self.target} used"
+
     def result(self, name: str, traits: list[str], step_of_chunk: Ints, shapes: list[Shape]) -> Run:
         """As `Recorder.result`."""
         trace = self.journal.trace(step_of_chunk, shapes)
         source = Source(name, "predicted", traits, self.target, str(torch.__version__))
-        return Run(source, trace, replay(trace, self.memory.choice), assumptions=self.assumptions)
+        placement = replay(trace, self.memory.choice)
+        return Run(source, trace, placement, assumptions=self.assumptions, keepers=self.journal.keepers.found)

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from dashlab.engine.recording.keepers import Keepers, is_time_to_search
 from dashlab.engine.recording.ledger import Known, Ledger
 from dashlab.engine.recording.locator import OpenCall, Sites
 from dashlab.engine.recording.profiler import Event, Mark, Memory, OptimizerDone, Scope, Sequence, Use, dtype_name
@@ -67,6 +68,7 @@ class Journal:
         self.on_first_allocation: Callable[[], None] | None = None
         self.on_model_call: list[Callable[[nn.Module, Any], None]] = []  # of an outermost module, with its arguments
         self._ledger = Ledger(self.sites.all)
+        self.keepers = Keepers(self._ledger, _number_of)
         self._requests = array("q")
         self._streams: dict[int, int] = {}  # by number, for allocations outside the default stream
         # Frees arrive at any time and in any thread, so events wait in a list until they are read.
@@ -177,10 +179,19 @@ class Journal:
         """As `Recorder.boundary`."""
         self._note(self._ledger.end_chunk)
         self._read_events()
+        if is_time_to_search(self._ledger.current_chunk):
+            self.keepers.search()
+
+    def read_ledger(self) -> Ledger:
+        self._read_events(check_limit=False)
+        return self._ledger
 
     def close(self) -> None:
         """What is freed from now on outlives the run, and what is allocated is no part of it."""
-        self._is_open = False
+        if self._is_open:
+            self._is_open = False
+            self.read_ledger()
+            self.keepers.search()
 
     def requests(self, start: int) -> list[list[int]]:
         """From that one on: each one's number, size and stream. A free has a negative size, and `empty_cache` none."""
@@ -188,8 +199,7 @@ class Journal:
         return np.array(self._requests[3 * start :]).reshape(-1, 3).tolist()
 
     def trace(self, step_of_chunk: Ints, shapes: list[Shape]) -> Trace:
-        self._read_events(check_limit=False)
-        trace = self._ledger.trace(_DEVICE_NAME, step_of_chunk)[0]
+        trace = self.read_ledger().trace(_DEVICE_NAME, step_of_chunk)[0]
         _, size, stream = np.array(self._requests, dtype=np.int64).reshape(-1, 3).T
         flushes = np.cumsum(size != 0)[size == 0]  # before the first allocation, there is nothing to flush
         return replace(trace, shapes=shapes, stream=stream[size > 0], empty_cache=flushes[flushes > 0])
@@ -233,6 +243,10 @@ class Journal:
             self._ledger.read(events, self._notes)
         if check_limit:
             limits.EVENTS.check(self._ledger.events, "The run has too many events")
+
+
+def _number_of(tensor: Tensor) -> int:
+    return backing.number if (backing := backing_of(tensor)) else 0
 
 
 def _known(backing: Backing, category: Category | None = None, module: str = "") -> Known:

@@ -15,6 +15,7 @@ def growing_lines(growth: Growth) -> Table:
         {
             "Source line": line.line,
             "Kind": line.kind,
+            "Held by": line.held_by or None,
             "Growth per step": line.bytes_per_step / MIB,
             "Live before the last step": line.live_bytes / MIB,
             "Blocks": line.live_blocks,

@@ -5,11 +5,12 @@ from argparse import ArgumentParser, Namespace
 
 from dashlab.allocators.replay import check_choice
 from dashlab.cli import flags
-from dashlab.cli.output import plain, print_result, table_lines
+from dashlab.cli.output import print_result, table_lines
 from dashlab.cli.waiting import finish
 from dashlab.features.generation.analysis import sentences
 from dashlab.features.generation.analysis.jobs import generating
 from dashlab.features.generation.records import USUAL_BLOCK_TOKENS, CompareCaches, CountRequests
+from dashlab.records.messages import plain
 
 _PROVENANCE = {"requests": "predicted", "placement": "replayed", "paged": "computed"}
 

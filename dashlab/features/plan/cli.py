@@ -8,11 +8,14 @@ from typing import Any
 from dashlab.allocators.replay import check_choice
 from dashlab.analysis.caveats.assumptions import grouped_assumptions
 from dashlab.cli import flags
-from dashlab.cli.output import plain, print_result, table_lines
+from dashlab.cli.gate import add_gate, gate_of
+from dashlab.cli.output import print_result, table_lines, write_report
 from dashlab.cli.waiting import finish
 from dashlab.features.plan.analysis import sentences
 from dashlab.features.plan.analysis.edits import plan_job
 from dashlab.features.plan.records import JobPlan, PlanOption
+from dashlab.records.errors import GateError
+from dashlab.records.messages import plain
 from dashlab.records.sizes import format_beside_card
 
 _BAR_WIDTH = 30
@@ -32,10 +35,21 @@ def plan(arguments: Namespace) -> None:
         printed.append(part)
         print(plain("\n".join(_verdict_lines(part))), flush=True)
 
-    found = finish(plan_job(run, choice), not arguments.no_cache, None if arguments.json else print_verdict)
+    found = finish(
+        plan_job(run, choice),
+        not arguments.no_cache,
+        None if arguments.json else print_verdict,
+        logs_progress=bool(arguments.output),
+    )
     found = _with_flags(found, predicting)
     lines = [*([] if printed else _verdict_lines(found)), *_advice_lines(found, arguments.lines)]
+    if arguments.output:
+        from dashlab.features.plan.content import plan_html  # Plotly and pandas are slow to import
+
+        lines.append(write_report(arguments.output, lambda: plan_html(found)))
     print_result(_as_json(found), lines, arguments.json)
+    if breach := gate_of(arguments).breach(found.peak_reserved_bytes, found.needs_bytes, not found.fits):
+        raise GateError(breach)
 
 
 def _with_flags(found: JobPlan, words: list[str]) -> JobPlan:
@@ -101,4 +115,8 @@ def _add_plan_flags(parser: ArgumentParser) -> None:
     parser.add_argument("--lines", action="store_true", help="print the lines to paste for every change")
 
 
-COMMANDS = [flags.Command(plan, [flags.add_model, flags.add_replay, _add_plan_flags, flags.add_common])]
+COMMANDS = [
+    flags.Command(
+        plan, [flags.add_model, flags.add_replay, _add_plan_flags, flags.add_report, add_gate, flags.add_common]
+    )
+]

@@ -15,7 +15,7 @@ from dashlab.jobs.validation import resolve_path
 from dashlab.records.errors import InputError
 from dashlab.ui.session.belongings import OwnFile, Purpose, belongings, remove_unused_uploads
 from dashlab.ui.session.lasting import OF_A_FILE
-from dashlab.ui.session.uploads import drop_from_memory, is_upload, on_disk
+from dashlab.ui.session.uploads import Content, drop_from_memory, is_upload, on_disk
 from dashlab.ui.text import escape, for_page
 
 Accept = Callable[[OwnFile], object]  # raises InputError to refuse a file
@@ -25,7 +25,7 @@ def own_file(purpose: Purpose) -> OwnFile | None:
     return belongings().files.get(purpose)
 
 
-def take_content(purpose: Purpose, name: str, content: bytes, accept: Accept) -> None:
+def take_content(purpose: Purpose, name: str, content: Content, accept: Accept) -> None:
     beside = [file.path for held_for, file in belongings().files.items() if held_for != purpose]
     with _refusing(purpose), on_disk(name, content, beside) as path:
         _take(purpose, OwnFile(path, name), accept)
@@ -82,9 +82,9 @@ def forget(purpose: Purpose) -> None:
 def note_opened(purpose: Purpose, path: str) -> None:
     """Lets go of the file before it. An upload gives way only to another upload, so Back and Forward find it."""
     own = belongings()
-    if (file := own.files.get(purpose)) and file.path == path and own.opened.get(purpose) != file:
+    if (file := own.files.get(purpose)) and Path(path).is_relative_to(file.path) and own.opened.get(purpose) != file:
         own.opened[purpose] = file
-        if is_upload(path):
+        if is_upload(file.path):
             own.uploaded[purpose] = file
         remove_unused_uploads()
 
@@ -96,19 +96,37 @@ def offer_last_opened(purpose: Purpose) -> None:
         st.button(label, f"back:{purpose}", on_click=_take, args=[purpose, last, lambda file: None])
 
 
-def uploader(purpose: Purpose, key: str, label: str, accept: Accept, help: str | None = None) -> None:
-    """It empties itself. The file is kept here, as Streamlit forgets its own once the control is off the screen."""
+def uploader(
+    purpose: Purpose, key: str, label: str, accept: Accept, help: str | None = None, several: bool = False
+) -> None:
+    """It empties itself. The file is kept here, as Streamlit forgets its own once the control is off the screen.
+
+    With `several`, files that are given together become a folder.
+    """
     count = st.session_state.get(f"count:{key}", 0)
 
     def arrive() -> None:
         # Until the page is drawn to its end, each click sends the upload again, which is by then marked as deleted.
-        if isinstance(upload := st.session_state[f"{key}:{count}"], UploadedFile):
-            take_content(purpose, upload.name, upload.getvalue(), accept)
-            drop_from_memory(upload)
+        given = st.session_state[f"{key}:{count}"]
+        if uploads := [each for each in (given if several else [given]) or () if isinstance(each, UploadedFile)]:
+            _take_uploads(purpose, uploads, accept)
             st.session_state[f"count:{key}"] = count + 1
 
     with st.container(key=key):
-        st.file_uploader(label, key=f"{key}:{count}", help=help, on_change=arrive)
+        st.file_uploader(label, key=f"{key}:{count}", help=help, on_change=arrive, accept_multiple_files=several)
+
+
+def _take_uploads(purpose: Purpose, uploads: list[UploadedFile], accept: Accept) -> None:
+    files = {upload.name: upload.getvalue() for upload in uploads}
+    if len(uploads) == 1:
+        take_content(purpose, uploads[0].name, files[uploads[0].name], accept)
+    elif len(files) == len(uploads):
+        take_content(purpose, f"{len(files):,} files", files, accept)
+    else:
+        with _refusing(purpose):
+            raise InputError("Two of these files have the same name. Put each one's rank in its name.")
+    for upload in uploads:
+        drop_from_memory(upload)
 
 
 def file_at(text: str) -> OwnFile:

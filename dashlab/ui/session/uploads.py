@@ -17,22 +17,27 @@ from dashlab.ui.session.access import is_shared
 from dashlab.ui.session.visitors import visitor
 from dashlab.ui.session.waiting import runner
 
+Content = bytes | dict[str, bytes]  # of a file, or of a folder's files by name
 _sizes: dict[str, int] = {}  # of everyone's uploads, by path
 _arriving: set[str] = set()
 _lock = threading.Lock()
 
 
 @contextmanager
-def on_disk(name: str, content: bytes, beside: list[str]) -> Iterator[str]:
+def on_disk(name: str, content: Content, beside: list[str]) -> Iterator[str]:
     """Gives its path, which is safe from removal inside the block. `beside` are the paths of the visitor's others."""
-    limits.FILE_BYTES.check(len(content), f"{name} is too large")
+    files = content if isinstance(content, dict) else {name: content}
+    for own_name, data in files.items():
+        limits.FILE_BYTES.check(len(data), f"{own_name} is too large")
     folder = scratch_folder() / f"upload-{uuid.uuid4().hex}"  # one for each, as a sandbox sees the whole folder
     path = str(folder / (Path(name).name or "upload"))
-    _reserve(path, len(content), beside)
+    _reserve(path, sum(map(len, files.values())), beside)
     try:
         try:
-            folder.mkdir()
-            Path(path).write_bytes(content)
+            place = Path(path) if isinstance(content, dict) else folder
+            place.mkdir(parents=True)
+            for own_name, data in files.items():
+                (place / (Path(own_name).name or "upload")).write_bytes(data)
         except (OSError, ValueError) as error:
             raise InputError(f"Cannot keep {name[:80]!r}: {getattr(error, 'strerror', error)}.") from error
         yield path

@@ -6,7 +6,7 @@ from pathlib import Path
 import streamlit as st
 
 from dashlab.formats.model_kind import holds_a_model
-from dashlab.jobs.validation import validate
+from dashlab.jobs.validation import file_or_ranks, validate
 from dashlab.records.errors import InputError
 from dashlab.records.specs import Open, Record, Replay, RunScript, RunSpec
 from dashlab.ui.session.access import is_shared
@@ -17,6 +17,7 @@ from dashlab.ui.session.waiting import drop_unfinished_jobs
 from dashlab.ui.sidebar.allocator import allocator_controls
 from dashlab.ui.sidebar.model import model_controls
 from dashlab.ui.sidebar.own_model import OWN_MODEL
+from dashlab.ui.sidebar.ranks import RANKS, rank_controls
 from dashlab.ui.sidebar.script import (
     EXAMPLE,
     OWN_SCRIPT,
@@ -36,6 +37,7 @@ _SUBJECT = "sidebar_subject"
 def draw_sidebar() -> None:
     """Leaves what was chosen for `chosen_spec`."""
     spec: RunSpec | None
+    st.session_state[RANKS] = None
     with st.sidebar:
         try:
             source = _source_controls()
@@ -103,9 +105,16 @@ def _note_subject(subject: str | None) -> None:
 
 def _data_file_controls() -> Open | None:
     place = st.container()
-    uploader("data", "upload", "A .dashlab run, or a PyTorch memory snapshot", _accept)
+    label = "A .dashlab run, or a PyTorch memory snapshot"
+    uploader("data", "upload", label, _accept, help="Give several at once to compare the ranks of a job.", several=True)
     if not is_shared():
-        name_box("data", "path:data", "Path on this machine", _accept, help="Quicker than uploading a large file.")
+        name_box(
+            "data",
+            "path:data",
+            "Path on this machine",
+            _accept,
+            help="Of a file, or of a folder with one for each rank.",
+        )
     with place:
         show_refusal("data")
         if not (file := own_file("data")):
@@ -117,8 +126,9 @@ def _data_file_controls() -> Open | None:
 
 
 def _accept(file: OwnFile) -> None:
-    validate(Open(file.path, file.name))
+    validate(file_or_ranks(file.path, file.name))
 
 
-def _open(path: str, name: str) -> Open:
-    return Open(path, name, st.session_state.get(device_key(path)))
+def _open(path: str, name: str) -> Open | None:
+    file = rank_controls(path) if Path(path).is_dir() else OwnFile(path, name)
+    return file and Open(file.path, file.name, st.session_state.get(device_key(file.path)))

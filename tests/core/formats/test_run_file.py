@@ -8,7 +8,8 @@ import pytest
 
 from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.findings import findings
-from dashlab.analysis.opening.files import open_file, with_allocator
+from dashlab.analysis.opening.files import open_file
+from dashlab.analysis.opening.placing import with_allocator
 from dashlab.analysis.whole.runs import with_step
 from dashlab.formats import run_writer
 from dashlab.formats.run_reader import load_run

@@ -13,7 +13,8 @@ from dashlab.analysis.failure import failure_figures
 from dashlab.analysis.findings import headline, provenance_line
 from dashlab.analysis.opening.caught import with_raised_failures
 from dashlab.analysis.opening.export import snapshot_bytes
-from dashlab.analysis.opening.files import open_file, open_snapshot, with_allocator
+from dashlab.analysis.opening.files import open_file, open_snapshot
+from dashlab.analysis.opening.placing import with_allocator
 from dashlab.analysis.opening.recorded import run_from_snapshot
 from dashlab.analysis.usage import floor_bytes
 from dashlab.analysis.what_if import outcome_of, smallest_capacity

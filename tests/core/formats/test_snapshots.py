@@ -11,8 +11,9 @@ from hypothesis import given
 
 from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.opening.export import as_snapshot
-from dashlab.analysis.opening.files import open_file, with_allocator
+from dashlab.analysis.opening.files import open_file
 from dashlab.analysis.opening.labelling import with_labels
+from dashlab.analysis.opening.placing import with_allocator
 from dashlab.analysis.opening.recorded import run_from_snapshot
 from dashlab.records.errors import InputError
 from dashlab.records.placement import AllocatorChoice

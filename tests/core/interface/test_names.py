@@ -9,13 +9,16 @@ import pytest
 
 import dashlab
 from dashlab.features.lessons.content.topics import LESSONS
+from dashlab.formats.run_writer import save_run
 from dashlab.main import build_parser
+from dashlab.public.pytest_plugin.job import _memory_mark
 from dashlab.records.cards import CARDS
 from dashlab.records.models.info import ModelInfo
 from dashlab.records.specs import Describe, Replay
 from dashlab.ui.links.query import from_query, to_query
 from dashlab.workloads import BUILT_IN
 from tests.core.interface.conftest import pinned
+from tests.support.builders import one_a_step, run_of
 from tests.support.places import ROOT
 from tests.support.site import open_site, pages_of
 
@@ -95,10 +98,28 @@ def ways_to_call(name, function):
             yield f"{name} takes any name"
 
 
+NOT_OFFERED = {"running", "groups"}
+
+
 def test_python_calls_keep_their_signatures(assert_keeps, tmp_path):
     recording = dashlab.record(tmp_path / "run.dashlab")
     recording.step()  # neither needs more arguments than this
     scripts = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["scripts"]
     offered = [*ways_to_call("record", dashlab.record), *ways_to_call("step", recording.step)]
     offered += ways_to_call("chunk_loss", dashlab.chunk_loss)
+    offered += [f"dashlab has {name}" for name in dashlab.__all__ if getattr(dashlab, name)]
+    for name in ("predict", "load", "diff", "load_ipython_extension"):
+        offered += ways_to_call(name, getattr(dashlab, name))
+    dashlab.record(), dashlab.predict().step()  # nor do these
+    save_run(run_of(one_a_step([1])), tmp_path / "run.dashlab")
+    result = dashlab.load(tmp_path / "run.dashlab")
+    returned = {"record()": recording, "predict()": dashlab.predict(), "a result": result}
+    for owner, value in (returned | {"advice": result.advise(), "a diff": dashlab.diff(result, result)}).items():
+        for name in set(dir(value)) - NOT_OFFERED:
+            if not name.startswith("_"):
+                offered.append(f"{owner} has {name}")
+                if inspect.isfunction(getattr(type(value), name, None)):
+                    offered += ways_to_call(f"{name} of {owner}", getattr(value, name))
+    offered += [f"a result's table has {column}" for column in result.to_pandas()]
+    offered += ways_to_call("the marker", _memory_mark)
     assert_keeps("python", [*offered, *(f"installs the command {name}" for name in scripts)])

@@ -8,7 +8,7 @@ from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.failure import failure_figures, unmet_need
 from dashlab.analysis.findings import headline
 from dashlab.cli.attached import hint_when_slow
-from dashlab.cli.output import print_summary
+from dashlab.cli.summary import print_summary
 from dashlab.engine.scripts.failures import print_as_python_would
 from dashlab.engine.scripts.guard import guarded
 from dashlab.features.diagnosis.analysis.remedies import fit_command, remedies

@@ -10,7 +10,8 @@ import pytest
 from dashlab.analysis.law import runs
 from dashlab.analysis.law.runs import computed_run
 from dashlab.analysis.law.steps import Outlines
-from dashlab.analysis.opening.files import open_file, with_allocator
+from dashlab.analysis.opening.files import open_file
+from dashlab.analysis.opening.placing import with_allocator
 from dashlab.analysis.whole.checks import check_law
 from dashlab.formats.run_writer import save_run
 from dashlab.records.errors import InputError

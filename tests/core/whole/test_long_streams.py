@@ -16,11 +16,12 @@ from dashlab.analysis.law.runs import computed_run, deciding_steps
 from dashlab.analysis.law.steps import Outlines
 from dashlab.analysis.opening.block_sizes import check_placement
 from dashlab.analysis.opening.export import snapshot_bytes
-from dashlab.analysis.opening.files import open_file, with_allocator
+from dashlab.analysis.opening.files import open_file
+from dashlab.analysis.opening.placing import with_allocator
 from dashlab.analysis.usage import floor_bytes
 from dashlab.analysis.whole import runs as whole_runs
 from dashlab.analysis.whole.runs import with_step
-from dashlab.cli.output import print_summary
+from dashlab.cli.summary import print_summary
 from dashlab.features.diagnosis.analysis.advice import advise
 from dashlab.features.diagnosis.analysis.side_by_side import compare, usual_choices
 from dashlab.formats.run_writer import save_run

@@ -7,7 +7,8 @@ from dashlab.allocators.replay import replay
 from dashlab.allocators.settings import parse_alloc_conf
 from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.growth import find_growth
-from dashlab.analysis.opening.files import open_file, with_allocator
+from dashlab.analysis.opening.files import open_file
+from dashlab.analysis.opening.placing import with_allocator
 from dashlab.analysis.search import search
 from dashlab.analysis.what_if import smallest_capacity
 from dashlab.features.diagnosis.analysis.advice import advise

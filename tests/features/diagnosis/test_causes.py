@@ -8,7 +8,8 @@ import pytest
 from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.findings import headline
 from dashlab.analysis.opening.export import as_snapshot, snapshot_bytes
-from dashlab.analysis.opening.files import open_file, open_snapshot, with_allocator
+from dashlab.analysis.opening.files import open_file, open_snapshot
+from dashlab.analysis.opening.placing import with_allocator
 from dashlab.analysis.owners import source_line
 from dashlab.features.diagnosis.analysis.advice import advise
 from dashlab.features.diagnosis.analysis.comparing import comparison_notes, fix_verdict

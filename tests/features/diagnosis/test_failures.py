@@ -11,8 +11,9 @@ from streamlit.testing.v1 import AppTest
 from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.findings import findings, peak_sentence, stranded_sentence
 from dashlab.analysis.growth import find_growth
-from dashlab.analysis.opening.files import open_file, with_allocator
-from dashlab.cli.output import print_summary
+from dashlab.analysis.opening.files import open_file
+from dashlab.analysis.opening.placing import with_allocator
+from dashlab.cli.summary import print_summary
 from dashlab.features.diagnosis.analysis.advice import advise
 from dashlab.features.diagnosis.analysis.comparing import fix_verdict
 from dashlab.features.diagnosis.analysis.side_by_side import compare, usual_choices

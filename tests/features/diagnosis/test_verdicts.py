@@ -8,7 +8,8 @@ import pytest
 from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.failure import failure_figures
 from dashlab.analysis.findings import headline, peak_sentence
-from dashlab.analysis.opening.files import open_file, with_allocator
+from dashlab.analysis.opening.files import open_file
+from dashlab.analysis.opening.placing import with_allocator
 from dashlab.features.diagnosis.analysis.advice import advise
 from dashlab.features.diagnosis.analysis.comparing import comparison_notes, fix_verdict
 from dashlab.features.diagnosis.analysis.reordering import with_steps

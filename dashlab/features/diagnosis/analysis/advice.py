@@ -11,7 +11,7 @@ from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.failure import failure_figures, failure_sentence, unmet_need
 from dashlab.analysis.growth import find_growth
 from dashlab.analysis.holders import main_holders
-from dashlab.analysis.opening.files import with_allocator
+from dashlab.analysis.opening.placing import with_allocator
 from dashlab.analysis.opening.recorded_settings import EXPANDABLE_IGNORED
 from dashlab.analysis.usage import wanted_over_time
 from dashlab.analysis.what_if import from_empty, outcome_of, with_setting

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from dashlab.allocators.replay import ALLOCATORS
-from dashlab.analysis.opening.files import with_allocator
+from dashlab.analysis.opening.placing import with_allocator
 from dashlab.analysis.usage import floor_bytes
 from dashlab.analysis.what_if import from_empty, outcome_of, smallest_capacity_of
 from dashlab.features.diagnosis.records.advice import Comparison

@@ -7,6 +7,7 @@ from pathlib import Path
 from dashlab.allocators.replay import check_choice
 from dashlab.allocators.settings import parse_alloc_conf
 from dashlab.cli import flags
+from dashlab.cli.files import add_file, file_spec
 from dashlab.cli.waiting import finish
 from dashlab.features.diagnosis.analysis.oom import diagnose
 from dashlab.features.diagnosis.analysis.side_by_side import usual_choices
@@ -48,7 +49,7 @@ def oom(arguments: Namespace) -> None:
 
 def _open_with_choice(arguments: Namespace) -> tuple[Open, Run, AllocatorChoice]:
     check_choice(flags.allocator_choice(arguments, AllocatorChoice()))
-    spec = flags.file_spec(arguments)
+    spec = file_spec(arguments)
     opened = finish(spec, not arguments.no_cache)
     return spec, opened, flags.allocator_choice(arguments, opened.own_choice)
 
@@ -63,7 +64,7 @@ def _add_oom_flags(parser: ArgumentParser) -> None:
 
 
 COMMANDS = [
-    flags.Command(compare, [flags.add_file, flags.add_replay, _add_quick, flags.add_common]),
-    flags.Command(advise, [flags.add_file, flags.add_replay, flags.add_common]),
+    flags.Command(compare, [add_file, flags.add_replay, _add_quick, flags.add_common]),
+    flags.Command(advise, [add_file, flags.add_replay, flags.add_common]),
     flags.Command(oom, [_add_oom_flags, flags.add_json]),
 ]

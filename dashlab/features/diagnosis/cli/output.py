@@ -3,19 +3,17 @@
 from dataclasses import asdict
 
 from dashlab.analysis.analysed_run import AnalysedRun
-from dashlab.analysis.holders import NEED_TITLE
-from dashlab.cli.output import holder_lines, print_result, title_lines
+from dashlab.analysis.answers.listing import title_lines
+from dashlab.cli.output import print_result
 from dashlab.features.diagnosis.analysis.comparing import (
     choice_name,
     comparison_notes,
     first_failure,
     floor_sentence,
-    fresh_start_sentence,
     ranked,
 )
+from dashlab.features.diagnosis.analysis.listing import report_lines
 from dashlab.features.diagnosis.analysis.oom import where_sentence
-from dashlab.features.diagnosis.analysis.remedies import FIT_PURPOSE, PLAN_PURPOSE
-from dashlab.features.diagnosis.analysis.verdict import gain, price
 from dashlab.features.diagnosis.records.advice import Comparison, Report
 from dashlab.features.diagnosis.records.oom import Diagnosis, OomMessage
 from dashlab.records.run import Run
@@ -24,23 +22,7 @@ from dashlab.records.sizes import format_size
 
 def print_report(run: Run, report: Report, as_json: bool) -> None:
     analysed = AnalysedRun(run)
-    lines = list(filter(None, [report.verdict, report.failure_text]))
-    for rank, advice in enumerate(report.advice, 1):
-        result = f"{format_size(advice.peak_reserved_bytes)} reserved, {gain(advice)}, {price(advice)}"
-        lines += ["", f"{rank}. {advice.change}: {result}"]
-        lines += [f"   {text}" for text in (advice.paste, advice.caveat) if text]
-    if report.advice and (note := fresh_start_sentence(report.baseline, report.fresh_start)):
-        lines += ["", note]
-    if report.failure:
-        lines += holder_lines(NEED_TITLE if report.need else "Held at the failure", report.need or report.holders)
-        lines += ["", "To ask for less (not tested by replay):", *(f"- {remedy}" for remedy in report.remedies)]
-        if report.plan_command:
-            lines.append(f"- {PLAN_PURPOSE}: {report.plan_command}")
-        if report.fit_command:
-            lines.append(f"- {FIT_PURPOSE}: {report.fit_command}")
-    if analysed.has_history:
-        lines += ["", report.growth.text]
-    lines += [f"  {format_size(line.bytes_per_step):>10} a step  {line.line}" for line in report.growth.lines]
+    lines = report_lines(report, analysed.has_history)
     # Only a change of settings has an alloc_conf.
     listed = [{key: value for key, value in asdict(advice).items() if value is not None} for advice in report.advice]
     _print_replayed(analysed, asdict(report) | {"advice": listed}, lines, as_json, replayed=analysed.has_history)

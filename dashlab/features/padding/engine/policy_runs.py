@@ -8,7 +8,7 @@ from functools import partial
 import torch
 
 from dashlab.analysis.analysed_run import AnalysedRun
-from dashlab.analysis.opening.files import with_allocator
+from dashlab.analysis.opening.placing import with_allocator
 from dashlab.engine.prediction.preflight import check_fits_here
 from dashlab.engine.prediction.streams import StreamPredictor
 from dashlab.engine.running.model_run import record_model

@@ -11,7 +11,7 @@ from typing import Any
 from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.caveats.assumptions import decisive_assumption
 from dashlab.analysis.failure import allowed_bytes, fit_sentence, need_sentence
-from dashlab.analysis.opening.files import with_allocator
+from dashlab.analysis.opening.placing import with_allocator
 from dashlab.engine.recipes.blocks import blocks_in_python
 from dashlab.engine.recipes.checkpointing import has_checkpointing_switch
 from dashlab.engine.recipes.libraries import library

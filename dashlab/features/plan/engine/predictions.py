@@ -8,7 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from dashlab.analysis.analysed_run import AnalysedRun
-from dashlab.analysis.opening.files import with_allocator
+from dashlab.analysis.opening.placing import with_allocator
 from dashlab.engine.prediction.flops import countable_operators, flops_of
 from dashlab.engine.prediction.predictor import Predictor
 from dashlab.engine.prediction.streams import StreamPredictor

@@ -1,10 +1,13 @@
 """The verdict, where the memory goes, what to change, and every change that was predicted."""
 
+from functools import partial
+
 import streamlit as st
 
 from dashlab.analysis.caveats.assumptions import grouped_assumptions
 from dashlab.features.plan.analysis import sentences
 from dashlab.features.plan.charts import need_bars
+from dashlab.features.plan.content import plan_html
 from dashlab.features.plan.records import Edit, JobPlan, PlanOption
 from dashlab.features.plan.ui.applying import Planned, apply, planned
 from dashlab.features.plan.ui.table import options_table
@@ -32,6 +35,9 @@ def plan_view(model: Record) -> None:
             _advice(plan, applied, shown, info)
     options_table(plan, shown.applied, lambda edit: apply(shown, edit, info))
     _notes(plan, applied, is_finished)
+    if is_finished:
+        html = partial(plan_html, plan)
+        st.download_button("Save the plan as a report", html, "plan.html", "text/html", on_click="ignore", size="small")
 
 
 def _verdict(plan: JobPlan, applied: PlanOption | None) -> None:

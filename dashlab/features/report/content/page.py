@@ -1,37 +1,27 @@
-"""A report as one HTML file, with its scripts, styles and data inside it."""
+"""The report of a run."""
 
-import base64
-import json
 from importlib.metadata import version
-from numbers import Real
-from typing import Any
-
-import jinja2
-import pandas as pd
-import plotly.graph_objects as go
-from plotly.offline import get_plotlyjs
 
 from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.caveats.assumptions import grouped_assumptions
 from dashlab.analysis.findings import headline, kept_sentence, provenance_line
+from dashlab.documents.page import render_page
 from dashlab.features.diagnosis.analysis.comparing import fresh_start_sentence
 from dashlab.features.diagnosis.analysis.remedies import FIT_PURPOSE
 from dashlab.features.diagnosis.analysis.verdict import gain, price
 from dashlab.features.report.content.replays import Replays
 from dashlab.features.report.content.sections import failed_request, sections
 from dashlab.records.shapes import varying_dimensions
-from dashlab.records.sizes import format_size
-from dashlab.tables.csv_file import csv_bytes
 from dashlab.tables.figures import headline_figures, match_text, source_caveats
-from dashlab.tables.memory import Table
 from dashlab.tables.terms import TERMS
-
-_ROWS_SHOWN = 15  # a table's CSV has them all
 
 
 def report_html(analysed: AnalysedRun, replays: Replays) -> bytes:
     advice = replays.advice
-    page = _templates.get_template("report.html").render(
+    return render_page(
+        "report.html",
+        "dashlab.features.report.content",
+        title=analysed.run.source.name,
         run=analysed.run,
         headline=headline(analysed),
         figures=headline_figures(analysed),
@@ -45,10 +35,9 @@ def report_html(analysed: AnalysedRun, replays: Replays) -> bytes:
         facts=_facts(analysed),
         caveats=source_caveats(analysed.run.source),
         terms={term: meaning.replace("`", "") for term, meaning in TERMS.items()},
-        rows_shown=_ROWS_SHOWN,
-        plotly_js=get_plotlyjs(),
+        gain=gain,
+        price=price,
     )
-    return page.encode(errors="replace")  # a file's name need not be valid Unicode
 
 
 def _facts(analysed: AnalysedRun) -> dict[str, str]:
@@ -77,44 +66,3 @@ def _facts(analysed: AnalysedRun) -> dict[str, str]:
         facts["Recorded with"] = f"torch {source.torch_version}"
     facts["Report written by"] = f"dashlab {version('dashlab')}"
     return {label: text for label, text in facts.items() if text}
-
-
-def _chart_data(figure: go.Figure) -> dict[str, Any]:
-    data: dict[str, Any] = json.loads(figure.to_json(validate=False))
-    data["layout"].pop("template", None)  # the report follows its reader's theme
-    data["layout"].setdefault("yaxis", {})["automargin"] = True  # the reader's font may be wider than the dashboard's
-    return data
-
-
-def _cell(value: Any, unit: str | None) -> str:
-    if pd.isna(value):
-        return ""
-    if not isinstance(value, Real):
-        return str(value)
-    if unit in (None, "%"):
-        return f"{value:,.0f}{unit or ''}"
-    return f"{value:,.2f} {unit}"
-
-
-def _csv_address(table: Table) -> str:
-    return f"data:text/csv;base64,{base64.b64encode(csv_bytes(*table)).decode()}"
-
-
-_templates = jinja2.Environment(
-    loader=jinja2.PackageLoader("dashlab.features.report.content"),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
-_templates.filters |= {
-    "size": format_size,
-    "gain": gain,
-    "price": price,
-    "match_text": match_text,
-    "cell": _cell,
-    "slug": lambda title: title.lower().replace(" ", "-"),
-    "chart_data": _chart_data,
-    "csv_address": _csv_address,
-}
-_templates.tests["numeric"] = pd.api.types.is_numeric_dtype

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from dashlab.analysis.analysed_run import AnalysedRun
-from dashlab.features.diagnosis.analysis.side_by_side import usual_choices
+from dashlab.features.diagnosis.analysis.advice import advise
+from dashlab.features.diagnosis.analysis.side_by_side import compare, usual_choices
 from dashlab.features.diagnosis.records.advice import Advise, Compare, Comparison, Report
 from dashlab.records.errors import DashlabError
 from dashlab.records.specs import Open, Record, RunScript
-from dashlab.records.tasks import Result, Task
+from dashlab.records.tasks import Result, Task, no_progress
 
 
 @dataclass(frozen=True)
@@ -40,3 +41,10 @@ def run_replays(analysed: AnalysedRun, source: Record | RunScript | Open, finish
         return Replays(advice, None, warnings)
     usual = Compare(source, usual_choices(choice), find_capacity=False)
     return Replays(advice, result("comparison of allocators", usual), warnings)
+
+
+def replay_here(analysed: AnalysedRun) -> Replays:
+    """The same replays in this process, for a run that no job has made."""
+    run, choice = analysed.run, analysed.placement.choice
+    comparison = compare(run, usual_choices(choice), False, no_progress) if analysed.has_history else None
+    return Replays(advise(run, choice), comparison, [])

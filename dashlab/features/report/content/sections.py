@@ -1,10 +1,9 @@
 """What a report says, as data. All its text is plain."""
 
-from dataclasses import dataclass, field
-
-import plotly.graph_objects as go
+from dataclasses import dataclass
 
 from dashlab.analysis.analysed_run import AnalysedRun
+from dashlab.analysis.answers.tree import holder_tree
 from dashlab.analysis.captions import allocation_facts, allocation_title, event_sentence, moment_sentence
 from dashlab.analysis.findings import driver_sentence, peak_sentence, peak_title, stranded_sentence
 from dashlab.analysis.holders import holders_title, largest_line_sentence, main_holders
@@ -12,9 +11,11 @@ from dashlab.analysis.owners import GROUPINGS, find_pins, format_frame, holding,
 from dashlab.analysis.resident import resident_sentence
 from dashlab.analysis.series import overview
 from dashlab.charts.address_time import address_time, whole_run
-from dashlab.charts.block_map import block_map
+from dashlab.charts.block_map import still_block_map
+from dashlab.charts.icicle import icicle
 from dashlab.charts.shares import share_bars
 from dashlab.charts.timeline import ratios, resident_memory, stacked_memory
+from dashlab.documents.page import Section
 from dashlab.features.diagnosis.analysis.comparing import choice_name, comparison_notes, floor_sentence, ranked
 from dashlab.features.diagnosis.charts.outcomes import outcome_bars, outcome_scale
 from dashlab.features.diagnosis.content import growing_lines, replays_table
@@ -22,18 +23,9 @@ from dashlab.features.diagnosis.records.advice import Comparison
 from dashlab.features.report.content.replays import Replays
 from dashlab.records.growth import Growth
 from dashlab.records.sizes import format_size
-from dashlab.tables.memory import Table, driver_calls, holders_table, step_peaks, stranded_segments
+from dashlab.tables.memory import driver_calls, holders_table, step_peaks, stranded_segments
 
 _CHARTED = ("source line", "library line")
-
-
-@dataclass(frozen=True)
-class Section:
-    title: str
-    lead: str
-    charts: dict[str, go.Figure] = field(default_factory=dict)  # by what each shows, for those who cannot see it
-    tables: dict[str, Table] = field(default_factory=dict)  # by title
-    notes: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -85,11 +77,7 @@ def _blocks(analysed: AnalysedRun) -> Section:
     lead = f"{moment_sentence(analysed, moment)}. {event_sentence(analysed, moment)}"
     if not analysed.summary.peak_reserved_bytes:
         return Section(title, lead)
-    chart = block_map(analysed, analysed.state(moment), height=420)
-    # Zooming into merged blocks needs the server.
-    for targets in chart.select_traces({"type": "bar"}):
-        targets.hovertext = [text.replace("<br>Click to zoom in", "") for text in targets.hovertext]
-    return Section(title, lead, {"Segments and their blocks, to scale": chart})
+    return Section(title, lead, {"Segments and their blocks, to scale": still_block_map(analysed, moment)})
 
 
 def _holders(analysed: AnalysedRun) -> Section:
@@ -101,6 +89,9 @@ def _holders(analysed: AnalysedRun) -> Section:
     grouped = {by: shares(analysed.trace, rows, by) for by in GROUPINGS}
     known = {by: groups for by, groups in grouped.items() if any(g.name != unnamed(by) for g in groups)}
     charts = {f"Requested bytes by {by}": share_bars(known[by]) for by in known if by in _CHARTED}
+    if (by_module := "module" in known) or "source line" in known:
+        tree = holder_tree(analysed.trace, rows, "module" if by_module else "stack")
+        charts[f"Requested bytes as a tree of {'modules' if by_module else 'calls'}"] = icicle(tree, height=320)
     return Section(title, lead, charts, {f"By {by}": holders_table(groups, by) for by, groups in known.items()})
 
 

@@ -1,0 +1,1 @@
+"""HTML that stands alone: reports, and what a notebook shows."""

@@ -1,0 +1,1 @@
+"""What `import dashlab` offers, with the cell magic and the pytest plugin that build on it."""
