@@ -58,14 +58,14 @@ def change_bars(changes: list[HolderChange]) -> go.Figure:
 
 def rank_bars(report: RankReport, height: int = 240) -> go.Figure:
     ranks = report.ranks
-    largest = max(max(rank.peak_reserved_bytes, rank.peak_requested_bytes) for rank in ranks)
+    largest = max(max(rank.peak_reserved_bytes, rank.needs_bytes) for rank in ranks)
     unit, y_axis = style.size_axis(largest)
     x = np.arange(len(ranks))
     tips = [
         style.tooltip(
             [
                 rank.file,
-                f"{format_size(rank.peak_requested_bytes)} requested",
+                f"{format_size(rank.needs_bytes)} needed",
                 f"{format_size(rank.peak_reserved_bytes)} reserved",
             ]
         )
@@ -73,7 +73,7 @@ def rank_bars(report: RankReport, height: int = 240) -> go.Figure:
     ]
     series = {
         "peak reserved": ([rank.peak_reserved_bytes for rank in ranks], style.colour(WasteKind.RELEASABLE)),
-        "peak requested": ([rank.peak_requested_bytes for rank in ranks], style.REQUESTED),
+        "tensors need": ([rank.needs_bytes for rank in ranks], style.REQUESTED),
     }
     traces: list[Spec] = [
         {"type": "bar", "name": name, "x": x, "y": np.array(sizes) / unit, "marker": {"color": colour}}
@@ -92,7 +92,7 @@ def rank_bars(report: RankReport, height: int = 240) -> go.Figure:
                 "name": "out of memory" if report.chosen.fails else "stands out",
                 "mode": "markers",
                 "x": [ranks.index(rank) for rank in marked],
-                "y": [(rank.peak_reserved_bytes + 0.09 * largest) / unit for rank in marked],
+                "y": [(max(rank.needs_bytes, rank.peak_reserved_bytes) + 0.09 * largest) / unit for rank in marked],
                 "marker": look | {"size": 13},
                 "hoverinfo": "skip",
             }

@@ -11,11 +11,11 @@ from dashlab.records.sizes import format_size
 from dashlab.records.trace import Category
 
 _MOST_BOXES, _LEAST_SHARE = 400, 0.001
-_COLUMNS_SHOWN, _LONGEST_LINE = 6, 26
-_INNER = "rgba(128,132,140,0.22)"
+_COLUMNS_SHOWN, _LONGEST_LINE = 6, 24
+_INNER, _TEXT = "rgb(218,221,227)", "rgb(30,33,40)"  # opaque, so that the text is legible in both themes
 
 
-def icicle(root: Branch, height: int = 420) -> go.Figure:
+def icicle(root: Branch, height: int = 380) -> go.Figure:
     """Of very many branches it keeps the largest. A click on one opens it."""
     boxes = _largest(root)
     is_leaf = [not branch.children and branch is not root for branch, _ in boxes]
@@ -34,11 +34,14 @@ def icicle(root: Branch, height: int = 420) -> go.Figure:
             "colors": [_colour(branch) if leaf else _INNER for (branch, _), leaf in zip(boxes, is_leaf, strict=True)],
             "line": {"width": 1, "color": style.NEUTRAL},
         },
+        "textfont": {"color": ["white" if branch.name == Category.WEIGHTS.label else _TEXT for branch, _ in boxes]},
         "leaf": {"opacity": 1},
         "maxdepth": _COLUMNS_SHOWN,
         "level": str(_first_fork(boxes)),
     }
-    return style.figure([trace], {"margin": {"l": 0, "r": 0, "t": 30, "b": 4}}, height)
+    return style.figure(
+        [trace], {"margin": {"l": 0, "r": 0, "t": 26, "b": 4}, "uniformtext": {"minsize": 11, "mode": "hide"}}, height
+    )
 
 
 def _largest(root: Branch) -> list[tuple[Branch, str]]:

@@ -56,11 +56,11 @@ def ranks(arguments: Namespace) -> None:
 
 
 def _rank_lines(report: RankReport) -> list[str]:
-    """A bar is # for what is requested, and . for the rest of what is reserved."""
-    largest = max(1, *(rank.peak_reserved_bytes for rank in report.ranks))
+    """A bar is # for what tensors need, and . for the rest of what is reserved."""
+    largest = max(1, *(max(rank.needs_bytes, rank.peak_reserved_bytes) for rank in report.ranks))
     rows = []
     for rank in report.ranks:
-        sizes = (rank.peak_requested_bytes, rank.peak_reserved_bytes)
+        sizes = (rank.needs_bytes, rank.peak_reserved_bytes)
         requested, reserved = (round(_BAR_WIDTH * held / largest) for held in sizes)
         remark = (
             "out of memory"
@@ -70,7 +70,7 @@ def _rank_lines(report: RankReport) -> list[str]:
             else ""
         )
         rows.append([rank.name, *map(format_size, sizes), ("#" * requested).ljust(reserved, "."), remark])
-    return [f"  {line}" for line in table_lines(["", "Requested", "Reserved", "", ""], rows)]
+    return [f"  {line}" for line in table_lines(["", "Tensors need", "Reserved", "", ""], rows)]
 
 
 def _add_two_files(parser: ArgumentParser) -> None:

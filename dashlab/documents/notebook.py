@@ -38,9 +38,10 @@ def run_display(analysed: AnalysedRun) -> str:
     return _display(
         headline(analysed),
         _timeline(analysed) if analysed.has_history and analysed.summary.peak_reserved_bytes else "",
-        {f"{title}, by {by}": [(format_size(each.bytes), each.name) for each in group] for by, group in groups.items()},
+        {f"By {by}": [(format_size(each.bytes), each.name) for each in group] for by, group in groups.items()},
         [*analysed.summary.warnings, *grouped_assumptions(analysed.run.assumptions), kept_sentence(analysed.run)],
         provenance_line(analysed.run),
+        caption=f"{title}:",
     )
 
 
@@ -57,9 +58,13 @@ def diff_display(diff: RunDiff) -> str:
     return _display(diff.verdict, "", tables, diff.warnings, " ".join(provenance_lines(diff)))
 
 
-def _display(title: str, picture: str, tables: dict[str, list[tuple[str, str]]], notes: list[str], origin: str) -> str:
+def _display(
+    title: str, picture: str, tables: dict[str, list[tuple[str, str]]], notes: list[str], origin: str, caption: str = ""
+) -> str:
     template = _templates.get_template("notebook.html")
-    return template.render(headline=title, picture=picture, tables=tables, notes=filter(None, notes), origin=origin)
+    return template.render(
+        headline=title, picture=picture, tables=tables, notes=filter(None, notes), origin=origin, caption=caption
+    )
 
 
 def _timeline(analysed: AnalysedRun) -> str:

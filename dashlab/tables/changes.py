@@ -27,10 +27,10 @@ def ranks_table(report: RankReport) -> Table:
         {
             "Rank": rank.rank,
             "File": rank.file,
-            "Peak requested": rank.peak_requested_bytes / MIB,
+            "Tensors need": rank.needs_bytes / MIB,
             "Peak reserved": rank.peak_reserved_bytes / MIB,
             "Out of memory": "yes" if rank.fails else None,
         }
         for rank in report.ranks
     )
-    return table_of(rows, ["Peak requested", "Peak reserved"])
+    return table_of(rows, ["Tensors need", "Peak reserved"])

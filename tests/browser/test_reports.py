@@ -3,7 +3,8 @@
 import pytest
 
 from dashlab.formats.run_writer import save_run
-from tests.support.harness import choose, click_on, give_file, settle, visit
+from tests.support.builders import one_a_step, run_of
+from tests.support.harness import choose, click_on, give_file, metric, settle, upload, visit
 from tests.support.odd_names import FORMULA, LINK, ODD_NAMES, TAG, oddly_named_run, rows_of
 
 expect = pytest.importorskip("playwright.sync_api").expect
@@ -30,8 +31,12 @@ def test_odd_names_stay_text_in_pages_csv_and_a_report_that_opens_offline(browse
     expect(page.locator(MARKUP)).to_have_count(0)
 
     page.get_by_role("link", name="Show me").nth(1).click()
-    page.get_by_role("radio", name="module").click()
+    page.get_by_role("radio", name="module", exact=True).click()
     expect(page.locator(".ytick")).to_have_text(ODD_NAMES)
+
+    page.get_by_role("radio", name="call stack").click()
+    expect(page.locator(".iciclelayer")).to_contain_text(FORMULA[:9])
+    expect(page.locator(MARKUP)).to_have_count(0)
 
     page.get_by_role("tab", name="Search stacks").click()
     table = page.get_by_test_id("stDataFrame")
@@ -46,9 +51,23 @@ def test_odd_names_stay_text_in_pages_csv_and_a_report_that_opens_offline(browse
     expect(page.locator(MARKUP)).to_have_count(0)
 
     page.get_by_role("button", name="Save").click()
-    page.get_by_role("button", name="As a report").click()
-    saved = download(page, page.get_by_role("dialog").get_by_role("button", name="Download"), tmp_path)
+    saved = download(page, page.get_by_role("button", name="As a report"), tmp_path)
     check_the_report_offline(browser, saved, tmp_path)
+
+
+def test_several_uploads_are_ranks_and_a_pinned_rank_is_compared_with_another(browser, server, tmp_path):
+    files = [tmp_path / f"run.rank{rank}.dashlab" for rank in range(3)]
+    for file, size in zip(files, (40, 90, 40), strict=True):
+        save_run(run_of(one_a_step([size])), file)
+    page = visit(browser, server.url)
+    upload(page, files)
+    expect(page.locator(".st-key-ranks")).to_contain_text("Rank 1 stands out")
+    expect(metric(page, "Peak requested")).to_have_text("90 MiB")
+    page.get_by_role("button", name="Pin").click()
+    choose(page, "Rank", "rank 2")
+    expect(page.locator(".st-key-what_changed")).to_contain_text("Tensors need 50 MiB less")
+    report = download(page, page.get_by_role("button", name="Save this comparison"), tmp_path)
+    assert "From the pinned run to the current run" in report.read_text()
 
 
 def check_the_report_offline(browser, path, folder):
@@ -59,10 +78,10 @@ def check_the_report_offline(browser, path, folder):
     page.on("console", lambda message: errors.append(message.text))  # where a blocked request would show
     page.goto(path.as_uri())
     expect(page.locator("h1")).to_contain_text("a request for 100 MiB failed")
-    expect(page.locator(".chart:has(.main-svg)")).to_have_count(6)
+    expect(page.locator(".chart:has(.main-svg)")).to_have_count(7)
 
     holders = page.locator("#held-at-the-failure")
-    holders.locator(".chart").scroll_into_view_if_needed()
+    holders.locator(".chart").first.scroll_into_view_if_needed()
     click_on(page, holders.locator(".barlayer .point").first)
     expect(holders.locator(".hovertext")).to_contain_text(TAG[:30])
     by_module = holders.locator("details", has_text="By module")

@@ -32,7 +32,7 @@ WRITERS = {  # each command's arguments, and the input among them
     "report": ("run.dashlab", "run.dashlab"),
     "diff": ("run.dashlab run.dashlab", "run.dashlab"),
     "ranks": (".", "run.dashlab"),
-    "plan": ("matmul_relu --shape m=@log.csv:tokens --steps 1 --target t4", "log.csv"),
+    "plan": ("matmul_relu --shape rows=@log.csv:tokens --steps 1 --target t4", "log.csv"),
     "buckets": ("log.csv", "log.csv"),
     "predict": ("-- job/read.py", "log.csv"),
     "record": ("-- job/read.py", "log.csv"),

@@ -123,7 +123,7 @@ def _caveat(profile: PeakProfile) -> str:
         place = f" at {short_name(failure.line)}" if failure.line else ""
         return f"ends where a request for {size(failure.requested_bytes)} failed{place}. Its real peak would be higher."
     if failure:
-        return "runs out of memory. Its tensors are counted as if none had failed, but its reserved peak is not."
+        return "is counted with the requests that failed, except in its reserved peak."
     return "ends early, in an error." if profile.source.error else ""
 
 

@@ -1,5 +1,6 @@
-"""The button that writes a report of the run shown, and the dialog that shows its progress."""
+"""The button that writes a report of the run shown, with its progress."""
 
+import time
 from functools import partial
 
 import streamlit as st
@@ -8,7 +9,6 @@ from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.features.report.content.page import report_html
 from dashlab.features.report.content.replays import run_replays
 from dashlab.jobs.job import Job
-from dashlab.records.specs import Open, Record, RunScript
 from dashlab.records.tasks import Result, Task
 from dashlab.ui.session.current import shown_source
 from dashlab.ui.session.waiting import show_progress, slot
@@ -18,32 +18,32 @@ _ABOUT = (
     "Findings, charts and advice in one HTML file that opens anywhere, to attach to a bug report. It quotes file "
     "names and lines of your code."
 )
-_SLOTS = "report:Advise", "report:Compare"
+# Streamlit starts a download only on a click. The number makes each script a new one, which the browser runs.
+_CLICK_DOWNLOAD = """<script>// {}
+setTimeout(function click(tries = 50) {{
+    const button = document.querySelector(".st-key-report_download button");
+    if (button) button.click(); else if (tries) setTimeout(click, 100, tries - 1);
+}}, 100);
+</script>"""
 
 
+@st.fragment
 def report_button(analysed: AnalysedRun, file_name: str) -> None:
-    if st.button("As a report", help=_ABOUT):
-        _forget_jobs()
-        _report_dialog(analysed, shown_source(), file_name)
-
-
-def _forget_jobs() -> None:
-    for name in _SLOTS:
-        slot(name).drop()
-
-
-@st.dialog("Report", on_dismiss=_forget_jobs)
-def _report_dialog(analysed: AnalysedRun, source: Record | RunScript | Open, file_name: str) -> None:
-    st.markdown(_ABOUT)
-    replays = run_replays(analysed, source, _finish)
+    if not st.button("As a report", help=_ABOUT):
+        return
+    replays = run_replays(analysed, shown_source(), _finish)
     for warning in replays.warnings:
         st.warning(escape(warning))
     html = partial(report_html, analysed, replays)
-    st.download_button("Download", html, file_name, "text/html", on_click="ignore", type="primary")
+    st.download_button(
+        "Download it again", html, file_name, "text/html", key="report_download", on_click="ignore", type="tertiary"
+    )
+    st.html(_CLICK_DOWNLOAD.format(time.time_ns()), unsafe_allow_javascript=True)
 
 
 def _finish(spec: Task[Result]) -> Result:
     name = f"report:{type(spec).__name__}"
+    slot(name).drop()  # which forgets an earlier Cancel
     job: Job[Result] = slot(name).want(spec)
     show_progress(name, job, st.empty())
     return job.result()

@@ -51,5 +51,5 @@ def changes_view(diff: RunDiff, key: str) -> None:
         show_chart(change_bars(groups[by]), f"{key}:changes", f"The change in requested bytes at the peak, by {by}")
         frame, units = changes_table(groups[by], by)
         csv_button(frame, f"{key} changes by {by}", units)
-    for warning in diff.warnings:
-        st.caption(escape(warning))
+    if diff.warnings:
+        st.caption(escape(" ".join(diff.warnings)))

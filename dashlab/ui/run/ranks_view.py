@@ -8,27 +8,24 @@ from dashlab.analysis.diff.sentences import diff_title
 from dashlab.charts.changes import rank_bars
 from dashlab.documents.diffs import ranks_html
 from dashlab.records.diffs.ranks import RankReport
-from dashlab.tables.changes import ranks_table
 from dashlab.ui.charts import show_chart
 from dashlab.ui.run.diff_view import changes_view
-from dashlab.ui.tables import csv_button
 from dashlab.ui.text import escape
 
 
 def ranks_view(report: RankReport) -> None:
     with st.container(key="ranks", gap="xsmall"):
         st.markdown(f"#### {escape(report.verdict)}", anchors=False)
+        if report.diff:
+            st.caption(escape(report.diff.after.provenance))
         for warning in report.warnings:
             st.warning(escape(warning))
         show_chart(rank_bars(report, height=200), "rank_peaks", "The requested and reserved peak of each rank")
         if (diff := report.diff) and report.reason != "alike":
             st.markdown(f"**{escape(diff_title(diff))}.** {escape(diff.verdict)}")
             changes_view(diff, "ranks")
-        with st.container(horizontal=True, vertical_alignment="center"):
-            html = partial(ranks_html, report, "All ranks")
-            st.download_button(
-                "Save the ranks as a report", html, "ranks.html", "text/html", on_click="ignore", size="small"
-            )
-            frame, units = ranks_table(report)
-            csv_button(frame, "ranks", units)
+        html = partial(ranks_html, report, "All ranks")
+        st.download_button(
+            "Save the ranks as a report", html, "ranks.html", "text/html", on_click="ignore", size="small"
+        )
         st.caption("Below, and on the other pages, is the rank that is chosen in the sidebar.")

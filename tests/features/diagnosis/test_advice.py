@@ -178,3 +178,9 @@ def test_stacks_can_be_searched():
     assert match.line.endswith("weights = scaled.softmax(-1)")
     assert (match.allocations, match.total_bytes) == (2, 4 * 4 * 4 * (96**2 + 300**2))
     assert search(analysed.trace, "no such words", analysed.peak_moment) == []
+
+
+def test_no_order_is_advised_that_fits_only_while_the_optimizer_has_no_state():
+    first = [("step", {"size": 20}), ("alloc", 1, 20 * MIB), ("free", 1), ("alloc", "state", 40 * MIB)]
+    run = run_of([*first, *one_a_step([20, 80])], capacity_bytes=110 * MIB)
+    assert advise(run, run.own_choice).advice == []

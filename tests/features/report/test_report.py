@@ -3,8 +3,6 @@
 import base64
 import json
 import re
-import time
-from functools import partial
 from html.parser import HTMLParser
 
 import pandas as pd
@@ -14,6 +12,7 @@ from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.features.report.content.page import report_html
 from dashlab.features.report.content.replays import run_replays
 from dashlab.formats.run_writer import save_run
+from dashlab.records.errors import CancelledError
 from dashlab.records.sizes import MIB
 from dashlab.records.specs import Open
 from dashlab.tables.csv_file import csv_bytes
@@ -121,15 +120,15 @@ def test_bad_input_is_refused_and_the_last_report_is_kept(cli, rising, tmp_path)
         assert cause in errors
 
 
-def test_the_button_gives_a_report_without_advice_when_the_replays_are_late(runner, tmp_path, monkeypatch):
-    from dashlab.features.report.ui import finish_by
+def test_a_report_whose_replays_are_cancelled_has_the_rest(tmp_path):
+    def cancel(spec):
+        raise CancelledError("Cancelled.")
 
-    monkeypatch.setattr("dashlab.features.report.ui.runner", lambda: runner)
     analysed, path = AnalysedRun(run_of(one_a_step([20, 40]))), tmp_path / "never-cached.dashlab"
     save_run(analysed.run, path)
-    replays = run_replays(analysed, Open(str(path), path.name), partial(finish_by, deadline=time.monotonic()))
+    replays = run_replays(analysed, Open(str(path), path.name), cancel)
     page = Reader(report_html(analysed, replays))
-    assert "The report has no advice. The replays took longer" in page.text
+    assert "The report has no advice. Cancelled." in page.text
     assert "Peak reserved 60 MiB" in page.text
 
 

@@ -54,6 +54,10 @@ def advise(run: Run, choice: AllocatorChoice, progress: ReportProgress = no_prog
     fresh = from_empty(run, run.trace, choice) if recorded else actual
     changes = [*_settings(run, choice), *_program_changes(run, choice)] if current.has_history else []
 
+    need = unmet_need(current)
+    if need:  # another order could only hide that, by running the largest step before the optimizer has its state
+        changes = [change for change in changes if not change.steps]
+
     best: dict[str, tuple[_Change, Outcome]] = {}
     for index, change in enumerate(changes):
         progress(index / len(changes), f"Trying: {change.text}")
@@ -77,7 +81,7 @@ def advise(run: Run, choice: AllocatorChoice, progress: ReportProgress = no_prog
         )
         for change, outcome in sorted(best.values(), key=lambda pair: _rank(pair[1]))
     ]
-    failure, holders, need = failure_figures(current), main_holders(current), unmet_need(current)
+    failure, holders = failure_figures(current), main_holders(current)
     return Report(
         verdict=verdict(run, current, advice, len(changes), restart_passes=actual.ooms > 0 and not fresh.ooms),
         advice=advice,
