@@ -5,17 +5,32 @@ import plotly.graph_objects as go
 
 from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.pieces import WasteKind, cut_into_pieces
+from dashlab.analysis.series import overview, thin
 from dashlab.charts import style
 from dashlab.charts.block_layout import lay_out
 from dashlab.charts.block_map import block_map
-from dashlab.features.padding.charts.policies import time_bars
-from dashlab.records.sizes import format_size
+from dashlab.charts.timeline import stacked_memory
+from dashlab.features.generation.charts import token_curves
+from dashlab.features.generation.records import CacheComparison
+from dashlab.features.lessons.analysis.training_step import PHASES, TrainingStep
+from dashlab.features.padding.analysis.waste import Waste
+from dashlab.features.padding.charts.policies import time_bars, waste_bars
+from dashlab.records.sizes import format_beside_card, format_size
 from dashlab.records.timings import Timing
+from dashlab.records.trace import Category
 
+HEIGHT = 300  # which leaves a chart whole on a screen of 720 pixels, under the claim and the controls
 _BAR_HEIGHT = 44
+_BINS = 150
+_PLAIN_NAMES = {
+    "activations": "tensors",
+    "requested": "tensors",
+    "stranded": "free, beside a tensor",
+    "releasable": "free, can be given back",
+}
 
 
-def named_blocks(analysed: AnalysedRun, height: int = 310) -> go.Figure:
+def named_blocks(analysed: AnalysedRun, height: int = HEIGHT) -> go.Figure:
     """The block map at the end of a scripted run, with each tensor's name on its block."""
     state = analysed.state(analysed.trace.events)
     figure, pieces = block_map(analysed, state, height=height), cut_into_pieces(analysed.run, state, None)
@@ -26,12 +41,29 @@ def named_blocks(analysed: AnalysedRun, height: int = 310) -> go.Figure:
     live = np.flatnonzero(pieces.kind < WasteKind.ROUNDING)
     unit = style.size_unit(layout.row_bytes)[1]
     boxes = layout.boxes(layout.start[live], (layout.start + pieces.size)[live])
-    names = [f" <b>{style.as_text(analysed.trace.module[row])}</b>" for row in pieces.row[live[boxes.source]]]
-    labels = {"x": boxes.left / unit, "y": boxes.row, "text": names, "mode": "text", "textposition": "middle right"}
+    # Each has its block's colour behind it, since a name can be wider than its block.
+    label = {"xanchor": "left", "showarrow": False, "font": {"size": 15, "color": "black"}, "borderpad": 0}
+    label |= {"bgcolor": style.colour(Category.ACTIVATIONS)}
     drawn = figure.to_dict()
-    drawn["data"].append(
-        labels | {"textfont": {"size": 15, "color": "black"}, "hoverinfo": "skip", "showlegend": False}
-    )
+    drawn["layout"]["annotations"] = [
+        *drawn["layout"].get("annotations", []),
+        *(
+            label | {"x": left / unit, "y": y, "text": f"<b>{style.as_text(analysed.trace.module[row])}</b>"}
+            for left, y, row in zip(boxes.left, boxes.row, pieces.row[live[boxes.source]], strict=True)
+        ),
+    ]
+    return _with_plain_legend(drawn, height)
+
+
+def memory_by_step(analysed: AnalysedRun, top_bytes: int) -> go.Figure:
+    return _with_plain_legend(stacked_memory(analysed, overview(analysed), HEIGHT, top_bytes).to_dict(), HEIGHT)
+
+
+def _with_plain_legend(drawn: style.Spec, height: int) -> go.Figure:
+    """The other pages explain their terms, but a lesson may be a reader's first page."""
+    for trace in drawn["data"]:
+        if trace.get("name") in _PLAIN_NAMES:
+            trace["name"] = _PLAIN_NAMES[trace["name"]]
     return style.figure(drawn["data"], drawn["layout"], height)
 
 
@@ -44,7 +76,7 @@ def size_bars(sizes: dict[str, int], title: str) -> go.Figure:
         "orientation": "h",
         "x": [size / unit for size in sizes.values()],
         "y": y,
-        "text": list(map(format_size, sizes.values())),
+        "text": [format_size(size) if size else "none" for size in sizes.values()],
         "textposition": "outside",
         "marker": {"color": style.REQUESTED},
     }
@@ -59,6 +91,80 @@ def size_bars(sizes: dict[str, int], title: str) -> go.Figure:
 
 def timing_bars(times: dict[str, Timing], title: str) -> go.Figure:
     drawn = time_bars(times).to_dict()
-    drawn["layout"]["xaxis"]["title"]["text"] = f"{title}, with quartiles"
+    drawn["layout"]["xaxis"]["title"]["text"] = f"median {title}, with quartiles"
     drawn["layout"]["xaxis"]["range"][1] *= 1.1  # for the labels, in a chart of half the width
     return style.figure(drawn["data"], drawn["layout"] | {"height": 66 + _BAR_HEIGHT * len(times)}, 0)
+
+
+def padding_bars(wastes: dict[str, Waste]) -> go.Figure:
+    drawn = waste_bars(wastes, "tokens").to_dict()
+    drawn["layout"]["xaxis"]["range"] = [0, 1]
+    return style.figure(drawn["data"], drawn["layout"] | {"height": HEIGHT}, HEIGHT)
+
+
+def step_areas(step: TrainingStep, top_bytes: int) -> go.Figure:
+    """Each kind of tensor, stacked, through the phases of one step. The phases are drawn equally wide."""
+    unit, axis = style.size_axis(top_bytes)
+    moments = thin([step.total], _BINS)
+    bounds = [*(phase.start for phase in step.phases.values()), len(step.total)]
+    x = np.interp(moments, bounds, range(len(bounds)))
+    traces = [
+        {"name": category.label, "x": x, "y": sizes[moments] / unit, "stackgroup": "held", "mode": "lines"}
+        | {"line": {"width": 0}, "fillcolor": style.colour(category)}
+        for category, sizes in step.held.items()
+        if sizes.max() > 0.002 * top_bytes  # less would not fill a pixel
+    ]
+    peak_x = float(np.interp(step.peak_moment, bounds, range(len(bounds))))
+    peak = {"x": peak_x, "y": step.peak_bytes / unit, "text": f"<b>peak {format_beside_card(step.peak_bytes)}</b>"}
+    arrow = {"ax": -75 if peak_x > len(PHASES) / 2 else 75, "ay": -14, "arrowhead": 2, "arrowcolor": style.NEUTRAL}
+    border = {"type": "line", "yref": "paper", "y0": 0, "y1": 1, "layer": "below"}
+    border |= {"line": {"color": style.NEUTRAL, "width": 1, "dash": "dot"}}
+    layout = {
+        "hovermode": False,
+        "margin": {"l": 60, "r": 12, "t": 34, "b": 28},
+        "annotations": [peak | arrow],
+        "shapes": [border | {"x0": at, "x1": at} for at in range(1, len(PHASES))],
+        "xaxis": {
+            "range": [0, len(PHASES)],
+            "tickvals": [number + 0.5 for number in range(len(PHASES))],
+            "ticktext": list(PHASES),
+        },
+        "yaxis": axis | {"range": [0, 1.14 * top_bytes / unit]},
+    }
+    return style.figure(traces, layout, HEIGHT)
+
+
+def category_pairs(sizes: dict[str, dict[Category, int]], top_bytes: int) -> go.Figure:
+    """For each kind of tensor, a bar for each of the named runs."""
+    unit, axis = style.size_axis(top_bytes)
+    categories = next(iter(sizes.values()))
+    rows = [(category, name, own[category]) for category in categories for name, own in sizes.items()]
+    y = [row + 0.5 * (row // len(sizes)) for row in range(len(rows))]
+    bars = {
+        "type": "bar",
+        "orientation": "h",
+        "x": [size / unit for _, _, size in rows],
+        "y": y,
+        "width": 0.9,
+        "text": [format_beside_card(size) for _, _, size in rows],
+        "textposition": "outside",
+        "constraintext": "none",
+        "cliponaxis": False,
+        "marker": {"color": [style.colour(category) for category, _, _ in rows]},
+    }
+    names = [f"{category.label}, {name}" for category, name, _ in rows]
+    layout = {
+        "hovermode": False,
+        "margin": {"l": style.label_margin(names) + 4, "r": 44, "t": 6, "b": 28},
+        "xaxis": axis | {"range": [0, 1.1 * top_bytes / unit]},
+        "yaxis": {"tickvals": y, "ticktext": names, "range": [y[-1] + 0.7, -0.7], "showgrid": False, "zeroline": False},
+    }
+    return style.figure([bars], layout, HEIGHT)
+
+
+def cache_panels(found: CacheComparison) -> go.Figure:
+    """As the page on plans draws them, with titles short enough for a narrower chart."""
+    drawn = token_curves(found).to_dict()
+    for title in drawn["layout"]["annotations"]:
+        title["text"] = title["text"].replace("growing, expandable segments", "expandable")
+    return style.figure(drawn["data"], drawn["layout"] | {"height": HEIGHT}, HEIGHT)

@@ -1,18 +1,37 @@
 """The command that readies a server for a room of visitors."""
 
 import argparse
+import math
 import os
 import sys
 import time
 
 from dashlab.allocators.compiled.loading import WAITS_FROM, loader
 from dashlab.cli import flags
-from dashlab.cli.output import print_result
+from dashlab.cli.output import print_result, show_progress
 from dashlab.jobs.cluster.host import SCHEDULER_VARIABLE, cluster_at
 from dashlab.jobs.launch import fastest_launcher
 from dashlab.jobs.runner import Runner
 from dashlab.records.cache_folder import cache_root
 from dashlab.records.errors import InputError, WorkerError
+
+_SECONDS_BETWEEN_LOGGED_LINES = 3
+
+
+class _Progress:
+    """One line that changes on a terminal. A file or a pipe gets a new line now and then."""
+
+    def __init__(self, total: int) -> None:
+        self._total = total
+        self._logged, self._logged_at = "", -math.inf
+
+    def show(self, done: int) -> None:
+        text = f"{done} of {self._total} jobs are done."
+        show_progress(text)
+        is_due = text != self._logged and time.monotonic() - self._logged_at >= _SECONDS_BETWEEN_LOGGED_LINES
+        if is_due and not sys.stderr.isatty():
+            print(text, file=sys.stderr, flush=True)
+            self._logged, self._logged_at = text, time.monotonic()
 
 
 def warm(arguments: argparse.Namespace) -> None:
@@ -29,14 +48,10 @@ def warm(arguments: argparse.Namespace) -> None:
     parts = {"pages": warming.page_jobs()} | {lesson.slug: warming.lesson_jobs(lesson, cuda) for lesson in LESSONS}
     specs = warming.distinct(spec for part in parts.values() for spec in part)
 
-    def show(text: str) -> None:
-        if sys.stderr.isatty():
-            print(f"\r\x1b[K{text}", end="", file=sys.stderr, flush=True)
-
     try:
-        jobs = warming.compute(runner, specs, not arguments.no_cache, lambda done: show(f"{done} of {len(specs)} jobs"))
+        jobs = warming.compute(runner, specs, not arguments.no_cache, _Progress(len(specs)).show)
     finally:
-        show("")
+        show_progress("")
     failures = [
         f"{', '.join(name for name, part in parts.items() if job.spec in part)}: {job.error}"
         for job, _ in jobs

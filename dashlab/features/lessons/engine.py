@@ -10,7 +10,7 @@ import torch
 from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.engine.recording.profiler import Memory, ProfilerWindow
 from dashlab.engine.running.timing import time_interleaved
-from dashlab.features.lessons.analysis import Script
+from dashlab.features.lessons.analysis.script import Script
 from dashlab.features.lessons.records import SnippetMemory, Snippets, TimeSnippets, Timings, WeighSnippets, Weights
 from dashlab.records.tasks import ReportProgress
 

@@ -9,8 +9,9 @@ from dashlab.workloads import SUGGESTED_SHAPES
 # What the sidebar starts with, so that lessons and pages share one recording.
 TRANSFORMER = Record("transformer", ShapeStream(SUGGESTED_SHAPES["transformer"], order="rising"))
 LOOK_FOR_GPU = Describe(TRANSFORMER.model)  # only a worker can tell, and the sidebar asks this anyway
-RECORDED = ["Requests measured on CPU", "Placement replayed"]
-SCRIPTED = ["Requests written by hand", "Placement replayed"]
+_REPLAYED = "Replayed through a model of the CUDA allocator"
+RECORDED = ["Requests measured on the CPU", _REPLAYED]
+SCRIPTED = ["Requests written by hand", _REPLAYED]
 
 
 def transformer_in(order: Order) -> Record:

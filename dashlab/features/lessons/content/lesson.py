@@ -34,7 +34,7 @@ class Control:
         for option in self.options:
             if self.show(option) == text:
                 return option
-        raise InputError("It is not a value that this takes.")
+        raise InputError("This setting does not take that value.")
 
 
 class Evidence(NamedTuple):
@@ -73,6 +73,17 @@ class Conclusion:
             return "Undecided"
         return "True" if all(self.tests) else "It depends" if any(self.tests) else "False"
 
+    @property
+    def reason(self) -> str:
+        """How the cases add up to the verdict."""
+        held, tests = sum(self.tests), len(self.tests)
+        if not tests:
+            return "Nothing has tested the claim yet."
+        if 0 < held < tests:
+            return f"The claim holds in {held} of {tests} cases."
+        where = {1: "", 2: " in both cases"}.get(tests, f" in all {tests} cases")
+        return f"The claim {'holds' if held else 'fails'}{where}."
+
 
 def _no_jobs(**settings: Any) -> list[Task[Any]]:
     return []
@@ -85,7 +96,7 @@ class Lesson:
     slug: str
     title: str
     claim: str
-    setup: str  # what the experiment does
+    setup: str  # what the experiment does. It is read before the guess, so it must not give the answer away
     why: str  # the mechanism, never the outcome
     conclude: Callable[..., Conclusion]
     controls: list[Control] = field(default_factory=list)

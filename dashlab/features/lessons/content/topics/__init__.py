@@ -6,8 +6,11 @@ from dashlab.features.lessons.content.topics import (
     by_hand,
     fusion,
     hidden_copies,
+    kv_cache,
+    lora,
     masks,
     padding,
+    peak,
     pools,
     recompiles,
     rising_lengths,
@@ -18,8 +21,9 @@ from dashlab.features.lessons.content.topics import (
 )
 
 _ORDER = (
+    peak, lora,
     views, hidden_copies,
-    by_hand, rising_lengths, stranding, streams, settings, pools,
+    by_hand, rising_lengths, stranding, streams, settings, kv_cache, pools,
     buffers, masks,
     padding, fusion, recompiles,
 )  # fmt: skip

@@ -33,8 +33,8 @@ def jobs(used: int) -> list[Snippets[object]]:
 def _case(used: int, weights: Weights) -> Evidence:
     grown, once = weights["cat"], weights["empty"]
     return Evidence(
-        f"With {used} of {ROOM} rows used, the buffer reserves {size(once.peak_reserved_bytes)}. Growing reserves "
-        f"{size(grown.peak_reserved_bytes)}, for at most {size(grown.peak_requested_bytes)} of tensors.",
+        f"With {used} of {ROOM} rows used, allocating once reserves {size(once.peak_reserved_bytes)}. "
+        f"Growing reserves {size(grown.peak_reserved_bytes)}.",
         once.peak_reserved_bytes < grown.peak_reserved_bytes,
     )
 
@@ -44,23 +44,20 @@ def conclude(results: list[Any], used: int) -> Conclusion:
     weights: dict[int, Weights] = dict(zip(USED, results[1:], strict=True))
     reserved = {name: weight.peak_reserved_bytes for name, weight in weights[used].items()}
     quicker = "is quicker than" if times["empty"].clearly_below(times["zeros"]) else "is not clearly quicker than"
-    filling = Evidence(f"With {used} rows used, `empty` {quicker} `zeros`: {times['empty']} against {times['zeros']}.")
+    filling = Evidence(f"With {used} rows used, `empty` {quicker} `zeros`.")
     return Conclusion(
         sentence=(
-            f"Growing to {used} rows makes {weights[used]['cat'].allocations} allocations and reserves "
-            f"{size(reserved['cat'])}. The buffer makes {weights[used]['empty'].allocations} and reserves "
-            f"{size(reserved['empty'])}."
+            f"Growing to {used} rows reserves {size(reserved['cat'])}. "
+            f"Allocating once reserves {size(reserved['empty'])}."
         ),
         cases=[*(_case(each, weights[each]) for each in USED), filling],
         charts={
             "Peak reserved memory": size_bars(reserved, "peak reserved"),
-            "The time to fill it": timing_bars(times, "time to add the rows"),
+            "The time to fill it": timing_bars(times, "time"),
         },
         provenance=[*RECORDED, f"Times measured on {times['cat'].device}"],
         code=Snippets(_setup(used), VARIANTS).code,
-        link=PageLink(
-            "pages/blocks.py", "See a decoder's cache move to a new block at each token", _DECODER, view="Whole run"
-        ),
+        link=PageLink("pages/blocks.py", "Watch a decoder's cache grow", _DECODER, view="Whole run"),
     )
 
 
@@ -68,11 +65,11 @@ LESSON = Lesson(
     slug="buffers",
     title="Preallocate, or grow?",
     claim="A buffer allocated once, at its largest size, takes less memory than one grown with `torch.cat`.",
-    setup=f"Rows of 1 MiB arrive one at a time, as a decoder's keys do. There may be up to {ROOM}.",
+    setup=f"Rows of 1 MiB arrive one at a time. The buffer has room for {ROOM}, but fewer may come.",
     why=(
-        "Each `cat` holds the old buffer and the new one at once, copies every row again, and asks for more than any "
-        "block that it has freed. A preallocated buffer pays for its whole size, however little is used. `zeros` takes "
-        "the same memory as `empty`, and also writes all of it."
+        "Each `cat` holds the old buffer and the new one at once. The new one is larger than any that was freed, so "
+        "it often needs fresh memory. A buffer that is allocated once takes its whole size, however little of it is "
+        "used. `zeros` takes the same memory as `empty`, but must also write all of it."
     ),
     conclude=conclude,
     controls=[Control("used", "Rows used", USED, ROOM)],

@@ -4,7 +4,8 @@ from string import ascii_lowercase
 from typing import Literal, NamedTuple
 
 from dashlab.analysis.analysed_run import AnalysedRun
-from dashlab.features.lessons.analysis import Script
+from dashlab.analysis.misses import Reason
+from dashlab.features.lessons.analysis.script import Script
 from dashlab.features.lessons.charts import named_blocks
 from dashlab.features.lessons.content.common import SCRIPTED, TRANSFORMER
 from dashlab.features.lessons.content.lesson import Conclusion, Evidence, Lesson, PageLink
@@ -35,6 +36,10 @@ OPENING: Moves = (
     Move("free", "c"),
     Move("allocate", "d", 12 * MIB),
 )
+_REASONS = {
+    Reason.ANOTHER_POOL: "small and large requests never share a segment",
+    Reason.PARTLY_ELSEWHERE: "small and large requests never share a segment",
+}
 
 
 def format_moves(moves: Moves) -> str:
@@ -78,15 +83,16 @@ def _allocation(analysed: AnalysedRun, moment: int, move: Move) -> Evidence:
     free = int(usage.stranded[moment - 1] + usage.releasable[moment - 1])
     miss = next((miss for miss in analysed.misses if miss.moment == moment), None)
     if miss:
-        how = f"took a new segment of {size(miss.taken_bytes)}, because {miss.reason.value}"
+        reason = _REASONS.get(miss.reason, miss.reason.value)
+        how = f"It took a new segment of {size(miss.taken_bytes)}, because {reason}."
     else:
-        how = f"took a free block of {size(_hole_at(analysed, moment - 1, address))}"
+        how = f"It took a free block of {size(_hole_at(analysed, moment - 1, address))}."
     ends_segment = address + block in analysed.state(moment).segments.address
     if rest := 0 if ends_segment else _hole_at(analysed, moment, address + block):
-        how += f". {size(rest)} was split off"
+        how += f" {size(rest)} of that stays free."
     elif block > move.size:
-        how += f". The spare {size(block - move.size)} is too little to split off"
-    text = f"`{move.name}` asked for {size(move.size)} with {size(free)} free, and {how}."
+        how += f" The spare {size(block - move.size)} is too little to split off."
+    text = f"`{move.name}` asked for {size(move.size)} with {size(free) if free else 'nothing'} free. {how}"
     return Evidence(text, not miss if free >= move.size else None)
 
 
@@ -95,8 +101,11 @@ def _describe_move(analysed: AnalysedRun, moment: int, move: Move) -> Evidence:
         return _allocation(analysed, moment, move)
     usage = analysed.usage
     if move.kind == "empty_cache":
-        released = size(usage.reserved[moment - 1] - usage.reserved[moment])
-        return Evidence(f"`empty_cache()` gave back {released}. {size(usage.stranded[moment])} is free but stranded.")
+        released = usage.reserved[moment - 1] - usage.reserved[moment]
+        text = f"`empty_cache()` gave back {size(released) if released else 'nothing'}."
+        if stranded := usage.stranded[moment]:
+            text += f" It kept {size(stranded)} of free blocks, which share a segment with a tensor."
+        return Evidence(text)
     row = int((analysed.trace.death == moment).argmax())
     block = int(analysed.placement.block_size[row])
     hole = _hole_at(analysed, moment, int(analysed.placement.address[row]))
@@ -122,14 +131,15 @@ def conclude(results: list[object], moves: Moves = OPENING) -> Conclusion:
 LESSON = Lesson(
     slug="by-hand",
     title="The allocator, by hand",
-    claim="If the cache holds enough free bytes, a request is served from it.",
+    claim="If PyTorch's cache holds enough free bytes, it serves a request without asking the GPU for more.",
     setup=(
-        "You are the program. Allocate and free, and watch PyTorch's CUDA caching allocator split and merge its blocks."
+        "PyTorch takes GPU memory in pieces called segments. It cuts them into blocks for tensors, and keeps freed "
+        "blocks as a cache. A few tensors are allocated and freed."
     ),
     why=(
-        "The allocator takes segments from the driver: 2 MiB for requests up to 1 MiB, 20 MiB for those under 10 MiB, "
-        "and otherwise just enough. A request takes the smallest free block that holds it, and the rest is split off. "
-        "A freed block merges with free neighbours, but never across segments, and live blocks never move."
+        "A request takes the smallest free block that holds it. The rest of that block stays free. Free neighbours "
+        "merge, but only within one segment. A block in use never moves. Requests of up to 1 MiB share segments of 2 "
+        "MiB. Others under 10 MiB share segments of 20 MiB."
     ),
     conclude=conclude,
     by_hand=True,

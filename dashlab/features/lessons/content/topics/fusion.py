@@ -4,11 +4,11 @@ from dataclasses import replace
 
 from dashlab.features.fusion.analysis.difference import plans_of
 from dashlab.features.fusion.analysis.folding import fold
-from dashlab.features.fusion.analysis.sentences import kernel_counts, plan_sentence
 from dashlab.features.fusion.charts.kernels import kernel_graph
 from dashlab.features.fusion.records.graphs import CaptureFusion, FusionReport, Mode
 from dashlab.features.fusion.records.plans import Plan
 from dashlab.features.lessons.content.lesson import Conclusion, Control, Evidence, Lesson, PageLink
+from dashlab.records.plurals import count_of
 from dashlab.records.shapes import ShapeStream
 from dashlab.records.specs import Record
 
@@ -30,11 +30,16 @@ def _serving(report: FusionReport, width: int) -> FusionReport:
     return replace(report, graphs=[report.graphs[graph] for graph in report.steps[WIDTHS.index(width)].graphs])
 
 
+def _kernels(plans: list[Plan]) -> int:
+    return sum(len(plan.kernels) for plan in plans)
+
+
+def _counts(static: list[Plan], dynamic: list[Plan]) -> str:
+    return f"{count_of(_kernels(static), 'kernel')} with static shapes and {_kernels(dynamic)} with dynamic shapes"
+
+
 def _case(width: int, static: list[Plan], dynamic: list[Plan]) -> Evidence:
-    return Evidence(
-        f"Rows of {width}: {kernel_counts(static)} when static, and {kernel_counts(dynamic)} when dynamic.",
-        sum(len(plan.kernels) for plan in dynamic) > sum(len(plan.kernels) for plan in static),
-    )
+    return Evidence(f"Rows of {width} need {_counts(static, dynamic)}.", _kernels(dynamic) > _kernels(static))
 
 
 def conclude(reports: list[FusionReport], reduce: str, width: int) -> Conclusion:
@@ -49,32 +54,33 @@ def conclude(reports: list[FusionReport], reduce: str, width: int) -> Conclusion
     absorbed = ", ".join(dict.fromkeys(f"`{operator.name}`" for plan in static for operator in plan.absorbed))
     cases = [_case(each, *plans[each]) for each in WIDTHS]
     if absorbed:
-        cases.append(Evidence(f"The compiler rewrote {absorbed} away before fusing."))
+        cases.append(Evidence(f"The compiler removed {absorbed} before it fused the rest."))
     return Conclusion(
-        sentence=f"Static, {plan_sentence(_serving(reports[0], width))} Dynamic, it is {kernel_counts(dynamic)}.",
+        sentence=f"The model needs {_counts(static, dynamic)}. Each frame is one kernel.",
         cases=cases,
         charts=charts,
-        provenance=[f"Previewed for {reports[0].device}: no kernel was built"],
+        provenance=[f"Predicted for the {reports[0].device} from the compiler's own plan"],
         code=(
             f"def forward(self, x):{forward}\n\nx = torch.randn(1024, {width})\n"
             "torch.compile(model, dynamic=False)(x)\ntorch.compile(model, dynamic=True)(x)"
         ),
-        link=PageLink("pages/fusion.py", "Compare the two plans", _run(reduce, width), view="Compare"),
+        link=PageLink("pages/fusion.py", "Compare the kernels in detail", _run(reduce, width), view="Compare"),
     )
 
 
 LESSON = Lesson(
     slug="fusion",
     title="Fusion",
-    claim="Dynamic shapes break fusion: the same model needs more kernels.",
+    claim="Dynamic shapes break fusion, so the same model needs more kernels.",
     setup=(
-        "`torch.compile` plans a small model for its exact sizes, and with its sizes as symbols. Each box is a kernel."
+        "`torch.compile` fuses several operators into one loop, called a kernel. A small model is compiled twice: for "
+        "its exact sizes (static), and for any sizes (dynamic)."
     ),
     why=(
-        "Inductor fuses operators whose loops run over the same range, and it can tell that two symbols are equal "
-        "without knowing their value. What a symbol hides is that a size is small. Only a short reduction of known "
-        "length is unrolled, and that changes which loops match, for better or worse. The count of kernels is not "
-        "their speed."
+        "The compiler fuses operators whose loops run over the same range. It can tell that two sizes are equal "
+        "without knowing their value. With dynamic shapes, it cannot tell that a size is small. It unrolls only a "
+        "short reduction of known length. Unrolling changes which loops match, for better or worse. Fewer kernels are "
+        "not always faster."
     ),
     conclude=conclude,
     controls=[Control("reduce", "The reduction", ["mean", "softmax"]), Control("width", "Width of a row", WIDTHS, 64)],

@@ -20,7 +20,12 @@ def jobs(batch: int, seq: int) -> list[FindCopies]:
 def _case(survey: Survey) -> Evidence:
     copied = sum(copy.bytes for copy in survey.copies if words.operator_name(copy) == "matmul")
     amount = format_size(copied) if copied else "nothing"
-    return Evidence(f"At {words.name_shape(survey)}, attention's matrix products copy {amount}.", not copied)
+    return Evidence(f"At batch {survey.shape['batch']}, attention's matrix products copy {amount}.", not copied)
+
+
+def _total(survey: Survey) -> str:
+    amount = format_size(survey.copied_bytes) if survey.copies else "nothing"
+    return f"At batch {survey.shape['batch']}, a step copies {amount} just to rearrange tensors."
 
 
 def conclude(results: list[CopyReport], batch: int, seq: int) -> Conclusion:
@@ -28,14 +33,16 @@ def conclude(results: list[CopyReport], batch: int, seq: int) -> Conclusion:
     assert report.against
     copies = report.at.copies
     others = [
-        Evidence(f"`{words.operator_name(copy)}` copies {format_size(copy.bytes)}. {copy.reason}")
+        Evidence(
+            f"At batch {batch}, `{words.operator_name(copy)}` on line {copy.line} copies {format_size(copy.bytes)}."
+        )
         for copy in copies
         if words.operator_name(copy) != "matmul"
     ]
-    names = [words.name_shape(report.at), words.difference(report)]
+    names = [f"batch {survey.shape['batch']}" for survey in (report.at, report.against)]
     lines = {place.line: place.code for copy in copies for place in (copy, copy.made_by) if place}
     return Conclusion(
-        sentence=words.copies_sentence(report),
+        sentence=f"{_total(report.at)} {_total(report.against)}",
         cases=[_case(report.at), _case(report.against), *others],
         charts={"Copies, the largest first": findings_chart(words.pair_up(copies, report.against.copies), names)},
         provenance=[f"Copies {report.provenance}"],
@@ -47,15 +54,15 @@ def conclude(results: list[CopyReport], batch: int, seq: int) -> Conclusion:
 LESSON = Lesson(
     slug="hidden-copies",
     title="Hidden copies",
-    claim="Permuted `q`, `k` and `v` go straight into `@`, and nothing is copied.",
+    claim="In attention, permuted `q`, `k` and `v` go straight into `@`, and nothing is copied.",
     setup=(
-        "One step of the built-in transformer, which never calls `contiguous()`, is watched for copies at two batch "
-        "sizes."
+        "A small transformer takes one step at each of two batch sizes. It never calls `contiguous()`. Every copy "
+        "that it makes is counted."
     ),
     why=(
-        "A matrix product can read a transposed matrix where it lies, but it takes one batch dimension. `@` makes that "
-        "by merging batch and heads with `reshape`, which is `view` where the strides allow it and a silent copy where "
-        "they do not."
+        "A matrix product can read a transposed matrix without a copy. But it takes only one batch dimension, so `@` "
+        "merges the batch and the heads with `reshape`. If the strides allow that merge, `reshape` returns a view. "
+        "Otherwise it copies the tensor without telling you."
     ),
     conclude=conclude,
     controls=[Control("batch", "Batch", [2, 8, 32], 8), Control("seq", "Length", [64, 256])],

@@ -21,28 +21,26 @@ def conclude(results: list[Weights], side: int) -> Conclusion:
     more = {
         line: peaks[line] > peaks[FILLED] and not about_equal(peaks[line], peaks[FILLED]) for line in (PLAIN, CHOICE)
     }
-    notes = {COMPUTED: " It first makes two more tensors, to pass as arguments."}
+    amounts = {line: size(peak) if peak else "no more memory" for line, peak in peaks.items()}
     return Conclusion(
         sentence=f"For the same result, `where` takes {size(peaks[PLAIN])} and `masked_fill` {size(peaks[FILLED])}.",
-        cases=[Evidence(f"`{line}` takes {size(peaks[line])}.{notes.get(line, '')}", more.get(line)) for line in LINES],
+        cases=[Evidence(f"`{line}` takes {amounts[line]}.", more.get(line)) for line in LINES],
         charts={"The memory that each line takes": size_bars(peaks, "peak requested, beyond the inputs")},
-        provenance=["Requests measured on CPU"],
+        provenance=["Requests measured on the CPU"],
         code="\n".join([jobs(side)[0].setup, "", *LINES]),
-        link=PageLink(
-            "pages/blocks.py", "See which temporaries fill a real peak", TRANSFORMER, view="What fills the peak"
-        ),
+        link=PageLink("pages/blocks.py", "See what fills a real model's peak", TRANSFORMER, view="What fills the peak"),
     )
 
 
 LESSON = Lesson(
     slug="masks",
     title="where and masked_fill",
-    claim="Given the same tensors, `torch.where` copies both branches, so `masked_fill` takes less memory.",
-    setup="Each line runs once on square float32 tensors, and every allocation that it makes is counted.",
+    claim="Given the same tensors, `torch.where` takes more memory than `masked_fill`.",
+    setup="Five lines of code each run once on square float32 tensors. Every allocation that they make is counted.",
     why=(
-        "An operator allocates its result. Python computes the arguments before the call, so `a * 2` and `b + 1` are "
-        "whole tensors whichever function receives them. An in-place operator needs no result, and overwrites its "
-        "input."
+        "Both functions allocate one tensor for their result. Python computes the arguments before any call. So `a * "
+        "2` and `b + 1` are whole tensors, whichever function receives them. `masked_fill_` overwrites its input, so "
+        "it needs no new tensor."
     ),
     conclude=conclude,
     controls=[Control("side", "Side of the tensors", [512, 1024, 2048], 1024)],

@@ -1,10 +1,10 @@
 """Padding and buckets."""
 
+from dashlab.features.lessons.charts import padding_bars
 from dashlab.features.lessons.content.lesson import Conclusion, Control, Evidence, Lesson, PageLink
 from dashlab.features.padding.analysis.policies import Policy, PolicySettings
 from dashlab.features.padding.analysis.policy_streams import find_feed, stream_requests
 from dashlab.features.padding.analysis.traffic import Traffic
-from dashlab.features.padding.charts.policies import waste_bars
 from dashlab.records.shapes import ShapeStream
 from dashlab.records.specs import Record
 
@@ -27,7 +27,7 @@ def conclude(results: list[object], lengths: str, count: int) -> Conclusion:
     pairs = {each: (Policy("powers", BATCH, each), Policy("best", BATCH, each)) for each in COUNTS}
     cases = [
         Evidence(
-            f"With up to {each} buckets, powers of two waste {waste(powers):.0%}, and the best {waste(best):.0%}.",
+            f"With up to {each} buckets, powers of two waste {waste(powers):.0%}. The best waste {waste(best):.0%}.",
             waste(powers) - waste(best) < _CLOSE,
         )
         for each, (powers, best) in pairs.items()
@@ -38,19 +38,19 @@ def conclude(results: list[object], lengths: str, count: int) -> Conclusion:
     wastes = {policy.name: traffic.waste(policy) for policy in policies}
     return Conclusion(
         sentence=(
-            f"Padding is {waste(powers):.0%} of the work with powers of two, and {waste(best):.0%} with the best "
-            f"{count} buckets: {', '.join(map(str, sizes(best)))}."
+            f"With powers of two, {waste(powers):.0%} of the tokens are padding. "
+            f"With the best {count} buckets, {waste(best):.0%} are."
         ),
         cases=cases,
-        charts={"The waste and the distinct shapes of each policy": waste_bars(wastes, "tokens")},
-        provenance=[f"Waste computed over {len(traffic.log):,} drawn lengths"],
+        charts={"The waste and the distinct shapes of each way to pad": padding_bars(wastes)},
+        provenance=[f"Computed for {len(traffic.log):,} random lengths"],
         code=(
             f"buckets = {sizes(best)}  # or {sizes(powers)}\n"
             "size = buckets[bisect.bisect_left(buckets, len(tokens))]\n"
             "padded = torch.nn.functional.pad(tokens, (0, size - len(tokens)))"
         ),
         link=PageLink(
-            "pages/padding.py", "Compare every policy", Record("transformer", stream), {"padding:count": count}
+            "pages/padding.py", "Compare every way to pad", Record("transformer", stream), {"padding:count": count}
         ),
     )
 
@@ -58,12 +58,16 @@ def conclude(results: list[object], lengths: str, count: int) -> Conclusion:
 LESSON = Lesson(
     slug="padding",
     title="Padding and buckets",
-    claim="Powers of two make about as good buckets as any.",
-    setup="Requests of 32 to 640 tokens are padded under each policy. “About as good” is within five points of waste.",
+    claim="For padding requests to a few fixed lengths, powers of two are about as good as any others.",
+    setup=(
+        "Requests of 32 to 640 tokens are padded up to the next of a few lengths, called buckets. “About as good” "
+        "means that padding's share of the tokens is within five percentage points of the best."
+    ),
     why=(
-        "Buckets trade wasted work for fewer shapes, and each shape needs its own static compilation or CUDA graph. "
-        "Powers of two ignore the traffic, and can nearly double a request. The best boundaries are found exactly, "
-        "from a log of lengths. Sorting wastes little too, but leaves many shapes and makes requests wait."
+        "Each distinct shape can need its own compilation or CUDA graph. Buckets give fewer shapes, at the price of "
+        "work on padding. Powers of two ignore which lengths really occur. They can nearly double a request. The best "
+        "buckets are computed from a log of the lengths. Sorting by length also wastes little, but it makes requests "
+        "wait."
     ),
     conclude=conclude,
     controls=[Control("lengths", "Lengths", list(LENGTHS)), Control("count", "Buckets", COUNTS, 4)],

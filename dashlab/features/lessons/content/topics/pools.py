@@ -7,13 +7,11 @@ from dashlab.features.lessons.content.common import TRANSFORMER
 from dashlab.features.lessons.content.lesson import Conclusion, Control, Evidence, Lesson, PageLink
 from dashlab.features.lessons.records import TimeSnippets, Timings
 from dashlab.records.sizes import KIB, MIB, format_size
+from dashlab.records.timings import format_seconds
 
 SIZES = [4 * KIB, 16 * MIB, 64 * MIB]
 LARGE = 10 * MIB
-_NO_GPU = (
-    "There is no CUDA device here, so this cannot measure `cudaMalloc`, the caching allocator's speed, or a GPU "
-    "against the CPU. The verdict is for the CPU alone."
-)
+_NO_GPU = "There is no GPU here to measure, so the verdict is for the CPU alone."
 
 
 def _snippets(size: int, use: str, gpu: bool) -> TimeSnippets:
@@ -39,7 +37,10 @@ def jobs(size: int, use: str, cuda: bool = False) -> list[TimeSnippets]:
 
 def _case(size: int, times: Timings) -> Evidence:
     (name, direct), (_, pool) = times.items()
-    text = f"{format_size(size)} on the {name.partition(',')[0]}: direct {direct}, pool {pool}."
+    text = (
+        f"On the {name.partition(',')[0]}, {format_size(size)} takes {format_seconds(direct.median_s)} directly "
+        f"and {format_seconds(pool.median_s)} from the pool."
+    )
     return Evidence(text, direct.clearly_below(pool) if size > LARGE else None)
 
 
@@ -57,7 +58,7 @@ def conclude(results: list[Timings], size: int, use: str, cuda: bool = False) ->
         charts={"The time to get a block and give it back": timing_bars(shown, "time for one block")},
         provenance=[f"Measured on {device}" for device in dict.fromkeys(time.device for time in shown.values())],
         code="\n\n".join(_snippets(size, use, on_gpu).code for on_gpu in (False, True)),
-        link=PageLink("pages/what_if.py", "See what pools cost in memory, and save in driver calls", TRANSFORMER),
+        link=PageLink("pages/what_if.py", "Compare allocators on a real model", TRANSFORMER),
         unmeasured="" if cuda else _NO_GPU,
     )
 
@@ -65,15 +66,15 @@ def conclude(results: list[Timings], size: int, use: str, cuda: bool = False) ->
 LESSON = Lesson(
     slug="pools",
     title="Pools, on the CPU and the GPU",
-    claim="A pool pays only for small blocks. Above 10 MiB, allocating directly is faster.",
+    claim="For blocks above 10 MiB, allocating directly is faster than reusing a block from a pool.",
     setup=(
-        "A block is taken and given back, from the system or from a pool of one. Times are medians, with their "
-        "quartiles."
+        "A pool keeps freed blocks for reuse. Here a block is taken and given back many times, either from the system "
+        "or from a pool."
     ),
     why=(
-        "On the CPU, `malloc` is already a pool for small blocks. It maps the largest afresh, and each of their pages "
-        "then costs a fault when it is first written. On a GPU, direct means `cudaMalloc` and `cudaFree`, which can "
-        "wait for the device: that is why PyTorch keeps a cache there, and none on the CPU."
+        "On the CPU, `malloc` already keeps a pool of small blocks. It gets the largest blocks afresh from the "
+        "operating system. The first write to each of their pages is then slow. On a GPU, `cudaMalloc` and `cudaFree` "
+        "can wait for the device. That is why PyTorch keeps a pool for the GPU."
     ),
     conclude=conclude,
     controls=[

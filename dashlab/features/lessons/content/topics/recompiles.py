@@ -1,9 +1,10 @@
 """Branches and recompiles."""
 
-from dashlab.features.fusion.analysis.sentences import serves, stream_sentence
+from dashlab.features.fusion.analysis.sentences import serves
 from dashlab.features.fusion.charts.graphs import served_steps
 from dashlab.features.fusion.records.graphs import CaptureFusion, FusionReport, Graph, Mode
 from dashlab.features.lessons.content.lesson import Conclusion, Control, Evidence, Lesson, PageLink
+from dashlab.records.plurals import count_of
 from dashlab.records.shapes import ShapeStream
 from dashlab.records.specs import Record
 
@@ -20,10 +21,17 @@ def jobs(branch: str, mode: Mode) -> list[CaptureFusion]:
 
 def _case(batch: int, compiled: list[Graph]) -> Evidence:
     if any(graph.failed_guards for graph in compiled):
-        return Evidence(f"Batch {batch} is new, and compiles again.", True)
+        return Evidence(f"At the new batch size {batch}, torch compiles again.", True)
     if compiled:
-        return Evidence(f"Batch {batch} compiles only because its data is the first to take this side of the branch.")
-    return Evidence(f"Batch {batch} is new, and reuses a graph.", False)
+        return Evidence(f"At batch size {batch}, torch compiles because the data takes a new side of the branch.")
+    return Evidence(f"At the new batch size {batch}, torch reuses a graph.", False)
+
+
+def _sentence(report: FusionReport) -> str:
+    text = f"torch compiles {count_of(len(report.graphs), 'graph')} for {count_of(len(report.steps), 'step')}."
+    if again := sum(bool(graph.failed_guards) for graph in report.graphs):
+        return f"{text} A new shape is the cause of {again} of them."
+    return f"{text} A new shape never makes it compile again."
 
 
 def conclude(results: list[FusionReport], branch: str, mode: Mode) -> Conclusion:
@@ -32,14 +40,12 @@ def conclude(results: list[FusionReport], branch: str, mode: Mode) -> Conclusion
     cases = [_case(BATCHES[step], [graph for graph in report.graphs if graph.step == step]) for step in new]
     if not report.graph_breaks:  # or there would be several for each step
         cases += [Evidence(f"Graph {number} serves {serves(graph)}.") for number, graph in enumerate(report.graphs, 1)]
-    cases += [
-        Evidence(f"`{found.code}` breaks the graph, and nothing fuses across it.") for found in report.graph_breaks
-    ]
+    cases += [Evidence(f"`{found.code}` cuts the graph in two.") for found in report.graph_breaks]
     return Conclusion(
-        sentence=stream_sentence(report),
+        sentence=_sentence(report),
         cases=cases,
         charts={"The graph that served each step": served_steps(report)},
-        provenance=[f"Previewed for {report.device}: no kernel was built"],
+        provenance=[f"Predicted for the {report.device} from the compiler's own plan"],
         code=(
             f"def forward(self, x):\n    scores = self.linear(x).tanh()\n    if {BRANCHES[branch]}:\n"
             "        return normalise(scores)\n    return rectify(scores)\n\n"
@@ -60,12 +66,14 @@ LESSON = Lesson(
     slug="recompiles",
     title="Branches and recompiles",
     claim="`torch.compile` compiles again for every new shape.",
-    setup="A layer with an `if` after it runs at six batch sizes. *auto* is torch's default mode.",
+    setup=(
+        "A layer with an `if` after it runs six times, at five batch sizes. Each compilation gives a graph, which is "
+        "the compiled form of the code."
+    ),
     why=(
-        "A graph comes with guards, and is compiled again when they fail. *static* guards the exact sizes, and after "
-        "eight graphs leaves new ones to run eagerly. *auto* turns a size into a symbol once it changes. A branch on a "
-        "size is just one more guard, so each side is fused whole. A branch on data cannot be guarded, and cuts the "
-        "graph in two. The compiler adds guards of its own where it would write other code, as it does for a long sum."
+        "Each graph comes with conditions on its inputs, called guards. torch compiles again when no graph's guards "
+        "hold. In *static* mode, the guards name exact sizes. In *auto* mode, which is the default, a size becomes "
+        "variable once it changes. A branch on a size only adds a guard. A branch on data cuts the graph in two."
     ),
     conclude=conclude,
     controls=[

@@ -1,9 +1,7 @@
 """Why rising lengths grow the cache."""
 
 from dashlab.analysis.analysed_run import AnalysedRun
-from dashlab.analysis.findings import headline
-from dashlab.analysis.series import overview
-from dashlab.charts.timeline import stacked_memory
+from dashlab.features.lessons.charts import memory_by_step
 from dashlab.features.lessons.content.common import RECORDED, about_equal, transformer_in
 from dashlab.features.lessons.content.lesson import Conclusion, Control, Evidence, Lesson, PageLink
 from dashlab.records.run import Run
@@ -23,20 +21,27 @@ def conclude(results: list[Run], order: Order) -> Conclusion:
     rising, falling = (runs[each].summary for each in ORDERS)
     cases = [
         Evidence(
-            f"The same lengths reserve {size(rising.peak_reserved_bytes)} rising and "
-            f"{size(falling.peak_reserved_bytes)} falling.",
+            f"Rising lengths reserve {size(rising.peak_reserved_bytes)}. "
+            f"Falling lengths reserve {size(falling.peak_reserved_bytes)}.",
             about_equal(rising.peak_reserved_bytes, falling.peak_reserved_bytes),
         ),
         Evidence(
-            f"Tensors need {size(rising.peak_requested_bytes)} rising, {size(falling.peak_requested_bytes)} falling."
+            f"Tensors need {size(rising.peak_requested_bytes)} when lengths rise, "
+            f"and {size(falling.peak_requested_bytes)} when they fall."
         ),
-        Evidence(f"The driver is called {rising.driver_allocations} and {falling.driver_allocations} times."),
+        Evidence(
+            f"PyTorch takes {rising.driver_allocations} segments when lengths rise, "
+            f"and {falling.driver_allocations} when they fall."
+        ),
     ]
     shown, top = runs[order], max(rising.peak_reserved_bytes, falling.peak_reserved_bytes)
     return Conclusion(
-        sentence=headline(shown),
+        sentence=(
+            f"With {order} lengths, PyTorch reserves {size(shown.summary.peak_reserved_bytes)} "
+            f"for {size(shown.summary.peak_requested_bytes)} of tensors."
+        ),
         cases=cases,
-        charts={"Memory at each step's peak": stacked_memory(shown, overview(shown), 310, top)},
+        charts={"Memory at each step's peak": memory_by_step(shown, top)},
         provenance=RECORDED,
         code=(
             f"for seq in sorted(lengths, reverse={order == 'falling'}):\n"
@@ -44,7 +49,7 @@ def conclude(results: list[Run], order: Order) -> Conclusion:
             "print(torch.cuda.max_memory_allocated(), torch.cuda.max_memory_reserved())"
         ),
         link=PageLink(
-            "pages/fragmentation.py", "See why each driver call happened", transformer_in(order), view="Driver calls"
+            "pages/fragmentation.py", "See why each new segment was needed", transformer_in(order), view="Driver calls"
         ),
     )
 
@@ -52,14 +57,15 @@ def conclude(results: list[Run], order: Order) -> Conclusion:
 LESSON = Lesson(
     slug="rising-lengths",
     title="Rising lengths",
-    claim="The longest input decides how much memory is reserved. The order of the inputs does not matter.",
+    claim="The order of the inputs does not change how much memory PyTorch reserves.",
     setup=(
-        "The built-in transformer runs the same 30 lengths, between 32 and 640, shortest first and then longest first."
+        "A small transformer runs on the same 30 lengths twice: shortest first, and longest first. Reserved memory is "
+        "all that PyTorch has taken from the GPU, whether tensors use it or not."
     ),
     why=(
-        "A large request gets a segment of its own size. When it is freed the segment stays in the cache, and it "
-        "cannot join another, so a request that is a little longer needs a new one. A shorter request can split what a "
-        "longer one left. To use that, warm up with the largest shape."
+        "PyTorch takes GPU memory in pieces called segments. A large tensor gets a segment that just holds it. "
+        "PyTorch keeps that segment when the tensor is freed. Segments cannot merge, so a slightly longer input needs "
+        "a new one. A shorter input can reuse an old one. To benefit from that, run the largest shape first."
     ),
     conclude=conclude,
     controls=[Control("order", "Order", ORDERS)],

@@ -27,7 +27,7 @@ for tokens in batches:
 
 def _as_markdown(name: str) -> str:
     if name == DEFAULT:
-        return f"the {name}"
+        return "The default"
     if name.endswith("()"):
         return f"`{name}` after each step"
     return f"`{name}`"
@@ -43,14 +43,13 @@ def conclude(results: list[Comparison], order: Order) -> Conclusion:
     peaks = {name: outcome.peak_reserved_bytes for name, outcome in outcomes.items()}
     cases = [
         Evidence(
-            f"With {_as_markdown(name)}, {size(peaks[name])} is reserved, "
-            f"in {outcome.driver_allocations:,} driver calls.",
+            f"{_as_markdown(name)} reserves {size(peaks[name])} in {outcome.driver_allocations:,} driver calls.",
             peaks[name] < 0.95 * peaks[DEFAULT] if name.startswith("max_split") else None,
         )
         for name, outcome in outcomes.items()
     ]
     best = min(peaks, key=peaks.__getitem__)
-    sentence = f"Tensors need {size(comparison.floor_bytes)}, and the default settings reserve {size(peaks[DEFAULT])}."
+    sentence = f"By default, PyTorch reserves {size(peaks[DEFAULT])} for {size(comparison.floor_bytes)} of tensors."
     if best == DEFAULT:
         sentence += " Nothing here does better."
     else:
@@ -68,12 +67,16 @@ def conclude(results: list[Comparison], order: Order) -> Conclusion:
 LESSON = Lesson(
     slug="settings",
     title="Three remedies",
-    claim="When changing shapes bloat the cache, `max_split_size_mb` shrinks it.",
-    setup="The requests from the lesson on rising lengths are replayed under each remedy, with no memory limit.",
+    claim="When changing shapes make PyTorch reserve too much, `max_split_size_mb` reduces it.",
+    setup=(
+        "A small transformer runs on 30 lengths, with no limit on memory. Three values of that setting are tried, "
+        "beside two other remedies."
+    ),
     why=(
-        "`max_split_size_mb` keeps large free blocks whole. That stops small tensors from stranding them, and does "
-        "nothing for blocks that are too small. `empty_cache()` gives those back, and pays with driver calls. An "
-        "expandable segment grows in place, so all its free neighbours can merge."
+        "`max_split_size_mb` stops small tensors from splitting large free blocks. It does nothing about free blocks "
+        "that are too small for the next input. `empty_cache()` gives those back to the GPU. PyTorch must then ask "
+        "the GPU's driver for memory again, which is slow. An expandable segment grows in place, so its free blocks "
+        "can merge."
     ),
     conclude=conclude,
     controls=[Control("order", "Order of the lengths", ORDERS)],

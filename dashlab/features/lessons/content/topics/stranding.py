@@ -1,7 +1,7 @@
 """How a small block strands a big one."""
 
 from dashlab.analysis.analysed_run import AnalysedRun
-from dashlab.features.lessons.analysis import Script
+from dashlab.features.lessons.analysis.script import Script
 from dashlab.features.lessons.charts import named_blocks
 from dashlab.features.lessons.content.common import SCRIPTED, TRANSFORMER
 from dashlab.features.lessons.content.lesson import Conclusion, Control, Evidence, Lesson, PageLink
@@ -26,7 +26,7 @@ def _script(small: int) -> Script:
 
 def _case(analysed: AnalysedRun, small: int) -> Evidence:
     reserved = int(analysed.usage.reserved[-1])
-    return Evidence(f"With {size(small)} live, {size(reserved)} stays reserved.", reserved < BIG)
+    return Evidence(f"With a small tensor of {size(small)}, {size(reserved)} stays reserved.", reserved < BIG)
 
 
 def conclude(results: list[object], small: int, segments: str) -> Conclusion:
@@ -38,9 +38,12 @@ def conclude(results: list[object], small: int, segments: str) -> Conclusion:
     if SEGMENTS[segments]:
         code = f"# PYTORCH_CUDA_ALLOC_CONF={SEGMENTS[segments]}\n{code}"
     return Conclusion(
-        sentence=f"After `empty_cache()`, a tensor of {size(small)} strands {size(shown.usage.stranded[-1])}.",
+        sentence=(
+            f"After `empty_cache()`, a tensor of {size(small)} keeps {size(shown.usage.stranded[-1])} "
+            "of free memory reserved."
+        ),
         cases=[_case(runs[each], each) for each in SMALL],
-        charts={"What is reserved after empty_cache": named_blocks(shown)},
+        charts={"What is reserved after the cache is emptied": named_blocks(shown)},
         provenance=SCRIPTED,
         code=code,
         link=PageLink("pages/blocks.py", "Find stranded segments in a real model", real, view="Stranded segments"),
@@ -50,13 +53,17 @@ def conclude(results: list[object], small: int, segments: str) -> Conclusion:
 
 LESSON = Lesson(
     slug="stranding",
-    title="A small block strands a big one",
-    claim="Once a big tensor is deleted, `empty_cache()` gives its memory back.",
-    setup=f"A tensor of {size(BIG)} is made and deleted. A small one is made and kept. Then the cache is emptied.",
+    title="Emptying the cache",
+    claim="Once a big tensor is deleted, `empty_cache()` gives its memory back to the GPU.",
+    setup=(
+        f"A tensor of {size(BIG)} is made and deleted. A small one is made and kept. Then PyTorch's cache is emptied. "
+        "Three sizes of small tensor are tried."
+    ),
     why=(
-        "Only a wholly free segment can go back to the driver, and a request takes the smallest free block that holds "
-        "it, however large that is. Requests of up to 1 MiB have a pool of their own. Expandable segments go back page "
-        "by page, so a live block keeps only the pages that it touches."
+        "PyTorch takes GPU memory in pieces called segments. It can give back only a segment that is wholly free. A "
+        "small tensor may land in the segment that a big one left. dashlab calls the free rest of that segment "
+        "*stranded*. Tensors of up to 1 MiB have segments of their own. An expandable segment can be given back a "
+        "page at a time."
     ),
     conclude=conclude,
     controls=[

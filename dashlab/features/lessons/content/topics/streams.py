@@ -1,9 +1,8 @@
 """Why more streams mean less reuse."""
 
 from dashlab.analysis.analysed_run import AnalysedRun
-from dashlab.analysis.series import overview
-from dashlab.charts.timeline import stacked_memory
-from dashlab.features.lessons.analysis import Script
+from dashlab.features.lessons.analysis.script import Script
+from dashlab.features.lessons.charts import memory_by_step
 from dashlab.features.lessons.content.common import SCRIPTED, TRANSFORMER
 from dashlab.features.lessons.content.lesson import Conclusion, Control, Evidence, Lesson, PageLink
 from dashlab.records.sizes import MIB
@@ -31,15 +30,15 @@ def conclude(results: list[object], streams: int) -> Conclusion:
     ]
     return Conclusion(
         sentence=(
-            f"Tensors never need more than {size(shown.summary.peak_requested_bytes)}, and {size(reserved[streams])} "
-            f"is reserved. {STEPS - shown.summary.driver_allocations} of the {STEPS} requests reuse a block."
+            f"PyTorch reserves {size(reserved[streams])} for {size(shown.summary.peak_requested_bytes)} of tensors. "
+            f"{STEPS - shown.summary.driver_allocations} of the {STEPS} requests reuse freed memory."
         ),
         cases=[Evidence(f"One stream reserves {size(reserved[1])}."), *cases[1:]],
-        charts={"Memory at each step's peak": stacked_memory(shown, overview(shown), 310, max(reserved.values()))},
+        charts={"Memory at each step's peak": memory_by_step(shown, max(reserved.values()))},
         provenance=SCRIPTED,
         code=_script(streams).code,
         link=PageLink(
-            "pages/fragmentation.py", "See why a real model calls the driver", TRANSFORMER, view="Driver calls"
+            "pages/fragmentation.py", "See why a real model needs new segments", TRANSFORMER, view="Driver calls"
         ),
         run=shown.run,
     )
@@ -49,10 +48,14 @@ LESSON = Lesson(
     slug="streams",
     title="More streams",
     claim="More CUDA streams reserve more memory, even if each tensor is freed before the next is made.",
-    setup=f"Each of {STEPS} steps makes a tensor of {size(TENSOR_BYTES)} and deletes it. The streams take turns.",
+    setup=(
+        f"A stream is a queue of work for the GPU. Each of {STEPS} steps makes a tensor of {size(TENSOR_BYTES)} and "
+        "deletes it. The streams take turns."
+    ),
     why=(
-        "Python frees a tensor long before the GPU has finished with it. Reusing its block at once is safe only for "
-        "work that queues behind it, on the same stream, so each stream has a cache of its own."
+        "Python frees a tensor long before the GPU has finished with it. Later work on the same stream waits its "
+        "turn, so it can safely reuse that memory. Work on another stream might start too early. PyTorch therefore "
+        "keeps a separate cache for each stream."
     ),
     conclude=conclude,
     controls=[Control("streams", "Streams", COUNTS, 4)],
