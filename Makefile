@@ -6,7 +6,7 @@ PYTEST := $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 # Without bytecode, each of the tests' many processes would compile its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test check lint bench
+.PHONY: run test check lint bench docs
 
 run: .venv/.runs
 	$(BIN)/dashlab
@@ -25,6 +25,9 @@ lint: .venv/.develops
 
 bench: .venv/.develops
 	$(BIN)/python -m benchmarks $(ONLY)
+
+docs: .venv/.develops
+	$(BIN)/python -m manual $(ONLY)
 
 $(BIN)/pip:
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "dashlab needs Python 3.11 or later: set PYTHON.")'
