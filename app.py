@@ -8,7 +8,9 @@ from dashlab.ui.links.address import carry_link, follow_link, link_notices, writ
 from dashlab.ui.session.access import require_join_code
 from dashlab.ui.session.behind import forget_jobs_behind, start_jobs_behind
 from dashlab.ui.session.browser import GiveCookie
-from dashlab.ui.sidebar.source import chosen_spec, draw_sidebar
+from dashlab.ui.session.errors import repeat_sidebar_errors
+from dashlab.ui.sidebar.scope import hide, idle_parts
+from dashlab.ui.sidebar.source import chosen_spec, draw_sidebar, keep_sidebar_closed
 from dashlab.ui.site import apply_style
 
 
@@ -16,27 +18,40 @@ def main() -> None:
     apply_style()
     carry_link()
     page = st.navigation(
-        [
-            st.Page("pages/overview.py", title="Overview", default=True),
-            st.Page("pages/plan.py", title="Plan"),
-            st.Page("pages/blocks.py", title="Blocks"),
-            st.Page("pages/fragmentation.py", title="Fragmentation"),
-            st.Page("pages/what_if.py", title="What if", url_path="what-if"),
-            st.Page("pages/oom.py", title="Out of memory"),
-            st.Page("pages/models.py", title="Your model"),
-            st.Page("pages/strides.py", title="Strides"),
-            st.Page("pages/fusion.py", title="Fusion"),
-            st.Page("pages/padding.py", title="Padding"),
-            st.Page("pages/lessons.py", title="Lessons"),
-        ],
+        {
+            "": [st.Page("pages/overview.py", title="Overview", default=True)],
+            "Find the cause": [
+                st.Page("pages/oom.py", title="Out of memory"),
+                st.Page("pages/what_if.py", title="What if", url_path="what-if"),
+                st.Page("pages/blocks.py", title="Blocks"),
+                st.Page("pages/fragmentation.py", title="Fragmentation"),
+            ],
+            "Will it fit?": [
+                st.Page("pages/plan.py", title="Plan"),
+                st.Page("pages/models.py", title="Your model"),
+                st.Page("pages/padding.py", title="Padding"),
+            ],
+            "Learn": [
+                st.Page("pages/lessons.py", title="Lessons"),
+                st.Page("pages/strides.py", title="Strides"),
+                st.Page("pages/fusion.py", title="Fusion"),
+            ],
+        },
         position="top",
     )
     require_join_code()
     forget_jobs_behind()
-    with st.sidebar.empty():  # always one place, or the controls below would be drawn afresh after a link
+    idle = idle_parts(page.url_path)
+    hide(idle or [])
+    # Always one place, or the controls below would be drawn afresh after a link.
+    with st.empty() if idle is None else st.sidebar.empty():
         follow_link()
-    draw_sidebar()
-    write_link(chosen_spec(), page_shows_log=page.url_path == "padding")
+    if idle is None:
+        keep_sidebar_closed()
+    else:
+        draw_sidebar()
+        write_link(chosen_spec(), page_shows_log=page.url_path == "padding")
+    repeat_sidebar_errors()
     with link_notices():
         page.run()
     start_jobs_behind()

@@ -105,7 +105,7 @@ def _moving_sliders(folder: Path, browser: Any, floor: Any) -> Iterator[Ratio]:
         page.get_by_role("radio", name="training").click()
         page.get_by_role("radio", name="bfloat16").first.click()
         page.get_by_text("Model and mode").click()
-        page.get_by_role("link", name="Overview").click()
+        go_to(page, "Overview")
         page.locator(".st-key-law").get_by_text("tensors peak at").wait_for()  # the law has been found
         page.evaluate(_WATCH)
         for name, start in (("seq", 0.4), ("batch", 0.05)):

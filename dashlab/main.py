@@ -1,10 +1,12 @@
 """The `dashlab` command. This is the one place that turns errors into exit statuses."""
 
 import errno
+import inspect
 import io
 import os
 import sys
-from argparse import ArgumentParser, Namespace
+import textwrap
+from argparse import SUPPRESS, ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -27,7 +29,7 @@ from dashlab.jobs.systems import SYSTEMS, is_limited
 from dashlab.records.errors import DashlabError, GateError, InputError
 from dashlab.records.messages import plain
 
-# Each has a list of COMMANDS. The help lists them in this order.
+# Each has a list of COMMANDS.
 _MODULES = (
     plan,
     scripts,
@@ -44,6 +46,24 @@ _MODULES = (
     report,
     lessons,
 )
+# The help lists every command under what its user wants.
+GROUPS = {
+    "Start here": ["serve"],
+    "My job ran out of memory": ["oom", "advise", "inspect", "ranks", "record", "replay", "compare"],
+    "Will it fit?": ["predict", "plan", "fit", "run", "law", "shapes", "caches"],
+    "What should I pad or compile?": [
+        "buckets",
+        "padding",
+        "alignment",
+        "fusion",
+        "strategies",
+        "convolutions",
+        "copies",
+    ],
+    "Compare and share runs": ["diff", "report", "export"],
+    "Teach me": ["strides", "warm"],
+}
+_HELP_WIDTH, _NAME_WIDTH = 100, 16
 
 
 def serve(arguments: Namespace) -> None:
@@ -61,17 +81,37 @@ def _add_serve_flags(parser: ArgumentParser) -> None:
 
 
 def build_parser() -> ArgumentParser:
-    purpose = "See where PyTorch's memory goes when input shapes change."
-    parser = flags.Parser(prog="dashlab", description=purpose, epilog=SYSTEMS)
+    offered = [
+        flags.Command(serve, [_add_serve_flags]),
+        *(command for module in _MODULES for command in module.COMMANDS),
+    ]
+    by_name = {command.function.__name__: command for command in offered}
+    about = {name: inspect.cleandoc(command.function.__doc__ or "") for name, command in by_name.items()}
+    parser = flags.Parser(
+        prog="dashlab",
+        usage="%(prog)s [COMMAND] [--help]",
+        description=_overview(about),
+        epilog=textwrap.fill(SYSTEMS, _HELP_WIDTH),
+        formatter_class=RawDescriptionHelpFormatter,
+    )
     parser.set_defaults(command=serve, file=None, host=None, port=None, output=None, model=None)
-    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND")
-    offered = [command for module in _MODULES for command in module.COMMANDS]
-    for function, flag_groups in [flags.Command(serve, [_add_serve_flags]), *offered]:
-        subparser = subparsers.add_parser(function.__name__, help=function.__doc__, description=function.__doc__)
+    subparsers = parser.add_subparsers(metavar="COMMAND", help=SUPPRESS, prog="dashlab")
+    for name, (function, flag_groups) in by_name.items():
+        subparser = subparsers.add_parser(name, description=about[name], formatter_class=RawDescriptionHelpFormatter)
         subparser.set_defaults(command=function)
         for add_group in flag_groups:
             add_group(subparser)
     return parser
+
+
+def _overview(about: dict[str, str]) -> str:
+    lines = ["See where PyTorch's memory goes when input shapes change, and what to change."]
+    for title, names in GROUPS.items():
+        lines += ["", title]
+        for name in names:
+            start, summary = f"  {name}".ljust(_NAME_WIDTH), about[name].partition("\n")[0]
+            lines += textwrap.wrap(summary, _HELP_WIDTH, initial_indent=start, subsequent_indent=" " * _NAME_WIDTH)
+    return "\n".join(lines)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -48,7 +48,9 @@ def map_view(analysed: AnalysedRun) -> None:
 
 def tree_view(analysed: AnalysedRun, key: str, by: TreeKind, with_libraries: bool) -> None:
     if by == "module" and not any(analysed.trace.module.values):
-        st.info("This run names no modules, as a snapshot does not. Choose the call stack instead.")
+        st.info(
+            "This run has no names of modules. PyTorch's snapshots do not record them. Choose the call stack instead."
+        )
         return
     rows = holding(analysed.trace, analysed.state(analysed.peak_moment))
     figure = icicle(holder_tree(analysed.trace, rows, by, with_libraries))
@@ -95,7 +97,7 @@ def search_view(analysed: AnalysedRun) -> None:
     words = "Words from a file, function, line, operator, module or phase"
     query = st.text_input("Search", placeholder=words, label_visibility="collapsed", **kept("query"))
     if matches := search(analysed.trace, query, analysed.peak_moment):
-        st.caption("Allocations that match, by the user's line. Tick one to see its largest on the map.")
+        st.caption("Allocations that match, by the user's line. Tick a line to see its largest block on the map.")
         places = [(int(analysed.trace.birth[match.largest_row]), match.largest_row) for match in matches]
         matches_table(analysed, matches, **opens_in_map("matches", places))
     else:

@@ -30,7 +30,7 @@ def over_time(analysed: AnalysedRun, chart: Timeline, terms: list[str]) -> None:
     sample = time_controls(analysed, help_text=explain(*terms, "event"))
     compare_over_time(analysed, chart, sample, 380, "timeline", f"{', '.join(terms)} over the run")
     if kept := kept_sentence(analysed.run):
-        st.caption(f"{kept} Only those have events, fragmentation and free blocks to show.")
+        st.caption(f"{kept} Only those steps show events, fragmentation and free blocks.")
 
 
 def steps(run: AnalysedRun, key: str) -> None:

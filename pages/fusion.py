@@ -14,12 +14,13 @@ VIEWS = {
     "Compare": compare_view,
     "Over the stream": stream_view,
     "Strategies": strategy_view,
-    "Kernel choice": convolution_view,
 }
 
-run = current_model()
-tabs = st.tabs(list(VIEWS), key="view", on_change="rerun", bind="query-params")
+*tabs, convolutions = st.tabs([*VIEWS, "Kernel choice"], key="view", on_change="rerun", bind="query-params")
 for tab, view in zip(tabs, VIEWS.values(), strict=True):
     if tab.open:
         with tab:
-            view(run)
+            view(current_model())
+if convolutions.open:
+    with convolutions:
+        convolution_view()

@@ -9,16 +9,15 @@ from dashlab.ui.links.address import move_to
 from dashlab.ui.session.current import current_model
 from dashlab.ui.sidebar.own_model import model_loader
 
-with st.container(border=True, key="model_loader"):
-    model_loader()
-run = current_model()
-
+top = st.container()
 layers, fit, law = st.tabs(["Layer shapes", FIT_TAB, LAW_TAB], key="view", on_change="rerun", bind="query-params")
 if layers.open:
+    with top.container(border=True, key="model_loader"):
+        model_loader()
     with layers:
-        layers_view(run)
+        layers_view(current_model())
 if fit.open:  # released links name this tab, whose view is on another page
     move_to("pages/plan.py", FIT_TAB)
 if law.open:
     with law:
-        law_view(run)
+        law_view(current_model())

@@ -11,6 +11,7 @@ from dashlab.charts.timeline import stacked_memory
 from dashlab.features.diagnosis.ui.advice import brief_advice, current_report
 from dashlab.features.report.ui import report_button
 from dashlab.features.sizing.ui.law import brief_law
+from dashlab.features.start.ui.view import way_in
 from dashlab.records.outcomes import Holder
 from dashlab.records.sizes import format_size
 from dashlab.records.specs import Record, RunScript
@@ -29,20 +30,17 @@ def listed(title: str, holders: list[Holder]) -> str:
     return f"{title}\n" + "".join(f"\n- **{format_size(each.bytes)}** {escape(each.name)}" for each in holders)
 
 
+way_in()
 if ranks := chosen_ranks():
     ranks_view(ranks)
 analysed = current_run()
-page_header(analysed, headline(analysed), report_button)
-# A prediction's advice comes and goes as its sliders move, and would push the chart up and down.
-chart_is_first = isinstance(source := shown_source(), Record) and source.predict
-above, below = st.container(gap="xsmall"), st.container(gap="xsmall")
-chart_place, advice_place = (above, below) if chart_is_first else (below, above)
-with chart_place:
+page_header(analysed, answer := headline(analysed), report_button, lists_assumptions=False)
+with st.container(gap="xsmall"):
     alt = "Requested, stranded and releasable memory over the run"
-    compare_over_time(analysed, stacked_memory, overview, 300, "overview", alt)
+    compare_over_time(analysed, stacked_memory, overview, 290, "overview", alt)
     if diff := pinned_diff(analysed):
         pinned_view(diff)
-advice_place = advice_place.container(border=True, key="advice", gap="xsmall")
+advice_place = st.container(border=True, key="advice", gap="xsmall")
 brief_law(analysed)
 
 for column, finding in zip(st.columns(3, border=True), findings(analysed), strict=True):
@@ -67,7 +65,7 @@ if lines := by_line(holders):
 if assumptions := grouped_assumptions(analysed.run.assumptions):
     st.markdown("**Assumed**\n" + "".join(f"\n- {stored_for_page(sentence)}" for sentence in assumptions))
 
-to_try = WHAT_TO_TRY.get(type(source), "replay it under other settings")
+to_try = WHAT_TO_TRY.get(type(shown_source()), "replay it under other settings")
 st.caption(
     f"This is {escape(run_label(analysed))}. Pin it, then {to_try} in the sidebar, to compare.",
     help=explain("requested", "rounding", "stranded", "releasable"),
@@ -76,4 +74,4 @@ st.caption(
 # Last, though it stands near the top, so that the rest of the page need not wait for it.
 with advice_place:
     if report := current_report(analysed.run.own_choice):
-        brief_advice(report)
+        brief_advice(report, answer)

@@ -7,7 +7,7 @@ from dashlab.features.padding.ui.controls import padding_controls
 from dashlab.features.padding.ui.memory import memory_view
 from dashlab.features.padding.ui.waste import batches_view, planner_view, policies_view
 from dashlab.records.errors import InputError
-from dashlab.ui.text import escape
+from dashlab.ui.text import for_page
 
 VIEWS = {
     "Policies": policies_view,
@@ -34,4 +34,4 @@ try:
         with alignment, st.container(gap="xsmall"):
             alignment_view(header)
 except InputError as error:
-    st.error(escape(str(error)))
+    st.error(for_page(error))

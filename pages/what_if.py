@@ -12,7 +12,7 @@ from dashlab.records.errors import InputError
 from dashlab.ui.run.diff_view import pinned_diff, pinned_view
 from dashlab.ui.run.header import page_header, side_by_side
 from dashlab.ui.session.current import current_run, pinned_run
-from dashlab.ui.text import escape
+from dashlab.ui.text import escape, for_page
 
 
 def confirm_a_fix(analysed: AnalysedRun) -> None:
@@ -44,7 +44,7 @@ if not two_runs.open:
                 choice = chosen_capacity(analysed)
                 find_capacity = comparison.open and comparison_controls(analysed)
         except InputError as error:
-            st.error(escape(str(error)))
+            st.error(for_page(error))
             refused = True
 with status:
     report = current_report(choice)

@@ -144,7 +144,7 @@ def failure_sentence(figures: FailureFigures) -> str:
         who = f"At row {figures.row:,} of the log, {who.replace('The program', 'the program', 1)}"
     text = (
         f"{who} asked for {size(figures.requested_bytes)} with {size(figures.device_free_bytes)} free on the device "
-        f"and {size(figures.stranded_bytes)} stranded, the largest usable hole being "
+        f"and {size(figures.stranded_bytes)} stranded. The largest free block that it could use was "
         f"{size(figures.largest_hole_bytes)}."
     )
     if figures.lacks_bytes:

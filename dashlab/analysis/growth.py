@@ -20,7 +20,7 @@ _DOUBTS = {
     Cause.NO_CLEAR_TREND: "These steps do not show whether that goes on. Record more of them.",
     Cause.INPUTS_GROW_TOO: "The inputs may be growing too. Record steps of one size to rule that out.",
     Cause.REPLACES_OLDER: (
-        "About as much that is older than the recording is freed, as in a full queue. Record from the start."
+        "Older tensors are freed at about the same pace, as in a full queue. Record from the start to tell."
     ),
     Cause.IN_CYCLES_AFTER_LOOP: (
         "After the loop, only reference cycles held them. If gc.collect() inside the loop frees them, they are "

@@ -22,7 +22,7 @@ class Reason(Enum):
     ANOTHER_STREAM = "the free memory belonged to another stream"
     ANOTHER_POOL = "the free memory was in another pool"
     SPLIT_LIMIT = "max_split_size_mb kept a larger free block whole"
-    AT_START = "it was live, or reserved, from the start"
+    AT_START = "it was already reserved when the recording began"
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,19 @@ from dashlab.records.specs import Open, Record, Replay
 
 
 def run(arguments: Namespace) -> None:
-    """Run a model over a stream of shapes, and report its memory."""
+    """Run a model over a stream of shapes, and report its memory.
+
+    The model runs for real on the CPU, unless you give --predict, --target or --device cuda. Before a
+    real run on the CPU, its largest step is predicted, so the model's top-level code runs twice. A step
+    that would pass the limit on a job's memory is refused.
+
+    A prediction takes every row of a log, if the model has formulas. Otherwise 30 rows are sampled
+    evenly, with the largest among them, unless you give --steps all. Rows are counted from 1, without
+    the header. For one seed, every order holds the same shapes.
+
+    --no-kernel-caches sets ONEDNN_PRIMITIVE_CACHE_CAPACITY=0 and LRU_CACHE_CAPACITY=1. Try it if a CPU
+    run's resident memory grows with the number of distinct shapes while its tensors do not.
+    """
     spec = flags.model_spec(arguments, predicts_whole_logs=True)
     if spec.predict and (choice := flags.allocator_choice(arguments, spec.placed_under)) != spec.placed_under:
         spec = replace(spec, choice=choice)  # so that the failure under these flags is the one that a trace checks
@@ -31,19 +43,39 @@ def run(arguments: Namespace) -> None:
 
 
 def inspect(arguments: Namespace) -> None:
-    """Report the memory of a saved run or a snapshot, as it was recorded."""
+    """Report the memory of a saved run or a snapshot, as it was recorded.
+
+    A snapshot with no history has only its final state. In JSON, has_history is then false, and the
+    peaks are those of that state.
+
+    ooms counts every failed request, and caught_ooms those after which the program went on, as cuDNN
+    does when a workspace is refused. failure is the first that was not caught.
+    """
     opened, step = _with_shown_step(finish(file_spec(arguments), not arguments.no_cache), arguments)
     print_summary(opened, arguments.json, arguments.search, step, arguments.by)
     check_gate(opened, arguments)
 
 
 def replay(arguments: Namespace) -> None:
-    """Replay a saved run or a snapshot under another allocator, other settings or another capacity."""
+    """Replay a saved run or a snapshot under another allocator, other settings or another capacity.
+
+    The flags change the settings and the capacity that the file was saved with. With no flag, a run
+    that was not recorded on CUDA goes back to the defaults. A CUDA recording replays from its own first
+    state under its own settings, and otherwise from an empty allocator. -o keeps a CUDA recording's
+    real placement.
+
+    Under other settings, a run that was computed from formulas can fail at a step that no trace has
+    checked. To have it checked, give the settings to 'dashlab run' itself.
+    """
     _record_and_replay(file_spec(arguments), arguments, always_replay=True)
 
 
 def export(arguments: Namespace) -> None:
-    """Write a saved run as a PyTorch memory snapshot, for memory_viz and other tools."""
+    """Write a saved run as a PyTorch memory snapshot, for memory_viz and other tools.
+
+    The snapshot keeps sizes, addresses, streams and stacks, but its format has no place for modules. Of
+    a long stream, it holds only the steps whose blocks were kept.
+    """
     opened, step = _with_shown_step(finish(file_spec(arguments), not arguments.no_cache), arguments)
     with write_atomically(arguments.output) as file:
         file.write(snapshot_bytes(AnalysedRun(opened)))
@@ -87,7 +119,7 @@ def _add_search(parser: ArgumentParser) -> None:
 
 
 def _add_export_flags(parser: ArgumentParser) -> None:
-    parser.add_argument("-o", "--output", type=Path, required=True, metavar="FILE")
+    parser.add_argument("-o", "--output", type=Path, required=True, metavar="FILE", help="the snapshot to write")
 
 
 _OF_A_SUMMARY = [_add_shown_step, flags.add_by, add_gate, flags.add_common]

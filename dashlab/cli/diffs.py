@@ -21,7 +21,12 @@ _BAR_WIDTH = 30
 
 
 def diff(arguments: Namespace) -> None:
-    """Say which lines, modules and categories account for the difference between two runs or snapshots."""
+    """Say which lines, modules and categories account for the difference between two runs or snapshots.
+
+    It compares the two requested peaks. If tensors need the same and reserved memory moves, it names
+    the allocator. A gradient is charged to the line that it differentiates, so the line after an edit
+    can grow more than the edited one.
+    """
     profiles = []
     for named in (arguments.before, arguments.after):
         run = finish(file_spec(arguments, named), not arguments.no_cache)
@@ -36,7 +41,11 @@ def diff(arguments: Namespace) -> None:
 
 
 def ranks(arguments: Namespace) -> None:
-    """Compare a folder of runs or snapshots, one for each rank, and say which failed or stands out."""
+    """Compare a folder of runs or snapshots, one for each rank, and say which failed or stands out.
+
+    A rank stands out if it is more than 2% above the median of the others. The diff is from that
+    median.
+    """
     if not is_folder(arguments.folder):
         raise InputError(f"{arguments.folder} is not a folder.")
     report = finish(ranks_in(arguments.folder), not arguments.no_cache)

@@ -116,9 +116,9 @@ def add_model(parser: argparse.ArgumentParser, name: str = "model") -> None:
     whole = "all is every row of a log, which 'run' takes for a prediction wherever that is quick"
     add("--steps", type=steps, metavar="N", help=f"{whole}; otherwise {usual_steps}")
     add("--truncate", type=length, metavar="N", help="cut the lengths in a log to at most this")
-    add("--per-second", type=positive, metavar="N", help="frames or samples in a second of a log's durations")
-    add("--order", type=str.lower, choices=ORDERS, default="given")
-    add("--seed", type=int, default=0, metavar="S")
+    add("--per-second", type=positive, metavar="N", help="frames in a second of a log's durations; default: 100")
+    add("--order", type=str.lower, choices=ORDERS, default="given", help="of the steps, by the product of their sizes")
+    add("--seed", type=int, default=0, metavar="S", help="for the sizes that are drawn from a range; default: 0")
 
 
 def _run_options(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -194,10 +194,18 @@ def add_replay(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("replay", "A file starts from its own settings.").add_argument
     add("--allocator", type=str.lower, choices=list(ALLOCATORS), help="default: caching")
     add("--alloc-conf", metavar="STR", help="as PYTORCH_CUDA_ALLOC_CONF; replaces the whole string")
-    add("--capacity", metavar="SIZE", help="bytes, a size such as 24GiB, a card such as h100, or none")
+    add(
+        "--capacity",
+        metavar="SIZE",
+        help="bytes, a size such as 24GiB (GB is read as GiB), a card such as h100, or none",
+    )
     add("--memory-fraction", type=float, metavar="F", help="the share of the capacity that may be reserved")
     add("--empty-cache-every", type=int, metavar="N", help="call empty_cache every N steps")
-    add("--torch-version", metavar="V", help=f"whose allocator to model; default: {DEFAULT_TORCH_VERSION}")
+    add(
+        "--torch-version",
+        metavar="V",
+        help=f"whose allocator to model, from 2.11 to 2.14; default: {DEFAULT_TORCH_VERSION}",
+    )
 
 
 def _replay_changes(arguments: argparse.Namespace) -> ReplayChanges:

@@ -25,7 +25,18 @@ from dashlab.records.specs import DEFAULT_SCRIPT_STEPS, DEFAULT_TARGET, RunScrip
 
 
 def predict(arguments: Namespace) -> None:
-    """Run a script on a virtual GPU, and report the memory that it would need."""
+    """Run a script on a virtual GPU, and report the memory that it would need.
+
+    Flags come before the script's name. Everything after it goes to the script. No result is cached.
+    Near the limit on a job's time, the script is stopped and its steps are kept.
+
+    --torch-version also chooses that release's kernels. The other replay flags place the same requests
+    anew, so the script does not see them.
+
+    After 1,000 calls of the model with no update, the script is stopped. To get through a longer start,
+    give --steps a number above its count of calls. If the script raises, its steps so far are reported
+    and the exit status is 2. Ctrl-C keeps them too.
+    """
     asked = flags.allocator_choice(arguments, AllocatorChoice(torch_version=""))
     check_choice(replace(asked, torch_version=DEFAULT_TORCH_VERSION))
     target = card_name(arguments.target) if arguments.target else card_in(arguments.capacity or "")
@@ -39,7 +50,11 @@ def predict(arguments: Namespace) -> None:
 
 
 def record(arguments: Namespace) -> None:
-    """Run a script for real, on the CPU or a GPU, and report the memory that it took."""
+    """Run a script for real, on the CPU or a GPU, and report the memory that it took.
+
+    This is a real run: it writes real files and reports to your trackers, and no limit on time or
+    memory applies. It follows one process. For several ranks, put dashlab.record in the script.
+    """
     spec = replace(_script_spec(arguments), predict=False, device=arguments.device)
     run, interruption = finish_attached(spec, keep_stdout_clear=arguments.json)
     _report(run, arguments, interruption)

@@ -14,7 +14,7 @@ from plotly.offline import get_plotlyjs
 from dashlab.records.sizes import format_size
 from dashlab.tables.csv_file import csv_bytes
 from dashlab.tables.figures import match_text
-from dashlab.tables.memory import Table
+from dashlab.tables.memory import UNITS, Table, size_in
 
 _ROWS_SHOWN = 15  # a table's CSV has them all
 
@@ -57,7 +57,7 @@ def _cell(value: Any, unit: str | None) -> str:
         return str(value)
     if unit in (None, "%"):
         return f"{value:,.0f}{unit or ''}"
-    return f"{value:,.2f} {unit}"
+    return size_in(value, unit) if unit in UNITS and abs(float(value)) < 0.05 else f"{value:,.2f} {unit}"
 
 
 def _csv_address(table: Table) -> str:

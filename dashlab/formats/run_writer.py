@@ -1,4 +1,4 @@
-"""Saves a run as a zip of one JSON header and NumPy columns. docs/files.md describes the format."""
+"""Saves a run as a zip of one JSON header and NumPy columns. docs/reference.md describes the format."""
 
 import json
 import zipfile

@@ -4,6 +4,7 @@ import contextlib
 import json
 import re
 import tempfile
+from http import HTTPStatus
 from pathlib import Path
 
 from dashlab.formats.atomic import replacing
@@ -69,7 +70,10 @@ def _download(name: str) -> bytes:
         missing = isinstance(error, errors.HfHubHTTPError | ValueError)
         cause = "Hugging Face has no config.json under that name" if missing else "Hugging Face cannot be reached"
         if isinstance(answer := error.__cause__, errors.HfHubHTTPError):
-            cause = f"Hugging Face answered {answer.response.status_code}, so the name may be misspelt or private"
+            status = answer.response.status_code
+            is_busy = status == HTTPStatus.TOO_MANY_REQUESTS or status >= HTTPStatus.INTERNAL_SERVER_ERROR
+            meaning = "try again later" if is_busy else "the name may be misspelt or private"
+            cause = f"Hugging Face answered {status}, so {meaning}"
         raise InputError(f"Cannot fetch {name}: {cause}.") from error
 
 

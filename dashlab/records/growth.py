@@ -32,7 +32,7 @@ class GrowingLine:
     live_blocks: int
     kind: PileKind = "leak"
     peak_bytes: int = 0  # the most that was live between two steps
-    held_by: str = ""  # where the recording found that
+    held_by: str = ""  # the variable that keeps them alive, if the recording found it
 
 
 @dataclass(frozen=True)

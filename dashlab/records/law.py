@@ -1,4 +1,4 @@
-"""A model's law: what a step allocates, as formulas of the input's dimensions. docs/formulas.md explains it.
+"""A model's law: what a step allocates, as formulas of the input's dimensions. `engine.formulas` finds it.
 
 Formulas are kept in one list, and everything else refers to them by their position there.
 """

@@ -45,20 +45,31 @@ class Limit:
             raise InputError(self.refusal(f"{what} ({self.show(amount)})"))
 
 
+# A file, also once it is unpacked. Uploads have Streamlit's `server.maxUploadSize` too.
 FILE_BYTES = Limit("DASHLAB_MAX_FILE_SIZE", 2 * GIB, parse_size, format_size)
+# Events in a run.
 EVENTS = Limit("DASHLAB_MAX_EVENTS", 20_000_000)
 # Entries that `dashlab.record` keeps of each GPU. Each holds a stack in the host's memory.
 CUDA_HISTORY = Limit("DASHLAB_MAX_CUDA_HISTORY", 500_000)
+# Rows in a log of lengths.
 LOG_ROWS = Limit("DASHLAB_MAX_LOG_ROWS", 10_000_000)
+# Steps in a run, unless they come from a log or a list and are computed from formulas.
 STEPS = Limit("DASHLAB_MAX_STEPS", 10_000)
+# A job's time.
 JOB_SECONDS = Limit("DASHLAB_MAX_JOB_SECONDS", 600, show="{:,} s".format)
+# A job's resident memory, with its child processes.
 JOB_MEMORY_BYTES = Limit("DASHLAB_MAX_JOB_MEMORY", psutil.virtual_memory().total // 2, parse_size, format_size)
+# What a job prints.
 JOB_OUTPUT_BYTES = Limit("DASHLAB_MAX_JOB_OUTPUT", 64 * MIB, parse_size, format_size)
+# Cached results. The compiler's kernels have the same limit.
 CACHE_BYTES = Limit("DASHLAB_MAX_CACHE_SIZE", 2 * GIB, parse_size, format_size)
+# Jobs at once. The rest wait.
 WORKERS = Limit("DASHLAB_MAX_WORKERS", 2)
-# These three apply to a shared server.
+# On a shared server, one visitor's uploads together.
 VISITOR_UPLOAD_BYTES = Limit("DASHLAB_MAX_VISITOR_UPLOADS", 256 * MIB, parse_size, format_size)
+# On a shared server, everyone's uploads together.
 ROOM_UPLOAD_BYTES = Limit("DASHLAB_MAX_ROOM_UPLOADS", GIB, parse_size, format_size)
+# On a shared server, the results in memory, by their files' sizes. Pinned runs and parsed logs are not counted.
 LOADED_RESULT_BYTES = Limit("DASHLAB_MAX_LOADED_RESULTS", 256 * MIB, parse_size, format_size)
 
 

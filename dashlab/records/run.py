@@ -106,7 +106,7 @@ class Run:
     traced_steps: list[int] = field(default_factory=list)  # with a law: the steps that a trace confirmed, from 0
     whole: WholeStream | None = None  # with a law: the figures of every step, if the trace keeps only some
     computed_tokens: int = 0  # in generation: how many were computed from formulas, and not traced
-    keepers: list[Keeper] = field(default_factory=list)
+    keepers: list[Keeper] = field(default_factory=list)  # the variables that hold piles of tensors
 
     @property
     def uses_formulas(self) -> bool:

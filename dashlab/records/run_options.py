@@ -80,4 +80,4 @@ def parse_as(kind: Any, value: object) -> Any:
     try:
         return msgspec.convert(value, kind, strict=False)
     except msgspec.ValidationError:
-        raise InputError("It is not a value that this takes.") from None
+        raise InputError("This setting does not take that value.") from None

@@ -1,7 +1,7 @@
 """The tables that both the pages and the report show. Sizes are numbers, so that their columns sort."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,10 +11,11 @@ from dashlab.analysis.captions import lifetime
 from dashlab.analysis.misses import Miss, largest_pieces
 from dashlab.analysis.owners import Pin, Share, source_line
 from dashlab.records.shapes import format_shape
-from dashlab.records.sizes import MIB
+from dashlab.records.sizes import GIB, KIB, MIB, format_size
 from dashlab.records.trace import Category
 
 MOST_STEP_ROWS = 25_000
+UNITS = {"KiB": KIB, "MiB": MIB, "GiB": GIB}
 
 
 class Table(NamedTuple):
@@ -24,6 +25,11 @@ class Table(NamedTuple):
 
 def table_of(rows: Iterable[dict[str, object]], sizes: list[str], unit: str = "MiB") -> Table:
     return Table(pd.DataFrame(rows).dropna(axis="columns", how="all"), dict.fromkeys(sizes, unit))
+
+
+def size_in(value: Any, unit: str) -> str:
+    """A cell of a column in that unit, in whichever unit suits it."""
+    return format_size(value * UNITS[unit]) if value else "0"
 
 
 def driver_calls(analysed: AnalysedRun, misses: list[Miss]) -> Table:

@@ -13,6 +13,7 @@ _STYLE = """<style>
 [data-stale="true"] { transition: opacity 0s 0.5s !important; }
 [data-testid="stProgress"] * { transition: none !important; }
 [data-testid="stStatusWidgetRunningIcon"], [data-testid="stStatusWidget"]:has(button) { display: none; }
+.st-key-warnings [data-testid="stAlertContainer"] { padding-block: 0.35rem; }
 .st-key-advice { padding: 0.4rem 0.8rem; }
 .st-key-advice pre { padding-block: 0.45rem; }
 .st-key-model_loader { padding: 0.5rem 0.8rem; }

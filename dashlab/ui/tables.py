@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -13,7 +14,7 @@ from dashlab.analysis.owners import Pin
 from dashlab.analysis.search import Match
 from dashlab.records.sizes import MIB
 from dashlab.tables.csv_file import csv_bytes
-from dashlab.tables.memory import driver_calls, step_peaks, stranded_segments
+from dashlab.tables.memory import UNITS, driver_calls, size_in, step_peaks, stranded_segments
 
 # Streamlit's own download writes a cell such as =1+1 as it is, and a spreadsheet would run it. Its option
 # client.disableDataExport would also take the copy button from every line of code to paste.
@@ -22,6 +23,7 @@ _HIDE_OWN_DOWNLOAD = """<style>
     display: none;
 }
 </style>"""
+_LEAST_SHOWN, _MOST_STYLED_ROWS = 0.05, 5000
 _UNIT_IN_A_FORMAT = re.compile(r"%[,.\d]*[dfeg] ?(.+)")
 
 
@@ -38,9 +40,29 @@ def show_table(frame: pd.DataFrame, name: str, hide_index: bool = True, **datafr
     }
     with st.container(gap=None):
         st.html(_HIDE_OWN_DOWNLOAD)
-        shown = st.dataframe(frame, hide_index=hide_index, **dataframe_options)
+        data, options = _without_false_zeros(frame, units, dataframe_options)
+        shown = st.dataframe(data, hide_index=hide_index, **options)
         csv_button(frame, name, units)
     return shown
+
+
+def _without_false_zeros(
+    frame: pd.DataFrame, units: dict[str, str], options: dict[str, Any]
+) -> tuple[Any, dict[str, Any]]:
+    """A column with sizes too small for its unit gives each in a unit of its own. They stay numbers, so it sorts."""
+    small = [
+        name
+        for name, unit in units.items()
+        if name in frame and unit in UNITS and (frame[name].abs() < _LEAST_SHOWN).any()
+    ]
+    if not small or len(frame) > _MOST_STYLED_ROWS:
+        return frame, options
+    styled = frame.style.format(precision=0, na_rep="")
+    config = dict(options["column_config"])
+    for name in small:
+        styled.format(partial(size_in, unit=units[name]), subset=[name], na_rep="")
+        config[name] = config[name] | {"type_config": config[name]["type_config"] | {"format": None}}
+    return styled, options | {"column_config": config}
 
 
 def csv_button(frame: pd.DataFrame, name: str, units: Mapping[str, str]) -> None:
@@ -69,7 +91,7 @@ def misses_table(analysed: AnalysedRun, misses: list[Miss], name: str) -> None:
         "Free in all": "In the whole cache, just before the request",
         "Largest piece": "The largest free block in the request's own pool and stream",
         "In other pools": "Requests of up to 1 MiB and larger ones never share a segment; nor do private pools",
-        "On other streams": "A block belongs for good to the stream that it was allocated on",
+        "On other streams": "A block can be reused only on the stream that it was allocated on",
     }
     show_table(driver_calls(analysed, misses).frame, name, column_config=size_columns(sizes), placeholder="")
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.harness import choose, give_file, metric, settle, type_into, upload, visit
+from tests.support.harness import choose, give_file, go_to, metric, settle, type_into, upload, visit
 from tests.support.samples import FRAGMENTED
 
 expect = pytest.importorskip("playwright.sync_api").expect
@@ -17,7 +17,7 @@ def test_an_uploaded_failure_leads_to_a_line_to_paste(browser, server, shared):
     expect(advice).to_contain_text("model.py:340, 14 GiB")
     expect(advice).to_contain_text("export PYTORCH_CUDA_ALLOC_CONF='expandable_segments:True'")
     expect(page.locator(".js-plotly-plot").get_by_text("out of memory")).to_be_visible()
-    page.get_by_role("link", name="Blocks").click()
+    go_to(page, "Blocks")
     page.get_by_role("tab", name="Search stacks").click()
     type_into(page, "Search", "cross_entropy")
     expect(page.get_by_test_id("stDataFrame")).to_contain_text("loss.py:21")

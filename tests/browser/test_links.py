@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from tests.support.harness import choose, metric, serving, settle, type_into, visit
+from tests.support.harness import choose, go_to, metric, serving, settle, type_into, visit
 
 expect = pytest.importorskip("playwright.sync_api").expect
 
@@ -14,7 +14,7 @@ def test_a_link_opened_on_a_fresh_server_gives_the_same_figures(browser, server,
     page.get_by_text("Allocator", exact=True).first.click()
     choose(page, "PYTORCH_CUDA_ALLOC_CONF", "roundup_power2_divisions:2")
     expect(metric(page, "Peak reserved")).not_to_have_text(before)
-    page.get_by_role("link", name="Blocks").click()
+    go_to(page, "Blocks")
     page.get_by_role("tab", name="What fills the peak").click()
     expect(page).to_have_url(re.compile("blocks.*view="))
     settle(page)
@@ -23,7 +23,7 @@ def test_a_link_opened_on_a_fresh_server_gives_the_same_figures(browser, server,
         expect(other.get_by_role("tab", name="What fills the peak")).to_have_attribute("aria-selected", "true")
         expect(other.get_by_role("radio", name="random")).to_be_checked()
         for each in (page, other):
-            each.get_by_role("link", name="Overview").click()
+            go_to(each, "Overview")
             expect(each.get_by_text("Show me").first).to_be_visible()
             settle(each)
         assert other.get_by_test_id("stMetricValue").all_inner_texts() == (
@@ -44,7 +44,7 @@ def test_back_returns_through_each_experiment_to_the_first(browser, server):
     page = visit(browser, f"{server.url}/oom")
     page.get_by_role("radio", name="falling").click()
     expect(page).to_have_url(re.compile("order=falling"))
-    page.get_by_role("link", name="Fragmentation").click()
+    go_to(page, "Fragmentation")
     expect(page).to_have_url(re.compile("fragmentation.*order=falling"))
     choose(page, "Look at", "a saved run or snapshot")
     expect(page).to_have_url(re.compile(r"fragmentation\?own=[\w-]+$"))

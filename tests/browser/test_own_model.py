@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from tests.support.harness import choose, give_file, settle, slider_thumbs, type_into, visit
+from tests.support.harness import choose, give_file, go_to, settle, slider_thumbs, type_into, visit
 from tests.support.samples import NET
 
 expect = pytest.importorskip("playwright.sync_api").expect
@@ -28,7 +28,7 @@ def test_an_uploaded_module_shows_its_layers_what_fits_and_its_blocks(browser, s
     # As a list, which waits out the moment when the old chart is still there beside the new.
     expect(page.locator(".legend")).to_have_text([re.compile(r"the limit, 78\.6 GiB")])
 
-    page.get_by_role("link", name="Blocks").click()
+    go_to(page, "Blocks")
     expect(page.locator(".st-key-block_details")).to_contain_text("side=64")
     page.get_by_role("tab", name="Search stacks").click()  # which block is the largest depends on the processor
     expect(page.get_by_test_id("stDataFrame")).to_contain_text("net.py")
@@ -72,7 +72,7 @@ def test_the_editor_keeps_its_text_and_a_run_that_is_too_large_is_predicted_inst
 
     use("image.repeat(2**20, 1, 1, 1).sum().item()")
     expect(page.get_by_role("textbox", name="Inputs")).to_be_visible()
-    page.get_by_role("link", name="Overview").click()
+    go_to(page, "Overview")
     expect(page.get_by_text("A real run would not fit this machine")).to_be_visible()
     page.get_by_role("button", name="Predict it instead").click()
     page.get_by_role("button", name="assumption").click()

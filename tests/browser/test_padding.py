@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.harness import choose, give_file, settle, slider_thumbs, type_into, visit
+from tests.support.harness import choose, give_file, go_to, settle, slider_thumbs, type_into, visit
 
 expect = pytest.importorskip("playwright.sync_api").expect
 
@@ -42,7 +42,7 @@ def test_a_log_chosen_in_the_sidebar_is_every_pages_stream(browser, server, tmp_
     upload_log(page, log, "stSidebar")
     expect(page.get_by_test_id("stMain")).to_contain_text("transformer, 3 steps", timeout=60_000)
     expect(page.get_by_test_id("stSidebar")).to_contain_text("Left out 1 of the 4 rows")
-    page.get_by_role("link", name="Padding").click()
+    go_to(page, "Padding")
     expect(page.get_by_test_id("stMain")).to_contain_text("lengths.csv: 3 requests", timeout=60_000)
     page.get_by_role("tab", name="Memory and time").click()
     expect(page.locator("h4")).to_contain_text("reserves the least", timeout=60_000)

@@ -16,6 +16,7 @@ from tests.support.harness import (
     click_on,
     drag,
     give_file,
+    go_to,
     metric,
     settle,
     slider_thumbs,
@@ -30,7 +31,7 @@ expect = pytest.importorskip("playwright.sync_api").expect
 
 
 def add_model(page, path):
-    page.get_by_role("link", name="Your model").click()
+    go_to(page, "Your model")
     page.get_by_role("radio", name="Path").click()
     type_into(page, "Path on this machine", path)
     expect(page.get_by_test_id("stSidebar")).to_contain_text("model.py")
@@ -38,7 +39,7 @@ def add_model(page, path):
 
 def use_model(page, path):
     add_model(page, path)
-    page.get_by_role("link", name="Overview").click()
+    go_to(page, "Overview")
 
 
 def test_a_first_visit_shows_a_real_run_that_responds_and_loads_nothing_from_elsewhere(browser, server, cli):
@@ -70,7 +71,7 @@ def check_that_the_range_and_the_order_change_the_figures(page):
     drag(page, slider_thumbs(page, "transformer-shape-seq-range").last, (0.5, 0.5), (-1, 0.5))
     expect(metric(page, "Peak requested")).not_to_have_text(requested)
     shorter = metric(page, "Peak requested").inner_text()
-    page.get_by_role("link", name="Fragmentation").click()
+    go_to(page, "Fragmentation")
     expect(page.get_by_role("tab", name="Driver calls")).to_be_visible()
     expect(metric(page, "Peak requested")).to_have_text(shorter)
 
@@ -84,7 +85,7 @@ def check_that_a_pinned_run_stays_beside_the_changed_one(page):
     expect(page.get_by_test_id("stPlotlyChart")).to_have_count(2)
     expect(page.get_by_test_id("stMetric").filter(has_text="Peak reserved").first).to_contain_text(reserved)
     expect(metric(page, "Peak reserved")).not_to_have_text(reserved)
-    page.get_by_role("link", name="Blocks").click()
+    go_to(page, "Blocks")
     expect(page.locator(".js-plotly-plot .xtitle")).to_have_count(3)
     settle(page)
     pixels_per_unit = "maps => maps.map(({_fullLayout: {xaxis, yaxis}}) => `${xaxis._m} ${yaxis._m}`)"
@@ -192,7 +193,7 @@ def test_play_waits_for_a_slow_server_and_obeys_an_impatient_visitor(browser, se
 def test_each_finding_leads_to_its_view(browser, server):
     page = visit(browser, server.url)
     for index, tab in enumerate(["Driver calls", "What fills the peak", "Stranded segments"]):
-        page.get_by_role("link", name="Overview").click()
+        go_to(page, "Overview")
         expect(page.get_by_role("link", name="Show me")).to_have_count(3)
         settle(page)
         page.get_by_role("link", name="Show me").nth(index).click()
@@ -224,7 +225,7 @@ def check_that_text_from_a_file_stays_text(page, tmp_path):
     save_run(replace(run, trace=trace, warnings=[name]), tmp_path / "odd.dashlab")
     give_file(page, tmp_path / "odd.dashlab")
     expect(page.get_by_test_id("stAlertContentWarning")).to_be_visible()
-    page.get_by_role("link", name="Blocks").click()
+    go_to(page, "Blocks")
     for place in (page.get_by_test_id("stAlertContentWarning"), page.locator(".st-key-block_details")):
         expect(place).to_contain_text(name)
         expect(place.locator("a, b, .katex")).to_have_count(0)
@@ -249,7 +250,7 @@ def test_an_unwanted_job_is_stopped_with_one_left_on_another_page(browser, serve
     add_model(page, model)
     left_behind = worker_of(model)
     Path(f"{model}.pid").unlink()
-    page.get_by_role("link", name="Overview").click()
+    go_to(page, "Overview")
     expect(page.get_by_text("Running step 1 of 1")).to_be_visible()
     worker = worker_of(model)
     if how == "cancel":

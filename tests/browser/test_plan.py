@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from tests.support.harness import choose, click_on, settle, visit
+from tests.support.harness import choose, click_on, go_to, settle, visit
 
 expect = pytest.importorskip("playwright.sync_api").expect
 
@@ -35,5 +35,5 @@ def test_a_models_name_leads_to_a_plan_that_fits_and_on_to_its_blocks(browser, s
     page.get_by_role("button", name="See its blocks").click()
     expect(page.locator(".st-key-block_details")).to_be_visible()
     expect(page.get_by_text("nf4 weights").first).to_be_visible()
-    page.get_by_role("link", name="Overview").click()
+    go_to(page, "Overview")
     expect(page.locator("h4")).to_contain_text(f"Fits: it needs {needs} and the rtx-3060")

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.support.harness import choose, give_file, serving, type_into, visit
+from tests.support.harness import choose, give_file, go_to, serving, type_into, visit
 from tests.support.places import DATA
 from tests.support.workers import ANNOUNCE_AND_HANG, WHEN_REAL, is_gone, until, worker_of
 
@@ -25,7 +25,7 @@ def test_uploads_have_quotas_and_go_with_their_results_when_the_visitor_leaves(b
         type_into(page, "Join code", "orchid")
         choose(page, "Look at", "a saved run or snapshot")
         expect(page.get_by_text("A .dashlab run, or")).to_be_visible()
-        page.get_by_role("link", name="Blocks").click()
+        go_to(page, "Blocks")
         expect(page.get_by_text("Finish choosing")).to_be_visible()
         return page
 
@@ -62,7 +62,7 @@ def test_others_go_past_a_visitors_heavy_job_which_stops_when_they_leave(browser
         first = browser.new_page()
         first.goto(f"{server.url}/models")
         worker = worker_of(heavy)
-        first.get_by_role("link", name="Blocks").click()
+        go_to(first, "Blocks")
         expect(first.get_by_text("Number 1 of 1 in the queue")).to_be_visible()
 
         second = browser.new_page()

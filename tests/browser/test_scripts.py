@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.harness import choose, give_file, settle, visit
+from tests.support.harness import choose, give_file, go_to, settle, visit
 
 expect = pytest.importorskip("playwright.sync_api").expect
 
@@ -25,7 +25,7 @@ def test_an_uploaded_script_shows_its_blocks_and_the_line_that_holds_the_most(br
     (tmp_path / "job.py").write_text(SCRIPT)
     page = visit(browser, f"{server.url}/oom")
     choose(page, "Look at", "your script")
-    page.get_by_role("link", name="Overview").click()
+    go_to(page, "Overview")
     expect(page.get_by_text("Give a training or inference script")).to_be_visible()
     give_file(page, tmp_path / "job.py")
     expect(page.locator(".st-key-status")).to_contain_text("the following arguments are required: --rows")
@@ -39,7 +39,7 @@ def test_an_uploaded_script_shows_its_blocks_and_the_line_that_holds_the_most(br
     expect(page.get_by_test_id("stPopoverBody").filter(has_text="step 2 on NVIDIA A100")).to_be_visible()
     page.keyboard.press("Escape")
 
-    page.get_by_role("link", name="Blocks").click()
+    go_to(page, "Blocks")
     expect(page.locator("h4")).to_contain_text("job.py:8 holds the most, 20 GiB")
     expect(page.locator(".st-key-block_details")).to_contain_text("history = torch.zeros(rows, 2**20")
     settle(page)

@@ -89,6 +89,18 @@ def visit(browser, url, ready="h4"):
     return page
 
 
+def go_to(page, title):
+    """By the navigation at the top, where every page but the overview is in a menu."""
+    menus = {
+        "Find the cause": ["Out of memory", "What if", "Blocks", "Fragmentation"],
+        "Will it fit?": ["Plan", "Your model", "Padding"],
+        "Learn": ["Lessons", "Strides", "Fusion"],
+    }
+    for menu in (menu for menu, titles in menus.items() if title in titles):
+        page.get_by_test_id("stTopNavSection").filter(has_text=menu).locator("visible=true").click()
+    page.get_by_role("link", name=title, exact=True).locator("visible=true").last.click()
+
+
 def choose(page, label, option):
     # A section has a set height while it unfolds. It scrolls meanwhile, which would close the list again.
     page.wait_for_function("() => [...document.querySelectorAll('details')].every(section => !section.style.height)")
@@ -145,7 +157,7 @@ def give_file(place, path):
     """To its one uploader. After an upload, the old control stays beside the new until the script has finished."""
     from playwright.sync_api import expect
 
-    expect(uploader := place.locator("input[type=file]")).to_have_count(1, timeout=90_000)
+    expect(uploader := place.get_by_test_id("stFileUploaderDropzoneInput")).to_have_count(1, timeout=90_000)
     uploader.set_input_files(path)
 
 

@@ -84,7 +84,7 @@ def pages_of(monkeypatch):
         return "/" if default else f"/{url_path or Path(file).stem}", file
 
     def navigation(pages, **_):
-        raise Listed(dict(pages))
+        raise Listed(dict(page for group in pages.values() for page in group))
 
     with monkeypatch.context() as patch:
         patch.setattr(st, "Page", page)

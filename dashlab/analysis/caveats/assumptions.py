@@ -21,11 +21,14 @@ def decisive_assumption(assumptions: list[str], fails: bool) -> str:
     """A sentence for the headline, or nothing. A size at its bound matters only if the run then does not fit."""
     places = _places(assumptions)
     if fails and WOULD_CATCH in places:
-        return "On a GPU the script would catch that error, and may go on with less. That was not followed."
+        return (
+            "On a GPU the script would catch that error, and may go on with less memory. The prediction does "
+            "not show that."
+        )
     if left_out := [text for text in places if _NOT_COVERED in text]:
         first = left_out[0]
         what = first[: first.index(_NOT_COVERED) + len(_NOT_COVERED)]
-        more = " The assumptions name more that is not." if len(left_out) > 1 else ""
+        more = " The assumptions list what else is not covered." if len(left_out) > 1 else ""
         return f"{what}{_users_line(places[first])}, so the real need may differ.{more}"
     if offloaded := [text for text in places if _OFFLOADED in text]:
         where = _users_line(places[offloaded[0]])

@@ -25,8 +25,8 @@ def caught_warnings(run: Run) -> list[str]:
         warnings.append(text)
     if served := len(trace.caught) - len(rows):
         warnings.append(
-            f"This replay serves {count_of(served, 'request')} that failed in the recording, where the program did "
-            "without. That can raise its peaks."
+            f"This replay serves {count_of(served, 'request')} that failed in the recording, where the "
+            "program went on without that memory. So the replay's peaks can be higher."
         )
     return warnings
 

@@ -9,7 +9,9 @@ from dashlab.records.trace import Category
 
 _CHANGES_LISTED, _CHANGES_OF_ONE_KIND = 5, 30
 _NOTABLE_SHARE = 0.1
-_SAME_SETTINGS = "Its settings are the same, so the requests before the peak or the memory cached at the start differ."
+_SAME_SETTINGS = (
+    "Its settings are the same, so the cause is the order of the requests, or what was cached at the start."
+)
 
 
 def signed(change_bytes: int) -> str:
@@ -123,7 +125,7 @@ def _caveat(profile: PeakProfile) -> str:
         place = f" at {short_name(failure.line)}" if failure.line else ""
         return f"ends where a request for {size(failure.requested_bytes)} failed{place}. Its real peak would be higher."
     if failure:
-        return "is counted with the requests that failed, except in its reserved peak."
+        return "has failed requests. They count in its requested peak, but not in its reserved peak."
     return "ends early, in an error." if profile.source.error else ""
 
 

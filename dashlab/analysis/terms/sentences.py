@@ -66,7 +66,7 @@ def sum_sentence(whole: PeakSum) -> str:
     if not whole.follows:
         return sentence
     if fixed:
-        sentence += f" Whatever {_followed(whole)}, that moment holds {_joined(fixed)}."
+        sentence += f" The peak holds {_joined(fixed)}, whatever {_followed(whole)} is."
     if growing:
         return f"{sentence} It {'also ' if fixed else ''}holds {_joined(growing)}."
     return f"{sentence} Almost none of it grows with {_followed(whole)}."

@@ -89,7 +89,7 @@ class LawFinder:
             except InputError:
                 chooser.note(None)
                 is_open &= ~np.all([shapes.sizes[name] >= size for name, size in shape.items()], axis=0)
-        progress(1 - 0.9**self._tracer.steps, "Working out what the kernels borrow")
+        progress(1 - 0.9**self._tracer.steps, "Working out the kernels' scratch space")
         self._covered(shapes, first, is_thorough=False)
 
     def check(self, outlines: Outlines, shape: Shape, first: bool) -> None:

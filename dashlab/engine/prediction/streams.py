@@ -120,7 +120,7 @@ def why_no_law(spec: Record) -> str:
     if spec.trace_every_step:
         return "You asked for every step to be traced."
     if spec.generate:
-        return "Generation has no law of whole steps, as each number of new tokens makes a different step."
+        return "Generation has no formulas for whole steps, as each number of new tokens makes a different step."
     if spec.train and spec.gpus > 1:
         return "Several GPUs are traced at every step, as DDP and FSDP keep state from one step for the next."
     if spec.compile != "off":

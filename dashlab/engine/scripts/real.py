@@ -53,7 +53,7 @@ class _ScriptCapture(Capture):
         return chunks_as_steps(recorder.ledger.current_chunk + 1)
 
     def _about_other_gpu(self, gpu: int, path: Path | None) -> str:
-        return f"The script also used cuda:{gpu}. To record that one, give --device cuda:{gpu}."
+        return f"The script also used cuda:{gpu}. To record that one, choose it as the device (--device cuda:{gpu})."
 
 
 class _ScriptRecording(Recording):

@@ -120,7 +120,7 @@ class ScriptSession:
         if self._missed_training:
             found.append(
                 "The script has an optimizer or code for training, and had not begun to train. Until it does, each "
-                "call of the model is a step, so a larger --steps lets it go further."
+                "call of the model is a step, so more steps (--steps) let it go further."
             )
         elif not log.training.rounds and log.steps > self._spec.steps:
             found.append(f"The script seemed about to train, so it ran on past {count_of(self._spec.steps, 'step')}.")

@@ -28,14 +28,20 @@ def add_convolution_flags(parser: argparse.ArgumentParser) -> None:
     add("--filters", type=whole_numbers, default=usual.filters, metavar="N,N", help="odd sizes; default: 3,7,15")
     add("--batch", type=int, default=usual.batch, metavar="N", help="default: %(default)s")
     add("--channels", type=int, default=usual.channels, metavar="N", help="both in and out; default: %(default)s")
-    add("--device", type=str.lower, choices=["cpu", "cuda"], default=usual.device)
+    add("--device", type=str.lower, choices=["cpu", "cuda"], default=usual.device, help="to time on")
     add("--keep-filters", action="store_true", help="transform the filters once, as inference can")
     add("--max-workspace", default="1GiB", metavar="SIZE", help="skip what needs more, or none; default: %(default)s")
     add("--preview", action="store_true", help="only say what torch and the rule of thumb pick, without timing")
 
 
 def convolutions(arguments: argparse.Namespace) -> None:
-    """Time direct, im2col, Winograd and FFT convolution over sizes, beside what torch and a rule of thumb pick."""
+    """Time direct, im2col, Winograd and FFT convolution over sizes, beside what torch and a rule of thumb pick.
+
+    The images are square and float32, with stride 1 and padding that keeps their size. Each algorithm
+    is checked against conv2d to 0.1%. They are written in torch operators, so a library's tuned kernels
+    can rank differently. One that would not fit in memory, in the workspace or in the job's time is
+    skipped.
+    """
     limit = None if arguments.max_workspace.lower() == "none" else parse_size(arguments.max_workspace)
     grid = Grid(
         sizes=arguments.sizes,

@@ -11,28 +11,27 @@ from dashlab.features.convolutions.charts import choice_map, time_lines, workspa
 from dashlab.features.convolutions.records import ConvolutionReport, Grid, PlanConvolutions, TimeConvolutions
 from dashlab.records.errors import InputError
 from dashlab.records.sizes import GIB, MIB, format_size
-from dashlab.records.specs import Record
 from dashlab.ui.charts import show_chart
 from dashlab.ui.links.kept import kept
+from dashlab.ui.session.device import device_control
 from dashlab.ui.session.timing_request import is_cached, timing_button
 from dashlab.ui.session.waiting import wait_for
 from dashlab.ui.tables import show_table, size_columns
-from dashlab.ui.text import escape
+from dashlab.ui.text import escape, for_page, headline_markdown
 
 _SLOT = "convolutions"
 _SIZES, _FILTERS = (32, 48, 64, 96, 128, 224, 256, 384, 512, 768, 1024), (1, 3, 5, 7, 11, 15, 31)
 _WORKSPACES = (64 * MIB, 256 * MIB, GIB, 4 * GIB, None)
 
 
-def convolution_view(run: Record) -> None:
-    """Only the device is taken from the run."""
+def convolution_view() -> None:
     sentence, bar = st.empty(), st.container(horizontal=True, vertical_alignment="center", gap="xsmall")
     try:
         with bar:
             badges = st.empty()
-            grid = _settings(run)
+            grid = _settings()
     except InputError as error:
-        st.error(escape(str(error)))
+        st.error(for_page(error))
         return
     spec = TimeConvolutions(grid)
     with bar:
@@ -41,7 +40,7 @@ def convolution_view(run: Record) -> None:
     status, body = st.container(key="convolution_status"), st.empty()
 
     def show(report: ConvolutionReport, timed: bool) -> None:
-        sentence.markdown(f"#### {escape(choice.convolution_sentence(report))}", anchors=False)
+        sentence.markdown(headline_markdown(choice.convolution_sentence(report)), anchors=False)
         with badges.container(horizontal=True, gap="xsmall"):
             _badges(report, grid)
         with body.container():
@@ -61,7 +60,7 @@ def _state(name: str) -> dict[str, Any]:
     return kept(f"convolutions:{name}")
 
 
-def _settings(run: Record) -> Grid:
+def _settings() -> Grid:
     usual = Grid()
     with st.popover("Settings", icon=":material/tune:"):
         sizes = st.pills("Image sizes", _SIZES, selection_mode="multi", default=usual.sizes, **_state("sizes"))
@@ -78,12 +77,13 @@ def _settings(run: Record) -> Grid:
         )
         once = "Winograd and FFT transform the filters. Inference can do that once, and training cannot."
         keep = st.toggle("Keep the transformed filters", help=once, **_state("keep"))
+        device = device_control()
     return Grid(
         sizes=sorted(sizes),
         filters=sorted(filters),
         batch=batch,
         channels=channels,
-        device=run.device,
+        device=device,
         keep_filters=keep,
         max_workspace_bytes=_WORKSPACES[limit],
     )

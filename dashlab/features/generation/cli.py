@@ -16,7 +16,13 @@ _PROVENANCE = {"requests": "predicted", "placement": "replayed", "paged": "compu
 
 
 def caches(arguments: Namespace) -> None:
-    """Compare a growing, a static and a paged KV cache, and count the requests that fit at once, by prediction."""
+    """Compare a growing, a static and a paged KV cache, and count the requests that fit at once, by prediction.
+
+    The paged cache is computed for every row of a log, and no server is run. What a token takes is read
+    from the cache's tensors while the model is traced. The pool is the card less the weights and the
+    working memory of the longest prompt. Each request counts at its full length, and shares no prefix.
+    Most servers also keep a share of the card back, which --memory-fraction can stand for.
+    """
     arguments.predict = arguments.generate = True
     given, use_cache = flags.model_spec(arguments, predicts_whole_logs=True), not arguments.no_cache
     run = generating(given, flags.allocator_choice(arguments, given.placed_under))

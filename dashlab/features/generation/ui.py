@@ -19,20 +19,24 @@ from dashlab.ui.charts import show_chart
 from dashlab.ui.links.kept import kept
 from dashlab.ui.session.waiting import wait_for
 from dashlab.ui.sidebar.source import chosen_spec
+from dashlab.ui.sidebar.well_known import choose_well_known
 from dashlab.ui.tables import show_table
-from dashlab.ui.text import escape, for_page, stored_for_page
+from dashlab.ui.text import escape, for_page, headline_markdown, stored_for_page
 
 CACHES_TAB = "KV cache"
 _NOT_GENERATING = (
     "A KV cache belongs to generation. Choose a language model, such as the built-in decoder or a Hugging Face "
-    "model, and set the task to *generation*."
+    "model, and set the task to generation."
 )
+_EXAMPLE = "llama-3.1-8b"
 _LARGEST_BLOCK = 4096
 
 
 def caches_view(run: Record) -> None:
     if not run.generate:
-        st.info(_NOT_GENERATING)
+        st.markdown(headline_markdown(_NOT_GENERATING), anchors=False)
+        about = f"{_EXAMPLE} in bfloat16, with 8 prompts of 1,024 tokens and 512 new ones, on an rtx-4090."
+        st.button("Show an example", on_click=_choose_example, help=about, type="primary")
         return
     try:
         run = _as_in_the_sidebar(run)
@@ -62,6 +66,11 @@ def caches_view(run: Record) -> None:
         st.markdown("**Assumed**\n" + "".join(f"\n- {escape(sentence)}" for sentence in at_once.assumptions))
 
 
+def _choose_example() -> None:
+    sizes = {"batch": 8, "seq": 1024, "new_tokens": 512}
+    choose_well_known(Record(_EXAMPLE, generate=True, dtype="bfloat16", target="rtx-4090"), sizes)
+
+
 def _as_in_the_sidebar(run: Record) -> Record:
     """With every row of its log, of which a page is given only a sample, and with its allocator."""
     spec = chosen_spec()
@@ -70,7 +79,7 @@ def _as_in_the_sidebar(run: Record) -> Record:
 
 
 def _show_comparison(found: CacheComparison) -> None:
-    st.markdown(f"#### {escape(sentences.decision(found))}", anchors=False)
+    st.markdown(headline_markdown(sentences.decision(found)), anchors=False)
     with st.container(horizontal=True, gap="xsmall"):
         st.badge(escape(", ".join(found.traits)), color="gray", help="As set in the sidebar.")
         left_out = "The CUDA context and some kernels' scratch space are left out."

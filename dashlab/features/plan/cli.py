@@ -22,7 +22,17 @@ _BAR_WIDTH = 30
 
 
 def plan(arguments: Namespace) -> None:
-    """Say whether a job fits a card, what each change would save, and which to make, by prediction."""
+    """Say whether a job fits a card, what each change would save, and which to make, by prediction.
+
+    A job fits if no request fails. The plan warns when less than 3% of the card is left. Smaller
+    batches need a fixed dimension named batch or batch_size. torch.compile is predicted only if you
+    give --compile, since it can take minutes. Near the limit on a job's time, the remaining changes are
+    listed as not tried.
+
+    FLOPs are those of the products, convolutions and attention in one forward and backward pass,
+    without the unpacking of quantized weights. Communication is the whole size of each gather and
+    reduction in that pass.
+    """
     # The same arguments under `run` would otherwise start a real run.
     predicting = [] if arguments.predict or arguments.target else ["--predict"]
     arguments.predict = True

@@ -32,7 +32,7 @@ class PlanOption:
     peak_allocated_bytes: int
     peak_reserved_bytes: int  # on the card, where requests that fail are skipped
     categories: list[Holder]  # of the need
-    effect: Effect
+    effect: Effect  # "same results" allows for another order of rounding
     extra_flops: float | None  # as a share of the job's own, which may be negative; None until they are counted
     communication_bytes: int | None  # through one GPU's collectives in a forward and backward pass
     costs: list[str]  # sentences

@@ -20,7 +20,12 @@ from dashlab.records.specs import Replay
 
 
 def report(arguments: Namespace) -> None:
-    """Write one self-contained HTML file of findings, charts and advice, to attach to a bug report."""
+    """Write one self-contained HTML file of findings, charts and advice, to attach to a bug report.
+
+    With no replay flag it reports the run as it was saved. The file takes about 5 MiB, nearly all of it
+    Plotly, and covers one device. If the advice or the comparison fails, the report is written without
+    it, and says why.
+    """
     from dashlab.features.report.content.page import (
         report_html,  # Plotly and pandas would slow the start of every other command
     )

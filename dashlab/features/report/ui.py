@@ -12,7 +12,7 @@ from dashlab.jobs.job import Job
 from dashlab.records.tasks import Result, Task
 from dashlab.ui.session.current import shown_source
 from dashlab.ui.session.waiting import show_progress, slot
-from dashlab.ui.text import escape
+from dashlab.ui.text import stored_for_page
 
 _ABOUT = (
     "Findings, charts and advice in one HTML file that opens anywhere, to attach to a bug report. It quotes file "
@@ -33,7 +33,7 @@ def report_button(analysed: AnalysedRun, file_name: str) -> None:
         return
     replays = run_replays(analysed, shown_source(), _finish)
     for warning in replays.warnings:
-        st.warning(escape(warning))
+        st.warning(stored_for_page(warning))
     html = partial(report_html, analysed, replays)
     st.download_button(
         "Download it again", html, file_name, "text/html", key="report_download", on_click="ignore", type="tertiary"

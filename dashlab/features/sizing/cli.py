@@ -32,7 +32,15 @@ from dashlab.records.shapes import format_shape
 
 
 def shapes(arguments: argparse.Namespace) -> None:
-    """Give each layer's output shape as a formula of the input's dimensions, and try some shapes for real."""
+    """Give each layer's output shape as a formula of the input's dimensions, and try some shapes for real.
+
+    It also gives each dimension's range, and the conditions on which the code branched. A table of
+    positions that is longer than about 131,072 may be missed. A model that cannot be traced
+    symbolically gets the sizes at one shape.
+
+    It then tries the smallest, a middle, an odd and the largest shape. They are measured if the weights
+    take at most 1 GiB, for about 15 seconds, and otherwise predicted for as long.
+    """
     run, use_cache = flags.model_spec(arguments), not arguments.no_cache
     report = finish(shapes_job(run), use_cache)
     if not arguments.json:
@@ -66,7 +74,16 @@ def add_fit_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def fit(arguments: argparse.Namespace) -> None:
-    """Find the largest batch or length that fits a card, by prediction."""
+    """Find the largest batch or length that fits a card, by prediction.
+
+    It needs --target or --capacity. A size in --capacity has an Ampere card's kernels, unless --target
+    names another. The answer has no failed request, while the next size has one or does not run.
+    Caching is not monotonic, so a size further up may fit again. The search ends at 2³⁰.
+
+    Rotary and relative positions run past a config's max_position_embeddings, and the answer says when
+    it is past that. A prediction cannot check indices that follow from the model's arithmetic, that
+    come from a buffer of over four million integers, or that take over 64 MiB.
+    """
     arguments.predict = True
     run = flags.model_spec(arguments, predicts_whole_logs=True)
     choice = flags.allocator_choice(arguments, AllocatorChoice())
@@ -82,7 +99,12 @@ def fit(arguments: argparse.Namespace) -> None:
 
 
 def law(arguments: argparse.Namespace) -> None:
-    """Say how a model's memory grows with each dimension of its input, by prediction."""
+    """Say how a model's memory grows with each dimension of its input, by prediction.
+
+    A sum describes what is live at the peak, and the peak can move, so each sum says where it holds.
+    The card's limit is compared with the tensors alone, so ask 'dashlab fit' for the largest size that
+    runs. For a model with no formulas, it says why and exits with status 2.
+    """
     run, use_cache = flags.model_spec(arguments), not arguments.no_cache
     run.stream.count_steps()  # refuses a bad stream before any job
     info = finish(run.description, use_cache)

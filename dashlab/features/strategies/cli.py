@@ -32,7 +32,20 @@ def add_strategy_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def strategies(arguments: argparse.Namespace) -> None:
-    """Run five ways of compiling for changing shapes on one stream, and say when each pays back."""
+    """Run five ways of compiling for changing shapes on one stream, and say when each pays back.
+
+    - conservative compiles the outermost submodules that get the same sizes at every timed shape.
+    - dynamic compiles one graph, with dynamic=True.
+    - adaptive compiles a graph for each of a few ranges. Sizes 0 and 1 run eagerly.
+    - jit compiles a static graph for each shape, and drops the least recently used.
+    - hybrid has static graphs for the three commonest shapes, and the dynamic graph for the rest.
+
+    Payback is the compile time divided by the time saved on a request. There is none unless the
+    quartiles are apart and the gain is over 5%. A strategy whose outputs differ from eager's is never
+    recommended. A recompile that only an untimed shape would cause is not seen.
+
+    Timing needs a C++ compiler and Python's headers, or on CUDA, Triton and a C compiler.
+    """
     tuning = Tuning(arguments.ranges, arguments.cache_size, arguments.timed_shapes)
     chosen = [name for name in STRATEGIES if name in (arguments.strategy or STRATEGIES)]
     run = replace(flags.model_spec(arguments), compile="off")

@@ -21,7 +21,7 @@ from dashlab.ui.links.kept import kept
 from dashlab.ui.session.timing_request import is_cached, timing_button
 from dashlab.ui.session.waiting import wait_for
 from dashlab.ui.tables import show_table
-from dashlab.ui.text import escape
+from dashlab.ui.text import escape, for_page, headline_markdown, stored_for_page
 
 _SLOT = "strategies"
 _CACHE_HELP = "*Cold*: the path began with an empty cache. *Warm*: its graph was cached. *Partly warm*: in between."
@@ -35,20 +35,20 @@ def strategy_view(run: Record) -> None:
     try:
         plan = RoutePlan(run.stream.shapes(), spec.tuning)
     except InputError as error:
-        st.error(escape(str(error)))
+        st.error(for_page(error))
         return
     with bar:
         slow = "Compiles and runs each one for real, which takes a few minutes. The result is cached."
         asked = timing_button(_SLOT, spec, "Time the strategies", slow)
     if not is_cached(spec):  # or it would flash by on every rerun
-        sentence.markdown(f"#### {escape(words.plan_sentence(plan))}", anchors=False)
+        sentence.markdown(headline_markdown(words.plan_sentence(plan)), anchors=False)
         badges.badge("Computed from the shapes", color="blue", help="Nothing has been compiled.", width="stretch")
 
     results = st.container(key="strategy_results")
     _routes(plan, spec)
     with results:
         if asked and (report := wait_for(_SLOT, spec)):
-            sentence.markdown(f"#### {escape(words.verdict(report))}", anchors=False)
+            sentence.markdown(headline_markdown(words.verdict(report)), anchors=False)
             with badges.container(horizontal=True, gap="xsmall"):
                 _badges(report)
             _results(report)
@@ -109,7 +109,7 @@ def _badges(report: StrategyReport) -> None:
 
 def _results(report: StrategyReport) -> None:
     for warning in report.warnings:
-        st.warning(escape(warning))
+        st.warning(stored_for_page(warning))
     show_chart(cost_bars(report), "costs", "Each strategy's compile time, time for a request and peak memory")
     show_chart(payback_chart(report), "payback", "Total time against eager's, as requests are served")
     table = pd.DataFrame(

@@ -49,15 +49,23 @@ def add_chain(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("expression", help="a chain of operations on x, such as 'x.t().reshape(-1)'")
     add("--size", default="4,6", help="of x; default: 4,6")
-    add("--dtype", type=str.lower, choices=DTYPES, default="float32")
-    add("--memory-format", type=str.lower, choices=["contiguous", "channels_last"], default="contiguous")
+    add("--dtype", type=str.lower, choices=DTYPES, default="float32", help="of x")
+    add("--memory-format", type=str.lower, choices=["contiguous", "channels_last"], default="contiguous", help="of x")
     add("--time", action="store_true", help="time operators on the result's layout, against a contiguous one")
     add("--enlarge", action="store_true", help="with --time, grow a small layout to a million elements first")
     add("--device", type=str.lower, choices=["cpu", "cuda"], default="cpu", help="to time on")
 
 
 def strides(arguments: argparse.Namespace) -> None:
-    """Run a chain of views in torch: each link's shape and strides, what it copies, and why a view fails."""
+    """Run a chain of views in torch: each link's shape and strides, what it copies, and why a view fails.
+
+    The chain is parsed and never evaluated. It may hold indexing, views, copies, splits, casts,
+    comparisons and arithmetic, and anything else is refused by name. x holds 0, 1, 2 and so on. A chain
+    has at most 24 links, 1,000 characters and 12 dimensions. One that fails exits with status 2.
+
+    Beyond 2²² elements it runs on meta tensors. Their strides can differ from the CPU's after a copy of
+    an unusual layout, and a mask cannot select from them.
+    """
     chain = Chain(arguments.expression, parse_sizes(arguments.size), arguments.dtype, arguments.memory_format)
     parse_chain(chain)  # refuses before a worker is started
     report = finish(RunChain(chain), not arguments.no_cache)
@@ -120,7 +128,16 @@ def add_survey(parser: argparse.ArgumentParser) -> None:
 
 
 def copies(arguments: argparse.Namespace) -> None:
-    """Find the copies that a model makes only to change a layout or to repeat a tensor, and what caused them."""
+    """Find the copies that a model makes only to change a layout or to repeat a tensor, and what caused them.
+
+    One step is watched at the stream's largest shape, without torch.compile or an optimizer. It also
+    lists storages of 4 KiB or more that only views of at most a quarter of them keep alive, and
+    operators that lose channels_last. Selecting by an index, padding, casting and joining different
+    tensors make new data, and are not listed.
+
+    Copies inside kernels depend on the device. A prediction knows CUDA's, except for those that cuDNN
+    makes in its workspace.
+    """
     run = flags.model_spec(arguments)
     shapes = sorted(run.stream.shapes(), key=lambda shape: math.prod(shape.values()))
     against = shapes[0] if shapes[0] != shapes[-1] else None

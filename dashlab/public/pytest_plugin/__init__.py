@@ -1,4 +1,12 @@
-"""The pytest plugin. pytest loads this file in every run, so it imports the rest only for a test with the marker."""
+"""The pytest plugin. pytest loads this file in every run, so it imports the rest only for a test with the marker.
+
+`limit` is bytes, or a size such as "20GiB". With a `target`, the test runs on that virtual card as the first of `gpus`
+ranks. It must then fit, and reserve no more than the limit. With no target it runs for real, and on the CPU the limit
+is on its tensors. With `baseline`, it may pass its stored run by at most the share `tolerance`.
+
+`pytest --dashlab-update` stores baselines in `memory_baselines/` beside the test. A missing baseline fails the test. A
+failure prints the diff from the baseline, or else from the last pass in pytest's cache.
+"""
 
 import os
 from typing import Any

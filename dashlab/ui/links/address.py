@@ -114,7 +114,7 @@ def _notice_dropped_values() -> None:
         if not names_the_experiment(name) and name in st.session_state and st.query_params.get_all(name) != texts:
             held = [text.lower() for text in _texts(st.session_state[name])]
             if held != [text.lower() for text in texts]:
-                _notice(name, ", ".join(texts), "It is not a value that this takes.")
+                _notice(name, ", ".join(texts), "This setting does not take that value.")
     st.session_state[_ARRIVED] = {}
 
 

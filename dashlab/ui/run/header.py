@@ -29,14 +29,14 @@ from dashlab.ui.session.current import (
 from dashlab.ui.session.output import printed_lines, show_output
 from dashlab.ui.session.waiting import slot
 from dashlab.ui.sidebar.source import device_key
-from dashlab.ui.text import escape, stored_for_page
+from dashlab.ui.text import escape, headline_markdown, not_said_in, stored_for_page
 
 Download = Callable[[AnalysedRun, str], None]  # draws a button that saves the run under this name
 
 
-def page_header(analysed: AnalysedRun, sentence: str, report_button: Download) -> None:
+def page_header(analysed: AnalysedRun, sentence: str, report_button: Download, lists_assumptions: bool = True) -> None:
     source = analysed.run.source
-    st.markdown(f"#### {escape(sentence)}", anchors=False)
+    st.markdown(headline_markdown(sentence), anchors=False)
     with st.container(horizontal=True, vertical_alignment="center", gap="xsmall"):
         label = escape(source.name[:40])
         if (steps := analysed.trace.stream_steps) > 1:
@@ -44,7 +44,9 @@ def page_header(analysed: AnalysedRun, sentence: str, report_button: Download) -
         st.badge(label, color="gray")
         changes_badge(changed_settings(shown_spec()))
         badges(analysed)
-        _assumptions_and_output(analysed)
+        if lists_assumptions:
+            _assumptions(analysed)
+        _output(analysed)
         st.space("stretch")
         _device_choice(analysed)
         _actions(analysed, report_button)
@@ -52,8 +54,8 @@ def page_header(analysed: AnalysedRun, sentence: str, report_button: Download) -
         for warning in analysed.summary.warnings:
             if source.error and warning.startswith(source.error):
                 st.error(escape(warning))  # whole, as it quotes the user's own error
-            else:
-                st.warning(stored_for_page(warning))
+            elif new := not_said_in(sentence, warning):
+                st.warning(stored_for_page(new))
 
 
 def badges(analysed: AnalysedRun) -> None:
@@ -84,10 +86,13 @@ def _is_unchecked(analysed: AnalysedRun) -> bool:
     return analysed.run.law is not None and not analysed.run.traced_steps
 
 
-def _assumptions_and_output(analysed: AnalysedRun) -> None:
+def _assumptions(analysed: AnalysedRun) -> None:
     if assumptions := grouped_assumptions(analysed.run.assumptions):
         with st.popover(count_of(len(assumptions), "assumption"), type="tertiary", size="small", key="assumptions"):
             st.markdown("".join(f"\n- {stored_for_page(sentence)}" for sentence in assumptions))
+
+
+def _output(analysed: AnalysedRun) -> None:
     if printed_lines(output := shown_output()):
         with st.popover("Output", type="tertiary", size="small", key="script_output"):
             if analysed.run.source.requests == "predicted":

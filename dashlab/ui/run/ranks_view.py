@@ -10,16 +10,16 @@ from dashlab.documents.diffs import ranks_html
 from dashlab.records.diffs.ranks import RankReport
 from dashlab.ui.charts import show_chart
 from dashlab.ui.run.diff_view import changes_view
-from dashlab.ui.text import escape
+from dashlab.ui.text import escape, headline_markdown, stored_for_page
 
 
 def ranks_view(report: RankReport) -> None:
     with st.container(key="ranks", gap="xsmall"):
-        st.markdown(f"#### {escape(report.verdict)}", anchors=False)
+        st.markdown(headline_markdown(report.verdict), anchors=False)
         if report.diff:
             st.caption(escape(report.diff.after.provenance))
         for warning in report.warnings:
-            st.warning(escape(warning))
+            st.warning(stored_for_page(warning))
         show_chart(rank_bars(report, height=200), "rank_peaks", "The requested and reserved peak of each rank")
         if (diff := report.diff) and report.reason != "alike":
             st.markdown(f"**{escape(diff_title(diff))}.** {escape(diff.verdict)}")

@@ -40,7 +40,7 @@ def run_view(analysed: AnalysedRun) -> None:
     with controls:
         st.button("Zoom out", icon=":material/zoom_out:", on_click=zoom_out, disabled=not views, size="small")
         st.button("Show the whole run", on_click=views.clear, disabled=not views, size="small")
-        st.caption("Each rectangle is a block, as long as its life.")
+        st.caption("Each rectangle is a block. Its width is the time for which it lives.")
     selected = session[_SELECTED]
     picture, *details = st.columns([1] if selected is None else [7, 3])
     picture.plotly_chart(

@@ -14,6 +14,7 @@ from dashlab.records.tasks import Task
 from dashlab.ui.session.behind import has_ended, run_behind
 from dashlab.ui.session.belongings import belongings
 from dashlab.ui.session.computed import Computed, checking_job, compute, have_same_rows
+from dashlab.ui.session.errors import sidebar_errors
 from dashlab.ui.session.laws import LAW_SLOT, KnownLaw, find_law_behind, law_at_hand
 from dashlab.ui.session.own_files import note_opened, offer_last_opened
 from dashlab.ui.session.waiting import UNCHECKED, drop_follow_ups, slot, wait_and_read
@@ -56,7 +57,8 @@ def current_run() -> AnalysedRun:
             analysed = None
             slot(RUN_SLOT).drop()
             is_asking_for_script = st.session_state.source == OWN_SCRIPT and not chosen_script()
-            st.info(_ABOUT_SCRIPTS if is_asking_for_script else "Finish choosing in the sidebar.")
+            if is_asking_for_script or not sidebar_errors():
+                st.info(_ABOUT_SCRIPTS if is_asking_for_script else "Finish choosing in the sidebar.")
             if st.session_state.source == DATA_FILE:
                 st.code(_HOW_TO_RECORD)
         if analysed is None:
@@ -102,7 +104,7 @@ def _predicted_run(spec: RunSpec, computed: Computed | None) -> AnalysedRun | No
 
     if analysed := _wait_for_run(task, note):
         if (known := find_law_behind(LAW_SLOT, chosen_law_job())) is None:
-            st.sidebar.caption("Finding formulas, with which changes show at once.")
+            st.sidebar.caption("dashlab is finding this model's formulas. After that, changes show at once.")
         elif not known.outlines:
             st.sidebar.caption(f"No formulas, so every new shape is traced. {escape(known.why_none)}")
         if computed:
@@ -162,7 +164,8 @@ def current_model() -> Record:
         offer_a_model(script)
         st.stop()
     if a_model_is_chosen():
-        st.info("The sidebar says what is wrong with the model or its settings.")
+        if not sidebar_errors():
+            st.info("Finish choosing the model in the sidebar.")
         st.stop()
     name = BUILT_IN[0]
     st.info(f"This needs a model, and none is chosen in the sidebar. It shows the built-in {name}.")

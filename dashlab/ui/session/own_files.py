@@ -14,6 +14,7 @@ from dashlab.jobs.folder import Stamp, stamp
 from dashlab.jobs.validation import resolve_path
 from dashlab.records.errors import InputError
 from dashlab.ui.session.belongings import OwnFile, Purpose, belongings, remove_unused_uploads
+from dashlab.ui.session.errors import show_error
 from dashlab.ui.session.lasting import OF_A_FILE
 from dashlab.ui.session.uploads import Content, drop_from_memory, is_upload, on_disk
 from dashlab.ui.text import escape, for_page
@@ -28,21 +29,21 @@ def own_file(purpose: Purpose) -> OwnFile | None:
 def take_content(purpose: Purpose, name: str, content: Content, accept: Accept) -> None:
     beside = [file.path for held_for, file in belongings().files.items() if held_for != purpose]
     with _refusing(purpose), on_disk(name, content, beside) as path:
-        _take(purpose, OwnFile(path, name), accept)
+        take(purpose, OwnFile(path, name), accept)
 
 
 def take_file(purpose: Purpose, file: OwnFile, accept: Accept) -> None:
     """One that is on disk already."""
     with _refusing(purpose):
-        _take(purpose, file, accept)
+        take(purpose, file, accept)
 
 
 def take_named(purpose: Purpose, name: str, accept: Accept, find: Callable[[str], OwnFile]) -> None:
     with _refusing(purpose):
-        _take(purpose, find(name), accept)
+        take(purpose, find(name), accept)
 
 
-def _take(purpose: Purpose, file: OwnFile, accept: Accept, typed_in: str = "") -> None:
+def take(purpose: Purpose, file: OwnFile, accept: Accept, typed_in: str = "") -> None:
     """Called back by a control, so that the sidebar, which is drawn first, already shows the file."""
     accept(file)
     belongings().files[purpose] = file
@@ -68,7 +69,7 @@ def _refusing(purpose: Purpose) -> Iterator[None]:
 
 def show_refusal(purpose: Purpose) -> None:
     if refusal := st.session_state.pop(f"refusal:{purpose}", ""):
-        st.error(refusal)
+        show_error(refusal)
 
 
 def forget(purpose: Purpose) -> None:
@@ -93,7 +94,7 @@ def offer_last_opened(purpose: Purpose) -> None:
     own = belongings()
     if (last := own.opened.get(purpose)) and last != own.files.get(purpose):
         label = f"Go back to {escape(last.name)}"
-        st.button(label, f"back:{purpose}", on_click=_take, args=[purpose, last, lambda file: None])
+        st.button(label, f"back:{purpose}", on_click=take, args=[purpose, last, lambda file: None])
 
 
 def uploader(
@@ -109,24 +110,22 @@ def uploader(
         # Until the page is drawn to its end, each click sends the upload again, which is by then marked as deleted.
         given = st.session_state[f"{key}:{count}"]
         if uploads := [each for each in (given if several else [given]) or () if isinstance(each, UploadedFile)]:
-            _take_uploads(purpose, uploads, accept)
+            with _refusing(purpose):
+                take_content(purpose, *content_of(uploads), accept)
             st.session_state[f"count:{key}"] = count + 1
 
     with st.container(key=key):
         st.file_uploader(label, key=f"{key}:{count}", help=help, on_change=arrive, accept_multiple_files=several)
 
 
-def _take_uploads(purpose: Purpose, uploads: list[UploadedFile], accept: Accept) -> None:
+def content_of(uploads: list[UploadedFile]) -> tuple[str, Content]:
+    """With its name. Several files are a folder."""
     files = {upload.name: upload.getvalue() for upload in uploads}
-    if len(uploads) == 1:
-        take_content(purpose, uploads[0].name, files[uploads[0].name], accept)
-    elif len(files) == len(uploads):
-        take_content(purpose, f"{len(files):,} files", files, accept)
-    else:
-        with _refusing(purpose):
-            raise InputError("Two of these files have the same name. Put each one's rank in its name.")
     for upload in uploads:
         drop_from_memory(upload)
+    if len(files) < len(uploads):
+        raise InputError("Two of these files have the same name. Put each one's rank in its name.")
+    return (f"{len(files):,} files", files) if len(files) > 1 else files.popitem()
 
 
 def file_at(text: str) -> OwnFile:
@@ -141,7 +140,7 @@ def name_box(
     def arrive() -> None:
         if text := st.session_state[key].strip().strip("\"'"):
             with _refusing(purpose):
-                _take(purpose, find(text), accept, typed_in=key)
+                take(purpose, find(text), accept, typed_in=key)
 
     st.text_input(label, on_change=arrive, key=key, persist_state="session", **hints)
 

@@ -17,6 +17,7 @@ from dashlab.records.errors import CancelledError, DashlabError, NeedsValuesErro
 from dashlab.records.specs import FollowUp, Record, Replay, RunScript, source_of
 from dashlab.records.tasks import Result, Task
 from dashlab.ui.session.access import is_shared
+from dashlab.ui.session.errors import show_error
 from dashlab.ui.session.loaded import Loaded, loaded, unload_beyond
 from dashlab.ui.session.output import printed_lines, show_output
 from dashlab.ui.session.visitors import visitor
@@ -161,7 +162,7 @@ def wait_and_read(name: str, spec: Task[Result], read: Callable[[Job[Result]], T
     own, place = slot(name), st.empty()
     if isinstance(spec, FollowUp) and spec.of == st.session_state.get(UNCHECKED):
         own.drop_unfinished()
-        place.caption("Replays under other settings follow once a trace has checked this run.")
+        place.caption("Advice appears here once the prediction has been checked.")
         return None
     try:
         job = own.want(spec)
@@ -175,7 +176,7 @@ def wait_and_read(name: str, spec: Task[Result], read: Callable[[Job[Result]], T
     except DashlabError as error:
         whole = place.container()
         with whole.container(horizontal=True, vertical_alignment="center"):
-            (st.info if isinstance(error, CancelledError) else st.error)(for_page(error))
+            (st.info if isinstance(error, CancelledError) else show_error)(for_page(error))
             label, run_on = _OFFERS.get(type(error), ("", ""))
             if label and isinstance(spec, Record | Replay) and isinstance(source_of(spec), Record):
                 st.button(label, f"offer:{name}", on_click=st.session_state.update, args=[{RUN_ON: run_on}])

@@ -123,7 +123,7 @@ def capacity_control(place: str, label: str, placeholder: str, default: int | No
         ["none", *CARDS],
         format_func=card_label,
         placeholder=placeholder,
-        help="What PyTorch can use. Type any size, such as `150MiB`. Those of cards are approximate.",
+        help="What PyTorch can use. Type any size, such as `150MiB`. A card's capacity is approximate.",
         **_TYPED | (lasting(CAPACITY) if place == "sidebar" else kept(f"{place}:capacity")),
     )
     return parse_capacity(text) if text else default

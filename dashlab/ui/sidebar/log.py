@@ -26,12 +26,12 @@ class OpenLog(NamedTuple):
 
 def log_uploader(place: str, label: str) -> None:
     help_text = f"{FORMATS}, with a row for each request. For images, a column for each side."
-    uploader("log", f"log_upload_{place}", label, _open, help=help_text)
+    uploader("log", f"log_upload_{place}", label, open_log, help=help_text)
 
 
 def log_path_input(place: str) -> None:
     if not is_shared():
-        name_box("log", f"log_path:{place}", "Or the path of a log", _open)
+        name_box("log", f"log_path:{place}", "Or the path of a log", open_log)
 
 
 def has_log() -> bool:
@@ -46,10 +46,10 @@ def forget_log() -> None:
 def current_log() -> OpenLog | None:
     """It is read again when its file changes. If another has just been refused, this says why."""
     show_refusal("log")
-    return _open(file) if (file := own_file("log")) else None
+    return open_log(file) if (file := own_file("log")) else None
 
 
-def _open(own: OwnFile) -> OpenLog:
+def open_log(own: OwnFile) -> OpenLog:
     version = own.path, stamp(own.path)
     if st.session_state.get(_OPENED, [None])[0] != version:
         with st.spinner("Reading the log"):

@@ -7,6 +7,7 @@ import streamlit as st
 from dashlab.analysis.logged_stream import at_rate, truncated
 from dashlab.records.errors import InputError
 from dashlab.records.lengths import LONGEST, USUAL_PER_SECOND, LengthLog, as_length
+from dashlab.ui.session.errors import show_error
 from dashlab.ui.session.lasting import lasting
 from dashlab.ui.sidebar.log import OpenLog, current_log, log_path_input, log_uploader
 from dashlab.ui.text import escape, for_page
@@ -56,7 +57,7 @@ def _log_choice() -> OpenLog | None:
     try:
         log = current_log()
     except InputError as error:
-        st.error(for_page(error))
+        show_error(for_page(error))
         log = None
     with place.expander(escape(log.file.name), icon=":material/description:") if log else place:
         log_uploader("sidebar", "Another log" if log else "Log of lengths")

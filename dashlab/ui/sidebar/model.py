@@ -48,7 +48,8 @@ def model_controls(model: str) -> Record | None:
     if info is None:
         return None
     shapes_place = st.container()  # drawn last, since the mode decides the usual number of steps
-    spec = _where_to_run(spec, info)
+    with st.container(key="run_on_section"):
+        spec = _where_to_run(spec, info)
     with st.expander("Model and mode", key="mode_section"):
         if info.summary:
             st.caption(escape(info.summary))
@@ -122,7 +123,7 @@ def _target() -> str:
         list(CARDS),
         None,
         card_label,
-        placeholder="Before Hopper, no limit",
+        placeholder="None: no limit on memory",
         help="It sets the capacity, cuBLAS's workspace and which attention kernels there are.",
         **lasting("target"),
     )

@@ -51,7 +51,7 @@ def model_picker(label: str = "Model", also: dict[str, object] | None = None) ->
     """
 
     def accept(model: OwnFile) -> None:
-        _accept(model)
+        accept_model(model)
         for key, value in (also or {}).items():
             st.session_state[key] = value
 
@@ -61,7 +61,7 @@ def model_picker(label: str = "Model", also: dict[str, object] | None = None) ->
         elif held and text == held.name:
             take_file("model", held, accept)
         elif text:
-            take_named("model", text, accept, _on_the_hub)
+            take_named("model", text, accept, on_the_hub)
 
     held, source = own_file("model"), st.session_state.get("source")
     names = dict.fromkeys([*([held.name] if held else []), *WELL_KNOWN, *([source] if source in BUILT_IN else [])])
@@ -82,20 +82,20 @@ def model_picker(label: str = "Model", also: dict[str, object] | None = None) ->
 def offer_a_model(script: OwnFile) -> None:
     """For a view that needs a model while the sidebar looks at a script."""
     name, model = escape(script.name), own_file("model")
-    st.info(f"This view calls a model itself, at shapes of its own, which it cannot do with the script {name}.")
+    st.info(f"This view needs a model that it can call at other shapes, and {name} is a script.")
     with st.container(horizontal=True, vertical_alignment="center"):
         about = "It finds an `nn.Module` there, and runs it for real, with the code that it needs."
         if model and model != script:
             about += f" It takes the place of {escape(model.name)}."
             st.button(f"Look at {escape(model.name)}", on_click=st.session_state.update, args=[{"source": OWN_MODEL}])
-        st.button(f"Take the model from {name}", on_click=take_file, args=["model", script, _accept], help=about)
+        st.button(f"Take the model from {name}", on_click=take_file, args=["model", script, accept_model], help=about)
         built_in = {"source": BUILT_IN[0]}
         st.button(f"Look at the built-in {BUILT_IN[0]}", on_click=st.session_state.update, args=[built_in])
         st.page_link("pages/overview.py", label="The script's memory", icon=":material/arrow_forward:")
     show_refusal("model")
 
 
-def _accept(model: OwnFile) -> None:
+def accept_model(model: OwnFile) -> None:
     validate(Describe(model.path))
     st.session_state.source = OWN_MODEL
 
@@ -103,7 +103,7 @@ def _accept(model: OwnFile) -> None:
 def _upload() -> None:
     label = "A .py with an nn.Module, a zip, .pt2, TorchScript, ONNX or config.json"
     runs = "It runs in a sandbox." if is_shared() else "It runs with your permissions, as `python model.py` would."
-    uploader("model", "model_upload", label, _accept, help=runs)
+    uploader("model", "model_upload", label, accept_model, help=runs)
 
 
 def _path() -> None:
@@ -112,21 +112,27 @@ def _path() -> None:
 
     help_text = f"To {FORMATS}. Changes to the file are noticed."
     example = "~/project/model.py"
-    name_box("model", "model_path", "Path on this machine", _accept, find, help=help_text, placeholder=example)
+    name_box("model", "model_path", "Path on this machine", accept_model, find, help=help_text, placeholder=example)
 
 
 def _hub() -> None:
     def pick() -> None:
-        take_named("model", st.session_state.well_known or "", _accept, _on_the_hub)
+        take_named("model", st.session_state.well_known or "", accept_model, on_the_hub)
 
     name_box(
-        "model", "model_name", "Model name", _accept, _on_the_hub, help=_HUB_HELP, placeholder="openai-community/gpt2"
+        "model",
+        "model_name",
+        "Model name",
+        accept_model,
+        on_the_hub,
+        help=_HUB_HELP,
+        placeholder="openai-community/gpt2",
     )
     st.session_state.well_known = None  # it acts as a row of buttons
     st.pills("Or one that needs no network", WELL_KNOWN, key="well_known", on_change=pick)
 
 
-def _on_the_hub(text: str) -> OwnFile:
+def on_the_hub(text: str) -> OwnFile:
     if not (name := hub_name(text)):
         raise InputError(f"{text[:60]!r} is not a model's name. Write one such as openai-community/gpt2.")
     return OwnFile(str(fetch_config(name)), name)
@@ -134,9 +140,9 @@ def _on_the_hub(text: str) -> OwnFile:
 
 def _editor() -> None:
     def use() -> None:
-        take_content("model", "model.py", st.session_state[_CODE].encode(errors="replace"), _accept)
+        take_content("model", "model.py", st.session_state[_CODE].encode(errors="replace"), accept_model)
 
-    label = "A model file, as here, or any Python with an `nn.Module`"
+    label = "A model file, as here, or any Python with an nn.Module"
     text = st.text_area(label, _EXAMPLE, height="content", **lasting(_CODE))
     with st.container(horizontal=True):
         st.button("Use this model", type="primary", on_click=use)

@@ -13,6 +13,7 @@ from dashlab.records.errors import DashlabError
 from dashlab.records.run import Run
 from dashlab.records.specs import Open, RunScript
 from dashlab.ui.session.access import is_shared
+from dashlab.ui.session.errors import show_error
 from dashlab.ui.session.lasting import OF_A_FILE, lasting_key
 from dashlab.ui.session.output import show_output
 from dashlab.ui.session.own_files import content_key, own_file, show_refusal, take_content
@@ -74,7 +75,7 @@ def _keep_when_finished(job: Job[Run], spec: RunScript) -> None:
     try:
         saved = job.result_path().read_bytes()
     except DashlabError as error:
-        st.error(for_page(error))
+        show_error(for_page(error))
         show_output(job.output)
         return
     before = own_file("recording")

@@ -66,7 +66,13 @@ def script_key(file: OwnFile, control: str) -> str:
 
 def example_state(spec: RunScript) -> dict[str, object]:
     """The values with which the controls describe this prediction of the example."""
-    own = {"arguments": "", "run": _PREDICTED, "gpus": spec.gpus, "steps": spec.steps, "allocator:replay": False}
+    own = {
+        "arguments": shlex.join(spec.arguments),
+        "run": _PREDICTED,
+        "gpus": spec.gpus,
+        "steps": spec.steps,
+        "allocator:replay": False,
+    }
     keyed = {script_key(example_script(), control): value for control, value in own.items()}
     return keyed | {"source": EXAMPLE, _CARD: spec.target}
 
@@ -99,13 +105,15 @@ def own_script_controls() -> RunScript | Open | None:
 def _file_controls() -> None:
     runs = "in a sandbox" if is_shared() else "with your permissions"
     help_text = f"It is predicted at once, {runs}. Zip the project if the script needs other files."
-    uploader("script", "script_upload", "A .py script, or a zip of its project", _accept, help=help_text)
+    uploader("script", "script_upload", "A .py script, or a zip of its project", accept_script, help=help_text)
     if not is_shared():
         help_text = "Changes to it, and to the files that it reads, are noticed."
-        name_box("script", "path:script", "Path on this machine", _accept, help=help_text, placeholder="~/job/train.py")
+        name_box(
+            "script", "path:script", "Path on this machine", accept_script, help=help_text, placeholder="~/job/train.py"
+        )
 
 
-def _accept(file: OwnFile) -> None:
+def accept_script(file: OwnFile) -> None:
     if Path(file.path).suffix.lower() not in (".py", ".zip", ""):
         raise InputError(f"{file.name} is not a script. Give a .py file, or a zip of a project.")
     validate(Open(file.path, file.name))  # that it can be read

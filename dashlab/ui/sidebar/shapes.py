@@ -130,10 +130,15 @@ def stream_state(run: Record, spans: dict[str, Span]) -> dict[str, object]:
                 f"{key}:range": (sizes.low, sizes.high),
             }
         elif isinstance(sizes, list) and len(sizes) == 1 and least <= sizes[0] <= top:
-            state |= {f"{key}:kind": "fixed", f"{key}:fixed": sizes[0]}
+            state |= fixed_size_state(model, name, sizes[0])
         else:
             state |= {f"{key}:kind": "typed", f"{key}:typed": text}
     return state
+
+
+def fixed_size_state(model: str, dimension: str, size: int) -> dict[str, object]:
+    """The values with which the controls hold one dimension at that size. `model` begins their keys."""
+    return {f"{model}:shape:{dimension}:kind": "fixed", f"{model}:shape:{dimension}:fixed": size}
 
 
 def _steps_key(dimensions: dict[str, str], steps_at_one_shape: int) -> str:

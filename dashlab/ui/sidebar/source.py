@@ -11,6 +11,7 @@ from dashlab.records.errors import InputError
 from dashlab.records.specs import Open, Record, Replay, RunScript, RunSpec
 from dashlab.ui.session.access import is_shared
 from dashlab.ui.session.belongings import OwnFile
+from dashlab.ui.session.errors import in_sidebar, show_error
 from dashlab.ui.session.lasting import lasting, lasting_key
 from dashlab.ui.session.own_files import content_key, forget, name_box, own_file, show_refusal, uploader
 from dashlab.ui.session.waiting import drop_unfinished_jobs
@@ -38,15 +39,22 @@ def draw_sidebar() -> None:
     """Leaves what was chosen for `chosen_spec`."""
     spec: RunSpec | None
     st.session_state[RANKS] = None
-    with st.sidebar:
+    with in_sidebar():
         try:
             source = _source_controls()
             choice = allocator_controls(source, _place_of(source)) if source else None
             spec = Replay(source, choice) if source and choice else source
         except InputError as error:
-            st.error(for_page(error))
+            show_error(for_page(error))
             spec = None
     st.session_state.spec = spec
+
+
+def keep_sidebar_closed() -> None:
+    """For a view that it does not act on. Its controls keep their values."""
+    with in_sidebar():
+        st.session_state.setdefault("spec", None)
+        st.session_state.setdefault("source", os.environ.get(OPEN_VARIABLE) or BUILT_IN[0])
 
 
 def chosen_spec() -> RunSpec | None:
@@ -106,13 +114,15 @@ def _note_subject(subject: str | None) -> None:
 def _data_file_controls() -> Open | None:
     place = st.container()
     label = "A .dashlab run, or a PyTorch memory snapshot"
-    uploader("data", "upload", label, _accept, help="Give several at once to compare the ranks of a job.", several=True)
+    uploader(
+        "data", "upload", label, accept_data, help="Give several at once to compare the ranks of a job.", several=True
+    )
     if not is_shared():
         name_box(
             "data",
             "path:data",
             "Path on this machine",
-            _accept,
+            accept_data,
             help="Of a file, or of a folder with one for each rank.",
         )
     with place:
@@ -125,7 +135,7 @@ def _data_file_controls() -> Open | None:
     return _open(file.path, file.name)
 
 
-def _accept(file: OwnFile) -> None:
+def accept_data(file: OwnFile) -> None:
     validate(file_or_ranks(file.path, file.name))
 
 

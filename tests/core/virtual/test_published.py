@@ -16,7 +16,7 @@ def points():
 def test_every_published_workload_is_rebuilt_or_left_out_and_the_docs_give_each(points):
     assert sorted([*REBUILT, *LEFT_OUT]) == sorted(points)
     page = (ROOT / "docs" / "accuracy.md").read_text()
-    assert [name for name in points if f"| `{name}`" not in page] == []
+    assert [name for name in points if f"`{name}`" not in page] == []
 
 
 @pytest.mark.parametrize("name", REBUILT)

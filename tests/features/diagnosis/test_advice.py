@@ -10,6 +10,7 @@ from dashlab.analysis.growth import find_growth
 from dashlab.analysis.opening.files import open_file
 from dashlab.analysis.opening.placing import with_allocator
 from dashlab.analysis.search import search
+from dashlab.analysis.usage import floor_bytes
 from dashlab.analysis.what_if import smallest_capacity
 from dashlab.features.diagnosis.analysis.advice import advise
 from dashlab.features.diagnosis.analysis.reordering import with_steps
@@ -20,6 +21,7 @@ from dashlab.records.shapes import ShapeStream
 from dashlab.records.sizes import MIB
 from dashlab.records.specs import Record
 from dashlab.records.tasks import no_progress
+from dashlab.records.trace import Category
 from tests.support.builders import one_a_step, run_of
 from tests.support.places import DATA
 
@@ -183,4 +185,11 @@ def test_stacks_can_be_searched():
 def test_no_order_is_advised_that_fits_only_while_the_optimizer_has_no_state():
     first = [("step", {"size": 20}), ("alloc", 1, 20 * MIB), ("free", 1), ("alloc", "state", 40 * MIB)]
     run = run_of([*first, *one_a_step([20, 80])], capacity_bytes=110 * MIB)
+    run.trace.category[1] = Category.OPTIMIZER_STATE
     assert advise(run, run.own_choice).advice == []
+
+
+def test_state_that_is_freed_when_the_script_returns_stays_with_the_first_step():
+    first = [("step", {"size": 20}), ("alloc", "state", 40 * MIB)]
+    trace = run_of([*first, *one_a_step([30, 80, 10]), ("free", "state")]).trace
+    assert floor_bytes(with_steps(trace, [2, 1, 0, 3])) == floor_bytes(trace) == 120 * MIB

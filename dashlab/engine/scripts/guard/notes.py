@@ -8,7 +8,9 @@ from typing import Literal
 
 Kind = Literal["changed", "made", "mapped", "program", "tracker", "request"]
 _SENTENCES: dict[Kind, str] = {
-    "changed": "The script changed or removed {}. Only its own view changed, and your files are as they were.",
+    "changed": (
+        "The script changed or removed {}. That happened only in a temporary copy, and your files are as they were."
+    ),
     "made": "The script wrote {}. That went to a temporary folder and was not kept.",
     "mapped": "The script mapped {} for writing. It would not see what it wrote if it opened that file again.",
     "program": "The script started {}. That could change or send files, so it was skipped, with exit status 0.",

@@ -1,4 +1,17 @@
-"""`torch.compile` on the virtual GPU: the real compiler plans the buffers, and its kernels do nothing."""
+"""`torch.compile` on the virtual GPU: the real compiler plans the buffers, and its kernels do nothing.
+
+It needs no Triton and no C++ compiler, and leaves the compiler's caches alone. `TORCH_LOGS=output_code` shows the
+generated code. A real run can differ in these ways:
+
+- A first run times its kernels on copies of their arguments. That is what is counted, as scratch.
+- The compiler decides by timing whether to pad a matrix product. No padding is counted.
+- CUDA graphs' pools, the search of `max-autotune` and a script's own Triton kernels are left out.
+- In the first step, a tensor that crosses a graph break can live until the next full garbage collection. One is made
+  after the first graph, and after each long backward graph. These points were fitted to one Trainer script, where
+  others gave errors from −9% to +33%.
+
+Under the back ends `eager` and `aot_eager`, memory is charged to the compiled function as a whole.
+"""
 
 import importlib
 from typing import Any

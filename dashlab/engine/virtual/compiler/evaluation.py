@@ -22,7 +22,7 @@ _MOST_INTEGERS = 2**20
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
-class Result(NamedTuple):
+class Evaluated(NamedTuple):
     on_host: Tensor
     worth: Values
 
@@ -34,7 +34,7 @@ class Evaluation:
         for node, value in inputs.items():
             self._learn_sizes(node, value)
 
-    def result(self, node: Any) -> Result | None:
+    def result(self, node: Any) -> Evaluated | None:
         """None for an input, and for what is large or has no values."""
         if not isinstance(node, Node) or not isinstance(node.meta.get("val"), Tensor) or node.op != "call_function":
             return None
@@ -43,7 +43,7 @@ class Evaluation:
         value = self.value(node)
         with for_real():
             worth = known.values_of(value)
-            return None if worth is Values.ABSENT else Result(host_alias(value).clone(), worth)
+            return None if worth is Values.ABSENT else Evaluated(host_alias(value).clone(), worth)
 
     def value(self, wanted: Node) -> Any:
         waiting = [wanted]  # no recursion, as a chain of operators can be long

@@ -9,7 +9,7 @@ from torch import Tag, Tensor
 from torch.fx import GraphModule, Node
 
 from dashlab.engine.virtual import current
-from dashlab.engine.virtual.compiler.evaluation import Evaluation, Result
+from dashlab.engine.virtual.compiler.evaluation import Evaluated, Evaluation
 from dashlab.engine.virtual.results import for_real
 from dashlab.engine.virtual.storage import backing_of, covers_storage, host_alias, is_on_device
 
@@ -27,7 +27,7 @@ class SmallResults:
         self._lookups = graph.find_nodes(op="call_function", target=aten.embedding.default)
         # By name, what the generated code itself reads, to work out a size or to choose a branch.
         self.read = {one.name: one for node in graph.nodes for one in _read_by(node)}
-        self._read_values: dict[str, Result | None] = {}
+        self._read_values: dict[str, Evaluated | None] = {}
 
     def around(self, call: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]:
         def call_with_values(args: list[Any]) -> Any:
@@ -42,7 +42,7 @@ class SmallResults:
     def give_to_buffer(self, buffer: Tensor, name: str) -> None:
         _give(buffer, self._read_values[name])
 
-    def _evaluate(self, args: list[Any]) -> tuple[list[tuple[Any, Result | None]], list[Result | None]]:
+    def _evaluate(self, args: list[Any]) -> tuple[list[tuple[Any, Evaluated | None]], list[Evaluated | None]]:
         inputs = dict(zip(self._inputs, args, strict=True))
         evaluation = Evaluation(self._module, inputs)
         with _unseen(), torch.no_grad(), torch._C._DisableAutocast():
@@ -61,7 +61,7 @@ def _read_by(node: Node) -> list[Node]:
     return node.all_input_nodes if _READS_VALUES & set(getattr(node.target, "tags", ())) else []
 
 
-def _give(tensor: Any, result: Result | None) -> None:
+def _give(tensor: Any, result: Evaluated | None) -> None:
     if result is None or not isinstance(tensor, Tensor) or tensor.shape != result.on_host.shape:
         return
     backing = backing_of(tensor) if is_on_device(tensor) else None

@@ -1,4 +1,12 @@
-"""Runs a distributed program as its rank 0, with no other process, and names what the virtual GPU does not cover."""
+"""Runs a distributed program as its rank 0, with no other process, and names what the virtual GPU does not cover.
+
+Every rank is taken to hold the same values, and streams finish at once. A real GPU keeps a block that was passed to
+`record_stream` until that stream catches up, so FSDP1 may reserve more there. DDP's buckets and FSDP's buffers for
+reducing count as gradients, and gathered parameters as weights. `send` and `recv` move nothing.
+
+With one GPU, torchrun's variables are unset until the script reads one or calls `init_process_group`, so that Trainer
+does not use DDP. Under `torch.multiprocessing.spawn`, the script's own world size counts.
+"""
 
 import torch
 

@@ -1,6 +1,23 @@
 """What CUDA's kernels allocate besides their results, and the paths that only CUDA takes. A file for each family.
 
 A local whose name starts with an underscore only holds memory for as long as the kernel does.
+
+Reserved memory depends on every request and on their order, so a rule aims at the exact sequence, down to one byte.
+`tests/data/cuda-kernels` has what torch's CUDA build did in each small case: `+N` requests N bytes, and `-K` frees the
+K-th request. To add a rule, add its cases, rewrite the figures on CUDA with `python -m tests.support.kernel_cases`, and
+write a function with `@kernel` or `@composite` until `tests/core/virtual/test_kernels.py` passes.
+
+A run's assumptions name what is not known: cuDNN's and cuFFT's workspaces, what cuDNN keeps of a recurrent layer, the
+backward workspace of its attention, and sparse tensors, of which only COO is covered. They do not name these:
+
+- cuDNN's attention, its recurrent layers and the encoder's path without padding follow torch's source alone.
+- CUB's buffers have the sizes that they have on an A100, and linear algebra takes no workspace.
+- With `create_graph=True`, the second backward pass can run its nodes in another order.
+- Under `autocast("cuda")`, products of host tensors are cast too.
+
+The stand-in driver has no cuDNN kernels for bfloat16, so there torch convolves with its own kernel, which holds the
+patches of one sample. For contiguous tensors that buffer is counted in place of cuDNN's workspace. Channels-last
+tensors follow cuDNN, so their figures can differ from the stand-in's by a few percent.
 """
 
 from functools import partial

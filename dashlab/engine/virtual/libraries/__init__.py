@@ -1,4 +1,16 @@
-"""What other libraries need in order to run on the virtual GPU. None is imported unless the program imports it."""
+"""What other libraries need in order to run on the virtual GPU. None is imported unless the program imports it.
+
+transformers' own loader runs, without its threads, so its allocations come in their real order. It reads the headers
+and small tensors of local weights, or else the headers on the Hub, or else only the config. A `.bin` or `.pt` file that
+another library asks for by name is downloaded. Kernels from the Hub are not fetched. Under `device_map="auto"`, the
+host is taken to have room for the rest.
+
+A checkpoint lists a tensor that has no values and holds no data for it, so only a virtual GPU can load it. A real
+checkpoint is mapped and not read, unless it has the format from before torch 1.6.
+
+The state of bitsandbytes' paged optimizers lies outside PyTorch's allocator, so it is listed and not counted. If
+flash-attn is not installed, its import succeeds, and its functions allocate as PyTorch's own flash attention does.
+"""
 
 from dashlab.engine.virtual.libraries.accelerate import support_accelerate
 from dashlab.engine.virtual.libraries.aliases import Aliases

@@ -27,6 +27,7 @@ from dashlab.records.run import Run
 from dashlab.records.shapes import format_shape, varying_dimensions
 from dashlab.records.sizes import MIB
 from dashlab.records.tasks import ReportProgress, no_progress
+from dashlab.records.trace import Category
 
 _SEARCHED = {
     "expandable_segments": ["True"],
@@ -54,10 +55,6 @@ def advise(run: Run, choice: AllocatorChoice, progress: ReportProgress = no_prog
     fresh = from_empty(run, run.trace, choice) if recorded else actual
     changes = [*_settings(run, choice), *_program_changes(run, choice)] if current.has_history else []
 
-    need = unmet_need(current)
-    if need:  # another order could only hide that, by running the largest step before the optimizer has its state
-        changes = [change for change in changes if not change.steps]
-
     best: dict[str, tuple[_Change, Outcome]] = {}
     for index, change in enumerate(changes):
         progress(index / len(changes), f"Trying: {change.text}")
@@ -81,7 +78,7 @@ def advise(run: Run, choice: AllocatorChoice, progress: ReportProgress = no_prog
         )
         for change, outcome in sorted(best.values(), key=lambda pair: _rank(pair[1]))
     ]
-    failure, holders = failure_figures(current), main_holders(current)
+    failure, holders, need = failure_figures(current), main_holders(current), unmet_need(current)
     return Report(
         verdict=verdict(run, current, advice, len(changes), restart_passes=actual.ooms > 0 and not fresh.ooms),
         advice=advice,
@@ -169,7 +166,8 @@ def _program_changes(run: Run, choice: AllocatorChoice) -> Iterator[_Change]:
             text="Run the steps from largest to smallest",
             paste=paste,
             choice=choice,
-            steps=falling,
+            # Its first step may run before the optimizer has its state, which a longer job's largest would not.
+            steps=[falling[0], *falling] if Category.OPTIMIZER_STATE in trace.category else falling,
             caveat=caveat,
         )
     largest = max(0, trace.step_at(int(np.argmax(wanted_over_time(trace)))))

@@ -74,7 +74,8 @@ def _batch_to_try(analysed: AnalysedRun, failure: FailureFigures, holders: Holde
     if not (percent := 100 * (capacity - fixed) // (failure.needs_bytes - fixed)):
         return ""
     return (
-        f"If all but the weights, gradients and optimizer state shrinks with the batch, at most {percent}% of this "
+        "If everything except the weights, gradients and optimizer state shrinks with the batch, at most "
+        f"{percent}% of this "
         "batch fits. Leave some room for fragmentation."
     )
 
@@ -114,7 +115,10 @@ def _remedy(analysed: AnalysedRun, category: Category, holders: Holders) -> str:
         return _SMALLER_INPUTS + _for_activations(analysed, holders.event)
     if category == Category.SCRATCH:
         if _trains(analysed):
-            return "An operator's shrinks with its inputs, and an optimizer's with foreach=False or fused=True."
+            return (
+                "An operator needs less of it for smaller inputs. An optimizer needs less with foreach=False "
+                "or fused=True."
+            )
         return "An operator's shrinks with its inputs."
     if category != Category.UNKNOWN:
         return _REMEDIES[category]

@@ -13,6 +13,7 @@ def with_steps(trace: Trace, order: list[int]) -> Trace:
 
     What the first step makes and keeps for good, such as optimizer state, stays with whichever step now comes first.
     """
+    trace = _without_teardown(trace)
     bounds, never = trace.step_bounds, trace.events + 1
     lasting = (trace.step == 0) & (trace.death == never)
     lasting_births = trace.birth[lasting]
@@ -70,3 +71,10 @@ def with_steps(trace: Trace, order: list[int]) -> Trace:
         caught=np.sort(birth[np.isin(trace.birth[rows], trace.caught)]),
         pool_ends=ints(min(end, len(moments)) for end in pool_ends),
     )
+
+
+def _without_teardown(trace: Trace) -> Trace:
+    """A script frees its model and optimizer when its function returns. They are kept for good all the same."""
+    end = trace.step_bounds[-2] if len(trace.shapes) > 2 else trace.birth.max(initial=0)
+    death = np.where((trace.step <= 0) & (trace.death > end), trace.events + 1, trace.death)
+    return replace(trace, death=death)

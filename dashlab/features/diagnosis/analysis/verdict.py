@@ -102,7 +102,7 @@ def _with_no_failure(current: AnalysedRun, advice: list[Advice], tried: int) -> 
     first = advice[0]
     text = f"{first.change}. In replay, {size(first.peak_reserved_bytes)} is reserved, {gain(first)}."
     if first.saved_bytes < _SMALL_SAVING_SHARE * current.summary.peak_reserved_bytes:
-        text += f" That is little, so look to the tensors. {peak_sentence(current)}"
+        text += f" That is a small saving, so make the tensors smaller instead. {peak_sentence(current)}"
     return text
 
 

@@ -42,7 +42,7 @@ def outcome_bars(named: list[tuple[str, Outcome]], floor_bytes: int) -> go.Figur
     unit, x_axis = style.size_axis(top)
     y, needed = np.arange(len(named)), np.minimum(peaks, floor_bytes)
     parts = [
-        ("the floor: what tensors need", needed * ~fails, style.REQUESTED),
+        ("what tensors need", needed * ~fails, style.REQUESTED),
         ("reserved beyond it", (peaks - needed) * ~fails, style.colour(WasteKind.RELEASABLE)),
         ("runs out of memory", peaks * fails, style.FAILURE),
     ]

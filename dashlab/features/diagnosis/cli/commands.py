@@ -21,20 +21,40 @@ from dashlab.records.specs import Open
 
 
 def compare(arguments: Namespace) -> None:
-    """Replay a saved run or a snapshot under the usual settings and allocators, side by side."""
+    """Replay a saved run or a snapshot under the usual settings and allocators, side by side.
+
+    A row that fails shows only its first failure, since skipping a request lowers every other figure.
+    The smallest capacity is found by bisection, to within 0.5%. It can be below the reserved peak,
+    because a full device flushes its cache. A smaller device can succeed where a larger one fails, so a
+    still smaller capacity may exist.
+    """
     spec, opened, choice = _open_with_choice(arguments)
     comparison = finish(Compare(spec, usual_choices(choice), find_capacity=not arguments.quick), not arguments.no_cache)
     print_comparison(opened, comparison, arguments.json)
 
 
 def advise(arguments: Namespace) -> None:
-    """Search for changes that lower the reserved peak or get past a failure, and rank them by replay."""
+    """Search for changes that lower the reserved peak or get past a failure, and rank them by replay.
+
+    A change counts if it has no failure where the run had one, or else saves at least 0.5% and 2 MiB.
+    It must beat both the recording and a replay from an empty allocator, since a fresh start tidies a
+    cache by itself. Its price in driver calls is counted against that replay, which is fresh_start in
+    JSON. Another order of the steps is tried only if their shapes are known.
+    """
     spec, opened, choice = _open_with_choice(arguments)
     print_report(opened, finish(Advise(spec, choice), not arguments.no_cache), arguments.json)
 
 
 def oom(arguments: Namespace) -> None:
-    """Explain an out-of-memory error, or the output of torch.cuda.memory_summary()."""
+    """Explain an out-of-memory error, or the output of torch.cuda.memory_summary().
+
+    The diagnosis is the first of these that fits: host_memory, request_exceeds_device,
+    memory_fraction_cap, refused_despite_free_memory, other_process, fragmentation, graph_pools,
+    truly_full and insufficient_information.
+
+    Of several errors, the first with the most figures is explained, and the others are listed. A
+    memory_summary() does not give the card's size, so include the error too.
+    """
     was_expandable = arguments.alloc_conf and parse_alloc_conf(arguments.alloc_conf).expandable_segments
     if arguments.file == "-":
         message = read_oom_file(sys.stdin.buffer, "The input")

@@ -14,23 +14,23 @@ from dashlab.records.specs import Record
 from dashlab.ui.session.current import shown_source
 from dashlab.ui.session.waiting import wait_for
 from dashlab.ui.tables import show_table, size_columns
-from dashlab.ui.text import escape, stored_for_page
+from dashlab.ui.text import escape, not_said_in, stored_for_page
 
 
 def current_report(choice: AllocatorChoice) -> Report | None:
     return wait_for("advice", Advise(shown_source(), choice))
 
 
-def brief_advice(report: Report) -> None:
-    _failure(report)
+def brief_advice(report: Report, headline: str) -> None:
+    """For a page that has that headline, and lists the holders itself."""
     if report.growth.lines:
         st.markdown(f":orange-badge[Growing] {escape(report.growth.text)}")
-    with st.container(horizontal=True, vertical_alignment="center", gap="xsmall"):
+    with st.container(horizontal=True, vertical_alignment="center", gap="xsmall", wrap=False):
         best = report.advice[0] if report.advice else None
         cost = f" The change takes {price(best)}." if best else ""
         notes = [best.caveat, fresh_start_sentence(report.baseline, report.fresh_start)] if best else []
         st.markdown(
-            f"**What to change.** {escape(report.verdict + cost)}",
+            f"**What to change.** {escape(not_said_in(headline, report.verdict + cost))}",
             help="\n\n".join(filter(None, notes)) or None,
             width="stretch",
         )
@@ -41,6 +41,8 @@ def brief_advice(report: Report) -> None:
         _paste(best)
     elif report.remedies:
         st.markdown(escape(report.remedies[0]))
+    if report.failure:
+        st.markdown(f"**The failure.** {escape(report.failure_text)}")
     if report.failure and (isinstance(shown_source(), Record) or not best):
         _link_to_plan()
 

@@ -90,15 +90,18 @@ def _add_choice(added: list[AllocatorChoice], start: AllocatorChoice) -> None:
 def _table(named: list[tuple[str, Outcome]], scale: Scale, reserved: str) -> None:
     sizes = {
         reserved: TERMS["reserved"],
-        "To spare": "What the driver could still give at the tightest moment.",
+        "To spare": "How much memory was left at the fullest moment.",
         "Smallest capacity": (
-            "The smallest found with no failure. It can be below the peak, since a full device flushes the cache."
+            "The smallest capacity in which no request failed. It can be below the peak, since a full "
+            "device empties the cache."
         ),
     }
     columns = size_columns(sizes, scale.decimals, scale.name) | {
         "Fragmentation": st.column_config.NumberColumn(format="%.0f%%", help=TERMS["fragmentation"]),
         "Driver calls": st.column_config.NumberColumn(format="%,d", help=TERMS["driver calls"]),
-        "Retries": st.column_config.NumberColumn(format="%,d", help="How often a full device forced the cache out."),
+        "Retries": st.column_config.NumberColumn(
+            format="%,d", help=("How often the device was full, so that the allocator had to empty its cache.")
+        ),
     }
     frame = replays_table(named, scale, reserved).frame
     show_table(frame, "replays", column_config=columns, height="content", placeholder="")

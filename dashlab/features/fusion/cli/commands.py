@@ -25,7 +25,19 @@ def add_fusion_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def fusion(arguments: argparse.Namespace) -> None:
-    """Show what torch.compile fuses, what it does not, and when it compiles again."""
+    """Show what torch.compile fuses, what it does not, and when it compiles again.
+
+    The modes static, dynamic and auto are torch.compile's dynamic=False, True and None. The compiler
+    cannot plan for a GPU that is not there, so with --predict the plan is the CPU's. With no C++
+    compiler, the command previews. If the compiler fails, the remaining steps run eagerly.
+
+    Bytes read and written are Inductor's own estimates, which ignore the processor's caches. Refusals
+    are listed only for neighbouring kernels. The integer inputs that dashlab makes are 0 or 1, so a
+    model that calls .item() may compile again less often than on real data.
+
+    In JSON, steps, graphs, kernels and operators are counted from 0. With --against, against holds the
+    other side's whole result, and same_plan says whether the plans agree.
+    """
     run = flags.model_spec(arguments)
     spec = CaptureFusion(
         replace(run, compile="off"),

@@ -15,7 +15,7 @@ from dashlab.records.specs import Record
 from dashlab.records.trace import Shape
 from dashlab.ui.links.kept import kept
 from dashlab.ui.session.waiting import wait_for
-from dashlab.ui.text import escape, for_page
+from dashlab.ui.text import escape, for_page, headline_markdown
 
 _OWN = "The sidebar's model"
 _MODES = (
@@ -70,7 +70,7 @@ class Controls:
         try:
             return default | parse_shape(text or format_shape(default))
         except InputError as error:
-            st.error(escape(str(error)))
+            st.error(for_page(error))
             return default
 
     def options(self, with_freezing: bool = True, with_limit: bool = False) -> CaptureFusion:
@@ -93,7 +93,7 @@ class Controls:
 
     def show_heading(self, sentence: str, *reports: FusionReport) -> None:
         report = reports[0]
-        self.heading.markdown(f"#### {escape(sentence)}", anchors=False)
+        self.heading.markdown(headline_markdown(sentence), anchors=False)
         made_with = escape(f"torch {report.torch_version}.")
         if report.provenance == "previewed":
             self.row.badge(escape(f"Previewed for {report.device}"), color="blue", help=f"{_PREVIEWED} {made_with}")

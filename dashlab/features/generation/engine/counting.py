@@ -21,7 +21,8 @@ from dashlab.records.trace import Shape
 _PAGED_ASSUMPTIONS = [
     "A paged cache keeps each request until its last token, shares no prefixes, and stores a token as transformers "
     "does. A server that quantizes or compresses its cache holds more requests.",
-    "Its pool is the card less the weights and the working memory of the longest prompt alone. A server reads prompts "
+    "A paged cache gets what the card has left after the weights and the working memory of the longest "
+    "prompt. A server reads prompts "
     "one after another, where generate() reads a whole batch at once. Most servers also keep a share of the card back.",
 ]
 

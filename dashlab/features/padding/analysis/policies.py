@@ -13,7 +13,7 @@ DESCRIPTIONS: dict[Kind, str] = {
     "powers": "Each request is padded to the next power of two.",
     "maximum": "Every request is padded to the longest of them all.",
     "own": "Each request is padded to the next size in your list.",
-    "best": "Each request is padded to the next boundary. No other boundaries as few waste less.",
+    "best": "Each request is padded to the next boundary. No other choice of that many boundaries wastes less.",
     "sorted": "Each window of requests is sorted, then batched and padded to the longest in the batch.",
     "budget": "Each window of requests is sorted, and a batch grows while its padded size is within the budget.",
     "resize": "Each image is scaled to one long side, keeping its aspect ratio, and padded to a square.",

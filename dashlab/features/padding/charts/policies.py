@@ -82,7 +82,13 @@ def trade_off(
         [name != "No padding" and not m.ooms and name not in sampled for name, m in zip(names, memories, strict=True)]
     )
     best = [i for i in np.argsort(waste) if eligible[i] and not (eligible & (waste <= waste[i]) & (y < y[i])).any()]
-    frontier = {"x": waste[best], "y": y[best], "mode": "lines", "hoverinfo": "skip", "name": "best batched trades"}
+    frontier = {
+        "x": waste[best],
+        "y": y[best],
+        "mode": "lines",
+        "hoverinfo": "skip",
+        "name": "best trade-offs with batches",
+    }
     marker = {
         "size": [17 if name == chosen else 11 for name in names],
         "color": [
@@ -113,6 +119,7 @@ def trade_off(
         "xaxis": {
             "title": {"text": f"wasted {unit}"},
             "tickformat": ".0%",
+            "tickvals": [0, 0.25, 0.5, 0.75, 1] if right > 1 else None,  # the room past 100% is for labels
             "range": [-0.02 * right, right],
             "zeroline": False,
         },

@@ -42,7 +42,13 @@ _PREDICTED_INSTEAD = (
 
 
 def buckets(arguments: Namespace) -> None:
-    """Find the bucket boundaries that waste least on a log of lengths."""
+    """Find the bucket boundaries that waste least on a log of lengths.
+
+    The boundaries are exactly optimal. K is at most 1,024, and K times the number of distinct lengths
+    at most 50 million. In JSON, curve has the least waste with 1 to K buckets.
+
+    For a log of durations, boundaries, multiples and --truncate are in the log's unit.
+    """
     comparison = padding_flags.read_comparison(arguments)
     traffic, policy = comparison.traffic, comparison.planned
     result, python = say.plan_as_json(traffic, policy), say.plan_as_python(traffic, policy)
@@ -69,7 +75,20 @@ class _PolicyReport:
 
 
 def padding(arguments: Namespace) -> None:
-    """Compare padding policies on a log or a stream: their waste, their shapes, and a model's memory and time."""
+    """Compare padding policies on a log or a stream: their waste, their shapes, and a model's memory and time.
+
+    Each bucket has a queue, which runs when it holds a batch. The wait that queues and sorting add is
+    not modelled. FLOPs are counted at four sizes and fitted with a quadratic. That misses what changes
+    only at greater lengths, such as a sliding window, and counts causal attention in full.
+
+    --memory predicts every batch of every policy. With --steps N, --device or --trace-every-step, or
+    for a model with no formulas, it runs a sample. The whole log can reserve much more, so a sample's
+    reserved memory is not ranked. --time measures up to five batches of each policy, uncompiled, and
+    interpolates the rest by their work.
+
+    A Hugging Face text model gets an attention mask, and a model file whose inputs() has the parameter
+    lengths gets the true lengths. Other models run on their padding unmasked.
+    """
     if (arguments.memory or arguments.time) and not arguments.model:
         raise InputError("--memory and --time need a model, as in --model transformer.")
     comparison = padding_flags.read_comparison(arguments)
@@ -183,7 +202,15 @@ def _add_time(report: _PolicyReport, arguments: Namespace, comparison: PolicyCom
 
 
 def alignment(arguments: Namespace) -> None:
-    """Measure whether padding a size to a multiple pays on this device, and list a model's unaligned products."""
+    """Measure whether padding a size to a multiple pays on this device, and list a model's unaligned products.
+
+    It times the 17 sizes around the given one. A difference is clear when the middle halves of the
+    times do not overlap and the medians are 5% apart.
+
+    With --model, it lists the matrix products in which m, k or n is no multiple of 16 bytes. That is
+    NVIDIA's documented rule for Tensor Cores, and not a measurement. Products inside convolutions and
+    fused attention are not listed.
+    """
     run, cached = arguments.model and flags.model_spec(arguments), not arguments.no_cache
     options = vars(run) if run else option_values(arguments, RUN_OPTIONS)
     dtype = options["dtype"] if options["autocast"] == "off" else options["autocast"]

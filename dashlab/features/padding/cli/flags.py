@@ -68,7 +68,7 @@ def add_policies(parser: ArgumentParser) -> None:
 def add_sweep(parser: ArgumentParser) -> None:
     add = parser.add_argument
     usual = "; ".join(" ".join(f"{name}={n}" for name, n in sizes.items()) for sizes in USUAL_SIZES.values())
-    add("--op", type=str.lower, choices=list(USUAL_SIZES), default="matmul")
+    add("--op", type=str.lower, choices=list(USUAL_SIZES), default="matmul", help="the operator to time")
     add("--size", action="append", default=[], metavar="NAME=N", help=f"defaults: {usual}")
     add("--vary", metavar="NAME", help="the dimension to sweep; default: m or seq")
     add("--multiple-of", type=size, default=8, metavar="M", help="what to pad it to; default: 8")

@@ -23,7 +23,7 @@ from dashlab.ui.charts import show_chart
 from dashlab.ui.session.current import current_model
 from dashlab.ui.session.waiting import slot, wait_for
 from dashlab.ui.tables import show_table
-from dashlab.ui.text import escape
+from dashlab.ui.text import escape, for_page
 
 _LARGEST = 2**20
 _HEIGHT = 330
@@ -34,7 +34,7 @@ def alignment_view(header: Any) -> None:
     try:
         sweep, multiple = _sweep_controls(run)
     except InputError as error:
-        st.error(escape(str(error)))
+        st.error(for_page(error))
     else:
         _measurement(sweep, multiple, header)
     st.divider()
@@ -116,7 +116,7 @@ def _rule(run: Record) -> None:
         if alignment.misses(product)
     ]
     if rows:
-        along = "Whether a matrix lies in memory along a dimension that misses"
+        along = "Whether a matrix lies in memory along a dimension that is not aligned"
         columns = {
             "FLOPs": percent_column("Of all its matrix products"),
             "Concerns cuBLAS": st.column_config.CheckboxColumn(help=along),

@@ -21,7 +21,7 @@ from dashlab.ui.session.waiting import RUN_ON, wait_for
 from dashlab.ui.sidebar.log import OpenLog, current_log, forget_log, has_log, log_path_input, log_uploader
 from dashlab.ui.sidebar.log_columns import length_input
 from dashlab.ui.sidebar.shapes import own_stream, stream_from_log
-from dashlab.ui.text import escape
+from dashlab.ui.text import escape, for_page
 from dashlab.workloads import BUILT_IN, SUGGESTED_SHAPES
 
 MOST_BUCKETS = 64
@@ -113,7 +113,7 @@ def _or_error(make: Callable[[], Any], place: Any = st) -> Any:
     try:
         return make()
     except InputError as error:
-        place.error(escape(str(error)))
+        place.error(for_page(error))
         return None
 
 
@@ -154,7 +154,7 @@ def _model(run: Record, log: LengthLog | None, place: Any) -> FedModel | None:
     try:
         model = feed_model(run, defaults, log)
     except InputError as error:
-        st.info(escape(str(error)) + " Choose another in the sidebar for FLOPs, memory and time.")
+        st.info(for_page(error) + " Choose another in the sidebar for FLOPs, memory and time.")
         return None
     if log and log.is_images:
         return model

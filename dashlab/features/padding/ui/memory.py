@@ -59,7 +59,9 @@ def memory_view(choice: PaddingChoice, header: Any) -> None:
         timed = timing_button(
             _TIMES, timing, "Measure time", "Runs the model for real, several times under each policy."
         )
-    explore_help = "The other pages then show these batches, or a sample of many, until you give them back."
+    explore_help = (
+        "The other pages then show these batches, or a sample if there are many. The sidebar has a button to go back."
+    )
     controls.button(
         f"Explore “{chosen}” on the other pages",
         help=explore_help,
@@ -77,7 +79,10 @@ def memory_view(choice: PaddingChoice, header: Any) -> None:
 def _asked(choice: PaddingChoice, model: FedModel, controls: Any) -> PolicyComparison:
     real = f"run on {model.run.device.upper()}"
     usual = "predicted" if choice.predictable else real
-    how = "A prediction takes every batch, and needs no memory for the tensors. A real run takes a sample of many."
+    how = (
+        "A prediction takes every batch, and needs no memory for the tensors. A real run takes a sample if "
+        "there are many."
+    )
     mode = controls.segmented_control(
         "Requests", ["predicted", real], default=usual, required=True, help=how, **padding_state(f"mode:{real}:{usual}")
     )
@@ -148,7 +153,10 @@ def _pick_on_chart(choice: PaddingChoice, weighing: Weighing, picked: str) -> st
 
 def _times(job: TimePolicies) -> PolicyTimes | None:
     if times := wait_for(_TIMES, job):
-        how = f"Up to {TIMED_BATCHES} batches of each policy are timed, spread by work. The rest are interpolated."
+        how = (
+            f"Up to {TIMED_BATCHES} batches of each policy are timed, from the lightest to the heaviest. The "
+            "rest are interpolated."
+        )
         st.badge(escape(f"Time measured on {next(iter(times.per_request.values())).device}"), color="green", help=how)
         show_chart(time_bars(times.per_request), "policy_times", "The measured time per request under each policy")
     return times

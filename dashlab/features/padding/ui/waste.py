@@ -17,14 +17,14 @@ from dashlab.features.padding.ui.controls import MOST_BUCKETS, PaddingChoice, lo
 from dashlab.records.plurals import count_of
 from dashlab.ui.charts import show_chart
 from dashlab.ui.tables import show_table
-from dashlab.ui.text import escape
+from dashlab.ui.text import escape, headline_markdown, stored_for_page
 
 Badge = tuple[str, Literal["gray", "green", "blue", "orange"], str]  # its text, colour and help
 _MOST_LINES = {False: 64, True: 16}  # on lengths, and on images
 
 
 def show_heading(header: Any, sentence: str, badges: Sequence[Badge], choice: PaddingChoice | None = None) -> None:
-    header.markdown(f"#### {escape(sentence)}", anchors=False)
+    header.markdown(headline_markdown(sentence), anchors=False)
     with header.container(horizontal=True, vertical_alignment="center", gap="xsmall"):
         for text, colour, help_text in badges:
             st.badge(escape(text), color=colour, help=escape(help_text) or None)
@@ -55,7 +55,7 @@ def show_list_warnings(choice: PaddingChoice) -> None:
     for policy in choice.policies:
         if policy.kind == "own":
             for warning in say.list_warnings(choice.traffic, policy):
-                st.warning(escape(warning))
+                st.warning(stored_for_page(warning))
 
 
 def percent_column(help_text: str) -> Any:
@@ -173,5 +173,5 @@ def planner_view(choice: PaddingChoice, header: Any) -> None:
         download: dict[str, Any] = {"on_click": "ignore", "icon": ":material/download:"}
         st.download_button("Buckets as JSON", exported, "buckets.json", type="primary", **download)
         st.download_button("As Python", python, "buckets.py", **download)
-        st.caption("Exactly optimal. Under **More**: plan for FLOPs, or only on multiples.")
+        st.caption("No other boundaries waste less. **More** can plan for FLOPs, or only on multiples of a size.")
     st.code(python, wrap_lines=True)

@@ -55,7 +55,7 @@ def _common_changes(job: PlannedJob) -> Iterator[Change]:
         if run.train and not run.lora:
             cost = "Small updates are lost to rounding." if half == "bfloat16" else OFTEN_FAILS
         elif job.published_dtype == half:
-            cost = "It is published in this type."
+            cost = "The model is published in this type."
         else:
             cost = "Outputs differ by rounding." + (" float16 can overflow." if half == "float16" else "")
         yield Change(

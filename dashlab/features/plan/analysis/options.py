@@ -59,7 +59,7 @@ def option_of(
     if extra_flops and abs(extra_flops) >= _LEAST_SHARE:
         costs.insert(0, f"{abs(extra_flops):.0%} {'more' if extra_flops > 0 else 'fewer'} FLOPs.")
     if communication_bytes:
-        costs.append(f"Each pass sends {format_beside_card(communication_bytes)} through collectives.")
+        costs.append(f"Each pass sends {format_beside_card(communication_bytes)} between the GPUs.")
     return PlanOption(
         change=title_of(combination),
         flags=flags_of(edit),

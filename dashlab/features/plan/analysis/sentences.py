@@ -43,7 +43,10 @@ def outcome_sentence(plan: JobPlan, option: PlanOption) -> str:
 def _spare(plan: JobPlan, needs_bytes: int) -> str:
     spare_bytes = plan.capacity_bytes - needs_bytes
     if spare_bytes < _CLOSE_SHARE * plan.capacity_bytes:
-        return f"Only {format_beside_card(spare_bytes)} is left, so a display or another driver could tip it over."
+        return (
+            f"Only {format_beside_card(spare_bytes)} is left, so it could still fail with a display attached "
+            "or another driver."
+        )
     return f"That leaves {format_beside_card(spare_bytes)}."
 
 

@@ -17,6 +17,7 @@ from dashlab.ui.session.own_files import content_key
 from dashlab.ui.sidebar.allocator import control_keys
 from dashlab.ui.sidebar.model import option_key
 from dashlab.ui.sidebar.run_options import options_state
+from dashlab.ui.sidebar.shapes import fixed_size_state
 from dashlab.ui.sidebar.source import chosen_spec
 from dashlab.workloads import BUILT_IN
 
@@ -44,11 +45,8 @@ def apply(shown: Planned, edit: Edit, info: ModelInfo) -> None:
     owner, sizes = run.model if run.model in BUILT_IN else content_key(run.model), run.stream.dimensions
     state = PREDICTED | options_state(run) | {"source": _source_of(run), "target": run.target or None}
     for name in shown.applied.shapes | edit.shapes:
-        state |= (
-            {f"{owner}:shape:{name}:kind": "fixed", f"{owner}:shape:{name}:fixed": int(sizes[name])}
-            if name in sizes
-            else {}
-        )
+        if name in sizes:
+            state |= fixed_size_state(owner, name, int(sizes[name]))
     for option in info.options:
         if option.name in shown.applied.model_options | edit.model_options:
             text = run.options.get(option.name, str(option.default))

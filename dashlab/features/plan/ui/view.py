@@ -16,7 +16,7 @@ from dashlab.records.specs import Record
 from dashlab.ui.charts import show_chart
 from dashlab.ui.session.parts import wait_for_part
 from dashlab.ui.session.waiting import wait_for
-from dashlab.ui.text import escape, for_page, stored_for_page
+from dashlab.ui.text import escape, for_page, headline_markdown, stored_for_page
 
 
 def plan_view(model: Record) -> None:
@@ -42,9 +42,9 @@ def plan_view(model: Record) -> None:
 
 def _verdict(plan: JobPlan, applied: PlanOption | None) -> None:
     headline = sentences.applied_sentence(plan, applied) if applied else plan.verdict
-    st.markdown(f"#### {escape(headline)}", anchors=False)
+    st.markdown(headline_markdown(headline), anchors=False)
     with st.container(horizontal=True, gap="xsmall"):
-        st.badge(escape(", ".join(plan.traits)), color="gray", help="The job before any change of the plan's.")
+        st.badge(escape(", ".join(plan.traits)), color="gray", help="This is the job before any of the changes below.")
         left_out = "The CUDA context, cuDNN's workspaces and some kernels' scratch space are left out."
         st.badge(sentences.prediction_phrase(plan), color="orange", help=left_out)
         st.badge("Placement replayed", color="blue")

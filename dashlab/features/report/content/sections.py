@@ -101,7 +101,7 @@ def _stranded(analysed: AnalysedRun) -> Section:
     if analysed.has_history and analysed.summary.peak_reserved_bytes:
         chart = address_time(analysed, whole_run(analysed)).update_layout(dragmode=False)
         charts[f"Every block of the {'kept steps' if analysed.run.whole else 'run'}, by address and lifetime"] = chart
-        notes.append("Each rectangle is a block, as long as its life.")
+        notes.append("Each rectangle is a block. Its width is the time for which it lives.")
     return Section(
         "What cannot be given back",
         stranded_sentence(analysed),

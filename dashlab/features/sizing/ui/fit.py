@@ -18,7 +18,7 @@ from dashlab.ui.links.kept import kept
 from dashlab.ui.session.waiting import wait_for
 from dashlab.ui.sidebar.allocator import CAPACITY, card_label
 from dashlab.ui.sidebar.source import chosen_spec
-from dashlab.ui.text import escape, for_page
+from dashlab.ui.text import escape, for_page, headline_markdown
 
 FIT_TAB = "Will it fit?"
 
@@ -52,7 +52,7 @@ def fit_view(run: Record) -> None:
 
 
 def _show_answer(job: Fit, found: LargestFit) -> None:
-    st.markdown(f"#### {escape(fit_sentence(found))}", anchors=False)
+    st.markdown(headline_markdown(fit_sentence(found)), anchors=False)
     if found.limit:
         st.caption(f"The limit: {for_page(found.limit)}")
     with st.container(horizontal=True, gap="xsmall"):

@@ -36,7 +36,7 @@ from dashlab.ui.session.laws import LAW_SLOT, wait_for_law, working_out
 from dashlab.ui.session.waiting import wait_for
 from dashlab.ui.sidebar.allocator import card_label
 from dashlab.ui.sidebar.source import chosen_spec
-from dashlab.ui.text import escape, for_page, stored_for_page
+from dashlab.ui.text import escape, for_page, headline_markdown, stored_for_page
 
 LAW_TAB = "How memory grows"
 _CURVES_IN_A_ROW = 2
@@ -71,7 +71,7 @@ def law_view(run: Record) -> None:
     law = known.outlines.law
     with working_out(known.outlines):
         reading = read_law(known.outlines, run, job.spans)
-    st.markdown(f"#### {escape(peak_sentence(reading))}", anchors=False)
+    st.markdown(headline_markdown(peak_sentence(reading)), anchors=False)
     with st.container(horizontal=True, vertical_alignment="center", gap="xsmall"):
         st.badge(
             escape(", ".join(law.model.mode_traits + law.model.assumed)), color="gray", help="As set in the sidebar."

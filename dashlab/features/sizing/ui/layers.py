@@ -22,7 +22,7 @@ from dashlab.ui.charts import show_chart
 from dashlab.ui.links.kept import kept
 from dashlab.ui.session.waiting import wait_for
 from dashlab.ui.tables import show_table, size_columns
-from dashlab.ui.text import escape, for_page
+from dashlab.ui.text import escape, for_page, headline_markdown
 
 
 def layers_view(run: Record) -> None:
@@ -30,7 +30,7 @@ def layers_view(run: Record) -> None:
     if not (report := wait_for("layers", shapes_job(run))):
         return
     headline = st.empty()
-    headline.markdown(f"#### {escape(parameters_sentence(report))}", anchors=False)
+    headline.markdown(headline_markdown(parameters_sentence(report)), anchors=False)
     with st.container(horizontal=True, vertical_alignment="center", gap="xsmall"):
         method = "one forward pass over symbolic sizes" if report.has_formulas else "one forward pass"
         how = f"From {method}, at {escape(format_shape(report.traced_at))}." if report.traced_at else f"From {method}."
@@ -50,7 +50,9 @@ def layers_view(run: Record) -> None:
             st.error(for_page(error))
         for reason in reasons_not_run(trials):
             st.caption(escape(reason))
-    headline.markdown(f"#### {escape(parameters_sentence(report))} {escape(trials_sentence(trials))}", anchors=False)
+    headline.markdown(
+        headline_markdown(" ".join([parameters_sentence(report), trials_sentence(trials)])), anchors=False
+    )
     for trial in trials:
         badges.badge(
             f"{trial.which} {trial_outcome(trial)}{' in prediction' if trial.provenance == 'predicted' else ''}",
@@ -101,7 +103,7 @@ def _sliders(report: ShapeReport, model: str) -> Shape:
     for name, size in report.traced_at.items():
         low, high = report.ranges[name]
         top = min(high or 2**31, max(32, 8 * size))
-        label = f"**{escape(name)}**: {format_range((low, high))}"
+        label = f"{escape(name)}: {format_range((low, high))}"
         if low < top and report.has_formulas:
             key = f"layers:{model}:{name}:{size}"
             shape[name] = st.slider(label, min(low, size), max(top, size), size, width=180, **kept(key))

@@ -29,7 +29,9 @@ _NOISY_SPREAD = 1.5  # of the upper quartile to the lower
 
 def plan_sentence(plan: RoutePlan) -> str:
     if not plan.varying:
-        return "Every step has the same shape, so each strategy compiles once. They part ways when a dimension varies."
+        return (
+            "Every step has the same shape, so each strategy compiles once. They differ only when a dimension varies."
+        )
     jit, covered = plan.routing("jit"), sum(plan.counts[path] for path in plan.commonest) / len(plan.shapes)
     return (
         f"{count_of(len(plan.shapes), 'step')} bring {len(plan.counts):,} different shapes. A JIT would compile "

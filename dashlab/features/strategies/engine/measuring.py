@@ -38,7 +38,7 @@ _BREAKS = "The model has graph breaks, and nothing fuses across one. The fusion 
 def time_strategies(spec: TimeStrategies, progress: ReportProgress) -> StrategyReport:
     deadline = time.monotonic() + 0.85 * limits.JOB_SECONDS.value
     if spec.run.predict:
-        raise InputError("A prediction has no times. Strategies are timed in a real run, so leave out --predict.")
+        raise InputError("A prediction has no times. Strategies are timed in a real run (without --predict).")
     refuse_generation(spec.run)
     if missing := missing_compiler(spec.run.device):
         raise InputError(missing)

@@ -101,7 +101,7 @@ class Findings:
             if call.name in _ASKED_FOR
             else "No view has that shape, so it copies"
             if call.name in _RESHAPES
-            else "The operator makes this copy unasked"
+            else "The operator makes this copy by itself"
         )
         return self._finding(
             call, copy.source, maker, f"{how}. {_origin_sentence(call, copy.source, maker)}", copy.link

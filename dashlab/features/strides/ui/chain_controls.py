@@ -10,7 +10,7 @@ from dashlab.features.strides.records.chains import DTYPES, Chain, MemoryFormat
 from dashlab.records.errors import InputError
 from dashlab.ui.links.address import refuse_from_link
 from dashlab.ui.links.kept import kept
-from dashlab.ui.text import escape
+from dashlab.ui.text import escape, for_page
 
 PLAYGROUND = "Playground"  # its tab
 _REFUSED = "chain_refused"
@@ -61,7 +61,7 @@ def chain_controls() -> Chain | None:
         if refuse_from_link(list(values), str(error)):
             state[_REFUSED] = True
             st.rerun()
-        st.error(escape(str(error)))
+        st.error(for_page(error))
         return None
     return chain
 

@@ -17,7 +17,7 @@ from dashlab.ui.links.kept import kept
 from dashlab.ui.session.current import current_model
 from dashlab.ui.session.waiting import wait_for
 from dashlab.ui.tables import show_table, size_columns
-from dashlab.ui.text import escape
+from dashlab.ui.text import escape, for_page, headline_markdown, stored_for_page
 
 # By the field of a survey: the list's name, what its bytes are, and what to say when it is empty.
 _LISTS = {
@@ -33,7 +33,7 @@ def copies_view(headline: DeltaGenerator) -> None:
     report = wait_for("copies", spec) if spec else None
     if spec is None or report is None:
         return
-    headline.markdown(f"#### {escape(words.copies_sentence(report))}", anchors=False)
+    headline.markdown(headline_markdown(words.copies_sentence(report)), anchors=False)
     with headline.container(horizontal=True, gap="xsmall"):
         origin = "Bytes are those that torch copied in one step, added up over the layers."
         st.badge(f"Copies {report.provenance}", color="blue" if spec.run.predict else "green", help=origin)
@@ -70,7 +70,7 @@ def copies_view(headline: DeltaGenerator) -> None:
     else:
         st.info(_LISTS[shown][2])
     for warning in report.warnings:
-        st.caption(escape(warning))
+        st.caption(stored_for_page(warning))
 
 
 def _controls() -> FindCopies | None:
@@ -90,11 +90,11 @@ def _controls() -> FindCopies | None:
         )
         compare = st.toggle("Compare", True, **kept("copies_compare"))
         convert = "Converts the weights and the image inputs, to find the operators that convert them back."
-        channels_last = st.toggle("Run in channels\\_last", help=convert, **kept("copies_format"))
+        channels_last = st.toggle("Run in channels_last", help=convert, **kept("copies_format"))
     try:
         return FindCopies(run, words.parse_shape(at), words.parse_shape(against) if compare else None, channels_last)
     except InputError as error:
-        st.error(escape(str(error)))
+        st.error(for_page(error))
         return None
 
 

@@ -1,7 +1,5 @@
 """What the chosen link's layout costs: the walk, which is computed, and operators' times, which are measured."""
 
-from typing import Literal
-
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
@@ -11,12 +9,11 @@ from dashlab.features.strides.analysis.sentences import describe_layout
 from dashlab.features.strides.charts.layout_costs import times_chart, walk_chart
 from dashlab.features.strides.records.chains import TimeLayout
 from dashlab.features.strides.ui.playground import chosen_link
-from dashlab.records.specs import Record, source_of
 from dashlab.ui.charts import show_chart
 from dashlab.ui.links.kept import kept
+from dashlab.ui.session.device import device_control
 from dashlab.ui.session.waiting import slot, wait_for
-from dashlab.ui.sidebar.source import chosen_spec
-from dashlab.ui.text import escape
+from dashlab.ui.text import escape, headline_markdown, stored_for_page
 
 _ENLARGE_HELP = (
     "On a small tensor only the cost of the call is measured. The larger one has its dimensions in the same order, "
@@ -50,6 +47,7 @@ def layout_cost_view(headline: DeltaGenerator) -> None:
             else "Cut down to"
         )
         st.markdown(f"{change}: {describe_layout(layout)}")
+        device = device_control()
         st.button("Measure again", icon=":material/refresh:", on_click=slot("layout_times").run_again, size="small")
     sentence, badges, measured = headline.empty(), headline.container(horizontal=True, gap="xsmall"), st.container()
     sentence.markdown("#### Timing this layout against a contiguous one.", anchors=False)
@@ -57,20 +55,16 @@ def layout_cost_view(headline: DeltaGenerator) -> None:
     st.markdown(traffic_sentence(layout), help=_WALK_HELP)
     show_chart(walk_chart(layout), "walk", "The byte that each step of a loop reads")
     with measured:
-        times = wait_for("layout_times", TimeLayout(layout, _device()))
+        times = wait_for("layout_times", TimeLayout(layout, device))
         if times is None:
             sentence.markdown("#### This layout has not been timed.", anchors=False)
             return
-        sentence.markdown(f"#### {escape(cost_sentence(times))}", anchors=False)
-        spread = f"Medians of interleaved rounds, with their middle halves. contiguous() takes {times.conversion}."
+        sentence.markdown(headline_markdown(cost_sentence(times)), anchors=False)
+        spread = (
+            "The two layouts were timed in turn. Each bar is a median, and its whiskers hold the middle half "
+            f"of the times. contiguous() takes {times.conversion}."
+        )
         badges.badge(f"Times measured on {escape(times.conversion.device)}", color="green", help=spread)
         show_chart(times_chart(times), "layout_times", "Each operator's time on this layout and on a contiguous one")
         for warning in times.warnings:
-            st.caption(escape(warning))
-
-
-def _device() -> Literal["cpu", "cuda"]:
-    """The sidebar's, if it has a model."""
-    spec = chosen_spec()
-    source = spec and source_of(spec)
-    return source.device if isinstance(source, Record) else "cpu"
+            st.caption(stored_for_page(warning))

@@ -18,7 +18,7 @@ from dashlab.ui.charts import show_chart
 from dashlab.ui.links.kept import kept
 from dashlab.ui.session.waiting import wait_for
 from dashlab.ui.tables import csv_button
-from dashlab.ui.text import escape
+from dashlab.ui.text import escape, for_page, headline_markdown
 
 _LINKED_HOVER = (
     "<style>.js-plotly-plot .linked { stroke: rgb(220,38,56) !important; stroke-width: 4px !important; "
@@ -74,7 +74,7 @@ def _window_start() -> tuple[int, ...]:
     try:
         return parse_sizes(st.session_state.get("chain_window", st.query_params.get("chain_window")) or "0", "index")
     except InputError as error:
-        st.toast(escape(str(error)))
+        st.toast(for_page(error))
         return (0,)
 
 
@@ -86,7 +86,7 @@ def playground(headline: DeltaGenerator) -> None:
     failed = number == len(report.links)
     link = report.links[number - failed]
     sentence = sentences.failure_sentence(report) if failed else sentences.link_sentence(report, number)
-    headline.markdown(f"#### {escape(sentence)}", anchors=False)
+    headline.markdown(headline_markdown(sentence), anchors=False)
     with headline.container(horizontal=True, gap="xsmall"):
         real = link.window.held is not None
         origin = report.provenance[0].upper() + report.provenance[1:]

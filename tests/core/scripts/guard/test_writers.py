@@ -189,7 +189,8 @@ def test_a_log_rotates(unharmed):
         handler.close()
         assert [path.read_text() for path in sorted(Path().glob("*.log*"))] == ["made up\n", "real line\n"]
     assert guard.notes() == [
-        "The script changed or removed train.log. Only its own view changed, and your files are as they were.",
+        "The script changed or removed train.log. That happened only in a temporary copy, and your files "
+        "are as they were.",
         "The script wrote train.log.1. That went to a temporary folder and was not kept.",
     ]
 

@@ -152,9 +152,9 @@ def _fragmented(message: OomMessage, card: Figures) -> Diagnosis:
     figures = f"{card.cached} is cached and {card.free} free, but no one piece holds {card.asked}."
     next_steps = steps.against_fragmentation(message)
     if (card.cached + card.free).surely_exceeds(card.asked):
-        text = f"The bytes exist: {figures}"
+        text = f"There is enough memory in all: {figures}"
     else:
-        text = f"The bytes only just exist, as far as the rounded figures show: {figures}"
+        text = f"There is only just enough memory in all, as far as the rounded figures show: {figures}"
     if (card.tensors + card.asked).may_reach(card.total * NEARLY_ALL):
         needed = card.tensors + card.asked
         text = f"The card is nearly full: with this request, tensors need {needed} of its {card.total}. {text}"

@@ -6,11 +6,14 @@ from dashlab.features.diagnosis.records.oom import OomMessage
 from dashlab.records.sizes import GIB
 
 EXPANDABLE_CAVEAT = (
-    "It is ignored, with a warning, on builds that lack it, such as Windows, and is reported to break sharing CUDA "
-    "tensors between processes on some systems."
+    "Builds that lack it, such as those for Windows, ignore it with a warning. On some systems it is "
+    "reported to break sharing CUDA tensors between processes."
 )
 NO_SETTING = "No allocator setting can help, nor can empty_cache()."
-LOOK_AT_SHAPES = "Look at the shapes on your last line of the traceback: a broadcast, or attention over a long input?"
+LOOK_AT_SHAPES = (
+    "Look at the shapes on your last line of the traceback. A broadcast, or attention over a long input, is "
+    "the usual cause."
+)
 FEWER_SHAPES = "Run the largest shape first, or pad to fewer distinct shapes."
 RAISE_THE_CAP = "Raise or remove set_per_process_memory_fraction(), or per_process_memory_fraction in the settings."
 INTEL_LIMIT = "Some Intel GPUs, such as the Arc A series, refuse any single request of 4 GiB or more."
@@ -76,7 +79,12 @@ def against_fragmentation(message: OomMessage) -> list[str]:
     if message.malloc_async or message.expandable_segments is False or not variable:
         return [FEWER_SHAPES]
     if message.expandable_segments:
-        return [f"Expandable segments are already on, so long-lived blocks are pinning pages. {FEWER_SHAPES}"]
+        return [
+            (
+                "Expandable segments are already on, so long-lived blocks keep partly used pages reserved. "
+                f"{FEWER_SHAPES}"
+            )
+        ]
     caveat = EXPANDABLE_CAVEAT if message.backend == "CUDA" else "Not every build or device supports it."
     return [f"If it is not set already, try {variable}=expandable_segments:True. {caveat}", FEWER_SHAPES]
 

@@ -1,0 +1,1 @@
+"""The box and the ways in, at the top of the overview."""
