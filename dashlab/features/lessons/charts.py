@@ -11,7 +11,7 @@ from dashlab.charts.block_layout import lay_out
 from dashlab.charts.block_map import block_map
 from dashlab.charts.timeline import stacked_memory
 from dashlab.features.generation.charts import token_curves
-from dashlab.features.generation.records import CacheComparison
+from dashlab.features.generation.records import EXPANDABLE, CacheComparison
 from dashlab.features.lessons.analysis.training_step import PHASES, TrainingStep
 from dashlab.features.padding.analysis.waste import Waste
 from dashlab.features.padding.charts.policies import time_bars, waste_bars
@@ -21,6 +21,7 @@ from dashlab.records.trace import Category
 
 HEIGHT = 300  # which leaves a chart whole on a screen of 720 pixels, under the claim and the controls
 _BAR_HEIGHT = 44
+_NAME_HEIGHT = 24
 _BINS = 150
 _PLAIN_NAMES = {
     "activations": "tensors",
@@ -30,10 +31,10 @@ _PLAIN_NAMES = {
 }
 
 
-def named_blocks(analysed: AnalysedRun, height: int = HEIGHT) -> go.Figure:
+def named_blocks(analysed: AnalysedRun) -> go.Figure:
     """The block map at the end of a scripted run, with each tensor's name on its block."""
     state = analysed.state(analysed.trace.events)
-    figure, pieces = block_map(analysed, state, height=height), cut_into_pieces(analysed.run, state, None)
+    figure, pieces = block_map(analysed, state, height=HEIGHT), cut_into_pieces(analysed.run, state, None)
     if not len(state.rows):
         return figure
     layout = lay_out(pieces)
@@ -41,9 +42,11 @@ def named_blocks(analysed: AnalysedRun, height: int = HEIGHT) -> go.Figure:
     live = np.flatnonzero(pieces.kind < WasteKind.ROUNDING)
     unit = style.size_unit(layout.row_bytes)[1]
     boxes = layout.boxes(layout.start[live], (layout.start + pieces.size)[live])
-    # Each has its block's colour behind it, since a name can be wider than its block.
+    # Each has its block's colour behind it, since even a letter can be wider than its block.
     label = {"xanchor": "left", "showarrow": False, "font": {"size": 15, "color": "black"}, "borderpad": 0}
     label |= {"bgcolor": style.colour(Category.ACTIVATIONS)}
+    if len(live) == 1:  # there is room below, where the name does not make a small block look larger
+        label |= {"showarrow": True, "ax": 16, "ay": 44, "yshift": -12, "arrowcolor": style.NEUTRAL, "borderpad": 2}
     drawn = figure.to_dict()
     drawn["layout"]["annotations"] = [
         *drawn["layout"].get("annotations", []),
@@ -52,19 +55,34 @@ def named_blocks(analysed: AnalysedRun, height: int = HEIGHT) -> go.Figure:
             for left, y, row in zip(boxes.left, boxes.row, pieces.row[live[boxes.source]], strict=True)
         ),
     ]
-    return _with_plain_legend(drawn, height)
+    return _with_plain_legend(drawn)
 
 
 def memory_by_step(analysed: AnalysedRun, top_bytes: int) -> go.Figure:
-    return _with_plain_legend(stacked_memory(analysed, overview(analysed), HEIGHT, top_bytes).to_dict(), HEIGHT)
+    return _with_plain_legend(stacked_memory(analysed, overview(analysed), HEIGHT, top_bytes).to_dict())
 
 
-def _with_plain_legend(drawn: style.Spec, height: int) -> go.Figure:
+def _with_plain_legend(drawn: style.Spec) -> go.Figure:
     """The other pages explain their terms, but a lesson may be a reader's first page."""
     for trace in drawn["data"]:
         if trace.get("name") in _PLAIN_NAMES:
             trace["name"] = _PLAIN_NAMES[trace["name"]]
-    return style.figure(drawn["data"], drawn["layout"], height)
+    return style.figure(drawn["data"], drawn["layout"], HEIGHT)
+
+
+def with_names_above(bars: go.Figure, row_height: int = _BAR_HEIGHT) -> go.Figure:
+    """Moves each row's name from the margin to above its bars, so that a phone's screen has room for both."""
+    drawn = bars.to_dict()
+    layout, rows = drawn["layout"], drawn["layout"]["yaxis"]
+    names, gap = rows["ticktext"], _NAME_HEIGHT / row_height
+    place = {"xref": "paper", "x": 0, "xanchor": "left", "yanchor": "bottom", "showarrow": False, "borderpad": 0}
+    layout["annotations"] = [place | {"y": row - (1 - gap) / 2, "text": name} for row, name in enumerate(names)]
+    layout["yaxis"] = {"visible": False, "range": [len(names) - 0.5, -0.5 - gap / 2]}
+    layout["margin"] |= {"l": 20, "r": 36}
+    layout["bargap"] = gap
+    layout["shapes"] = []  # they would cross the names
+    height = layout["margin"]["t"] + layout["margin"]["b"] + row_height * len(names)
+    return style.figure([trace | {"cliponaxis": False} for trace in drawn["data"]], layout | {"height": height}, height)
 
 
 def size_bars(sizes: dict[str, int], title: str) -> go.Figure:
@@ -78,6 +96,7 @@ def size_bars(sizes: dict[str, int], title: str) -> go.Figure:
         "y": y,
         "text": [format_size(size) if size else "none" for size in sizes.values()],
         "textposition": "outside",
+        "cliponaxis": False,
         "marker": {"color": style.REQUESTED},
     }
     layout = {
@@ -89,16 +108,17 @@ def size_bars(sizes: dict[str, int], title: str) -> go.Figure:
     return style.figure([bars], layout, height=66 + _BAR_HEIGHT * len(y))
 
 
-def timing_bars(times: dict[str, Timing], title: str) -> go.Figure:
+def timing_bars(times: dict[str, Timing]) -> go.Figure:
     drawn = time_bars(times).to_dict()
-    drawn["layout"]["xaxis"]["title"]["text"] = f"median {title}, with quartiles"
-    drawn["layout"]["xaxis"]["range"][1] *= 1.1  # for the labels, in a chart of half the width
+    drawn["layout"]["xaxis"]["title"]["text"] = "median time, with quartiles"
+    drawn["layout"]["xaxis"]["range"][1] *= 1.25  # for the labels, in a chart of half the width
     return style.figure(drawn["data"], drawn["layout"] | {"height": 66 + _BAR_HEIGHT * len(times)}, 0)
 
 
 def padding_bars(wastes: dict[str, Waste]) -> go.Figure:
     drawn = waste_bars(wastes, "tokens").to_dict()
-    drawn["layout"]["xaxis"]["range"] = [0, 1]
+    drawn["layout"]["xaxis"] |= {"range": [0, 1], "dtick": 0.5, "tickangle": 0}
+    drawn["layout"]["xaxis2"]["showticklabels"] = False  # each bar has its count
     return style.figure(drawn["data"], drawn["layout"] | {"height": HEIGHT}, HEIGHT)
 
 
@@ -166,5 +186,7 @@ def cache_panels(found: CacheComparison) -> go.Figure:
     """As the page on plans draws them, with titles short enough for a narrower chart."""
     drawn = token_curves(found).to_dict()
     for title in drawn["layout"]["annotations"]:
-        title["text"] = title["text"].replace("growing, expandable segments", "expandable")
+        title["text"] = title["text"].replace(EXPANDABLE.name, "expandable")
+        title["font"] = {"size": 12}
+    drawn["layout"]["margin"] |= {"l": 52, "r": 0}
     return style.figure(drawn["data"], drawn["layout"] | {"height": HEIGHT}, HEIGHT)

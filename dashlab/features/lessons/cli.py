@@ -5,6 +5,7 @@ import math
 import os
 import sys
 import time
+from importlib.util import find_spec
 
 from dashlab.allocators.compiled.loading import WAITS_FROM, loader
 from dashlab.cli import flags
@@ -45,7 +46,9 @@ def warm(arguments: argparse.Namespace) -> None:
     loader.ready_for(WAITS_FROM)  # a worker in the sandbox can use the compiled allocators, but cannot keep them
     runner = Runner(cluster_at(address) if address else fastest_launcher())
     cuda = runner.submit(LOOK_FOR_GPU).result().cuda_available
-    parts = {"pages": warming.page_jobs()} | {lesson.slug: warming.lesson_jobs(lesson, cuda) for lesson in LESSONS}
+    left_out = [lesson for lesson in LESSONS if lesson.needs and not find_spec(lesson.needs)]
+    lessons = [lesson for lesson in LESSONS if lesson not in left_out]
+    parts = {"pages": warming.page_jobs()} | {lesson.slug: warming.lesson_jobs(lesson, cuda) for lesson in lessons}
     specs = warming.distinct(spec for part in parts.values() for spec in part)
 
     try:
@@ -63,15 +66,16 @@ def warm(arguments: argparse.Namespace) -> None:
         raise InputError(f"Cannot keep results in {cache_root()}: it is read-only or full. Set DASHLAB_CACHE_DIR.")
     cached, seconds = sum(was_cached for _, was_cached in jobs), time.monotonic() - start
     result = {
-        "lessons": [lesson.slug for lesson in LESSONS],
+        "lessons": [lesson.slug for lesson in lessons],
         "computed": len(jobs) - cached,
         "already_cached": cached,
         "seconds": round(seconds, 1),
         "cache_dir": str(cache_root()),
     }
     lines = [
-        f"{len(LESSONS)} lessons and the pages' first views are ready, in {cache_root()}.",
+        f"{len(lessons)} lessons and the pages' first views are ready, in {cache_root()}.",
         f"{len(jobs) - cached} jobs were computed in {seconds:.0f} s, and {cached} were already cached.",
+        *(f"The lesson “{each.title}” is left out, because {each.needs} is not installed." for each in left_out),
     ]
     print_result(result, lines, arguments.json)
 

@@ -103,6 +103,7 @@ class Lesson:
     jobs: Callable[..., Iterable[Task[Any]]] = _no_jobs
     by_hand: bool = False  # its one setting is `moves`: the reader's requests to the allocator
     uses_gpu: bool = False  # it has a further setting, `cuda`: whether there is one
+    needs: str = ""  # an optional package, without which its jobs fail
 
     @property
     def defaults(self) -> ControlValues:

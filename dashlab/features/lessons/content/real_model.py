@@ -25,5 +25,18 @@ def fine_tune() -> Record:
     return replace(predicted(ShapeStream({"batch": "1", "seq": ",".join(map(str, lengths))}, len(lengths))), train=True)
 
 
+def fine_tune_code(tokens: int, forward: str = "model(tokens, labels=tokens)") -> str:
+    """Like the prediction, it keeps the output, and so the logits, until the step ends."""
+    return (
+        f'tokens = torch.randint({VOCABULARY}, (1, {tokens}), device="cuda")\n'
+        "for step in range(2):  # AdamW makes its state in the first\n"
+        f"    output = {forward}\n"
+        "    output.loss.backward()\n"
+        "    optimizer.step()\n"
+        "    optimizer.zero_grad()\n"
+        "    del output"
+    )
+
+
 def steps_by_length(run: Run) -> dict[int, TrainingStep]:
     return {length: training_step(run, step, VOCABULARY) for step, length in enumerate(LENGTHS, 1)}

@@ -39,6 +39,7 @@ def _option_buttons(lesson: Lesson, control: Control, value: Any, is_locked: boo
         format_func=control.show,
         required=True,
         size="small",
+        wrap=True,
         key=key,
         disabled=is_locked,
         on_change=lambda: st.query_params.update({name: control.show(st.session_state[key])}),

@@ -1,4 +1,4 @@
-"""What supports a lesson's verdict: the cases, the reason, the code, and where to look further."""
+"""What supports a lesson's verdict: the cases, the reason, and where to look further."""
 
 import io
 
@@ -27,10 +27,6 @@ def show_evidence(lesson: Lesson, result: Conclusion | None) -> None:
             if earlier:
                 st.expander("Earlier moves").markdown("  \n".join(earlier))
             st.markdown("  \n".join(lines[len(earlier) :]))
-
-
-def show_code(result: Conclusion) -> None:
-    st.code(result.code, wrap_lines=True)
 
 
 def show_further_links(lesson: Lesson, result: Conclusion) -> None:

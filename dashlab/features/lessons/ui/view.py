@@ -5,7 +5,7 @@ import streamlit as st
 from dashlab.features.lessons.content.lesson import ControlValues, Lesson
 from dashlab.features.lessons.content.topics import LESSONS
 from dashlab.features.lessons.ui.controls import settings_in_address
-from dashlab.features.lessons.ui.evidence import show_code, show_evidence, show_further_links
+from dashlab.features.lessons.ui.evidence import show_evidence, show_further_links
 from dashlab.features.lessons.ui.experiment import drop_jobs_of_other_lessons, show_experiment, start_experiment
 from dashlab.features.lessons.ui.guess import Guess, ask_for_guess, guess_for, show_tally, verdict_markdown
 from dashlab.features.lessons.ui.navigation import asks_for_guesses, lesson_after, lesson_bar, next_lesson_button
@@ -52,5 +52,4 @@ def _show_answer(lesson: Lesson, settings: ControlValues, guess: Guess | None) -
         if result:
             show_further_links(lesson, result)
     if result:
-        with left:
-            show_code(result)
+        st.code(result.code, wrap_lines=True)  # last, so that on a phone the evidence follows the chart

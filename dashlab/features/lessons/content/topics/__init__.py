@@ -1,4 +1,4 @@
-"""The workshop's lessons, in teaching order. Each is one file: see docs/lessons.md."""
+"""The workshop's lessons, in teaching order. Each is one file: see docs/architecture.md."""
 
 from dashlab.features.lessons.content.lesson import Lesson
 from dashlab.features.lessons.content.topics import (

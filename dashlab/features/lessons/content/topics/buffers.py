@@ -53,7 +53,7 @@ def conclude(results: list[Any], used: int) -> Conclusion:
         cases=[*(_case(each, weights[each]) for each in USED), filling],
         charts={
             "Peak reserved memory": size_bars(reserved, "peak reserved"),
-            "The time to fill it": timing_bars(times, "time"),
+            "The time to fill it": timing_bars(times),
         },
         provenance=[*RECORDED, f"Times measured on {times['cat'].device}"],
         code=Snippets(_setup(used), VARIANTS).code,

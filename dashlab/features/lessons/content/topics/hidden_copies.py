@@ -1,5 +1,6 @@
 """Copies that operators make without saying so."""
 
+from dashlab.features.lessons.charts import with_names_above
 from dashlab.features.lessons.content.lesson import Conclusion, Control, Evidence, Lesson, PageLink
 from dashlab.features.strides.analysis import copy_sentences as words
 from dashlab.features.strides.charts.layout_costs import findings_chart
@@ -41,10 +42,11 @@ def conclude(results: list[CopyReport], batch: int, seq: int) -> Conclusion:
     ]
     names = [f"batch {survey.shape['batch']}" for survey in (report.at, report.against)]
     lines = {place.line: place.code for copy in copies for place in (copy, copy.made_by) if place}
+    bars = findings_chart(words.pair_up(copies, report.against.copies), names)
     return Conclusion(
         sentence=f"{_total(report.at)} {_total(report.against)}",
         cases=[_case(report.at), _case(report.against), *others],
-        charts={"Copies, the largest first": findings_chart(words.pair_up(copies, report.against.copies), names)},
+        charts={"Copies, the largest first": with_names_above(bars, row_height=56)},
         provenance=[f"Copies {report.provenance}"],
         code="\n".join(f"# transformer.py:{line}\n{code}" for line, code in sorted(lines.items())),
         link=PageLink("pages/strides.py", "See every copy and its cause", _run(batch, seq), view="Copies in the model"),

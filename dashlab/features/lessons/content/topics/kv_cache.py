@@ -9,6 +9,7 @@ from dashlab.records.shapes import ShapeStream
 from dashlab.records.sizes import format_beside_card as size
 
 PROMPT_TOKENS, NEW_TOKENS = 32, 512
+SMALL_BATCH, LARGE_BATCH = 8, 256
 _MOST_SPARE = 0.25  # of what is allocated
 _SUBJECTS = {
     GROWING.name: "By default",
@@ -20,6 +21,10 @@ _SUBJECTS = {
 def jobs(batch: int) -> list[CompareCaches]:
     run = predicted(ShapeStream({"batch": str(batch), "seq": str(PROMPT_TOKENS), "new_tokens": str(NEW_TOKENS)}, 1))
     return [CompareCaches(generating(run, run.placed_under))]
+
+
+def _how_much(ratio: float) -> str:
+    return f"{ratio:.1f} times what" if ratio >= 2 else f"{ratio - 1:.0%} more than"
 
 
 def conclude(results: list[CacheComparison], batch: int) -> Conclusion:
@@ -38,7 +43,7 @@ def conclude(results: list[CacheComparison], batch: int) -> Conclusion:
     return Conclusion(
         sentence=(
             f"With a growing cache, PyTorch reserves {size(reserved)}. "
-            f"That is {reserved / allocated:.1f} times what the tensors use."
+            f"That is {_how_much(reserved / allocated)} the tensors use."
         ),
         cases=cases,
         charts={"Allocated and reserved memory at each new token": cache_panels(results[0])},
@@ -59,17 +64,18 @@ LESSON = Lesson(
     title="A growing KV cache",
     claim="With a KV cache that grows token by token, PyTorch reserves about as much memory as it uses.",
     setup=(
-        f"{MODEL_TITLE} answers a batch of prompts with {NEW_TOKENS} tokens each. Its KV cache holds the keys and "
-        "values of every token so far. Two settings of PyTorch's allocator are tried. “About as much” means at most "
-        f"{_MOST_SPARE:.0%} more."
+        f"{MODEL_TITLE} answers a batch of prompts, at first {LARGE_BATCH}, with {NEW_TOKENS} tokens each. Its KV "
+        "cache holds the keys and values of every token so far. Two settings of PyTorch's allocator are tried. "
+        f"“About as much” means at most {_MOST_SPARE:.0%} more."
     ),
     why=(
         "For each token, every layer copies its keys and values into slightly larger tensors. PyTorch takes memory "
-        "from the GPU in pieces called segments. A tensor of 10 MiB or more gets a segment that just holds it. The "
-        "cache soon outgrows those segments, but PyTorch keeps them until the GPU is full. An expandable segment "
-        "grows in place. A static cache is made only once."
+        "from the GPU in pieces called segments. While the copies fit into segments that earlier tensors left, little "
+        "is added. After that, each copy of 10 MiB or more gets a segment that just holds it. A few tokens later that "
+        "segment is too small, but PyTorch keeps it until the GPU is full. An expandable segment grows in place. A "
+        "static cache is made only once."
     ),
     conclude=conclude,
-    controls=[Control("batch", "Prompts in the batch", [8, 256], 256)],
+    controls=[Control("batch", "Prompts in the batch", [SMALL_BATCH, LARGE_BATCH], LARGE_BATCH)],
     jobs=jobs,
 )

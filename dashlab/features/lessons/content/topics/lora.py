@@ -10,8 +10,8 @@ from dashlab.features.lessons.content.real_model import (
     LENGTHS,
     MODEL_TITLE,
     PREDICTED,
-    VOCABULARY,
     fine_tune,
+    fine_tune_code,
     steps_by_length,
 )
 from dashlab.records.run import Run
@@ -58,8 +58,7 @@ def conclude(results: list[Run], tokens: int) -> Conclusion:
         code=(
             f'model = peft.get_peft_model(model, peft.LoraConfig(r={RANK}, target_modules="all-linear"))\n'
             "optimizer = torch.optim.AdamW(each for each in model.parameters() if each.requires_grad)\n"
-            f'tokens = torch.randint({VOCABULARY}, (1, {tokens}), device="cuda")\n'
-            "model(tokens, labels=tokens).loss.backward()\noptimizer.step()"
+            f"{fine_tune_code(tokens)}"
         ),
         link=PageLink("pages/plan.py", "Find what makes your own model fit"),
     )
@@ -76,10 +75,11 @@ LESSON = Lesson(
     why=(
         "LoRA freezes the weights and trains small adapters beside them. A frozen weight needs no gradient and no "
         "optimizer state. That saving is the same at every length. The backward pass still goes through every layer, "
-        "so the activations are still stored. peft's adapters also keep float32 copies of their inputs. To shrink "
-        "activations, checkpoint them."
+        "so the activations are still stored. They even grow, because the library peft gives each adapter a float32 "
+        "copy of its input. To shrink activations, checkpoint them."
     ),
     conclude=conclude,
     controls=[Control("tokens", "Tokens in the text", LENGTHS, 4096)],
     jobs=jobs,
+    needs="peft",
 )

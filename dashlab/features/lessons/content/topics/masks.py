@@ -1,6 +1,6 @@
 """`where` against `masked_fill`."""
 
-from dashlab.features.lessons.charts import size_bars
+from dashlab.features.lessons.charts import size_bars, with_names_above
 from dashlab.features.lessons.content.common import TRANSFORMER, about_equal
 from dashlab.features.lessons.content.lesson import Conclusion, Control, Evidence, Lesson, PageLink
 from dashlab.features.lessons.records import WeighSnippets, Weights
@@ -25,7 +25,9 @@ def conclude(results: list[Weights], side: int) -> Conclusion:
     return Conclusion(
         sentence=f"For the same result, `where` takes {size(peaks[PLAIN])} and `masked_fill` {size(peaks[FILLED])}.",
         cases=[Evidence(f"`{line}` takes {amounts[line]}.", more.get(line)) for line in LINES],
-        charts={"The memory that each line takes": size_bars(peaks, "peak requested, beyond the inputs")},
+        charts={
+            "The memory that each line takes": with_names_above(size_bars(peaks, "peak requested, beyond the inputs"))
+        },
         provenance=["Requests measured on the CPU"],
         code="\n".join([jobs(side)[0].setup, "", *LINES]),
         link=PageLink("pages/blocks.py", "See what fills a real model's peak", TRANSFORMER, view="What fills the peak"),

@@ -12,6 +12,7 @@ from dashlab.features.lessons.content.real_model import (
     PREDICTED,
     VOCABULARY,
     fine_tune,
+    fine_tune_code,
     steps_by_length,
 )
 from dashlab.records.run import Run
@@ -47,7 +48,7 @@ def _cause(step: TrainingStep) -> str:
     """Names the larger of the two short-lived things that can make a peak."""
     scratch = step.at_peak(Category.SCRATCH)
     if step.logits_bytes > scratch:
-        return f"Tensors the size of the logits hold {size(step.logits_bytes)} of it."
+        return f"Tensors shaped like the logits hold {size(step.logits_bytes)} of it."
     return f"Scratch space holds {size(scratch)} of it."
 
 
@@ -58,15 +59,11 @@ def _effect(remedy: str, before: TrainingStep, after: TrainingStep) -> str:
 
 
 def _code(tokens: int, remedy: str) -> str:
-    loss = "model(tokens, labels=tokens).loss"
+    optimizer = f"optimizer = torch.optim.AdamW(model.parameters(){', fused=True' if remedy == FUSED else ''})"
     if remedy == CHUNKED:
-        loss = "chunked_loss(model, tokens)  # yours or a library's: the logits of a few tokens at a time"
-    return (
-        f"optimizer = torch.optim.AdamW(model.parameters(){', fused=True' if remedy == FUSED else ''})\n"
-        f'tokens = torch.randint({VOCABULARY}, (1, {tokens}), device="cuda")\n'
-        f"for step in range(2):  # AdamW makes its state in the first\n    loss = {loss}\n"
-        "    loss.backward()\n    optimizer.step()\n    optimizer.zero_grad()"
-    )
+        forward = "with_chunked_loss(model, tokens)  # yours or a library's"
+        return f"{optimizer}\n{fine_tune_code(tokens, forward)}"
+    return f"{optimizer}\n{fine_tune_code(tokens)}"
 
 
 def conclude(results: list[Run], tokens: int, remedy: str) -> Conclusion:
@@ -98,10 +95,10 @@ LESSON = Lesson(
         "a backward pass and an update by the optimizer, AdamW."
     ),
     why=(
-        "Short-lived tensors can rise above the stored activations. AdamW's update needs scratch space for every "
-        f"weight, whatever the length. A fused AdamW does without it. The logits hold {VOCABULARY:,} scores for each "
-        "token. The backward pass begins by making two more tensors of that shape. A chunked loss makes them for only "
-        "a few tokens at a time. A remedy helps only if it acts where the peak is."
+        f"The logits hold {VOCABULARY:,} scores for each token. The backward pass begins by making two more tensors "
+        "of that shape, while all the activations are still stored. A chunked loss makes them for only a few tokens "
+        "at a time. The gradients then build up, and AdamW's update adds scratch space for every weight. Neither "
+        "depends on the length. A fused AdamW needs no scratch space. A remedy helps only if it acts where the peak is."
     ),
     conclude=conclude,
     controls=[

@@ -55,7 +55,7 @@ def conclude(results: list[Timings], size: int, use: str, cuda: bool = False) ->
     return Conclusion(
         sentence=sentence,
         cases=[_case(each, pair) for each, pair in times],
-        charts={"The time to get a block and give it back": timing_bars(shown, "time for one block")},
+        charts={"The time to get a block and give it back": timing_bars(shown)},
         provenance=[f"Measured on {device}" for device in dict.fromkeys(time.device for time in shown.values())],
         code="\n\n".join(_snippets(size, use, on_gpu).code for on_gpu in (False, True)),
         link=PageLink("pages/what_if.py", "Compare allocators on a real model", TRANSFORMER),

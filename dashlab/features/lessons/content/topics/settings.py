@@ -2,6 +2,7 @@
 
 from dashlab.features.diagnosis.charts.outcomes import outcome_bars
 from dashlab.features.diagnosis.records.advice import Compare, Comparison
+from dashlab.features.lessons.charts import with_names_above
 from dashlab.features.lessons.content.common import RECORDED, transformer_in
 from dashlab.features.lessons.content.lesson import Conclusion, Control, Evidence, Lesson, PageLink
 from dashlab.features.lessons.content.topics.rising_lengths import ORDERS
@@ -54,10 +55,11 @@ def conclude(results: list[Comparison], order: Order) -> Conclusion:
         sentence += " Nothing here does better."
     else:
         sentence += f" {_as_markdown(best)} does best, with {size(peaks[best])}."
+    bars = outcome_bars(list(outcomes.items()), comparison.floor_bytes)
     return Conclusion(
         sentence=sentence,
         cases=cases,
-        charts={"Peak reserved memory under each": outcome_bars(list(outcomes.items()), comparison.floor_bytes)},
+        charts={"Peak reserved memory under each": with_names_above(bars, row_height=40)},
         provenance=RECORDED,
         code=_CODE,
         link=PageLink("pages/what_if.py", "Try any setting on this run", transformer_in(order)),
