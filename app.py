@@ -4,7 +4,7 @@ import streamlit as st
 from starlette.middleware import Middleware
 
 from dashlab.server.lifespan import lifespan
-from dashlab.ui.links.address import carry_link, follow_link, link_notices, write_link
+from dashlab.ui.links.address import carry_link, follow_link, keep_link, link_notices, write_link
 from dashlab.ui.session.access import require_join_code
 from dashlab.ui.session.behind import forget_jobs_behind, start_jobs_behind
 from dashlab.ui.session.browser import GiveCookie
@@ -42,12 +42,13 @@ def main() -> None:
     require_join_code()
     forget_jobs_behind()
     idle = idle_parts(page.url_path)
-    hide(idle or [])
+    hide(idle)
     # Always one place, or the controls below would be drawn afresh after a link.
     with st.empty() if idle is None else st.sidebar.empty():
         follow_link()
     if idle is None:
         keep_sidebar_closed()
+        keep_link()
     else:
         draw_sidebar()
         write_link(chosen_spec(), page_shows_log=page.url_path == "padding")

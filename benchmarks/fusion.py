@@ -25,7 +25,7 @@ def first_plan_seconds(browser: Any) -> tuple[float, str]:
     ):
         page = harness.visit(browser, f"{server.url}/oom")
         start = time.perf_counter()
-        go_to(page, "Fusion")
+        harness.go_to(page, "Fusion")
         page.locator(".st-key-kernel_details").wait_for()
         page.locator(".barlayer .point").first.wait_for()
         seconds = time.perf_counter() - start

@@ -98,14 +98,14 @@ def _moving_sliders(folder: Path, browser: Any, floor: Any) -> Iterator[Ratio]:
     No card is chosen, since the weights alone would fill it and the chart would never change.
     """
     with harness.serving(folder, [*harness.DASHLAB, str(LARGE_CONFIG)]) as server:
-        page = harness.visit(browser, f"{server.url}/oom")
+        page = harness.visit(browser, f"{server.url}/padding")  # it has the sidebar, and traces nothing
         page.set_default_timeout(600_000)
         page.get_by_role("radio", name="predicted").click()
         page.get_by_text("Model and mode").click()
         page.get_by_role("radio", name="training").click()
         page.get_by_role("radio", name="bfloat16").first.click()
         page.get_by_text("Model and mode").click()
-        go_to(page, "Overview")
+        harness.go_to(page, "Overview")
         page.locator(".st-key-law").get_by_text("tensors peak at").wait_for()  # the law has been found
         page.evaluate(_WATCH)
         for name, start in (("seq", 0.4), ("batch", 0.05)):

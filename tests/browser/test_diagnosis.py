@@ -14,7 +14,7 @@ def test_an_uploaded_failure_leads_to_a_line_to_paste(browser, server, shared):
     expect(page.locator("h4")).to_contain_text("a request for 4,008 MiB failed at loss.py:21")
     advice = page.locator(".st-key-advice")
     expect(advice).to_contain_text("166 MiB short")
-    expect(advice).to_contain_text("model.py:340, 14 GiB")
+    expect(page.locator(".st-key-holders")).to_contain_text("14 GiB model.py:340")
     expect(advice).to_contain_text("export PYTORCH_CUDA_ALLOC_CONF='expandable_segments:True'")
     expect(page.locator(".js-plotly-plot").get_by_text("out of memory")).to_be_visible()
     go_to(page, "Blocks")

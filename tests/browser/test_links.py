@@ -41,14 +41,14 @@ def test_the_sidebar_changes_beside_a_tab_that_is_in_the_address(browser, server
 
 
 def test_back_returns_through_each_experiment_to_the_first(browser, server):
-    page = visit(browser, f"{server.url}/oom")
+    page = visit(browser, f"{server.url}/blocks")
     page.get_by_role("radio", name="falling").click()
     expect(page).to_have_url(re.compile("order=falling"))
     go_to(page, "Fragmentation")
     expect(page).to_have_url(re.compile("fragmentation.*order=falling"))
     choose(page, "Look at", "a saved run or snapshot")
     expect(page).to_have_url(re.compile(r"fragmentation\?own=[\w-]+$"))
-    for route, order in (("fragmentation", "falling"), ("oom", "falling"), ("oom", "rising")):
+    for route, order in (("fragmentation", "falling"), ("blocks", "falling"), ("blocks", "rising")):
         settle(page)
         page.go_back()
         expect(page).to_have_url(re.compile(f"/{route}"))

@@ -21,7 +21,7 @@ def upload(page, path):
 
 def test_uploads_have_quotas_and_go_with_their_results_when_the_visitor_leaves(browser, folder, tmp_path):
     def join():
-        page = visit(browser, f"{server.url}/oom", ready="input")
+        page = visit(browser, f"{server.url}/padding", ready="input")
         type_into(page, "Join code", "orchid")
         choose(page, "Look at", "a saved run or snapshot")
         expect(page.get_by_text("A .dashlab run, or")).to_be_visible()

@@ -23,7 +23,7 @@ for step in range(3):
 
 def test_an_uploaded_script_shows_its_blocks_and_the_line_that_holds_the_most(browser, server, tmp_path):
     (tmp_path / "job.py").write_text(SCRIPT)
-    page = visit(browser, f"{server.url}/oom")
+    page = visit(browser, f"{server.url}/padding")
     choose(page, "Look at", "your script")
     go_to(page, "Overview")
     expect(page.get_by_text("Give a training or inference script")).to_be_visible()

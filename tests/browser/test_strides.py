@@ -41,7 +41,7 @@ def test_a_failing_view_is_explained_and_mended(browser, server):
 
 def test_a_link_holds_the_chain_and_the_chosen_one_of_two_equal_links(browser, server):
     page = visit(browser, f"{server.url}/strides?chain=x.sum()", ready=".barlayer")
-    expect(page).to_have_url(f"{server.url}/strides?model=transformer")
+    expect(page).to_have_url(f"{server.url}/strides")
     type_into(page, "Chain", "x.flip(0).T.T")
     expect(page.locator("h4")).to_contain_text(".T copies nothing: it reads the same storage as 2×3×8")
     page.get_by_role("radio", name=".T").first.click()

@@ -96,9 +96,11 @@ def go_to(page, title):
         "Will it fit?": ["Plan", "Your model", "Padding"],
         "Learn": ["Lessons", "Strides", "Fusion"],
     }
-    for menu in (menu for menu, titles in menus.items() if title in titles):
+    if menu := next((menu for menu, titles in menus.items() if title in titles), None):
         page.get_by_test_id("stTopNavSection").filter(has_text=menu).locator("visible=true").click()
-    page.get_by_role("link", name=title, exact=True).locator("visible=true").last.click()
+        page.get_by_role("menuitem", name=title, exact=True).click()
+    else:
+        page.get_by_test_id("stHeader").get_by_role("link", name=title, exact=True).click()
 
 
 def choose(page, label, option):

@@ -12,6 +12,8 @@ from dashlab.records.errors import InputError
 from dashlab.records.specs import Describe, Record
 from tests.support.places import ROOT
 
+BLANK = "blank"  # a page that only tests have: the whole sidebar, beside nothing that starts a job
+
 
 class QuickJobsOnly:
     """Notes every job that is asked for, and refuses the slow ones, for which no other job waits."""
@@ -38,12 +40,14 @@ def open_site(runner, monkeypatch, folder, query=(), page=None):
     monkeypatch.setattr("dashlab.ui.session.waiting.runner", lambda: quick)
     monkeypatch.setattr("dashlab.ui.session.uploads.runner", lambda: quick)
     shutil.copytree(ROOT / "pages", folder / "pages", dirs_exist_ok=True)
-    (script := folder / "site.py").write_text(re.sub(r"st\.App\(.*", "main()", (ROOT / "app.py").read_text()))
+    source = re.sub(r"st\.App\(.*", "main()", (ROOT / "app.py").read_text())
+    (folder / "pages" / f"{BLANK}.py").touch()
+    (script := folder / "site.py").write_text(source.replace("st.Page(", f'st.Page("pages/{BLANK}.py"), st.Page(', 1))
     site = AppTest.from_file(str(script), default_timeout=120)
     site.query_params.update(query)
     if page:  # Streamlit would run it alone, without the script beside pages/
         monkeypatch.setattr("streamlit.runtime.pages_manager.PagesManager.is_pages_directory_enabled", False)
-        assert f"/{page}" in pages_of(monkeypatch) or page == "overview"
+        assert f"/{page}" in pages_of(monkeypatch) or page in ("overview", BLANK)
         (folder / "pages" / f"{page}.py").touch()  # before its first run, AppTest finds a route by a file's name
         site.switch_page(f"pages/{page}.py")
     return site.run()

@@ -7,7 +7,7 @@ import streamlit as st
 
 from dashlab.records.specs import Describe, Record, Replay, RunSpec
 from dashlab.ui.links.example import SCRIPT, example_from_query
-from dashlab.ui.links.own_views import restore_view, save_view
+from dashlab.ui.links.own_views import restore_view, save_view, update_view
 from dashlab.ui.links.query import OWN_VIEW, from_query, names_the_experiment, to_query
 from dashlab.ui.links.state import sidebar_state
 from dashlab.ui.session.lasting import restore_values_of_files, save_values
@@ -88,6 +88,11 @@ def write_link(spec: RunSpec | None, page_shows_log: bool) -> None:
         removed: dict[str, list[str]] = {name: [] for name in present}
         st.query_params.update({**removed, **query})  # at once, since each change is an entry in the history
     st.session_state[_FOLLOWED] = query
+
+
+def keep_link() -> None:
+    """For a view without the sidebar. The address stays as it is, and a reload finds the page's own values."""
+    update_view(st.query_params.get(OWN_VIEW, ""), save_values())
 
 
 @contextmanager

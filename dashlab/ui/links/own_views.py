@@ -38,6 +38,11 @@ def save_view(spec: RunSpec | None, page_shows_log: bool, values: dict[str, obje
     return {OWN_VIEW: name}
 
 
+def update_view(name: str, values: dict[str, object]) -> None:
+    if view := belongings().views.get(name):
+        view.values.update(values)
+
+
 def restore_view(name: str) -> str:
     """Sets the controls, before they are drawn. Returns a sentence about what is gone, if anything is."""
     own, kind = belongings(), name.partition("-")[0]

@@ -25,8 +25,11 @@ def idle_parts(route: str) -> list[str] | None:
     return tabs.get(tab or _ANY_OTHER_TAB, tabs[_ANY_OTHER_TAB])
 
 
-def hide(parts: list[str]) -> None:
-    rules = "".join(
-        f".st-key-{key}, [data-testid=stLayoutWrapper]:has(> .st-key-{key}) {{ display: none; }}" for key in parts
-    )
+def hide(parts: list[str] | None) -> None:
+    if parts is None:  # Streamlit would leave an empty sidebar open after a view that had one
+        rules = "[data-testid=stSidebar], [data-testid=stExpandSidebarButton] { display: none; }"
+    else:
+        rules = "".join(
+            f".st-key-{key}, [data-testid=stLayoutWrapper]:has(> .st-key-{key}) {{ display: none; }}" for key in parts
+        )
     st.html(f"<style>{rules}</style>")

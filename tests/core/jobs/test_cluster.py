@@ -192,7 +192,7 @@ def test_a_cuda_job_goes_to_the_worker_that_declares_a_gpu(cluster, remote, mode
 def test_a_dashboard_on_a_machine_without_a_gpu_offers_the_clusters(cluster, tmp_path):
     async def choices():
         async with websocket(server.port) as socket:
-            visitor = Visitor(socket, "oom")
+            visitor = Visitor(socket, "padding")
             await visitor.open()
             return [option.content for option in visitor.find("button_group", "run_on")[0].options]
 

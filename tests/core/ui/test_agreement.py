@@ -11,7 +11,7 @@ from dashlab.records.errors import InputError
 from dashlab.records.specs import Describe, Open, Record, Replay
 from dashlab.ui.session.computed import checking_job
 from tests.support.samples import NET
-from tests.support.site import QuickJobsOnly, control, open_site, type_text
+from tests.support.site import BLANK, QuickJobsOnly, control, open_site, type_text
 
 
 @pytest.fixture
@@ -29,7 +29,7 @@ def last_job(cli, monkeypatch):
 
 @pytest.fixture
 def serve(runner, monkeypatch, tmp_path):
-    def open_file(path, page="oom"):
+    def open_file(path, page=BLANK):
         monkeypatch.setenv("DASHLAB_OPEN", str(path.resolve()))
         return open_site(QuickJobsOnly(runner, Describe | Open | Record | Replay), monkeypatch, tmp_path, page=page)
 
@@ -61,7 +61,7 @@ def test_predict(runner, cli, monkeypatch, tmp_path):
     asked = []
     monkeypatch.setattr("dashlab.cli.scripts.finish_attached", note)
     (script := tmp_path / "train.py").touch()
-    site = control(open_site(runner, monkeypatch, tmp_path, page="oom"), "Look at").set_value("your script").run()
+    site = control(open_site(runner, monkeypatch, tmp_path, page=BLANK), "Look at").set_value("your script").run()
     control(site, "Path on this machine").set_value(str(script)).run()
     monkeypatch.chdir(tmp_path)
     cli("predict", "train.py")

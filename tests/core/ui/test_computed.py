@@ -5,7 +5,7 @@ import pytest
 from dashlab.records.cards import CARDS
 from dashlab.records.specs import Describe, FindLaw, FollowUp, Record
 from dashlab.ui.session import behind
-from tests.support.site import QuickJobsOnly, control, open_site, said
+from tests.support.site import BLANK, QuickJobsOnly, control, open_site, said
 
 
 @pytest.fixture
@@ -22,11 +22,11 @@ def start(runner, monkeypatch, tmp_path):
 
     def open_model(path):
         monkeypatch.setenv("DASHLAB_OPEN", path)
-        site = open_site(jobs, monkeypatch, tmp_path, page="oom")
+        site = open_site(jobs, monkeypatch, tmp_path, page=BLANK)
         control(site, "Run on").set_value("predicted").run()
         control(site, "Card").set_value("h100").run()
         site.switch_page("pages/overview.py").run()
-        assert "Finding formulas" in said(site)
+        assert "finding this model's formulas" in said(site)
         be_still(site, "law")
         jobs.asked.clear()
         return site, jobs.asked, be_still

@@ -11,7 +11,7 @@ from dashlab.records.specs import Describe, Open, Record, Replay
 from tests.core.engine.test_model_formats import write_torchscript
 from tests.support.places import DATA
 from tests.support.samples import NET
-from tests.support.site import QuickJobsOnly, control, open_site, said, upload
+from tests.support.site import BLANK, QuickJobsOnly, control, open_site, said, upload
 
 RUN = (DATA / "format-1.dashlab").read_bytes()
 LOG = b"tokens\n" + b"\n".join(b"%d" % length for length in range(8, 40))
@@ -40,21 +40,21 @@ def config(hidden_size):
 
 
 def test_an_upload_outlasts_a_look_at_a_workload_and_a_reload(load):
-    site = upload(look_at(load("oom"), DATA_FILE), "mine.dashlab", RUN)
+    site = upload(look_at(load(BLANK), DATA_FILE), "mine.dashlab", RUN)
     control(site, "Replay under other settings").set_value(True).run()
     control(site, "PYTORCH_CUDA_ALLOC_CONF").set_value("expandable_segments:True").run()
     shown = site.session_state.spec
     assert Path(shown.of.path).read_bytes() == RUN
     assert look_at(look_at(site, "cnn"), DATA_FILE).session_state.spec == shown
-    assert load("oom", site.query_params).session_state.spec == shown
+    assert load(BLANK, site.query_params).session_state.spec == shown
 
-    new_tab = load("oom")
+    new_tab = load(BLANK)
     assert new_tab.session_state.spec.model == "transformer"
     assert look_at(new_tab, DATA_FILE).session_state.spec == shown
 
 
 def test_another_browser_is_told_that_the_file_is_not_there_and_gets_no_demo(load):
-    site = upload(look_at(load("oom"), DATA_FILE), "mine.dashlab", RUN)
+    site = upload(look_at(load(BLANK), DATA_FILE), "mine.dashlab", RUN)
     other = load("overview", site.query_params, browser="another")
     assert other.session_state.spec is None
     assert "The run or snapshot that this page showed is not here" in said(other)
@@ -63,7 +63,7 @@ def test_another_browser_is_told_that_the_file_is_not_there_and_gets_no_demo(loa
 
 def test_a_file_that_has_gone_is_named(load, tmp_path):
     (path := tmp_path / "before.dashlab").write_bytes(RUN)
-    site = look_at(load("oom"), DATA_FILE)
+    site = look_at(load(BLANK), DATA_FILE)
     control(site, "Path on this machine").set_value(str(path)).run()
     path.unlink()
     assert "This page showed before.dashlab, which is no longer" in said(load("overview", site.query_params))
@@ -80,13 +80,13 @@ def test_going_back_to_a_file_on_this_machine_keeps_a_later_upload(load):
 
 
 def test_a_model_and_a_log_outlast_a_reload_with_their_settings(load):
-    site = upload(load("models", {"view": "How memory grows"}), "net.py", NET.encode())
+    site = upload(load("models"), "net.py", NET.encode())
     control(site, "Inputs").set_value("2,3,side,side").run()
     control(site, "How side varies").set_value("log").run()
     site.sidebar.file_uploader[0].set_value(("sides.csv", LOG, "text/csv")).run()
     shown = site.session_state.spec
     assert (shown.setup.inputs, max(shown.stream.logged["side"])) == (["2,3,side,side"], 39)
-    assert load("oom", site.query_params).session_state.spec == shown
+    assert load(BLANK, site.query_params).session_state.spec == shown
 
 
 def test_the_padding_page_keeps_its_log_or_says_that_it_is_gone(load):
@@ -127,7 +127,7 @@ def test_after_uploads_that_a_worker_cannot_open_one_click_goes_back(load, page,
 
 def test_options_belong_to_a_files_content_and_show_in_a_badge(load):
     site = upload(load("models"), "config.json", config(8))
-    control(site, r"num\_hidden\_layers").set_value(2).run()
+    control(site, "num_hidden_layers").set_value(2).run()
     assert "num_hidden_layers=2" in said(site.sidebar)
     assert upload(site, "config.json", config(16)).session_state.spec.options == {}
     assert upload(site, "config.json", config(8)).session_state.spec.options == {"num_hidden_layers": "2"}
@@ -146,7 +146,7 @@ def test_the_replay_switch_and_the_device_belong_to_a_files_content(load, shared
 
 
 def test_the_capacity_tried_on_one_recording_is_not_tried_on_the_next(load, shared):
-    site = upload(look_at(load("oom"), DATA_FILE), "run.pickle", RUN).switch_page("pages/what_if.py").run()
+    site = upload(look_at(load(BLANK), DATA_FILE), "run.pickle", RUN).switch_page("pages/what_if.py").run()
     control(site, "Capacity for all").set_value("t4").run()
     upload(site, "run.pickle", (shared / "snapshots" / "attention-from-empty.pickle").read_bytes())
     assert control(site, "Capacity for all").value is None
@@ -157,11 +157,16 @@ def test_a_pin_outlasts_a_reload_but_is_not_added_to_a_link(load):
     control(site, "Pin").click().run()
     upload(site, "after.dashlab", RUN)
     assert "**Pinned:**" in said(load("fragmentation", site.query_params))
-    assert "pinned" not in load("oom", {"model": "cnn"}).session_state
+    assert "pinned" not in load(BLANK, {"model": "cnn"}).session_state
 
 
-def test_a_pasted_error_outlasts_a_reload(load):
+@pytest.mark.parametrize("beside_a_file", [False, True])
+def test_a_pasted_error_outlasts_a_reload(load, beside_a_file):
     site = load("oom")
+    if beside_a_file:  # whose view, which the address names, was saved with an earlier text
+        site.text_area[0].set_value("earlier").run().switch_page(f"pages/{BLANK}.py").run()
+        upload(look_at(site, DATA_FILE), "mine.dashlab", RUN).switch_page("pages/oom.py").run()
+        assert list(site.query_params) == ["own"]
     error = "DefaultCPUAllocator: can't allocate memory: you tried to allocate 8589934592 bytes."
     site.text_area[0].set_value(error).run()
     assert "Figures from your message" in said(site)

@@ -37,6 +37,6 @@ def test_the_sidebar_stands_only_where_it_acts(runner, monkeypatch, tmp_path, pa
 
 
 def test_an_error_of_the_sidebar_is_in_the_page_too(runner, monkeypatch, tmp_path):
-    site = open_site(runner, monkeypatch, tmp_path)
+    site = open_site(runner, monkeypatch, tmp_path, page="overview")
     type_text(site, control(site, "Capacity"), "lots")
     assert "is not a size" in site.main.error[0].value

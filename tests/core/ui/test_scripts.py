@@ -6,7 +6,7 @@ import pytest
 
 from dashlab.records.specs import Open, RunScript
 from tests.core.jobs.test_scripts import PROJECT, zipped
-from tests.support.site import QuickJobsOnly, control, open_site, said, upload
+from tests.support.site import BLANK, QuickJobsOnly, control, open_site, said, upload
 
 # Each run adds a line to a log beside it.
 LOGGING = """\
@@ -26,7 +26,7 @@ for rows in (8, 16, 24):
 
 @pytest.fixture
 def visit(runner, monkeypatch, tmp_path):
-    def open_page(page="oom", query=(), quick=Open | RunScript):
+    def open_page(page=BLANK, query=(), quick=Open | RunScript):
         jobs = QuickJobsOnly(runner, quick)
         (folder := tmp_path / "site").mkdir(exist_ok=True)
         return open_site(jobs, monkeypatch, folder, query, page), jobs
@@ -102,7 +102,7 @@ def test_a_link_holds_the_example_but_never_a_path_or_arguments(visit, tmp_path)
 @pytest.mark.parametrize("page", ["models", "fusion", "padding"])
 def test_a_page_that_calls_a_model_says_so_and_offers_the_one_in_the_script(visit, page):
     site, jobs = visit(page, {"script": "example"})
-    assert "cannot do with the script train_example.py" in said(site)
+    assert "call at other shapes, and train_example.py is a script" in said(site)
     assert not jobs.asked
-    control(site, "Take the model from train\\_example\\.py").click().run()
+    control(site, "Take the model from train_example.py").click().run()
     assert jobs.asked[0].model.endswith("train_example.py")

@@ -5,7 +5,7 @@ import pytest
 from dashlab.features.strides.records.chains import RunChain
 from dashlab.records.specs import Describe, Record
 from tests.support.samples import NET
-from tests.support.site import QuickJobsOnly, control, open_site, pages_of, type_text, upload
+from tests.support.site import BLANK, QuickJobsOnly, control, open_site, pages_of, type_text, upload
 
 SLIPS = ["32-640", "128 256", "", " ", ",", "0", "-1", "1.5", "1e9", "640..32", "x=", "nan", "max_split_size_mb:", "x."]
 TYPOS = [*SLIPS, "9" * 5000, "1," * 20_000, "²", "@", "~nobody/x", "/", "\x00", "[(**<b>$`", "\U0001f600"]
@@ -16,7 +16,7 @@ def site(runner, monkeypatch, tmp_path):
     for module in ("dashlab.ui.sidebar.own_model", "dashlab.jobs.validation"):
         monkeypatch.setattr(f"{module}.hub_name", lambda text: "")  # so that no typo is looked up
     quick = QuickJobsOnly(runner, Describe | Record | RunChain)
-    return open_site(quick, monkeypatch, tmp_path, {"model": "matmul_relu", "steps": "2"}, "oom")
+    return open_site(quick, monkeypatch, tmp_path, {"model": "matmul_relu", "steps": "2"}, BLANK)
 
 
 def typed_controls(place):
@@ -43,7 +43,7 @@ def test_the_sidebar(site):
     control(site, "Look at").set_value("a saved run or snapshot").run()
     try_typos(site, "sidebar", tried)
     upload(site.switch_page("pages/models.py").run(), "net.py", NET.encode())
-    try_typos(site.switch_page("pages/oom.py").run(), "sidebar", tried)
+    try_typos(site.switch_page(f"pages/{BLANK}.py").run(), "sidebar", tried)
     assert {"Sizes", "Capacity", "Or the path of a log", "Path on this machine", "Inputs"} <= set(tried.values())
 
 
