@@ -163,7 +163,7 @@ def _about(analysed: AnalysedRun, kind: PileKind, piles: list[Pile]) -> str:
         f"Live tensors pile up {pace}, {origin}.{held} "
         "That is a leak unless you mean to keep them, and no allocator setting stops it."
     )
-    if analysed.trace.garbage is None:
+    if analysed.trace.garbage is None and not held:
         text += " This run does not show whether gc.collect() would free them."
     if piles[0].may_follow_shapes:
         text += " A cache that keeps them for each new shape would look the same, since too few shapes recur."

@@ -42,7 +42,9 @@ def users_first(stack: Stack) -> Stack:
 
 
 def format_frame(frame: Frame) -> str:
-    return f"{PureWindowsPath(frame.file).name}:{frame.line}"  # which splits on either kind of slash
+    file = PureWindowsPath(frame.file)  # which splits on either kind of slash
+    package = f"{file.parent.name}/" if file.name == "__init__.py" and file.parent.name else ""
+    return f"{package}{file.name}:{frame.line}"
 
 
 def place_of(frame: Frame) -> str:

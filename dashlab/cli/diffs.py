@@ -62,6 +62,8 @@ def ranks(arguments: Namespace) -> None:
     for rank in (report.chosen, *report.ranks):
         if breach := gate_of(arguments).breach(rank.peak_reserved_bytes, rank.needs_bytes, rank.fails):
             raise GateError(f"{rank.file}: {breach}")
+    if gate_of(arguments) and not report.is_complete:
+        raise InputError("Cannot tell whether every rank keeps to the limit, since some could not be read.")
 
 
 def _rank_lines(report: RankReport) -> list[str]:

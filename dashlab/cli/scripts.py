@@ -23,6 +23,9 @@ from dashlab.records.placement import DEFAULT_TORCH_VERSION, AllocatorChoice
 from dashlab.records.run import Run
 from dashlab.records.specs import DEFAULT_SCRIPT_STEPS, DEFAULT_TARGET, RunScript
 
+_OWN_FLAGS = ("--target", "--capacity", "--alloc-conf", "--fail-above", "--fail-on-oom")
+_MISPLACED = "{} came after the script's name, so it went to the script. To give it to dashlab, put it before the name."
+
 
 def predict(arguments: Namespace) -> None:
     """Run a script on a virtual GPU, and report the memory that it would need.
@@ -68,6 +71,9 @@ def _script_spec(arguments: Namespace) -> RunScript:
 
 
 def _report(run: Run, arguments: Namespace, interruption: int | None) -> None:
+    given = {word.partition("=")[0] for word in arguments.words[1:]}
+    misplaced = [_MISPLACED.format(flag) for flag in _OWN_FLAGS if flag in given]
+    run = replace(run, warnings=[*misplaced, *run.warnings])
     try:
         if arguments.output:
             save_run(run, arguments.output)

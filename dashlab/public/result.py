@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from dashlab.allocators.changes import ReplayChanges
 from dashlab.analysis.analysed_run import AnalysedRun
-from dashlab.analysis.answers.breakdown import deciding_rows
+from dashlab.analysis.answers.breakdown import BY, deciding_rows
 from dashlab.analysis.answers.full_summary import FullSummary, full_summary, summary_keys
 from dashlab.analysis.answers.listing import brief_lines
 from dashlab.analysis.answers.tree import holder_tree
 from dashlab.analysis.findings import kept_sentence
 from dashlab.analysis.holders import main_holders
 from dashlab.analysis.opening.placing import with_allocator
+from dashlab.analysis.owners import shares
 from dashlab.analysis.series import overview
 from dashlab.features.diagnosis.analysis.advice import advise
 from dashlab.features.diagnosis.analysis.listing import report_lines
@@ -84,7 +85,12 @@ class Result(FullSummary):
         return summary_keys(self) | {"step_peaks": list(map(asdict, self.step_peaks))}
 
     def to_pandas(self) -> "pd.DataFrame":
-        """One row for each allocation."""
+        """One row for each allocation.
+
+        Its columns are `requested_bytes`, `block_bytes`, `category`, `line`, `module`, `operator`, `tensor`, `phase`,
+        `step`, `at_peak`, `failed`, `address`, `stream`, and the events `allocated_at` and `freed_at`. In a replay,
+        addresses count from the lowest one.
+        """
         from dashlab.tables.allocations import allocations_frame
 
         if kept := kept_sentence(self._analysed.run):
@@ -107,14 +113,20 @@ class Result(FullSummary):
 
         return standing_alone(still_block_map(self._analysed, main_holders(self._analysed).event))
 
-    def plot_peak(self, by: Literal["module", "stack"] = "module", *, libraries: bool = False) -> "go.Figure":
-        """What fills the peak, as an icicle. `libraries` keeps their frames in the call stacks."""
+    def plot_peak(
+        self, by: Literal["module", "stack", "line", "operator", "category"] = "module", *, libraries: bool = False
+    ) -> "go.Figure":
+        """What fills the peak: an icicle by module or stack, or else bars. `libraries` keeps their frames in stacks."""
         from dashlab.charts.icicle import icicle
+        from dashlab.charts.shares import share_bars
         from dashlab.charts.style import standing_alone
 
-        if by not in ("module", "stack"):
-            raise InputError(f'by is "module" or "stack", not {by!r}.')
-        return standing_alone(icicle(holder_tree(self._analysed.trace, deciding_rows(self._analysed), by, libraries)))
+        trace, rows = self._analysed.trace, deciding_rows(self._analysed)
+        if by == "module" or by == "stack":
+            return standing_alone(icicle(holder_tree(trace, rows, by, libraries)))
+        if by not in BY:
+            raise InputError(f"by is one of stack, {', '.join(BY)}, not {by!r}.")
+        return standing_alone(share_bars(shares(trace, rows, BY[by])))
 
     def save(self, path: PathLike) -> None:
         """Writes a saved run, or a self-contained report if the name ends in .html."""

@@ -18,10 +18,12 @@ class Keeper:
     name: str  # such as `history['loss']`
     place: str  # the function or file that has the variable; empty for a model's attribute
     through_graph: bool = False  # they are what autograd saved for the tensors that it holds
+    also: str = ""  # another that holds as many
 
     def __str__(self) -> str:
         name = f"{self.name} in {self.place}" if self.place else self.name
-        return f"the autograd graphs of {name}" if self.through_graph else name
+        name = f"the autograd graphs of {name}" if self.through_graph else name
+        return f"{name}, and also by {self.also}" if self.also else name
 
 
 @dataclass(frozen=True)

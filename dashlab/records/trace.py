@@ -18,6 +18,7 @@ Bools = NDArray[np.bool_]
 Shape = dict[str, int]
 NO_STEP = -1
 EVALUATION, AFTER_STEPS = "evaluation", "after the last step"  # phases
+DDP_BUCKETS = "DDP's buckets"  # in the place of a module's name
 
 T = TypeVar("T", bound=Hashable)
 

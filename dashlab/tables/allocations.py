@@ -36,7 +36,7 @@ def allocations_frame(analysed: AnalysedRun) -> pd.DataFrame:
             "freed_at": _numbers(event_numbers(trace.death), missing=failed | (trace.death > trace.events)),
             "at_peak": at_peak,
             "failed": failed,
-            "address": _numbers(placement.address, missing=failed),
+            "address": _numbers(placement.address - placement.address.min(initial=0), missing=failed),
             "stream": trace.stream,
         }
     )

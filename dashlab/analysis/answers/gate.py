@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 
 from dashlab.analysis.analysed_run import AnalysedRun
+from dashlab.analysis.failure import failure_figures
+from dashlab.analysis.holders import short_name
 from dashlab.analysis.usage import floor_bytes
 from dashlab.records.run import NO_TRAINING_SEEN
 from dashlab.records.sizes import format_size
@@ -27,6 +29,10 @@ class Gate:
         return ""
 
     def breach_by(self, analysed: AnalysedRun) -> str:
+        if self.fails_on_oom and (failure := failure_figures(analysed)):
+            step = f" in step {failure.step:,}" if failure.step else ""
+            place = f" at {short_name(failure.line)}" if failure.line else ""
+            return f"A request for {format_size(failure.requested_bytes)} ran out of memory{step}{place}."
         return self.breach(analysed.summary.peak_reserved_bytes, floor_bytes(analysed.trace), analysed.fails)
 
     def weakness(self, analysed: AnalysedRun) -> str:
@@ -44,6 +50,8 @@ def why_unchecked(analysed: AnalysedRun) -> str:
     source = analysed.run.source
     if source.requests == "predicted" and not len(analysed.trace):
         return "Nothing was put on the GPU."
+    if analysed.has_history and not len(analysed.trace):
+        return "No tensor was allocated."
     if NO_TRAINING_SEEN in source.traits:
         return "The script was stopped before its training began."
     return source.error

@@ -19,6 +19,10 @@ def diff_of(before: PeakProfile, after: PeakProfile) -> RunDiff:
     lines, cause = _line_changes(before.lines, after.lines, pairs), _cause(before, after)
     library_pairs = pair_lines(before.library_lines, after.library_lines)
     is_same_line = (before.last_line, after.last_line) in {(old.name, new.name) for old, new in pairs}
+    # With no code, a line that was added or removed among lines like it cannot be told from them.
+    all_are_paired = len(pairs) == len(before.lines) == len(after.lines)
+    is_guessed = bool(lines and pairs) and not all_are_paired and not have_code(before.lines, after.lines)
+    peak_moved = before.phase != after.phase or not (is_same_line or is_guessed)
     categories = _changes(before.categories, after.categories)
     return RunDiff(
         verdict=diff_verdict(before, after, cause, lines, categories),
@@ -30,11 +34,9 @@ def diff_of(before: PeakProfile, after: PeakProfile) -> RunDiff:
         categories=categories,
         lines=lines,
         library_lines=_line_changes(before.library_lines, after.library_lines, library_pairs),
-        modules=_changes(_under_root_of(after.modules, before.modules), after.modules),
-        operators=_changes(before.operators, after.operators),
-        warnings=diff_warnings(
-            before, after, peak_moved=bool(lines) and not (is_same_line and before.phase == after.phase)
-        ),
+        modules=_changes_if_known(_under_root_of(after.modules, before.modules), after.modules),
+        operators=_changes_if_known(before.operators, after.operators),
+        warnings=diff_warnings(before, after, peak_moved=bool(lines) and peak_moved, is_guessed=is_guessed),
     )
 
 
@@ -63,6 +65,11 @@ def _ranked(changes: Iterable[HolderChange]) -> list[HolderChange]:
 
 def _changes(before: Counter[str], after: Counter[str]) -> list[HolderChange]:
     return _ranked(_change(name, before[name], after[name]) for name in sorted({*before, *after}))
+
+
+def _changes_if_known(before: Counter[str], after: Counter[str]) -> list[HolderChange]:
+    """A snapshot may name none, and the other run's would then all seem new."""
+    return _changes(before, after) if before and after else []
 
 
 def _line_changes(

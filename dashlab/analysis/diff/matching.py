@@ -17,6 +17,7 @@ class SeenLine(NamedTuple):
     name: str
     operator: str  # of its first allocation
     first_bytes: int
+    callee: str = ""  # the innermost function of that allocation, which stands for the operator in a snapshot
 
 
 class _Pass(NamedTuple):
@@ -52,8 +53,11 @@ def have_code(before: Collection[SeenLine], after: Collection[SeenLine]) -> bool
 
 def pair_lines(before: Collection[SeenLine], after: Collection[SeenLine]) -> list[tuple[SeenLine, SeenLine]]:
     shared_files = {line.file for line in before} & {line.file for line in after}
+    have_operators = all(any(line.operator for line in lines) for lines in (before, after))
     pairs: list[tuple[SeenLine, SeenLine]] = []
     for traits, needs_equal_counts in _BY_CODE if have_code(before, after) else _BY_REQUESTS:
+        if not have_operators:
+            traits = tuple("callee" if trait == "operator" else trait for trait in traits)
         old, new = (
             _unpaired(lines, {pair[side]: number for number, pair in enumerate(pairs)}, traits, shared_files)
             for side, lines in enumerate((before, after))

@@ -29,7 +29,9 @@ from dashlab.records.diffs.changes import DiffSide
 from dashlab.records.outcomes import FailureFigures
 from dashlab.records.placement import AllocatorChoice
 from dashlab.records.run import Source
-from dashlab.records.trace import Frame, Ints, Shape, Trace
+from dashlab.records.trace import Frame, Ints, Shape, Stack, Trace
+
+_PASSED_THROUGH = ("module.py", "functional.py", "_tensor.py")
 
 
 @dataclass(frozen=True)
@@ -111,6 +113,13 @@ def _lines(trace: Trace, rows: Ints, frames: list[Frame | None], place: Callable
                 name=with_code(frame, place),
                 operator=trace.operator[row],
                 first_bytes=int(trace.size[row]),
+                callee=_callee(trace.stack.values[stack], frame),
             )
             lines[by_name.setdefault(line.name, line)] += int(held[stack])
     return dict(lines)
+
+
+def _callee(stack: Stack, frame: Frame) -> str:
+    """By its file, since a snapshot also has the frames of torch.nn.functional, which a run leaves out."""
+    inner = (PureWindowsPath(called.file) for called in stack[: stack.index(frame)])
+    return next((file.name for file in inner if file.suffix == ".py" and file.name not in _PASSED_THROUGH), "")

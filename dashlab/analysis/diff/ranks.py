@@ -89,6 +89,7 @@ def _report(ranks: list[RankPeak], profiles: dict[str, PeakProfile], unread: lis
         ranks=ranks,
         chosen=chosen,
         diff=diff,
+        is_complete=not (unread or _missing(ranks)),
         warnings=[*unread, *_warnings(ranks, list(profiles.values()))],
     )
 
@@ -146,12 +147,17 @@ def _few(names: list[str]) -> str:
     return listed([*names[:_MOST_NAMED], f"{more:,} more"] if more > 1 else names)
 
 
+def _missing(ranks: list[RankPeak]) -> list[str]:
+    if ranks[0].name == ranks[0].file:
+        return []
+    numbers = {rank.rank or 0 for rank in ranks}
+    return [f"rank {number}" for number in range(min(numbers), max(numbers)) if number not in numbers]
+
+
 def _warnings(ranks: list[RankPeak], profiles: list[PeakProfile]) -> list[str]:
     warnings = []
-    if ranks[0].name != ranks[0].file:
-        numbers = {rank.rank or 0 for rank in ranks}
-        if missing := [f"rank {number}" for number in range(min(numbers), max(numbers)) if number not in numbers]:
-            warnings.append(f"Nothing was read for {_few(missing)}. A rank that is killed may leave no file.")
+    if missing := _missing(ranks):
+        warnings.append(f"Nothing was read for {_few(missing)}. A rank that is killed may leave no file.")
     if without := sum(not profile.has_history for profile in profiles):
         warnings.append(f"With no history, the final state stands for the peak in {count_of(without, 'snapshot')}.")
     return warnings

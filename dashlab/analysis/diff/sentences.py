@@ -9,6 +9,17 @@ from dashlab.records.trace import Category
 
 _CHANGES_LISTED, _CHANGES_OF_ONE_KIND = 5, 30
 _NOTABLE_SHARE = 0.1
+_STATES = {
+    "": "",
+    "edited": ", which is edited",
+    "new": ", which only the second has",
+    "removed": ", which only the first has",
+}
+_MARKS = {"edited": "edited", "new": "only in the second", "removed": "only in the first"}
+_PAIRED_BY_REQUESTS = (
+    "A snapshot has no code, so lines are paired by what they allocate. A line that was added or removed can be taken "
+    "for a similar one beside it."
+)
 _SAME_SETTINGS = (
     "Its settings are the same, so the cause is the order of the requests, or what was cached at the start."
 )
@@ -19,7 +30,7 @@ def signed(change_bytes: int) -> str:
 
 
 def change_name(change: HolderChange) -> str:
-    return f"{change.name}  ({change.state})" if change.state else change.name
+    return f"{change.name}  ({_MARKS[change.state]})" if change.state else change.name
 
 
 def diff_verdict(
@@ -47,7 +58,7 @@ def diff_verdict(
         ]
         if cause == "both":
             sentences += [
-                f"The allocator holds {_more(reserved - requested)} beside them.",
+                f"Reserved memory {_course(reserved)}, so the allocator wastes {_more(reserved - requested)}.",
                 _settings_sentence(before, after),
             ]
     if old.fails != new.fails:
@@ -59,6 +70,12 @@ def _more(change_bytes: int) -> str:
     return f"{size(abs(change_bytes))} {'more' if change_bytes > 0 else 'less'}"
 
 
+def _course(change_bytes: int) -> str:
+    if not change_bytes:
+        return "stays the same"
+    return f"{'rises' if change_bytes > 0 else 'falls'} by {size(abs(change_bytes))}"
+
+
 def _largest_part(requested: int, lines: list[HolderChange], categories: list[HolderChange]) -> str:
     """Of those that go the same way as the whole."""
     line, category = (
@@ -68,14 +85,12 @@ def _largest_part(requested: int, lines: list[HolderChange], categories: list[Ho
     if line is None or (lineless * requested > 0 and abs(lineless) > abs(line.change_bytes)):
         kind = f" is in {category.name}, and" if category and category.name != Category.UNKNOWN.label else ""
         return f"The largest change{kind} has no recorded line."
-    state = f", which is {line.state}" if line.state else ""
+    state = _STATES[line.state]
     sentence = f"The largest change, {signed(line.change_bytes)}, is at {short_name(line.name)}{state}."
     edited = [other for other in lines if other.state in ("edited", "new") and other.change_bytes * requested > 0]
     if len(edited) != 1 or line.state:
         return sentence
-    return (
-        f"The {edited[0].state} line, {short_name(edited[0].name)}, holds {_more(edited[0].change_bytes)}. {sentence}"
-    )
+    return f"{signed(edited[0].change_bytes)} is at {short_name(edited[0].name)}{_STATES[edited[0].state]}. {sentence}"
 
 
 def _settings_sentence(before: PeakProfile, after: PeakProfile) -> str:
@@ -88,8 +103,8 @@ def _settings_sentence(before: PeakProfile, after: PeakProfile) -> str:
     return f"It now has {now}." if now else f"It no longer has {earlier}."
 
 
-def diff_warnings(before: PeakProfile, after: PeakProfile, peak_moved: bool) -> list[str]:
-    warnings = []
+def diff_warnings(before: PeakProfile, after: PeakProfile, peak_moved: bool, is_guessed: bool) -> list[str]:
+    warnings = [_PAIRED_BY_REQUESTS] if is_guessed else []
     kinds = [_kind_of(profile) for profile in (before, after)]
     if kinds[0] != kinds[1]:
         warnings.append(f"The first was {kinds[0]} and the second {kinds[1]}, so their scratch space can differ too.")

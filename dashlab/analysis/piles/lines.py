@@ -18,7 +18,7 @@ from dashlab.analysis.piles.trend import (
     trend_of_count,
     trend_of_rises,
 )
-from dashlab.records.trace import Bools, Interned, Ints, Trace
+from dashlab.records.trace import DDP_BUCKETS, Bools, Interned, Ints, Trace
 
 _SLACK = 1.1
 
@@ -78,7 +78,7 @@ def find_piles(trace: Trace) -> list[Pile]:
     # The last step is left out, since it may be cut short or be followed by the program's cleaning up.
     ends = trace.step_bounds[1:-1] - 1
     every = Blocks(np.searchsorted(ends, trace.birth), np.searchsorted(ends, trace.release), trace.size, len(ends))
-    lasting = np.flatnonzero(every.first < every.after)
+    lasting = np.flatnonzero((every.first < every.after) & ~_are_rebuilt_buckets(trace))
     names = Interned.of(source_line(stack) or "no source line recorded" for stack in trace.stack.values)
     line = names.codes[trace.stack.codes]
     lasting = lasting[np.argsort(line[lasting], kind="stable")]
@@ -92,6 +92,11 @@ def find_piles(trace: Trace) -> list[Pile]:
     if not piles and trend_of_rises(lasting_highs(every.live_blocks), every.steps) == Trend.RISING:
         return [Pile("several lines", Cause.NO_CLEAR_TREND, every.only(every.first > 0))]
     return _allowing_for_older_blocks(piles, every.only(trace.step < 0))
+
+
+def _are_rebuilt_buckets(trace: Trace) -> Bools:
+    """DDP makes its buckets anew in the second step, and only then."""
+    return np.array([name == DDP_BUCKETS for name in trace.module.values], dtype=bool)[trace.module.codes]
 
 
 class _Evidence:

@@ -11,7 +11,11 @@ from typing import Any, Self
 from torch import nn
 
 from dashlab.analysis.opening.kv_cache import with_kv_cache
-from dashlab.engine.prediction.leftovers import refusing_made_up_models, take_over_when_used, without_lines_of_leftovers
+from dashlab.engine.prediction.leftovers import (
+    refusing_what_is_made_up,
+    take_over_when_used,
+    without_lines_of_leftovers,
+)
 from dashlab.engine.prediction.restoring import restoring_models, restoring_torch
 from dashlab.engine.recording.capture import text_of
 from dashlab.engine.recording.destination import save_somewhere
@@ -52,12 +56,14 @@ class Prediction:
             check_writable(self._path)
         self._marks, self._inputs, self._warnings = StepMarks(), InputShapes(), list[str]()
         with ExitStack() as stack:
-            for context in (refusing_made_up_models, restoring_models, restoring_torch):
-                stack.enter_context(context())
+            stack.enter_context(refusing_what_is_made_up())
+            before_writing = stack.enter_context(restoring_models())
+            stack.enter_context(restoring_torch())
             self._guard = stack.enter_context(guarded(self._writable))
             gpu = stack.enter_context(VirtualGpu(self._target, self._gpus))
             stack.callback(gpu.kept.clear)  # the libraries' workspaces, which a later prediction makes for itself
             gpu.journal.on_model_call.append(self._on_model_call)
+            gpu.dispatcher.before_writing = before_writing
             take_over_when_used(gpu)
             self._gpu, self._run, self._undo = gpu, None, stack.pop_all()
         return self

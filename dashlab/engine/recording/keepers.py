@@ -8,11 +8,12 @@ import traceback
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from itertools import islice
 from pathlib import Path
 from types import FrameType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -29,11 +30,17 @@ from dashlab.records.trace import Category
 Route = tuple[str, ...]  # where a variable is, its name, and then each key or attribute
 Root = tuple[Route, Any]
 _MOST_REFERENCES, _MOST_IN_A_CONTAINER, _LONGEST_ROUTE = 500_000, 100_000, 12
+_MORE_FOR_OTHER_HOLDERS = 10_000
 _FIRST_SEARCH = 4  # chunks
 _FEWEST_OF_A_PILE, _ROWS_LOOKED_BACK = 3, 200_000
 _OF_THE_MODEL = [Category.WEIGHTS, Category.GRADIENTS, Category.OPTIMIZER_STATE]
 _GRAPH = "<graph>"
 _ATOMS = {int, float, bool, str, bytes, type(None)}
+
+
+class _Reached(NamedTuple):
+    address: int
+    route: Route
 
 
 def is_time_to_search(chunks: int) -> bool:
@@ -45,41 +52,53 @@ class Keepers:
     def __init__(self, ledger: Ledger, address_of: Callable[[Tensor], int]) -> None:
         self._ledger, self._address_of = ledger, address_of
         self._by_line: dict[str, Keeper | None] = {}
+        self._searched_at: Counter[str] = Counter()  # the size of each line's pile
 
     @property
     def found(self) -> list[Keeper]:
         return [keeper for keeper in self._by_line.values() if keeper]
 
     def search(self) -> None:
-        """Once for each line whose tensors pile up."""
+        """For each line whose tensors pile up. Again once the pile has grown, since a few tensors can mislead."""
         if self._ledger.current_chunk < _FIRST_SEARCH - 1:
             return
-        piles = {line: pile for line, pile in _piles(self._ledger).items() if line and line not in self._by_line}
-        self._by_line |= dict.fromkeys(piles)
+        piles = _piles(self._ledger)
+        piles = {line: pile for line, pile in piles.items() if line and 2 * len(pile) >= 3 * self._searched_at[line]}
+        for line, pile in piles.items():
+            self._by_line[line], self._searched_at[line] = None, len(pile)
         for roots in (_variables, _models):
             if wanted := set().union(*(pile for line, pile in piles.items() if not self._by_line[line])):
-                routes = self._routes_to(wanted, roots())
+                found = self._routes_to(wanted, roots())
                 for line, pile in piles.items():
-                    found = [routes[address] for address in pile if address in routes]
-                    self._by_line[line] = self._by_line[line] or _keeper(line, found, len(pile))
+                    own = [reached for reached in found if reached.address in pile]
+                    self._by_line[line] = self._by_line[line] or _keeper(line, own, len(pile))
 
-    def _routes_to(self, wanted: set[int], roots: Iterable[Root]) -> dict[int, Route]:
-        """The shortest route to each that is found."""
-        waiting, routes = deque(roots), dict[int, Route]()
+    def _routes_to(self, wanted: set[int], roots: Iterable[Root]) -> list[_Reached]:
+        """One for each variable or container that refers to one of them, the shortest first."""
+        waiting, found, missing = deque(roots), list[_Reached](), set(wanted)
         seen = {id(value): value for _, value in waiting}  # holds them, as a graph's nodes are made on demand
-        followed = 0
-        while waiting and len(routes) < len(wanted) and followed < _MOST_REFERENCES:
+        followed, most = 0, _MOST_REFERENCES
+
+        def note(route: Route, value: Any) -> None:
+            if issubclass(type(value), Tensor) and (address := self._address_of(value)) in wanted:
+                found.append(_Reached(address, route))
+                missing.discard(address)
+
+        while waiting and followed < most:
             route, value = waiting.popleft()
             with torch._C.DisableTorchFunction(), suppress(Exception):  # the user's objects can do anything
-                if issubclass(type(value), Tensor) and (address := self._address_of(value)) in wanted:
-                    routes.setdefault(address, route)
+                note(route, value)
                 for label, part in islice(_parts_of(value), _MOST_IN_A_CONTAINER):
                     followed += 1
-                    if id(part) not in seen and type(part) not in _ATOMS:
+                    is_named = label and route[-1] != _GRAPH and len(route) < _LONGEST_ROUTE
+                    if id(part) in seen:
+                        note((*route, label) if is_named else route, part)
+                    elif type(part) not in _ATOMS:
                         seen[id(part)] = part
-                        is_named = label and route[-1] != _GRAPH and len(route) < _LONGEST_ROUTE
                         waiting.append(((*route, label) if is_named else route, part))
-        return routes
+            if not missing:  # a second holder is seldom far from the first
+                most = min(most, 2 * followed + _MORE_FOR_OTHER_HOLDERS)
+        return found
 
 
 def _piles(ledger: Ledger) -> dict[str, set[int]]:
@@ -101,19 +120,38 @@ def _piles(ledger: Ledger) -> dict[str, set[int]]:
     return piles
 
 
-def _keeper(line: str, routes: list[Route], pile_size: int) -> Keeper | None:
-    """The longest route that leads to most of the pile."""
-    shared: Route = ()
-    while next_parts := Counter(route[len(shared)] for route in routes if len(route) > len(shared)).most_common(1):
-        ((part, count),) = next_parts
-        if 2 * count <= pile_size or part == _GRAPH:
-            break
-        shared += (part,)
-        routes = [route for route in routes if route[: len(shared)] == shared]
-    if len(shared) < 2:
+def _keeper(line: str, found: list[_Reached], pile_size: int) -> Keeper | None:
+    """With a second one, if that holds as many, since emptying the first would then free nothing."""
+    if not (first := _holder(found, pile_size // 2 + 1)):
         return None
-    through_graph = 2 * sum(route[-1] == _GRAPH for route in routes) > len(routes)
-    return Keeper(line, "".join(shared[1:])[:200], shared[0], through_graph)
+    shared, own = first
+    second = _holder([reached for reached in found if reached.route[: len(shared)] != shared], _count(own))
+    also = str(_named_keeper(line, *second)) if second and second[0] != shared[: len(second[0])] else ""
+    return replace(_named_keeper(line, shared, own), also=also)
+
+
+def _holder(found: list[_Reached], fewest: int) -> tuple[Route, list[_Reached]] | None:
+    """The longest route that leads to at least that many tensors, and those that it leads to."""
+    shared: Route = ()
+    for length in range(2, _LONGEST_ROUTE + 1):
+        groups: defaultdict[Route, list[_Reached]] = defaultdict(list)
+        for reached in found:
+            if len(reached.route) >= length:
+                groups[reached.route[:length]].append(reached)
+        route = max(groups, key=lambda route: _count(groups[route]), default=())
+        if not route or _count(groups[route]) < fewest or route[-1] == _GRAPH:
+            break
+        shared, found = route, groups[route]
+    return (shared, found) if shared else None
+
+
+def _count(found: list[_Reached]) -> int:
+    return len({reached.address for reached in found})
+
+
+def _named_keeper(line: str, shared: Route, found: list[_Reached]) -> Keeper:
+    held_directly = _count([reached for reached in found if reached.route[-1] != _GRAPH])
+    return Keeper(line, "".join(shared[1:])[:200], shared[0], through_graph=2 * held_directly < _count(found))
 
 
 def _variables() -> Iterator[Root]:

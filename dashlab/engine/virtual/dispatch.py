@@ -40,6 +40,7 @@ class Dispatcher:
         self.skips_all_large = False  # on the host, and not only weights
         self.on_inner_copy: Callable[[Tensor], None] | None = None  # is told of each tensor that a kernel copies
         self.on_arguments: Callable[[list[Tensor]], None] | None = None  # of each operator on the device
+        self.before_writing: Callable[[list[Tensor]], None] | None = None  # on the host or the device
         self._patches = patches
         self._rules: dict[Any, Rule] = {}
         self._libraries: dict[str, Library] = {}
@@ -99,6 +100,9 @@ class Dispatcher:
             args = operator.with_numbers_wrapped(args, tensors)
             if kwargs.get("device") == CUDA:  # as a compiled graph names it
                 kwargs["device"] = DEVICE
+            if self.before_writing:
+                with for_real():  # batch norm writes to its statistics, though its schema does not say so
+                    self.before_writing(tensors if "batch_norm" in operator.base else operator.written(args, kwargs))
             if kwargs.get("device") != DEVICE and not any(map(is_on_device, tensors)):
                 with for_real():
                     return run_on_host(operator, args, kwargs, tensors, self.skips_all_large)

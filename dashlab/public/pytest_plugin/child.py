@@ -17,6 +17,10 @@ from dashlab.public.pytest_plugin.job import JOB_FILE, REPORTS_FILE, MarkedTest,
 from dashlab.public.pytest_plugin.verdict import judge
 
 Wrapper = Generator[None, Any, Any]
+_NOT_FOUND = (
+    "{} is not among the tests that this process collected. A marked test needs the same id in every process, so its "
+    "parameters' ids cannot depend on chance, the time or whether there is a GPU."
+)
 # They would start more processes, wait for a person, or write the run's files.
 _OPTIONS_TURNED_OFF = {
     "numprocesses": 0,
@@ -58,6 +62,8 @@ class OneTest:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Wrapper:
         yield
+        if not self._items and items:
+            raise pytest.UsageError(_NOT_FOUND.format("::".join(self._job.names)))
         items[:] = self._items[:1]
 
     @pytest.hookimpl(wrapper=True, trylast=True)

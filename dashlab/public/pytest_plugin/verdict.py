@@ -24,6 +24,8 @@ from dashlab.records.sizes import format_size as size
 from dashlab.records.trace import Interned
 
 _UPDATE = "run pytest with --dashlab-update"
+_MOVE_IT = "Move its model and inputs to 'cuda'."
+_OTHER_THREADS = "On the CPU, only the test's own thread is followed."
 
 
 def judge(analysed: AnalysedRun, job: MarkedTest, folder: Path, root: Path) -> tuple[str, str]:
@@ -44,7 +46,7 @@ def judge(analysed: AnalysedRun, job: MarkedTest, folder: Path, root: Path) -> t
         lines = [*diff_lines(diff), *(f"Warning: {text}" for text in diff.warnings)]
         lines += assumption_lines(analysed.run.assumptions)
     else:
-        lines = [line for line in brief_lines(analysed) if not line.startswith(problem)]
+        lines = brief_lines(analysed)[2:]  # without its verdict, which is about the card and not the limit
     return figure, plain("\n".join([problem, "", *lines]))
 
 
@@ -64,7 +66,9 @@ def _figure(analysed: AnalysedRun) -> str:
 
 def _breach(analysed: AnalysedRun, mark: MemoryMark) -> str:
     if reason := why_unchecked(analysed):
-        return f"Cannot tell whether the test fits. {reason} Move its model and inputs to 'cuda'."
+        return f"Cannot tell whether the test fits. {reason} {_MOVE_IT if mark.target else _OTHER_THREADS}"
+    if _is_on_cpu(analysed) and not analysed.trace.birth.any():
+        return f"Cannot tell whether the test fits. No tensor was allocated. {_OTHER_THREADS}"
     if mark.target and analysed.fails:
         return need_sentence(analysed)
     reserved = 0 if _is_on_cpu(analysed) else analysed.summary.peak_reserved_bytes  # the CPU reserves nothing

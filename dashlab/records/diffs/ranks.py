@@ -25,6 +25,7 @@ class RankReport:
     ranks: list[RankPeak]
     chosen: RankPeak  # the one that failed or stands out, or else the largest
     diff: RunDiff | None  # from the median of the others to that one; None if it is alone
+    is_complete: bool  # false if a file could not be read, or a rank between two others has none
     warnings: list[str]
 
 

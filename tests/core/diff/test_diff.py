@@ -14,6 +14,7 @@ from dashlab.analysis.diff.changes import diff_of
 from dashlab.analysis.diff.matching import SeenLine, pair_lines
 from dashlab.analysis.diff.profile import peak_profile
 from dashlab.formats.run_writer import save_run
+from dashlab.main import main
 from dashlab.records.sizes import MIB
 from dashlab.records.trace import Interned
 from tests.support.builders import one_a_step, random_events, run_of, seeded
@@ -51,6 +52,12 @@ def without_code(result):
     run = result._analysed.run
     stacks = [tuple(frame._replace(code="") for frame in stack) for stack in run.trace.stack.values]
     return dashlab.Result(replace(run, trace=replace(run.trace, stack=Interned(run.trace.stack.codes, stacks))))
+
+
+def as_snapshot(result, folder):
+    result.save(folder / "run.dashlab")
+    assert main(["export", str(folder / "run.dashlab"), "-o", str(folder / "run.pickle")]) == 0
+    return without_code(dashlab.load(folder / "run.pickle"))
 
 
 def test_expandable_segments_are_the_allocators_doing_and_no_lines(cli, shared):
@@ -93,6 +100,17 @@ def test_a_new_line_that_repeats_an_old_ones_code_is_the_new_one(tmp_path):
     )
     diff = dashlab.diff(recorded(tmp_path / "net.py", PROGRAM), recorded(tmp_path / "new" / "net.py", longer))
     assert [(line.name, line.change_bytes) for line in diff.lines if line.state] == [("net.py:9  x = x.tanh()", MIB)]
+
+
+def test_a_run_is_paired_with_a_snapshot_by_what_each_line_calls(tmp_path):
+    (tmp_path / "new").mkdir()
+    longer = PROGRAM.replace("x = layer(x)", "x = nn.Dropout()(x)\n            x = layer(x)")
+    before, after = recorded(tmp_path / "net.py", PROGRAM), recorded(tmp_path / "new" / "net.py", longer)
+    diff = dashlab.diff(before, as_snapshot(after, tmp_path))
+    assert [(line.name.split("  ")[0], line.before_bytes) for line in diff.lines[:1]] == [("net.py:9", 0)]
+    assert (diff.modules, diff.operators) == ([], [])
+    assert any("paired by what they allocate" in warning for warning in diff.warnings)
+    assert dashlab.diff(after, as_snapshot(after, tmp_path)).groups().keys() <= {"category"}
 
 
 @seeded
@@ -157,6 +175,14 @@ def test_the_rank_that_failed_is_named_with_what_is_missing(cli, ranks, tmp_path
     assert "Nothing was read for rank 1" in output
     assert (status, errors) == (3, "dashlab: run.rank2.dashlab: A request ran out of memory.\n")
     assert "Rank 2 ran out of memory" in (tmp_path / "ranks.html").read_text()
+
+
+@pytest.mark.parametrize("half", [b"PK half", None])
+def test_a_gate_does_not_pass_ranks_that_it_could_not_read(cli, ranks, half):
+    file = ranks(40, 40, 40) / "run.rank1.dashlab"
+    file.write_bytes(half) if half else file.unlink()
+    status, _, errors = cli("ranks", file.parent, "--fail-on-oom")
+    assert (status, "Cannot tell whether every rank" in errors) == (2, True)
 
 
 def test_equal_ranks_are_not_told_apart_and_an_empty_folder_is_refused(cli, ranks, tmp_path):

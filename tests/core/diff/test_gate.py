@@ -21,7 +21,7 @@ def saved(tmp_path):
         ("--fail-above 60MiB", 0, ""),
         ("--fail-above 59mb", 3, "The reserved peak is 60 MiB, which is 1 MiB above the limit of 59 MiB."),
         ("--fail-on-oom --capacity 40MiB", 0, ""),
-        ("--fail-on-oom --capacity 39MiB", 3, "A request ran out of memory."),
+        ("--fail-on-oom --capacity 39MiB", 3, "A request for 40 MiB ran out of memory in step 2."),
         ("--fail-above 35MiB --capacity 30MiB", 3, "Tensors need 40 MiB"),
         ("--fail-on-oom", 0, "With no limit on memory no request can fail."),
     ],
@@ -54,7 +54,8 @@ def test_every_command_that_gives_the_summary_has_the_gate(cli, saved, model_fil
 
 def test_a_script_that_never_used_the_gpu_does_not_pass(cli, tmp_path):
     (script := tmp_path / "train.py").write_text("import torch\ntorch.ones(9)")
-    status, _, errors = cli("predict", "--fail-on-oom", script)
+    status, output, errors = cli("predict", "--fail-on-oom", script, "--target=t4")
+    assert "--target came after the script's name, so it went to the script" in output
     assert (status, "Nothing was put on the GPU" in errors) == (2, True)
 
 

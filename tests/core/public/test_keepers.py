@@ -1,6 +1,8 @@
 """What holds a leak, in programs where that is plain to read."""
 
+import functools
 import json
+import queue
 import weakref
 from collections import deque
 
@@ -49,7 +51,41 @@ def through_a_graph(model, batches):
         total = total + model(batch).sum()
 
 
+def beside_the_first_few(model, batches):
+    samples, state = [], {"all": []}
+    for batch in batches:
+        state["all"].append(output := model(batch).detach())
+        if len(samples) < 3:
+            samples.append(output)
+
+
+def in_two_places(model, batches):
+    first, second = [], queue.Queue()
+    for batch in batches:
+        first.append(model(batch).detach())
+        second.put(first[-1])
+
+
+def in_a_cache(model, batches):
+    remembered = functools.lru_cache(100)(lambda number: model(batch).detach())
+    for number, batch in enumerate(batches):  # noqa: B007
+        remembered(number)
+
+
+def by_a_hook(model, batches):
+    def watch(kept):
+        model.register_forward_hook(lambda *call: kept.append(call[2].detach()))
+
+    watch([])
+    for batch in batches:
+        model(batch)
+
+
 HELD_BY = {
+    beside_the_first_few: "state['all'] in beside_the_first_few() of test_keepers.py",
+    in_two_places: "first in in_two_places() of test_keepers.py, and also by second.queue in ",
+    in_a_cache: "remembered in in_a_cache()",
+    by_a_hook: "model._forward_hooks[",
     in_a_dictionary: "history['output'] in in_a_dictionary() of test_keepers.py",
     in_the_model: "model.seen in ",
     by_key: "outputs in by_key() of test_keepers.py",

@@ -14,6 +14,7 @@ def test_the_example_notebook_executes_and_the_magic_reports_errors(tmp_path):
     notebook = nbformat.read(ROOT / "examples" / "will-it-fit.ipynb", as_version=4)
     examples = [cell for cell in notebook.cells if cell.cell_type == "code"]
     further = [
+        "%%dashlab predict\n!echo made up > note.txt; cat note.txt",
         "%%dashlab guess\n1",
         "%%dashlab predict --as broken -o kept.dashlab\nx = torch.ones(2**20, device='cuda')\n1 / 0",
         "print(broken.holders.lines[0].name, torch.cuda.is_available())",
@@ -37,7 +38,8 @@ def test_the_example_notebook_executes_and_the_magic_reports_errors(tmp_path):
     assert "Only the first runs out of memory" in change
     assert "pile up by 2 MiB a step, held by outputs in In[" in recorded
 
-    misused, raised, after = (cell.outputs[0] for cell in notebook.cells[-3:])
+    shell, misused, raised, after = (cell.outputs[0] for cell in notebook.cells[-4:])
+    assert (shell.text.strip(), (tmp_path / "note.txt").exists()) == ("made up", False)
     assert "%%dashlab predict [--target CARD]" in misused.text
     assert raised.ename == "ZeroDivisionError"
     assert after.text == f"In[{notebook.cells[-2].execution_count}]:2  x = torch.ones(2**20, device='cuda') False\n"

@@ -113,3 +113,53 @@ def test_blocks_do_not_nest_and_an_empty_one_is_not_said_to_fit():
         pass
     assert str(outer.result).startswith("Cannot tell whether it fits: nothing was put on the GPU")
     assert not torch.cuda.is_available()
+
+
+def test_an_earlier_models_layers_flags_schedule_and_copies_are_as_they_were():
+    model = build().eval()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.5)
+    schedule = torch.optim.lr_scheduler.StepLR(optimizer, 1)
+    layers, best = list(model), copy.deepcopy(model.state_dict())
+    odd = [torch.eye(2).to_sparse(), torch.ones(2, device="meta"), torch.ones(1).expand(3), nn.LazyLinear(2)]
+    expected = {name: tensor.tolist() for name, tensor in best.items()}
+    with dashlab.predict():
+        take_a_step(model.train(), optimizer, "cpu")  # a real step, which writes to large and small weights
+        schedule.step()
+        model.requires_grad_(False).cuda()
+        for name, tensor in model.state_dict().items():
+            best[name].copy_(tensor * 2)
+        model[2] = nn.Linear(256, 9).cuda()
+        wrapper = nn.Sequential(model)
+    assert (list(model), model.training, len(odd)) == (layers, False, 4)
+    assert [(weight.requires_grad, weight.grad) for weight in model.parameters()] == [(True, None)] * 6
+    assert (optimizer.param_groups[0]["lr"], schedule.last_epoch) == (0.5, 0)
+    for state in (best, model.state_dict()):
+        assert {name: tensor.tolist() for name, tensor in state.items()} == expected
+    assert model(torch.ones(2, 256)).shape == (2, 4)
+    with dashlab.predict(), pytest.raises(ValueError, match="wrap it again"):
+        wrapper(torch.ones(2, 256))
+
+
+def test_a_made_up_tensor_says_so_and_gives_no_value():
+    with dashlab.predict():
+        weight = nn.Parameter(torch.ones(3, device="cuda"))
+        (loss := weight.sum()).backward()
+    assert str(loss) == "tensor(size=(), dtype=torch.float32, made up by dashlab.predict)"
+    assert (weight.shape, isinstance(weight, nn.Parameter)) == ((3,), True)
+    for read in (loss.item, lambda: f"{loss:.2f}", lambda: loss + 1, weight.grad.tolist):
+        with pytest.raises(ValueError, match="its values are made up"):
+            read()
+    with dashlab.predict():
+        assert (weight * loss).is_cuda
+
+
+def test_the_buckets_that_ddp_makes_anew_are_no_pile():
+    with dashlab.predict(gpus=4) as run:
+        torch.distributed.init_process_group("nccl")
+        model = nn.parallel.DistributedDataParallel(nn.Sequential(*(nn.Linear(2048, 2048) for _ in range(4))).cuda())
+        for _ in range(4):
+            model(torch.ones(8, 2048, device="cuda")).sum().backward()
+            model.zero_grad()
+            run.step()
+        torch.distributed.destroy_process_group()
+    assert run.result.advise().growth.kind == "steady"

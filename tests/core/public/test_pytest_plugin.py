@@ -78,6 +78,15 @@ def test_skips():
 def test_crashes():
     os._exit(7)
 
+@pytest.mark.dashlab("1GiB")
+def test_allocates_nothing():
+    pass
+
+@pytest.mark.parametrize("process", [os.getpid()])
+@pytest.mark.dashlab("1GiB")
+def test_has_no_lasting_id(process):
+    pass
+
 @pytest.mark.dashlab(limt="1GiB")
 def test_misspelt():
     pass
@@ -123,13 +132,15 @@ def test_the_marker_passes_in_any_order_and_then_names_the_line_that_doubled(tmp
 def test_each_fault_is_one_tests_outcome(tmp_path):
     (tmp_path / "test_faults.py").write_text(FAULTS)
     output = run_pytest(tmp_path, "-rs", "-p", "no:cacheprovider")
-    assert "3 failed, 1 skipped, 2 errors" in output, output
+    assert "4 failed, 1 skipped, 3 errors" in output, output
     for text in (
         "Does not fit: it needs 32 GiB and the t4 has",
         "32 GiB  test_faults.py:5",
         "Cannot tell whether the test fits. Nothing was put on the GPU.",
         "does not exist. To store it, run pytest with --dashlab-update",
         "not today",
+        "No tensor was allocated. On the CPU, only the test's own thread is followed.",
+        "needs the same id in every process",
         "ended with status 7",
         "unexpected keyword argument 'limt'",
     ):

@@ -145,7 +145,7 @@ def test_saving_gives_the_same_result_or_a_report_and_never_replaces_the_source(
         (lambda saved: dashlab.load(saved.with_name("lost")), "Cannot read"),
         (lambda saved: dashlab.load(saved).replay(capacity="lots"), "not a size"),
         (lambda saved: dashlab.load(saved).replay(allocator="best"), "best"),
-        (lambda saved: dashlab.load(saved).plot_peak("line"), "module"),
+        (lambda saved: dashlab.load(saved).plot_peak("colour"), "module"),
         (lambda saved: dashlab.diff(saved, saved).save(saved), "html"),
         (lambda saved: dashlab.predict(target="h9000"), "h9000"),
     ],

@@ -12,10 +12,9 @@ from torch.nn.parallel import DistributedDataParallel
 from dashlab.engine.virtual import current
 from dashlab.engine.virtual.distributed.collectives import run_as_written
 from dashlab.engine.virtual.patches import Patches
-from dashlab.records.trace import Category
+from dashlab.records.trace import DDP_BUCKETS, Category
 
 _FSDP = "torch.distributed.fsdp"
-_BUCKETS = "DDP's buckets"
 
 
 def follow_wrappers(patches: Patches) -> None:
@@ -39,7 +38,7 @@ def _wrap_module(construct: Callable[..., None], wrapper: nn.Module, /, *args: A
 
 
 def _make_buckets(make: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    with current.gpu().journal.labelling(Category.GRADIENTS, _BUCKETS):
+    with current.gpu().journal.labelling(Category.GRADIENTS, DDP_BUCKETS):
         return make(*args, **kwargs)
 
 

@@ -22,7 +22,7 @@ _MARK = "/."
 class Tree:
     def __init__(self, folder: str) -> None:
         self.root = f"{folder}/tree"
-        self._lock_file = posix.open(f"{folder}/lock", os.O_RDWR | os.O_CREAT | os.O_CLOEXEC, 0o600)
+        self._lock_path = f"{folder}/lock"
         self._reset_lock()
 
     def create(self) -> None:
@@ -33,6 +33,8 @@ class Tree:
         posix.close(self._lock_file)
 
     def _reset_lock(self) -> None:
+        """The file is opened anew, since a forked process may close what it inherited, as pexpect's does."""
+        self._lock_file = posix.open(self._lock_path, os.O_RDWR | os.O_CREAT | os.O_CLOEXEC, 0o600)
         self._thread_lock, self._depth, self._process = threading.RLock(), 0, posix.getpid()
 
     @contextlib.contextmanager

@@ -35,7 +35,7 @@ def safe_line(line: str, folder: str, environment: Mapping[str, str]) -> str:
         parts = []
         for pipeline, joint in _divided(tokens, "joint"):
             parts += [" ".join(text for _, text in pipeline), joint.replace("\n", ";")]
-        return shlex.join([sys.executable, "-m", sequence.__name__, *parts[:-1]])
+        return shlex.join([sys.executable, "-P", sequence.__file__, *parts[:-1]])
     return " | ".join(_safe_part(command, folder, environment) for command, _ in _divided(tokens, "pipe"))
 
 
