@@ -14,4 +14,7 @@ change of settings in the middle of a run, and `backend:cudaMallocAsync`.
 
 To change a policy, change the readable allocator first and then its namesake in `compiled/source`. The tests hold both
 to the reference vectors, and compare them on real snapshots and on random traces.
+
+A request that fails is counted and skipped. A recording replays from its own first state under its own settings. Under
+any others, the allocator starts empty and first gets requests for what was already live, in order of address.
 """

@@ -31,21 +31,21 @@ class Provenance:
 class Summary:
     """Its fields are the keys of the command line's JSON."""
 
-    peak_requested_bytes: int
+    peak_requested_bytes: int  # each peak includes the weights, and whatever was live when recording began
     peak_allocated_bytes: int
     peak_reserved_bytes: int
     overhead: float
     fragmentation: float
-    driver_allocations: int
+    driver_allocations: int  # the calls that took memory from the driver
     retries: int
-    ooms: int
+    ooms: int  # the requests that failed
     caught_ooms: int  # of those, the ones after which the program went on
     allocations: int
     steps: int
-    placement_match: float | None
+    placement_match: float | None  # None with no recorded history
     provenance: Provenance
     warnings: list[str]
-    assumptions: list[str]
+    assumptions: list[str]  # sentences on what was made up, guessed or left out
     step_peaks: list[StepPeak]
 
 

@@ -15,7 +15,11 @@ from manual import ROOT
 from manual.reference.reading import as_code, comment_above, pinned, table
 
 _OTHER_VARIABLES = {
-    "DASHLAB_CACHE_DIR": ("the user's cache folder", "Where results are cached. It can be deleted at any time."),
+    "DASHLAB_CACHE_DIR": (
+        "the user's cache folder",
+        "Where results are cached. It can be deleted at any time. If it is read-only or full, new results last until "
+        "dashlab ends. The compiled allocators stay in `dashlab-replay`, in the user's cache folder.",
+    ),
     "DASHLAB_JOIN_CODE": ("none", "Makes a server [shared](sharing.md), and sets its code."),
 }
 
@@ -24,7 +28,10 @@ def blocks() -> Iterator[str]:
     yield "## Environment variables"
     yield table(["Variable", "Default", "Meaning"], _variables())
     yield "## Cards"
-    yield "A card's capacity is the total that its driver reports, less about half a GiB for the CUDA context."
+    yield (
+        "A card's capacity is the total that its driver reports, less about half a GiB for the CUDA context. "
+        "An estimated total is that of similar cards."
+    )
     yield table(["Name", "Capacity (GiB)", "Total (GiB)", "Compute capability", "Device"], _cards())
     yield "## Models"
     yield "These Hugging Face models need no network and no login. A file or folder of the same name comes first."
@@ -44,6 +51,12 @@ def blocks() -> Iterator[str]:
         f"{query.LARGEST_OPTION:,} and values of up to {query.LONGEST_VALUE:,} characters. `script=example` stands in "
         f"place of `model`, and takes {as_code(SCRIPT_PARAMETERS[1:])}. A page's own controls add further parameters, "
         "whose names may change."
+    )
+    yield (
+        "If a link gives any shape, the other dimensions keep the model's defaults. A value that cannot be used is "
+        "left out, with a notice. A link does not hold your own files, shapes from a log, a pinned run, or the moment "
+        f"and block that are selected. For your own files the address has only `{query.OWN_VIEW}=NAME`, under which "
+        "the server remembers the view for your browser."
     )
     yield table(["Parameter", "Example"], [[f"`{part}`" for part in line.split("=", 1)] for line in pinned("links")])
 

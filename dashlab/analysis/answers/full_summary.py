@@ -16,13 +16,13 @@ from dashlab.records.run import Resident
 @dataclass(frozen=True)
 class FullSummary(Summary):
     settings: AllocatorChoice
-    resident: Resident | None
-    has_history: bool
-    devices: list[int]
-    failure: FailureFigures | None
-    headroom_bytes: int | None
-    holders: Holders
-    need: Holders | None
+    resident: Resident | None  # only for a run on the CPU
+    has_history: bool  # false for a snapshot that holds only its final state
+    devices: list[int]  # all those that a snapshot has memory on
+    failure: FailureFigures | None  # the first that the program did not catch
+    headroom_bytes: int | None  # of a replay that has a capacity and no failure
+    holders: Holders  # at the first failure, or else at the peak
+    need: Holders | None  # where tensors need more than the capacity: what makes up their peak
 
 
 def full_summary(analysed: AnalysedRun) -> FullSummary:

@@ -12,4 +12,7 @@ Code that names CUDA behaves the same with and without a GPU. On the CPU its ten
 nothing or describe an A100, and it is told of no GPU unless it insists on one. In a prediction its branch for the GPU
 is taken, and a tensor that it makes with no device during a step counts as the GPU's. Several GPUs count as one. Custom
 kernels, Triton and CUDA graphs need a real GPU.
+
+A parameter of a model file's `inputs` named `lengths` gets each sample's true length in a padded batch. Otherwise it
+keeps its default or, if it has none, gets a full length for every sample.
 """

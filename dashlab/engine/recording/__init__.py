@@ -15,4 +15,9 @@ process that hangs in native code is saved and ended five seconds later, unless 
 
 On the CPU, only the recording thread's allocations are seen, and NumPy's memory counts once it is a model's weight,
 input or output. `unseen_frees` deals with tensors that another thread frees.
+
+A run on the CPU asks for other memory than one on a GPU. oneDNN's convolutions and LSTM copy their weights and
+activations, and fused attention's buffers depend on the number of threads. Optimizers go tensor by tensor, Python
+numbers become small tensors, and the temporaries of `build()` count. Raw workspace has no shape, and a result that no
+operator reads may lack one too.
 """

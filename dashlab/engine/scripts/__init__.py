@@ -12,4 +12,12 @@ that can still be reached names `backward`, `optim`, `train` or `fit`.
 
 A script is stopped by an exception, so its `finally` blocks run. If it catches that, it is stopped at its next line. A
 file in a package that has relative imports is run as with `-m`.
+
+A direct call of `forward`, or of Lightning's `training_step` and its kin, counts as a call of the model. A call
+continues a decoding loop if it gets a single token after a prompt or with a cache, or a sequence that is one token
+longer than the last. An evaluation that directly follows the last step is still run, for as many calls as the limit on
+steps.
+
+The KV cache is what transformers' cache classes allocate. In a user's own decoder it is what is passed as `past`,
+`past_key_values`, `cache` or `kv_cache`, and buffers with names such as `k_cache`.
 """

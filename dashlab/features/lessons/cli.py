@@ -36,7 +36,11 @@ class _Progress:
 
 
 def warm(arguments: argparse.Namespace) -> None:
-    """Compute every lesson, and each page's first view, before the visitors arrive."""
+    """Compute every lesson, and each page's first view, before the visitors arrive.
+
+    Other tabs, and the pages that lessons link to, are computed on first use. Timings run last and one
+    at a time. If a job fails, the rest are still cached and the exit status is 1.
+    """
     # Imported here, because lessons draw charts, and recording must work without Plotly.
     from dashlab.features.lessons.content import warming
     from dashlab.features.lessons.content.common import LOOK_FOR_GPU

@@ -25,6 +25,8 @@ def report(arguments: Namespace) -> None:
     With no replay flag it reports the run as it was saved. The file takes about 5 MiB, nearly all of it
     Plotly, and covers one device. If the advice or the comparison fails, the report is written without
     it, and says why.
+
+    Its tables show their first 15 rows, and each has a CSV with all of them.
     """
     from dashlab.features.report.content.page import (
         report_html,  # Plotly and pandas would slow the start of every other command

@@ -45,6 +45,9 @@ def strategies(arguments: argparse.Namespace) -> None:
     recommended. A recompile that only an untimed shape would cause is not seen.
 
     Timing needs a C++ compiler and Python's headers, or on CUDA, Triton and a C compiler.
+
+    --ranges is at most 8, and --timed-shapes at most 64. A path that fails to compile runs eagerly.
+    Near the limit on a job's time, the remaining strategies are skipped and named.
     """
     tuning = Tuning(arguments.ranges, arguments.cache_size, arguments.timed_shapes)
     chosen = [name for name in STRATEGIES if name in (arguments.strategy or STRATEGIES)]

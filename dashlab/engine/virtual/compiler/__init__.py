@@ -11,6 +11,10 @@ generated code. A real run can differ in these ways:
   others gave errors from −9% to +33%.
 
 Under the back ends `eager` and `aot_eager`, memory is charged to the compiled function as a whole.
+
+It covers compiled models, blocks, losses and optimizer steps, with autocast, checkpointing, changing shapes, graph
+breaks, `flex_attention`, DDP and FSDP2. Trainer's `torch_compile=True` works, and so does `generate` with a static
+cache, which compiles itself.
 """
 
 import importlib

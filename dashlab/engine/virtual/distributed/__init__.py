@@ -6,6 +6,11 @@ reducing count as gradients, and gathered parameters as weights. `send` and `rec
 
 With one GPU, torchrun's variables are unset until the script reads one or calls `init_process_group`, so that Trainer
 does not use DDP. Under `torch.multiprocessing.spawn`, the script's own world size counts.
+
+DDP is covered with its buckets and their rebuild, `gradient_as_bucket_view`, `find_unused_parameters`, `static_graph`,
+`no_sync`, communication hooks, `SyncBatchNorm` and `ZeroRedundancyOptimizer`. FSDP1 and FSDP2 are covered with their
+streams, hybrid sharding, mixed precision, CPU offload, checkpointing, building on `meta`, state dicts and
+`torch.distributed.checkpoint`.
 """
 
 import torch

@@ -18,6 +18,9 @@ backward workspace of its attention, and sparse tensors, of which only COO is co
 The stand-in driver has no cuDNN kernels for bfloat16, so there torch convolves with its own kernel, which holds the
 patches of one sample. For contiguous tensors that buffer is counted in place of cuDNN's workspace. Channels-last
 tensors follow cuDNN, so their figures can differ from the stand-in's by a few percent.
+
+Two variables count as they do in torch. `CUBLAS_WORKSPACE_CONFIG` sizes the workspace that cuBLAS keeps for each thread
+and stream, and `TORCH_CUDNN_V8_API_DISABLED=1` selects torch's own kernel for bfloat16 convolutions.
 """
 
 from functools import partial

@@ -37,6 +37,9 @@ def fusion(arguments: argparse.Namespace) -> None:
 
     In JSON, steps, graphs, kernels and operators are counted from 0. With --against, against holds the
     other side's whole result, and same_plan says whether the plans agree.
+
+    --freezing has no effect in training. With --against, the mode is static unless you give one, or
+    dynamic when it is compared with static.
     """
     run = flags.model_spec(arguments)
     spec = CaptureFusion(

@@ -48,6 +48,10 @@ def buckets(arguments: Namespace) -> None:
     at most 50 million. In JSON, curve has the least waste with 1 to K buckets.
 
     For a log of durations, boundaries, multiples and --truncate are in the log's unit.
+
+    Columns are numbered from 1. A cell may be a whole number, a list of tokens, an attention mask, a
+    shape, an image's size such as 640x480, or a duration such as 3.2s or 00:00:14. A log with only
+    distinct lengths and their counts is read as a histogram.
     """
     comparison = padding_flags.read_comparison(arguments)
     traffic, policy = comparison.traffic, comparison.planned

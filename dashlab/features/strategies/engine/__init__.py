@@ -7,4 +7,8 @@ the stream.
 
 Outputs, and in training the gradients' norms, may differ from eager's by 0.1% of its largest value, or 2% in float16
 and 5% in bfloat16. Compiled code draws other random numbers, so a model with dropout is not compared.
+
+The three commonest shapes and those that are checked are always timed, and each other shape counts towards the nearest
+timed one. The peak holds the weights, optimizer state, inputs and the most that a step takes, but not a C++ kernel's
+own local buffers.
 """

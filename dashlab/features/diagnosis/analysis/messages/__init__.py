@@ -11,4 +11,9 @@ The first diagnosis that fits is given. The thresholds are judgement, and not me
 Whenever tensors hold half of the card, the advice includes using less, and the traceback decides how. torch prints two
 decimals, so each comparison allows for the rounding. A message that was cut short gets a cause only if its remaining
 figures show one.
+
+If listed processes hold over a tenth of the card and the request would have fitted without them, `truly_full` says so.
+Apple's GPU is full when PyTorch's memory, Metal's own and the request reach the limit that
+PYTORCH_MPS_HIGH_WATERMARK_RATIO sets. On an Intel GPU that seems to have had room, a request of 4 GiB or more is named
+as the likely cause, since some of them refuse those.
 """
