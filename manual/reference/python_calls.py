@@ -10,7 +10,7 @@ from dashlab.public.differences import DiffResult
 from dashlab.public.pytest_plugin.job import _memory_mark
 from dashlab.public.recording import RecordedBlock
 from dashlab.public.result import AdviceResult, Result
-from manual.reference.reading import as_code, docstring, pinned, table
+from manual.reference.reading import docstring, pinned, table
 
 # By the words with which the pinned list names them.
 _RETURNED: dict[str, tuple[str, type]] = {
@@ -38,9 +38,6 @@ def blocks() -> Iterator[str]:
         yield f"### {title}"
         yield vars(kind)["__doc__"] or ""
         yield table(["Member", "Meaning"], rows) if rows else ""
-        if kind is Result:
-            columns = _pinned_under("a result's table")
-            yield f"The table of allocations has the columns {as_code(columns)}."
     yield "### The cell magic"
     yield f"```text\n%load_ext dashlab\n{magic._USAGE}\n```"
     yield "### The pytest marker"
