@@ -122,7 +122,12 @@ def test_the_table_names_each_tensor_and_the_figures_are_ordinary_ones():
     ]
     assert (made.freed_at > made.allocated_at).all()
     result = run.result
-    for figure in (result.plot_timeline(), result.plot_blocks(), result.plot_peak(), result.plot_peak("stack")):
+    for figure in (
+        result.plot_timeline(),
+        result.plot_blocks(),
+        result.plot_peak(),
+        *map(result.plot_peak, ["stack", "line"]),
+    ):
         assert isinstance(figure.update_layout(title="Mine"), go.Figure)
     assert result.plot_peak().data[0].values[0] == result.peak_requested_bytes
 
