@@ -188,5 +188,5 @@ def cache_panels(found: CacheComparison) -> go.Figure:
     for title in drawn["layout"]["annotations"]:
         title["text"] = title["text"].replace(EXPANDABLE.name, "expandable")
         title["font"] = {"size": 12}
-    drawn["layout"]["margin"] |= {"l": 52, "r": 0}
+    drawn["layout"]["margin"] |= {"l": 70, "r": 0}
     return style.figure(drawn["data"], drawn["layout"] | {"height": HEIGHT}, HEIGHT)

@@ -14,7 +14,7 @@ from dashlab.allocators.replay import replay
 from dashlab.features.lessons.content import warming
 from dashlab.features.lessons.content.topics import LESSONS, by_hand, padding, stranding, streams, views
 from dashlab.features.lessons.content.topics.by_hand import Move
-from dashlab.features.lessons.records import WeighSnippets
+from dashlab.features.lessons.records import TimeSnippets, WeighSnippets
 from dashlab.features.sizing.records import InferShapes
 from dashlab.jobs.cluster.host import needs_gpu
 from dashlab.jobs.runner import Runner
@@ -74,7 +74,7 @@ def test_by_hand_the_verdict_follows_the_readers_own_requests():
     three_blocks, d = by_hand.OPENING[:3], Move("allocate", "d", 12 * MIB)
     apart = conclude("by-hand", moves=(*three_blocks, Move("free", "a"), Move("free", "c"), d))
     assert apart.verdict == "It depends"
-    assert "14 MiB free, and took a new segment of 12 MiB, because the free memory was in pieces" in apart.sentence
+    assert "14 MiB free. It took a new segment of 12 MiB, because the free memory was in pieces" in apart.sentence
 
     merged = conclude("by-hand", moves=(*three_blocks, Move("free", "a"), Move("free", "b"), d))
     assert merged.verdict == "True"
@@ -83,7 +83,7 @@ def test_by_hand_the_verdict_follows_the_readers_own_requests():
 
     other_pool = conclude("by-hand", moves=(three_blocks[0], Move("allocate", "b", 256 * KIB)))
     assert other_pool.verdict == "False"
-    assert "in another pool. 1.75 MiB was split off" in other_pool.sentence
+    assert "never share a segment. 1.75 MiB of that stays free" in other_pool.sentence
 
     flushed = conclude("by-hand", moves=(d, Move("free", "d"), Move("empty_cache")))
     assert (flushed.verdict, conclude("by-hand", moves=()).verdict) == ("Undecided", "Undecided")
@@ -103,9 +103,8 @@ def test_by_hand_a_link_cannot_make_impossible_moves(text):
 
 def test_by_hand_each_name_is_drawn_on_its_own_block():
     (figure,) = conclude("by-hand").charts.values()
-    labels = figure.data[-1]
-    places = dict(zip(labels.text, zip(labels.x, labels.y, strict=True), strict=True))
-    assert places == {" <b>b</b>": (6, 0), " <b>d</b>": (0, 1)}
+    places = {label.text: (label.x, label.y) for label in figure.layout.annotations}
+    assert (places["<b>b</b>"], places["<b>d</b>"]) == ((6, 0), (0, 1))
 
 
 def test_rising_lengths_reserve_more_than_the_same_lengths_falling(experiment):
@@ -124,14 +123,14 @@ def test_rising_lengths_reserve_more_than_the_same_lengths_falling(experiment):
 def test_a_small_block_strands_a_big_one_unless_segments_are_expandable():
     ordinary, expandable = (conclude("stranding", segments=kind) for kind in stranding.SEGMENTS)
     assert (ordinary.tests, ordinary.verdict) == ([True, False, False], "It depends")  # 512 KiB has its own pool
-    assert f"strands {256 - 2} MiB" in ordinary.sentence
-    assert (expandable.verdict, f"strands {20 - 2} MiB" in expandable.sentence) == ("True", True)
+    assert f"keeps {256 - 2} MiB" in ordinary.sentence
+    assert (expandable.verdict, f"keeps {20 - 2} MiB" in expandable.sentence) == ("True", True)
 
 
 def test_each_stream_reserves_its_own_block(monkeypatch):
     for count in streams.COUNTS:
         result = conclude("streams", streams=count)
-        assert f"{64 * count} MiB is reserved. {8 - count} of the 8" in result.sentence
+        assert f"reserves {64 * count} MiB for 64 MiB of tensors. {8 - count} of the 8" in result.sentence
         assert result.verdict == "True"
     monkeypatch.setattr(streams, "STEPS", 1)  # which only the first stream gets
     assert conclude("streams").verdict == "False"
@@ -154,7 +153,7 @@ def test_pools_are_judged_by_their_times_and_a_missing_gpu_is_owned_up_to(experi
     times = [job.result() for job in tried.jobs]
     large = [list(pair.values()) for pair in times[1:]]
     assert tried.result.tests == [direct.clearly_below(pool) for direct, pool in large]
-    assert "cannot measure" in tried.result.unmeasured
+    assert "no GPU here" in tried.result.unmeasured
 
     def measured(name, direct):
         return {f"{name}, direct": timing(direct, name), f"{name}, pool": timing(1, name)}
@@ -206,7 +205,7 @@ def test_padding_is_judged_by_its_waste(monkeypatch):
         return 1 - sum(lengths) / sum(min(size for size in buckets if size >= length) for length in lengths)
 
     best = min(waste([size, max(lengths)]) for size in set(lengths))
-    assert f"powers of two waste {waste([512, 1024]):.0%}, and the best {best:.0%}" in result.cases[0].text
+    assert f"powers of two waste {waste([512, 1024]):.0%}. The best waste {best:.0%}" in result.cases[0].text
     assert result.verdict == "False"
     monkeypatch.setitem(padding.LENGTHS, "even", "500..512")
     assert conclude("padding").verdict == "True"
@@ -242,7 +241,9 @@ def test_a_lesson_has_valid_charts_code_and_a_link(experiment, lesson):
     assert (ROOT / result.link.page).is_file()
     if lesson.slug != "hidden-copies":  # whose lines are cut from a method
         compile(result.code, lesson.slug, "exec")
-    assert f"`{lesson.slug}`" in (ROOT / "docs/lessons.md").read_text()
+    assert any(
+        word in " ".join(result.provenance).lower() for word in ("measured", "replayed", "predicted", "computed")
+    )
     assert lesson.by_hand or 1 <= len(lesson.controls) <= 2
 
 
@@ -253,13 +254,14 @@ def test_warm_computes_what_a_lessons_page_asks_for_at_every_setting(monkeypatch
 
         lesson_view()
 
-    asked, view = [], "dashlab.features.lessons.ui.view"
-    monkeypatch.setattr(f"{view}.wait_for", lambda name, spec: None)
-    monkeypatch.setattr(f"{view}.wait_and_read", lambda name, spec, read: asked.append(spec) or (mock.Mock(), None))
-    monkeypatch.setattr(f"{view}._cache_entry", lambda *key: [None])  # so that nothing is concluded or drawn
+    asked, module = [], "dashlab.features.lessons.ui.experiment"
+    monkeypatch.setattr(f"{module}.wait_for", lambda name, spec: mock.Mock(cuda_available=False))
+    monkeypatch.setattr(f"{module}.slot", lambda name: mock.Mock(want=asked.append))
+    monkeypatch.setattr(f"{module}._finish", asked.extend)  # which gives no result, so nothing is drawn
+    monkeypatch.setattr("streamlit.page_link", mock.Mock())  # there are no other pages here
     app = AppTest.from_function(page, default_timeout=60)
-    app.query_params["lesson"] = lesson.slug
-    offered = [control.options for control in app.run().button_group if control.key.startswith("lesson:")]
+    app.query_params.update({"lesson": lesson.slug, "lesson.guess": "off"})
+    offered = [control.options for control in app.run().button_group]
     assert len(offered) == len(lesson.controls)
     for texts in product(*offered):
         app.query_params.update(
@@ -278,11 +280,34 @@ def test_warm_computes_exactly_what_the_pages_ask_for(runner, monkeypatch, tmp_p
     assert set(map(msgspec.json.encode, noting.asked + for_links)) == set(map(msgspec.json.encode, warming.page_jobs()))
 
 
-def test_warm_fills_the_cache_once_and_reports_a_failure(cli, launcher, monkeypatch, tmp_path):
-    monkeypatch.setenv("DASHLAB_CACHE_DIR", str(tmp_path))
+@pytest.fixture
+def only_warm(launcher, monkeypatch):
     monkeypatch.setattr("dashlab.features.lessons.cli.fastest_launcher", lambda: launcher)
-    monkeypatch.setattr("dashlab.features.lessons.content.topics.LESSONS", [BY_SLUG["masks"]])
     monkeypatch.setattr(warming, "page_jobs", list)
+    return lambda *lessons: monkeypatch.setattr("dashlab.features.lessons.content.topics.LESSONS", list(lessons))
+
+
+def test_warm_shows_progress_when_redirected(cli, monkeypatch, only_warm):
+    only_warm()
+    monkeypatch.setattr("dashlab.features.lessons.cli._SECONDS_BETWEEN_LOGGED_LINES", 0)
+    naps = [TimeSnippets(f"import time; time.sleep(0.3)  # {number}", {"nothing": "pass"}) for number in range(2)]
+    monkeypatch.setattr(warming, "page_jobs", lambda: naps)
+    status, output, error = cli("warm", "--json", "--no-cache")
+    assert (status, json.loads(output)["computed"]) == (0, 2)
+    assert error == "0 of 2 jobs are done.\n1 of 2 jobs are done.\n"
+
+
+def test_warm_leaves_out_a_lesson_whose_package_is_missing(cli, only_warm):
+    only_warm(BY_SLUG["streams"], replace(BY_SLUG["lora"], needs="absent_package"))
+    status, output, _ = cli("warm")
+    assert status == 0
+    assert "“What LoRA saves” is left out, because absent_package is not installed." in output
+    assert json.loads(cli("warm", "--json")[1])["lessons"] == ["streams"]
+
+
+def test_warm_fills_the_cache_once_and_reports_a_failure(cli, launcher, monkeypatch, only_warm, tmp_path):
+    monkeypatch.setenv("DASHLAB_CACHE_DIR", str(tmp_path))
+    only_warm(BY_SLUG["masks"])
     first, second = (json.loads(cli("warm", "--json")[1]) for _ in range(2))
     assert (first["lessons"], first["computed"], first["already_cached"]) == (["masks"], 3, 0)
     assert (second["computed"], second["already_cached"]) == (0, 3)

@@ -55,12 +55,12 @@ class TrainingStep:
 def training_step(run: Run, step: int, vocabulary: int) -> TrainingStep:
     """`step` is counted from 0."""
     trace = run.trace
-    starts = [_start_of(trace, step, phase) for phase in PHASES]
-    first, end = starts[0], int(trace.step_bounds[step + 1])
     held = {
         category: total_over_time(trace.size * (trace.category == category), trace.birth, trace.release, trace.events)
         for category in Category
     }
+    starts = [_start_of(trace, step, phase, held[Category.GRADIENTS]) for phase in PHASES]
+    first, end = starts[0], int(trace.step_bounds[step + 1])
     peak = first + int(np.sum(list(held.values()), axis=0)[first:end].argmax())
     is_wide = np.array([bool(tensor and tensor.shape[-1:] == (vocabulary,)) for tensor in trace.tensor.values])
     is_live = (trace.birth <= peak) & (peak < trace.release)
@@ -76,7 +76,12 @@ def training_step(run: Run, step: int, vocabulary: int) -> TrainingStep:
     )
 
 
-def _start_of(trace: Trace, step: int, phase: str) -> int:
-    """A phase that allocates nothing, as a fused optimizer's may not, is given the step's last moment."""
-    is_phase = np.array([name == phase for name in trace.phase.values])[trace.phase.codes]
-    return int(trace.birth[is_phase & (trace.step == step)].min(initial=trace.step_bounds[step + 1] - 1))
+def _start_of(trace: Trace, step: int, phase: str, gradients: Ints) -> int:
+    """The phase's first allocation. A fused optimizer makes none, so it starts just before the gradients are freed."""
+    in_phase = np.array([name == phase for name in trace.phase.values])[trace.phase.codes]
+    in_step = trace.step == step
+    if (births := trace.birth[in_phase & in_step]).size:
+        return int(births.min())
+    last_birth = int(trace.birth[in_step].max())
+    rest = gradients[last_birth : trace.step_bounds[step + 1]]
+    return last_birth + int(np.flatnonzero(rest == rest.max())[-1])

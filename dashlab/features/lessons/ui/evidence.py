@@ -4,7 +4,7 @@ import io
 
 import streamlit as st
 
-from dashlab.features.lessons.content.lesson import Conclusion, Lesson
+from dashlab.features.lessons.content.lesson import Conclusion, Evidence, Lesson
 from dashlab.features.lessons.ui.address import lesson_in_address
 from dashlab.features.lessons.ui.text import with_units_joined
 from dashlab.formats.run_writer import write_run
@@ -15,18 +15,34 @@ _MARKS = {True: ":green-badge[claim holds]", False: ":red-badge[claim fails]", N
 _MOST_MOVES = 6  # more would push the reason off a projector's screen
 
 
-def show_evidence(lesson: Lesson, result: Conclusion | None) -> None:
-    """The reason stays while there is no result, as it never depends on one."""
-    with st.container(key="lesson_evidence", gap="xsmall"):
-        cases_place = st.empty()
-        st.markdown(f"**Why.** {with_units_joined(lesson.why)}")
-    if result and result.cases:
-        lines = [f"{_MARKS[case.holds]} {with_units_joined(case.text)}" for case in result.cases]
-        with cases_place.container(gap="xsmall"):
-            earlier = lines[:-_MOST_MOVES] if lesson.by_hand else []
+class EvidencePanel:
+    """Drawn before the experiment is waited for, so that the last cases and the reason stay while it runs."""
+
+    def __init__(self, lesson: Lesson) -> None:
+        self._lesson, self._key = lesson, f"lesson_cases:{lesson.slug}"
+        with st.container(key="lesson_evidence", gap="xsmall"):
+            self._place = st.empty()
+            st.markdown(f"**Why.** {with_units_joined(lesson.why)}")
+        self._draw_cases()
+
+    def update(self, result: Conclusion | None) -> None:
+        if result:
+            st.session_state[self._key] = result.cases
+        self._draw_cases(note="" if result else "These cases are from the last experiment that finished.")
+
+    def _draw_cases(self, note: str = "") -> None:
+        cases: list[Evidence] = st.session_state.get(self._key, [])
+        lines = [f"{_MARKS[case.holds]} {with_units_joined(case.text)}" for case in cases]
+        if not lines:
+            self._place.empty()
+            return
+        earlier = lines[:-_MOST_MOVES] if self._lesson.by_hand else []
+        with self._place.container(gap="xsmall"):
             if earlier:
                 st.expander("Earlier moves").markdown("  \n".join(earlier))
             st.markdown("  \n".join(lines[len(earlier) :]))
+            if note:
+                st.caption(note)
 
 
 def show_further_links(lesson: Lesson, result: Conclusion) -> None:
