@@ -44,13 +44,13 @@ async def take_lessons(port: int, seed: int, pace: float) -> tuple[list[float], 
     """Joins, and in each lesson guesses, tries another setting, and goes on. A `pace` of 0 leaves no pauses."""
     rng = random.Random(seed)
 
-    async def act(widget: Any, **value: Any) -> None:
+    async def act(widget: Any, asks_for_guess: bool = False, **value: Any) -> None:
         await asyncio.sleep(pace * rng.uniform(*PAUSE_SECONDS))
         await visitor.set(widget, **value)
-        if not visitor.find("plotly_chart"):
-            visitor.errors.append(f"{visitor.query}: no chart")
+        if not (visitor.find("button", "guess:") if asks_for_guess else visitor.find("plotly_chart")):
+            visitor.errors.append(f"{visitor.query}: no {'question' if asks_for_guess else 'chart'}")
 
-    async def pick(group: Any, current: str = "") -> None:
+    async def pick(group: Any, current: str) -> None:
         others = [option.content for option in group.options if option.content != current]
         await act(group, string_array_value={"data": [rng.choice(others)]})
 
@@ -59,9 +59,9 @@ async def take_lessons(port: int, seed: int, pace: float) -> tuple[list[float], 
         visitor = Visitor(socket, "lessons")
         try:
             await visitor.open()
-            await act(visitor.find("text_input")[0], string_value=_JOIN_CODE)
+            await act(visitor.find("text_input")[0], asks_for_guess=True, string_value=_JOIN_CODE)
             for lesson in LESSONS:
-                await pick(visitor.find("button_group", f"guess:{lesson.slug}")[0])
+                await act(rng.choice(visitor.find("button", f"guess:{lesson.slug}:")), trigger_value=True)
                 if lesson.by_hand:
                     moves = [move for move in visitor.find("button", "by_hand:") if "MiB" in move.label]
                     await act(rng.choice(moves), trigger_value=True)
@@ -72,7 +72,7 @@ async def take_lessons(port: int, seed: int, pace: float) -> tuple[list[float], 
                 if not any("-background[**" in text.body for text in visitor.find("markdown")):
                     visitor.errors.append(f"{lesson.slug}: no verdict")
                 if lesson is not LESSONS[-1]:
-                    await act(visitor.find("button", "lesson_next")[0], trigger_value=True)
+                    await act(visitor.find("button", "lesson_next")[0], asks_for_guess=True, trigger_value=True)
         except (IndexError, OSError, WebSocketException) as error:  # a control is missing, or the server is silent
             visitor.errors.append(f"{visitor.query}: gave up with {error!r}")
         return visitor.seconds, visitor.errors

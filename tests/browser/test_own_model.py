@@ -38,7 +38,7 @@ def test_an_uploaded_module_shows_its_layers_what_fits_and_its_blocks(browser, s
 def check_that_a_predictions_slider_answers_at_once_and_is_then_checked(page):
     page.get_by_role("radio", name="predicted").click()
     expect(page.get_by_text("Requests predicted").first).to_be_visible()
-    expect(page.get_by_text("Finding formulas")).to_have_count(0)
+    expect(page.get_by_text("finding this model's formulas")).to_have_count(0)
     page.get_by_role("tab", name="At one moment").click()
     settle(page)
     page.evaluate(NOTE_TEXTS)
@@ -67,7 +67,7 @@ def test_the_editor_keeps_its_text_and_a_run_that_is_too_large_is_predicted_inst
         return code
 
     code = use("self.conv(image) +")
-    expect(page.get_by_test_id("stAlertContentError")).to_contain_text("model.py, line 9")
+    expect(page.get_by_test_id("stAlertContentError")).to_contain_text(["model.py, line 9"] * 2)  # sidebar and page
     expect(page.get_by_role("textbox", name="A model file")).to_have_value(code)
 
     use("image.repeat(2**20, 1, 1, 1).sum().item()")
@@ -75,5 +75,7 @@ def test_the_editor_keeps_its_text_and_a_run_that_is_too_large_is_predicted_inst
     go_to(page, "Overview")
     expect(page.get_by_text("A real run would not fit this machine")).to_be_visible()
     page.get_by_role("button", name="Predict it instead").click()
+    expect(page.get_by_test_id("stMain").get_by_role("listitem").filter(has_text="A value was made up")).to_be_visible()
+    go_to(page, "Blocks")
     page.get_by_role("button", name="assumption").click()
     expect(page.get_by_test_id("stPopoverBody")).to_contain_text("A value was made up")

@@ -45,7 +45,7 @@ def test_a_log_chosen_in_the_sidebar_is_every_pages_stream(browser, server, tmp_
     go_to(page, "Padding")
     expect(page.get_by_test_id("stMain")).to_contain_text("lengths.csv: 3 requests", timeout=60_000)
     page.get_by_role("tab", name="Memory and time").click()
-    expect(page.locator("h4")).to_contain_text("reserves the least", timeout=60_000)
+    expect(page.locator(".st-key-padding_header")).to_contain_text("reserves the least", timeout=60_000)
     page.get_by_role("button", name="on the other pages").click()
     expect(page.get_by_test_id("stSidebar")).to_contain_text("the padding policy “Best 8 buckets”")
     log.write_text("words\nonly\n")

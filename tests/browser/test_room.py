@@ -42,10 +42,11 @@ def test_uploads_have_quotas_and_go_with_their_results_when_the_visitor_leaves(b
         first, second = join(), join()
         upload(first, RUN)
         until(made_from_uploads)
+        errors = second.get_by_test_id("stAlertContentError")  # in the sidebar, and again in the page
         upload(second, large)
-        expect(second.get_by_test_id("stAlertContentError")).to_contain_text("DASHLAB_MAX_VISITOR_UPLOADS")
+        expect(errors).to_contain_text(["DASHLAB_MAX_VISITOR_UPLOADS"] * 2)
         upload(second, RUN)
-        expect(second.get_by_test_id("stAlertContentError")).to_contain_text("DASHLAB_MAX_ROOM_UPLOADS")
+        expect(errors).to_contain_text(["DASHLAB_MAX_ROOM_UPLOADS"] * 2)
         assert len(list(uploads.rglob("*.dashlab"))) == 1
 
         first.close()

@@ -13,7 +13,7 @@ from benchmarks.visitor import Visitor, websocket
 from dashlab.features.lessons.content import warming
 from dashlab.features.lessons.content.topics import LESSONS
 from dashlab.jobs.runner import Runner
-from tests.support.harness import DASHLAB, choose, give_file, serving, type_into, visit
+from tests.support.harness import DASHLAB, MENUS, choose, give_file, open_menu, serving, type_into, visit
 from tests.support.loops import awaited
 from tests.support.places import DATA, ROOT, need
 from tests.support.streamlit_forks import StreamlitForks
@@ -33,6 +33,7 @@ ROUTES = {
     "padding": "Best buckets",
     "lessons": "Make a guess",
 }
+WITHOUT_SIDEBAR = ("oom", "strides", "lessons")
 
 
 def check_first_request(server, route):
@@ -42,12 +43,15 @@ def check_first_request(server, route):
         async with websocket(server.port) as socket:
             visitor = Visitor(socket, route)
             await visitor.open()
+            assert ROUTES[route] in str([visitor.elements, visitor.tabs])
+            if route == "lessons":  # whose chart waits for the guess
+                await visitor.set(visitor.find("button", "guess:")[0], trigger_value=True)
             return visitor
 
     visitor = awaited(ask())
     assert visitor.errors == []
-    assert ROUTES[route] in str([visitor.elements, visitor.tabs])
-    assert "Look at" in [box.label for box in visitor.find("selectbox")]
+    assert any("stMainBlockContainer" in html.body for html in visitor.find("html"))  # the style, so app.py has run
+    assert ("Look at" in [box.label for box in visitor.find("selectbox")]) == (route not in WITHOUT_SIDEBAR)
     assert visitor.find("plotly_chart")
 
 
@@ -108,6 +112,15 @@ def from_wheel(tmp_path_factory):
     return install(next(built.glob("*.whl")), built / "site")
 
 
+def navigation_links(page):
+    addresses = "links => links.map(link => link.href)"
+    links = page.get_by_test_id("stTopNavLink").evaluate_all(addresses)
+    for name in MENUS:
+        links += open_menu(page, name).get_by_role("menuitem").evaluate_all(addresses)
+        page.keyboard.press("Escape")
+    return set(links)
+
+
 def test_a_copy_installed_from_a_wheel_serves_the_same(browser, folder, from_wheel, tmp_path):
     settings = Path(".streamlit", "config.toml")
     assert (from_wheel / "dashlab" / "site" / settings).read_text() == (ROOT / settings).read_text()
@@ -116,8 +129,7 @@ def test_a_copy_installed_from_a_wheel_serves_the_same(browser, folder, from_whe
     subprocess.run(report, check=True, cwd=tmp_path, env=os.environ | installed)
     with serving(folder, [program, "serve"], cwd=tmp_path, **installed) as server:
         page = visit(browser, server.url)
-        links = page.get_by_test_id("stTopNavLink").evaluate_all("links => links.map(link => link.href)")
-        assert set(links) == {f"{server.url}/{route}" for route in ROUTES}
+        assert navigation_links(page) == {f"{server.url}/{route}" for route in ROUTES}
         expect(page.locator(".main-svg").first).to_be_visible()
         for route in ROUTES:
             check_first_request(server, route)
@@ -158,7 +170,7 @@ def test_a_join_code_makes_the_server_shared_and_a_reload_keeps_it_and_the_model
         expect(page.get_by_role("radio", name="Editor")).to_be_visible()
         expect(page.get_by_role("radio", name="Path")).to_have_count(0)
         give_file(page, model_file(top=f"open({str(server.log)!r})"))
-        expect(page.get_by_test_id("stAlertContentError")).to_contain_text("FileNotFoundError")
+        expect(page.get_by_test_id("stAlertContentError")).to_contain_text(["FileNotFoundError"] * 2)
 
         give_file(page, model_file(name="mine.py"))
         expect(page.locator("h4")).to_contain_text("72 parameters")

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -87,7 +88,8 @@ def test_a_snapshot_replays_under_its_own_settings_and_capacity(cli, shared):
         (["run", "transformer", "-o", DATA / "missing" / "run.dashlab"], "there is no folder"),
         (["run", DATA / "format-1.dashlab"], "not a model file"),
         (["run", DATA.parent / "__init__.py"], "has no function build()"),
-        (["inspect", DATA], "is not a file"),
+        (["inspect", os.devnull], "is not a file"),
+        (["inspect", DATA / "scripts"], "no saved run or snapshot in"),
         (["inspect", DATA / "missing"], "No such file"),
         (["inspect", DATA / "encoder.py"], "neither a saved run nor"),
         (["inspect", DATA.parent / "__init__.py"], "is empty"),

@@ -87,7 +87,7 @@ def test_a_new_command_is_guarded_without_doing_anything(cli, log, monkeypatch):
         with write_atomically(arguments.output) as file:
             file.write(text)
 
-    monkeypatch.setattr(main.commands, "COMMANDS", [flags.Command(shout, [flags.add_saving])])
+    monkeypatch.setattr(main.commands, "COMMANDS", [*main.commands.COMMANDS, flags.Command(shout, [flags.add_saving])])
     assert_refused(cli, log, "shout", "-o", log)
     assert cli("shout", "-o", "loud.csv")[0] == 0
 

@@ -13,6 +13,11 @@ from tests.support.places import ROOT
 
 DASHLAB = [sys.executable, "-m", "dashlab", "serve"]
 WINDOW = {"width": 1280, "height": 720}
+MENUS = {
+    "Find the cause": ["Out of memory", "What if", "Blocks", "Fragmentation"],
+    "Will it fit?": ["Plan", "Your model", "Padding"],
+    "Learn": ["Lessons", "Strides", "Fusion"],
+}
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-sync"]
 
 
@@ -89,16 +94,16 @@ def visit(browser, url, ready="h4"):
     return page
 
 
+def open_menu(page, name):
+    page.get_by_test_id("stTopNavSection").filter(has_text=name).locator("visible=true").click()
+    (menu := page.get_by_role("menu", name=name)).wait_for()
+    return menu
+
+
 def go_to(page, title):
     """By the navigation at the top, where every page but the overview is in a menu."""
-    menus = {
-        "Find the cause": ["Out of memory", "What if", "Blocks", "Fragmentation"],
-        "Will it fit?": ["Plan", "Your model", "Padding"],
-        "Learn": ["Lessons", "Strides", "Fusion"],
-    }
-    if menu := next((menu for menu, titles in menus.items() if title in titles), None):
-        page.get_by_test_id("stTopNavSection").filter(has_text=menu).locator("visible=true").click()
-        page.get_by_role("menuitem", name=title, exact=True).click()
+    if menu := next((menu for menu, titles in MENUS.items() if title in titles), None):
+        open_menu(page, menu).get_by_role("menuitem", name=title, exact=True).click()
     else:
         page.get_by_test_id("stHeader").get_by_role("link", name=title, exact=True).click()
 

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from dashlab.engine.models.base import Model, make_tensors
 from dashlab.engine.models.calls import Call, Forward
 from dashlab.engine.models.guessing.attempt import Attempt, Trouble, attempt
-from dashlab.engine.models.guessing.mending import Guess, Mender
+from dashlab.engine.models.guessing.mending import InputGuess, Mender
 from dashlab.engine.models.guessing.search import Best, InputSearch, last_in_child
 from dashlab.engine.models.imports import is_import_error
 from dashlab.engine.models.whole_sequences import WholeSequences
@@ -69,7 +69,7 @@ class DescribedModel(Model):
         sizes = {name: int(text) for name, text in given.items() if text.isdecimal()}
         search = InputSearch(mender, partial(self._attempt, module.eval(), set(given)), sizes)
         if self._described:
-            start = Guess(tuple(self._described))
+            start = InputGuess(tuple(self._described))
             best = last_in_child(self._without_values(search.for_sizes(start)))
             guess = best.guess if best and not best.failed else start
         elif mender.likely.by_layers:
@@ -106,7 +106,7 @@ class DescribedModel(Model):
         with without_weights() if self.predictable else nullcontext():
             yield from results
 
-    def _attempt(self, module: nn.Module, given: set[str], guess: Guess) -> Attempt:
+    def _attempt(self, module: nn.Module, given: set[str], guess: InputGuess) -> Attempt:
         with torch.no_grad(), WholeSequences(), self.stand_in_for_cuda("cpu"):
             values = self._values(list(guess.specs), guess.shape)
             call = self._forward.call_with(list(guess.specs), values)
@@ -144,14 +144,14 @@ class DescribedModel(Model):
         return scalars[0] if scalars else super().loss(output)
 
 
-def _with_length_named(guess: Guess, given: set[str]) -> Guess:
+def _with_length_named(guess: InputGuess, given: set[str]) -> InputGuess:
     """A guess has `seq` or `length`, for which the user may have another word, such as `frames`."""
     ours, theirs = (set(guess.shape) & _LENGTHS) - given, (given & _LENGTHS) - set(guess.shape)
     if not len(ours) == len(theirs) == 1:
         return guess
     old, new = ours.pop(), theirs.pop()
     specs = tuple(replace(spec, dims=tuple(new if dim == old else dim for dim in spec.dims)) for spec in guess.specs)
-    return Guess(specs, guess.sizes).with_sizes({new: guess.shape[old]})
+    return InputGuess(specs, guess.sizes).with_sizes({new: guess.shape[old]})
 
 
 class TorchScript(DescribedModel):

@@ -21,6 +21,9 @@ def idle_parts(route: str) -> list[str] | None:
     # A click on a tab has set the session's value, and a link the address's.
     is_same_page = st.session_state.get("scope_route") == route
     st.session_state.scope_route = route
+    if not is_same_page:
+        # Streamlit would write the last page's tab into the address and take it out again: two more steps for Back.
+        st.session_state.pop("view", None)
     tab = st.session_state.get("view") if is_same_page else st.query_params.get("view")
     return tabs.get(tab or _ANY_OTHER_TAB, tabs[_ANY_OTHER_TAB])
 

@@ -20,7 +20,7 @@ _MOST_ELEMENTS = 2**24  # of one sample
 
 
 @dataclass(frozen=True)
-class Guess:
+class InputGuess:
     specs: tuple[TensorSpec, ...]
     sizes: tuple[tuple[str, int], ...] = ()  # those that are not the usual ones
 
@@ -29,10 +29,10 @@ class Guess:
         sizes = dict(self.sizes)
         return {name: sizes.get(name, usual) for name, usual in usual_sizes(list(self.specs)).items()}
 
-    def with_spec(self, index: int, *specs: TensorSpec) -> "Guess":
+    def with_spec(self, index: int, *specs: TensorSpec) -> "InputGuess":
         return replace(self, specs=(*self.specs[:index], *specs, *self.specs[index + 1 :]))
 
-    def with_sizes(self, sizes: Shape) -> "Guess":
+    def with_sizes(self, sizes: Shape) -> "InputGuess":
         return replace(self, sizes=tuple(sorted((dict(self.sizes) | sizes).items())))
 
 
@@ -42,18 +42,18 @@ class Mender:
         held = (size for layer in module.modules() for name, size in vars(layer).items() if _HELD_SIZE.search(name))
         self._held_sizes = [size for size in held if type(size) is int]
 
-    def first_guess(self) -> Guess:
+    def first_guess(self) -> InputGuess:
         forward = self._forward
-        return self._with_inputs(Guess(()), [_place(name) for name in forward.required or forward.positional[:1]])
+        return self._with_inputs(InputGuess(()), [_place(name) for name in forward.required or forward.positional[:1]])
 
-    def _with_inputs(self, guess: Guess, places: list[TensorSpec]) -> Guess:
+    def _with_inputs(self, guess: InputGuess, places: list[TensorSpec]) -> InputGuess:
         specs = [spec for spec in guess.specs if not any(_holds(spec, place) for place in places)]
         for place in places:
             if not any((spec.name, spec.path) == (place.name, place.path) for spec in specs):
                 specs.append(self.likely.tensors_for(place, specs)[0])
         return replace(guess, specs=tuple(specs))
 
-    def with_more_entries(self, guess: Guess, trouble: Trouble) -> Iterator[Guess]:
+    def with_more_entries(self, guess: InputGuess, trouble: Trouble) -> Iterator[InputGuess]:
         """For a module that wants a dict or a list where it got a tensor, or looks for an input that it did not get."""
         error, message = trouble.error, _message(trouble)
         unpacked = re.search(r"values to unpack \(expected (\d)", message)
@@ -88,7 +88,7 @@ class Mender:
         if "NoneType" in message:
             yield from (self._with_inputs(guess, [_place(name)]) for name in self._forward.names)
 
-    def with_other_tensors(self, guess: Guess, trouble: Trouble, hints: list[int]) -> Iterator[Guess]:
+    def with_other_tensors(self, guess: InputGuess, trouble: Trouble, hints: list[int]) -> Iterator[InputGuess]:
         suspects = trouble.suspects or list(range(len(guess.specs)))
         if trouble.mistakes_batch:
             yield _with_batch_and_length_swapped(guess)
@@ -108,7 +108,9 @@ class Mender:
             others = [*guess.specs[:index], *guess.specs[index + 1 :]]
             yield from (guess.with_spec(index, spec) for spec in self.likely.tensors_for(guess.specs[index], others))
 
-    def with_other_sizes(self, guess: Guess, trouble: Trouble, fixed: Shape, hints: list[int]) -> Iterator[Guess]:
+    def with_other_sizes(
+        self, guess: InputGuess, trouble: Trouble, fixed: Shape, hints: list[int]
+    ) -> Iterator[InputGuess]:
         """Those that the module holds, as in `self.image_size`, those that the error names, and common ones."""
         named = [] if trouble.sizes else sorted((size for size in _numbers(trouble) if size > 4), reverse=True)
         for names in free_dimensions(guess, fixed):
@@ -119,14 +121,14 @@ class Mender:
                     yield guess.with_sizes(dict.fromkeys(names, size))
 
 
-def with_scaled_sizes(guess: Guess, trouble: Trouble, fixed: Shape) -> Iterator[Guess]:
+def with_scaled_sizes(guess: InputGuess, trouble: Trouble, fixed: Shape) -> Iterator[InputGuess]:
     """A linear layer after convolutions takes one size of image, which a few such steps come near to."""
     for names in free_dimensions(guess, fixed):
         if (size := _scaled_size(guess, trouble, names)) and size ** len(names) <= _MOST_ELEMENTS:
             yield guess.with_sizes(dict.fromkeys(names, size))
 
 
-def _scaled_size(guess: Guess, trouble: Trouble, names: tuple[str, ...]) -> int:
+def _scaled_size(guess: InputGuess, trouble: Trouble, names: tuple[str, ...]) -> int:
     """At which a layer would get what it takes, if that were in proportion to these dimensions. 0 if unknown."""
     if not trouble.sizes:
         return 0
@@ -147,7 +149,7 @@ def _holds(spec: TensorSpec, place: TensorSpec) -> bool:
     return bool(place.path) and (spec.name, spec.path) == (place.name, place.path[:-1])
 
 
-def _containers(guess: Guess) -> dict[TensorSpec, set[str]]:
+def _containers(guess: InputGuess) -> dict[TensorSpec, set[str]]:
     """The guess's dicts and lists, with their keys."""
     found: dict[TensorSpec, set[str]] = {}
     for spec in guess.specs:
@@ -158,7 +160,7 @@ def _containers(guess: Guess) -> dict[TensorSpec, set[str]]:
     return found
 
 
-def free_dimensions(guess: Guess, fixed: Shape) -> list[tuple[str, ...]]:
+def free_dimensions(guess: InputGuess, fixed: Shape) -> list[tuple[str, ...]]:
     """Those of each input, which change together, and then all of them. The batch is not one."""
     groups = [
         tuple(name for name, size in usual_sizes(specs).items() if size > 4 and name not in fixed)
@@ -167,7 +169,7 @@ def free_dimensions(guess: Guess, fixed: Shape) -> list[tuple[str, ...]]:
     return [names for names in dict.fromkeys(groups) if names]
 
 
-def _with_batch_and_length_swapped(guess: Guess) -> Guess:
+def _with_batch_and_length_swapped(guess: InputGuess) -> InputGuess:
     def swapped(spec: TensorSpec) -> TensorSpec:
         if set(spec.dims[:2]) != {"batch", "seq"} or "mask" in spec.label:
             return spec
@@ -176,7 +178,7 @@ def _with_batch_and_length_swapped(guess: Guess) -> Guess:
     return replace(guess, specs=tuple(map(swapped, guess.specs)))
 
 
-def _flattening_to_fit(guess: Guess, index: int, trouble: Trouble) -> Iterator[Guess]:
+def _flattening_to_fit(guess: InputGuess, index: int, trouble: Trouble) -> Iterator[InputGuess]:
     """Square images whose pixels, with whatever is joined to them, are as many as a linear layer takes."""
     spec, (got, takes) = guess.specs[index], trouble.sizes or (0, 0)
     if spec.dims[2:] == ("height", "width") and spec.dims[1].isdecimal():
@@ -187,7 +189,7 @@ def _flattening_to_fit(guess: Guess, index: int, trouble: Trouble) -> Iterator[G
                 yield guess.with_spec(index, image).with_sizes({"height": side, "width": side})
 
 
-def _with_other_fixed_sizes(guess: Guess, suspects: list[int], trouble: Trouble) -> Iterator[Guess]:
+def _with_other_fixed_sizes(guess: InputGuess, suspects: list[int], trouble: Trouble) -> Iterator[InputGuess]:
     """An input may be only a part of what a layer gets, as when it is joined to an embedding."""
     numbers = _numbers(trouble)[:6]
     places = [(i, axis) for i in suspects for axis, dim in enumerate(guess.specs[i].dims) if dim.isdecimal()]

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import torch
 
 from dashlab.engine.models.guessing.attempt import Attempt, Trouble
-from dashlab.engine.models.guessing.mending import Guess, Mender, free_dimensions, with_scaled_sizes
+from dashlab.engine.models.guessing.mending import InputGuess, Mender, free_dimensions, with_scaled_sizes
 from dashlab.records.trace import Shape
 
 _MOST_ATTEMPTS = 600
@@ -24,7 +24,7 @@ _MOST_IDLE_STEPS = 2  # changes in a row that get no further
 
 
 class Best(NamedTuple):
-    guess: Guess
+    guess: InputGuess
     failed: bool
 
 
@@ -35,12 +35,12 @@ class _Waiting:
     idle_steps: int
     shortfall: int  # that guess's progress, negated
     place: int
-    guess: Guess = field(compare=False)
+    guess: InputGuess = field(compare=False)
     aimed_at: str = field(default="", compare=False)  # an error; if this guess ends it, that is a step forward
 
 
 class InputSearch:
-    def __init__(self, mender: Mender, attempt: Callable[[Guess], Attempt], given: Shape) -> None:
+    def __init__(self, mender: Mender, attempt: Callable[[InputGuess], Attempt], given: Shape) -> None:
         """`given` are the sizes that the user chose."""
         self._mender, self._attempt, self._given = mender, attempt, given
         self._places = count(1)
@@ -51,18 +51,18 @@ class InputSearch:
             yield best
         if best.failed:
             return
-        usual = Guess(best.guess.specs)  # its sizes may have been changed along the way for nothing
+        usual = InputGuess(best.guess.specs)  # its sizes may have been changed along the way for nothing
         if usual != best.guess and self._attempt(usual).trouble is None:
             yield (best := Best(usual, False))
         if self._given:
             yield from (sized for sized in self.for_sizes(best.guess) if not sized.failed)
 
-    def for_sizes(self, guess: Guess) -> Iterator[Best]:
+    def for_sizes(self, guess: InputGuess) -> Iterator[Best]:
         """Of the dimensions that were given none."""
         if free_dimensions(guess, self._given):
             yield from self._search(guess.with_sizes(self._given), sizes_only=True)
 
-    def _search(self, start: Guess, sizes_only: bool) -> Iterator[Best]:
+    def _search(self, start: InputGuess, sizes_only: bool) -> Iterator[Best]:
         """Yields each guess that is better than those before it."""
         queue, seen, wordings = [_Waiting(0, 1, 0, start)], {start}, set[str]()
         furthest, one_ran, attempts_left = -1, False, _MOST_ATTEMPTS
@@ -92,7 +92,7 @@ class InputSearch:
                     seen.add(guess)
                     heapq.heappush(queue, _Waiting(idle_steps, shortfall, place, guess, aimed_at))
 
-    def _mended(self, guess: Guess, trouble: Trouble, sizes_only: bool) -> Iterator[tuple[int, Guess, str]]:
+    def _mended(self, guess: InputGuess, trouble: Trouble, sizes_only: bool) -> Iterator[tuple[int, InputGuess, str]]:
         """Each with its place in the queue, and the error that it is aimed at. A missing entry is mended first."""
         mender, error, hints = self._mender, repr(trouble.error), list(self._given.values())
         fixed = self._given if sizes_only else {}
