@@ -46,13 +46,18 @@ def guess_for(lesson: Lesson) -> Guess | None:
     return _guesses().get(lesson.slug)
 
 
+def _record(lesson: Lesson, guess: Guess) -> None:
+    """The first click stands, should a second arrive before the buttons have gone."""
+    _guesses().setdefault(lesson.slug, guess)
+
+
 def ask_for_guess(lesson: Lesson, settings: ControlValues) -> None:
     def button(label: str, answer: Verdict | None) -> None:
         st.button(
             label,
             f"guess:{lesson.slug}:{label}",
-            # The first click stands, should a second arrive before the buttons have gone.
-            on_click=lambda: _guesses().setdefault(lesson.slug, Guess(answer, settings)),
+            on_click=_record,
+            args=[lesson, Guess(answer, settings)],
             type="primary" if answer else "tertiary",
             width=130,
         )
