@@ -31,6 +31,7 @@ def idle_parts(route: str) -> list[str] | None:
 def hide(parts: list[str] | None) -> None:
     if parts is None:  # Streamlit would leave an empty sidebar open after a view that had one
         rules = "[data-testid=stSidebar], [data-testid=stExpandSidebarButton] { display: none; }"
+        rules = f"@media (min-width: 768px) {{ {rules} }}"  # on a phone it holds the menu
     else:
         rules = "".join(
             f".st-key-{key}, [data-testid=stLayoutWrapper]:has(> .st-key-{key}) {{ display: none; }}" for key in parts

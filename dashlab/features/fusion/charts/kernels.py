@@ -21,7 +21,7 @@ _MOST_LINES = 3
 _BOXES = {"generated": "rgba(0,114,178,0.13)", "library": "rgba(230,159,0,0.2)", "folded": "rgba(140,140,140,0.2)"}
 _CHIPS: dict[str, Spec] = {
     "stored": {"marker": {"color": "rgb(0,114,178)"}, "textfont": {"color": "white", "size": 12}},
-    "removed": {"marker": {"color": "rgba(86,180,233,0.4)"}, "textfont": {"size": 12}},
+    "removed": {"marker": {"color": "rgb(176,218,243)"}, "textfont": {"color": "black", "size": 12}},
     "library call": {"marker": {"color": "rgb(240,178,40)"}, "textfont": {"color": "black", "size": 12}},
     "": {"marker": {"color": "rgba(0,0,0,0)"}, "textfont": {"size": 13}, "showlegend": False},
 }
