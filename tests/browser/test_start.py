@@ -7,8 +7,9 @@ import pytest
 
 from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.opening.export import snapshot_bytes
+from dashlab.ui.sidebar.script import EXAMPLE
 from tests.support.builders import one_a_step, run_of
-from tests.support.harness import WINDOW, go_to, settle, visit
+from tests.support.harness import WINDOW, choose, go_to, settle, visit
 from tests.support.samples import FRAGMENTED
 from tests.support.scripts import OPENING
 
@@ -28,6 +29,12 @@ def give(page, thing):
         box.locator("input[type=file]").set_input_files(thing)
         expect(box).to_contain_text(thing.name[:8])
     page.get_by_test_id("stChatInputSubmitButton").click()
+
+
+def stop_planning(page):
+    """A large model's plan would go on after the test, and take a core from the next."""
+    choose(page, "Look at", EXAMPLE)
+    expect(page.get_by_text("is a script")).to_be_visible()
 
 
 def test_the_box_takes_each_kind_of_input_to_its_page(browser, server, tmp_path, model_file):
@@ -58,7 +65,7 @@ def test_the_box_takes_each_kind_of_input_to_its_page(browser, server, tmp_path,
         give(page, thing)
         expect(main).to_contain_text(text, timeout=90_000)
         expect(page).to_have_url(re.compile(rf":\d+/{route}(\?|$)"))
-    go_to(page, "Lessons")  # so that the plan's job ends
+    stop_planning(page)
 
 
 def test_the_first_screen_has_its_answer_above_the_fold_and_an_example_of_each_way(browser, server):
@@ -83,4 +90,4 @@ def test_the_first_screen_has_its_answer_above_the_fold_and_an_example_of_each_w
     expect(page.get_by_role("combobox", name="Look at")).to_be_visible()
     page.locator(".st-key-example-plan button").first.click()
     expect(main.locator("h4")).to_contain_text("Does not fit: it needs 75.3 GiB", timeout=90_000)
-    go_to(page, "Lessons")
+    stop_planning(page)

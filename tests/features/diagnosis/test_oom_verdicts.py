@@ -5,13 +5,12 @@ import json
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from streamlit.testing.v1 import AppTest
 
 from dashlab.features.diagnosis.analysis.oom import diagnose
 from dashlab.features.diagnosis.charts.card import card_picture
 from dashlab.features.diagnosis.formats import read_oom
 from dashlab.records.sizes import GIB, KIB, MIB
-from tests.support.places import ROOT
+from tests.support.site import open_site
 
 
 def as_torch_prints(size):
@@ -50,7 +49,7 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("name", FAULTS)
-def test_the_command_and_the_page_agree_on_real_logs(cli, shared, name):
+def test_the_command_and_the_page_agree_on_real_logs(cli, runner, monkeypatch, tmp_path, shared, name):
     path, (diagnosis, step, figures) = shared / "faults" / f"oom-{name}.log", FAULTS[name]
     result = json.loads(cli("oom", path, "--json")[1])
     assert result["diagnosis"] == diagnosis
@@ -59,12 +58,11 @@ def test_the_command_and_the_page_agree_on_real_logs(cli, shared, name):
     if result["backend"] != "CUDA":
         assert not any("nvidia" in step or "cuda" in step.lower() for step in result["next_steps"])
 
-    page = AppTest.from_file(str(ROOT / "pages" / "oom.py"), default_timeout=120)
-    page.session_state["file-oom_text"] = path.read_text()
-    page.run()
+    page = open_site(runner, monkeypatch, tmp_path, page="oom").text_area[0].set_value(path.read_text()).run()
     assert not page.exception
     shown = " ".join(" ".join(element.value for element in page.markdown).replace("\\", "").split())
-    assert all(text in shown for text in (diagnosis, result["text"], *result["next_steps"]))
+    badge = diagnosis.replace("_", " ").capitalize()
+    assert all(text in shown for text in (badge, result["text"], *result["next_steps"]))
 
 
 OTHER = "Process 7 has 2.00 GiB memory in use. Including non-PyTorch memory, this process has 3.90 GiB memory in use. "

@@ -206,7 +206,7 @@ def test_page_and_command_start_from_a_saved_runs_own_settings(what_if, asked_by
     site, asked = what_if(path)
     job, report = asked_by_command("advise", path)
     assert latest(asked, Advise) == job
-    assert report["verdict"] in said(site)
+    assert report["verdict"] in " ".join(said(site).split())  # it goes on below the heading
     assert latest(asked, Compare) == asked_by_command("compare", path)[0]
     assert control(site, "torch version").value == "2.11"  # under "Add your own"
     type_text(site, control(site, "Capacity for all"), "1GiB")
