@@ -56,7 +56,7 @@ def test_the_command_gives_each_term_with_its_line_and_the_models_branch(cli, tm
     assert "batch × seq² grows faster than linearly, and is 15.3 MiB. It comes from scores.py:7" in text
     assert "to 2,048 (first differs at scores.py:9)" in text
     brief = cli("run", path, "--predict", "--shape", "seq=800..1000")[1]  # whose law knows only its own batch
-    assert "Whatever the seq, that moment holds 4 MiB of weights. It also holds 16 B × seq² and 2 KiB × seq." in brief
+    assert "The peak holds 4 MiB of weights, whatever the seq is. It also holds 16 B × seq² and 2 KiB × seq." in brief
     assert "has no dimension 'rows'" in cli("law", path, "--shape", "rows=2")[2]
 
 
