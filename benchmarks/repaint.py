@@ -98,7 +98,7 @@ def _moving_sliders(folder: Path, browser: Any, floor: Any) -> Iterator[Ratio]:
     No card is chosen, since the weights alone would fill it and the chart would never change.
     """
     with harness.serving(folder, [*harness.DASHLAB, str(LARGE_CONFIG)]) as server:
-        page = harness.visit(browser, f"{server.url}/padding")  # it has the sidebar, and traces nothing
+        page = harness.visit(browser, f"{server.url}/padding")  # it has the sidebar, and records no run
         page.set_default_timeout(600_000)
         page.get_by_role("radio", name="predicted").click()
         page.get_by_text("Model and mode").click()
