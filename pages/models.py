@@ -10,14 +10,14 @@ from dashlab.ui.session.current import current_model
 from dashlab.ui.sidebar.own_model import model_loader
 
 top = st.container()
-layers, fit, law = st.tabs(["Layer shapes", FIT_TAB, LAW_TAB], key="view", on_change="rerun", bind="query-params")
+layers, law, fit = st.tabs(["Layer shapes", LAW_TAB, FIT_TAB], key="view", on_change="rerun", bind="query-params")
 if layers.open:
     with top.container(border=True, key="model_loader"):
         model_loader()
     with layers:
         layers_view(current_model())
-if fit.open:  # released links name this tab, whose view is on another page
-    move_to("pages/plan.py", FIT_TAB)
 if law.open:
     with law:
         law_view(current_model())
+if fit.open:  # released links name this tab. It is last, so that arrow keys reach the others before leaving the page
+    move_to("pages/plan.py", FIT_TAB)

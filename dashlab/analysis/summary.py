@@ -9,6 +9,7 @@ from dashlab.analysis.state import state_at
 from dashlab.analysis.step_peaks import find_step_peaks
 from dashlab.analysis.usage import allocated_over_time, floor_bytes, requested_over_time
 from dashlab.records.outcomes import StepPeak
+from dashlab.records.plurals import count_of
 from dashlab.records.run import Run
 from dashlab.records.sizes import KIB, format_size
 
@@ -117,7 +118,7 @@ def _replay_warnings(run: Run, failed: int) -> list[str]:
     needed = format_size(floor_bytes(run.trace))
     limited = choice.capacity_bytes is not None
     possible_warnings = {
-        f"Requests that failed ({failed:,}) were skipped, lowering the peaks. Tensors need {needed} in all.": failed,
+        f"The peaks leave out {count_of(failed, 'failed request')}, so they can be below the need of {needed}.": failed,
         f"This replay gets past the recorded failure. {RECORDING_ENDS}": run.was_cut_short and limited and not failed,
         NO_LIMIT_NO_TEST: run.was_cut_short and not limited,
         f"The capacity is only {choice.capacity_bytes} bytes. For gibibytes, write {choice.capacity_bytes}GiB.": (

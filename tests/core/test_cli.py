@@ -119,7 +119,7 @@ def test_a_script_that_is_no_model_file_is_not_run(cli, tmp_path):
 
 def test_skipped_requests_are_pointed_out(cli, ten_tensors):
     [warning] = as_json(cli, "run", ten_tensors, "--shape", TEN_SIZES, "--capacity", "190MiB")["warnings"]
-    assert "Tensors need 200 MiB in all" in warning
+    assert "below the need of 200 MiB" in warning
 
 
 def test_a_file_past_the_limit_is_refused(cli, monkeypatch):

@@ -10,10 +10,11 @@ from typing import NamedTuple
 import streamlit as st
 
 from dashlab.analysis.analysed_run import AnalysedRun
+from dashlab.ui.session.behind import has_jobs_behind
 
 _FRAME_MILLISECONDS = 250  # on the screen, before the next is asked for
 _FRAMES_IN_A_RUN = 120
-_MOMENT, _PLAYING, _JUMP, _CLOCK = "moment", "playing", "jump_from_play", "frame_clock"
+_MOMENT, _PLAYING, _JUMP, _CLOCK = "moment", "playing", "jump", "frame_clock"
 _CLOCK_SCRIPT = Path(__file__).with_name("frame_clock.js").read_text(encoding="utf-8")
 session = st.session_state
 
@@ -23,14 +24,16 @@ class _Playing(NamedTuple):
     before: int  # where the browser's slider stays until this frame arrives
 
 
-class _JumpFromPlay(NamedTuple):
+class _Jump(NamedTuple):
     to: int
-    left: _Playing
+    left: tuple[int, ...]  # where the browser's slider may still be
+    from_play: bool
 
 
 def go_to(moment: int) -> None:
     playing = session.get(_PLAYING)
-    session.update({_MOMENT: moment, _PLAYING: None, _JUMP: playing and _JumpFromPlay(moment, playing)})
+    left = playing or (session.get(_MOMENT, moment),)
+    session.update({_MOMENT: moment, _PLAYING: None, _JUMP: _Jump(moment, left, from_play=bool(playing))})
 
 
 def chosen_moment(analysed: AnalysedRun) -> int:
@@ -74,8 +77,8 @@ def _controls(analysed: AnalysedRun) -> None:
         playing, jump = session[_PLAYING], session.get(_JUMP)
         if playing and session[_MOMENT] == playing.before:
             session[_MOMENT] = playing.moment
-        elif jump and session[_MOMENT] in (jump.to, *jump.left):  # the clock may ask once more, from the old place
-            session[_MOMENT] = jump.to
+        elif jump and (jump.from_play or has_jobs_behind()) and session[_MOMENT] in (jump.to, *jump.left):
+            session[_MOMENT] = jump.to  # the clock, or the wait for those jobs, has asked from the old place
         else:
             go_to(session[_MOMENT])
 

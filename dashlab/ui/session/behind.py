@@ -29,6 +29,10 @@ def run_behind(name: str, task: Task[Any], gives_way: bool = False) -> None:
     st.session_state[_WANTED][name] = task, gives_way
 
 
+def has_jobs_behind() -> bool:
+    return bool(st.session_state.get(_WANTED))
+
+
 def has_ended(name: str, task: Task[Any]) -> bool:
     """Whether the slot can now give the task's result, or the reason that there is none, with no waiting."""
     job = slot(name).job

@@ -53,12 +53,10 @@ def layers_view(run: Record) -> None:
     headline.markdown(
         headline_markdown(" ".join([parameters_sentence(report), trials_sentence(trials)])), anchors=False
     )
-    for trial in trials:
-        badges.badge(
-            f"{trial.which} {trial_outcome(trial)}{' in prediction' if trial.provenance == 'predicted' else ''}",
-            color="red" if trial.error else "gray",
-            help=escape(", ".join(filter(None, [format_shape(trial.shape), trial.provenance]))),
-        )
+    facts = ([trial.which, format_shape(trial.shape), trial_outcome(trial), trial.provenance] for trial in trials)
+    tried = (f"- {escape(', '.join(filter(None, each)))}" for each in facts)
+    colour = "red" if any(trial.error for trial in trials) else "gray"
+    badges.badge("The shapes that were tried", color=colour, help="\n".join(tried))
 
 
 @st.fragment

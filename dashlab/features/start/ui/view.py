@@ -17,6 +17,7 @@ _BOX, _DESTINATION, _REFUSAL = "start_box", "start_destination", "start_refusal"
 _STYLE = """<style>
 .st-key-start [data-testid="stChatInput"] > div { padding-block: 0.3rem; }
 .st-key-ways [data-testid="stPageLink"] p { font-weight: 600; }
+.st-key-ways button p { text-decoration: underline; }
 .st-key-ways > div > [data-testid="stHorizontalBlock"] { padding: 0 0.6rem 0 0.2rem; }
 </style>"""
 
