@@ -15,7 +15,7 @@ from dashlab.charts.block_map import block_map
 from dashlab.charts.icicle import icicle
 from dashlab.charts.shares import share_bars
 from dashlab.features.report.ui import report_button
-from dashlab.ui.charts import show_chart
+from dashlab.ui.charts import show_chart, show_wide_chart
 from dashlab.ui.links.kept import kept
 from dashlab.ui.run import moment_view
 from dashlab.ui.run.any_step import with_chosen_step
@@ -77,7 +77,7 @@ def peak_view(analysed: AnalysedRun) -> None:
 
     def bars(run: AnalysedRun, key: str) -> None:
         figure = share_bars(groups[run.serial], among=list(groups.values()))
-        show_chart(figure, f"shares:{key}", "Requested bytes at the peak, by owner")
+        show_wide_chart(figure, f"shares:{key}", "Requested bytes at the peak, by owner")
 
     side_by_side(analysed, bars, with_metrics=False)
 

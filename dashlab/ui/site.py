@@ -21,6 +21,18 @@ _STYLE = """<style>
 .st-key-file-editor textarea { font-family: monospace; white-space: pre; }
 .st-key-order_buttons button { padding-inline: 0.55rem; }
 .st-key-block_details p { overflow-wrap: anywhere; }
+[data-testid="stMarkdownContainer"]:has(> table) { overflow-x: auto; }
+@media (max-width: 640px) {
+  [data-testid="stMainBlockContainer"] { padding-inline: 1rem; }
+  [data-testid="stColumn"]:has([data-testid="stMetric"]):not(:has([data-testid="stColumn"])) { min-width: 28%; }
+  [data-testid="stMetricValue"] { font-size: 1.3rem; }
+  [class*="st-key-wide-"], div:has(> .st-key-fusion-plan) { overflow-x: auto; }
+  [class*="st-key-wide-"] > div, .st-key-fusion-plan { min-width: 640px; }
+  [class*="st-key-wide-"]::before { content: "Scroll sideways for the rest."; font-size: 0.8rem; opacity: 0.7; }
+  [class*="st-key-wide-"] .draglayer * { pointer-events: none !important; }
+  .st-key-fit_controls { flex-wrap: wrap; }
+  .st-key-fit_controls > div { min-width: 45%; }
+}
 </style>"""
 # Drawn here, because Streamlit fetches a named icon from another host.
 _ICON = (

@@ -11,7 +11,7 @@ from dashlab.features.convolutions.charts import choice_map, time_lines, workspa
 from dashlab.features.convolutions.records import ConvolutionReport, Grid, PlanConvolutions, TimeConvolutions
 from dashlab.records.errors import InputError
 from dashlab.records.sizes import GIB, MIB, format_size
-from dashlab.ui.charts import show_chart
+from dashlab.ui.charts import show_chart, show_wide_chart
 from dashlab.ui.links.kept import kept
 from dashlab.ui.session.device import device_control
 from dashlab.ui.session.timing_request import is_cached, timing_button
@@ -44,7 +44,9 @@ def convolution_view() -> None:
         with badges.container(horizontal=True, gap="xsmall"):
             _badges(report, grid)
         with body.container():
-            show_chart(choice_map(report.races, timed), f"choices:{timed}", "The convolution for each size and filter")
+            show_wide_chart(
+                choice_map(report.races, timed), f"choices:{timed}", "The convolution for each size and filter"
+            )
             _details(report, timed)
 
     with status:

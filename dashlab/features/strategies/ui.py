@@ -16,7 +16,7 @@ from dashlab.features.strategies.records import STRATEGIES, StrategyReport, Time
 from dashlab.records.errors import InputError
 from dashlab.records.shapes import format_shape
 from dashlab.records.specs import Record
-from dashlab.ui.charts import show_chart
+from dashlab.ui.charts import show_chart, show_wide_chart
 from dashlab.ui.links.kept import kept
 from dashlab.ui.session.timing_request import is_cached, timing_button
 from dashlab.ui.session.waiting import wait_for
@@ -86,7 +86,9 @@ def _settings(run: Record) -> TimeStrategies:
 
 
 def _routes(plan: RoutePlan, spec: TimeStrategies) -> None:
-    show_chart(routing_chart(plan, spec.strategies), "routes", "The path that serves each step under each strategy")
+    show_wide_chart(
+        routing_chart(plan, spec.strategies), "routes", "The path that serves each step under each strategy"
+    )
     caption = (
         "The counts assume one graph for a path. "
         "A model that branches on a size needs more, which *Over the stream* shows."
@@ -110,7 +112,7 @@ def _badges(report: StrategyReport) -> None:
 def _results(report: StrategyReport) -> None:
     for warning in report.warnings:
         st.warning(stored_for_page(warning))
-    show_chart(cost_bars(report), "costs", "Each strategy's compile time, time for a request and peak memory")
+    show_wide_chart(cost_bars(report), "costs", "Each strategy's compile time, time for a request and peak memory")
     show_chart(payback_chart(report), "payback", "Total time against eager's, as requests are served")
     table = pd.DataFrame(
         {

@@ -12,7 +12,7 @@ from dashlab.charts.changes import change_bars
 from dashlab.documents.diffs import diff_html
 from dashlab.records.diffs.changes import RunDiff
 from dashlab.tables.changes import changes_table
-from dashlab.ui.charts import show_chart
+from dashlab.ui.charts import show_wide_chart
 from dashlab.ui.session.current import pinned_run
 from dashlab.ui.tables import csv_button
 from dashlab.ui.text import escape
@@ -48,7 +48,9 @@ def changes_view(diff: RunDiff, key: str) -> None:
             st.segmented_control(label, kinds, default=kinds[0], required=True, size="small", key=f"{key}:by:{kinds}")
             or kinds[0]
         )
-        show_chart(change_bars(groups[by]), f"{key}:changes", f"The change in requested bytes at the peak, by {by}")
+        show_wide_chart(
+            change_bars(groups[by]), f"{key}:changes", f"The change in requested bytes at the peak, by {by}"
+        )
         frame, units = changes_table(groups[by], by)
         csv_button(frame, f"{key} changes by {by}", units)
     if diff.warnings:

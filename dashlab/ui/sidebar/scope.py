@@ -10,7 +10,7 @@ _IDLE: dict[str, dict[str, list[str] | None]] = {
     "lessons": {_ANY_OTHER_TAB: None},
     "strides": {_ANY_OTHER_TAB: None, "Copies in the model": [_ALLOCATOR]},
     "fusion": {_ANY_OTHER_TAB: [_ALLOCATOR], "Kernel choice": None},
-    "padding": {_ANY_OTHER_TAB: [_ALLOCATOR], "Memory and time": []},
+    "padding": {_ANY_OTHER_TAB: [_ALLOCATOR, _RUN_ON], "Memory and time": [], "Alignment": [_ALLOCATOR]},
     "models": {_ANY_OTHER_TAB: [_ALLOCATOR], "How memory grows": []},
     "plan": {_ANY_OTHER_TAB: [_RUN_ON]},
 }

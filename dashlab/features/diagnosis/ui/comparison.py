@@ -17,7 +17,7 @@ from dashlab.records.placement import AllocatorChoice
 from dashlab.records.sizes import format_size
 from dashlab.records.specs import Open
 from dashlab.tables.terms import TERMS
-from dashlab.ui.charts import show_chart
+from dashlab.ui.charts import show_wide_chart
 from dashlab.ui.session.current import pinned_run, shown_source
 from dashlab.ui.session.own_files import content_key
 from dashlab.ui.session.waiting import wait_for
@@ -60,7 +60,7 @@ def comparison_view(analysed: AnalysedRun, base: AllocatorChoice, find_capacity:
     named = [(choice_name(outcome.settings, base), outcome) for outcome in outcomes]
     if pinned := pinned_run(analysed):
         named.insert(0, (f"pinned: {pinned.run.source.name}, {pinned.placement.origin}", outcome_of(pinned.run)))
-    show_chart(outcome_bars(named, floor), "outcomes", "Reserved memory under each choice")
+    show_wide_chart(outcome_bars(named, floor), "outcomes", "Reserved memory under each choice")
     st.caption(floor_sentence(analysed, floor))
     _table(named, outcome_scale(named, floor), "Peak reserved" if analysed.has_history else "Reserved")
     st.caption("  \n".join(comparison_notes(analysed, finished[0])))

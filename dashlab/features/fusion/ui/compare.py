@@ -14,7 +14,7 @@ from dashlab.features.fusion.charts.kernels import kernel_graph
 from dashlab.features.fusion.records.graphs import CaptureFusion, FusionReport
 from dashlab.features.fusion.ui.controls import Controls, capture, show_breaks, starting_point
 from dashlab.records.specs import Record
-from dashlab.ui.charts import show_chart
+from dashlab.ui.charts import show_wide_chart
 from dashlab.ui.text import escape
 
 _MODES, _SHAPES, _FREEZING = "static and dynamic", "two shapes", "freezing"
@@ -66,7 +66,7 @@ def _side(key: str, name: str, report: FusionReport, marked: list[tuple[int, int
     st.markdown(heading)
     rows = fold(plans, repeated_layers(plans))
     figure = kernel_graph(plans, rows, titles, marked, with_modules=False)
-    show_chart(figure, f"fusion:{key}", "One plan's kernels, with those that the other lacks outlined")
+    show_wide_chart(figure, f"fusion:{key}", "One plan's kernels, with those that the other lacks outlined")
     lines = []
     for number, index in marked[:_KERNELS_LISTED]:
         kernel = plans[number].kernels[index]

@@ -15,7 +15,7 @@ from dashlab.features.padding.charts.batches import batch_cells, image_sizes, le
 from dashlab.features.padding.charts.policies import waste_bars, waste_curve
 from dashlab.features.padding.ui.controls import MOST_BUCKETS, PaddingChoice, log_actions, padding_state
 from dashlab.records.plurals import count_of
-from dashlab.ui.charts import show_chart
+from dashlab.ui.charts import show_chart, show_wide_chart
 from dashlab.ui.tables import show_table
 from dashlab.ui.text import escape, headline_markdown, stored_for_page
 
@@ -67,7 +67,7 @@ def policies_view(choice: PaddingChoice, header: Any) -> None:
     with st.spinner("Batching the requests"):
         wastes = {policy.name: traffic.waste(policy) for policy in choice.policies}
     show_waste_heading(header, say.policies_sentence(traffic, choice.settings), choice)
-    show_chart(waste_bars(wastes, unit), "waste", "The waste and the distinct shapes of each policy")
+    show_wide_chart(waste_bars(wastes, unit), "waste", "The waste and the distinct shapes of each policy")
     show_list_warnings(choice)
     table = pd.DataFrame(
         {

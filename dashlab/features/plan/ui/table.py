@@ -22,6 +22,9 @@ _STYLE = """<style>
 [class*="st-key-plan_row_"] [data-testid="stMarkdownContainer"] { margin-bottom: 0; }
 [class*="st-key-plan_row_"] p { margin-bottom: 0; }
 .st-key-plan_titles { padding: 0 0.4rem 0.3rem; }
+@media (max-width: 640px) {
+  .st-key-plan_table [data-testid="stColumn"]:not(:first-child):not(:last-child) { min-width: 28%; }
+}
 </style>"""
 
 

@@ -31,7 +31,7 @@ def fit_view(run: Record) -> None:
         return
     answer = st.container(key="fit_answer")
     try:
-        with st.container(horizontal=True, wrap=False):
+        with st.container(key="fit_controls", horizontal=True, wrap=False):
             job = _search_controls(run, info)
             request = map_controls(job, info)
     except InputError as error:

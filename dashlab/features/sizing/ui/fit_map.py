@@ -17,7 +17,7 @@ from dashlab.records.models.info import ModelInfo
 from dashlab.records.shapes import ShapeColumns
 from dashlab.records.specs import FindLaw
 from dashlab.records.trace import Shape
-from dashlab.ui.charts import show_chart
+from dashlab.ui.charts import show_wide_chart
 from dashlab.ui.links.kept import kept
 from dashlab.ui.session.behind import has_ended, run_behind
 from dashlab.ui.session.laws import LAW_SLOT, KnownLaw, find_law_behind, law_at_hand, most_events, working_out
@@ -139,7 +139,7 @@ def _show_traced(request: MapRequest, task: MapFit) -> None:
 
 
 def _draw(request: MapRequest, task: MapFit, cells: list[FitCell], caveat: str = "") -> None:
-    show_chart(fit_map(cells, task.sizes, request.capacity_bytes), "fit_map", "The memory that each shape needs")
+    show_wide_chart(fit_map(cells, task.sizes, request.capacity_bytes), "fit_map", "The memory that each shape needs")
     if request.fit.run.compile != "off":
         caveat += " The map is without torch.compile, as compiling each cell would take too long."
     st.caption(

@@ -19,6 +19,7 @@ _STYLE = """<style>
 .st-key-ways [data-testid="stPageLink"] p { font-weight: 600; }
 .st-key-ways button p { text-decoration: underline; }
 .st-key-ways > div > [data-testid="stHorizontalBlock"] { padding: 0 0.6rem 0 0.2rem; }
+.st-key-ways > div { min-width: 17rem; }
 </style>"""
 
 

@@ -12,7 +12,7 @@ from dashlab.features.strides.records.copies import FindCopies, LayoutFinding, O
 from dashlab.features.strides.ui.chain_controls import open_in_playground
 from dashlab.records.errors import InputError
 from dashlab.records.sizes import MIB
-from dashlab.ui.charts import show_chart
+from dashlab.ui.charts import show_wide_chart
 from dashlab.ui.links.kept import kept
 from dashlab.ui.session.current import current_model
 from dashlab.ui.session.waiting import wait_for
@@ -65,7 +65,7 @@ def copies_view(headline: DeltaGenerator) -> None:
         _operator_tables(surveys)
     elif pairs[shown]:
         names = [words.name_shape(report.at), *([words.difference(report)] if report.against else [])]
-        show_chart(findings_chart(pairs[shown], names), "findings_chart", f"{_LISTS[shown][0]}, the largest first")
+        show_wide_chart(findings_chart(pairs[shown], names), "findings_chart", f"{_LISTS[shown][0]}, the largest first")
         _findings_table(pairs[shown], _LISTS[shown][1], names)
     else:
         st.info(_LISTS[shown][2])

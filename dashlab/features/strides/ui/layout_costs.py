@@ -9,7 +9,7 @@ from dashlab.features.strides.analysis.sentences import describe_layout
 from dashlab.features.strides.charts.layout_costs import times_chart, walk_chart
 from dashlab.features.strides.records.chains import TimeLayout
 from dashlab.features.strides.ui.playground import chosen_link
-from dashlab.ui.charts import show_chart
+from dashlab.ui.charts import show_chart, show_wide_chart
 from dashlab.ui.links.kept import kept
 from dashlab.ui.session.device import device_control
 from dashlab.ui.session.waiting import slot, wait_for
@@ -65,6 +65,8 @@ def layout_cost_view(headline: DeltaGenerator) -> None:
             f"of the times. contiguous() takes {times.conversion}."
         )
         badges.badge(f"Times measured on {escape(times.conversion.device)}", color="green", help=spread)
-        show_chart(times_chart(times), "layout_times", "Each operator's time on this layout and on a contiguous one")
+        show_wide_chart(
+            times_chart(times), "layout_times", "Each operator's time on this layout and on a contiguous one"
+        )
         for warning in times.warnings:
             st.caption(stored_for_page(warning))

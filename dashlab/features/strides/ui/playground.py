@@ -14,7 +14,7 @@ from dashlab.features.strides.records.chains import Chain, ChainReport, RunChain
 from dashlab.features.strides.ui.chain_controls import chain_controls, set_chain
 from dashlab.records.errors import InputError
 from dashlab.records.sizes import format_size
-from dashlab.ui.charts import show_chart
+from dashlab.ui.charts import show_wide_chart
 from dashlab.ui.links.kept import kept
 from dashlab.ui.session.waiting import wait_for
 from dashlab.ui.tables import csv_button
@@ -106,7 +106,9 @@ def playground(headline: DeltaGenerator) -> None:
         _size_effects(report, number)
         if failed:
             _fixes(chain, report)
-    show_chart(stride_map(link, report.links[0].layout.elements), "stride_map", "The tensor's grid above its storage")
+    show_wide_chart(
+        stride_map(link, report.links[0].layout.elements), "stride_map", "The tensor's grid above its storage"
+    )
     with st.container(key="chain_details"):
         for note in sentences.link_notes(link):
             st.markdown(escape(note))
