@@ -142,7 +142,11 @@ def retries_sentence(analysed: AnalysedRun) -> str:
     times = "once" if retries == 1 else f"{retries:,} times"
     is_inferred = analysed.placement.origin == "recorded" and analysed.run.source.labels_inferred
     full = "seems to have been" if is_inferred else "was"
-    return f"The device {full} full {times}, and the allocator emptied its cache to go on."
+    trace, moments = analysed.trace, analysed.placement.retries
+    row = int(np.searchsorted(trace.birth, moments[0])) if len(moments) and not analysed.run.whole else len(trace)
+    line = short_name(source_line(trace.stack[row])) if row < len(trace) else ""
+    place = f", {'' if retries == 1 else 'first '}at {line}" if line else ""
+    return f"The device {full} full {times}{place}, and the allocator emptied its cache to go on."
 
 
 def _served(analysed: AnalysedRun) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 import plotly.graph_objects as go
 
 from dashlab.analysis.analysed_run import AnalysedRun
+from dashlab.analysis.failure import unmet_need
 from dashlab.analysis.pieces import WasteKind
 from dashlab.analysis.series import Samples, largest_free_blocks
 from dashlab.charts import style
@@ -18,6 +19,7 @@ from dashlab.records.trace import Ints, Shape, ints
 
 Compared = Sequence[tuple[AnalysedRun, Samples]]  # timelines that are drawn beside each other
 RULE_OF_THUMB = 0.3
+_FARTHEST_NEED = 4  # times the reserved peak
 _MOST_BARS = 100
 _STEP_BINS = 240
 _SHAPE_STRIP_SHARE = 0.24  # of the height, with the gap above the strip
@@ -35,7 +37,8 @@ def stacked_memory(
 ) -> go.Figure:
     """Its scale reaches `top_bytes`, and holds every timeline of `among`."""
     summary = analysed.summary
-    top_bytes = max(top_bytes, summary.peak_reserved_bytes, *(run.summary.peak_reserved_bytes for run, _ in among))
+    for run in (analysed, *(run for run, _ in among)):
+        top_bytes = max(top_bytes, run.summary.peak_reserved_bytes, _unmet_need_bytes(run))
     unit, memory_axis = style.size_axis(top_bytes)
     if analysed.run.whole and samples.window:
         x, parts, shapes = _of_every_step(analysed.run.whole, samples.window)
@@ -60,8 +63,17 @@ def stacked_memory(
     close = summary.peak_reserved_bytes - summary.peak_requested_bytes < 0.2 * top_bytes
     _add_level(layout, "peak reserved", summary.peak_reserved_bytes, unit, label_above=True)
     _add_level(layout, "peak requested", summary.peak_requested_bytes, unit, label_above=not close)
+    if need_bytes := _unmet_need_bytes(analysed):
+        _add_level(layout, "tensors need", need_bytes, unit, label_above=True, across=0.8)
     layout |= {"barmode": "stack", "bargap": 0.12, "hovermode": "x unified", "hoversubplots": "axis"}
     return style.figure(traces + shape_traces, layout, height)
+
+
+def _unmet_need_bytes(analysed: AnalysedRun) -> int:
+    """0 if it is met, or is so large that the run would be flat beneath it."""
+    need = unmet_need(analysed) if analysed.fails else None
+    is_in_sight = need and need.requested_bytes <= _FARTHEST_NEED * analysed.summary.peak_reserved_bytes
+    return need.requested_bytes if need and is_in_sight else 0
 
 
 def ratios(analysed: AnalysedRun, samples: Samples, height: int = 400, *, among: Compared = ()) -> go.Figure:
@@ -241,10 +253,10 @@ def _add_shapes(
     ]
 
 
-def _add_level(layout: Spec, name: str, size: int, unit: int, label_above: bool) -> None:
+def _add_level(layout: Spec, name: str, size: int, unit: int, label_above: bool, across: float = 0.45) -> None:
     y, line = size / unit, {"color": style.NEUTRAL, "width": 1, "dash": "dash"}
     level = {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "y0": y, "y1": y, "line": line}
-    place = {"xref": "paper", "x": 0.45, "y": y, "xanchor": "center", "yanchor": "bottom" if label_above else "top"}
+    place = {"xref": "paper", "x": across, "y": y, "xanchor": "center", "yanchor": "bottom" if label_above else "top"}
     label: Spec = {"text": f"{name} {format_size(size)}", "showarrow": False, "font": {"size": 13, "color": "white"}}
     label["bgcolor"] = "rgba(90,94,102,0.85)"
     layout.setdefault("shapes", []).append(level)

@@ -24,7 +24,7 @@ from dashlab.records.run import Run
 from dashlab.records.specs import DEFAULT_SCRIPT_STEPS, DEFAULT_TARGET, RunScript
 
 _OWN_FLAGS = ("--target", "--capacity", "--alloc-conf", "--fail-above", "--fail-on-oom")
-_MISPLACED = "{} came after the script's name, so it went to the script. To give it to dashlab, put it before the name."
+_MISPLACED = "{} came after the script's name, so it goes to the script. To give it to dashlab, put it before the name."
 
 
 def predict(arguments: Namespace) -> None:
@@ -65,15 +65,15 @@ def record(arguments: Namespace) -> None:
 
 def _script_spec(arguments: Namespace) -> RunScript:
     script, *rest = arguments.words
+    for flag in _OWN_FLAGS:
+        if flag in (word.partition("=")[0] for word in rest):
+            print(f"dashlab: {_MISPLACED.format(flag)}", file=sys.stderr, flush=True)
     # Links are not resolved, since the script sees its own name as it was given.
     named = script if arguments.is_module else os.path.abspath(os.path.expanduser(script))  # noqa: PTH100, PTH111
     return RunScript(named, rest, str(Path.cwd()), is_module=arguments.is_module, steps=arguments.steps)
 
 
 def _report(run: Run, arguments: Namespace, interruption: int | None) -> None:
-    given = {word.partition("=")[0] for word in arguments.words[1:]}
-    misplaced = [_MISPLACED.format(flag) for flag in _OWN_FLAGS if flag in given]
-    run = replace(run, warnings=[*misplaced, *run.warnings])
     try:
         if arguments.output:
             save_run(run, arguments.output)

@@ -12,6 +12,7 @@ from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.answers.breakdown import Breakdown, breakdown
 from dashlab.analysis.answers.full_summary import full_summary, summary_keys
 from dashlab.analysis.answers.listing import assumption_lines, holder_lines, title_lines
+from dashlab.analysis.answers.smaller_batch import batch_to_try
 from dashlab.analysis.failure import failure_sentence
 from dashlab.analysis.findings import headline, provenance_line, step_name
 from dashlab.analysis.holders import NEED_TITLE, holders_at, holders_title
@@ -98,9 +99,9 @@ def print_summary(
         hint = "For what to change, run 'dashlab advise' on the recording"
         if run.source.is_script:
             hint += " (-o FILE saves it)"
-        if run.placement.origin == "replayed":
+        if run.placement.origin == "replayed" and not run.source.is_script:
             hint += ", with the same replay flags"
-        lines += ["", f"{hint}."]
+        lines += ["", *filter(None, [batch_to_try(analysed, failure, need) if need else "", f"{hint}."])]
         if run.source.requests == "predicted" and not run.source.is_script:
             lines.append(
                 "'dashlab plan', with the model and its flags, predicts what LoRA and other changes would save."

@@ -26,6 +26,10 @@ class Card(NamedTuple):
         return round(self.total_gib * GIB / MIB) * MIB
 
     @property
+    def sold_as_gb(self) -> int:
+        return next(size for size in _SIZES_SOLD if size >= self.total_gib)
+
+    @property
     def compute_capability(self) -> int:
         """The major version: 7 is Volta and Turing, 8 Ampere and Ada, 9 Hopper, 10 and 12 Blackwell."""
         return self.capability[0]
@@ -35,6 +39,7 @@ class Card(NamedTuple):
         return _THREADS_PER_MULTIPROCESSOR[self.capability]
 
 
+_SIZES_SOLD = (8, 10, 11, 12, 16, 24, 32, 40, 48, 72, 80, 94, 96, 141, 180, 186, 288)
 _THREADS_PER_MULTIPROCESSOR = {
     (7, 0): 2048,
     (7, 5): 1024,
@@ -101,6 +106,8 @@ def card_name(text: str) -> str:
     for name, card in CARDS.items():
         if spelt in map(_plain, (name, re.sub(r"-\d+gb$", "", name), card.device_name)):
             return name
+    if of_size := [name for name, card in CARDS.items() if re.fullmatch(rf"{card.sold_as_gb}(gi?b?)?", spelt)]:
+        raise InputError(f"There is no card {text!r}. Choose one of that size: {', '.join(of_size)}.")
     similar = [name for name in CARDS if spelt and spelt in _plain(name)]
     hint = f"Did you mean {' or '.join(similar)}?" if 0 < len(similar) <= 3 else f"Choose from {', '.join(CARDS)}."
     raise InputError(f"There is no card {text!r}. {hint}")

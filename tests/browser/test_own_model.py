@@ -24,7 +24,7 @@ def test_an_uploaded_module_shows_its_layers_what_fits_and_its_blocks(browser, s
     page.get_by_role("tab", name="Will it fit?").click()
     expect(page.get_by_role("heading", name="The largest side that fits in 14.1 GiB")).to_be_visible()
     settle(page)
-    choose(page, "Card or capacity", "h100 (78.6 GiB)")
+    choose(page, "Card or capacity", "h100 (78.6 GiB of 80)")
     # As a list, which waits out the moment when the old chart is still there beside the new.
     expect(page.locator(".legend")).to_have_text([re.compile(r"the limit, 78\.6 GiB")])
 

@@ -45,3 +45,10 @@ def test_a_card_keeps_its_name_and_leaves_room_for_the_context(name):
     assert card_name(name) == name
     assert card.total_bytes - card.capacity_bytes == pytest.approx(GIB / 2, abs=GIB / 10)
     assert card.threads_per_multiprocessor in (1024, 1536, 2048)
+
+
+def test_a_size_in_place_of_a_card_lists_the_cards_of_that_size():
+    with pytest.raises(InputError, match="of that size: l4, a10, a10g, a5000, rtx-3090, rtx-4090"):
+        card_name("24 GB")
+    named_by_size = {name: card for name, card in CARDS.items() if name.endswith("gb")}
+    assert [name for name, card in named_by_size.items() if not name.endswith(f"-{card.sold_as_gb}gb")] == []

@@ -28,6 +28,10 @@ from dashlab.records.run import Run, Source
 from dashlab.records.trace import Ints, Shape
 
 _MOST_ASSUMPTIONS = 200
+_LATE_SETTINGS = (
+    "The allocator's settings were put in the environment after the GPU was first used, so they are ignored. "
+    "Set them at the top of the script."
+)
 
 
 def prepare() -> None:
@@ -110,6 +114,8 @@ class VirtualGpu:
     def result(self, name: str, traits: list[str], step_of_chunk: Ints, shapes: list[Shape]) -> Run:
         """As `Recorder.result`."""
         trace = self.journal.trace(step_of_chunk, shapes)
+        if self.memory.has_late_settings():
+            self.assume(_LATE_SETTINGS, with_line=False)
         source = Source(name, "predicted", traits, self.target, str(torch.__version__))
         placement = replay(trace, self.memory.choice)
         return Run(source, trace, placement, assumptions=self.assumptions, keepers=self.journal.keepers.found)

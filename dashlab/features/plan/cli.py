@@ -1,8 +1,10 @@
 """The command that plans a job. Its docstring is its help."""
 
 import shlex
+import sys
 from argparse import ArgumentParser, Namespace
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
 from dashlab.allocators.replay import check_choice
@@ -19,6 +21,10 @@ from dashlab.records.messages import plain
 from dashlab.records.sizes import format_beside_card
 
 _BAR_WIDTH = 30
+_IS_A_SCRIPT = (
+    "{} has a training loop, which a plan does not run. It calls the model with the task and the sizes in its title. "
+    "'dashlab predict' runs the script as it stands."
+)
 
 
 def plan(arguments: Namespace) -> None:
@@ -39,6 +45,8 @@ def plan(arguments: Namespace) -> None:
     run = flags.model_spec(arguments, predicts_whole_logs=True)
     choice = flags.allocator_choice(arguments, run.placed_under)
     check_choice(choice)
+    if _trains_itself(Path(run.model)):
+        print(f"dashlab: {_IS_A_SCRIPT.format(Path(run.model).name)}", file=sys.stderr, flush=True)
     printed: list[JobPlan] = []
 
     def print_verdict(part: JobPlan) -> None:
@@ -60,6 +68,10 @@ def plan(arguments: Namespace) -> None:
     print_result(_as_json(found), lines, arguments.json)
     if breach := gate_of(arguments).breach(found.peak_reserved_bytes, found.needs_bytes, not found.fits):
         raise GateError(breach)
+
+
+def _trains_itself(file: Path) -> bool:
+    return file.suffix == ".py" and file.is_file() and b".backward(" in file.read_bytes()
 
 
 def _with_flags(found: JobPlan, words: list[str]) -> JobPlan:

@@ -18,7 +18,6 @@ from dashlab.tables.figures import headline_figures, match_text, source_caveats
 from dashlab.tables.terms import TERMS
 from dashlab.ui.changes import changed_settings, changes_badge
 from dashlab.ui.session.current import (
-    RUN_SLOT,
     pin,
     pinned_run,
     run_label,
@@ -27,7 +26,7 @@ from dashlab.ui.session.current import (
     shown_spec,
 )
 from dashlab.ui.session.output import printed_lines, show_output
-from dashlab.ui.session.waiting import slot
+from dashlab.ui.session.waiting import RUN_SLOT, slot
 from dashlab.ui.sidebar.source import device_key
 from dashlab.ui.text import escape, headline_markdown, not_said_in, stored_for_page
 

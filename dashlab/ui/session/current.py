@@ -17,7 +17,8 @@ from dashlab.ui.session.computed import Computed, checking_job, compute, have_sa
 from dashlab.ui.session.errors import sidebar_errors
 from dashlab.ui.session.laws import LAW_SLOT, KnownLaw, find_law_behind, law_at_hand
 from dashlab.ui.session.own_files import note_opened, offer_last_opened
-from dashlab.ui.session.waiting import UNCHECKED, drop_follow_ups, slot, wait_and_read
+from dashlab.ui.session.waiting import RUN_SLOT, UNCHECKED, drop_follow_ups, slot, wait_and_read
+from dashlab.ui.sidebar.from_script import difference_from_script
 from dashlab.ui.sidebar.model import chosen_law_job
 from dashlab.ui.sidebar.own_model import offer_a_model
 from dashlab.ui.sidebar.real_run import output_of_recording
@@ -26,7 +27,6 @@ from dashlab.ui.sidebar.source import DATA_FILE, a_model_is_chosen, chosen_spec
 from dashlab.ui.text import escape
 from dashlab.workloads import BUILT_IN, SUGGESTED_SHAPES
 
-RUN_SLOT = "run"
 _COMPUTED, _CHECKING_JOB, _CONFIRMED = "computed_run", "checking_job", "confirmed_run"
 _ABOUT_SCRIPTS = (
     "Give a training or inference script in the sidebar, as it stands. It runs on a virtual GPU, so it needs neither "
@@ -159,6 +159,8 @@ def shown_output() -> str:
 def current_model() -> Record:
     """The model chosen in the sidebar, for pages that put their own questions to it. A recording holds none."""
     if (spec := chosen_spec()) and isinstance(source := source_of(spec), Record):
+        if source.model not in BUILT_IN and (difference := difference_from_script(source.model)):
+            st.caption(escape(difference))
         return replace(source, stream=sampled(source.stream))  # they take their steps one by one
     if script := chosen_script():
         offer_a_model(script)

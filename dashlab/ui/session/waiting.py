@@ -24,6 +24,7 @@ from dashlab.ui.session.visitors import visitor
 from dashlab.ui.text import escape, for_page
 
 T = TypeVar("T")
+RUN_SLOT = "run"
 RUN_ON = "run_on"  # the key of the sidebar's choice between a real run and a prediction
 UNCHECKED = "unchecked"  # the key of the prediction that the page shows from formulas alone, if it does
 _OFFERS: dict[type[DashlabError], tuple[str, str]] = {

@@ -105,7 +105,7 @@ def control_keys(place: str, start: AllocatorChoice) -> dict[str, str]:
 
 
 def card_label(name: str) -> str:
-    return f"{name} ({CARDS[name].usable_gib} GiB)" if name in CARDS else name
+    return f"{name} ({CARDS[name].usable_gib} GiB of {CARDS[name].sold_as_gb})" if name in CARDS else name
 
 
 def capacity_text(capacity_bytes: int | None, run: Record) -> str:

@@ -14,6 +14,7 @@ from dashlab.ui.session.lasting import lasting
 from dashlab.ui.session.own_files import content_key, note_opened, offer_last_opened
 from dashlab.ui.session.waiting import RUN_ON, wait_for
 from dashlab.ui.sidebar.allocator import CAPACITY, card_label
+from dashlab.ui.sidebar.from_script import place_sizes
 from dashlab.ui.sidebar.run_options import option_controls
 from dashlab.ui.sidebar.shapes import shape_controls
 from dashlab.ui.text import escape
@@ -63,6 +64,7 @@ def model_controls(model: str) -> Record | None:
             )
     if spec.generate and (info := _describe(spec, "generation")) is None:
         return None
+    place_sizes(owner, info)
     with shapes_place:
         stream = shape_controls(owner, info, SUGGESTED_SHAPES.get(model, {}), spec)
     spec = replace(spec, stream=stream)

@@ -1,5 +1,6 @@
 """Takes a visitor's own model, by upload, path, editor or name, and makes it the one that every page shows."""
 
+import re
 from pathlib import Path
 
 import streamlit as st
@@ -13,6 +14,7 @@ from dashlab.ui.session.access import is_shared
 from dashlab.ui.session.belongings import OwnFile
 from dashlab.ui.session.lasting import OF_A_FILE, lasting, mirror
 from dashlab.ui.session.own_files import name_box, own_file, show_refusal, take_content, take_file, take_named, uploader
+from dashlab.ui.sidebar.from_script import carry_over
 from dashlab.ui.text import escape
 from dashlab.workloads import BUILT_IN
 from dashlab.workloads.well_known import WELL_KNOWN
@@ -20,6 +22,7 @@ from dashlab.workloads.well_known import WELL_KNOWN
 OWN_MODEL = "your model"  # among the sidebar's sources
 _CODE = f"{OF_A_FILE}editor"
 _PICKED = "picked_model"
+_DEFINES_A_MODEL = re.compile(rb"^\s*(class \w+\((?![\w.]*Dataset\))|def build\()", re.MULTILINE)
 _HUB_HELP = "Only its config.json is fetched. No weights are downloaded, and no code from the Hub is run."
 _EXAMPLE = """\
 import torch
@@ -44,16 +47,20 @@ def model_loader() -> None:
     show_refusal("model")
 
 
-def model_picker(label: str = "Model", also: dict[str, object] | None = None) -> None:
+def model_picker(
+    label: str = "Model", also: dict[str, object] | None = None, in_place_of: OwnFile | None = None
+) -> None:
     """One box that offers the well-known models and takes any Hugging Face name. It shows the model in use.
 
-    `also` holds the values that other controls are given when a model is taken.
+    `also` holds the values that other controls are given when a model is taken. `in_place_of` is a script.
     """
 
     def accept(model: OwnFile) -> None:
         accept_model(model)
         for key, value in (also or {}).items():
             st.session_state[key] = value
+        if in_place_of:
+            carry_over(in_place_of, model)
 
     def arrive() -> None:
         if (text := (st.session_state[_PICKED] or "").strip()) in BUILT_IN:
@@ -70,6 +77,7 @@ def model_picker(label: str = "Model", also: dict[str, object] | None = None) ->
     st.selectbox(
         label,
         list(names),
+        index=None,
         key=_PICKED,
         on_change=arrive,
         accept_new_options=True,
@@ -81,18 +89,29 @@ def model_picker(label: str = "Model", also: dict[str, object] | None = None) ->
 
 def offer_a_model(script: OwnFile) -> None:
     """For a view that needs a model while the sidebar looks at a script."""
+
+    def accept(model: OwnFile) -> None:
+        accept_model(model)
+        carry_over(script, model)
+
     name, model = escape(script.name), own_file("model")
-    st.info(f"This view needs a model that it can call at other shapes, and {name} is a script.")
+    has_model = script.path.endswith(".zip") or _DEFINES_A_MODEL.search(Path(script.path).read_bytes())
+    st.info(
+        f"This view needs a model that it can call at other shapes, and {name} is a script."
+        + ("" if has_model else " It defines no model of its own, so pick the one that it loads.")
+    )
     with st.container(horizontal=True, vertical_alignment="center"):
-        about = "It finds an `nn.Module` there, and runs it for real, with the code that it needs."
+        about = "It finds an `nn.Module` there, and keeps the script's card, task and input sizes."
         if model and model != script:
             about += f" It takes the place of {escape(model.name)}."
             st.button(f"Look at {escape(model.name)}", on_click=st.session_state.update, args=[{"source": OWN_MODEL}])
-        st.button(f"Take the model from {name}", on_click=take_file, args=["model", script, accept_model], help=about)
+        if has_model:
+            take_it = ["model", script, accept]
+            st.button(f"Take the model from {name}", on_click=take_file, args=take_it, help=about, type="primary")
         built_in = {"source": BUILT_IN[0]}
         st.button(f"Look at the built-in {BUILT_IN[0]}", on_click=st.session_state.update, args=[built_in])
         st.page_link("pages/overview.py", label="The script's memory", icon=":material/arrow_forward:")
-    show_refusal("model")
+    model_picker("Or the model that it loads" if has_model else "The model that it loads", in_place_of=script)
 
 
 def accept_model(model: OwnFile) -> None:

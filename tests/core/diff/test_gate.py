@@ -54,8 +54,8 @@ def test_every_command_that_gives_the_summary_has_the_gate(cli, saved, model_fil
 
 def test_a_script_that_never_used_the_gpu_does_not_pass(cli, tmp_path):
     (script := tmp_path / "train.py").write_text("import torch\ntorch.ones(9)")
-    status, output, errors = cli("predict", "--fail-on-oom", script, "--target=t4")
-    assert "--target came after the script's name, so it went to the script" in output
+    status, _, errors = cli("predict", "--fail-on-oom", script, "--target=t4")
+    assert "--target came after the script's name, so it goes to the script" in errors
     assert (status, "Nothing was put on the GPU" in errors) == (2, True)
 
 

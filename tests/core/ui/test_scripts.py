@@ -4,7 +4,7 @@ import uuid
 
 import pytest
 
-from dashlab.records.specs import Open, RunScript
+from dashlab.records.specs import Describe, Open, RunScript
 from tests.core.jobs.test_scripts import PROJECT, zipped
 from tests.support.site import BLANK, QuickJobsOnly, control, open_site, said, upload
 
@@ -21,6 +21,11 @@ for rows in (8, 16, 24):
     loss.backward()
     optimizer.step()
     print("loss", loss.item(), sys.argv[1:])
+"""
+NET = """\
+class Net(torch.nn.Sequential):
+    def __init__(self):
+        super().__init__(torch.nn.Linear(256, 256))
 """
 
 
@@ -106,3 +111,15 @@ def test_a_page_that_calls_a_model_says_so_and_offers_the_one_in_the_script(visi
     assert not jobs.asked
     control(site, "Take the model from train_example.py").click().run()
     assert jobs.asked[0].model.endswith("train_example.py")
+
+
+def test_a_model_that_takes_a_scripts_place_keeps_its_card_task_and_sizes(visit, tmp_path):
+    own_model = LOGGING.replace("model = torch.nn.Linear(256, 256)", f"{NET}model = Net()")
+    (script := tmp_path / "train.py").write_text(own_model)
+    site = give_path(visit("overview", quick=Open | RunScript | Describe)[0], script)
+    control(site, "Card").set_value("l4").run()
+    site.switch_page("pages/plan.py").run()
+    control(site, "Take the model from train.py").click().run()
+    run = site.session_state.spec
+    assert (run.predict, run.target, run.train, run.stream.dimensions) == (True, "l4", True, {"batch": "24"})
+    assert "This is not train.py itself" in said(site)

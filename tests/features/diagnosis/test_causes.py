@@ -208,3 +208,9 @@ def test_a_nearly_full_card_leads_a_verdict_of_fragmentation():
 
 def test_a_card_that_could_hold_everything_is_not_called_too_small():
     assert explain(error(8325, 11000, 8300, 640, 0)).text.startswith("The card has too little left")
+
+
+def test_a_retry_is_placed_at_the_line_whose_request_emptied_the_cache(shared):
+    """Every segment that this snapshot gives back carries that line's stack."""
+    run = open_file(shared / "snapshots" / "nca-inference-oom-retry.pickle", "nca")
+    assert "full once, at inference2_peso_oct.py:200," in headline(AnalysedRun(run))

@@ -54,12 +54,17 @@ class DeviceMemory:
         self._blocks: dict[int, Block] = {}
         self._statistics: defaultdict[tuple[str, str], _Statistic] = defaultdict(_Statistic)
         self._requests_seen = self._failures = 0
+        self._read_settings: str | None = None
 
     def read_environment(self) -> None:
         """torch reads it when the allocator is first used, so a script may set it at its top."""
         if self._reads_environment:
             self._reads_environment = False
-            self.choice = replace(self.choice, alloc_conf=next(filter(None, map(os.environ.get, _VARIABLES)), ""))
+            self._read_settings = _settings_in_environment()
+            self.choice = replace(self.choice, alloc_conf=self._read_settings)
+
+    def has_late_settings(self) -> bool:
+        return self._read_settings is not None and _settings_in_environment() not in ("", self._read_settings)
 
     def answer_for_torch(self, patches: Patches) -> None:
         functions: dict[str, Any] = {
@@ -172,3 +177,7 @@ class DeviceMemory:
 def _empty_snapshot(*_: Any) -> dict[str, Any]:
     current.gpu().assume(_NO_SNAPSHOT)
     return {"segments": [], "device_traces": [[]]}
+
+
+def _settings_in_environment() -> str:
+    return next(filter(None, map(os.environ.get, _VARIABLES)), "")

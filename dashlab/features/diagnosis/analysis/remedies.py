@@ -5,6 +5,7 @@ import re
 import numpy as np
 
 from dashlab.analysis.analysed_run import AnalysedRun
+from dashlab.analysis.answers.smaller_batch import batch_to_try, fixed_bytes
 from dashlab.analysis.caveats.setup_peak import setup_place
 from dashlab.analysis.failure import allowed_bytes
 from dashlab.analysis.growth import pile_clause
@@ -32,7 +33,6 @@ _REMEDIES = {
     Category.INPUTS: _SMALLER_INPUTS,
     Category.KV_CACHE: "Generate for fewer prompts at once, shorten them or the answers, or quantise the cache.",
 }
-_FIXED = {category.label for category in (Category.WEIGHTS, Category.GRADIENTS, Category.OPTIMIZER_STATE)}
 
 
 def remedies(analysed: AnalysedRun, failure: FailureFigures, holders: Holders) -> list[str]:
@@ -51,6 +51,7 @@ def remedies(analysed: AnalysedRun, failure: FailureFigures, holders: Holders) -
             f"The request itself, {size(failure.requested_bytes)}{where}, is more than all live tensors together. "
             "Look at its shape, or compute it in chunks."
         )
+    found += filter(None, [batch_to_try(analysed, failure, holders)])
     categories = {category.label: category for category in Category}
     for holder in holders.categories:
         if holder.bytes >= _NOTABLE_SHARE * max(holders.requested_bytes, failure.requested_bytes):
@@ -59,35 +60,13 @@ def remedies(analysed: AnalysedRun, failure: FailureFigures, holders: Holders) -
             title = holder.name[0].upper() + holder.name[1:]
             found.append(f"{title}: {size(holder.bytes)}, {share:.0%} of tensors. {remedy}")
     if analysed.run.source.is_script:
-        found += filter(None, [_batch_to_try(analysed, failure, holders)])
         found.append("To test a change, make it in the script or its arguments, and run 'dashlab predict' on that.")
     return found
-
-
-def _batch_to_try(analysed: AnalysedRun, failure: FailureFigures, holders: Holders) -> str:
-    """Empty unless the whole need is known, and the inputs are what makes it too large."""
-    fixed, capacity = fixed_bytes(holders), allowed_bytes(analysed.placement.choice)
-    if not (failure.need_is_whole and failure.lacks_bytes) or fixed >= capacity:
-        return ""
-    if pile_clause(analysed) or setup_place(analysed.trace, holders.event):
-        return ""
-    if not (percent := 100 * (capacity - fixed) // (failure.needs_bytes - fixed)):
-        return ""
-    return (
-        "If everything except the weights, gradients and optimizer state shrinks with the batch, at most "
-        f"{percent}% of this "
-        "batch fits. Leave some room for fragmentation."
-    )
 
 
 def is_capped(analysed: AnalysedRun, failure: FailureFigures) -> bool:
     """Whether a recorded request failed although the device had room for it."""
     return analysed.placement.origin == "recorded" and not failure.short_by_bytes
-
-
-def fixed_bytes(holders: Holders) -> int:
-    """What no smaller input can shrink."""
-    return sum(holder.bytes for holder in holders.categories if holder.name in _FIXED)
 
 
 def fit_command(analysed: AnalysedRun, holders: Holders) -> str:
@@ -150,11 +129,22 @@ def _for_activations(analysed: AnalysedRun, moment: int) -> str:
     frames = {frame for stack in trace.stack.values for frame in stack}
     if _trains(analysed):
         if "checkpointed" in run.source.traits or any(f.file.replace("\\", "/").endswith(_CHECKPOINT) for f in frames):
-            return " Some layers are checkpointed already."
-        return " Or recompute them with torch.utils.checkpoint."
+            return f" Some layers are checkpointed already.{_mixed_precision(trace, moment)}"
+        uses_transformers = any("/transformers/models/" in frame.file.replace("\\", "/") for frame in frames)
+        switch = ", which model.gradient_checkpointing_enable() turns on" if uses_transformers else ""
+        return f" Or recompute them with torch.utils.checkpoint{switch}.{_mixed_precision(trace, moment)}"
     if _is_without_grad(trace, moment):
         return ""
     if run.was_cut_short and trace.step_at(analysed.failed_moment or 0) < 1:
         # A job that fails in its first forward pass has not shown whether it trains.
         return " If it trains, torch.utils.checkpoint recomputes them. If not, check that torch.no_grad() is on."
     return " No backward pass is seen. If there is none, check that torch.no_grad() is on."
+
+
+def _mixed_precision(trace: Trace, moment: int) -> str:
+    """Under autocast a loss stays in float32, so it is advised only if no activation has a 16-bit type."""
+    live = (trace.category == Category.ACTIVATIONS) & (trace.birth <= moment) & (moment < trace.release)
+    dtypes = {tensor.dtype for code in np.unique(trace.tensor.codes[live]) if (tensor := trace.tensor.values[code])}
+    if "float32" not in dtypes or dtypes & {"bfloat16", "float16"}:
+        return ""
+    return " They are in float32, so torch.autocast would halve many of them."

@@ -1,6 +1,7 @@
 """Advice in words: the verdict, and what each change gains and costs."""
 
 from dashlab.analysis.analysed_run import AnalysedRun
+from dashlab.analysis.answers.smaller_batch import fixed_bytes
 from dashlab.analysis.caveats.caught_failures import lost_work_sentence
 from dashlab.analysis.failure import (
     allowed_bytes,
@@ -14,7 +15,7 @@ from dashlab.analysis.failure import (
 from dashlab.analysis.findings import holders_sentence, peak_sentence, pile_sentence, when
 from dashlab.analysis.holders import main_holders
 from dashlab.analysis.summary import NO_LIMIT_NO_TEST, RECORDING_ENDS
-from dashlab.features.diagnosis.analysis.remedies import fixed_bytes, is_capped
+from dashlab.features.diagnosis.analysis.remedies import is_capped
 from dashlab.features.diagnosis.records.advice import Advice
 from dashlab.records.outcomes import Holders
 from dashlab.records.plurals import count_of
@@ -100,10 +101,13 @@ def _with_no_failure(current: AnalysedRun, advice: list[Advice], tried: int) -> 
     if not advice:
         return f"None of the {tried} changes tried lowers the reserved peak. {peak_sentence(current)}"
     first = advice[0]
-    text = f"{first.change}. In replay, {size(first.peak_reserved_bytes)} is reserved, {gain(first)}."
-    if first.saved_bytes < _SMALL_SAVING_SHARE * current.summary.peak_reserved_bytes:
-        text += f" That is a small saving, so make the tensors smaller instead. {peak_sentence(current)}"
-    return text
+    if is_small_saving(first, current.summary.peak_reserved_bytes):
+        return f"No setting saves more than {size(first.saved_bytes)}. {peak_sentence(current)}"
+    return f"{first.change}. In replay, {size(first.peak_reserved_bytes)} is reserved, {gain(first)}."
+
+
+def is_small_saving(advice: Advice, reserved_bytes: int) -> bool:
+    return advice.headroom_bytes is None and advice.saved_bytes < _SMALL_SAVING_SHARE * reserved_bytes
 
 
 def gain(advice: Advice) -> str:

@@ -57,6 +57,8 @@ def oom(arguments: Namespace) -> None:
     """
     was_expandable = arguments.alloc_conf and parse_alloc_conf(arguments.alloc_conf).expandable_segments
     if arguments.file == "-":
+        if sys.stdin.isatty():
+            print("Paste the error, and then press Enter and Ctrl-D.", file=sys.stderr)
         message = read_oom_file(sys.stdin.buffer, "The input")
     else:
         validate(Open(arguments.file, arguments.file))
@@ -79,7 +81,8 @@ def _add_quick(parser: ArgumentParser) -> None:
 
 
 def _add_oom_flags(parser: ArgumentParser) -> None:
-    parser.add_argument("file", help="a log, an error message or a memory_summary(); - for standard input")
+    about = "a log, an error message or a memory_summary(); by default, or with -, standard input"
+    parser.add_argument("file", nargs="?", default="-", help=about)
     parser.add_argument("--alloc-conf", metavar="STR", help="the job's PYTORCH_CUDA_ALLOC_CONF, if it had one")
 
 

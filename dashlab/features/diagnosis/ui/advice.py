@@ -5,7 +5,7 @@ import streamlit as st
 from dashlab.analysis.holders import NEED_TITLE, by_line, categories_listing, listing
 from dashlab.features.diagnosis.analysis.comparing import fresh_start_sentence
 from dashlab.features.diagnosis.analysis.remedies import FIT_PURPOSE, PLAN_PURPOSE
-from dashlab.features.diagnosis.analysis.verdict import gain, price
+from dashlab.features.diagnosis.analysis.verdict import gain, is_small_saving, price
 from dashlab.features.diagnosis.content import growing_lines
 from dashlab.features.diagnosis.records.advice import Advice, Advise, Report
 from dashlab.records.placement import AllocatorChoice
@@ -27,6 +27,8 @@ def brief_advice(report: Report, headline: str) -> None:
         st.markdown(f":orange-badge[Growing] {escape(report.growth.text)}")
     with st.container(horizontal=True, vertical_alignment="center", gap="xsmall", wrap=False):
         best = report.advice[0] if report.advice else None
+        if best and not report.failure and is_small_saving(best, report.baseline.peak_reserved_bytes):
+            best = None
         cost = f" The change takes {price(best)}." if best else ""
         notes = [best.caveat, fresh_start_sentence(report.baseline, report.fresh_start)] if best else []
         st.markdown(
@@ -40,7 +42,7 @@ def brief_advice(report: Report, headline: str) -> None:
     if best:
         _paste(best)
     elif report.remedies:
-        st.markdown(escape(report.remedies[0]))
+        st.markdown("".join(f"\n- {escape(remedy)}" for remedy in report.remedies[:2]))
     if report.failure:
         st.markdown(f"**The failure.** {escape(report.failure_text)}")
     if report.failure and (isinstance(shown_source(), Record) or not best):

@@ -173,5 +173,5 @@ def planner_view(choice: PaddingChoice, header: Any) -> None:
         download: dict[str, Any] = {"on_click": "ignore", "icon": ":material/download:"}
         st.download_button("Buckets as JSON", exported, "buckets.json", type="primary", **download)
         st.download_button("As Python", python, "buckets.py", **download)
-        st.caption("No other boundaries waste less. **More** can plan for FLOPs, or only on multiples of a size.")
+        st.caption("No other boundaries waste less. Under **More**, you can count FLOPs, or allow only multiples.")
     st.code(python, wrap_lines=True)

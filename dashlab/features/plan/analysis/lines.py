@@ -87,8 +87,8 @@ STATIC_CACHE = Lines(loop=['output = model.generate(**batch, cache_implementatio
 
 
 def allocator_setting(alloc_conf: str) -> Lines:
-    line = f'os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "{alloc_conf}"  # before CUDA is first used'
-    return Lines(imports=["import os"], first=[line])
+    place = "# Put the next line at the top of the script. It is ignored once anything is on the GPU."
+    return Lines(imports=["import os"], first=[place, f'os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "{alloc_conf}"'])
 
 
 def weights_in(dtype: str, job: PlannedJob) -> Lines:

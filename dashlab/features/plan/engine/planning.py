@@ -31,8 +31,10 @@ from dashlab.records.cards import CARDS, has_bfloat16
 from dashlab.records.errors import DashlabError, Flag, InputError
 from dashlab.records.messages import Message
 from dashlab.records.run import Run
+from dashlab.records.shapes import format_shape
 from dashlab.records.specs import Record
 from dashlab.records.tasks import ReportProgress
+from dashlab.workloads import SUGGESTED_SHAPES
 
 _UNCHANGED: Combination = frozenset()
 _SHARE_OF_THE_TIME = 0.9  # of a job's limit, so that a slow plan ends with what it has
@@ -266,9 +268,13 @@ def _verdict(job: PlannedJob, analysed: AnalysedRun, figures: RunFigures) -> Job
     """The plan before any change has been tried."""
     run = analysed.run
     sentence = fit_sentence(analysed) if figures.fits else need_sentence(analysed)
+    shape = analysed.trace.shapes[0]
+    unstated = {name: size for name, size in shape.items() if name not in job.run.stream.dimensions}
+    if job.run.model in SUGGESTED_SHAPES:
+        unstated = {name: size for name, size in unstated.items() if name not in SUGGESTED_SHAPES[job.run.model]}
     return JobPlan(
         model=run.source.name,
-        traits=run.source.traits,
+        traits=[*run.source.traits, *([f"{format_shape(unstated)} by default"] if unstated else [])],
         target=job.run.target,
         capacity_bytes=allowed_bytes(job.run.placed_under),
         fits=figures.fits,

@@ -9,7 +9,9 @@ from dashlab.ui.session.waiting import RUN_ON
 from dashlab.ui.sidebar.allocator import CAPACITY, card_label
 from dashlab.ui.sidebar.own_model import model_picker
 from dashlab.ui.sidebar.run_options import run_option_key
+from dashlab.ui.sidebar.script import chosen_script
 from dashlab.ui.sidebar.source import chosen_spec
+from dashlab.workloads import BUILT_IN
 
 PREDICTED: dict[str, object] = {RUN_ON: "predicted"}
 _CARD, _TASK = "plan_card", "plan_task"
@@ -17,6 +19,8 @@ _TASKS = ("inference", "generation", "training")
 
 
 def job_controls() -> None:
+    if chosen_script():  # for which the page offers a model instead
+        return
     spec = chosen_spec()
     run = source if spec and isinstance(source := source_of(spec), Record) else None
     mirror(_CARD, run.target or None if run else None)
@@ -35,6 +39,9 @@ def job_controls() -> None:
         index=None,
     )
     task.segmented_control("Task", _TASKS, key=_TASK, on_change=_take_task, required=True)
+    if run and run.model in BUILT_IN:
+        label = "This is a small built-in model. To try your own script, drop it into the box on the Overview"
+        st.page_link("pages/overview.py", label=label, icon=":material/arrow_forward:")
 
 
 def _task_of(run: Record) -> str:

@@ -55,8 +55,8 @@ def layers_view(run: Record) -> None:
     )
     facts = ([trial.which, format_shape(trial.shape), trial_outcome(trial), trial.provenance] for trial in trials)
     tried = (f"- {escape(', '.join(filter(None, each)))}" for each in facts)
-    colour = "red" if any(trial.error for trial in trials) else "gray"
-    badges.badge("The shapes that were tried", color=colour, help="\n".join(tried))
+    fails = any(trial.error for trial in trials)
+    badges.badge("The shapes that were tried", color="red" if fails else "gray", help="\n".join(tried))
 
 
 @st.fragment

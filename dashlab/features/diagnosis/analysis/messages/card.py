@@ -67,6 +67,8 @@ def held_outside(message: OomMessage, outside: RoundedSize) -> Diagnosis:
         next_steps.reverse()
     if others:
         text += f" {_others_hold(others)}."
+    if any(other.device == message.device for other in message.others):  # so the job's own ranks may share the card
+        return Diagnosis("other_process", text, _against_other_ranks(message) + next_steps)
     return Diagnosis("other_process", text, next_steps + _against_other_ranks(message))
 
 

@@ -1,0 +1,70 @@
+"""Carries a script's card, task and input sizes over to a model that takes its place."""
+
+from typing import NamedTuple
+
+import streamlit as st
+
+from dashlab.analysis.analysed_run import AnalysedRun
+from dashlab.analysis.usage import floor_bytes, wanted_over_time
+from dashlab.records.cards import CARDS
+from dashlab.records.models.info import ModelInfo
+from dashlab.records.models.inputs import parse_inputs
+from dashlab.records.sizes import format_size
+from dashlab.ui.session.belongings import OwnFile
+from dashlab.ui.session.own_files import content_key
+from dashlab.ui.session.waiting import RUN_ON, RUN_SLOT, slot
+from dashlab.ui.sidebar.allocator import CAPACITY
+from dashlab.ui.sidebar.run_options import run_option_key
+
+_CARRIED, _UNPLACED = "carried_from_script", "sizes_from_script"
+
+
+class _Carried(NamedTuple):
+    owner: str  # begins the keys of the model's controls
+    script: str
+    needs_bytes: int
+    sizes: list[int]  # of the input at the script's peak
+    has_sizes: bool = False  # whether the model has a dimension for them
+
+
+def carry_over(script: OwnFile, model: OwnFile) -> None:
+    """For a callback. It does nothing unless that script's run was the last one shown."""
+    shown: AnalysedRun | None = result[1] if (result := slot(RUN_SLOT).result) else None
+    if not (shown and shown.run.source.is_script):
+        return
+    source, trace = shown.run.source, shown.trace
+    trains = any(trait.startswith("training") for trait in source.traits)
+    st.session_state.update({RUN_ON: "predicted", run_option_key("train"): trains})
+    if source.device in CARDS:
+        st.session_state.update({"target": source.device, CAPACITY: None})
+    step = max(0, trace.step_at(int(wanted_over_time(trace).argmax())))
+    sizes = list(trace.shapes[step].values()) if step < len(trace.shapes) else []
+    st.session_state[_CARRIED] = _Carried(content_key(model.path), script.name, floor_bytes(trace), sizes)
+    st.session_state[_UNPLACED] = True
+
+
+def place_sizes(owner: str, info: ModelInfo) -> None:
+    """Once the model's dimensions are known, and before their controls are drawn."""
+    carried: _Carried | None = st.session_state.get(_CARRIED)
+    if not (carried and carried.owner == owner and st.session_state.pop(_UNPLACED, False)):
+        return
+    described = parse_inputs(info.setup.inputs) if info.takes_inputs else []
+    names = described[0].dims if described else ("batch", "seq")
+    if len(names) != len(carried.sizes):
+        return
+    for name, size in zip(names, carried.sizes, strict=True):
+        if name in info.dimensions:
+            st.session_state.update({f"{owner}:shape:{name}:kind": "typed", f"{owner}:shape:{name}:typed": str(size)})
+    st.session_state[_CARRIED] = carried._replace(has_sizes=all(n in info.dimensions or n.isdecimal() for n in names))
+
+
+def difference_from_script(model: str) -> str:
+    """Empty unless this model took a script's place."""
+    carried: _Carried | None = st.session_state.get(_CARRIED)
+    if not carried or carried.owner != content_key(model):
+        return ""
+    own = "type and optimizer" if carried.has_sizes else "sizes, type and optimizer"
+    return (
+        f"This is not {carried.script} itself, which needs {format_size(carried.needs_bytes)}. "
+        f"The model's {own} are the sidebar's, so set them as in the script."
+    )
