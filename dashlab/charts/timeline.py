@@ -7,7 +7,7 @@ import numpy as np
 import plotly.graph_objects as go
 
 from dashlab.analysis.analysed_run import AnalysedRun
-from dashlab.analysis.failure import unmet_need
+from dashlab.analysis.failure import allowed_bytes, unmet_need
 from dashlab.analysis.pieces import WasteKind
 from dashlab.analysis.series import Samples, largest_free_blocks
 from dashlab.charts import style
@@ -19,7 +19,7 @@ from dashlab.records.trace import Ints, Shape, ints
 
 Compared = Sequence[tuple[AnalysedRun, Samples]]  # timelines that are drawn beside each other
 RULE_OF_THUMB = 0.3
-_FARTHEST_NEED = 4  # times the reserved peak
+_FARTHEST_NEED = 4  # times the capacity
 _MOST_BARS = 100
 _STEP_BINS = 240
 _SHAPE_STRIP_SHARE = 0.24  # of the height, with the gap above the strip
@@ -72,7 +72,7 @@ def stacked_memory(
 def _unmet_need_bytes(analysed: AnalysedRun) -> int:
     """0 if it is met, or is so large that the run would be flat beneath it."""
     need = unmet_need(analysed) if analysed.fails else None
-    is_in_sight = need and need.requested_bytes <= _FARTHEST_NEED * analysed.summary.peak_reserved_bytes
+    is_in_sight = need and need.requested_bytes <= _FARTHEST_NEED * allowed_bytes(analysed.placement.choice)
     return need.requested_bytes if need and is_in_sight else 0
 
 

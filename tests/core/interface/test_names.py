@@ -83,7 +83,8 @@ def test_a_links_parameter_still_sets_the_experiment(runner, parameter):
 def test_environment_variables_are_still_read(assert_keeps):
     nodes = (node for path in (ROOT / "dashlab").rglob("*.py") for node in ast.walk(ast.parse(path.read_text())))
     texts = (node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str))
-    assert_keeps("environment", [text for text in texts if text.startswith("DASHLAB_") and text.isidentifier()])
+    names = {text for text in texts if text.startswith("DASHLAB_") and text.isidentifier()}
+    assert_keeps("environment", names - {"DASHLAB_GUARD"})  # which only dashlab's own processes pass on
 
 
 def ways_to_call(name, function):
