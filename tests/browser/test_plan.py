@@ -12,7 +12,7 @@ def test_a_models_name_leads_to_a_plan_that_fits_and_on_to_its_blocks(browser, s
     expect(page.get_by_label("In multiples of", exact=True)).to_have_value("2")
     expect(page).to_have_url(re.compile(r"/plan\?.*model=matmul_relu"))
     expect(page.locator("h4")).to_contain_text("that fits in 14.1 GiB")
-    choose(page, "GPU", "rtx-3060 (11.2 GiB)")
+    choose(page, "GPU", "rtx-3060 (11.2 GiB of 12)")
     expect(page.locator("h4")).to_contain_text("that fits in 11.2 GiB")
     settle(page)
 

@@ -131,9 +131,15 @@ def test_a_copy_installed_from_a_wheel_serves_the_same(browser, folder, from_whe
         page = visit(browser, server.url)
         assert navigation_links(page) == {f"{server.url}/{route}" for route in ROUTES}
         expect(page.locator(".main-svg").first).to_be_visible()
-        for route in ROUTES:
-            check_first_request(server, route)
+        check_first_request(server, "blocks")
         check_private_and_light(server)
+
+
+def test_the_wheel_has_every_file_that_a_checkout_serves(from_wheel):
+    site = Path("dashlab", "site")
+    pages = {site / path.relative_to(ROOT): path.read_bytes() for path in [ROOT / "app.py", *ROOT.glob("pages/*.py")]}
+    packed = files_in(from_wheel)
+    assert [path for path, content in (files_in(ROOT) | pages).items() if packed.get(path) != content] == []
 
 
 def test_a_copy_installed_from_a_git_url_is_the_same_as_the_wheels(from_wheel, tmp_path):

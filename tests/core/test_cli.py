@@ -113,7 +113,7 @@ def test_output_never_replaces_the_input(cli, ten_tensors, tmp_path):
 
 def test_a_script_that_is_no_model_file_is_not_run(cli, tmp_path):
     (tmp_path / "train.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
-    assert "dashlab.record()" in cli("run", tmp_path / "train.py")[2]
+    assert "dashlab predict" in cli("run", tmp_path / "train.py")[2]
     assert not (tmp_path / "ran").exists()
 
 

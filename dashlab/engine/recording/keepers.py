@@ -29,8 +29,9 @@ from dashlab.records.trace import Category
 
 Route = tuple[str, ...]  # where a variable is, its name, and then each key or attribute
 Root = tuple[Route, Any]
-_MOST_REFERENCES, _MOST_IN_A_CONTAINER, _LONGEST_ROUTE = 500_000, 100_000, 12
+_MOST_REFERENCES, _MOST_IN_A_CONTAINER, _LONGEST_ROUTE = 100_000, 20_000, 12
 _MORE_FOR_OTHER_HOLDERS = 10_000
+_LARGEST_IN_DOUBT = 64  # tensors; the holder of most of a larger pile is taken to be right
 _FIRST_SEARCH = 4  # chunks
 _FEWEST_OF_A_PILE, _ROWS_LOOKED_BACK = 3, 200_000
 _OF_THE_MODEL = [Category.WEIGHTS, Category.GRADIENTS, Category.OPTIMIZER_STATE]
@@ -59,22 +60,28 @@ class Keepers:
         return [keeper for keeper in self._by_line.values() if keeper]
 
     def search(self) -> None:
-        """For each line whose tensors pile up. Again once the pile has grown, since a few tensors can mislead."""
+        """For each line whose tensors pile up."""
         if self._ledger.current_chunk < _FIRST_SEARCH - 1:
             return
-        piles = _piles(self._ledger)
-        piles = {line: pile for line, pile in piles.items() if line and 2 * len(pile) >= 3 * self._searched_at[line]}
+        piles = {line: pile for line, pile in _piles(self._ledger).items() if self._is_due(line, len(pile))}
         for line, pile in piles.items():
             self._by_line[line], self._searched_at[line] = None, len(pile)
-        for roots in (_variables, _models):
+        for roots in (_users_variables, _variables, _models):
             if wanted := set().union(*(pile for line, pile in piles.items() if not self._by_line[line])):
                 found = self._routes_to(wanted, roots())
                 for line, pile in piles.items():
                     own = [reached for reached in found if reached.address in pile]
                     self._by_line[line] = self._by_line[line] or _keeper(line, own, len(pile))
 
+    def _is_due(self, line: str, pile_size: int) -> bool:
+        """A holder is checked again once its pile has grown, since one that keeps the first few can mislead."""
+        if line not in self._by_line:
+            return bool(line)
+        before = self._searched_at[line]
+        return bool(self._by_line[line]) and before <= _LARGEST_IN_DOUBT and 2 * pile_size >= 3 * before
+
     def _routes_to(self, wanted: set[int], roots: Iterable[Root]) -> list[_Reached]:
-        """One for each variable or container that refers to one of them, the shortest first."""
+        """One for each variable or container that refers to one of them."""
         waiting, found, missing = deque(roots), list[_Reached](), set(wanted)
         seen = {id(value): value for _, value in waiting}  # holds them, as a graph's nodes are made on demand
         followed, most = 0, _MOST_REFERENCES
@@ -95,7 +102,10 @@ class Keepers:
                         note((*route, label) if is_named else route, part)
                     elif type(part) not in _ATOMS:
                         seen[id(part)] = part
-                        waiting.append(((*route, label) if is_named else route, part))
+                        # A graph is followed to its end at once, since it is deep and the likeliest holder.
+                        is_of_graph = label == _GRAPH or route[-1] == _GRAPH
+                        add = waiting.appendleft if is_of_graph else waiting.append
+                        add(((*route, label) if is_named or label == _GRAPH else route, part))
             if not missing:  # a second holder is seldom far from the first
                 most = min(most, 2 * followed + _MORE_FOR_OTHER_HOLDERS)
         return found
@@ -154,16 +164,26 @@ def _named_keeper(line: str, shared: Route, found: list[_Reached]) -> Keeper:
     return Keeper(line, "".join(shared[1:])[:200], shared[0], through_graph=2 * held_directly < _count(found))
 
 
-def _variables() -> Iterator[Root]:
-    """Of the functions that are running, from the innermost, and then of the user's modules."""
+def _users_variables() -> Iterator[Root]:
+    """Searched first, since a library's can lead to so much else that the search ends."""
+    return _of_running_functions(with_libraries=False)
+
+
+def _of_running_functions(with_libraries: bool) -> Iterator[Root]:
+    """From the innermost."""
     for frame, _ in traceback.walk_stack(sys._getframe()):
         code = frame.f_code
         if is_model_code(code.co_filename, frame.f_globals) and "/torch/" not in code.co_filename:
-            file = Path(shown_file(code.co_filename)).name
-            if code.co_flags & inspect.CO_OPTIMIZED:
+            file, is_users = Path(shown_file(code.co_filename)).name, not is_library_file(code.co_filename)
+            if code.co_flags & inspect.CO_OPTIMIZED and (is_users or with_libraries):
                 yield from _named(f"{code.co_qualname}() of {file}", _locals_of(frame))
-            if not is_library_file(code.co_filename):
+            if is_users:
                 yield from _named(file, frame.f_globals)
+
+
+def _variables() -> Iterator[Root]:
+    """Of all functions that are running, and then of the user's modules."""
+    yield from _of_running_functions(with_libraries=True)
     for module in list(sys.modules.values()):
         names = vars(module) if type(module) is ModuleType else {}
         if type(path := names.get("__file__")) is str and not is_library_file(path) and is_model_code(path, names):

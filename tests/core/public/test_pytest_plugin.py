@@ -94,8 +94,11 @@ def test_misspelt():
 
 
 def run_pytest(folder, *arguments):
-    """With no other plugin, to be quick. The name is that of the installed entry point."""
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
+    """With no other plugin, to be quick. The name is that of the installed entry point.
+
+    Under CI, pytest would print each failure a second time.
+    """
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(("PYTEST_", "CI"))}
     command = [sys.executable, "-m", "pytest", "-q", "--disable-plugin-autoload", "-p", "dashlab", *arguments]
     return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True).stdout
 
