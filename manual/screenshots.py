@@ -23,7 +23,7 @@ class Picture(NamedTuple):
 
 PICTURES = {
     "overview": Picture("/", shows=".st-key-advice p"),
-    "peak": Picture("/blocks?view=What+fills+the+peak&group_by=module+tree"),
+    "peak": Picture("/blocks?view=What+fills+the+peak"),
     "oom": Picture("/oom"),
     "fragmentation": Picture("/fragmentation?model=transformer&predict=true"),
     "lesson": Picture("/lessons?lesson=rising-lengths", press="button:has-text('False')"),
@@ -51,6 +51,7 @@ def _take(browser: Any, server_url: str, picture: Picture) -> bytes:
         page.mouse.move(0, 0)  # or a tooltip would stay open
         settle(page)
     page.locator(picture.shows).first.wait_for()
+    page.get_by_test_id("stProgress").first.wait_for(state="detached")
     settle(page)
     page.wait_for_timeout(1500)  # for charts to take their final size
     image: bytes = page.screenshot()
