@@ -14,6 +14,7 @@ from dashlab.records.trace import Ints, Trace
 
 Requests = Literal["measured on CPU", "measured on CUDA", "predicted"]
 NO_TRAINING_SEEN = "before its training"  # a trait of a script that was stopped too soon
+ONE_STEP_OF_TRAINING = "Optimizers make their state at the end of the first step, so a second step can need more."
 NO_LABEL = -1
 
 

@@ -29,10 +29,8 @@ from dashlab.formats.atomic import check_writable
 from dashlab.records import limits
 from dashlab.records.cards import card_name
 from dashlab.records.errors import InputError
-from dashlab.records.run import Run
+from dashlab.records.run import ONE_STEP_OF_TRAINING, Run
 from dashlab.records.trace import Category, Trace
-
-ONE_STEP_OF_TRAINING = "Optimizers make their state at the end of the first step, so a second step can need more."
 
 importlib.import_module("torch._dynamo")  # now, since importing it changes torch for good
 

@@ -4,17 +4,19 @@ import json
 import sys
 from collections.abc import Generator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import pytest
 
 from dashlab.analysis.analysed_run import AnalysedRun
-from dashlab.engine.prediction.block import Prediction
 from dashlab.engine.recording.loop import Recording
 from dashlab.public.pytest_plugin import CHILD, FIGURE
 from dashlab.public.pytest_plugin.job import JOB_FILE, REPORTS_FILE, MarkedTest, names_of
 from dashlab.public.pytest_plugin.verdict import judge
+
+if TYPE_CHECKING:
+    from dashlab.engine.prediction.block import Prediction
 
 Wrapper = Generator[None, Any, Any]
 _NOT_FOUND = (
@@ -41,7 +43,7 @@ class OneTest:
 
     __name__ = CHILD
 
-    def __init__(self, job: MarkedTest, folder: Path, block: Recording | Prediction) -> None:
+    def __init__(self, job: MarkedTest, folder: Path, block: "Recording | Prediction") -> None:
         self._job, self._folder, self._block = job, folder, block
         self._items: list[pytest.Item] = []
         self._reports: list[dict[str, Any]] = []
@@ -100,6 +102,8 @@ def main(folder: Path) -> int:
     sys.path[:] = job.python_path
     mark, name = job.mark, job.names[-1]
     if mark.target:  # from before the imports, where a file may ask whether there is a GPU
+        from dashlab.engine.prediction.block import Prediction  # which takes seconds that a real run need not
+
         with Prediction(None, mark.target, mark.gpus, name, writable=[folder]) as prediction:
             return pytest.main(job.arguments, [OneTest(job, folder, prediction)])
     return pytest.main(job.arguments, [OneTest(job, folder, Recording(None, None, name))])

@@ -13,13 +13,12 @@ from dashlab.analysis.diff.sentences import diff_lines
 from dashlab.analysis.failure import need_sentence
 from dashlab.analysis.opening.files import open_file
 from dashlab.analysis.usage import floor_bytes
-from dashlab.engine.prediction.block import ONE_STEP_OF_TRAINING
 from dashlab.formats.run_writer import save_run
 from dashlab.public.pytest_plugin.job import NEW_BASELINE, PASSED_RUN, MarkedTest, MemoryMark
 from dashlab.records.diffs.changes import RunDiff
 from dashlab.records.errors import InputError
 from dashlab.records.messages import plain
-from dashlab.records.run import Run
+from dashlab.records.run import ONE_STEP_OF_TRAINING, Run
 from dashlab.records.sizes import format_size as size
 from dashlab.records.trace import Interned
 

@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 
+os.supports_dir_fd.clear()  # before shutil chooses by it how to remove a tree
 for library in ("subprocess", "psutil", "platformdirs"):  # which have other code for Windows
     importlib.import_module(library)
 
