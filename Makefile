@@ -6,16 +6,19 @@ PYTEST := $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 # Without bytecode, each of the tests' many processes would compile its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test check lint bench docs
+.PHONY: run test test-all check lint bench docs
 
 run: .venv/.runs
 	$(BIN)/dashlab
 
 test: .venv/.develops
+	$(PYTEST) -m "not thorough"
+
+test-all: .venv/.develops
 	$(PYTEST)
 
 check: lint
-	$(PYTEST) -m "not browser and not compiler"
+	$(PYTEST) -m "not browser and not compiler and not thorough"
 
 lint: .venv/.develops
 	$(BIN)/ruff check .

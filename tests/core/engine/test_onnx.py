@@ -83,6 +83,7 @@ def as_tuple(output):
 
 
 @pytest.mark.parametrize("label", [*EXPORTS, RECURRENT])
+@pytest.mark.thorough
 def test_an_export_computes_what_its_model_does_at_other_shapes(exported, label):
     example, original, path = exported(label)
     converted = convert(path)
@@ -93,6 +94,7 @@ def test_an_export_computes_what_its_model_does_at_other_shapes(exported, label)
 
 
 @pytest.mark.parametrize("label", EXPORTS)
+@pytest.mark.thorough
 def test_sizes_stay_symbolic_under_fake_tensors(exported, label):
     example, original, path = exported(label)
     module, mode = convert(path).module, FakeTensorMode(allow_non_fake_inputs=True, shape_env=ShapeEnv())
@@ -111,6 +113,7 @@ def test_sizes_stay_symbolic_under_fake_tensors(exported, label):
 
 @pytest.mark.compiler
 @pytest.mark.parametrize("label", ["cnn-dynamo-18", "encoder-legacy-14"])
+@pytest.mark.thorough
 def test_one_compiled_graph_serves_every_shape(exported, label):
     example, original, path = exported(label)
     graphs = []

@@ -150,6 +150,7 @@ def test_inputs_that_torch_did_not_allocate_are_counted(runner, tmp_path):
     assert analysed.trace.category[1:].tolist() == [Category.INPUTS] * 2
 
 
+@pytest.mark.thorough
 def test_resident_memory_grows_with_distinct_shapes_while_tensors_do_not(runner, tmp_path):
     path = tmp_path / "conv.py"
     path.write_text(

@@ -48,6 +48,7 @@ def test_a_built_in_workload_has_the_same_trace_with_formulas(name, train):
 
 
 @pytest.mark.parametrize("kind", CONFIGS)
+@pytest.mark.thorough
 def test_a_hugging_face_model_has_the_same_trace_with_formulas(kind, tmp_path):
     config, shapes, settings = CONFIGS[kind]
     (path := tmp_path / "config.json").write_text(json.dumps({"model_type": kind} | config))
@@ -75,6 +76,7 @@ def test_a_law_for_sliders_holds_at_shapes_that_nobody_named():
         assert (computed.size.tolist(), computed.death.tolist()) == (truth.size.tolist(), truth.death.tolist())
 
 
+@pytest.mark.thorough
 def test_fit_and_its_map_are_the_same_with_formulas():
     computed = prediction("transformer", {"seq": "32..300"}, 6, train=True, options={"layers": "1"})
     choice, grid = AllocatorChoice(capacity_bytes=200 * MIB), {"batch": [2, 4, 8], "seq": [32, 64, 128]}

@@ -21,6 +21,7 @@ from tests.support.language_models import config_file, generation
 @pytest.mark.parametrize(
     ("family", "cache"), [("mistral", "growing"), ("mistral", "static"), ("bart", "growing"), ("mamba", "growing")]
 )
+@pytest.mark.thorough
 def test_one_request(tmp_path, family, cache):
     """Mistral's window fills up on the way."""
     spec = generation(config_file(tmp_path, family), {"batch": 2, "seq": 5, "new_tokens": 20}, cache=cache)

@@ -209,6 +209,7 @@ def test_a_worker_with_another_dashlab_is_refused(remote, monkeypatch):
         remote.submit(Record("cnn")).result()
 
 
+@pytest.mark.thorough
 def test_a_killed_workers_job_is_retried_and_then_fails_clearly(cluster, remote, model_file, tmp_path, monkeypatch):
     monkeypatch.setattr(host, "WORKER_WAIT_SECONDS", 1)
     job = remote.submit(

@@ -57,6 +57,7 @@ def lingering_command(temporary, *before):
     [("SIGTERM", False), ("SIGHUP", False), ("SIGKILL", False), ("SIGTERM", True)],
     ids=["SIGTERM", "SIGHUP", "SIGKILL", "SIGTERM to every process, as from a scheduler"],
 )
+@pytest.mark.thorough
 def test_a_stopped_command_leaves_nothing(temporary, name, to_all):
     process, number = lingering_command(temporary), signal.Signals[name]
     with descendants_of(process) as descendants:

@@ -132,6 +132,7 @@ def test_the_marker_passes_in_any_order_and_then_names_the_line_that_doubled(tmp
     assert baseline.read_bytes() == stored
 
 
+@pytest.mark.thorough
 def test_each_fault_is_one_tests_outcome(tmp_path):
     (tmp_path / "test_faults.py").write_text(FAULTS)
     output = run_pytest(tmp_path, "-rs", "-p", "no:cacheprovider")

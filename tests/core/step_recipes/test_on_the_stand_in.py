@@ -58,5 +58,6 @@ def test_peaks_are_those_of_the_cuda_build(words):
 
 @pytest.mark.compiler
 @pytest.mark.parametrize(("words", "within"), [("compile", 0.01), ("compile chunked", 0.03)])
+@pytest.mark.thorough
 def test_compiled_peaks_are_those_of_the_cuda_build(words, within):
     check(words, *COMPILED_PEAKS[words], within)

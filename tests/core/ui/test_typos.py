@@ -47,6 +47,7 @@ def test_the_sidebar(site):
     assert {"Sizes", "Capacity", "Or the path of a log", "Path on this machine", "Inputs"} <= set(tried.values())
 
 
+@pytest.mark.thorough
 def test_every_view_of_every_page(site, monkeypatch):
     tried = {}
     for file in pages_of(monkeypatch).values():

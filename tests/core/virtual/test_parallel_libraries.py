@@ -17,6 +17,7 @@ PEAKS = {
 
 @holds_figures_of_torch_2_13
 @pytest.mark.parametrize("kind", PEAKS)
+@pytest.mark.thorough
 def test_training_has_the_peaks_of_the_cuda_build(runner, tmp_path, kind):
     script = DATA / "scripts" / "parallel_libraries.py"
     run = run_script(runner, script, predict=True, gpus=4, arguments=[kind, str(tmp_path)], folder=str(tmp_path))

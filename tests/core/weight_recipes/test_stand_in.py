@@ -35,6 +35,7 @@ def test_flags_allocate_what_a_script_does(tmp_path, name):
     ],
     ids=["nf4", "int8"],
 )
+@pytest.mark.thorough
 def test_formulas_give_what_tracing_does(tmp_path, options):
     spec = spec_of(tmp_path, LLAMA, ShapeStream({"seq": "3..300"}, steps=16), **options)
     computed, traced = run_of(spec), run_of(replace(spec, trace_every_step=True))

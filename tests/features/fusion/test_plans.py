@@ -68,6 +68,7 @@ def decisions(report):
     return [(p.operators, p.kernels, p.refusals, p.absorbed, list(p.kernel_code)) for p in plans_of(report)]
 
 
+@pytest.mark.thorough
 def test_the_preview_has_the_plan_of_the_real_compile_and_warm_caches_hide_none_of_it():
     """One process does all the real compiles. It has made no preview, so it has asked the compiler about the CPU."""
     need(not missing_compiler("cpu"), "needs a C++ compiler")

@@ -67,6 +67,7 @@ def runs_for_real(run, shape):
         "assert seq <= 33; return self.tokens(ids)",
     ],
 )
+@pytest.mark.thorough
 def test_the_limit_of_a_length_is_where_a_real_run_begins_to_fail(tmp_path, body):
     (path := tmp_path / "text.py").write_text(TEXT_MODEL.format(body=body))
     found = fit(run := Record(str(path)), "seq")

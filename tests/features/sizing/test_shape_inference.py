@@ -40,6 +40,7 @@ def real_outputs(model, shape):
         ("decoder", {"batch": 3, "prompt": 5, "new_tokens": 8}),
     ],
 )
+@pytest.mark.thorough
 def test_formulas_give_the_real_sizes_at_another_shape(model, shape):
     report = infer(model)
     assert (report.provenance, broken_conditions(report, shape)) == ("predicted", [])
