@@ -46,7 +46,7 @@ def failure_figures(analysed: AnalysedRun) -> FailureFigures | None:
         operator=trace.operator[row],
         needs_bytes=floor_bytes(trace),
         need_is_whole=_is_whole_run(analysed),
-        lacks_bytes=_lacking_bytes(analysed),
+        lacks_bytes=lacking_bytes(analysed),
         other_pools_bytes=int(holes.stranded[(~same_pool & (segments.pool > 0))[holes.segment]].sum()),
         other_streams_bytes=int(holes.stranded[(same_pool & ~same_stream)[holes.segment]].sum()),
         row=trace.log_row(trace.step[row]),
@@ -58,7 +58,7 @@ def _is_whole_run(analysed: AnalysedRun) -> bool:
     return analysed.has_history and run.placement.origin == "replayed" and not (run.was_cut_short or run.source.error)
 
 
-def _lacking_bytes(analysed: AnalysedRun) -> int:
+def lacking_bytes(analysed: AnalysedRun) -> int:
     """By how much a replay's tensors pass its capacity. If they do, the request that fails first says little."""
     if not analysed.fails or analysed.placement.origin == "recorded":
         return 0
@@ -67,7 +67,7 @@ def _lacking_bytes(analysed: AnalysedRun) -> int:
 
 def unmet_need(analysed: AnalysedRun) -> Holders | None:
     """What makes up a need that is more than the capacity."""
-    return holders_of_the_need(analysed) if _lacking_bytes(analysed) else None
+    return holders_of_the_need(analysed) if lacking_bytes(analysed) else None
 
 
 def need_amount(analysed: AnalysedRun) -> str:
@@ -78,7 +78,7 @@ def need_amount(analysed: AnalysedRun) -> str:
 def need_sentence(analysed: AnalysedRun) -> str:
     """The whole need against the capacity, for a run that fails. Empty where that need is unknown."""
     limit = _limit_clause(analysed)
-    if _lacking_bytes(analysed):
+    if lacking_bytes(analysed):
         return f"Does not fit: it needs {need_amount(analysed)} and {limit}."
     if _is_whole_run(analysed):
         return f"Does not fit, though tensors need only {need_amount(analysed)} and {limit}."

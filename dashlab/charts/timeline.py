@@ -7,9 +7,10 @@ import numpy as np
 import plotly.graph_objects as go
 
 from dashlab.analysis.analysed_run import AnalysedRun
-from dashlab.analysis.failure import allowed_bytes, unmet_need
+from dashlab.analysis.failure import allowed_bytes, lacking_bytes
 from dashlab.analysis.pieces import WasteKind
 from dashlab.analysis.series import Samples, largest_free_blocks
+from dashlab.analysis.usage import floor_bytes
 from dashlab.charts import style
 from dashlab.charts.style import Spec
 from dashlab.records.run import WholeStream
@@ -71,9 +72,10 @@ def stacked_memory(
 
 def _unmet_need_bytes(analysed: AnalysedRun) -> int:
     """0 if it is met, or is so large that the run would be flat beneath it."""
-    need = unmet_need(analysed) if analysed.fails else None
-    is_in_sight = need and need.requested_bytes <= _FARTHEST_NEED * allowed_bytes(analysed.placement.choice)
-    return need.requested_bytes if need and is_in_sight else 0
+    if not lacking_bytes(analysed):
+        return 0
+    need_bytes = floor_bytes(analysed.trace)
+    return need_bytes if need_bytes <= _FARTHEST_NEED * allowed_bytes(analysed.placement.choice) else 0
 
 
 def ratios(analysed: AnalysedRun, samples: Samples, height: int = 400, *, among: Compared = ()) -> go.Figure:

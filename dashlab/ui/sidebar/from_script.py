@@ -22,13 +22,13 @@ _CARRIED, _UNPLACED = "carried_from_script", "sizes_from_script"
 class _Carried(NamedTuple):
     owner: str  # begins the keys of the model's controls
     script: str
-    needs_bytes: int
+    need: str  # with where that figure comes from
     sizes: list[int]  # of the input at the script's peak
     has_sizes: bool = False  # whether the model has a dimension for them
 
 
 def carry_over(script: OwnFile, model: OwnFile) -> None:
-    """For a callback. It does nothing unless that script's run was the last one shown."""
+    """For a callback. It does nothing unless the last run shown was a script's."""
     shown: AnalysedRun | None = result[1] if (result := slot(RUN_SLOT).result) else None
     if not (shown and shown.run.source.is_script):
         return
@@ -39,7 +39,8 @@ def carry_over(script: OwnFile, model: OwnFile) -> None:
         st.session_state.update({"target": source.device, CAPACITY: None})
     step = max(0, trace.step_at(int(wanted_over_time(trace).argmax())))
     sizes = list(trace.shapes[step].values()) if step < len(trace.shapes) else []
-    st.session_state[_CARRIED] = _Carried(content_key(model.path), script.name, floor_bytes(trace), sizes)
+    need = f"{format_size(floor_bytes(trace))} ({source.requests})"
+    st.session_state[_CARRIED] = _Carried(content_key(model.path), script.name, need, sizes)
     st.session_state[_UNPLACED] = True
 
 
@@ -65,6 +66,6 @@ def difference_from_script(model: str) -> str:
         return ""
     own = "type and optimizer" if carried.has_sizes else "sizes, type and optimizer"
     return (
-        f"This is not {carried.script} itself, which needs {format_size(carried.needs_bytes)}. "
+        f"This is not {carried.script} itself, which needs {carried.need}. "
         f"The model's {own} are the sidebar's, so set them as in the script."
     )

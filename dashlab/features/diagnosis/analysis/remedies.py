@@ -14,7 +14,7 @@ from dashlab.records.cards import CARDS
 from dashlab.records.outcomes import FailureFigures, Holders
 from dashlab.records.sizes import MIB
 from dashlab.records.sizes import format_size as size
-from dashlab.records.trace import Category, Trace
+from dashlab.records.trace import Bools, Category, Trace
 
 FIT_PURPOSE = "To predict the largest batch, or other dimension, that fits, give your model and its flags to"
 PLAN_PURPOSE = (
@@ -114,9 +114,13 @@ def _trains(analysed: AnalysedRun) -> bool:
     return is_stated or any(map(_TRAINING_PHASE.search, phases))
 
 
+def _live_activations(trace: Trace, moment: int) -> Bools:
+    return (trace.category == Category.ACTIVATIONS) & (trace.birth <= moment) & (moment < trace.release)
+
+
 def _is_without_grad(trace: Trace, moment: int) -> bool:
     """Whether most of the activations at that moment were made so. In training, FSDP's own buffers are too."""
-    live = (trace.category == Category.ACTIVATIONS) & (trace.birth <= moment) & (moment < trace.release)
+    live = _live_activations(trace, moment)
     marked = np.array([any(f.function in _NO_GRAD_FUNCTIONS for f in stack) for stack in trace.stack.values])
     return bool(2 * trace.size[live & marked[trace.stack.codes]].sum() > trace.size[live].sum())
 
@@ -143,7 +147,7 @@ def _for_activations(analysed: AnalysedRun, moment: int) -> str:
 
 def _mixed_precision(trace: Trace, moment: int) -> str:
     """Under autocast a loss stays in float32, so it is advised only if no activation has a 16-bit type."""
-    live = (trace.category == Category.ACTIVATIONS) & (trace.birth <= moment) & (moment < trace.release)
+    live = _live_activations(trace, moment)
     dtypes = {tensor.dtype for code in np.unique(trace.tensor.codes[live]) if (tensor := trace.tensor.values[code])}
     if "float32" not in dtypes or dtypes & {"bfloat16", "float16"}:
         return ""
