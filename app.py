@@ -1,5 +1,7 @@
 """Navigation. Start it with `dashlab`, or with `streamlit run app.py`."""
 
+from contextlib import suppress
+
 import streamlit as st
 from starlette.middleware import Middleware
 
@@ -9,6 +11,7 @@ from dashlab.ui.session.access import require_join_code
 from dashlab.ui.session.behind import forget_jobs_behind, start_jobs_behind
 from dashlab.ui.session.browser import GiveCookie
 from dashlab.ui.session.errors import repeat_sidebar_errors
+from dashlab.ui.session.page_end import EndOfPage
 from dashlab.ui.sidebar.scope import hide, idle_parts
 from dashlab.ui.sidebar.source import chosen_spec, draw_sidebar, keep_sidebar_closed
 from dashlab.ui.site import apply_style
@@ -53,7 +56,7 @@ def main() -> None:
         draw_sidebar()
         write_link(chosen_spec(), page_shows_log=page.url_path == "padding")
     repeat_sidebar_errors()
-    with link_notices():
+    with suppress(EndOfPage), link_notices():
         page.run()
     start_jobs_behind()
 

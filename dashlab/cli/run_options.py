@@ -7,6 +7,8 @@ from typing import Any
 
 from dashlab.records.run_options import RunOption
 
+_SHORT_WORDS = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32"}  # as Trainer and accelerate spell them
+
 
 def _counter(least: int) -> Callable[[str], int]:
     def count(text: str) -> int:
@@ -17,13 +19,17 @@ def _counter(least: int) -> Callable[[str], int]:
     return count
 
 
+def _full_word(text: str) -> str:
+    return _SHORT_WORDS.get(text.lower(), text.lower())
+
+
 def add_option(group: _ArgumentGroup, option: RunOption) -> None:
     offer = option.offer
     settings: dict[str, Any]
     if option.kind is bool:
         settings = {"action": "store_false" if option.default else "store_true"}
     elif option.choices:
-        settings = {"type": str.lower, "choices": option.choices}
+        settings = {"type": _full_word, "choices": option.choices}
     else:
         settings = {"type": _counter(offer.least) if option.kind is int else str, "metavar": offer.metavar}
     if offer.bare:

@@ -1,5 +1,6 @@
 """Fresh servers, started in each of the ways that there are."""
 
+import asyncio
 import os
 import shutil
 import subprocess
@@ -13,6 +14,7 @@ from benchmarks.visitor import Visitor, websocket
 from dashlab.features.lessons.content import warming
 from dashlab.features.lessons.content.topics import LESSONS
 from dashlab.jobs.runner import Runner
+from dashlab.ui.sidebar.script import EXAMPLE
 from tests.support.harness import DASHLAB, MENUS, choose, give_file, open_menu, serving, type_into, visit
 from tests.support.loops import awaited
 from tests.support.places import DATA, ROOT, need
@@ -81,6 +83,25 @@ def test_each_route_as_the_first_request(folder, forks, route):
     with serving(folder, ["run", "app.py"], "--server.port", start=forks.start) as server:
         check_first_request(server, route)
         check_private_and_light(server)
+
+
+def test_a_late_request_for_a_fragment_is_ignored_once_its_page_has_ended_early(server):
+    """An answer would draw at a place that the page no longer has, which blanks a browser's window."""
+
+    async def ask():
+        async with websocket(server.port) as socket:
+            visitor = Visitor(socket, "models")
+            await visitor.open()
+            before = visitor.elements
+            slider = next(found for kind, found, fragment in before if kind == "slider" and fragment)
+            await visitor.set(visitor.find("selectbox", "source")[0], string_value=EXAMPLE)
+            assert "is a script" in str(visitor.elements)
+            visitor.elements = before
+            with pytest.raises(TimeoutError):
+                await asyncio.wait_for(visitor.set(slider, double_array_value={"data": [slider.min]}), 1)
+            assert visitor.elements == []
+
+    awaited(ask())
 
 
 def test_serve_opens_the_file_that_it_is_given_and_leaves_no_process(browser, tmp_path):

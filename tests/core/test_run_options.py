@@ -60,7 +60,7 @@ def test_two_new_declarations_need_no_other_change(tmp_path):
     ("flags", "link"),
     [
         (
-            "--train --optimizer SGD --checkpoint --dtype float16 --autocast float16 --compile auto --no-kernel-caches",
+            "--train --optimizer SGD --checkpoint --dtype FP16 --autocast float16 --compile auto --no-kernel-caches",
             "train=true optimizer=sgd checkpoint=true dtype=float16 autocast=float16 compile=auto kernel_caches=false",
         ),
         ("--target H100 --device cuda --autocast", "predict=true target=h100 autocast=bfloat16"),

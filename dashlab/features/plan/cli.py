@@ -16,13 +16,14 @@ from dashlab.cli.waiting import finish
 from dashlab.features.plan.analysis import sentences
 from dashlab.features.plan.analysis.edits import plan_job
 from dashlab.features.plan.records import JobPlan, PlanOption
+from dashlab.formats.python_source import is_script
 from dashlab.records.errors import GateError
 from dashlab.records.messages import plain
 from dashlab.records.sizes import format_beside_card
 
 _BAR_WIDTH = 30
 _IS_A_SCRIPT = (
-    "{} has a training loop, which a plan does not run. It calls the model with the task and the sizes in its title. "
+    "{} looks like a script, which a plan does not run. It calls the model with the task and the sizes in its title. "
     "'dashlab predict' runs the script as it stands."
 )
 
@@ -45,8 +46,8 @@ def plan(arguments: Namespace) -> None:
     run = flags.model_spec(arguments, predicts_whole_logs=True)
     choice = flags.allocator_choice(arguments, run.placed_under)
     check_choice(choice)
-    if _trains_itself(Path(run.model)):
-        print(f"dashlab: {_IS_A_SCRIPT.format(Path(run.model).name)}", file=sys.stderr, flush=True)
+    if (file := Path(run.model)).suffix.lower() == ".py" and is_script(file.read_bytes()):
+        print(f"dashlab: {_IS_A_SCRIPT.format(file.name)}", file=sys.stderr, flush=True)
     printed: list[JobPlan] = []
 
     def print_verdict(part: JobPlan) -> None:
@@ -68,10 +69,6 @@ def plan(arguments: Namespace) -> None:
     print_result(_as_json(found), lines, arguments.json)
     if breach := gate_of(arguments).breach(found.peak_reserved_bytes, found.needs_bytes, not found.fits):
         raise GateError(breach)
-
-
-def _trains_itself(file: Path) -> bool:
-    return file.suffix == ".py" and file.is_file() and b".backward(" in file.read_bytes()
 
 
 def _with_flags(found: JobPlan, words: list[str]) -> JobPlan:

@@ -50,4 +50,4 @@ def require_join_code() -> None:
     if code:
         time.sleep(1)
         st.error("That is not the join code.")
-    st.stop()
+    st.stop()  # noqa: TID251 (no fragment has been drawn yet, and a link's values must wait for the code)

@@ -17,6 +17,7 @@ from dashlab.ui.session.computed import Computed, checking_job, compute, have_sa
 from dashlab.ui.session.errors import sidebar_errors
 from dashlab.ui.session.laws import LAW_SLOT, KnownLaw, find_law_behind, law_at_hand
 from dashlab.ui.session.own_files import note_opened, offer_last_opened
+from dashlab.ui.session.page_end import EndOfPage
 from dashlab.ui.session.waiting import RUN_SLOT, UNCHECKED, drop_follow_ups, slot, wait_and_read
 from dashlab.ui.sidebar.from_script import difference_from_script
 from dashlab.ui.sidebar.model import chosen_law_job
@@ -63,7 +64,7 @@ def current_run() -> AnalysedRun:
                 st.code(_HOW_TO_RECORD)
         if analysed is None:
             if (last := slot(RUN_SLOT).result) is None:
-                st.stop()
+                raise EndOfPage
             analysed = last[1]
             st.caption(f"Below is the last result: {escape(run_label(analysed))}.")
     return analysed
@@ -164,11 +165,11 @@ def current_model() -> Record:
         return replace(source, stream=sampled(source.stream))  # they take their steps one by one
     if script := chosen_script():
         offer_a_model(script)
-        st.stop()
+        raise EndOfPage
     if a_model_is_chosen():
         if not sidebar_errors():
             st.info("Finish choosing the model in the sidebar.")
-        st.stop()
+        raise EndOfPage
     name = BUILT_IN[0]
     st.info(f"This needs a model, and none is chosen in the sidebar. It shows the built-in {name}.")
     return Record(name, ShapeStream(SUGGESTED_SHAPES[name]))

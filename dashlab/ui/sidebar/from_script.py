@@ -6,10 +6,10 @@ import streamlit as st
 
 from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.usage import floor_bytes, wanted_over_time
-from dashlab.records.cards import CARDS
 from dashlab.records.models.info import ModelInfo
 from dashlab.records.models.inputs import parse_inputs
 from dashlab.records.sizes import format_size
+from dashlab.records.specs import RunScript, source_of
 from dashlab.ui.session.belongings import OwnFile
 from dashlab.ui.session.own_files import content_key
 from dashlab.ui.session.waiting import RUN_ON, RUN_SLOT, slot
@@ -28,15 +28,16 @@ class _Carried(NamedTuple):
 
 
 def carry_over(script: OwnFile, model: OwnFile) -> None:
-    """For a callback. It does nothing unless the last run shown was a script's."""
-    shown: AnalysedRun | None = result[1] if (result := slot(RUN_SLOT).result) else None
-    if not (shown and shown.run.source.is_script):
+    """For a callback. The task and the sizes are known only if the script has been run as the sidebar now has it."""
+    chosen = st.session_state.spec and source_of(st.session_state.spec)
+    if isinstance(chosen, RunScript):
+        st.session_state.update({RUN_ON: "predicted", "target": chosen.target, CAPACITY: None})
+    if not (result := slot(RUN_SLOT).result) or source_of(result[0].spec) != chosen:
         return
+    shown: AnalysedRun = result[1]
     source, trace = shown.run.source, shown.trace
     trains = any(trait.startswith("training") for trait in source.traits)
     st.session_state.update({RUN_ON: "predicted", run_option_key("train"): trains})
-    if source.device in CARDS:
-        st.session_state.update({"target": source.device, CAPACITY: None})
     step = max(0, trace.step_at(int(wanted_over_time(trace).argmax())))
     sizes = list(trace.shapes[step].values()) if step < len(trace.shapes) else []
     need = f"{format_size(floor_bytes(trace))} ({source.requests})"

@@ -1,11 +1,11 @@
 """Takes a visitor's own model, by upload, path, editor or name, and makes it the one that every page shows."""
 
-import re
 from pathlib import Path
 
 import streamlit as st
 
 from dashlab.formats.model_kind import FORMATS
+from dashlab.formats.python_source import defines_a_model
 from dashlab.jobs.hub import fetch_config, hub_name
 from dashlab.jobs.validation import resolve_model, validate
 from dashlab.records.errors import InputError
@@ -22,7 +22,6 @@ from dashlab.workloads.well_known import WELL_KNOWN
 OWN_MODEL = "your model"  # among the sidebar's sources
 _CODE = f"{OF_A_FILE}editor"
 _PICKED = "picked_model"
-_DEFINES_A_MODEL = re.compile(rb"^\s*(class \w+\((?![\w.]*Dataset\))|def build\()", re.MULTILINE)
 _HUB_HELP = "Only its config.json is fetched. No weights are downloaded, and no code from the Hub is run."
 _EXAMPLE = """\
 import torch
@@ -95,7 +94,7 @@ def offer_a_model(script: OwnFile) -> None:
         carry_over(script, model)
 
     name, model = escape(script.name), own_file("model")
-    has_model = script.path.endswith(".zip") or _DEFINES_A_MODEL.search(Path(script.path).read_bytes())
+    has_model = script.path.endswith(".zip") or defines_a_model(Path(script.path).read_bytes())
     st.info(
         f"This view needs a model that it can call at other shapes, and {name} is a script."
         + ("" if has_model else " It defines no model of its own, so pick the one that it loads.")

@@ -123,3 +123,14 @@ def test_a_model_that_takes_a_scripts_place_keeps_its_card_task_and_sizes(visit,
     run = site.session_state.spec
     assert (run.predict, run.target, run.train, run.stream.dimensions) == (True, "l4", True, {"batch": "24"})
     assert "This is not train.py itself" in said(site)
+
+
+def test_a_model_takes_no_figures_from_a_run_that_the_sidebar_has_left(visit, tmp_path):
+    (first := tmp_path / "first.py").write_text(LOGGING)
+    (second := tmp_path / "second.py").write_text(f"import torch\n{NET}Net().cuda()\n")
+    site = give_path(visit("overview", quick=Open | RunScript | Describe)[0], first)
+    give_path(site.switch_page("pages/plan.py").run(), second)
+    control(site, "Card").set_value("l4").run()
+    control(site, "Take the model from second.py").click().run()
+    assert (site.session_state.spec.target, site.session_state.spec.train) == ("l4", False)
+    assert "itself, which needs" not in said(site)

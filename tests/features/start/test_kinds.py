@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 
 from dashlab.features.start.formats import kind_of_file, name_for_text
+from dashlab.formats.python_source import defines_a_model
 from dashlab.main import GROUPS
 from dashlab.records.errors import InputError
 from dashlab.workloads import BUILT_IN, EXAMPLE_SCRIPT, model_path
@@ -43,6 +44,19 @@ def test_a_file_is_known_by_what_it_holds(tmp_path, name):
     content, kind = FILES[name]
     (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
     assert kind_of_file(tmp_path / name) == kind
+
+
+@pytest.mark.parametrize(
+    ("source", "defines"),
+    [
+        (MODULE, True),
+        ("def build(width=4): ...", True),
+        ("class Rows(torch.utils.data.Dataset): ...\nmodel = AutoModel.from_pretrained('gpt2')", False),
+        ("'''\nclass Net(nn.Module):\n'''", False),
+    ],
+)
+def test_a_script_that_only_loads_a_model_defines_none(source, defines):
+    assert defines_a_model(source.encode()) == defines
 
 
 def test_the_projects_own_scripts_and_models_are_told_apart():
