@@ -3,6 +3,7 @@
 import shlex
 import sys
 from argparse import ArgumentParser, Namespace
+from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -46,8 +47,7 @@ def plan(arguments: Namespace) -> None:
     run = flags.model_spec(arguments, predicts_whole_logs=True)
     choice = flags.allocator_choice(arguments, run.placed_under)
     check_choice(choice)
-    if (file := Path(run.model)).suffix.lower() == ".py" and is_script(file.read_bytes()):
-        print(f"dashlab: {_IS_A_SCRIPT.format(file.name)}", file=sys.stderr, flush=True)
+    _warn_of_script(Path(run.model))
     printed: list[JobPlan] = []
 
     def print_verdict(part: JobPlan) -> None:
@@ -69,6 +69,12 @@ def plan(arguments: Namespace) -> None:
     print_result(_as_json(found), lines, arguments.json)
     if breach := gate_of(arguments).breach(found.peak_reserved_bytes, found.needs_bytes, not found.fits):
         raise GateError(breach)
+
+
+def _warn_of_script(file: Path) -> None:
+    with suppress(OSError):  # the plan itself says why a file cannot be read
+        if file.suffix.lower() == ".py" and is_script(file.read_bytes()):
+            print(f"dashlab: {_IS_A_SCRIPT.format(file.name)}", file=sys.stderr, flush=True)
 
 
 def _with_flags(found: JobPlan, words: list[str]) -> JobPlan:

@@ -9,7 +9,7 @@ from dashlab.analysis.usage import floor_bytes, wanted_over_time
 from dashlab.records.models.info import ModelInfo
 from dashlab.records.models.inputs import parse_inputs
 from dashlab.records.sizes import format_size
-from dashlab.records.specs import RunScript, source_of
+from dashlab.records.specs import RunScript, RunSpec, source_of
 from dashlab.ui.session.belongings import OwnFile
 from dashlab.ui.session.own_files import content_key
 from dashlab.ui.session.waiting import RUN_ON, RUN_SLOT, slot
@@ -32,7 +32,8 @@ def carry_over(script: OwnFile, model: OwnFile) -> None:
     chosen = st.session_state.spec and source_of(st.session_state.spec)
     if isinstance(chosen, RunScript):
         st.session_state.update({RUN_ON: "predicted", "target": chosen.target, CAPACITY: None})
-    if not (result := slot(RUN_SLOT).result) or source_of(result[0].spec) != chosen:
+    result, ran = slot(RUN_SLOT).result, slot(RUN_SLOT).last_spec
+    if not (result and isinstance(ran, RunSpec) and source_of(ran) == chosen):
         return
     shown: AnalysedRun = result[1]
     source, trace = shown.run.source, shown.trace
