@@ -133,6 +133,13 @@ def test_the_terminal_leads_with_the_decision(cli, config, parts):
     assert "Say what it must fit in" in cli("plan", config)[2]
 
 
+def test_a_script_is_pointed_to_predict_and_a_missing_file_is_named(cli, tmp_path):
+    script = tmp_path / "train.py"
+    assert f"Cannot read {script}" in cli("plan", script, "--target", "l4")[2]
+    script.write_text("import torch\ntorch.ones(4).cuda()\n")
+    assert "train.py looks like a script" in cli("plan", script)[2]
+
+
 @pytest.mark.filterwarnings("ignore::FutureWarning")  # of the names that all of transformers 5 takes
 def test_the_lines_to_paste_run(plan, config, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTORCH_CUDA_ALLOC_CONF", "")  # so that it is restored
