@@ -14,6 +14,8 @@ from dashlab.records.run import NO_TRAINING_SEEN
 from dashlab.records.sizes import format_beside_card
 from dashlab.records.sizes import format_size as size
 
+_TIGHT_SHARE = 0.05
+
 
 def failure_figures(analysed: AnalysedRun) -> FailureFigures | None:
     trace, placement = analysed.trace, analysed.placement
@@ -80,9 +82,11 @@ def need_sentence(analysed: AnalysedRun) -> str:
     limit = _limit_clause(analysed)
     if lacking_bytes(analysed):
         return f"Does not fit: it needs {need_amount(analysed)} and {limit}."
-    if _is_whole_run(analysed):
-        return f"Does not fit, though tensors need only {need_amount(analysed)} and {limit}."
-    return ""
+    if not _is_whole_run(analysed):
+        return ""
+    if limit.endswith(f" {need_amount(analysed)}"):
+        return f"Does not fit: {limit}, and tensors need nearly all of that."
+    return f"Does not fit, though tensors need only {need_amount(analysed)} and {limit}."
 
 
 def fit_sentence(analysed: AnalysedRun) -> str:
@@ -124,6 +128,12 @@ def headroom_bytes(analysed: AnalysedRun) -> int | None:
     if choice.capacity_bytes is None or analysed.fails:
         return None
     return max(0, allowed_bytes(choice) - int((analysed.usage.reserved - analysed.usage.releasable).max()))
+
+
+def is_tight(analysed: AnalysedRun) -> bool:
+    """Whether a run that fits leaves so little that a later step, or what is not counted, could take it."""
+    headroom = headroom_bytes(analysed)
+    return headroom is not None and headroom < _TIGHT_SHARE * allowed_bytes(analysed.placement.choice)
 
 
 def spare_room(analysed: AnalysedRun) -> str:

@@ -10,7 +10,7 @@ from dashlab.analysis.analysed_run import AnalysedRun
 from dashlab.analysis.caveats.assumptions import decisive_assumption
 from dashlab.analysis.caveats.caught_failures import caught_sentence, lost_work_sentence
 from dashlab.analysis.caveats.setup_peak import first_work, setup_place
-from dashlab.analysis.failure import fit_sentence, need_sentence, spare_room
+from dashlab.analysis.failure import fit_sentence, is_tight, need_sentence, spare_room
 from dashlab.analysis.growth import filling_sentence, pile_clause
 from dashlab.analysis.holders import holders_at, largest_line_sentence, library_line_sentence, short_name
 from dashlab.analysis.law.runs import deciding_steps
@@ -194,7 +194,9 @@ def _reserve(analysed: AnalysedRun) -> str:
     reserved = f"The allocator reserves {size(summary.peak_reserved_bytes)}"
     if piling := pile_clause(analysed):
         return f"{reserved}, but {piling}."
-    return f"{reserved}: {'little is wasted' if summary.overhead < LITTLE_OVERHEAD else _cause(analysed, 'it')}."
+    if summary.overhead >= LITTLE_OVERHEAD:
+        return f"{reserved}: {_cause(analysed, 'it')}."
+    return f"{reserved}, so it is tight." if is_tight(analysed) else f"{reserved}: little is wasted."
 
 
 def _setup_peak(analysed: AnalysedRun) -> str:

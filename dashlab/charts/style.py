@@ -95,7 +95,9 @@ def mark_failures(
     layout: Spec, positions: Ints, xref: str = "x", yref: str = "paper", text: str = "out of memory"
 ) -> None:
     positions = np.unique(positions)
-    for x in positions[:: max(1, -(-len(positions) // _FAILURES_MARKED))].tolist():
+    if len(positions) > _FAILURES_MARKED:  # a sample of them would suggest that the places between are spared
+        positions, text = positions[:1], f"{text}, the first of many"
+    for x in positions.tolist():
         line = {"type": "line", "xref": xref, "yref": yref, "x0": x, "x1": x, "y0": 0, "y1": 1}
         layout.setdefault("shapes", []).append(line | {"line": {"color": FAILURE, "width": 2, "dash": "dot"}})
     if len(positions):

@@ -96,17 +96,20 @@ def print_summary(
         lines += ["Those counts cover only the steps that are kept."] if matches and run.whole else []
     lines += _law_lines(run) + step_lines + _step_lines(analysed.summary.step_peaks) + assumption_lines(run.assumptions)
     if failure:
-        hint = "For what to change, run 'dashlab advise' on the recording"
-        if run.source.is_script:
-            hint += " (-o FILE saves it)"
-        if run.placement.origin == "replayed" and not run.source.is_script:
-            hint += ", with the same replay flags"
-        lines += ["", *filter(None, [batch_to_try(analysed, failure, need) if need else "", f"{hint}."])]
-        if run.source.requests == "predicted" and not run.source.is_script:
-            lines.append(
-                "'dashlab plan', with the model and its flags, predicts what LoRA and other changes would save."
-            )
+        lines += ["", *filter(None, [batch_to_try(analysed, failure, need or summary.holders), *_next_commands(run)])]
     print_result(result, [*lines, "", provenance_line(run)], as_json=False)
+
+
+def _next_commands(run: Run) -> list[str]:
+    advise = "For what to change, run 'dashlab advise' on the recording"
+    if run.source.is_script:
+        advise += " (-o FILE saves it)"
+    elif run.placement.origin == "replayed":
+        advise += ", with the same replay flags"
+    if run.source.requests != "predicted":
+        return [f"{advise}."]
+    model = "the model's name, config.json or file" if run.source.is_script else "the model and its flags"
+    return [f"{advise}.", f"'dashlab plan', with {model}, predicts what checkpointing, LoRA and others would save."]
 
 
 def _breakdown_lines(title: str, found: Breakdown) -> list[str]:

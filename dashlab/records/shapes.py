@@ -301,6 +301,8 @@ def _paddings(shapes: ShapeColumns, lengths: Ints, bounds: Ints) -> Ints:
 
 
 def format_shape(shape: Shape) -> str:
+    if shape and list(shape) == [f"shape[{axis}]" for axis in range(len(shape))]:  # a script's sizes have no names
+        return f"shape {'×'.join(map(str, shape.values()))}"
     return ", ".join(f"{name}={size}" for name, size in shape.items())
 
 

@@ -14,6 +14,7 @@ from dashlab.charts import raster
 from dashlab.charts.address_time import StackedAddresses, View, paint_run
 from dashlab.charts.block_layout import lay_out
 from dashlab.charts.block_map import Target, block_map
+from dashlab.charts.style import mark_failures
 from dashlab.charts.timeline import resident_memory, stacked_memory
 from dashlab.records.sizes import MIB
 from dashlab.records.trace import Interned
@@ -31,6 +32,13 @@ def many_segments(count):
 def test_a_failed_request_has_no_block():
     facts = allocation_facts(run_of(one_a_step([40]), capacity_bytes=MIB), 0)
     assert facts == {"Failed": "out of memory in step 1 (size=40)"}
+
+
+@pytest.mark.parametrize(("steps", "marked"), [(20, 20), (21, 1)])
+def test_a_chart_marks_every_failure_or_says_that_it_marks_the_first(steps, marked):
+    mark_failures(layout := {}, np.arange(steps))
+    assert len(layout["shapes"]) == marked
+    assert ("the first of many" in layout["annotations"][0]["text"]) == (marked < steps)
 
 
 def test_a_recorded_run():

@@ -17,7 +17,9 @@ def traits_of(model: ModelFacts, spec: Record) -> list[str]:
     if spec.setup.class_name and not any(spec.setup.class_name.lower() in words.lower() for words in model.assumed):
         traits.append(spec.setup.class_name)
     traits += model.mode_traits
-    traits += [f"{name}={text}" for name, text in (stream.dimensions | spec.options).items()]
+    traits += [f"{name}={text}" for name, text in stream.dimensions.items()]
+    for name, text in spec.options.items():
+        traits.append(f"option {name}={text}" if name in model.dimensions else f"{name}={text}")
     if not all(text.isdigit() for text in stream.dimensions.values()):
         traits.append(f"{stream.order} order")
     if stream.seed != 0:

@@ -51,7 +51,8 @@ def load_python(path: Path, setup: Setup, options: dict[str, str], run: Record, 
     if not candidates and not (setup.class_name and not zipped):
         raise InputError(
             f"{path.name} defines no nn.Module, and has no function build(). A model file defines build(), which "
-            "returns one, and inputs(). If it is a script, 'dashlab predict' runs it as it stands."
+            "returns one, and inputs(). If it is a script, 'dashlab predict' runs it as it stands. For a model that "
+            "it takes from transformers, give that model's name, or the config.json that config.save_pretrained writes."
         )
     return PlainModule(reader, trees, candidates, setup, run)
 

@@ -48,8 +48,9 @@ def current_run() -> AnalysedRun:
         slot(LAW_SLOT).drop_unfinished()
     with st.container(key="status"):
         if spec:
+            _note_replaced_script(source := source_of(spec))
             analysed = _predicted_run(spec, computed) if _may_have_a_law(spec) else _wait_for_run(spec)
-            if isinstance(source := source_of(spec), Open) and not chosen_script():
+            if isinstance(source, Open) and not chosen_script():
                 if analysed:
                     note_opened("data", source.path)
                 else:
@@ -68,6 +69,13 @@ def current_run() -> AnalysedRun:
             analysed = last[1]
             st.caption(f"Below is the last result: {escape(run_label(analysed))}.")
     return analysed
+
+
+def _note_replaced_script(source: Record | RunScript | Open) -> None:
+    if not isinstance(source, Record) or source.model in BUILT_IN:
+        return
+    if difference := difference_from_script(source.model):
+        st.caption(escape(difference))
 
 
 def _may_have_a_law(spec: RunSpec) -> bool:
@@ -160,8 +168,7 @@ def shown_output() -> str:
 def current_model() -> Record:
     """The model chosen in the sidebar, for pages that put their own questions to it. A recording holds none."""
     if (spec := chosen_spec()) and isinstance(source := source_of(spec), Record):
-        if source.model not in BUILT_IN and (difference := difference_from_script(source.model)):
-            st.caption(escape(difference))
+        _note_replaced_script(source)
         return replace(source, stream=sampled(source.stream))  # they take their steps one by one
     if script := chosen_script():
         offer_a_model(script)

@@ -49,12 +49,13 @@ def carry_over(script: OwnFile, model: OwnFile) -> None:
 def place_sizes(owner: str, info: ModelInfo) -> None:
     """Once the model's dimensions are known, and before their controls are drawn."""
     carried: _Carried | None = st.session_state.get(_CARRIED)
-    if not (carried and carried.owner == owner and st.session_state.pop(_UNPLACED, False)):
+    if not (carried and carried.owner == owner and st.session_state.get(_UNPLACED)):
         return
     described = parse_inputs(info.setup.inputs) if info.takes_inputs else []
     names = described[0].dims if described else ("batch", "seq")
-    if len(names) != len(carried.sizes):
-        return
+    if len(names) != len(carried.sizes) or info.dimensions.keys().isdisjoint(names):
+        return  # the model may still be waiting for its arguments or its inputs
+    del st.session_state[_UNPLACED]
     for name, size in zip(names, carried.sizes, strict=True):
         if name in info.dimensions:
             st.session_state.update({f"{owner}:shape:{name}:kind": "typed", f"{owner}:shape:{name}:typed": str(size)})

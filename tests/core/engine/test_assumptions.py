@@ -113,6 +113,13 @@ def test_a_mixture_of_experts_in_float32_is_predicted_as_it_runs(config):
     assert infer_shapes(shapes_job(replace(spec, train=False)), no_progress).has_formulas
 
 
+def test_an_option_does_not_hide_the_dimension_of_its_name(tmp_path):
+    net = "class Net(nn.Conv2d):\n    def __init__(self, width=2):\n        super().__init__(3, width, 1)\n"
+    (path := tmp_path / "net.py").write_text(f"from torch import nn\n{net}")
+    traits = run_of(Record(str(path), ShapeStream({"width": "32"}), {"width": "8"}, predict=True)).source.traits
+    assert {"width=32", "option width=8"} <= set(traits)
+
+
 def test_a_files_own_half_precision_is_not_called_float32(tmp_path):
     program = torch.export.export(nn.Linear(4, 4).half(), (torch.rand(2, 4).half(),))
     torch.export.save(program, path := tmp_path / "half.pt2")

@@ -4,7 +4,7 @@ import uuid
 
 import pytest
 
-from dashlab.records.specs import Describe, Open, RunScript
+from dashlab.records.specs import Describe, Open, Record, RunScript
 from tests.core.jobs.test_scripts import PROJECT, zipped
 from tests.support.site import BLANK, QuickJobsOnly, control, open_site, said, upload
 
@@ -123,6 +123,18 @@ def test_a_model_that_takes_a_scripts_place_keeps_its_card_task_and_sizes(visit,
     run = site.session_state.spec
     assert (run.predict, run.target, run.train, run.stream.dimensions) == (True, "l4", True, {"batch": "24"})
     assert "This is not train.py itself" in said(site)
+
+
+def test_a_scripts_sizes_wait_for_the_arguments_of_its_model(visit, tmp_path):
+    net = NET.replace("(self)", "(self, width)").replace("256)", "width)")
+    main = "if __name__ == '__main__':\n    Net(len(sys.argv)).cuda()(torch.ones(24, 256).cuda())\n"
+    (script := tmp_path / "train.py").write_text(f"import sys, torch\n{net}{main}")
+    site = give_path(visit("overview", quick=Open | RunScript | Describe | Record)[0], script)
+    site.switch_page("pages/models.py").run()
+    control(site, "Take the model from train.py").click().run()
+    control(site, "width").set_value("8").run()
+    assert site.session_state.spec.stream.dimensions == {"batch": "24"}
+    assert "This is not train.py itself" in said(site.switch_page("pages/overview.py").run())
 
 
 def test_a_model_takes_no_figures_from_a_run_that_the_sidebar_has_left(visit, tmp_path):

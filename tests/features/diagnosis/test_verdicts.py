@@ -82,6 +82,8 @@ def test_a_need_that_fits_is_told_from_one_that_does_not():
     events = [("alloc", 0, 60 * MIB), ("free", 0), ("alloc", 1, 20 * MIB), ("alloc", 2, 42 * MIB)]
     fragmented = AnalysedRun(run_of(events, capacity_bytes=72 * MIB))
     assert headline(fragmented).startswith("Does not fit, though tensors need only 62 MiB and the capacity is 72 MiB.")
+    brimming = AnalysedRun(run_of(events, capacity_bytes=62 * MIB))
+    assert headline(brimming).startswith("Does not fit: the capacity is 62 MiB, and tensors need nearly all of that.")
     capped = AnalysedRun(run_of(events, capacity_bytes=100 * MIB, memory_fraction=0.5))
     assert headline(capped).startswith("Does not fit: it needs 62 MiB and its memory fraction allows 50 MiB.")
 

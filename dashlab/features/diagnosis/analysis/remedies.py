@@ -14,7 +14,7 @@ from dashlab.records.cards import CARDS
 from dashlab.records.outcomes import FailureFigures, Holders
 from dashlab.records.sizes import MIB
 from dashlab.records.sizes import format_size as size
-from dashlab.records.trace import Bools, Category, Trace
+from dashlab.records.trace import Bools, Category, Frame, Trace
 
 FIT_PURPOSE = "To predict the largest batch, or other dimension, that fits, give your model and its flags to"
 PLAN_PURPOSE = (
@@ -22,7 +22,8 @@ PLAN_PURPOSE = (
     "model and its flags to"
 )
 _NOTABLE_SHARE = 0.1
-_CHECKPOINT = "torch/utils/checkpoint.py"
+_CHECKPOINT_FILE = "torch/utils/checkpoint.py"
+_CHECKPOINT_CALL = re.compile(r"\bcheckpoint(_sequential)?\(|_checkpointing_func\(")  # the second is transformers'
 _TRAINING_PHASE = re.compile(r"backward|optimizer", re.IGNORECASE)  # also in annotations, such as Optimizer.step#SGD
 _NO_GRAD_FUNCTIONS = {"decorate_context", "generate"}  # torch.no_grad() as a decorator, and Hugging Face's decoding
 _SMALLER_INPUTS = "Use a smaller batch or shorter inputs."
@@ -132,7 +133,7 @@ def _for_activations(analysed: AnalysedRun, moment: int) -> str:
         return ""
     frames = {frame for stack in trace.stack.values for frame in stack}
     if _trains(analysed):
-        if "checkpointed" in run.source.traits or any(f.file.replace("\\", "/").endswith(_CHECKPOINT) for f in frames):
+        if "checkpointed" in run.source.traits or any(map(_is_checkpointing, frames)):
             return f" Some layers are checkpointed already.{_mixed_precision(trace, moment)}"
         uses_transformers = any("/transformers/models/" in frame.file.replace("\\", "/") for frame in frames)
         switch = ", which model.gradient_checkpointing_enable() turns on" if uses_transformers else ""
@@ -143,6 +144,11 @@ def _for_activations(analysed: AnalysedRun, moment: int) -> str:
         # A job that fails in its first forward pass has not shown whether it trains.
         return " If it trains, torch.utils.checkpoint recomputes them. If not, check that torch.no_grad() is on."
     return " No backward pass is seen. If there is none, check that torch.no_grad() is on."
+
+
+def _is_checkpointing(frame: Frame) -> bool:
+    """A snapshot has torch's own frames. A recording leaves those out, but has the code of the call."""
+    return frame.file.replace("\\", "/").endswith(_CHECKPOINT_FILE) or bool(_CHECKPOINT_CALL.search(frame.code))
 
 
 def _mixed_precision(trace: Trace, moment: int) -> str:

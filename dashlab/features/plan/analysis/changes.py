@@ -16,6 +16,7 @@ OFTEN_FAILS = "Training in float16 alone often fails."
 EXPANDABLE, SPLIT, MORE_GPUS = "expandable", "split", "more GPUs"
 
 # Why quantizing can save less than its bits promise, or add memory, where there are many tokens.
+_KEEPS_INPUTS = " Those layers keep their inputs even when checkpointed."
 _SCRATCH = {
     "int8": "Each product makes a 32-bit copy of its result.",
     "nf4": "Products are in float32, the default, and take less with a 16-bit bnb_4bit_compute_dtype.",
@@ -62,7 +63,7 @@ def _common_changes(job: PlannedJob) -> Iterator[Change]:
             "half", f"{half} weights", "other numerics", cost, Edit({"dtype": half}), lines.weights_in(half, job)
         )
     quantizings = {
-        "int8": ("8-bit weights", "Weights are rounded to 8 bits."),
+        "int8": ("8-bit weights", f"Weights are rounded to 8 bits.{_KEEPS_INPUTS if run.train else ''}"),
         "nf4": ("4-bit weights", "Weights are rounded to 4 bits, and unpacked for each product."),
     }
     if not run.train and run.autocast == "off":

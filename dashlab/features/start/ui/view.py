@@ -65,7 +65,7 @@ def _way(page: str, title: str, icon: str) -> DeltaGenerator:
 def _offer_as_model() -> None:
     """Whether a Python file is a script or a model was a guess."""
     if script := chosen_script():
-        label = f"{escape(script.name)} was taken for a script, and its card is in the sidebar. Open it as a model"
+        label = f"{escape(script.name)} was taken for a script. Choose its GPU in the sidebar, or open it as a model"
         st.button(
             label,
             on_click=_go,
