@@ -114,7 +114,7 @@ def test_a_mixture_of_experts_in_float32_is_predicted_as_it_runs(config):
 
 
 def test_an_option_does_not_hide_the_dimension_of_its_name(tmp_path):
-    net = "class Net(nn.Conv2d):\n    def __init__(self, width=2):\n        super().__init__(3, width, 1)\n"
+    net = "class Net(nn.Sequential):\n  def __init__(self, width):\n    super().__init__(nn.Conv2d(3, width, 1))\n"
     (path := tmp_path / "net.py").write_text(f"from torch import nn\n{net}")
     traits = run_of(Record(str(path), ShapeStream({"width": "32"}), {"width": "8"}, predict=True)).source.traits
     assert {"width=32", "option width=8"} <= set(traits)
