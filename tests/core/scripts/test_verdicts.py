@@ -42,14 +42,15 @@ def test_a_search_for_the_batch_ends_at_the_first_that_does_not_fit(runner, tmp_
     assert (needs[-2] < CARDS["t4"].capacity_bytes < needs[-1]) == is_caught
 
 
-def test_advice_for_a_script_names_the_largest_batch_and_no_command_for_models(runner, tmp_path):
+def test_advice_for_a_script_names_a_batch_near_the_largest_and_no_command_for_models(runner, tmp_path):
     script = "model(torch.empty({}, 8, device=device)).sum().backward()"
     analysed = predict(runner, tmp_path, script.format(10**8))
     need = unmet_need(analysed)
-    percent = int(re.search(r"at most (\d+)%", " ".join(remedies(analysed, failure_figures(analysed), need)))[1])
+    advice = " ".join(remedies(analysed, failure_figures(analysed), need))
+    batch = int(re.search(r"Try a batch of ([\d,]+)", advice)[1].replace(",", ""))
     assert not fit_command(analysed, need)
-    assert not predict(runner, tmp_path, script.format(percent * 10**6 * 9 // 10)).fails
-    assert predict(runner, tmp_path, script.format((percent + 1) * 10**6)).fails
+    assert not predict(runner, tmp_path, script.format(batch)).fails
+    assert predict(runner, tmp_path, script.format(batch * 112 // 100)).fails
 
 
 def test_a_small_pile_that_will_fill_the_card_is_in_the_headline(runner, tmp_path):

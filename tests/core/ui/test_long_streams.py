@@ -48,7 +48,7 @@ def test_the_chart_covers_every_step_under_its_true_number_and_names_the_failing
     assert list(figure.data[-1].y) == [full.trace.shapes[number - 1]["seq"] for number in requested.x]
     if first == 0:
         row = full.trace.log_row(full.trace.step[full.failed_row])
-        assert f"out of memory at row {row:,}" in [label.text for label in figure.layout.annotations]
+        assert f"out of memory at row {row:,}, the first of many" in [label.text for label in figure.layout.annotations]
         check_everything(kept)
 
 
