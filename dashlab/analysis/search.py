@@ -24,7 +24,7 @@ def search(trace: Trace, query: str, peak_moment: int, limit: int = 200) -> list
     columns = [Interned(trace.stack.codes, stacks), trace.operator, trace.module, trace.phase]
 
     def has(column: Interned[str], word: str) -> Bools:
-        return np.array([word in value.lower() for value in column.values], dtype=bool)[column.codes]
+        return column.where(lambda value: word in value.lower())
 
     found = np.ones(len(trace), dtype=bool)
     for word in query.lower().split()[:20]:

@@ -36,6 +36,11 @@ class Source:
     def description(self) -> str:
         return ", ".join(self.traits)
 
+    @property
+    def trains(self) -> bool:
+        """Going by its traits, which a snapshot lacks."""
+        return any(trait.startswith("training") for trait in self.traits)
+
 
 @dataclass(frozen=True)
 class Resident:

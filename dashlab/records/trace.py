@@ -4,7 +4,7 @@ Time is counted in *moments*. Moment 0 is the state when recording began, and mo
 `t`-th event. An allocation occupies memory at `t` if `birth <= t < death`.
 """
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
@@ -77,6 +77,10 @@ class Interned(Generic[T]):
 
     def take(self, rows: Ints) -> "Interned[T]":
         return Interned(self.codes[rows], self.values)
+
+    def where(self, test: Callable[[T], object]) -> Bools:
+        """For each row, whether its value passes. Each distinct value is tested once."""
+        return np.array([bool(test(value)) for value in self.values], dtype=bool)[self.codes]
 
     def __getitem__(self, row: int) -> T:
         return self.values[self.codes[row]]

@@ -45,18 +45,14 @@ def batch_to_try(analysed: AnalysedRun, failure: FailureFigures, holders: Holder
     advice = f"Try a batch of {to_try:,} in place of {size:,}, if the input's first size is the batch. {estimate}"
     if need > aim:
         return f"{advice}, which is {'still too much' if need > capacity else 'tight'}, so also {shorten}."
-    trains = any(trait.startswith("training") for trait in source.traits)
-    return f"{advice}. Accumulate gradients to keep the effective batch." if trains else f"{advice}."
+    return f"{advice}. Accumulate gradients to keep the effective batch." if source.trains else f"{advice}."
 
 
 def _ignores_the_batch(trace: Trace) -> Bools:
     """Beside the fixed categories, these are the optimizer's scratch and autocast's copies of the weights."""
-    tensors, codes = trace.tensor.values, trace.tensor.codes
-    weights = {
-        tensor.shape for code in np.unique(codes[trace.category == Category.WEIGHTS]) if (tensor := tensors[code])
-    }
-    is_like_a_weight = np.array([tensor is not None and tensor.shape in weights for tensor in tensors])[codes]
-    is_cast = np.array([name.startswith("aten::_to_copy") for name in trace.operator.values])[trace.operator.codes]
-    in_optimizer = np.array([name == "optimizer" for name in trace.phase.values])[trace.phase.codes]
-    is_cast &= trace.category != Category.INPUTS
+    weights = trace.tensor.take(np.flatnonzero(trace.category == Category.WEIGHTS))
+    shapes = {tensor.shape for code in np.unique(weights.codes) if (tensor := weights.values[code])}
+    is_like_a_weight = trace.tensor.where(lambda tensor: tensor is not None and tensor.shape in shapes)
+    is_cast = trace.operator.where(lambda name: name.startswith("aten::_to_copy")) & (trace.category != Category.INPUTS)
+    in_optimizer = trace.phase.where(lambda phase: phase == "optimizer")
     return np.isin(trace.category, _FIXED) | in_optimizer | (is_like_a_weight & is_cast)

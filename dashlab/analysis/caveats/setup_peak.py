@@ -24,8 +24,8 @@ def setup_place(trace: Trace, moment: int) -> str:
 
 def first_work(trace: Trace) -> int:
     """The moment at which the model first runs, or one past the end if it is not seen to."""
-    is_work = np.array([phase in _WORK for phase in trace.phase.values], dtype=bool)[trace.phase.codes]
+    is_work = trace.phase.where(lambda phase: phase in _WORK)
     # A constructor may itself run some layers, to learn a size.
-    builds = np.array([any(f.function == "__init__" for f in stack) for stack in trace.stack.values], dtype=bool)
-    is_work &= ~builds[trace.stack.codes] & (trace.birth > 0)
+    builds = trace.stack.where(lambda stack: any(f.function == "__init__" for f in stack))
+    is_work &= ~builds & (trace.birth > 0)
     return int(trace.birth[is_work].min(initial=trace.events + 1))

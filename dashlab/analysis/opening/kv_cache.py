@@ -15,8 +15,8 @@ _UNNAMED = [Category.ACTIVATIONS, Category.INPUTS, Category.UNKNOWN]
 def with_kv_cache(run: Run) -> Run:
     """A growing cache is made anew for each token, so asking it what it holds would miss most of it."""
     trace = run.trace
-    in_cache = np.array([_is_in_cache(stack) for stack in trace.stack.values], dtype=bool)[trace.stack.codes]
-    in_backward = np.array([phase == "backward" for phase in trace.phase.values], dtype=bool)[trace.phase.codes]
+    in_cache = trace.stack.where(_is_in_cache)
+    in_backward = trace.phase.where(lambda phase: phase == "backward")
     rows = in_cache & ~in_backward & np.isin(trace.category, _UNNAMED)
     return replace(run, trace=replace(trace, category=np.where(rows, Category.KV_CACHE, trace.category)))
 

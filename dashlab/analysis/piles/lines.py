@@ -96,7 +96,7 @@ def find_piles(trace: Trace) -> list[Pile]:
 
 def _are_rebuilt_buckets(trace: Trace) -> Bools:
     """DDP makes its buckets anew in the second step, and only then."""
-    return np.array([name == DDP_BUCKETS for name in trace.module.values], dtype=bool)[trace.module.codes]
+    return trace.module.where(lambda name: name == DDP_BUCKETS)
 
 
 class _Evidence:

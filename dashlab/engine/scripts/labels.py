@@ -47,7 +47,7 @@ def with_steps(run: Run, layout: StepLayout) -> Run:
 
 
 def _has_phase(trace: Trace, *phases: str) -> Bools:
-    return np.isin(trace.phase.codes, [code for code, phase in enumerate(trace.phase.values) if phase in phases])
+    return trace.phase.where(lambda phase: phase in phases)
 
 
 def _in_phase(trace: Trace, rows: Bools, phase: str) -> Trace:
@@ -59,7 +59,7 @@ def _in_phase(trace: Trace, rows: Bools, phase: str) -> Trace:
 def _steps_from_their_inputs(trace: Trace) -> Ints:
     """A step is noticed when the model is called, but it began where its first input was made."""
     step = trace.step.copy()
-    in_module = np.array([bool(name) for name in trace.module.values], dtype=bool)[trace.module.codes]
+    in_module = trace.module.where(bool)
     is_earlier_work = in_module | _has_phase(trace, "setup", "backward", "optimizer") | (trace.birth == 0)
     is_input = trace.category == Category.INPUTS
     starts = np.searchsorted(trace.step, np.arange(-1, len(trace.shapes))).tolist()

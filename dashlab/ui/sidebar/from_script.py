@@ -37,8 +37,7 @@ def carry_over(script: OwnFile, model: OwnFile) -> None:
         return
     shown: AnalysedRun = result[1]
     source, trace = shown.run.source, shown.trace
-    trains = any(trait.startswith("training") for trait in source.traits)
-    st.session_state.update({RUN_ON: "predicted", run_option_key("train"): trains})
+    st.session_state.update({RUN_ON: "predicted", run_option_key("train"): source.trains})
     step = max(0, trace.step_at(int(wanted_over_time(trace).argmax())))
     sizes = list(trace.shapes[step].values()) if step < len(trace.shapes) else []
     need = f"{format_size(floor_bytes(trace))} ({source.requests})"

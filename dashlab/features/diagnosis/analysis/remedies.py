@@ -111,8 +111,7 @@ def _remedy(analysed: AnalysedRun, category: Category, holders: Holders) -> str:
 def _trains(analysed: AnalysedRun) -> bool:
     trace = analysed.trace
     phases = {trace.phase.values[code] for code in np.unique(trace.phase.codes)}  # a table may list unused ones
-    is_stated = any(trait.startswith("training") for trait in analysed.run.source.traits)
-    return is_stated or any(map(_TRAINING_PHASE.search, phases))
+    return analysed.run.source.trains or any(map(_TRAINING_PHASE.search, phases))
 
 
 def _live_activations(trace: Trace, moment: int) -> Bools:
@@ -122,8 +121,8 @@ def _live_activations(trace: Trace, moment: int) -> Bools:
 def _is_without_grad(trace: Trace, moment: int) -> bool:
     """Whether most of the activations at that moment were made so. In training, FSDP's own buffers are too."""
     live = _live_activations(trace, moment)
-    marked = np.array([any(f.function in _NO_GRAD_FUNCTIONS for f in stack) for stack in trace.stack.values])
-    return bool(2 * trace.size[live & marked[trace.stack.codes]].sum() > trace.size[live].sum())
+    marked = trace.stack.where(lambda stack: any(f.function in _NO_GRAD_FUNCTIONS for f in stack))
+    return bool(2 * trace.size[live & marked].sum() > trace.size[live].sum())
 
 
 def _for_activations(analysed: AnalysedRun, moment: int) -> str:

@@ -43,6 +43,6 @@ def _curve(run: Run, allocated: Ints, reserved: Ints) -> TokenCurve:
 
 def _token_ends(trace: Trace) -> Ints:
     """The moments at which tokens are chosen. A choice inside a layer, as of an expert, has that layer's name."""
-    is_choice = np.array([name == _CHOOSES_A_TOKEN for name in trace.operator.values])[trace.operator.codes]
-    is_outside = np.array(["." not in name for name in trace.module.values])[trace.module.codes]
+    is_choice = trace.operator.where(lambda name: name == _CHOOSES_A_TOKEN)
+    is_outside = trace.module.where(lambda name: "." not in name)
     return trace.birth[is_choice & is_outside & (trace.category != Category.SCRATCH)]

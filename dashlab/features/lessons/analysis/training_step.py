@@ -78,7 +78,7 @@ def training_step(run: Run, step: int, vocabulary: int) -> TrainingStep:
 
 def _start_of(trace: Trace, step: int, phase: str, gradients: Ints) -> int:
     """The phase's first allocation. A fused optimizer makes none, so it starts just before the gradients are freed."""
-    in_phase = np.array([name == phase for name in trace.phase.values])[trace.phase.codes]
+    in_phase = trace.phase.where(lambda name: name == phase)
     in_step = trace.step == step
     if (births := trace.birth[in_phase & in_step]).size:
         return int(births.min())

@@ -161,7 +161,5 @@ def _slope(size: int, trace: Trace, other_size: int, other: Trace) -> np.ndarray
 
 def _rough_slope(size: int, trace: Trace) -> np.ndarray:
     """Takes what the forward and backward passes make and free again, but for gradients, to be in proportion."""
-    in_a_pass = np.array([phase in ("inputs", "forward", "backward") for phase in trace.phase.values])[
-        trace.phase.codes
-    ]
+    in_a_pass = trace.phase.where(lambda phase: phase in ("inputs", "forward", "backward"))
     return trace.size * (in_a_pass & (trace.category != Category.GRADIENTS) & (trace.death <= trace.events)) / size
