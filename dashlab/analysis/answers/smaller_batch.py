@@ -40,7 +40,7 @@ def batch_to_try(analysed: AnalysedRun, failure: FailureFigures, holders: Holder
     shorten = f"shorten the inputs to {int(100 * share * size)}% of their length"
     if size == 1:
         return f"The input's first size is 1 already, so {shorten}. That is an estimate, scaled from this run."
-    need = int((fixed + shrinking * to_try / size).max())
+    need = int((fixed + shrinking * (to_try / size)).max())
     estimate = f"Scaled from this run, its tensors would need about {format_beside_card(need)}"
     advice = f"Try a batch of {to_try:,} in place of {size:,}, if the input's first size is the batch. {estimate}"
     if need > aim:

@@ -53,6 +53,13 @@ def test_advice_for_a_script_names_a_batch_near_the_largest_and_no_command_for_m
     assert predict(runner, tmp_path, script.format(batch * 112 // 100)).fails
 
 
+def test_the_estimate_holds_where_bytes_times_batch_pass_64_bits(runner, tmp_path):
+    analysed = predict(runner, tmp_path, "torch.nn.Linear(1, 1).cuda()(torch.empty(10**10, 1, device=device))")
+    advice = " ".join(remedies(analysed, failure_figures(analysed), unmet_need(analysed)))
+    batch, estimate = re.search(r"Try a batch of ([\d,]+) .* about ([\d.]+) GiB", advice).groups()
+    assert float(estimate) == pytest.approx(2 * 4 * int(batch.replace(",", "")) / 2**30, rel=0.01)
+
+
 def test_a_small_pile_that_will_fill_the_card_is_in_the_headline(runner, tmp_path):
     script = """
     kept, large = [], torch.empty(2**28, device=device)
