@@ -19,7 +19,7 @@ from dashlab.ui.run.comparison import compare_over_time
 from dashlab.ui.run.diff_view import pinned_diff, pinned_view
 from dashlab.ui.run.header import page_header
 from dashlab.ui.run.ranks_view import ranks_view
-from dashlab.ui.session.current import current_run, run_label, shown_source
+from dashlab.ui.session.current import current_run, shown_source
 from dashlab.ui.sidebar.ranks import chosen_ranks
 from dashlab.ui.text import escape, explain, stored_for_page
 
@@ -67,7 +67,7 @@ if assumptions := grouped_assumptions(analysed.run.assumptions):
 
 to_try = WHAT_TO_TRY.get(type(shown_source()), "replay it under other settings")
 st.caption(
-    f"This is {escape(run_label(analysed))}. Pin it, then {to_try} in the sidebar, to compare.",
+    f"This is {escape(analysed.run.source.title)}. Pin it, then {to_try} in the sidebar, to compare.",
     help=explain("requested", "rounding", "stranded", "releasable"),
 )
 

@@ -37,6 +37,10 @@ class Source:
         return ", ".join(self.traits)
 
     @property
+    def title(self) -> str:
+        return f"{self.name}: {self.description}" if self.description else self.name
+
+    @property
     def trains(self) -> bool:
         """Going by its traits, which a snapshot lacks."""
         return any(trait.startswith("training") for trait in self.traits)

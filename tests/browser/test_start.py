@@ -15,6 +15,12 @@ from tests.support.scripts import OPENING
 
 expect = pytest.importorskip("playwright.sync_api").expect
 
+IS_UNCOVERED = """button => {
+    button.scrollIntoView({block: 'center'});
+    const {x, y, width, height} = button.getBoundingClientRect();
+    return button.contains(document.elementFromPoint(x + width / 2, y + height / 2));
+}"""
+
 
 def give(page, thing):
     """A text is typed, and a path is a file to attach."""
@@ -28,7 +34,9 @@ def give(page, thing):
     else:
         box.locator("input[type=file]").set_input_files(thing)
         expect(box).to_contain_text(thing.name[:8])
-    page.get_by_test_id("stChatInputSubmitButton").click()
+    expect(send := page.get_by_test_id("stChatInputSubmitButton")).to_be_enabled()
+    assert send.evaluate(IS_UNCOVERED)  # a click would scroll about until a tooltip had gone
+    send.click()
 
 
 def stop_planning(page):
@@ -56,7 +64,7 @@ def test_the_box_takes_each_kind_of_input_to_its_page(browser, server, tmp_path,
         (tmp_path / "traffic.csv", "padding", "Buckets: 12, 40, 700"),
         (tmp_path / "job.log", "oom", "Figures from job.log"),
         (FRAGMENTED, "oom", "Figures from your message"),
-        (tmp_path / "crash.pickle", "", "Tensors need 70 MiB"),
+        (tmp_path / "crash.pickle", "", re.compile(r"Tensors need 70 MiB.*This is crash\.pickle\. Pin", re.DOTALL)),
         (tmp_path / "train.py", "", "Fits: it needs"),
         (tmp_path / "model.py", "models", "Model has 72 parameters"),
         (config, "plan", "GPT2"),
@@ -83,7 +91,7 @@ def test_the_first_screen_has_its_answer_above_the_fold_and_an_example_of_each_w
     page.locator(".st-key-example-oom button").first.click()
     expect(main.locator("h4")).to_contain_text("Does not fit, though tensors need only", timeout=90_000)
     assert_above_the_fold()
-    page.locator(".st-key-example-lesson button").first.click()
+    page.locator(".st-key-example-lessons button").first.click()
     expect(page).to_have_url(re.compile("/lessons"))
     expect(page.get_by_test_id("stSidebar")).to_be_hidden()
     go_to(page, "Overview")

@@ -13,7 +13,7 @@ from dashlab.records.trace import Category
 
 def title_lines(run: Run) -> list[str]:
     source = run.source
-    title = f"{source.name}: {source.description}"
+    title = source.title
     if source.device_index is not None:
         title += f", {source.device}"
     if len(source.devices) < 2:

@@ -20,7 +20,6 @@ from dashlab.ui.changes import changed_settings, changes_badge
 from dashlab.ui.session.current import (
     pin,
     pinned_run,
-    run_label,
     shown_output,
     shown_source,
     shown_spec,
@@ -60,7 +59,8 @@ def page_header(analysed: AnalysedRun, sentence: str, report_button: Download, l
 def badges(analysed: AnalysedRun) -> None:
     run, source = analysed.run, analysed.run.source
     made_with = ", ".join(filter(None, [source.device, source.torch_version and f"torch {source.torch_version}"]))
-    notes = [f"{run_label(analysed)}. {made_with}.", *filter(None, [formulas_sentence(run)]), *source_caveats(source)]
+    origin = " ".join(f"{part}." for part in (source.title, made_with) if part)
+    notes = [origin, *filter(None, [formulas_sentence(run)]), *source_caveats(source)]
     predicted = source.requests == "predicted"
     colour: Literal["orange", "green"] = "orange" if predicted else "green"
     about = "\n\n".join(map(escape, notes))

@@ -67,7 +67,7 @@ def current_run() -> AnalysedRun:
             if (last := slot(RUN_SLOT).result) is None:
                 raise EndOfPage
             analysed = last[1]
-            st.caption(f"Below is the last result: {escape(run_label(analysed))}.")
+            st.caption(f"Below is the last result: {escape(analysed.run.source.title)}.")
     return analysed
 
 
@@ -180,10 +180,6 @@ def current_model() -> Record:
     name = BUILT_IN[0]
     st.info(f"This needs a model, and none is chosen in the sidebar. It shows the built-in {name}.")
     return Record(name, ShapeStream(SUGGESTED_SHAPES[name]))
-
-
-def run_label(analysed: AnalysedRun) -> str:
-    return f"{analysed.run.source.name}: {analysed.run.source.description}"
 
 
 def pinned_run(current: AnalysedRun) -> AnalysedRun | None:

@@ -48,7 +48,7 @@ def _facts(analysed: AnalysedRun) -> dict[str, str]:
     others = ", ".join(f"cuda:{device}" for device in source.devices if device != source.device_index)
     varying = {name: [shape[name] for shape in shapes if name in shape] for name in varying_dimensions(shapes)}
     dimensions = dict(*shapes[:1]) | {name: f"{min(sizes)}..{max(sizes)}" for name, sizes in varying.items()}
-    facts = {"Source": f"{source.name}: {source.description}", "Device": source.device, "Figures": provenance_line(run)}
+    facts = {"Source": source.title, "Device": source.device, "Figures": provenance_line(run)}
     if others:
         facts["Device"] += f". The snapshot also has {others}, which this report leaves out."
     if run.placement_match is not None:

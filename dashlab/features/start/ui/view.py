@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import streamlit as st
-from streamlit.delta_generator import DeltaGenerator
 
 from dashlab.features.start.ui import examples
 from dashlab.features.start.ui.opening import WHAT_IT_TAKES, Destination, open_content, open_file, open_text
@@ -41,25 +40,18 @@ def way_in() -> None:
 
 def _ways() -> None:
     with st.container(key="ways", horizontal=True, gap="xsmall"):
-        with _way("pages/oom.py", "My job ran out of memory", "error"):
-            about = f"A training script whose batches change in length, on an {examples.CARD}."
-            st.button(
-                "Example", "example:oom", help=about, on_click=_go, args=[examples.failing_script], type="tertiary"
-            )
-        with _way("pages/plan.py", "Will it fit?", "straighten"):
-            about = f"Fine-tuning {examples.MODEL} at {examples.LENGTH:,} tokens on an {examples.CARD}."
-            st.button("Example", "example:plan", help=about, on_click=_go, args=[examples.fine_tune], type="tertiary")
-        with _way("pages/lessons.py", "Teach me", "school"):
-            about = "A lesson on where a fine-tune's peak really is."
-            st.button("Example", "example:lesson", help=about, on_click=_go, args=[examples.lesson], type="tertiary")
+        _way("oom", "My job ran out of memory", "error", examples.failing_script)
+        _way("plan", "Will it fit?", "straighten", examples.fine_tune)
+        _way("lessons", "Teach me", "school", examples.lesson)
 
 
-def _way(page: str, title: str, icon: str) -> DeltaGenerator:
+def _way(route: str, title: str, icon: str, example: Callable[[], Destination]) -> None:
     row = st.container(
         border=True, horizontal=True, horizontal_alignment="distribute", vertical_alignment="center", wrap=False
     )
-    row.page_link(page, label=title, icon=f":material/{icon}:")
-    return row
+    row.page_link(f"pages/{route}.py", label=title, icon=f":material/{icon}:")
+    # No tooltip: the box shrinks once sent, which leaves the pointer here, and one would cover the box's button.
+    row.button("Example", f"example:{route}", on_click=_go, args=[example], type="tertiary")
 
 
 def _offer_as_model() -> None:
